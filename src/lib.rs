@@ -1,5 +1,7 @@
 //! Record a stack and your own values from any context, into one profile with many sample types.
 
 mod error;
+pub mod profile;
 
 pub use error::Error;
+pub use profile::Profile;
