@@ -1,6 +1,7 @@
 //! Record a stack and your own values from any context, into one profile with many sample types.
 
 mod error;
+pub mod format;
 pub mod profile;
 
 pub use error::Error;

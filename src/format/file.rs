@@ -1,0 +1,132 @@
+//! Writes a file so that it is either whole or not changed at all.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::printable;
+use crate::Error;
+
+/// Linux gives up on a chain of symbolic links at this length.
+const MAX_LINKS: usize = 40;
+
+/// Fills a temporary file beside `path` and renames it. A symbolic link is followed, an older file's
+/// permissions are kept, and a pipe or a device is written to directly.
+pub(crate) fn write_atomically(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), Error> {
+    replace(path, write).map_err(|cause| {
+        let cure = match cause.kind() {
+            ErrorKind::NotFound => "; create its folder first",
+            ErrorKind::IsADirectory => "; give a file's name",
+            ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => "; choose another path",
+            _ => "",
+        };
+        let path = path.to_string_lossy();
+        Error::new(format!("cannot write {}: {cause}{cure}", printable(&path))).caused_by(cause)
+    })
+}
+
+fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    // Opening the old file changes nothing in it, and refuses one that is protected from writing.
+    let permissions = match OpenOptions::new().write(true).open(path) {
+        Ok(old) if old.metadata()?.is_file() => Some(old.metadata()?.permissions()),
+        Ok(stream) => return fill(&stream, write),
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        Err(error) => return Err(error),
+    };
+    let target = follow_links(path);
+    let (file, mut temporary) = Temporary::beside(&target)?;
+    if let Some(permissions) = permissions {
+        // A file system without permissions refuses this, and has none to keep.
+        let _ = file.set_permissions(permissions);
+    }
+    fill(&file, write)?;
+    file.sync_data()?;
+    drop(file);
+    fs::rename(&temporary.path, target)?;
+    temporary.renamed = true;
+    Ok(())
+}
+
+fn fill(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut writer = BufWriter::new(file);
+    write(&mut writer)?;
+    writer.flush()
+}
+
+/// Unlike `canonicalize`, this also follows a link to a file that does not exist yet.
+fn follow_links(path: &Path) -> PathBuf {
+    let mut path = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        let Ok(link) = fs::read_link(&path) else { break };
+        path.pop();
+        path.push(link);
+    }
+    path
+}
+
+/// A file that is removed unless it was renamed.
+struct Temporary {
+    path: PathBuf,
+    renamed: bool,
+}
+
+impl Temporary {
+    fn beside(target: &Path) -> io::Result<(File, Self)> {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        loop {
+            let count = COUNT.fetch_add(1, Ordering::Relaxed);
+            let name = format!(".stack-recorder-{}-{count}.tmp", std::process::id());
+            let path = target.with_file_name(name);
+            match File::create_new(&path) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                created => return Ok((created?, Self { path, renamed: false })),
+            }
+        }
+    }
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        if !self.renamed {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_halfway_leaves_the_older_file_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("old");
+        fs::write(&path, "older").unwrap();
+        let error = write_atomically(&path, |out| {
+            out.write_all(&[0; 100_000])?;
+            Err(ErrorKind::StorageFull.into())
+        });
+        assert!(error.unwrap_err().to_string().contains("old: no storage space"));
+        assert_eq!(fs::read(&path).unwrap(), b"older");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn a_link_stays_a_link_and_permissions_are_kept() {
+        use std::os::unix::fs::{PermissionsExt, symlink};
+        let folder = tempfile::tempdir().unwrap();
+        let (link, target) = (folder.path().join("link"), folder.path().join("target"));
+        symlink("target", &link).unwrap();
+        write_atomically(&link, |out| out.write_all(b"first")).unwrap();
+        fs::set_permissions(&target, fs::Permissions::from_mode(0o600)).unwrap();
+        write_atomically(&link, |out| out.write_all(b"second")).unwrap();
+        assert!(link.is_symlink());
+        assert_eq!(fs::read(&target).unwrap(), b"second");
+        assert_eq!(fs::metadata(&target).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}

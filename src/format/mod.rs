@@ -1,0 +1,10 @@
+//! Profiles as bytes and text. Most of this module is methods of [`Profile`](crate::Profile).
+#![forbid(unsafe_code)]
+
+mod file;
+mod pprof;
+mod runtime;
+mod summary;
+mod text;
+
+pub use text::{human_value, printable};

@@ -1,0 +1,15 @@
+//! The pprof format: gzipped protocol buffers, as in `proto/profile.proto`.
+//!
+//! What pprof has no field for travels in comments, which pprof keeps when it merges.
+
+mod message;
+mod write;
+
+/// Starts a comment that holds a warning.
+const WARNING: &str = "warning: ";
+
+/// Starts a comment that gives a sample type's kind: `# kind of written: writes`. The `#` keeps it
+/// out of the heading of pprof's reports.
+fn kind_prefix(sample_type: &str) -> String {
+    format!("# kind of {sample_type}: ")
+}

@@ -1,0 +1,149 @@
+//! Tells the user's code from the runtime beneath it, so that a summary names the former.
+
+use crate::profile::Frame;
+
+/// Whose code a frame is, the most telling first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Owner {
+    User,
+    /// An executor or a lock, which says more about a thread than the system call beneath it.
+    Runtime,
+    System,
+}
+
+const SYSTEM_CRATES: &[&str] =
+    &["std", "core", "alloc", "hashbrown", "libc", "compiler_builtins", "__rustc", "__gnu_cxx"];
+const RUNTIME_CRATES: &[&str] = &[
+    "stack_recorder",
+    "parking_lot",
+    "parking_lot_core",
+    "lock_api",
+    "tokio",
+    "mio",
+    "futures_core",
+    "futures_util",
+    "futures_executor",
+    "crossbeam_channel",
+    "crossbeam_utils",
+    "rayon_core",
+];
+/// The starts of file names.
+const SYSTEM_LIBRARIES: &[&str] = &[
+    "libc.so",
+    "libc-2.",
+    "libm.so",
+    "libpthread",
+    "libgcc_s",
+    "libstdc++",
+    "libc++",
+    "libstd-",
+    "libsystem_",
+    "ld-linux",
+    "ld-musl",
+    "linux-vdso",
+    "[vdso]",
+];
+/// In a static program only their names tell the C library's functions apart.
+const SYSTEM_PREFIXES: &[&str] = &["__", "_int_", "pthread_", "epoll_", "clock_", "futex_"];
+const SYSTEM_FUNCTIONS: &[&str] = &[
+    "_start",
+    "start_thread",
+    "clone",
+    "clone3",
+    "syscall",
+    "malloc",
+    "calloc",
+    "realloc",
+    "free",
+    "memcpy",
+    "memmove",
+    "memset",
+    "memcmp",
+    "nanosleep",
+    "poll",
+    "read",
+    "write",
+    // It stands for the callers that were cut off, and says less than any frame that was kept.
+    "[truncated]",
+];
+
+pub(super) fn owner(frame: &Frame<'_>) -> Owner {
+    let library = frame.location().mapping().map_or("", |mapping| mapping.file_name());
+    if SYSTEM_LIBRARIES.iter().any(|system| library.starts_with(system)) {
+        return Owner::System;
+    }
+    let source = frame.source();
+    path_owner(source.function).unwrap_or_else(|| bare_owner(source.function, source.file))
+}
+
+/// By the crate at the start of a path. `<Type as Trait>::method` is the user's if either part is.
+fn path_owner(name: &str) -> Option<Owner> {
+    let Some(implementation) = name.strip_prefix('<') else { return crate_owner(name) };
+    let (of_type, of_trait) = implementation.rsplit_once(" as ").unwrap_or((implementation, ""));
+    let mut of_type = of_type.trim_start_matches(['<', '&', '*', '[', '(']);
+    for word in ["mut ", "const ", "dyn "] {
+        of_type = of_type.strip_prefix(word).unwrap_or(of_type);
+    }
+    // Only the standard library has methods on types without a path, such as `<[T]>` and `<str>`.
+    [of_type, of_trait].into_iter().filter_map(crate_owner).min().or(Some(Owner::System))
+}
+
+fn crate_owner(path: &str) -> Option<Owner> {
+    let end = path.find(|c: char| !c.is_alphanumeric() && c != '_')?;
+    path[end..].starts_with("::").then(|| match &path[..end] {
+        name if SYSTEM_CRATES.contains(&name) => Owner::System,
+        name if RUNTIME_CRATES.contains(&name) => Owner::Runtime,
+        _ => Owner::User,
+    })
+}
+
+/// For a C function, or an inlined one in a build with line tables only.
+fn bare_owner(name: &str, file: &str) -> Owner {
+    // Cargo unpacks a crate into a folder named for it and its version.
+    let is_runtime_crate = |folder: &str| {
+        folder.rsplit_once('-').is_some_and(|(name, version)| {
+            version.starts_with(|c: char| c.is_ascii_digit())
+                && RUNTIME_CRATES.contains(&name.replace('-', "_").as_str())
+        })
+    };
+    if file.starts_with("/rustc/") || file.starts_with("/rust/deps/") || file.contains("/rustlib/")
+    {
+        Owner::System
+    } else if file.split('/').any(is_runtime_crate) {
+        Owner::Runtime
+    } else if !file.ends_with(".rs")
+        && (SYSTEM_FUNCTIONS.contains(&name) || SYSTEM_PREFIXES.iter().any(|p| name.starts_with(p)))
+    {
+        Owner::System
+    } else {
+        Owner::User
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_files_tell_whose_code_it_is() {
+        for (name, file, expected) in [
+            ("app::save", "", Owner::User),
+            ("stdx::save", "", Owner::User),
+            ("std::thread::sleep", "", Owner::System),
+            ("core::ptr::drop_in_place<app::Job>", "", Owner::System),
+            ("<app::Job as core::ops::Drop>::drop", "", Owner::User),
+            ("<alloc::vec::Vec<u8> as app::Encode>::encode", "", Owner::User),
+            ("<&mut F as core::ops::FnOnce<A>>::call_once", "", Owner::System),
+            ("<&app::Job as core::fmt::Debug>::fmt", "", Owner::User),
+            ("<[T]>::sort", "", Owner::System),
+            ("<tokio::time::Sleep as core::future::Future>::poll", "", Owner::Runtime),
+            ("lock<()>", "/c/registry/src/i/lock_api-0.4.13/src/mutex.rs", Owner::Runtime),
+            ("next<u64>", "/rustc/0123/library/core/src/iter/range.rs", Owner::System),
+            ("write", "src/main.rs", Owner::User),
+            ("write", "", Owner::System),
+            ("SELECT 1", "", Owner::User),
+        ] {
+            assert_eq!(path_owner(name).unwrap_or(bare_owner(name, file)), expected, "{name}");
+        }
+    }
+}
