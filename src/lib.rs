@@ -3,6 +3,7 @@
 mod error;
 pub mod format;
 pub mod profile;
+mod symbols;
 
 pub use error::Error;
 pub use profile::Profile;

@@ -1,0 +1,216 @@
+//! Finds the files that describe a module, and makes sure that they are of the same build.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use object::Object;
+
+use super::binary::{Binary, Detail, hex, read_build_id};
+use super::{Module, process};
+use crate::Error;
+
+/// Where distributions install debug files.
+const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
+
+/// The files of one build of one module.
+pub(super) struct Files {
+    /// The program or library, or its debug file if that is all there is.
+    pub binary: Binary,
+    /// A file that says more than `binary` does.
+    pub debug: Option<Binary>,
+    /// DWARF that dwz moved out, to share it among a package's files.
+    pub shared_dwarf: Option<Binary>,
+    /// Split DWARF, packed into a `.dwp` file.
+    pub dwarf_package: Option<Binary>,
+}
+
+impl Files {
+    /// The files of `module` on this machine.
+    pub fn installed(module: &Module<'_>) -> Result<Self, Error> {
+        let path = Path::new(module.path.strip_suffix(" (deleted)").unwrap_or(&module.path));
+        let binary = find_binary(module, path).or_else(|reason| {
+            open_build(by_build_id(&module.build_id), &module.build_id).ok_or_else(|| {
+                Error::new(format!("{module} has no function names: {reason}. {CURE}"))
+            })
+        })?;
+        Ok(Self::around(binary, None, path, &Catalog::default()))
+    }
+
+    /// Looks for the files that go with `binary`, which is or was at `home`.
+    fn around(binary: Binary, debug: Option<Binary>, home: &Path, catalog: &Catalog) -> Self {
+        let debug = match debug.as_ref().unwrap_or(&binary).detail {
+            Detail::Lines => debug,
+            known => find_debug_file(&binary, home, known).or(debug),
+        };
+        let best = debug.as_ref().unwrap_or(&binary);
+        let shared_dwarf = find_shared_dwarf(best, catalog);
+        // Each unit in a package is looked up by its own hash, so a stale package does no harm.
+        let dwarf_package = [home, &best.path].into_iter().find_map(|path| {
+            let mut path = path.as_os_str().to_owned();
+            path.push(".dwp");
+            Binary::open(path.as_ref()).ok()
+        });
+        Self { binary, debug, shared_dwarf, dwarf_package }
+    }
+
+    /// The file that says most.
+    pub fn best(&self) -> &Binary {
+        self.debug.as_ref().unwrap_or(&self.binary)
+    }
+}
+
+pub(super) const CURE: &str = "Symbolize the profile from an unstripped file of the same build";
+
+/// The program or library itself, or the reason why it cannot be had.
+fn find_binary(module: &Module<'_>, path: &Path) -> Result<Binary, String> {
+    if module.is_vdso() {
+        let image = process::vdso().ok_or("this system has no vDSO")?;
+        let binary = Binary::from_image(path, image).map_err(|cause| cause.to_string())?;
+        let ours = module.build_id.is_empty() && module.start == image.as_ptr() as u64;
+        return if ours { Ok(binary) } else { of_build(binary, &module.build_id) };
+    }
+    let at_path = || match Binary::open(path) {
+        Ok(binary) => of_build(binary, &module.build_id),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err("the file is missing".into()),
+        Err(cause) => Err(cause.to_string()),
+    };
+    let loaded = || process::loaded_file(module.start, module.file_offset);
+    if !module.build_id.is_empty() {
+        return at_path().or_else(|reason| {
+            let handles = loaded().map(|file| file.handles).unwrap_or_default();
+            // Without /proc/self/maps to tell, it may still be the program.
+            open_build(handles.into_iter().chain(std::env::current_exe()), &module.build_id)
+                .ok_or(reason)
+        });
+    }
+
+    // With no build ID to compare, only the kernel can tell that a file has been replaced.
+    let replaced = || "the file was deleted or replaced after it was loaded".to_owned();
+    let is_ours = |file: &process::LoadedFile| {
+        file.path == path || path.canonicalize().is_ok_and(|path| path == file.path)
+    };
+    match loaded().filter(is_ours) {
+        Some(file) => file.handles.iter().find_map(|h| Binary::open(h).ok()).ok_or_else(replaced),
+        None if path != Path::new(&module.path) => Err(replaced()),
+        None => at_path(),
+    }
+}
+
+fn of_build(binary: Binary, build_id: &str) -> Result<Binary, String> {
+    if binary.build_id.eq_ignore_ascii_case(build_id) {
+        return Ok(binary);
+    }
+    Err(format!("the file here is another build, with {}", describe_build(&binary.build_id)))
+}
+
+pub(super) fn describe_build(build_id: &str) -> String {
+    match build_id {
+        "" => "no build ID".to_owned(),
+        _ => format!("build ID {}", build_id.escape_debug()),
+    }
+}
+
+/// The first of `paths` that has this build ID.
+fn open_build(paths: impl IntoIterator<Item = PathBuf>, build_id: &str) -> Option<Binary> {
+    let mut binaries = paths.into_iter().filter_map(|path| Binary::open(&path).ok());
+    binaries.find(|binary| binary.build_id.eq_ignore_ascii_case(build_id))
+}
+
+/// Where the system would keep the debug file of this build.
+fn by_build_id(build_id: &str) -> Option<PathBuf> {
+    let is_hex = build_id.len() > 2 && build_id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let id = is_hex.then(|| build_id.to_ascii_lowercase())?;
+    Some(format!("{SYSTEM_DEBUG_FOLDER}/.build-id/{}/{}.debug", &id[..2], &id[2..]).into())
+}
+
+/// Looks where gdb does for a file that says more than is `known`.
+fn find_debug_file(binary: &Binary, home: &Path, known: Detail) -> Option<Binary> {
+    let link = binary.elf().ok()?.gnu_debuglink().ok().flatten();
+    let mut paths = Vec::from_iter(by_build_id(&binary.build_id));
+    if let Some((name, _)) = link {
+        let name = &*String::from_utf8_lossy(name);
+        let real_home = home.canonicalize().ok().filter(|real| real != home);
+        for folder in [Some(home), real_home.as_deref()].into_iter().filter_map(|p| p?.parent()) {
+            let mirror =
+                Path::new(SYSTEM_DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
+            paths.extend([folder.join(name), folder.join(".debug").join(name), mirror.join(name)]);
+        }
+    }
+    paths.iter().filter_map(|path| Binary::open(path).ok()).find(|debug| {
+        debug.detail > known
+            && debug.build_id == binary.build_id
+            && (!binary.build_id.is_empty() || link.is_some_and(|(_, crc)| crc == debug.crc()))
+    })
+}
+
+fn find_shared_dwarf(debug: &Binary, catalog: &Catalog) -> Option<Binary> {
+    let (name, build_id) = debug.elf().ok()?.gnu_debugaltlink().ok()??;
+    let build_id = hex(build_id);
+    let linked = debug
+        .path
+        .canonicalize()
+        .ok()
+        .and_then(|path| Some(path.parent()?.join(&*String::from_utf8_lossy(name))));
+    let listed = catalog.0.get(&build_id).into_iter().flatten().cloned();
+    open_build(listed.chain(linked).chain(by_build_id(&build_id)), &build_id)
+}
+
+/// The ELF files that a user has pointed at, by build ID.
+#[derive(Default)]
+pub(super) struct Catalog(HashMap<String, Vec<PathBuf>>);
+
+impl Catalog {
+    /// Lists one file, or all that are in a folder and below it.
+    pub fn read(path: &Path) -> io::Result<Self> {
+        let mut catalog = Self::default();
+        if !path.is_dir() {
+            catalog.0.insert(read_build_id(path)?, vec![path.to_owned()]);
+            return Ok(catalog);
+        }
+        let mut folders = vec![path.to_owned()];
+        fs::read_dir(path)?;
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+                // Links to folders are not followed, since they may form a loop.
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    folders.push(entry.path());
+                } else if let Ok(build_id) = read_build_id(&entry.path()) {
+                    catalog.0.entry(build_id).or_default().push(entry.path());
+                }
+            }
+        }
+        catalog.0.values_mut().for_each(|paths| paths.sort());
+        Ok(catalog)
+    }
+
+    pub fn build_ids(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    /// The files with the build ID of `module` or, if it has none, with its file name.
+    pub fn files_of(&self, module: &Module<'_>) -> Option<Files> {
+        let mut paths: Vec<&PathBuf> = if module.build_id.is_empty() {
+            let name = Path::new(&module.path).file_name()?;
+            let is_named = |path: &&PathBuf| {
+                path.file_name() == Some(name)
+                    || (path.file_stem() == Some(name)
+                        && path.extension() == Some("debug".as_ref()))
+            };
+            self.0.values().flatten().filter(is_named).collect()
+        } else {
+            self.0.get(&module.build_id.to_ascii_lowercase())?.iter().collect()
+        };
+        paths.sort();
+        let mut binaries: Vec<Binary> =
+            paths.into_iter().filter_map(|path| Binary::open(path).ok()).collect();
+        if binaries.iter().any(|binary| binary.build_id != binaries[0].build_id) {
+            return None; // Several builds have that name.
+        }
+        binaries.sort_by_key(|binary| binary.detail);
+        let mut binaries = binaries.into_iter();
+        let (binary, debug) = (binaries.next()?, binaries.next_back());
+        let home = binary.path.clone();
+        Some(Files::around(binary, debug, &home, self))
+    }
+}

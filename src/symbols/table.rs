@@ -1,0 +1,72 @@
+//! Finds the function around an address in an ELF symbol table.
+
+use std::cmp::Reverse;
+
+use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolKind};
+
+struct Entry<'data> {
+    start: u64,
+    end: u64,
+    name: &'data [u8],
+}
+
+/// The code symbols of one file, by address.
+pub(super) struct SymbolTable<'data>(Vec<Entry<'data>>);
+
+impl<'data> SymbolTable<'data> {
+    /// Reads the full table, or the exports of a stripped file.
+    pub fn read(elf: &object::File<'data>) -> Self {
+        let complete = elf.symbol_table().is_some();
+        let symbols = if complete { elf.symbols() } else { elf.dynamic_symbols() };
+        let mut entries: Vec<_> = symbols
+            .filter_map(|symbol| {
+                let section = elf.section_by_index(symbol.section_index()?).ok()?;
+                let name = symbol.name_bytes().ok()?;
+                let is_code = match symbol.kind() {
+                    SymbolKind::Text => true,
+                    // A label in assembly, unless it is Arm's `$x` or a compiler's `.L1`.
+                    SymbolKind::Unknown | SymbolKind::Label => {
+                        is_executable(section.flags()) && !matches!(name, [b'$' | b'.', ..])
+                    }
+                    _ => false,
+                };
+                let (start, sized) = (symbol.address(), symbol.size() > 0);
+                // A symbol without a size reaches to the next one. Among exports that would claim
+                // all the private functions in between.
+                let end = match (sized, complete) {
+                    (true, _) => start.saturating_add(symbol.size()),
+                    (false, true) => section.address().saturating_add(section.size()),
+                    (false, false) => return None,
+                };
+                (is_code && !name.is_empty()).then_some((Entry { start, end, name }, sized))
+            })
+            .collect();
+
+        // Of several names for one function, people know `read` better than `__libc_read`.
+        entries.sort_unstable_by_key(|(Entry { start, name, .. }, sized)| {
+            let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
+            (*start, Reverse(*sized), underscores, name.len(), *name)
+        });
+        entries.dedup_by_key(|(entry, _)| entry.start);
+        // A label inside a function must not hide it.
+        let mut covered = 0;
+        entries.retain(|(entry, sized)| {
+            let outside = entry.start >= covered;
+            if *sized {
+                covered = covered.max(entry.end);
+            }
+            outside || (*sized && entry.end == covered)
+        });
+        Self(entries.into_iter().map(|(entry, _)| entry).collect())
+    }
+
+    pub fn symbol_at(&self, address: u64) -> Option<&'data [u8]> {
+        let entry = self.0[..self.0.partition_point(|entry| entry.start <= address)].last()?;
+        (address < entry.end).then_some(entry.name)
+    }
+}
+
+fn is_executable(flags: SectionFlags) -> bool {
+    let executable = u64::from(object::elf::SHF_EXECINSTR);
+    matches!(flags, SectionFlags::Elf { sh_flags } if sh_flags & executable != 0)
+}
