@@ -4,6 +4,7 @@ mod error;
 pub mod format;
 pub mod profile;
 mod symbols;
+mod unwind;
 
 pub use error::Error;
 pub use profile::Profile;

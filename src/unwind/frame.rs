@@ -1,0 +1,104 @@
+//! The plain data that a walk produces, the same on every platform. Any context.
+
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+
+/// Names a [`Module`] for the life of the process. Ids count up from 1.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+pub(crate) struct ModuleId(pub(super) NonZeroU16);
+
+/// The executable mapping of a program or library, as pprof describes one.
+#[derive(Clone, PartialEq, Eq, Debug)]
+pub(crate) struct Module {
+    /// An absolute path, or `[vdso]`.
+    pub path: PathBuf,
+    /// Empty if the file has none.
+    pub build_id: Vec<u8>,
+    /// The first address, on a page boundary.
+    pub start: u64,
+    /// The address after the last, on a page boundary.
+    pub limit: u64,
+    /// Where in the file `start` is mapped from.
+    pub file_offset: u64,
+}
+
+/// An address to look up, in the low 48 bits, and the id of its module, in the high 16.
+///
+/// The address is a return address minus one, or else an exact program counter.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+#[repr(transparent)]
+pub(crate) struct Frame(u64);
+
+impl Frame {
+    /// Ends a stack that was cut short.
+    pub const TRUNCATED: Frame = Frame(u64::MAX);
+
+    pub(super) const ADDRESS_MASK: u64 = (1 << 48) - 1;
+
+    pub(super) fn new(address: usize, module: Option<ModuleId>) -> Frame {
+        let id = module.map_or(0, |id| id.0.get());
+        Frame(address as u64 & Self::ADDRESS_MASK | u64::from(id) << 48)
+    }
+
+    #[inline]
+    pub const fn address(self) -> u64 {
+        self.0 & Self::ADDRESS_MASK
+    }
+
+    /// `None` for an address in no known module, and for [`Frame::TRUNCATED`].
+    #[inline]
+    pub fn module(self) -> Option<ModuleId> {
+        match (self.0 >> 48) as u16 {
+            u16::MAX => None,
+            id => NonZeroU16::new(id).map(ModuleId),
+        }
+    }
+
+    #[inline]
+    pub const fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    #[inline]
+    pub const fn from_bits(bits: u64) -> Frame {
+        Frame(bits)
+    }
+}
+
+/// A stack slot that a walk read: the low 48 bits of its value, above 16 bits that give its
+/// distance in words from the stack pointer.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+#[repr(transparent)]
+pub(crate) struct Probe(u64);
+
+impl Probe {
+    /// The greatest distance that a probe can hold.
+    pub(super) const MAX_SLOT: usize = u16::MAX as usize;
+
+    #[inline(always)]
+    pub(super) const fn new(slot: usize, value: usize) -> Probe {
+        Probe((value as u64) << 16 | slot as u64)
+    }
+
+    /// The probe that this slot gives now.
+    ///
+    /// # Safety
+    ///
+    /// A walk on this thread from the stack pointer `sp` gave this probe, with a replay.
+    #[inline(always)]
+    pub unsafe fn reread(self, sp: usize) -> Probe {
+        let slot = self.0 as u16 as usize;
+        // SAFETY: the walk found the slot aligned and in this thread's stack, which is still mapped.
+        Probe::new(slot, unsafe { (sp as *const usize).wrapping_add(slot).read_volatile() })
+    }
+
+    #[inline]
+    pub const fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    #[inline]
+    pub const fn from_bits(bits: u64) -> Probe {
+        Probe(bits)
+    }
+}

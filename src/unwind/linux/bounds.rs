@@ -1,0 +1,123 @@
+//! Finds the part of the calling thread's own stack that is safe to read directly. Any context.
+//!
+//! `pthread_getattr_np` allocates and reads `/proc`, so the stack is located by other means: a
+//! created thread's from its descriptor, and the main thread's from the auxiliary vector. That says
+//! only where the stack may be. Each page is then verified once, from the top down, so a guard page
+//! or a gap ends the range. A thread's stack stays mapped while it lives, so the range stays true.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::arch::{self, syscall};
+use super::{PAGE, WORD, memory};
+
+/// What is known of one thread's stack. It must never be used on another thread.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct StackBounds {
+    /// The stack cannot reach below this.
+    floor: usize,
+    /// `verified..top` is readable.
+    verified: usize,
+    /// Above every frame, and aligned; zero until the stack is located.
+    top: usize,
+}
+
+impl StackBounds {
+    /// Nothing is known yet. All bits are zero.
+    pub const UNKNOWN: StackBounds = StackBounds { floor: 0, verified: 0, top: 0 };
+
+    /// The top of the stack, if `address` is in it and all between the two is readable.
+    #[inline]
+    pub(super) fn top_above(&mut self, address: usize) -> Option<usize> {
+        let known = self.verified <= address && address < self.top;
+        if known || self.extend_to(address) { Some(self.top) } else { None }
+    }
+
+    #[cold]
+    fn extend_to(&mut self, address: usize) -> bool {
+        if self.top == 0 {
+            let stack = match created_stack() {
+                Some(stack) => stack,
+                None => initial_stack(),
+            };
+            *self = StackBounds { floor: stack.start, verified: stack.end, top: stack.end };
+        }
+        if address < self.floor || address >= self.top {
+            return false;
+        }
+        while self.verified > address {
+            let page = (self.verified - 1) & !(PAGE - 1);
+            if memory::word(page).is_none() {
+                return false;
+            }
+            self.verified = page.max(self.floor);
+        }
+        true
+    }
+}
+
+/// The stack of a thread that `pthread_create` made.
+///
+/// glibc and musl put the descriptor at the top of the stack's block, and keep the block's address
+/// and size side by side in it. Their offset is private, so we look for the one pair of words that
+/// describes a block ending just above the descriptor.
+fn created_stack() -> Option<Range<usize>> {
+    /// Reaches the pair in every known layout.
+    const SEARCHED: usize = 2048;
+    /// The offset, once any thread has found it.
+    static FOUND_AT: AtomicUsize = AtomicUsize::new(0);
+
+    let descriptor = arch::thread_descriptor();
+    let known = FOUND_AT.load(Relaxed);
+    let (mut offset, last) = if known == 0 { (WORD, SEARCHED) } else { (known, known) };
+    let mut block = memory::word(descriptor + offset)?;
+    while offset <= last {
+        let size = memory::word(descriptor + offset + WORD)?;
+        if is_block_under(descriptor, block, size) {
+            FOUND_AT.store(offset, Relaxed);
+            return Some(block..descriptor);
+        }
+        (block, offset) = (size, offset + WORD);
+    }
+    None
+}
+
+fn is_block_under(descriptor: usize, block: usize, size: usize) -> bool {
+    /// The kernel maps nothing lower.
+    const LOWEST: usize = 64 << 10;
+    /// Room for the descriptor and its alignment.
+    const SLACK: usize = 16 << 10;
+    block >= LOWEST
+        && block < descriptor
+        && size > descriptor - block
+        && size - (descriptor - block) <= SLACK
+}
+
+/// The stack that the process started on. It is never unmapped, and the kernel keeps a gap below it.
+fn initial_stack() -> Range<usize> {
+    /// Stands in for an unlimited stack.
+    const LARGEST: u64 = 1 << 30;
+
+    let mut limit = [LARGEST; 2];
+    let arguments = [0, libc::RLIMIT_STACK as usize, 0, &raw mut limit as usize, 0, 0];
+    // SAFETY: `limit` is laid out as an `rlimit64`. `getauxval` only searches an array, and leaves
+    // `errno` alone when it finds the entry, as it does this one.
+    let top = unsafe {
+        syscall(libc::SYS_prlimit64, &arguments);
+        // The kernel puts these random bytes on the stack, above the first frame.
+        libc::getauxval(libc::AT_RANDOM) as usize & !(WORD - 1)
+    };
+    top.saturating_sub(limit[0].min(LARGEST) as usize)..top
+}
+
+/// The top of the alternate signal stack, if we run on it and `sp` is in it too.
+#[cold]
+pub(super) fn alternate_top_above(sp: usize) -> Option<usize> {
+    let mut stack = libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+    // SAFETY: only fills `stack`.
+    unsafe { syscall(libc::SYS_sigaltstack, &[0, &raw mut stack as usize, 0, 0, 0, 0]) };
+    // Some hosts count a guard page as part of it, so only what is above our own frame is certain.
+    let (live, top) = (&raw const stack as usize, stack.ss_sp as usize + stack.ss_size);
+    if stack.ss_flags & libc::SS_ONSTACK != 0 && live <= sp && sp < top { Some(top) } else { None }
+}

@@ -1,0 +1,83 @@
+//! Reads of this process's memory that fail where a load would fault. Any context.
+
+use libc::iovec;
+
+use super::arch::syscall;
+use super::{PAGE, WORD};
+
+/// The most ranges that the kernel takes in one call.
+pub const MAX_RANGES: usize = 1024;
+
+pub const fn range(address: usize, length: usize) -> iovec {
+    iovec { iov_base: address as *mut _, iov_len: length }
+}
+
+/// Fills `buffer` from `address`, or gives `None`.
+pub fn read(address: usize, buffer: &mut [u8]) -> Option<()> {
+    if gather(&[range(address, buffer.len())], buffer) == buffer.len() { Some(()) } else { None }
+}
+
+pub fn word(address: usize) -> Option<usize> {
+    let mut bytes = [0; WORD];
+    let copied = gather(&[range(address, WORD)], &mut bytes);
+    if copied == WORD { Some(usize::from_ne_bytes(bytes)) } else { None }
+}
+
+/// Copies `ranges` into `buffer`, end to end, until one is unreadable. Gives the bytes copied.
+pub fn gather(ranges: &[iovec], buffer: &mut [u8]) -> usize {
+    let local = range(buffer.as_mut_ptr() as usize, buffer.len());
+    // SAFETY: the kernel checks what it reads, and writes only to `buffer`.
+    let copied = unsafe {
+        // The process ID would stop naming our memory once the main thread had exited.
+        let thread = syscall(libc::SYS_gettid, &[0; 6]) as usize;
+        let (to, from) = (&raw const local as usize, ranges.as_ptr() as usize);
+        syscall(libc::SYS_process_vm_readv, &[thread, to, 1, from, ranges.len(), 0])
+    };
+    if copied >= 0 {
+        copied as usize
+    } else if copied == -libc::EFAULT as isize {
+        0
+    } else {
+        gather_through_pipe(ranges, local)
+    }
+}
+
+/// For sandboxes and emulators that refuse `process_vm_readv`: `write` checks its source too. The
+/// pipe is made anew each time, since the host may close any descriptor that we keep.
+#[cold]
+fn gather_through_pipe(mut ranges: &[iovec], to: iovec) -> usize {
+    let mut pipe = [0i32; 2];
+    let flags = (libc::O_CLOEXEC | libc::O_NONBLOCK) as usize;
+    // One array serves every call, because a debug build gives each its own stack space.
+    let mut arguments = [&raw mut pipe as usize, flags, 0, 0, 0, 0];
+    // SAFETY: `pipe` has room for two descriptors.
+    if unsafe { syscall(libc::SYS_pipe2, &arguments) } < 0 {
+        return 0;
+    }
+    let mut call = |number, descriptor: i32, address, length| {
+        (arguments[0], arguments[1], arguments[2]) = (descriptor as usize, address, length);
+        // SAFETY: the descriptors are ours, the kernel checks what `write` reads, and `read` is
+        // given only parts of `to`.
+        unsafe { syscall(number, &arguments) as usize == length }
+    };
+    let (mut copied, mut done) = (0, 0);
+    while let [from, rest @ ..] = ranges {
+        if done == from.iov_len {
+            (ranges, done) = (rest, 0);
+            continue;
+        }
+        // Every pipe holds a page.
+        let length = (from.iov_len - done).min(PAGE);
+        if length > to.iov_len - copied
+            || !call(libc::SYS_write, pipe[1], (from.iov_base as usize).wrapping_add(done), length)
+            || !call(libc::SYS_read, pipe[0], to.iov_base as usize + copied, length)
+        {
+            break;
+        }
+        copied += length;
+        done += length;
+    }
+    call(libc::SYS_close, pipe[0], 0, 0);
+    call(libc::SYS_close, pipe[1], 0, 0);
+    copied
+}

@@ -1,0 +1,37 @@
+//! The table-driven unwinder for Linux.
+//!
+//! From the bottom up: `arch` has the registers and instructions; `memory` reads what may be
+//! unmapped; `scratch` lends a stack for work that needs a big one; `modules` knows what is loaded;
+//! `cfi` reduces a module's unwind tables to a `rule`; `table` remembers rules; `trace` follows them
+//! over the calling thread's stack (`local`, within `bounds`) or a blocked thread's (`remote`).
+
+#[cfg(target_arch = "x86_64")]
+#[path = "x86_64/mod.rs"]
+mod arch;
+
+mod bounds;
+mod cfi;
+mod local;
+mod memory;
+pub(crate) mod modules;
+mod remote;
+mod rule;
+mod scratch;
+mod table;
+#[cfg(test)]
+mod tests;
+mod trace;
+mod unloadable;
+
+pub(crate) use arch::Registers;
+pub(crate) use bounds::StackBounds;
+pub(crate) use local::walk;
+pub(crate) use modules::after_fork_in_child;
+pub(crate) use remote::walk_remote;
+pub(crate) use unloadable::Unloadable;
+
+/// The size of a stack slot.
+const WORD: usize = size_of::<usize>();
+
+/// The smallest page size: memory is readable or not in aligned runs of at least this length.
+const PAGE: usize = 4096;

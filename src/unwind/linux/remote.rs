@@ -1,0 +1,106 @@
+//! Walks a blocked thread's stack from its program counter and stack pointer alone.
+//!
+//! The thread may wake, or exit, at any moment, so everything is read through calls that can fail.
+//! The caller discards the result if the thread ran meanwhile.
+
+use super::arch::code::{self, Call};
+
+use super::trace::{Stack, trace};
+use super::unloadable::{self, Verdict};
+use super::{PAGE, WORD, cfi, memory, modules, scratch};
+use crate::unwind::Frame;
+
+/// How many pages one read copies. Most blocked threads' stacks fit.
+const PAGES: usize = 4;
+
+/// How many bytes after the frame pointer is set up belong to the prologue, at most.
+const PROLOGUE: usize = 128;
+
+/// How much larger than its prologue says a frame gets by pushed arguments and alignment.
+const NEAR: usize = 128;
+
+/// How much larger it is allowed to get by `alloca`.
+const FAR: usize = 64 << 10;
+
+/// Writes the stack of a thread that is blocked at `pc` and `sp` into `frames`, as
+/// [`walk`](super::walk) does, and gives their number.
+pub(crate) fn walk_remote(pc: usize, sp: usize, frames: &mut [Frame]) -> usize {
+    let mut stack = OtherStack { start: 0, length: 0, bytes: [0; PAGES * PAGE] };
+    let mut attempts = 0;
+    loop {
+        let mut trace = trace(pc, sp, &mut stack, frames);
+        attempts += 1;
+        // SAFETY: the frames are not claimed to be live.
+        let verdict = unsafe { unloadable::verify(&mut trace, frames, false) };
+        if matches!(verdict, Verdict::Loaded(_)) || attempts == unloadable::ATTEMPTS {
+            return trace.frames;
+        }
+    }
+}
+
+/// A copy of `length` bytes from `start`.
+struct OtherStack {
+    start: usize,
+    length: usize,
+    bytes: [u8; PAGES * PAGE],
+}
+
+impl OtherStack {
+    fn copied(&self, address: usize) -> Option<usize> {
+        let bytes = self.bytes[..self.length].get(address.wrapping_sub(self.start)..)?;
+        bytes.first_chunk().copied().map(usize::from_ne_bytes)
+    }
+}
+
+impl Stack for OtherStack {
+    fn word(&mut self, address: usize) -> Option<usize> {
+        self.copied(address).or_else(|| {
+            // A range for each page, so that the copy ends where the stack does.
+            self.start = address & !(PAGE - 1);
+            let page = |n| memory::range(self.start.wrapping_add(n * PAGE), PAGE);
+            self.length =
+                memory::gather(&std::array::from_fn::<_, PAGES, _>(page), &mut self.bytes);
+            self.copied(address)
+        })
+    }
+
+    /// The kernel does not tell the frame pointer, so the frame is sized from its prologue, and the
+    /// size confirmed by finding a return address there. Further up, stale return addresses abound,
+    /// so only one from a call to this very function is believed.
+    fn unsaved_fp(&mut self, frame: Frame, sp: usize) -> Option<usize> {
+        let image = &modules::known(frame.module()?)?.image;
+        let address = frame.address() as usize;
+        let mut description = None;
+        scratch::run(&mut |buffer| description = cfi::describe(image, address, buffer));
+        let description = description.filter(|description| !description.rule.is_indirect())?;
+
+        let prologue = &mut [0; PROLOGUE][..(address - description.framed_from).min(PROLOGUE)];
+        image.read(description.framed_from, prologue)?;
+        let least = description.saved_bytes.checked_add(code::reserved_by(prologue))?;
+        let least_cfa = sp.checked_add(least)?;
+        for extra in (0..FAR).step_by(WORD) {
+            let cfa = least_cfa.checked_add(extra)?;
+            if let Some(call) = call_returning_to(self.word(cfa.wrapping_sub(WORD))?)
+                && (extra <= NEAR || goes_to(call, description.function))
+            {
+                return Some(cfa.wrapping_sub(description.rule.offset()));
+            }
+        }
+        None
+    }
+}
+
+fn call_returning_to(address: usize) -> Option<Call> {
+    let image = &modules::covering(address).next()?.image;
+    let mut before = [0; code::BEFORE];
+    image.read(address.wrapping_sub(code::BEFORE), &mut before)?;
+    code::call_before(before, address)
+}
+
+fn goes_to(call: Call, function: usize) -> bool {
+    match call {
+        Call::To(target) => target == function,
+        Call::Through(slot) => memory::word(slot) == Some(function),
+        Call::Computed => false,
+    }
+}

@@ -1,0 +1,195 @@
+//! Checks of what the public API does not show: replays, stack use, module descriptions and blocked
+//! threads. Whole stacks are tested in `tests/unwind`.
+
+use std::hint::black_box;
+use std::sync::mpsc;
+
+use super::*;
+use crate::unwind::{Frame, Origin, Probe, Walk};
+
+const DEPTH: usize = 128;
+
+struct Walked {
+    regs: Registers,
+    walk: Walk,
+    frames: Vec<Frame>,
+    probes: Vec<Probe>,
+}
+
+/// Walks from here, and lets `then` look while the frame is live.
+#[inline(never)]
+fn walk_here<T>(depth: usize, room: usize, then: impl FnOnce(Walked) -> T) -> T {
+    modules::refresh();
+    let mut frames = vec![Frame::TRUNCATED; depth + 1];
+    let mut probes = vec![Probe::from_bits(0); room];
+    let mut bounds = StackBounds::UNKNOWN;
+    let regs = Registers::here();
+    // SAFETY: the bounds are new, and this frame is live.
+    let walk = unsafe { walk(regs, Origin::Here, &mut bounds, &mut frames, &mut probes) };
+    frames.truncate(walk.frames);
+    probes.truncate(walk.replay.map_or(0, |replay| replay.probes));
+    black_box(then(Walked { regs, walk, frames, probes }))
+}
+
+/// The return addresses that libgcc finds, less one.
+fn oracle() -> Vec<u64> {
+    let mut addresses = Vec::new();
+    backtrace::trace(|frame| {
+        addresses.extend((frame.ip() as u64).checked_sub(1));
+        true
+    });
+    addresses
+}
+
+fn addresses(frames: &[Frame]) -> Vec<u64> {
+    frames.iter().map(|frame| frame.address()).collect()
+}
+
+#[test]
+fn a_walk_equals_libgccs_and_its_probes_read_the_same_again() {
+    walk_here(DEPTH, 2 * DEPTH, |walked| {
+        let (ours, theirs) = (addresses(&walked.frames[1..]), oracle());
+        assert!(ours.len() > 5 && theirs.ends_with(&ours), "{ours:x?} against {theirs:x?}");
+        assert_eq!(walked.frames[0].module(), modules::main_program());
+        assert!(walked.probes.len() >= ours.len());
+        for probe in walked.probes {
+            // SAFETY: the walk gave a replay, on this thread.
+            assert_eq!(unsafe { probe.reread(walked.regs.sp) }, probe);
+        }
+    });
+}
+
+#[test]
+fn a_stack_is_truncated_only_if_it_is_deeper_than_the_limit() {
+    let walk = |depth| walk_here(depth, 2 * depth, |walked| (walked.frames, walked.walk.replay));
+    let whole = walk(DEPTH).0.len();
+    assert_ne!(walk(whole).0.last(), Some(&Frame::TRUNCATED));
+    for depth in [1, whole - 1] {
+        let (frames, replay) = walk(depth);
+        assert_eq!((frames.len(), frames[depth]), (depth + 1, Frame::TRUNCATED));
+        assert!(replay.is_some());
+    }
+}
+
+#[test]
+fn there_is_no_replay_if_the_probes_do_not_fit_or_reach() {
+    assert!(walk_here(DEPTH, 2, |walked| walked.walk.replay.is_none()));
+
+    #[inline(never)]
+    fn under_a_huge_frame() -> Walked {
+        let mut huge = [0u8; 520 << 10];
+        black_box(&mut huge);
+        black_box(walk_here(DEPTH, 2 * DEPTH, |walked| walked))
+    }
+    let walked = under_a_huge_frame();
+    assert!(walked.walk.replay.is_none() && !walked.frames.contains(&Frame::TRUNCATED));
+}
+
+#[test]
+fn modules_are_described_as_the_kernel_maps_them() {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    modules::refresh();
+    let mut checked = 0;
+    for line in maps.lines().filter(|line| line.contains(" r-xp ")) {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let hex = |digits| u64::from_str_radix(digits, 16).unwrap();
+        let (start, limit) = fields[0].split_once('-').unwrap();
+        let known = modules::covering(hex(start).midpoint(hex(limit)) as usize).next();
+        let known = known.unwrap_or_else(|| panic!("no module for {line}"));
+        let module = modules::get(known.id).unwrap();
+        assert_eq!(
+            (module.start, module.limit, module.file_offset, module.path.to_str().unwrap()),
+            (hex(start), hex(limit), hex(fields[2]), fields[5])
+        );
+        assert!(known.image.permanent, "{line}");
+        checked += 1;
+    }
+    assert!(checked >= 4, "{maps}");
+}
+
+/// Blocks a thread in `block`, and compares its stack as seen from outside with its own view.
+fn assert_blocked_stack_is_whole(name: &str, block: impl FnOnce() + Send + 'static) {
+    modules::refresh();
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || {
+        let callers = walk_here(DEPTH, 0, |walked| addresses(&walked.frames[2..]));
+        // SAFETY: has no preconditions.
+        sender.send((unsafe { libc::gettid() }, callers)).unwrap();
+        block();
+        black_box(());
+    });
+    let (thread, callers) = receiver.recv().unwrap();
+    let state = || std::fs::read_to_string(format!("/proc/self/task/{thread}/syscall")).unwrap();
+    let mut frames = [Frame::TRUNCATED; DEPTH + 1];
+    let count = loop {
+        let before = state();
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        let mut fields = before.split_whitespace().rev();
+        let mut next = || usize::from_str_radix(fields.next()?.strip_prefix("0x")?, 16).ok();
+        if let (Some(pc), Some(sp)) = (next(), next()) {
+            let count = walk_remote(pc, sp, &mut frames);
+            if state() == before {
+                break count;
+            }
+        }
+    };
+    let found = addresses(&frames[..count]);
+    assert!(found.ends_with(&callers), "{name}: {found:x?} against {callers:x?}");
+}
+
+#[test]
+fn a_blocked_thread_is_walked_to_its_root() {
+    use std::io::Read;
+    use std::time::Duration;
+
+    const LONG: Duration = Duration::from_secs(3600);
+    static STD: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    static PARKING_LOT: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
+    let _held = (STD.lock(), PARKING_LOT.lock());
+    let (_sender, receiver) = mpsc::channel::<()>();
+    let (mut socket, _peer) = std::os::unix::net::UnixStream::pair().unwrap();
+    assert_blocked_stack_is_whole("sleep", || std::thread::sleep(LONG));
+    assert_blocked_stack_is_whole("park", || std::thread::park_timeout(LONG));
+    assert_blocked_stack_is_whole("std lock", || drop(STD.lock()));
+    assert_blocked_stack_is_whole("parking_lot lock", || drop(PARKING_LOT.lock()));
+    assert_blocked_stack_is_whole("channel", move || _ = receiver.recv());
+    assert_blocked_stack_is_whole("read", move || _ = socket.read(&mut [0]));
+    assert_blocked_stack_is_whole("join", || {
+        _ = std::thread::spawn(|| std::thread::sleep(LONG)).join();
+    });
+    assert_blocked_stack_is_whole("condvar", || {
+        let mutex = std::sync::Mutex::new(());
+        drop(std::sync::Condvar::new().wait(mutex.lock().unwrap()));
+    });
+    assert_blocked_stack_is_whole("large frame", || {
+        black_box(&mut [0u8; 40_000]);
+        std::thread::sleep(LONG);
+    });
+}
+
+#[test]
+fn a_first_walk_uses_little_of_the_callers_stack() {
+    const PAINTED: usize = 16 << 10;
+    const PAINT: u8 = 0xa5;
+
+    modules::refresh();
+    modules::release();
+    let mut frames = [Frame::TRUNCATED; DEPTH + 1];
+    let mut bounds = StackBounds::UNKNOWN;
+    let regs = Registers::here();
+    let bottom = regs.sp - PAINTED;
+    // SAFETY: the bytes are below this frame, in the thread's stack; the bounds are new.
+    let used = unsafe {
+        std::arch::asm!("rep stosb", inout("rdi") bottom => _, inout("rcx") PAINTED => _, in("al") PAINT);
+        walk(regs, Origin::Here, &mut bounds, &mut frames, &mut []);
+        let mut untouched = 0;
+        while *((bottom + untouched) as *const u8) == PAINT {
+            untouched += 1;
+        }
+        PAINTED - untouched
+    };
+    println!("{used} bytes");
+    assert!(frames[3].module().is_some());
+    assert!(used <= 1792, "a walk used {used} bytes");
+}

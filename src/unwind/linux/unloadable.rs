@@ -1,0 +1,120 @@
+//! Checks that the libraries whose rules a walk used are the ones that are loaded. Any context.
+//!
+//! Nothing tells us of a `dlclose`, and the next library may land at the same address. So a walk
+//! trusts the table, which is safe because every stack read is checked, and its modules are
+//! verified afterwards. If one is gone, its rules are dropped and the walk is made again.
+
+use std::num::NonZeroU16;
+
+use super::trace::Trace;
+use super::{modules, scratch, table};
+use crate::unwind::{Frame, ModuleId};
+
+/// Up to four modules that could be unloaded: their ids, packed from the low end.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(crate) struct Unloadable(u64);
+
+impl Unloadable {
+    /// The empty set. All bits are zero.
+    pub const NONE: Unloadable = Unloadable(0);
+
+    /// Whether each of these modules is still the one at its address.
+    ///
+    /// # Safety
+    ///
+    /// The calling thread has a live frame in the address range of each.
+    #[inline]
+    pub unsafe fn still_loaded(self) -> bool {
+        // SAFETY: the caller's promise.
+        self.0 == 0 || unsafe { self.each_still_loaded() }
+    }
+
+    #[inline(never)]
+    unsafe fn each_still_loaded(mut self) -> bool {
+        while let Some(id) = NonZeroU16::new(self.0 as u16) {
+            // SAFETY: the caller's promise.
+            if !unsafe { is_loaded(ModuleId(id), true) } {
+                return false;
+            }
+            self.0 >>= 16;
+        }
+        true
+    }
+
+    fn contains(mut self, id: ModuleId) -> bool {
+        while self.0 != 0 && self.0 as u16 != id.0.get() {
+            self.0 >>= 16;
+        }
+        self.0 != 0
+    }
+}
+
+/// What [`verify`] found.
+pub enum Verdict {
+    /// Every module is loaded. `None` if they are too many to list.
+    Loaded(Option<Unloadable>),
+    /// A module is gone. The stack now ends there, and another walk may get further.
+    Stale,
+}
+
+/// How often a walk is made before its stack is left cut short. Each attempt corrects one module.
+pub const ATTEMPTS: usize = 4;
+
+/// Verifies the modules of a trace from the leaf on, so that each frame that is looked at was
+/// reached by true rules.
+///
+/// # Safety
+///
+/// If `live`, the trace started from a live frame of the calling thread.
+pub unsafe fn verify(trace: &mut Trace, frames: &mut [Frame], live: bool) -> Verdict {
+    // A trace that lost its way has followed a wrong rule or register, to any address at all.
+    let live = live && trace.whole;
+    let (mut listed, mut complete, mut previous) = (Unloadable::NONE, true, None);
+    let mut at = 0;
+    while at < trace.frames {
+        let module = frames[at].module();
+        if let Some(id) = module
+            && module != previous
+            && !listed.contains(id)
+            && !modules::is_permanent(id)
+        {
+            // SAFETY: the caller's promise, and the frames before this one are verified.
+            if !unsafe { is_loaded(id, live) } {
+                table::forget(id);
+                cut(trace, frames, at);
+                return Verdict::Stale;
+            }
+            complete &= listed.0 >> 48 == 0;
+            listed.0 = listed.0 << 16 | u64::from(id.0.get());
+        }
+        previous = module;
+        at += 1;
+    }
+    Verdict::Loaded(if complete { Some(listed) } else { None })
+}
+
+/// Ends the stack at a frame whose module is unknown. A trace always leaves room after a frame.
+fn cut(trace: &mut Trace, frames: &mut [Frame], at: usize) {
+    frames[at] = Frame::new(frames[at].address() as usize, None);
+    frames[at + 1] = Frame::TRUNCATED;
+    (trace.frames, trace.whole) = (at + 2, false);
+}
+
+/// # Safety
+///
+/// If `live`, the calling thread has a live frame in the module's address range.
+unsafe fn is_loaded(id: ModuleId, live: bool) -> bool {
+    let Some(module) = modules::known(id) else { return false };
+    // SAFETY: the caller's promise.
+    if live && let Some(answer) = unsafe { module.image.is_loaded_under_live_frame() } {
+        return answer;
+    }
+    // Room for any usual build ID.
+    let mut small = [0; 32];
+    if module.image.mark.len() <= small.len() {
+        return module.image.is_loaded(&mut small);
+    }
+    let mut answer = false;
+    scratch::run(&mut |buffer| answer = module.image.is_loaded(buffer));
+    answer
+}

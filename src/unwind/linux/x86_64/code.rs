@@ -1,0 +1,88 @@
+//! What x86-64 machine code tells where the unwind tables are silent. Any context.
+
+use crate::unwind::platform::rule::{Base, Rule, SavedFp};
+
+/// How many bytes before an address [`stub_rule`] and [`call_before`] look at.
+pub const BEFORE: usize = 6;
+
+/// How many bytes from an address on [`stub_rule`] looks at.
+pub const AFTER: usize = 10;
+
+/// The rule for code that comes without unwind tables: lld's PLT and musl's signal trampoline.
+pub fn stub_rule(before: &[u8], code: &[u8]) -> Option<Rule> {
+    /// `mov rax, SYS_rt_sigreturn; syscall`
+    const SIGRETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+
+    // A return address is looked up one byte early.
+    if code.starts_with(&SIGRETURN) || code.get(1..)?.starts_with(&SIGRETURN) {
+        return Some(Rule::SIGNAL);
+    }
+    let pushed = match (before, code.strip_prefix(&ENDBR64).unwrap_or(code)) {
+        // The PLT's header: `push [rip + x]; jmp [rip + y]`, reached with an index pushed.
+        (_, [0xff, 0x35, _, _, _, _, 0xff, 0x25, ..]) => 1,
+        ([0xff, 0x35, ..], [0xff, 0x25, ..]) => 2,
+        // An entry: `jmp [rip + x]; push index; jmp header`.
+        (_, [0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..] | [0x68, _, _, _, _, 0xe9, ..]) => 0,
+        ([_, 0x68, ..], [0xe9, ..]) => 1,
+        _ => return None,
+    };
+    Rule::offset_from(Base::Sp, 8 + 8 * pushed, SavedFp::Unchanged)
+}
+
+/// Where a call instruction goes.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Call {
+    To(usize),
+    /// To the address that is stored at this one.
+    Through(usize),
+    Computed,
+}
+
+/// The call that `before`, the bytes before `return_address`, end with.
+pub fn call_before(before: [u8; BEFORE], return_address: usize) -> Option<Call> {
+    let [_, _, displacement @ ..] = before;
+    let target = return_address.wrapping_add_signed(i32::from_le_bytes(displacement) as isize);
+    match before {
+        [_, 0xe8, ..] => Some(Call::To(target)),
+        [0xff, 0x15, ..] => Some(Call::Through(target)),
+        // Through a register, or memory at no, an 8-bit or a 32-bit displacement from one.
+        [.., 0xff, 0xd0..=0xd7 | 0x10..=0x17]
+        | [.., 0xff, 0x14 | 0x50..=0x57, _]
+        | [.., 0xff, 0x54, _, _]
+        | [0xff, 0x90..=0x97, ..]
+        | [0x94, ..] => Some(Call::Computed),
+        _ => None,
+    }
+}
+
+/// How many bytes a prologue reserves for locals, given the code that follows `mov rbp, rsp`.
+///
+/// Compilers mix other instructions into a prologue, so this searches rather than decodes.
+pub fn reserved_by(mut code: &[u8]) -> usize {
+    /// A large frame is reserved in steps of this size, each touching the stack.
+    const PROBE: usize = 4096;
+
+    let mut reserved = 0;
+    let mut in_probe_loop = false;
+    loop {
+        match *code {
+            // `sub rsp, imm8`
+            [0x48, 0x83, 0xec, size @ 0..0x80, ..] => return reserved + usize::from(size),
+            // `sub rsp, imm32`
+            [0x48, 0x81, 0xec, a, b, c, 0, ..] => match u32::from_le_bytes([a, b, c, 0]) as usize {
+                PROBE if in_probe_loop => in_probe_loop = false,
+                PROBE => reserved += PROBE,
+                size => return reserved + size,
+            },
+            // `sub r11, imm32`, the end of a loop of such steps
+            [0x49, 0x81, 0xeb, a, b, c, 0, ..] => {
+                reserved += u32::from_le_bytes([a, b, c, 0]) as usize;
+                in_probe_loop = true;
+            }
+            [] => return reserved,
+            _ => {}
+        }
+        code = &code[1..];
+    }
+}

@@ -1,0 +1,161 @@
+//! x86-64's registers, system calls and stack switch. Any context.
+
+pub(super) mod code;
+
+use std::arch::asm;
+use std::ffi::{c_long, c_void};
+use std::mem::offset_of;
+
+pub(super) const DWARF_PC: gimli::Register = gimli::X86_64::RA;
+pub(super) const DWARF_SP: gimli::Register = gimli::X86_64::RSP;
+pub(super) const DWARF_FP: gimli::Register = gimli::X86_64::RBP;
+
+/// Where a `ucontext_t` holds each register. A signal trampoline's stack pointer points at one.
+pub(super) const CONTEXT_PC: usize = in_context(libc::REG_RIP);
+pub(super) const CONTEXT_SP: usize = in_context(libc::REG_RSP);
+pub(super) const CONTEXT_FP: usize = in_context(libc::REG_RBP);
+
+const fn in_context(register: i32) -> usize {
+    offset_of!(libc::ucontext_t, uc_mcontext.gregs) + register as usize * super::WORD
+}
+
+/// The registers that a walk starts from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Registers {
+    pub pc: usize,
+    pub sp: usize,
+    pub fp: usize,
+}
+
+impl Registers {
+    /// The registers at this point of the function that this is inlined into.
+    #[inline(always)]
+    pub fn here() -> Self {
+        let (pc, sp, fp);
+        // SAFETY: only copies registers.
+        unsafe {
+            asm!(
+                "mov {fp}, rbp",
+                "lea {pc}, [rip]",
+                "mov {sp}, rsp",
+                fp = out(reg) fp,
+                pc = out(reg) pc,
+                sp = out(reg) sp,
+                options(nomem, nostack, preserves_flags),
+            );
+        }
+        Registers { pc, sp, fp }
+    }
+
+    /// The registers of the code that a signal interrupted; `None` for a null context.
+    ///
+    /// # Safety
+    ///
+    /// `ucontext` is null or points to a `ucontext_t`, whose registers may hold anything.
+    pub unsafe fn interrupted(ucontext: *const c_void) -> Option<Self> {
+        if ucontext.is_null() {
+            return None;
+        }
+        // SAFETY: each offset is that of a register in the caller's `ucontext_t`.
+        let at = |offset| unsafe { *ucontext.byte_add(offset).cast::<usize>() };
+        Some(Registers { pc: at(CONTEXT_PC), sp: at(CONTEXT_SP), fp: at(CONTEXT_FP) })
+    }
+}
+
+/// Makes a system call without touching `errno`. A failure is the negated error number.
+///
+/// # Safety
+///
+/// That of the call itself.
+#[inline]
+pub(super) unsafe fn syscall(number: c_long, arguments: &[usize; 6]) -> isize {
+    let result;
+    // SAFETY: this is the kernel's calling convention; the caller answers for the call.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number as isize => result,
+            in("rdi") arguments[0],
+            in("rsi") arguments[1],
+            in("rdx") arguments[2],
+            in("r10") arguments[3],
+            in("r8") arguments[4],
+            in("r9") arguments[5],
+            lateout("rcx") _,
+            lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+/// The address of the C library's descriptor of the calling thread.
+pub(super) fn thread_descriptor() -> usize {
+    let address;
+    // SAFETY: the TLS ABI has the descriptor begin with its own address.
+    unsafe { asm!("mov {}, fs:0", out(reg) address, options(readonly, nostack, preserves_flags)) };
+    address
+}
+
+/// The address of `_dl_find_object`, or zero if the C library has none. This is a weak reference
+/// because `dlsym` takes the loader's lock.
+#[inline]
+pub(super) fn dl_find_object() -> usize {
+    let address;
+    // SAFETY: reads an entry of our own global offset table.
+    unsafe {
+        asm!(
+            ".weak _dl_find_object",
+            "mov {}, [rip + _dl_find_object@GOTPCREL]",
+            out(reg) address,
+            options(pure, readonly, nostack, preserves_flags),
+        );
+    }
+    address
+}
+
+/// Calls `function(argument)` with the stack pointer at `top`.
+///
+/// # Safety
+///
+/// `top` is the 16-byte aligned end of enough memory that nothing else uses, and the call is sound.
+#[unsafe(naked)]
+pub(super) unsafe extern "C" fn call_on_stack(
+    argument: *mut c_void,
+    function: unsafe extern "C" fn(*mut c_void),
+    top: usize,
+) {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "mov rsp, rdx",
+        "call rsi",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// Makes a Valgrind client request. Outside Valgrind it does nothing and gives zero.
+pub(super) fn valgrind_request(request: &[usize; 6]) -> usize {
+    let result;
+    // SAFETY: the rotations add up to two whole turns, so natively only the flags change.
+    unsafe {
+        asm!(
+            "rol rdi, 3",
+            "rol rdi, 13",
+            "rol rdi, 61",
+            "rol rdi, 51",
+            "xchg rbx, rbx",
+            in("rax") request,
+            inout("rdx") 0usize => result,
+            options(nostack),
+        );
+    }
+    result
+}
