@@ -2,9 +2,11 @@
 #![forbid(unsafe_code)]
 
 mod file;
+mod flame;
 mod pprof;
 mod runtime;
 mod summary;
 mod text;
 
+pub use flame::FlameGraph;
 pub use text::{human_value, printable};

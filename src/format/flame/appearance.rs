@@ -1,0 +1,98 @@
+//! A frame's colour and label.
+
+use super::tree::Function;
+use crate::format::runtime::Owner;
+
+/// Flame colours for the user's code, and quieter ones for what is beneath it. All take dark text.
+/// Each row is the shades of one hue.
+pub(super) const PALETTE: [[&str; 4]; 6] = [
+    ["#ffa552", "#ffb469", "#fb9944", "#ffc182"],
+    ["#fb8b6b", "#fd9d7e", "#f77e5e", "#feae92"],
+    ["#fdc748", "#fed267", "#f8bb37", "#fedc85"],
+    ["#fd9a58", "#feaa70", "#fb8d4b", "#ffb98b"],
+    ["#e3cf9f", "#e9d8af", "#ddc791", "#eee0be"],
+    ["#d9d4cc", "#e0dcd5", "#d2ccc3", "#e6e3dd"],
+];
+
+/// A position in the flattened [`PALETTE`]. A function keeps its colour from one graph to the next.
+pub(super) fn colour(function: &Function<'_>) -> usize {
+    let hash = hash(&label(&function.name));
+    match function.owner {
+        Owner::User => hash % 16,
+        Owner::Runtime => 16 + hash % 4,
+        Owner::System => 20 + hash % 4,
+    }
+}
+
+/// From blue at -1 through grey to red at 1. The square root makes a small change visible.
+pub(super) fn colour_of_change(change: f64) -> String {
+    let far = if change < 0.0 { [91.0, 157.0, 245.0] } else { [246.0, 104.0, 94.0] };
+    let amount = change.abs().min(1.0).sqrt();
+    let [r, g, b] = far.map(|far: f64| (226.0 + (far - 226.0) * amount).round() as u8);
+    format!("#{r:02x}{g:02x}{b:02x}")
+}
+
+/// FNV-1a, for its being the same in every run.
+fn hash(text: &str) -> usize {
+    let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    let hash = text.bytes().fold(0x811c_9dc5, step);
+    (hash ^ hash >> 16) as usize
+}
+
+/// What is written on a frame: a Rust or C++ path without its generic arguments, and with
+/// `<Type as Trait>::method` as `Type::method`. Any other name stays whole.
+pub(super) fn label(name: &str) -> String {
+    if !name.contains("::") || name.contains("operator") {
+        return name.to_owned();
+    }
+    let mut label = String::new();
+    // For each open bracket, whether its text is being left out.
+    let mut open = Vec::new();
+    let mut previous = ' ';
+    for (at, c) in name.char_indices() {
+        let hidden = open.last() == Some(&true);
+        match c {
+            '<' => {
+                let is_self_type = !hidden && label.trim_start_matches('&').is_empty();
+                open.push(!is_self_type);
+                if !hidden && label.ends_with("::") {
+                    label.truncate(label.len() - 2);
+                }
+            }
+            '>' if previous != '-' => {
+                if open.pop().is_none() {
+                    return name.to_owned();
+                }
+            }
+            ' ' if name[at..].starts_with(" as ") && !open.is_empty() => {
+                open.pop();
+                open.push(true);
+            }
+            _ if !hidden => label.push(c),
+            _ => {}
+        }
+        previous = c;
+    }
+    if label.is_empty() { name.to_owned() } else { label }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::label;
+
+    #[test]
+    fn labels_lose_generic_arguments_and_nothing_else() {
+        for (name, expected) in [
+            ("app::parse::<u32, fn() -> u8>::{closure#0}", "app::parse::{closure#0}"),
+            ("<app::Pool<T> as core::ops::Drop>::drop", "app::Pool::drop"),
+            ("<<app::A as app::B>::C as app::D<u8>>::run", "app::A::C::run"),
+            ("core::str::<impl str>::find", "core::str::find"),
+            ("std::vector<int>::push_back", "std::vector::push_back"),
+            ("shop::Cart::operator<<", "shop::Cart::operator<<"),
+            ("SELECT a::int WHERE a > 1", "SELECT a::int WHERE a > 1"),
+            ("<module>", "<module>"),
+        ] {
+            assert_eq!(label(name), expected);
+        }
+    }
+}
