@@ -11,9 +11,14 @@ use crate::Error;
 /// Linux gives up on a chain of symbolic links at this length.
 const MAX_LINKS: usize = 40;
 
-/// Fills a temporary file beside `path` and renames it. A symbolic link is followed, an older file's
-/// permissions are kept, and a pipe or a device is written to directly.
-pub(crate) fn write_atomically(
+/// Writes a file as every writer here does: fills a temporary file beside `path`, and renames it. A
+/// symbolic link is followed, an older file's permissions are kept, and a pipe or a device is written
+/// to directly.
+///
+/// # Errors
+///
+/// If `write` fails or the file cannot be written. An older file at that path is then as it was.
+pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), Error> {

@@ -3,10 +3,14 @@
 
 mod file;
 mod flame;
+mod folded;
+mod input;
 mod pprof;
 mod runtime;
 mod summary;
 mod text;
 
 pub use flame::FlameGraph;
+pub use file::write_atomically;
+pub use input::Reader;
 pub use text::{human_value, printable};

@@ -5,10 +5,15 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod combine;
+mod copy;
 mod edit;
 mod parts;
 mod raw;
+mod reshape;
+mod select;
 pub(crate) mod table;
+mod top;
 mod view;
 
 use std::fmt;
@@ -18,6 +23,8 @@ pub use builder::{KindId, LocationId, MappingId, ProfileBuilder};
 pub use parts::{Label, LabelValue, Line, Mapping, Period, SampleType};
 pub use raw::{RawDetail, RawSample};
 use table::{Lists, Rows, Strings};
+pub(crate) use top::Groups;
+pub use top::{GroupBy, TopRow};
 pub use view::{Frame, Location, Sample};
 
 /// Stacks with values of one or more sample types, and everything else that a pprof file holds.
@@ -133,7 +140,12 @@ impl Profile {
 
     /// The sums, by stack and labels.
     pub fn samples(&self) -> impl ExactSizeIterator<Item = Sample<'_>> + Clone {
-        (0..self.samples.len()).map(|id| Sample { profile: self, id })
+        let width = self.sample_types().len();
+        self.samples.all().iter().enumerate().map(move |(index, &row)| Sample {
+            profile: self,
+            row,
+            values: &self.values[index * width..][..width],
+        })
     }
 
     /// The events that were kept one by one, in the order in which they were added. Their values are
@@ -192,6 +204,18 @@ impl Profile {
     /// The address of a page that explains the profile, or empty.
     pub fn doc_url(&self) -> &str {
         &self.header.doc_url
+    }
+
+    /// The producer's regular expression for functions that viewers should
+    /// [prune](Self::prune_frames), such as an allocator's own, or empty.
+    pub fn drop_frames_pattern(&self) -> &str {
+        &self.header.drop_frames
+    }
+
+    /// The producer's regular expression for functions that stay although they match
+    /// [`drop_frames_pattern`](Self::drop_frames_pattern), or empty.
+    pub fn keep_frames_pattern(&self) -> &str {
+        &self.header.keep_frames
     }
 
     fn column_total(&self, column: usize) -> i64 {

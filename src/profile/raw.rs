@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::table::Lists;
-use super::{Frame, Label, LabelValue, Location, Profile};
+use super::{Frame, Label, LabelValue, Location, Profile, Sample, SampleRow};
 
 /// When and where a raw sample was taken, and its payload, for
 /// [`ProfileBuilder::add_raw_sample`](super::ProfileBuilder::add_raw_sample).
@@ -114,6 +114,12 @@ impl<'a> RawSample<'a> {
     /// The application's own bytes. Empty if there are none.
     pub fn payload(&self) -> &'a [u8] {
         self.profile.raw.payloads.get(self.row.payload)
+    }
+
+    /// The same stack and labels as a sum, with a value for every sample type.
+    pub(super) fn as_sample(&self, values: &'a [i64]) -> Sample<'a> {
+        let row = SampleRow { stack: self.row.stack, labels: self.row.labels };
+        Sample { profile: self.profile, row, values }
     }
 }
 

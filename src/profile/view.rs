@@ -3,21 +3,23 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::{Label, LabelValue, Line, LineRow, LocationId, LocationRow, Mapping, Profile};
+use super::{
+    Label, LabelValue, Line, LineRow, LocationId, LocationRow, Mapping, Profile, SampleRow,
+};
 
 /// The values summed under one stack and one set of labels.
 #[derive(Clone, Copy)]
 pub struct Sample<'a> {
     pub(super) profile: &'a Profile,
-    pub(super) id: u32,
+    pub(super) row: SampleRow,
+    pub(super) values: &'a [i64],
 }
 
 impl<'a> Sample<'a> {
     /// One value for each of [`Profile::sample_types`], in that order.
     #[inline]
     pub fn values(&self) -> &'a [i64] {
-        let width = self.profile.header.sample_types.len();
-        &self.profile.values[self.id as usize * width..][..width]
+        self.values
     }
 
     /// The stack as addresses, leaf first.
@@ -25,7 +27,7 @@ impl<'a> Sample<'a> {
     pub fn locations(
         &self,
     ) -> impl DoubleEndedIterator<Item = Location<'a>> + ExactSizeIterator + use<'a> {
-        self.profile.stack_locations(self.profile.samples.get(self.id).stack)
+        self.profile.stack_locations(self.row.stack)
     }
 
     /// The stack as calls, leaf first, inlined calls included.
@@ -35,7 +37,7 @@ impl<'a> Sample<'a> {
 
     /// The labels, in the order of their keys.
     pub fn labels(&self) -> impl ExactSizeIterator<Item = Label<'a>> + use<'a> {
-        self.profile.label_set(self.profile.samples.get(self.id).labels)
+        self.profile.label_set(self.row.labels)
     }
 
     /// The first value under this key.

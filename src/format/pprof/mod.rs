@@ -3,7 +3,11 @@
 //! What pprof has no field for travels in comments, which pprof keeps when it merges.
 
 mod message;
+mod read;
+mod wire;
 mod write;
+
+pub(super) use read::read;
 
 /// Starts a comment that holds a warning.
 const WARNING: &str = "warning: ";
@@ -11,5 +15,6 @@ const WARNING: &str = "warning: ";
 /// Starts a comment that gives a sample type's kind: `# kind of written: writes`. The `#` keeps it
 /// out of the heading of pprof's reports.
 fn kind_prefix(sample_type: &str) -> String {
-    format!("# kind of {sample_type}: ")
+    // The first colon must be the one that ends the name.
+    format!("# kind of {}: ", sample_type.replace('%', "%25").replace(':', "%3A"))
 }
