@@ -1,0 +1,33 @@
+//! The ways in which a command ends early, and their exit codes.
+
+use std::process::ExitCode;
+
+use crate::terminal;
+
+pub type Result<T = ()> = std::result::Result<T, Failure>;
+
+pub enum Failure {
+    /// The arguments make no sense, whatever the files hold.
+    Usage(String),
+    Failed(String),
+    /// The reader of standard output has seen enough, which is no error.
+    ClosedPipe,
+}
+
+impl Failure {
+    pub fn report(self) -> ExitCode {
+        let (message, code) = match self {
+            Self::Usage(message) => (message, 2),
+            Self::Failed(message) => (message, 1),
+            Self::ClosedPipe => return ExitCode::SUCCESS,
+        };
+        terminal::error(&message);
+        ExitCode::from(code)
+    }
+}
+
+impl From<stack_recorder::Error> for Failure {
+    fn from(error: stack_recorder::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}

@@ -1,0 +1,148 @@
+//! The one place that opens inputs: reads them, merges them and names their addresses.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use clap::{Args, ValueHint};
+use stack_recorder::format::Reader;
+use stack_recorder::{Error, Profile};
+
+use crate::failure::{Failure, Result};
+use crate::terminal::Progress;
+
+#[derive(Args)]
+#[command(next_help_heading = "Input")]
+pub struct Inputs {
+    /// pprof or folded stacks, gzipped or not; - is standard input. Several are merged
+    #[arg(required = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    files: Vec<PathBuf>,
+
+    /// Show the change since this profile. Repeat it to merge several
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    base: Vec<PathBuf>,
+
+    /// Name addresses from an unstripped binary, a debug file or a folder of them, by build ID
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    symbols: Vec<PathBuf>,
+
+    /// Do not look for names in the programs and libraries that the profile mentions
+    #[arg(long)]
+    no_local_symbols: bool,
+
+    /// Refuse an input that is larger than this once decompressed
+    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
+    size_limit: ByteSize,
+}
+
+/// Who will read the result.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    /// Names are all that it shows, so this machine's files are searched for missing ones.
+    People,
+    /// It keeps its addresses, and changes only as the arguments say.
+    Tools,
+}
+
+pub struct Loaded {
+    pub profile: Profile,
+    pub base: Option<Profile>,
+    /// What messages call the inputs.
+    pub name: String,
+}
+
+impl Inputs {
+    pub fn load(&self, audience: Audience) -> Result<Loaded> {
+        match self.files.iter().chain(&self.base).filter(|path| is_standard_input(path)).count() {
+            2.. => return Err(Failure::Usage("standard input can be read only once".into())),
+            1 if std::io::stdin().is_terminal() => {
+                return Err(Failure::Usage(
+                    "standard input is a terminal: pipe a profile in".into(),
+                ));
+            }
+            _ => {}
+        }
+        let progress = Progress::new("reading");
+        let mut profile = self.merged(&self.files, &progress)?.unwrap_or_default();
+        let mut base = self.merged(&self.base, &progress)?;
+
+        progress.set("looking up names");
+        for path in &self.symbols {
+            // The base is often of another build, so one of the two may have no use for a file.
+            let helps_base = base.as_mut().is_some_and(|base| base.symbolize_from(path).is_ok());
+            profile.symbolize_from(path).or_else(|error| helps_base.then_some(()).ok_or(error))?;
+        }
+        if !self.no_local_symbols && (audience == Audience::People || !self.symbols.is_empty()) {
+            let profiles = [&mut profile].into_iter().chain(&mut base);
+            profiles.filter(|profile| lacks_names(profile)).for_each(Profile::symbolize);
+        }
+
+        let name = match &self.files[..] {
+            [only] => name(only),
+            all => format!("{} and {} more", name(&all[0]), all.len() - 1),
+        };
+        Ok(Loaded { profile, base, name })
+    }
+
+    /// Holds one input at a time beside the result.
+    fn merged(&self, paths: &[PathBuf], progress: &Progress) -> Result<Option<Profile>> {
+        let mut merged: Option<Profile> = None;
+        for (number, path) in (1..).zip(paths) {
+            progress.set(&format!("reading {number} of {}: {}", paths.len(), name(path)));
+            let profile = self.open(path)?;
+            match &mut merged {
+                None => merged = Some(profile),
+                Some(merged) => merged.merge(&profile).map_err(|error| {
+                    Failure::Failed(format!("cannot merge {}: {error}", name(path)))
+                })?,
+            }
+        }
+        Ok(merged)
+    }
+
+    fn open(&self, path: &Path) -> Result<Profile> {
+        let reader = Reader::new().size_limit(self.size_limit.as_u64());
+        let profile = if is_standard_input(path) {
+            reader.read_from(&name(path), std::io::stdin().lock())
+        } else {
+            reader.read(path)
+        };
+        profile.map_err(|error| {
+            let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref());
+            match cause.map(std::io::Error::kind) {
+                Some(std::io::ErrorKind::FileTooLarge) => {
+                    Failure::Failed(format!("{error} with --size-limit"))
+                }
+                _ => error.into(),
+            }
+        })
+    }
+}
+
+impl Loaded {
+    /// An error about what the inputs hold, which must say which inputs.
+    pub fn blame(&self, error: Error) -> Failure {
+        Failure::Failed(format!("{}: {error}", self.name))
+    }
+
+    /// Replaces the profile with its change since the base, if there is one.
+    pub fn subtract_base(&mut self) -> Result {
+        if let Some(base) = self.base.take() {
+            self.profile = self.profile.subtract(&base).map_err(|error| self.blame(error))?;
+        }
+        Ok(())
+    }
+}
+
+fn lacks_names(profile: &Profile) -> bool {
+    let unnamed = profile.locations().filter(|location| location.lines().len() == 0);
+    unnamed.filter_map(|location| location.mapping()).any(|mapping| !mapping.has_functions)
+}
+
+fn is_standard_input(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+fn name(path: &Path) -> String {
+    if is_standard_input(path) { "standard input".into() } else { path.display().to_string() }
+}

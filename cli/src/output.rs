@@ -1,0 +1,124 @@
+//! The one place that writes results, to a file or to standard output.
+
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+use std::path::Path;
+
+use clap::ValueEnum;
+use stack_recorder::format::{FlameGraph, write_atomically};
+
+use crate::failure::{Failure, Result};
+use crate::input::{Audience, Loaded};
+use crate::terminal::{self, Progress};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Pprof,
+    Folded,
+    Svg,
+    Html,
+}
+
+const EXTENSIONS: &[(&str, Format)] = &[
+    (".pb.gz", Format::Pprof),
+    (".pprof", Format::Pprof),
+    (".folded", Format::Folded),
+    (".svg", Format::Svg),
+    (".html", Format::Html),
+];
+
+pub struct Output<'a> {
+    /// `None` is standard output.
+    file: Option<&'a Path>,
+    format: Format,
+    pub title: Option<&'a str>,
+}
+
+impl<'a> Output<'a> {
+    /// Checks the arguments, so that a mistake shows before any long work.
+    pub fn new(path: &'a Path, format: Option<Format>) -> Result<Self> {
+        let file = Some(path).filter(|path| path.as_os_str() != "-");
+        let format = match (format, file) {
+            (Some(format), _) => format,
+            (None, Some(file)) => format_of(file)?,
+            (None, None) => Format::Pprof,
+        };
+        if file.is_none() && format == Format::Pprof && io::stdout().is_terminal() {
+            let message = "pprof is not text: redirect it, or give --format folded";
+            return Err(Failure::Usage(message.into()));
+        }
+        Ok(Self { file, format, title: None })
+    }
+
+    pub fn audience(&self) -> Audience {
+        if self.format == Format::Pprof { Audience::Tools } else { Audience::People }
+    }
+
+    pub fn write(&self, mut loaded: Loaded) -> Result {
+        if matches!(self.format, Format::Pprof | Format::Folded) {
+            loaded.subtract_base()?;
+        }
+        let profile = &loaded.profile;
+        match self.format {
+            Format::Pprof => self.send(|out| profile.write_pprof_to(out))?,
+            Format::Folded => self.send(|out| profile.write_folded_to(out))?,
+            Format::Svg => self.send_graph(&loaded, FlameGraph::to_svg)?,
+            Format::Html => self.send_graph(&loaded, FlameGraph::to_html)?,
+        }
+        profile.warnings().iter().for_each(|warning| terminal::warning(warning));
+        if let (Format::Folded, [_, _, ..], Some(chosen)) =
+            (self.format, profile.sample_types(), profile.default_sample_type_index())
+        {
+            let name = profile.sample_types()[chosen].name();
+            terminal::note(&format!("folded stacks hold one sample type, here {name}: -t chooses"));
+        }
+        Ok(())
+    }
+
+    fn send_graph<'p>(&self, loaded: &'p Loaded, draw: fn(&FlameGraph<'p>) -> String) -> Result {
+        let mut graph = FlameGraph::new(&loaded.profile);
+        if let Some(base) = &loaded.base {
+            graph = graph.base(base).map_err(|error| loaded.blame(error))?;
+        }
+        if let Some(title) = self.title {
+            graph = graph.title(title);
+        }
+        self.send(|out| out.write_all(draw(&graph).as_bytes()))
+    }
+
+    fn send(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result {
+        let Some(file) = self.file else { return print(write) };
+        let _progress = Progress::new(&format!("writing {}", file.display()));
+        Ok(write_atomically(file, write)?)
+    }
+}
+
+fn format_of(file: &Path) -> Result<Format> {
+    let name = file.to_string_lossy().to_lowercase();
+    let known = EXTENSIONS.iter().find(|(extension, _)| name.ends_with(extension));
+    known.map(|&(_, format)| format).ok_or_else(|| {
+        let extensions: Vec<&str> = EXTENSIONS.iter().map(|&(extension, _)| extension).collect();
+        Failure::Usage(format!(
+            "cannot tell a format from {}: end the name in one of {}, or give --format",
+            file.display(),
+            extensions.join(", ")
+        ))
+    })
+}
+
+/// Writes to standard output.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result {
+    let mut out = BufWriter::new(io::stdout().lock());
+    write(&mut out).and_then(|()| out.flush()).map_err(unprintable)
+}
+
+/// Writes text to standard output, with its styles only where they are wanted.
+pub fn print_styled(text: &str) -> Result {
+    anstream::stdout().lock().write_all(text.as_bytes()).map_err(unprintable)
+}
+
+fn unprintable(error: io::Error) -> Failure {
+    match error.kind() {
+        ErrorKind::BrokenPipe => Failure::ClosedPipe,
+        _ => Failure::Failed(format!("cannot write to standard output: {error}")),
+    }
+}

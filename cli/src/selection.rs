@@ -1,0 +1,156 @@
+//! The options that narrow and reshape a profile, which all commands share.
+
+use clap::Args;
+use regex::Regex;
+use stack_recorder::Profile;
+use stack_recorder::profile::{Frame, Label, LabelValue};
+
+use crate::failure::Result;
+use crate::input::{Audience, Loaded};
+use crate::terminal::{self, Progress};
+
+#[derive(Args)]
+#[command(next_help_heading = "Selection")]
+pub struct Selection {
+    /// Keep only these sample types, such as cpu or alloc_space
+    #[arg(short = 't', long = "sample-type", value_name = "NAME", value_delimiter = ',')]
+    pub sample_types: Vec<String>,
+
+    /// Keep only the sample types of this kind
+    #[arg(long, value_name = "NAME")]
+    kind: Option<String>,
+
+    /// Keep samples with a frame whose function, source file or library matches
+    #[arg(long, value_name = "REGEX")]
+    focus: Option<Regex>,
+
+    /// Leave out samples with a frame that matches
+    #[arg(long, value_name = "REGEX")]
+    ignore: Option<Regex>,
+
+    /// Remove matching frames from stacks, and keep the samples
+    #[arg(long, value_name = "REGEX")]
+    hide: Option<Regex>,
+
+    /// Keep samples with this label. Repeat it to require several
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = key_and_value)]
+    labels: Vec<(String, String)>,
+
+    /// Keep samples of the threads with this name or ID
+    #[arg(long, value_name = "NAME|ID")]
+    thread: Option<String>,
+
+    /// Keep one turn of each recursion
+    #[arg(long)]
+    fold_recursion: bool,
+}
+
+impl Selection {
+    /// Applies every option but `--sample-type`, which it only checks, to the profile and its base.
+    pub fn narrow(&self, loaded: &mut Loaded, audience: Audience) -> Result {
+        let progress = Progress::new("selecting");
+        if let Some(kind) = &self.kind {
+            loaded.profile = loaded.profile.keep_kind(kind).map_err(|error| loaded.blame(error))?;
+        }
+        for name in &self.sample_types {
+            loaded.profile.sample_type_index(name).map_err(|error| loaded.blame(error))?;
+        }
+        let had_samples = loaded.profile.samples().len() > 0;
+        let mut warnings = Vec::new();
+        for profile in [&mut loaded.profile].into_iter().chain(&mut loaded.base) {
+            if audience == Audience::People {
+                warnings.extend(prune_as_producer_asks(profile).err());
+            }
+            self.filter(profile);
+        }
+        drop(progress);
+        warnings.iter().for_each(|warning| terminal::warning(warning));
+        if had_samples && loaded.profile.samples().len() == 0 {
+            terminal::warning(&format!("no sample in {} matches the selection", loaded.name));
+        }
+        Ok(())
+    }
+
+    /// Applies every option.
+    pub fn apply(&self, loaded: &mut Loaded, audience: Audience) -> Result {
+        self.narrow(loaded, audience)?;
+        if !self.sample_types.is_empty() {
+            loaded.profile = loaded.profile.keep_sample_types(&self.sample_types)?;
+        }
+        Ok(())
+    }
+
+    fn filter(&self, profile: &mut Profile) {
+        if let Some(pattern) = &self.focus {
+            *profile = profile.filter_by_frame(|frame| matches(pattern, frame));
+        }
+        if let Some(pattern) = &self.ignore {
+            let ignored = profile.locations().map(|at| at.frames().any(|f| matches(pattern, f)));
+            let ignored: Vec<bool> = ignored.collect();
+            *profile =
+                profile.filter(|sample| !sample.locations().any(|at| ignored[at.id().index()]));
+        }
+        for (key, value) in &self.labels {
+            *profile =
+                profile.filter(|sample| sample.labels().any(|own| is_label(own, key, value)));
+        }
+        if let Some(thread) = &self.thread {
+            *profile = profile.filter_by_thread(thread);
+        }
+        if let Some(pattern) = &self.hide {
+            *profile = profile.drop_frames(|frame| matches(pattern, frame));
+        }
+        if self.fold_recursion {
+            *profile = profile.fold_recursion();
+        }
+    }
+}
+
+fn matches(pattern: &Regex, frame: Frame<'_>) -> bool {
+    let library = frame.location().mapping().map_or("", |mapping| &mapping.path);
+    let name = frame.name();
+    let texts = [&*name, frame.source().file, library];
+    texts.iter().any(|text| !text.is_empty() && pattern.is_match(text))
+}
+
+/// A number matches with or without its unit.
+fn is_label(label: Label<'_>, key: &str, wanted: &str) -> bool {
+    label.key == key
+        && match label.value {
+            LabelValue::Text(text) => text == wanted,
+            LabelValue::Number { value, .. } => {
+                wanted.parse() == Ok(value) || label.value.to_string() == wanted
+            }
+        }
+}
+
+fn key_and_value(text: &str) -> std::result::Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE, such as tenant=acme")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// Heap profilers such as tcmalloc name their own functions in the file, for viewers to leave out.
+fn prune_as_producer_asks(profile: &mut Profile) -> std::result::Result<(), String> {
+    if profile.drop_frames_pattern().is_empty() {
+        return Ok(());
+    }
+    let whole = |pattern: &str| {
+        Regex::new(&format!("^(?:{pattern})$"))
+            .map_err(|_| "the profile's pattern for frames to drop is invalid, so all are shown")
+    };
+    let (drop, keep) =
+        (whole(profile.drop_frames_pattern())?, whole(profile.keep_frames_pattern())?);
+    *profile = profile.prune_frames(|frame| {
+        let name = without_parameters(frame.source().function);
+        drop.is_match(name) && !keep.is_match(name)
+    });
+    Ok(())
+}
+
+fn without_parameters(name: &str) -> &str {
+    let opens_list = |&at: &usize| {
+        let is_call_operator = name[..at].ends_with("operator") && name[at..].starts_with("()");
+        !is_call_operator && !name[at..].starts_with("(anonymous namespace)")
+    };
+    name.match_indices('(').map(|(at, _)| at).find(opens_list).map_or(name, |at| &name[..at])
+}

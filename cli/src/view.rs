@@ -1,0 +1,63 @@
+//! `stackrec view`.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use clap::Args;
+
+use crate::failure::{Failure, Result};
+use crate::input::{Audience, Inputs};
+use crate::output::{self, Format, Output};
+use crate::selection::Selection;
+use crate::terminal;
+
+#[derive(Args)]
+pub struct View {
+    #[command(flatten)]
+    inputs: Inputs,
+
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl View {
+    pub fn run(self) -> Result {
+        let mut loaded = self.inputs.load(Audience::People)?;
+        self.selection.apply(&mut loaded, Audience::People)?;
+
+        let no_file = |error| {
+            let folder = env::temp_dir();
+            Failure::Failed(format!("cannot write in {}: {error}; set TMPDIR", folder.display()))
+        };
+        // Only this user can read it. It outlives us, since the browser opens it later.
+        let page = tempfile::Builder::new().prefix("stackrec-").suffix(".html").tempfile();
+        let page = page.map_err(no_file)?.into_temp_path();
+        Output::new(&page, Some(Format::Html))?.write(loaded)?;
+        let page = page.keep().map_err(|failure| no_file(failure.error))?;
+
+        if let Err(why) = open_browser(&page) {
+            terminal::note(&format!("{why}, so open this file yourself"));
+        }
+        output::print(|out| writeln!(out, "{}", page.display()))
+    }
+}
+
+fn open_browser(page: &Path) -> std::result::Result<(), String> {
+    let browser = browser().ok_or("there is no browser here")?;
+    let mut command = Command::new(&browser);
+    command.arg(page).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    // A browser may run for days, so it is not waited for.
+    command.spawn().map(drop).map_err(|error| format!("cannot run {}: {error}", browser.display()))
+}
+
+fn browser() -> Option<OsString> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+    variable("BROWSER").or_else(|| match env::consts::OS {
+        "macos" => Some("open".into()),
+        "windows" => Some("explorer".into()),
+        // Without a display, xdg-open would start a text browser, which cannot draw the graph.
+        _ => variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).map(|_| "xdg-open".into()),
+    })
+}
