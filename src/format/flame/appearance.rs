@@ -59,11 +59,8 @@ pub(super) fn label(name: &str) -> String {
                     label.truncate(label.len() - 2);
                 }
             }
-            '>' if previous != '-' => {
-                if open.pop().is_none() {
-                    return name.to_owned();
-                }
-            }
+            '>' if previous != '-' && open.is_empty() => return name.to_owned(),
+            '>' if previous != '-' => open.truncate(open.len() - 1),
             ' ' if name[at..].starts_with(" as ") && !open.is_empty() => {
                 open.pop();
                 open.push(true);
