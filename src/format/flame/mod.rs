@@ -44,7 +44,8 @@ impl<'a> FlameGraph<'a> {
     /// A graph of `profile`, titled with the name of its program.
     pub fn new(profile: &'a Profile) -> Self {
         let program = profile.mappings().first().map(|mapping| mapping.file_name());
-        let title = program.filter(|name| !name.is_empty()).unwrap_or("Flame graph").to_owned();
+        let is_file = |name: &&str| !name.is_empty() && !name.starts_with('[');
+        let title = program.filter(is_file).unwrap_or("Flame graph").to_owned();
         Self { profile, base: None, title, sample_type: None }
     }
 
