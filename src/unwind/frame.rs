@@ -63,6 +63,12 @@ impl Frame {
     pub const fn from_bits(bits: u64) -> Frame {
         Frame(bits)
     }
+
+    #[inline]
+    pub fn as_bits(frames: &[Frame]) -> &[u64] {
+        // SAFETY: a frame is a transparent `u64`.
+        unsafe { std::slice::from_raw_parts(frames.as_ptr().cast(), frames.len()) }
+    }
 }
 
 /// A stack slot that a walk read: the low 48 bits of its value, above 16 bits that give its

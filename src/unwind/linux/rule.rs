@@ -31,7 +31,9 @@ const FROM_SP: u64 = 1 << 56;
 const FROM_FP: u64 = 1 << 57;
 const INDIRECT: u64 = 1 << 58;
 const FP_AT_FP: u64 = 1 << 59;
-const UNLOADABLE: u64 = 1 << 63;
+const UNLOADABLE: u64 = 1 << 62;
+/// From the stack pointer and not indirect, in the bit that is cheapest to test.
+const PLAIN: u64 = 1 << 63;
 
 impl Rule {
     /// The caller cannot be found.
@@ -43,7 +45,8 @@ impl Rule {
 
     /// CFA = `base` + `offset`. `None` if that is absurd or does not fit.
     pub fn offset_from(base: Base, offset: i64, fp: SavedFp) -> Option<Rule> {
-        (offset > 0 && fp != SavedFp::AtFp).then(|| Self::pack(base, offset, fp))?
+        let rule = Self::pack(base, offset, fp).filter(|_| offset > 0 && fp != SavedFp::AtFp)?;
+        Some(if base == Base::Sp { Rule(rule.0 | PLAIN) } else { rule })
     }
 
     /// CFA = the word at `base` + `offset`, plus `addend`: a frame that realigns or switches stacks.
@@ -86,7 +89,19 @@ impl Rule {
     /// Whether CFA = stack pointer + offset, as in most frames.
     #[inline]
     pub fn is_plain(self) -> bool {
-        self.0 & (FROM_SP | INDIRECT) == FROM_SP
+        self.0 & PLAIN != 0
+    }
+
+    /// The offset of such a rule, which is positive.
+    #[inline]
+    pub fn plain_offset(self) -> usize {
+        self.0 as u32 as usize
+    }
+
+    /// Whether the frame pointer points at the caller's, with the return address above it.
+    #[inline]
+    pub fn is_standard_frame(self) -> bool {
+        self.0 & !UNLOADABLE == const { FROM_FP | 2 << 32 | (2 * WORD as u64) }
     }
 
     #[inline]

@@ -56,11 +56,13 @@ impl Entry {
     }
 }
 
-/// Calls are rarely less than four bytes apart. Adding one undoes the subtraction that made the
-/// address from a return address, so that the compiler drops both from the critical path.
+/// The home of the address before `next`. Calls are rarely less than four bytes apart, so each four
+/// bytes of code have one entry.
 #[inline]
-fn home(address: usize) -> &'static Entry {
-    &TABLE.0[(address.wrapping_add(1) >> 2) % ENTRIES]
+fn home(next: usize) -> &'static Entry {
+    const { assert!(size_of::<Entry>() == size_of::<[u32; 4]>()) };
+    // SAFETY: this is `TABLE.0[next / 4 % ENTRIES]`, spelled so that the load does the scaling.
+    unsafe { &*(&raw const TABLE).cast::<u32>().add(next & ((ENTRIES - 1) * 4)).cast() }
 }
 
 #[inline]
@@ -69,10 +71,10 @@ fn bucket(address: usize) -> &'static [Entry] {
     &TABLE.0[first..first + BUCKET]
 }
 
-/// Looks in the address's home, where most are.
+/// Looks for the address before `next` in its home, where most are.
 #[inline]
-pub fn get_at_home(address: usize) -> Option<(Frame, Rule)> {
-    home(address).get(address)
+pub fn get_at_home(next: usize) -> Option<(Frame, Rule)> {
+    home(next).get(next.wrapping_sub(1))
 }
 
 /// Looks in the only other place where the address can be.
@@ -91,7 +93,7 @@ pub fn insert(frame: Frame, rule: Rule) {
     static EVICTIONS: AtomicUsize = AtomicUsize::new(0);
 
     let address = frame.address() as usize;
-    let entry = std::iter::once(home(address))
+    let entry = std::iter::once(home(address + 1))
         .chain(bucket(address))
         .find(|entry| entry.frame.load(Relaxed) == EMPTY || entry.get(address).is_some())
         .unwrap_or_else(|| &bucket(address)[EVICTIONS.fetch_add(1, Relaxed) % BUCKET]);

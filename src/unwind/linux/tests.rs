@@ -2,7 +2,8 @@
 //! threads. Whole stacks are tested in `tests/unwind`.
 
 use std::hint::black_box;
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{OnceLock, mpsc};
 
 use super::*;
 use crate::unwind::{Frame, Origin, Probe, Walk};
@@ -192,4 +193,89 @@ fn a_first_walk_uses_little_of_the_callers_stack() {
     println!("{used} bytes");
     assert!(frames[3].module().is_some());
     assert!(used <= 1792, "a walk used {used} bytes");
+}
+
+#[test]
+fn a_busy_pool_still_lends_a_stack_of_its_own_to_each() {
+    fn nest(levels: u8) -> u8 {
+        let mut reached = 0;
+        scratch::run(&mut |buffer| {
+            buffer[0] = levels;
+            reached = 1 + if levels > 1 { nest(levels - 1) } else { 0 };
+            reached *= u8::from(buffer[0] == levels);
+        });
+        reached
+    }
+    assert_eq!(nest(64), 64);
+}
+
+#[test]
+fn a_signal_waits_until_the_thread_has_left_the_pooled_stack() {
+    static HANDLED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn handle(_: i32) {
+        HANDLED.store(true, SeqCst);
+    }
+    let (signal, mut handled_early) = (libc::SIGRTMAX() - 1, true);
+    // SAFETY: the handler only stores a flag, and no other test uses this signal.
+    unsafe { libc::signal(signal, handle as *const () as usize) };
+    scratch::run(&mut |_| {
+        // SAFETY: as above.
+        unsafe { libc::raise(signal) };
+        handled_early = HANDLED.load(SeqCst);
+    });
+    assert!(!handled_early && HANDLED.load(SeqCst));
+}
+
+/// Whether new bounds hold the caller's frame, and whether they hold `other`.
+fn bounds_hold(other: usize) -> (bool, bool) {
+    let mut bounds = StackBounds::UNKNOWN;
+    let holds_other = bounds.top_above(other).is_some();
+    (bounds.top_above(Registers::here().sp).is_some(), holds_other)
+}
+
+#[test]
+fn the_main_threads_stack_is_found() {
+    static FOUND: OnceLock<(bool, bool)> = OnceLock::new();
+    extern "C" fn before_main() {
+        FOUND.get_or_init(|| bounds_hold(arch::thread_descriptor() - WORD));
+    }
+    #[used]
+    #[unsafe(link_section = ".init_array")]
+    static CONSTRUCTOR: extern "C" fn() = before_main;
+
+    assert_eq!(FOUND.get(), Some(&(true, false)));
+}
+
+#[test]
+fn memory_right_below_a_stack_without_a_guard_is_not_taken_for_it() {
+    const HALF: usize = 256 << 10;
+    extern "C" fn thread(below: *mut libc::c_void) -> *mut libc::c_void {
+        Box::into_raw(Box::new(bounds_hold(below as usize))).cast()
+    }
+    let mut block = vec![0u128; 2 * HALF / 16];
+    // SAFETY: the block outlives the thread, which returns a box.
+    let found = unsafe {
+        let stack = block.as_mut_ptr().byte_add(HALF).cast();
+        let (mut attributes, mut id, mut result) = std::mem::zeroed();
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_setstack(&mut attributes, stack, HALF);
+        assert_eq!(libc::pthread_create(&mut id, &attributes, thread, stack.byte_sub(WORD)), 0);
+        libc::pthread_join(id, &mut result);
+        *Box::from_raw(result.cast::<(bool, bool)>())
+    };
+    assert_eq!(found, (true, false));
+}
+
+#[test]
+fn each_instruction_of_an_lld_plt_has_its_rule() {
+    use rule::{Base, Rule, SavedFp};
+
+    let header = [0xff, 0x35, 1, 2, 0, 0, 0xff, 0x25, 3, 4, 0, 0, 0x0f, 0x1f, 0x40, 0];
+    let entry = [0xff, 0x25, 5, 6, 0, 0, 0x68, 0, 0, 0, 0, 0xe9, 0xe0, 0xff, 0xff, 0xff];
+    let plt = [[0xcc; 16], header, entry, entry].concat();
+    for (at, cfa) in [(32, 8), (38, 8), (43, 16), (16, 16), (22, 24), (48, 8)] {
+        let rule = arch::code::stub_rule(&plt[at - 6..at], &plt[at..at + 10]);
+        assert_eq!(rule, Rule::offset_from(Base::Sp, cfa, SavedFp::Unchanged), "at {at}");
+    }
+    assert_eq!(arch::code::stub_rule(&plt[..6], &plt[6..16]), None);
 }

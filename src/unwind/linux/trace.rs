@@ -26,11 +26,13 @@ pub struct Trace {
     pub unloadable: bool,
 }
 
-/// One frame's registers.
+/// One frame's registers, in the form that makes a step shortest: each step waits for the one
+/// before, so every instruction between two loads counts.
 struct Cursor {
-    /// A return address minus one, or an exact program counter.
-    address: usize,
-    sp: usize,
+    /// One more than the address to look up: a return address, as it is stored.
+    next: usize,
+    /// One word less than the stack pointer: where that return address was stored.
+    slot: usize,
     /// Where the frame pointer was last saved, or zero. Most code uses that register for other
     /// things, so it is read only when a rule needs it: a replay then depends on fewer slots.
     fp_slot: usize,
@@ -39,21 +41,27 @@ struct Cursor {
 /// Writes at least the leaf, if `frames` has room for it and for [`Frame::TRUNCATED`].
 #[inline]
 pub fn trace(pc: usize, sp: usize, stack: &mut impl Stack, frames: &mut [Frame]) -> Trace {
-    let mut cursor = Cursor { address: pc, sp, fp_slot: 0 };
+    let mut cursor = Cursor { next: pc.wrapping_add(1), slot: sp.wrapping_sub(WORD), fp_slot: 0 };
     let (mut count, mut all_rules, mut whole) = (0, 0, true);
     while count + 1 < frames.len() {
-        let (frame, rule) = match table::get_at_home(cursor.address) {
+        let (frame, rule) = match table::get_at_home(cursor.next) {
             Some(found) => found,
-            None => look_further(cursor.address),
+            None => look_further(cursor.next.wrapping_sub(1)),
         };
         frames[count] = frame;
         count += 1;
         all_rules |= rule.0;
-        if !rule.is_plain() && rule.is(Rule::ROOT) {
+        whole = if rule.is_plain() {
+            cursor.slot = cursor.slot.wrapping_add(rule.plain_offset());
+            cursor.return_by(rule, stack)
+        } else if rule.is(Rule::ROOT) {
             return Trace { frames: count, whole, unloadable: Rule(all_rules).is_unloadable() };
-        }
-        if count + 1 < frames.len() && cursor.step(frame, rule, stack).is_none() {
-            whole = false;
+        } else if rule.is(Rule::SIGNAL) {
+            cursor.step_over_signal(stack)
+        } else {
+            cursor.find_variable_slot(frame, rule, stack) && cursor.return_by(rule, stack)
+        };
+        if !whole {
             break;
         }
     }
@@ -64,50 +72,60 @@ pub fn trace(pc: usize, sp: usize, stack: &mut impl Stack, frames: &mut [Frame])
     Trace { frames: count, whole, unloadable: Rule(all_rules).is_unloadable() }
 }
 
+// Each step says whether it succeeded: `?` costs a debug build too much of a signal stack.
 impl Cursor {
-    /// Moves to the caller's frame.
     #[inline]
-    fn step(&mut self, frame: Frame, rule: Rule, stack: &mut impl Stack) -> Option<()> {
-        self.sp = if rule.is_plain() {
-            self.sp.wrapping_add(rule.offset())
-        } else if rule.is(Rule::SIGNAL) {
-            return self.step_over_signal(stack);
-        } else {
-            self.variable_cfa(frame, rule, stack)?
-        };
-        if rule.fp_below_cfa() != 0 {
-            self.fp_slot = self.sp.wrapping_sub(rule.fp_below_cfa());
-        }
-        self.address = stack.word(self.sp.wrapping_sub(WORD))?.wrapping_sub(1);
-        let could_be_code = self.address >= PAGE && self.address < Frame::ADDRESS_MASK as usize;
-        if could_be_code { Some(()) } else { None }
+    fn sp(&self) -> usize {
+        self.slot.wrapping_add(WORD)
     }
 
+    /// Completes a step, once `slot` is that of the return address.
     #[inline]
-    fn variable_cfa(&mut self, frame: Frame, rule: Rule, stack: &mut impl Stack) -> Option<usize> {
-        let base = match rule.base()? {
-            Base::Sp => self.sp,
-            Base::Fp if self.fp_slot == 0 => stack.unsaved_fp(frame, self.sp)?,
-            Base::Fp => stack.word(self.fp_slot)?,
+    fn return_by(&mut self, rule: Rule, stack: &mut impl Stack) -> bool {
+        if rule.fp_below_cfa() != 0 {
+            self.fp_slot = self.sp().wrapping_sub(rule.fp_below_cfa());
+        }
+        let Some(next) = stack.word(self.slot) else { return false };
+        self.next = next;
+        next > PAGE && next <= Frame::ADDRESS_MASK as usize
+    }
+
+    /// Moves `slot` over a frame whose size is not fixed.
+    #[inline]
+    fn find_variable_slot(&mut self, frame: Frame, rule: Rule, stack: &mut impl Stack) -> bool {
+        let base = match rule.base() {
+            Some(Base::Fp) if self.fp_slot != 0 => stack.word(self.fp_slot),
+            Some(Base::Fp) => stack.unsaved_fp(frame, self.sp()),
+            Some(Base::Sp) => Some(self.sp()),
+            None => None,
         };
-        let mut cfa = base.wrapping_add(rule.offset());
-        if rule.is_indirect() {
-            cfa = stack.word(cfa)?.wrapping_add(rule.addend());
+        let Some(base) = base else { return false };
+        let before = self.slot;
+        if rule.is_standard_frame() {
+            // With the offset a constant, the processor need not wait for the rule to arrive.
+            self.slot = base.wrapping_add(WORD);
+        } else if rule.is_indirect() {
+            let Some(word) = stack.word(base.wrapping_add(rule.offset())) else { return false };
+            self.slot = word.wrapping_add(rule.addend()).wrapping_sub(WORD);
             if rule.saves_fp_at_fp() {
                 self.fp_slot = base;
             }
+        } else {
+            self.slot = base.wrapping_add(rule.offset()).wrapping_sub(WORD);
         }
         // A caller far below is on another stack; one just below, or here, is a junk register's.
-        if self.sp.wrapping_sub(cfa) < PAGE { None } else { Some(cfa) }
+        before.wrapping_sub(self.slot) >= PAGE
     }
 
     #[inline]
-    fn step_over_signal(&mut self, stack: &mut impl Stack) -> Option<()> {
+    fn step_over_signal(&mut self, stack: &mut impl Stack) -> bool {
         stack.cross_signal();
-        self.fp_slot = self.sp.wrapping_add(arch::CONTEXT_FP);
-        self.address = stack.word(self.sp.wrapping_add(arch::CONTEXT_PC))?;
-        self.sp = stack.word(self.sp.wrapping_add(arch::CONTEXT_SP))?;
-        Some(())
+        let context = self.sp();
+        let Some(pc) = stack.word(context.wrapping_add(arch::CONTEXT_PC)) else { return false };
+        let Some(sp) = stack.word(context.wrapping_add(arch::CONTEXT_SP)) else { return false };
+        (self.next, self.slot) = (pc.wrapping_add(1), sp.wrapping_sub(WORD));
+        self.fp_slot = context.wrapping_add(arch::CONTEXT_FP);
+        true
     }
 }
 

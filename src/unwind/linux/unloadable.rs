@@ -10,7 +10,8 @@ use super::trace::Trace;
 use super::{modules, scratch, table};
 use crate::unwind::{Frame, ModuleId};
 
-/// Up to four modules that could be unloaded: their ids, packed from the low end.
+/// Up to four modules that could be unloaded: their ids from the low end, the one nearest the leaf
+/// first, since a frame is known to be live only once those before it are verified.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) struct Unloadable(u64);
 
@@ -41,6 +42,15 @@ impl Unloadable {
         true
     }
 
+    /// Says whether there was room.
+    fn push(&mut self, id: ModuleId) -> bool {
+        let used = u64::BITS - self.0.leading_zeros() / 16 * 16;
+        if used < u64::BITS {
+            self.0 |= u64::from(id.0.get()) << used;
+        }
+        used < u64::BITS
+    }
+
     fn contains(mut self, id: ModuleId) -> bool {
         while self.0 != 0 && self.0 as u16 != id.0.get() {
             self.0 >>= 16;
@@ -66,6 +76,7 @@ pub const ATTEMPTS: usize = 4;
 /// # Safety
 ///
 /// If `live`, the trace started from a live frame of the calling thread.
+#[inline(never)]
 pub unsafe fn verify(trace: &mut Trace, frames: &mut [Frame], live: bool) -> Verdict {
     // A trace that lost its way has followed a wrong rule or register, to any address at all.
     let live = live && trace.whole;
@@ -84,8 +95,7 @@ pub unsafe fn verify(trace: &mut Trace, frames: &mut [Frame], live: bool) -> Ver
                 cut(trace, frames, at);
                 return Verdict::Stale;
             }
-            complete &= listed.0 >> 48 == 0;
-            listed.0 = listed.0 << 16 | u64::from(id.0.get());
+            complete &= listed.push(id);
         }
         previous = module;
         at += 1;
