@@ -1,10 +1,69 @@
 //! Record a stack and your own values from any context, into one profile with many sample types.
+//!
+//! ```
+//! use stack_recorder::{Kind, StackRecorder, Unit};
+//!
+//! static WRITES: Kind<2> = Kind::new("writes", [("writes", Unit::Count), ("written", Unit::Bytes)]);
+//!
+//! let recorder = StackRecorder::builder().register(&WRITES).start()?;
+//! WRITES.record([1, 4096]); // anywhere: any thread, a signal handler, an allocator
+//! let profile = recorder.stop()?;
+//!
+//! println!("{profile}");
+//! profile.write_pprof(std::env::temp_dir().join("writes.pb.gz"))?;
+//! # Ok::<(), stack_recorder::Error>(())
+//! ```
+//!
+//! # Any context
+//!
+//! A function whose documentation says "Any context" takes no lock, does not call `malloc`, never
+//! blocks or panics, and keeps `errno`. It may be called in a signal handler, inside a global
+//! allocator, in a thread-local's destructor, and while another such call is interrupted.
+//!
+//! # The path of a sample
+//!
+//! Data flows down this table, and each module uses only those above it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `os` | What is asked of the operating system |
+//! | `kind`, `sampling`, `labels`, `payload` | What applications declare |
+//! | `unwind` | Registers to addresses |
+//! | `buffer` | Per-thread tables and logs; its header has the concurrency protocol |
+//! | `record` | The calls that record |
+//! | [`profile`] | Plain data and its transforms |
+//! | `collect` | Drains the buffers into each recorder's sums, and makes profiles of them |
+//! | `symbols` | Addresses to functions, files and lines |
+//! | [`format`](mod@format) | Profiles to and from bytes |
+//! | `recorder` | [`StackRecorder`], its builder, and the [`Source`] trait |
+//! | `source` | The built-in sources, which use only the public API and [`expert`] |
 
+mod buffer;
+mod collect;
 mod error;
+pub mod expert;
 pub mod format;
+mod hash;
+mod kind;
+mod labels;
+mod os;
+mod payload;
 pub mod profile;
+mod record;
+mod recorder;
+mod sampling;
 mod symbols;
 mod unwind;
 
+pub use collect::Record;
 pub use error::Error;
+pub use kind::{DynKind, Kind, Unit};
+#[cfg(feature = "tracing")]
+pub use labels::LabelLayer;
+pub use labels::{LabelScope, LabelValue, Labeled, Labels};
+pub use os::Thread;
+pub use payload::{Payload, PayloadWriter};
 pub use profile::Profile;
+pub use record::{Event, Hold, Stack, Timer};
+pub use recorder::{Builder, Source, StackRecorder, Subscription};
+pub use sampling::Sampling;

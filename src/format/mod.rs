@@ -10,7 +10,7 @@ mod runtime;
 mod summary;
 mod text;
 
-pub use flame::FlameGraph;
 pub use file::write_atomically;
+pub use flame::FlameGraph;
 pub use input::Reader;
 pub use text::{human_value, printable};

@@ -28,6 +28,7 @@ pub(crate) use bounds::StackBounds;
 pub(crate) use local::walk;
 pub(crate) use modules::after_fork_in_child;
 pub(crate) use remote::walk_remote;
+pub(crate) use scratch::run as on_borrowed_stack;
 pub(crate) use unloadable::Unloadable;
 
 /// The size of a stack slot.

@@ -1,0 +1,146 @@
+//! A lane: how a writer claims its table, and how the collector takes one away.
+
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+use super::row::Visitor;
+use super::shared::{AtomicBool, AtomicPtr};
+use super::table::{Table, Writer};
+use crate::buffer::budget::Budget;
+
+pub(in crate::buffer) struct Lane {
+    /// Set and cleared by the writer.
+    busy: AtomicBool,
+    /// Only the writer fills it, and only the collector empties it.
+    table: AtomicPtr<Table>,
+}
+
+impl Lane {
+    /// Any context.
+    pub fn new() -> Self {
+        Self { busy: AtomicBool::new(false), table: AtomicPtr::new(ptr::null_mut()) }
+    }
+
+    /// `None` if this call has interrupted a record on the lane. Any context.
+    #[inline(always)]
+    pub fn claim(&self) -> Option<Claim<'_>> {
+        // A swap, not a store: the load of the table must not be made before the flag is visible.
+        if self.busy.swap(true, AcqRel) { None } else { Some(Claim(self)) }
+    }
+}
+
+/// Frees the lane when it drops, even if a payload panics.
+pub(in crate::buffer) struct Claim<'a>(&'a Lane);
+
+impl Claim<'_> {
+    /// Runs `write` on the lane's table. If there is none, one is made with the depth that `depth`
+    /// gives. `None` if that is zero, or at the memory limit. Any context.
+    #[inline(always)]
+    pub fn write<R>(
+        self,
+        (depth, budget): (fn() -> usize, &'static Budget),
+        write: impl FnOnce(&mut Writer<'_>) -> Option<R>,
+    ) -> Option<R> {
+        let table = match NonNull::new(self.0.table.load(Acquire)) {
+            Some(table) => table,
+            None => self.add_table(depth(), budget)?,
+        };
+        // SAFETY: the collector frees no table that a claim may have found, and this is the claim.
+        unsafe { table.as_ref().write(write) }
+    }
+
+    #[cold]
+    fn add_table(&self, depth: usize, budget: &'static Budget) -> Option<NonNull<Table>> {
+        if depth == 0 {
+            return None;
+        }
+        let table = Table::new(depth, budget)?;
+        self.0.table.store(table.as_ptr(), Release);
+        Some(table)
+    }
+}
+
+impl Drop for Claim<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.busy.store(false, Release);
+    }
+}
+
+/// The collector's side of one lane. Every method must be given that same lane, and a lane must
+/// have only one reader.
+#[derive(Default)]
+pub(in crate::buffer) struct LaneReader {
+    /// Taken from the lane, but perhaps still being written.
+    retired: Option<NonNull<Table>>,
+}
+
+impl LaneReader {
+    /// The tables that may hold something, oldest first.
+    fn tables<'a>(&'a self, lane: &'a Lane) -> impl Iterator<Item = &'a Table> {
+        let tables = self.retired.into_iter().chain(NonNull::new(lane.table.load(Acquire)));
+        // SAFETY: only this reader frees them, and it is borrowed meanwhile.
+        tables.map(|table| unsafe { table.as_ref() })
+    }
+
+    /// Reports everything that is new.
+    pub fn drain(&mut self, lane: &Lane, visitor: &mut Visitor<'_>) {
+        self.finish_retired(lane, visitor);
+        self.tables(lane).for_each(|table| table.drain(visitor));
+    }
+
+    /// Reports the individual records that are new, which is cheap when there are none.
+    pub fn drain_logs(&mut self, lane: &Lane, visitor: &mut Visitor<'_>) {
+        self.finish_retired(lane, visitor);
+        self.tables(lane).for_each(|table| table.drain_log(visitor));
+    }
+
+    /// Whether retiring would give back more than the next record would take again.
+    pub fn has_grown(&self, lane: &Lane) -> bool {
+        self.tables(lane).any(|table| table.arena.has_grown())
+    }
+
+    pub fn is_empty(&self, lane: &Lane) -> bool {
+        self.tables(lane).next().is_none()
+    }
+
+    /// Reports everything that is new, and frees the lane's table: now if no writer is in it, and
+    /// otherwise in a later call.
+    pub fn retire(&mut self, lane: &Lane, visitor: &mut Visitor<'_>) {
+        let current = NonNull::new(lane.table.load(Acquire));
+        // If there is a current table, this frees the retired one, so there are never two.
+        self.finish_retired(lane, visitor);
+        if let Some(table) = current {
+            // The successor must find room at once, however long this thread is held up below.
+            // SAFETY: only this reader frees it.
+            unsafe { table.as_ref() }.arena.refund();
+            self.retired = NonNull::new(lane.table.swap(ptr::null_mut(), AcqRel));
+            self.finish_retired(lane, visitor);
+        }
+        self.tables(lane)
+            .take(usize::from(self.retired.is_some()))
+            .for_each(|table| table.drain(visitor));
+    }
+
+    fn finish_retired(&mut self, lane: &Lane, visitor: &mut Visitor<'_>) {
+        // A plain load of `busy` would not do. A claim that comes later reads from this operation,
+        // which is what makes it see that the table has gone.
+        let has_let_go = |_: &mut _| {
+            !lane.table.load(Acquire).is_null()
+                || lane.busy.compare_exchange(false, false, AcqRel, Acquire).is_ok()
+        };
+        if let Some(table) = self.retired.take_if(has_let_go) {
+            // SAFETY: the writer has made a new table, or was outside the lane after this one left it.
+            unsafe { Table::finish(table, visitor) };
+        }
+    }
+
+    /// Reports and frees everything.
+    ///
+    /// # Safety
+    /// The lane's thread is gone, though it may have died in the middle of a record.
+    pub unsafe fn finish(&mut self, lane: &Lane, visitor: &mut Visitor<'_>) {
+        lane.busy.swap(false, AcqRel);
+        self.retire(lane, visitor);
+    }
+}

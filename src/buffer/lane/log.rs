@@ -1,0 +1,212 @@
+//! A table's log: a queue of individual records from one writer to the collector.
+//!
+//! It is a list of chunks rather than a ring of fixed size, so that a quiet thread costs a page
+//! while a busy one can borrow the logs' whole share of memory to ride out a late collector. The
+//! writer publishes each entry by storing the chunk's new length, and links the next chunk only
+//! when it will never touch this one again. That link is the collector's leave to free it.
+
+use std::cell::Cell;
+use std::ptr::{self, NonNull};
+use std::slice;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::row::{Row, Visitor};
+use super::shared::{AtomicPtr, AtomicUsize, ONE_ENTRY_A_CHUNK};
+use crate::PayloadWriter;
+use crate::buffer::arena::InArena;
+use crate::buffer::budget::LOGS;
+use crate::buffer::clock::Timestamp;
+use crate::buffer::pool::{BlockId, Directory, Pool};
+use crate::buffer::{Individual, Moment, Record};
+use crate::kind::{Detail, Loss, MAX_VALUES};
+use crate::os;
+use crate::sampling::Chance;
+
+/// Every entry reserves room for the largest payload, which wastes a sixteenth of a chunk this size.
+const CHUNK: usize = 16 << 10;
+
+static DIRECTORY: Directory = Directory::new();
+static POOL: Pool = Pool { directory: &DIRECTORY, block_size: CHUNK, budget: Some(&LOGS) };
+
+/// For the collector.
+pub(in crate::buffer) fn trim() {
+    POOL.trim();
+}
+
+/// Followed in its block by the entries.
+struct Chunk {
+    next: AtomicPtr<Chunk>,
+    /// Where the entries end, in bytes from the start of the block.
+    end: AtomicUsize,
+    block: BlockId,
+}
+
+/// Followed by a word for each of its `parts`, the values, and the payload padded to whole words.
+struct Entry {
+    row: InArena<Row>,
+    payload_len: u16,
+    parts: u16,
+    cpu: u32,
+}
+
+const TIME: u16 = 1;
+const DURATION: u16 = 2;
+const CHANCE: u16 = 4;
+const NO_CPU: u32 = u32::MAX;
+const LARGEST_ENTRY: usize = size_of::<Entry>() + (3 + MAX_VALUES) * 8 + PayloadWriter::LIMIT;
+
+pub(super) struct Log {
+    /// Set once, by the writer.
+    first: AtomicPtr<Chunk>,
+    /// The collector's: the chunk that it is reading, and how far it has come.
+    reading: Cell<Option<(NonNull<Chunk>, usize)>>,
+}
+
+/// The writer's end of a log.
+pub(super) struct Tail {
+    chunk: *mut Chunk,
+    end: usize,
+}
+
+impl Tail {
+    pub const NONE: Self = Self { chunk: ptr::null_mut(), end: CHUNK };
+}
+
+impl Log {
+    pub fn new() -> Self {
+        Self { first: AtomicPtr::new(ptr::null_mut()), reading: Cell::new(None) }
+    }
+
+    /// `None` at the memory limit. `tail` must be this log's. Any context.
+    #[inline(always)]
+    pub fn append(&self, tail: &mut Tail, row: InArena<Row>, record: &Record<'_>) -> Option<()> {
+        if tail.end > CHUNK - LARGEST_ENTRY || ONE_ENTRY_A_CHUNK {
+            self.add_chunk(tail)?;
+        }
+        let mut entry = Entry { row, payload_len: 0, parts: 0, cpu: NO_CPU };
+        // SAFETY: the chunk has room for the largest entry past its published end, which is aligned
+        // and which the collector does not read. Its bytes are initialized, if only by the kernel.
+        unsafe {
+            let start = tail.chunk.byte_add(tail.end).cast::<Entry>();
+            let mut next = start.add(1).cast::<u64>();
+            if record.kind.wants(Detail::Moment) {
+                let end = match record.span {
+                    Some((end, _)) => Timestamp::at(end),
+                    None => Timestamp::now(),
+                };
+                next.cast::<Timestamp>().write(end);
+                (next, entry.parts) = (next.add(1), TIME);
+                if let Some((_, duration)) = record.span {
+                    next.write(duration);
+                    (next, entry.parts) = (next.add(1), TIME | DURATION);
+                }
+                // A stack from elsewhere says nothing about where its own thread ran.
+                if !matches!(row.context, Some(context) if context.thread.is_some()) {
+                    entry.cpu = os::current_cpu().unwrap_or(NO_CPU);
+                }
+            }
+            if record.chance != Chance::CERTAIN {
+                next.cast::<Chance>().write(record.chance);
+                (next, entry.parts) = (next.add(1), entry.parts | CHANCE);
+            }
+            for at in 0..row.sums.len() {
+                // Volatile, or the compiler calls `memcpy` for what is usually one word.
+                next.cast::<i64>().write_volatile(*record.values.get(at)?);
+                next = next.add(1);
+            }
+            if let Some(write) = record.payload {
+                let mut out = PayloadWriter::new(&mut *next.cast());
+                write(&mut out);
+                let (len, was_cut) = out.finish();
+                if was_cut {
+                    record.kind.losses.count(Loss::CutPayload);
+                }
+                (next, entry.payload_len) = (next.add(len.div_ceil(8)), len as u16);
+            }
+            start.write(entry);
+            tail.end = next.addr() - tail.chunk.addr();
+            (*tail.chunk).end.store(tail.end, Release);
+        }
+        Some(())
+    }
+
+    #[cold]
+    fn add_chunk(&self, tail: &mut Tail) -> Option<()> {
+        let block = POOL.take()?;
+        let (chunk, end) = (POOL.address(block).cast::<Chunk>(), size_of::<Chunk>());
+        // SAFETY: the new block is ours, and the collector keeps the old one until it sees the link.
+        unsafe {
+            let next = AtomicPtr::new(ptr::null_mut());
+            chunk.write(Chunk { next, end: AtomicUsize::new(end), block });
+            let link = if tail.chunk.is_null() { &self.first } else { &(*tail.chunk).next };
+            link.store(chunk, Release);
+        }
+        *tail = Tail { chunk, end };
+        Some(())
+    }
+
+    /// Reports the entries published since the last call. For the collector.
+    pub fn drain(&self, visitor: &mut Visitor<'_>) {
+        let begin = |chunk| NonNull::new(chunk).map(|chunk| (chunk, size_of::<Chunk>()));
+        let Some((first, mut at)) = self.reading.get().or_else(|| begin(self.first.load(Acquire)))
+        else {
+            return;
+        };
+        // The last chunk is found first, or a fast writer could keep the collector here for ever.
+        let mut last = first;
+        // SAFETY: chunks stay until this function frees them. Entries before `end` are complete,
+        // and a chunk with a link has its final `end` and no writer.
+        unsafe {
+            while let Some(next) = NonNull::new(last.as_ref().next.load(Acquire)) {
+                last = next;
+            }
+            let mut chunk = first;
+            loop {
+                let end = chunk.as_ref().end.load(Acquire);
+                while at < end {
+                    at += report(chunk.byte_add(at).cast(), visitor);
+                }
+                if chunk == last {
+                    return self.reading.set(Some((chunk, at)));
+                }
+                let next = NonNull::new_unchecked(chunk.as_ref().next.load(Acquire));
+                POOL.give_back(chunk.as_ref().block);
+                (chunk, at) = (next, size_of::<Chunk>());
+            }
+        }
+    }
+
+    /// # Safety
+    /// The writer has let go, the log was drained after that, and it is not used again.
+    pub unsafe fn free(&self) {
+        if let Some((chunk, _)) = self.reading.take() {
+            // SAFETY: draining left only this chunk, and the caller's promise covers the rest.
+            unsafe { POOL.give_back(chunk.as_ref().block) };
+        }
+    }
+}
+
+/// Reports one entry and gives its size.
+///
+/// # Safety
+/// [`Log::append`] wrote it, and its table is alive.
+unsafe fn report(start: NonNull<Entry>, visitor: &mut Visitor<'_>) -> usize {
+    // SAFETY: this reads the parts in the order in which they were written.
+    unsafe {
+        let Entry { row, payload_len, parts, cpu } = start.read();
+        let words = start.add(1).cast::<u64>();
+        let moment = (parts & TIME != 0).then(|| Moment {
+            end: visitor.clock.nanoseconds(words.cast::<Timestamp>().read()),
+            duration: if parts & DURATION != 0 { words.add(1).read() } else { 0 },
+            cpu: (cpu != NO_CPU).then_some(cpu),
+        });
+        let values = words.add(parts.count_ones() as usize);
+        let chance =
+            if parts & CHANCE != 0 { values.sub(1).cast().read() } else { Chance::CERTAIN };
+        let bytes = values.add(row.sums.len());
+        let payload = slice::from_raw_parts(bytes.cast().as_ptr(), payload_len.into());
+        let values = slice::from_raw_parts(values.cast().as_ptr(), row.sums.len());
+        row.report(values, Some(Individual { moment, chance, payload }), visitor);
+        bytes.addr().get() + payload.len().next_multiple_of(8) - start.addr().get()
+    }
+}

@@ -1,0 +1,137 @@
+//! A row: the running sums of one kind, stack and context.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::shared::AtomicI64;
+use crate::buffer::arena::InArena;
+use crate::buffer::clock::Clock;
+use crate::buffer::index::Hashed;
+use crate::buffer::{Individual, Sample, Site};
+use crate::hash::mix;
+use crate::kind::{DynKind, MAX_VALUES};
+use crate::os::Thread;
+use crate::unwind::Frame;
+
+/// A stack, stored once in its table.
+pub(in crate::buffer) struct StoredStack {
+    pub hash: u64,
+    pub frames: InArena<[Frame]>,
+}
+
+/// A thread and labels, stored once in their table.
+///
+/// Contexts are told apart by a seeded 64-bit hash alone, so that a record never compares text.
+/// Among a million of them in one table, the chance that any two are confused is below 1e-7.
+pub(in crate::buffer) struct Context {
+    pub hash: u64,
+    /// `None` for the table's own.
+    pub thread: Option<Thread>,
+    pub labels: InArena<[u64]>,
+}
+
+pub(in crate::buffer) struct Sum {
+    /// The writer's.
+    total: AtomicI64,
+    /// The collector's: the total when it last looked.
+    seen: Cell<i64>,
+}
+
+impl Sum {
+    pub fn zero() -> Self {
+        Self { total: AtomicI64::new(0), seen: Cell::new(0) }
+    }
+}
+
+/// The fields that a record reads come last, next to each other.
+#[repr(C)]
+pub(in crate::buffer) struct Row {
+    pub older: Option<InArena<Row>>,
+    pub context: Option<InArena<Context>>,
+    /// The writer's: this stack and context as a site, once somebody has asked for that.
+    pub site: Cell<Option<Site>>,
+    pub stack: InArena<StoredStack>,
+    pub kind: &'static DynKind,
+    /// Zero for the table's own thread without labels.
+    pub context_hash: u64,
+    pub sums: InArena<[Sum]>,
+}
+
+/// Where the collector sends what it reads from one thread's tables.
+pub(in crate::buffer) struct Visitor<'a> {
+    pub thread: Thread,
+    pub clock: &'a Clock,
+    pub visit: &'a mut dyn FnMut(&Sample<'_>),
+}
+
+impl Row {
+    /// Any context.
+    #[inline(always)]
+    pub fn hash_of(kind: &DynKind, stack: InArena<StoredStack>, context_hash: u64) -> u64 {
+        mix(stack.address(), std::ptr::from_ref(kind).addr() as u64 ^ context_hash)
+    }
+
+    /// Whether this is the row of its stack for that kind and context. Any context.
+    #[inline(always)]
+    pub fn is_for(&self, kind: &DynKind, context_hash: u64) -> bool {
+        self.kind.is(kind) && self.context_hash == context_hash
+    }
+
+    /// Adds the values in order. Stops at one whose sum would overflow, and gives its index.
+    /// For the writer. Any context.
+    #[inline(always)]
+    pub fn add(&self, values: &[i64], mut at: usize) -> Result<(), usize> {
+        while let (Some(sum), Some(&value)) = (self.sums.get(at), values.get(at)) {
+            let Some(total) = sum.total.load(Relaxed).checked_add(value) else { return Err(at) };
+            sum.total.store(total, Relaxed);
+            at += 1;
+        }
+        Ok(())
+    }
+
+    /// Reports what was added since the last call. For the collector.
+    pub fn drain(&self, visitor: &mut Visitor<'_>) {
+        let mut changes = [0; MAX_VALUES];
+        for (sum, change) in self.sums.iter().zip(&mut changes) {
+            let total = sum.total.load(Relaxed);
+            // Writing `seen` takes the cache line from the writer, so leave it if nothing changed.
+            if total != sum.seen.get() {
+                *change = total.saturating_sub(sum.seen.replace(total));
+            }
+        }
+        if changes != [0; MAX_VALUES] {
+            self.report(&changes[..self.sums.len()], None, visitor);
+        }
+    }
+
+    /// For the collector.
+    pub fn report(&self, values: &[i64], individual: Option<Individual<'_>>, to: &mut Visitor<'_>) {
+        let context = self.context.as_deref();
+        (to.visit)(&Sample {
+            kind: self.kind,
+            frames: &self.stack.frames,
+            thread: context.and_then(|context| context.thread).unwrap_or(to.thread),
+            labels: context.map_or(&[], |context| &context.labels),
+            values,
+            individual,
+        });
+    }
+}
+
+impl Hashed for StoredStack {
+    fn hash(&self) -> u64 {
+        self.hash
+    }
+}
+
+impl Hashed for Context {
+    fn hash(&self) -> u64 {
+        self.hash
+    }
+}
+
+impl Hashed for Row {
+    fn hash(&self) -> u64 {
+        Self::hash_of(self.kind, self.stack, self.context_hash)
+    }
+}

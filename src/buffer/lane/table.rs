@@ -1,0 +1,339 @@
+//! A table: one generation of a lane's rows, with the indexes by which its writer finds them.
+
+use std::cell::Cell;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::log::{Log, Tail};
+use super::row::{Context, Row, StoredStack, Sum, Visitor};
+use super::shared::{AtomicPtr, UnsafeCell};
+use crate::buffer::Record;
+use crate::buffer::arena::{Arena, InArena};
+use crate::buffer::budget::Budget;
+use crate::buffer::index::Index;
+use crate::buffer::shortcut::{Gap, Shortcuts};
+use crate::buffer::site::hash_frames;
+use crate::kind::{Detail, DynKind, Loss};
+use crate::os::Thread;
+use crate::unwind::{self, Frame, Origin, Probe, Registers, StackBounds};
+
+/// Lives at the start of its own arena.
+pub(super) struct Table {
+    /// The newest row.
+    rows: AtomicPtr<Row>,
+    log: Log,
+    pub arena: Arena,
+    private: UnsafeCell<Private>,
+}
+
+/// The row that was last used on a shortcut's stack, which is nearly always the next one wanted.
+type LastRow = Cell<InArena<Row>>;
+
+/// What only the writer touches.
+struct Private {
+    shortcuts: Shortcuts<LastRow>,
+    rows: Index<Row>,
+    stacks: Index<StoredStack>,
+    contexts: Index<Context>,
+    newest: Option<InArena<Row>>,
+    tail: Tail,
+    /// Room for an unwind, which a signal handler's stack may not have.
+    frames: NonNull<[Frame]>,
+    probes: NonNull<[Probe]>,
+}
+
+impl Table {
+    /// `None` at the memory limit. Any context.
+    #[cold]
+    pub fn new(depth: usize, budget: &'static Budget) -> Option<NonNull<Self>> {
+        let arena = Arena::new(budget);
+        let table = arena.zeroed::<Self>(1)?.cast::<Self>();
+        let private = UnsafeCell::new(Private::new(&arena, depth)?);
+        let rows = AtomicPtr::new(ptr::null_mut());
+        // SAFETY: the place is fresh, aligned and large enough.
+        unsafe { table.write(Self { rows, log: Log::new(), arena, private }) };
+        Some(table)
+    }
+
+    /// # Safety
+    /// The caller has claimed the lane in which it found this table. Any context.
+    #[inline(always)]
+    pub unsafe fn write<R>(&self, write: impl FnOnce(&mut Writer<'_>) -> R) -> R {
+        // SAFETY: a claim is exclusive, and the collector keeps out of the private part.
+        self.private.with_mut(|own| write(&mut Writer { table: self, own: unsafe { &mut *own } }))
+    }
+
+    fn rows(&self) -> impl Iterator<Item = InArena<Row>> {
+        // SAFETY: the pointer is null or a complete row of this table.
+        std::iter::successors(unsafe { InArena::from_ptr(self.rows.load(Acquire)) }, |row| {
+            row.older
+        })
+    }
+
+    /// For the collector.
+    pub fn drain_log(&self, visitor: &mut Visitor<'_>) {
+        self.log.drain(visitor);
+    }
+
+    /// For the collector.
+    pub fn drain(&self, visitor: &mut Visitor<'_>) {
+        self.log.drain(visitor);
+        self.rows().for_each(|row| row.drain(visitor));
+    }
+
+    /// Drains the table for the last time, and unmaps it. For the collector.
+    ///
+    /// # Safety
+    /// No writer is in the table or can find it, and the caller does not use it again.
+    pub unsafe fn finish(table: NonNull<Self>, visitor: &mut Visitor<'_>) {
+        // SAFETY: by the caller's promise the table is ours alone. The arena is moved out before
+        // it unmaps the place where it stood.
+        unsafe {
+            let this = table.as_ref();
+            this.drain(visitor);
+            this.private.with_mut(|_| this.rows().for_each(|row| drop(row.site.take())));
+            this.log.free();
+            drop(ptr::read(&raw const (*table.as_ptr()).arena));
+        }
+    }
+}
+
+impl Private {
+    fn new(arena: &Arena, depth: usize) -> Option<Self> {
+        Some(Self {
+            shortcuts: Shortcuts::new(arena)?,
+            rows: Index::new(arena)?,
+            stacks: Index::new(arena)?,
+            contexts: Index::new(arena)?,
+            newest: None,
+            tail: Tail::NONE,
+            frames: arena.zeroed(depth + 1)?,
+            // A frame is a return address, and at times a saved frame pointer too.
+            probes: arena.zeroed(depth * 2)?,
+        })
+    }
+}
+
+/// Gives encoded labels, word by word.
+type Spell<'a> = &'a dyn Fn(&mut dyn FnMut(u64));
+
+/// Says which context a record has, and can spell it out if the table has not seen it before.
+pub(in crate::buffer) struct Wanted<'a> {
+    pub kind: &'static DynKind,
+    /// `None` for the table's own.
+    pub thread: Option<Thread>,
+    /// Stands for the thread and the labels; zero for the table's own thread without any.
+    pub hash: u64,
+    /// Stands for the thread alone.
+    pub hash_without_labels: u64,
+    pub labels: Spell<'a>,
+}
+
+/// A table while its lane is claimed. Every method may run in any context, and gives `None` at the
+/// memory limit.
+pub(in crate::buffer) struct Writer<'a> {
+    table: &'a Table,
+    own: &'a mut Private,
+}
+
+impl Writer<'_> {
+    /// The row of the calling thread's stack.
+    ///
+    /// # Safety
+    /// The registers are those of a live frame of the calling thread, and `bounds` are this lane's.
+    #[inline(always)]
+    pub unsafe fn row_here(
+        &mut self,
+        registers: &Registers,
+        bounds: &Cell<StackBounds>,
+        wanted: &Wanted<'_>,
+    ) -> Option<InArena<Row>> {
+        // SAFETY: the caller's promise; a table is only ever written by one thread.
+        match unsafe { self.own.shortcuts.find(registers) } {
+            Ok(shortcut) => {
+                let last = shortcut.target.get();
+                if last.is_for(wanted.kind, wanted.hash) {
+                    return Some(last);
+                }
+                let row = self.row(last.stack, wanted)?;
+                shortcut.target.set(row);
+                Some(row)
+            }
+            // SAFETY: the caller's promise.
+            Err(gap) => unsafe { self.row_by_walk(registers, Some(&gap), bounds, wanted) },
+        }
+    }
+
+    /// The row of a stack that must be unwound. Without a `gap` the registers may be garbage.
+    ///
+    /// # Safety
+    /// As for [`row_here`](Self::row_here), but for that.
+    #[inline(never)]
+    pub unsafe fn row_by_walk(
+        &mut self,
+        registers: &Registers,
+        gap: Option<&Gap<LastRow>>,
+        bounds: &Cell<StackBounds>,
+        wanted: &Wanted<'_>,
+    ) -> Option<InArena<Row>> {
+        // SAFETY: the room is the writer's own, and zeros are valid frames and probes.
+        let (frames, probes) = unsafe { (self.own.frames.as_mut(), self.own.probes.as_mut()) };
+        let (origin, probes) =
+            if gap.is_some() { (Origin::Here, probes) } else { (Origin::Interrupted, &mut [][..]) };
+        // SAFETY: the caller's promise, and nothing else touches a claimed lane's bounds.
+        let walk =
+            unsafe { unwind::walk(*registers, origin, &mut *bounds.as_ptr(), frames, probes) };
+        let frames = frames.get(..walk.frames)?;
+        let (stack, seen_before) = self.stack(frames, hash_frames(frames))?;
+        let row = self.row(stack, wanted)?;
+        // A shortcut doubles a stack's memory, so it goes only to stacks that recur.
+        let arena = &self.table.arena;
+        if let (Some(gap), Some(replay), true) = (gap, &walk.replay, seen_before)
+            && !arena.budget().is_half_used()
+        {
+            self.own.shortcuts.add(arena, gap, registers, (replay, probes), Cell::new(row));
+        }
+        Some(row)
+    }
+
+    /// The row of a stack that was captured earlier.
+    pub fn row_of(
+        &mut self,
+        frames: &[Frame],
+        hash: u64,
+        wanted: &Wanted<'_>,
+    ) -> Option<InArena<Row>> {
+        let (stack, _) = self.stack(frames, hash)?;
+        self.row(stack, wanted)
+    }
+
+    /// The stored stack, and whether it was there already.
+    fn stack(&mut self, frames: &[Frame], hash: u64) -> Option<(InArena<StoredStack>, bool)> {
+        let is_it = |stack: &StoredStack| {
+            stack.hash == hash && Frame::as_bits(&stack.frames) == Frame::as_bits(frames)
+        };
+        if let Some(stack) = self.own.stacks.find(hash, is_it) {
+            return Some((stack, true));
+        }
+        let arena = &self.table.arena;
+        self.own.stacks.reserve(arena)?;
+        let stack = arena.put(StoredStack { hash, frames: arena.copy(frames)? })?;
+        self.own.stacks.insert(stack, |_| false);
+        Some((stack, false))
+    }
+
+    #[inline(never)]
+    fn row(&mut self, stack: InArena<StoredStack>, wanted: &Wanted<'_>) -> Option<InArena<Row>> {
+        let mut hash = wanted.hash;
+        loop {
+            let is_it =
+                |row: &Row| row.stack.address() == stack.address() && row.is_for(wanted.kind, hash);
+            let found = self.own.rows.find(Row::hash_of(wanted.kind, stack, hash), is_it);
+            let row = found.or_else(|| self.add_wanted_row(stack, wanted, hash));
+            if row.is_some() && hash != wanted.hash {
+                wanted.kind.losses.count(Loss::Labels);
+            }
+            if row.is_some() || hash == wanted.hash_without_labels {
+                return row;
+            }
+            hash = wanted.hash_without_labels;
+        }
+    }
+
+    #[cold]
+    fn add_wanted_row(
+        &mut self,
+        stack: InArena<StoredStack>,
+        wanted: &Wanted<'_>,
+        hash: u64,
+    ) -> Option<InArena<Row>> {
+        let labeled = hash != wanted.hash_without_labels;
+        if labeled && self.table.arena.budget().is_too_full_for_labels() {
+            return None;
+        }
+        let context = match self.own.contexts.find(hash, |context| context.hash == hash) {
+            None if hash != 0 => Some(self.add_context(
+                hash,
+                wanted.thread,
+                if labeled { wanted.labels } else { &|_| {} },
+            )?),
+            found => found,
+        };
+        self.add_row(wanted.kind, stack, context)
+    }
+
+    fn add_context(
+        &mut self,
+        hash: u64,
+        thread: Option<Thread>,
+        labels: Spell<'_>,
+    ) -> Option<InArena<Context>> {
+        let arena = &self.table.arena;
+        self.own.contexts.reserve(arena)?;
+        let mut len = 0;
+        labels(&mut |_| len += 1);
+        let mut room = arena.zeroed::<u64>(len)?;
+        // SAFETY: the room is fresh, and zeros are valid words.
+        let mut rest = unsafe { room.as_mut() }.iter_mut();
+        labels(&mut |word| {
+            if let Some(place) = rest.next() {
+                *place = word;
+            }
+        });
+        // SAFETY: the room is in this arena, and is not written again.
+        let labels = unsafe { InArena::from_ptr(room.as_ptr()) }?;
+        let context = arena.put(Context { hash, thread, labels })?;
+        self.own.contexts.insert(context, |_| false);
+        Some(context)
+    }
+
+    /// Starts a row at zero, in place of any with the same key, and shows it to the collector.
+    fn add_row(
+        &mut self,
+        kind: &'static DynKind,
+        stack: InArena<StoredStack>,
+        context: Option<InArena<Context>>,
+    ) -> Option<InArena<Row>> {
+        let arena = &self.table.arena;
+        self.own.rows.reserve(arena)?;
+        let context_hash = context.map_or(0, |context| context.hash);
+        let (older, site, sums) =
+            (self.own.newest, Cell::new(None), arena.repeat(kind.width(), Sum::zero)?);
+        let row = arena.put(Row { older, context, site, stack, kind, context_hash, sums })?;
+        let is_it =
+            |old: &Row| old.stack.address() == stack.address() && old.is_for(kind, context_hash);
+        self.own.rows.insert(row, is_it);
+        self.own.newest = Some(row);
+        self.table.rows.store(row.as_ptr(), Release);
+        Some(row)
+    }
+
+    /// Adds a record to its row, or to the log if somebody wants it by itself.
+    #[inline(always)]
+    pub fn add(&mut self, row: InArena<Row>, record: &Record<'_>) {
+        if record.kind.wants(Detail::Record) {
+            if self.table.log.append(&mut self.own.tail, row, record).is_some() {
+                return;
+            }
+            record.kind.losses.count(Loss::Detail);
+        }
+        if let Err(at) = row.add(record.values, 0) {
+            self.add_past_overflow(row, record.values, at);
+        }
+    }
+
+    /// A sum that wrapped would hide from the collector how much was added, so a full row is left
+    /// as it is, and the values from `at` on go to its successor.
+    #[cold]
+    fn add_past_overflow(&mut self, full: InArena<Row>, values: &[i64], at: usize) {
+        let Row { kind, stack, context, context_hash, .. } = *full;
+        let is_it =
+            |row: &Row| row.stack.address() == stack.address() && row.is_for(kind, context_hash);
+        let newest = self.own.rows.find(Row::hash_of(kind, stack, context_hash), is_it);
+        let Err(at) = newest.unwrap_or(full).add(values, at) else { return };
+        match self.add_row(kind, stack, context) {
+            Some(fresh) => _ = fresh.add(values, at),
+            None => kind.losses.add(values, at),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The collector's side of the buffers. Nothing here may run in a signal handler or an allocator.
+
+use std::collections::VecDeque;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::budget::{self, TABLES};
+use super::clock::Clock;
+use super::lane::{self, Lane, LaneReader, Visitor};
+use super::threads::{self, Buffers, LANES};
+use super::{DEPTH, Sample, holds, site};
+use crate::os::{self, Thread};
+
+type Visit<'a> = &'a mut dyn FnMut(&Sample<'_>);
+
+/// Reads every thread's buffers. A process has one.
+#[derive(Default)]
+pub(crate) struct Reader {
+    /// The one that has gone longest without being asked about comes first.
+    threads: VecDeque<Adopted>,
+    clock: Clock,
+}
+
+// SAFETY: what the pointers lead to is shared by the protocol, whichever thread reads it.
+unsafe impl Send for Reader {}
+
+struct Adopted {
+    buffers: NonNull<Buffers>,
+    thread: Thread,
+    lanes: [LaneReader; LANES],
+}
+
+impl Adopted {
+    fn for_each_lane(
+        &mut self,
+        (clock, visit): (&Clock, Visit<'_>),
+        mut read: impl FnMut(&mut LaneReader, &Lane, &mut Visitor<'_>),
+    ) {
+        let mut visitor = Visitor { thread: self.thread, clock, visit };
+        // SAFETY: only the reader frees the buffers, and it has not.
+        let lanes = unsafe { &self.buffers.as_ref().lanes };
+        for (reader, (lane, _)) in self.lanes.iter_mut().zip(lanes) {
+            if !reader.is_empty(lane) {
+                read(reader, lane, &mut visitor);
+            }
+        }
+    }
+
+    fn is_gone(&self) -> bool {
+        // SAFETY: as above.
+        let process = unsafe { self.buffers.as_ref() }.process;
+        // If the ID has passed to a new thread, the buffers merely stay until that one is gone too.
+        os::thread_is_gone(self.thread.id()) && process == std::process::id()
+    }
+}
+
+impl Reader {
+    /// Sets the depth and the memory limit for what is recorded from now on. A depth of zero stops
+    /// new tables. Those that exist keep their depth until they are retired.
+    pub fn configure(&mut self, depth: usize, memory_limit: usize) {
+        budget::set_limit(memory_limit);
+        if DEPTH.swap(depth, Relaxed) == 0 {
+            self.clock.start();
+        }
+    }
+
+    fn adopt(&mut self) {
+        self.threads.extend(threads::take_new().map(|buffers| {
+            // SAFETY: the buffers are complete, and ours to free.
+            let thread = unsafe { buffers.as_ref() }.thread;
+            Adopted { buffers, thread, lanes: Default::default() }
+        }));
+        self.clock.calibrate();
+    }
+
+    fn for_each_lane(
+        &mut self,
+        visit: Visit<'_>,
+        mut read: impl FnMut(&mut LaneReader, &Lane, &mut Visitor<'_>),
+    ) {
+        self.adopt();
+        for thread in &mut self.threads {
+            thread.for_each_lane((&self.clock, visit), &mut read);
+        }
+    }
+
+    /// The collector's routine: reads the logs, and frees what must be freed. Sums are left where
+    /// they are, so it costs next to nothing however much has been recorded.
+    pub fn tend(&mut self, visit: Visit<'_>) {
+        /// Asking about a thread is a system call. This many a round cost about a thousandth of a
+        /// core; threads that turn out to be gone do not count, so any rate of churn is matched.
+        const LIVING_PER_ROUND: usize = 128;
+
+        let is_tight = TABLES.is_half_used();
+        self.for_each_lane(visit, |reader, lane, visitor| {
+            if is_tight && reader.has_grown(lane) {
+                reader.retire(lane, visitor);
+            } else {
+                reader.drain_logs(lane, visitor);
+            }
+        });
+        self.free_gone_threads(LIVING_PER_ROUND, visit);
+    }
+
+    /// Reports every value that was recorded before this call and not reported yet.
+    pub fn drain(&mut self, visit: Visit<'_>) {
+        // Timers go first. A scope that this finds closed has then had time to record its rest.
+        holds::drain_timers(visit);
+        self.for_each_lane(visit, LaneReader::drain);
+    }
+
+    /// Like [`drain`](Self::drain), and gives back all the memory that can be had.
+    pub fn drain_and_free(&mut self, visit: Visit<'_>) {
+        holds::drain_timers(visit);
+        self.for_each_lane(visit, LaneReader::retire);
+        self.free_gone_threads(usize::MAX, visit);
+        for trim in [lane::trim_logs, holds::trim, site::trim, threads::trim] {
+            trim();
+        }
+    }
+
+    /// Shows what is held now.
+    pub fn read_levels(&self, visit: Visit<'_>) {
+        holds::read_levels(visit);
+    }
+
+    /// Looks up the threads' names again, since a thread may record before it is named.
+    pub fn refresh_names(&mut self) {
+        self.adopt();
+        for Adopted { thread, .. } in &mut self.threads {
+            if let Some(name) = os::name_of_thread(thread.id()) {
+                *thread = Thread::new(thread.id(), name);
+            }
+        }
+    }
+
+    fn free_gone_threads(&mut self, most_living: usize, visit: Visit<'_>) {
+        let mut living = 0;
+        for _ in 0..self.threads.len() {
+            let Some(mut thread) = self.threads.pop_front() else { break };
+            if thread.is_gone() {
+                // SAFETY: the kernel says that the thread is gone, and it has left the list.
+                unsafe {
+                    thread.for_each_lane((&self.clock, visit), |reader, lane, to| {
+                        reader.finish(lane, to)
+                    });
+                    threads::free(thread.buffers);
+                }
+            } else {
+                self.threads.push_back(thread);
+                living += 1;
+                if living == most_living {
+                    break;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! A counted copy of a stack, its thread and its labels, which outlives any table. Any context.
+
+use std::ptr::NonNull;
+use std::slice;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicUsize, fence};
+
+use super::budget::HOLDS;
+use super::pool::{BlockId, Directory, Pool};
+use crate::hash;
+use crate::os::Thread;
+use crate::unwind::Frame;
+
+const SMALLEST: usize = 128;
+/// Up to 16 KiB, which holds the deepest stack with a full board of labels.
+const SIZES: usize = 8;
+
+fn pool(size: usize) -> Option<Pool> {
+    static DIRECTORIES: [Directory; SIZES] = [const { Directory::new() }; SIZES];
+    let directory = DIRECTORIES.get(size)?;
+    Some(Pool { directory, block_size: SMALLEST << size, budget: Some(&HOLDS) })
+}
+
+/// For the collector.
+pub(super) fn trim() {
+    (0..SIZES).filter_map(pool).for_each(|pool| pool.trim());
+}
+
+/// Followed in its block by the frames, then the labels.
+struct Header {
+    references: AtomicUsize,
+    stack_hash: u64,
+    context_hash: u64,
+    thread: Thread,
+    block: BlockId,
+    size: u8,
+    frames: u16,
+    labels: u16,
+}
+
+pub(crate) struct Site(NonNull<Header>);
+
+// SAFETY: a site is immutable but for its count, which is atomic.
+unsafe impl Send for Site {}
+// SAFETY: as above.
+unsafe impl Sync for Site {}
+
+impl Site {
+    /// `None` at the memory limit.
+    pub fn new(thread: Thread, frames: &[Frame], labels: &[u64]) -> Option<Self> {
+        let bytes = size_of::<Header>() + size_of_val(frames) + size_of_val(labels);
+        let size = bytes.div_ceil(SMALLEST).next_power_of_two().ilog2() as usize;
+        let pool = pool(size)?;
+        let block = pool.take()?;
+        let header = NonNull::new(pool.address(block))?.cast::<Header>();
+        // SAFETY: the block is ours, aligned, and has room for all three parts.
+        unsafe {
+            header.write(Header {
+                references: AtomicUsize::new(1),
+                stack_hash: hash_frames(frames),
+                context_hash: hash_context(thread, labels),
+                thread,
+                block,
+                size: size as u8,
+                frames: frames.len() as u16,
+                labels: labels.len() as u16,
+            });
+            let body = header.add(1).cast::<Frame>().as_ptr();
+            body.copy_from_nonoverlapping(frames.as_ptr(), frames.len());
+            body.add(frames.len())
+                .cast::<u64>()
+                .copy_from_nonoverlapping(labels.as_ptr(), labels.len());
+        }
+        Some(Self(header))
+    }
+
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: our reference keeps the block.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    pub fn thread(&self) -> Thread {
+        self.header().thread
+    }
+
+    #[inline]
+    pub fn frames(&self) -> &[Frame] {
+        // SAFETY: `new` put them there, and our reference keeps the block.
+        unsafe { slice::from_raw_parts(self.0.add(1).cast().as_ptr(), self.header().frames.into()) }
+    }
+
+    #[inline]
+    pub fn labels(&self) -> &[u64] {
+        let Header { frames, labels, .. } = *self.header();
+        // SAFETY: as for the frames, which they follow.
+        unsafe {
+            slice::from_raw_parts(
+                self.0.add(1).cast::<u64>().add(frames.into()).as_ptr(),
+                labels.into(),
+            )
+        }
+    }
+
+    #[inline]
+    pub fn stack_hash(&self) -> u64 {
+        self.header().stack_hash
+    }
+
+    /// Stands for the thread and the labels.
+    #[inline]
+    pub fn context_hash(&self) -> u64 {
+        self.header().context_hash
+    }
+
+    /// What [`context_hash`](Self::context_hash) would be without the labels.
+    #[inline]
+    pub fn thread_hash(&self) -> u64 {
+        hash_context(self.thread(), &[])
+    }
+}
+
+#[inline]
+fn hash_context(thread: Thread, labels: &[u64]) -> u64 {
+    hash::mix(thread.id().into(), if labels.is_empty() { 0 } else { hash::of(labels) }) | 1
+}
+
+#[inline]
+pub(super) fn hash_frames(frames: &[Frame]) -> u64 {
+    hash::of(Frame::as_bits(frames))
+}
+
+impl Clone for Site {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.header().references.fetch_add(1, Relaxed);
+        Self(self.0)
+    }
+}
+
+impl Drop for Site {
+    #[inline]
+    fn drop(&mut self) {
+        if self.header().references.fetch_sub(1, Release) == 1 {
+            // Other threads' reads must be over before the block is written again.
+            fence(Acquire);
+            let Header { block, size, .. } = *self.header();
+            if let Some(pool) = pool(size.into()) {
+                // SAFETY: that was the last reference.
+                unsafe { pool.give_back(block) };
+            }
+        }
+    }
+}

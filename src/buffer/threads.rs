@@ -1,0 +1,106 @@
+//! Each thread's lanes, and the list by which the collector learns of them. Any context.
+
+use std::cell::Cell;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::lane::Lane;
+use super::pool::{BlockId, Directory, Pool};
+use crate::os::{self, Thread};
+use crate::unwind::StackBounds;
+
+/// Enough for a record, an allocator inside its payload, and two signals on top of each other.
+/// A record nested deeper goes to `[lost]`.
+pub(super) const LANES: usize = 4;
+
+static DIRECTORY: Directory = Directory::new();
+/// Outside the limit, since a thread without these could not even reach a table that has room.
+static POOL: Pool = Pool {
+    directory: &DIRECTORY,
+    block_size: size_of::<Buffers>().next_power_of_two(),
+    budget: None,
+};
+
+/// The buffers that the collector has not adopted yet.
+static NEW: AtomicPtr<Buffers> = AtomicPtr::new(ptr::null_mut());
+
+#[repr(C, align(128))]
+pub(super) struct Buffers {
+    /// A lane's bounds belong to whoever has claimed it.
+    pub lanes: [(Lane, Cell<StackBounds>); LANES],
+    pub thread: Thread,
+    /// The child of a `vfork` runs on its parent's storage, and may be the one that sets this up.
+    /// Then `thread` is not the thread that goes on using it.
+    pub process: u32,
+    next: AtomicPtr<Buffers>,
+    block: BlockId,
+}
+
+/// The calling thread's buffers, which must stay on this thread. `None` if no memory can be mapped.
+#[inline(always)]
+pub(super) fn current() -> Option<&'static Buffers> {
+    let mut buffers = os::local().buffers.load(Relaxed);
+    if buffers.is_null() {
+        buffers = add();
+    }
+    // SAFETY: they are freed only when this thread is gone.
+    unsafe { buffers.cast::<Buffers>().as_ref() }
+}
+
+#[cold]
+#[inline(never)]
+fn add() -> *mut () {
+    let Some(block) = POOL.take() else { return ptr::null_mut() };
+    let fresh = POOL.address(block).cast::<Buffers>();
+    // SAFETY: the block is ours, aligned and large enough. Writing it in parts keeps a copy of the
+    // whole off the stack.
+    let next = unsafe {
+        for lane in 0..LANES {
+            (&raw mut (*fresh).lanes[lane]).write((Lane::new(), Cell::new(StackBounds::UNKNOWN)));
+        }
+        (&raw mut (*fresh).thread).write(Thread::current());
+        (&raw mut (*fresh).process).write(std::process::id());
+        (&raw mut (*fresh).block).write(block);
+        &(*fresh).next
+    };
+    let mut first = NEW.load(Relaxed);
+    loop {
+        next.store(first, Relaxed);
+        match NEW.compare_exchange_weak(first, fresh, Release, Relaxed) {
+            Ok(_) => break,
+            Err(now) => first = now,
+        }
+    }
+    // They are listed before they are used, so nothing is recorded where the collector cannot look.
+    // If a signal handler has set up others meanwhile, those are simply freed with these.
+    os::local().buffers.store(fresh.cast(), Release);
+    fresh.cast()
+}
+
+/// Hands over the buffers that were set up since the last call. For the collector.
+pub(super) fn take_new() -> impl Iterator<Item = NonNull<Buffers>> {
+    // SAFETY: listed buffers are complete, and whoever takes them has not freed them yet: the
+    // iterator finds each one's successor before it yields that one.
+    let next =
+        |buffers: &NonNull<Buffers>| NonNull::new(unsafe { buffers.as_ref() }.next.load(Relaxed));
+    std::iter::successors(NonNull::new(NEW.swap(ptr::null_mut(), Acquire)), next)
+}
+
+/// # Safety
+/// The buffers' thread is gone, and they are not used again.
+pub(super) unsafe fn free(buffers: NonNull<Buffers>) {
+    // SAFETY: the caller's promise.
+    unsafe { POOL.give_back(buffers.as_ref().block) };
+}
+
+/// For the collector.
+pub(super) fn trim() {
+    POOL.trim();
+}
+
+/// For a forked child, whose one thread starts afresh.
+pub(super) fn forget_all() {
+    NEW.store(ptr::null_mut(), Relaxed);
+    os::local().buffers.store(ptr::null_mut(), Relaxed);
+}

@@ -1,0 +1,182 @@
+//! The path of one record: claim a lane, find the row, add the values. Any context.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::arena::InArena;
+use super::budget::{HOLDS, TABLES};
+use super::lane::{Row, Wanted, Writer};
+use super::{Place, Record, Site, threads};
+use crate::kind::{DynKind, Loss};
+use crate::labels::{self, Board, OwnLabels, encoding};
+use crate::os::{self, Thread};
+use crate::unwind::{self, Registers, StackBounds};
+
+/// The commonest record: the caller's stack, and nothing but values. It is [`record`] with all the
+/// choices made at compile time.
+///
+/// # Safety
+/// The registers are those of a live frame of the calling thread.
+#[inline(never)]
+pub(crate) unsafe fn record_here(kind: &'static DynKind, values: &[i64], registers: &Registers) {
+    // SAFETY: the caller's promise.
+    with_enough_stack(|| unsafe { write(&Record::new(kind, values, Place::Here(registers))) });
+}
+
+/// # Safety
+/// The place is what [`Place`] says that it is.
+#[inline(never)]
+pub(crate) unsafe fn record(record: &Record<'_>) {
+    // SAFETY: the caller's promise.
+    with_enough_stack(|| unsafe { write(record) });
+}
+
+/// Unoptimized, a record needs more stack than a signal handler may have. So a debug build borrows
+/// one, at the cost of two system calls.
+#[inline(always)]
+fn with_enough_stack<R>(work: impl Fn() -> R) -> R {
+    if cfg!(debug_assertions) {
+        let mut outcome = None;
+        // Only a payload can panic, and that must reach its caller as it does in other builds.
+        unwind::on_borrowed_stack(&mut |_| outcome = Some(catch_unwind(AssertUnwindSafe(&work))));
+        if let Some(outcome) = outcome {
+            return outcome.unwrap_or_else(|panic| resume_unwind(panic));
+        }
+    }
+    work()
+}
+
+#[inline(always)]
+unsafe fn write(record: &Record<'_>) {
+    if is_own_stack(record.place) {
+        return;
+    }
+    // SAFETY: the caller's promise.
+    let written = unsafe {
+        with_row(
+            record.kind,
+            record.place,
+            record.labels,
+            #[inline(always)]
+            |writer, row| {
+                writer.add(row, record);
+                Some(())
+            },
+        )
+    };
+    if written.is_none() {
+        record.kind.losses.add(record.values, 0);
+    }
+}
+
+/// A place with these labels on top of its own, as a site. `None` at the memory limit, while no
+/// recorder runs, and for the profiler's own threads. A loss of labels is counted against `kind`.
+///
+/// # Safety
+/// As for [`record`].
+#[inline(never)]
+pub(crate) unsafe fn capture(
+    kind: &'static DynKind,
+    place: Place<'_>,
+    labels: OwnLabels<'_>,
+) -> Option<Site> {
+    match place {
+        Place::Site(site) if labels.is_empty() => Some(site.clone()),
+        _ if is_own_stack(place) => None,
+        // SAFETY: the caller's promise.
+        _ => with_enough_stack(|| unsafe { with_row(kind, place, labels, |_, row| site_of(&row)) }),
+    }
+}
+
+/// The row keeps the site, so that all holds from one place share it.
+fn site_of(row: &Row) -> Option<Site> {
+    let site = match row.site.take() {
+        Some(site) => site,
+        None => {
+            let context = row.context.as_deref();
+            let thread = context.and_then(|context| context.thread).unwrap_or_else(Thread::current);
+            let labels = context.map_or(&[][..], |context| &context.labels);
+            if !labels.is_empty() && HOLDS.is_too_full_for_labels() {
+                row.kind.losses.count(Loss::Labels);
+                return Site::new(thread, &row.stack.frames, &[]);
+            }
+            Site::new(thread, &row.stack.frames, labels)?
+        }
+    };
+    row.site.set(Some(site.clone()));
+    Some(site)
+}
+
+#[inline(always)]
+fn is_own_stack(place: Place<'_>) -> bool {
+    os::local().own_thread.load(Relaxed) && matches!(place, Place::Here(_) | Place::Interrupted(_))
+}
+
+/// Runs `then` on the place's row, in the first lane that is free.
+#[inline(always)]
+unsafe fn with_row<R>(
+    kind: &'static DynKind,
+    place: Place<'_>,
+    own_labels: OwnLabels<'_>,
+    then: impl FnOnce(&mut Writer<'_>, InArena<Row>) -> Option<R>,
+) -> Option<R> {
+    let mut lanes = &threads::current()?.lanes[..];
+    let (claim, bounds) = loop {
+        let [(lane, bounds), rest @ ..] = lanes else { return None };
+        match lane.claim() {
+            Some(claim) => break (claim, bounds),
+            None => lanes = rest,
+        }
+    };
+    claim.write(
+        (super::depth, &TABLES),
+        #[inline(always)]
+        |writer| {
+            // SAFETY: the caller's promise.
+            let row = unsafe { find_row(writer, bounds, kind, place, own_labels) }?;
+            then(writer, row)
+        },
+    )
+}
+
+#[inline(always)]
+unsafe fn find_row(
+    writer: &mut Writer<'_>,
+    bounds: &Cell<StackBounds>,
+    kind: &'static DynKind,
+    place: Place<'_>,
+    own_labels: OwnLabels<'_>,
+) -> Option<InArena<Row>> {
+    let labels = &|out: &mut dyn FnMut(u64)| spell_labels(place, own_labels, out);
+    let mut wanted = Wanted { kind, thread: None, hash: 0, hash_without_labels: 0, labels };
+    if let Place::Site(site) = place {
+        wanted.thread = Some(site.thread());
+        wanted.hash_without_labels = site.thread_hash();
+        wanted.hash = site.context_hash();
+    } else if let Some(board) = Board::current() {
+        wanted.hash = board.hash();
+    }
+    wanted.hash = labels::hash_with(wanted.hash, own_labels);
+    match place {
+        // SAFETY: the caller's promise, and the bounds came with the lane.
+        Place::Here(registers) => unsafe { writer.row_here(registers, bounds, &wanted) },
+        // SAFETY: as above.
+        Place::Interrupted(registers) => unsafe {
+            writer.row_by_walk(registers, None, bounds, &wanted)
+        },
+        Place::Site(site) => writer.row_of(site.frames(), site.stack_hash(), &wanted),
+        Place::Lost => None,
+    }
+}
+
+fn spell_labels(place: Place<'_>, own_labels: OwnLabels<'_>, out: &mut dyn FnMut(u64)) {
+    if let Place::Site(site) = place {
+        site.labels().iter().for_each(|&word| out(word));
+    } else if let Some(board) = Board::current() {
+        board.words().iter().for_each(|word| out(word.load(Relaxed)));
+    }
+    for &(key, value) in own_labels {
+        encoding::write_label(key, value, out);
+    }
+}

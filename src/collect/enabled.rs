@@ -1,0 +1,70 @@
+//! Turns kinds on and off, and all of them off in a forked child.
+
+use std::ptr;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::buffer::{self, keys};
+use crate::kind::{Detail, DynKind};
+use crate::os::{self, ForkHook};
+use crate::sampling::Rate;
+use crate::unwind;
+
+/// Every kind that was ever on. The list only grows, so a forked child can read it without a lock.
+static KINDS: AtomicPtr<Entry> = AtomicPtr::new(ptr::null_mut());
+
+struct Entry {
+    kind: &'static DynKind,
+    next: Option<&'static Entry>,
+}
+
+/// Any context.
+fn first() -> Option<&'static Entry> {
+    // SAFETY: entries are leaked, and complete before they are published.
+    unsafe { KINDS.load(Acquire).as_ref() }
+}
+
+/// The kinds that are on. Any context.
+pub(super) fn kinds() -> impl Iterator<Item = &'static DynKind> {
+    ever().filter(|kind| kind.is_enabled())
+}
+
+/// Any context.
+fn ever() -> impl Iterator<Item = &'static DynKind> {
+    std::iter::successors(first(), |entry| entry.next).map(|entry| entry.kind)
+}
+
+/// Sets what is recorded of a kind. Call it under the engine's lock.
+pub(super) fn set(kind: &'static DynKind, rate: Rate, detail: Detail) {
+    static FORK_HOOK: ForkHook = ForkHook::new(after_fork);
+    FORK_HOOK.install();
+    if !ever().any(|known| known.is(kind)) {
+        KINDS.store(Box::leak(Box::new(Entry { kind, next: first() })), Release);
+    }
+    if !kind.is_enabled() {
+        // Records that raced with the last stop, or a parent process, may have left these.
+        kind.losses.take();
+        forget_holds(kind);
+    }
+    kind.want(detail);
+    kind.gate.set(rate);
+    if rate == Rate::OFF {
+        forget_holds(kind);
+    }
+}
+
+fn forget_holds(kind: &DynKind) {
+    kind.period.fetch_add(1, Relaxed);
+    keys::remove_all(kind);
+}
+
+/// A child has no collector, so it records nothing until it starts a recorder of its own.
+/// Any context.
+extern "C" fn after_fork() {
+    for kind in ever() {
+        kind.gate.set(Rate::OFF);
+    }
+    os::local().random.store(0, Relaxed);
+    buffer::after_fork_in_child();
+    unwind::after_fork_in_child();
+}

@@ -1,0 +1,187 @@
+//! The one engine of a process: its subscribers, and the thread that tends the buffers for them.
+//!
+//! Everything is done under one lock, by the engine's thread or by whichever thread asks for a
+//! profile. No recording thread ever takes it.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::own::OwnThread;
+use super::{Store, Subscriber, enabled};
+use crate::Error;
+use crate::buffer::{Reader, Sample};
+use crate::kind::{Detail, DynKind};
+use crate::os::{self, PerProcess, lock};
+use crate::record::stack::CAPTURES;
+use crate::sampling::Rate;
+use crate::unwind::modules;
+
+/// How soon a new library can be unwound, and a dead thread's memory comes back.
+const TICK: Duration = Duration::from_millis(50);
+/// While records are logged: at a million a second, a tick's worth still fits in the processor's
+/// cache.
+const LOGGING_TICK: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub(crate) struct Engine {
+    reader: Reader,
+    subscribers: Vec<Arc<Subscriber>>,
+    ticker: Option<Ticker>,
+}
+
+struct Ticker {
+    thread: OwnThread,
+    stop: Arc<AtomicBool>,
+}
+
+/// What a reading does besides reading.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reading {
+    Snapshot,
+    /// Gives the buffers' memory back.
+    Take,
+    /// Unsubscribes too.
+    Last,
+}
+
+static ENGINE: PerProcess<Mutex<Engine>> = PerProcess::new();
+
+impl Engine {
+    /// Turns the subscriber's kinds on. It gets what is recorded from now on, and nothing earlier.
+    pub fn subscribe(subscriber: &Arc<Subscriber>) -> Result<(), Error> {
+        let engine = &mut *lock(ENGINE.get());
+        for feed in &subscriber.feeds {
+            if engine.wanted(feed.kind).0.finest(feed.rate).is_none() {
+                return Err(Error::new(format!(
+                    "a running recorder samples kind {:?} by another measure: sample it the same \
+                     way in both, or keep every event in one",
+                    feed.kind.name()
+                )));
+            }
+        }
+        if engine.ticker.is_none() {
+            engine.ticker = Some(Ticker::start()?);
+        }
+        modules::refresh();
+        let deepens = engine.depth() < subscriber.settings.depth;
+        let (depth, memory_limit) = (subscriber.settings.depth, subscriber.settings.memory_limit);
+        engine.reader.configure(depth.max(engine.depth()), memory_limit.max(engine.memory_limit()));
+        engine.drain(deepens);
+        lock(&subscriber.store).begin();
+        engine.subscribers.push(subscriber.clone());
+        engine.update_kinds(subscriber);
+        Ok(())
+    }
+
+    /// Brings the subscriber's store up to date, adds the held levels to `levels`, and gives the
+    /// time of this reading.
+    pub fn read(subscriber: &Arc<Subscriber>, reading: Reading, levels: &mut Store) -> u64 {
+        let mut engine = lock(ENGINE.get());
+        modules::refresh();
+        if subscriber.looks_at_threads() {
+            engine.reader.refresh_names();
+        }
+        let now = os::now();
+        engine.reader.read_levels(&mut |sample| subscriber.add_to(levels, sample));
+        engine.drain(reading != Reading::Snapshot);
+        if reading == Reading::Last
+            && let Some(ticker) = engine.unsubscribe(subscriber)
+        {
+            drop(engine);
+            ticker.stop();
+        }
+        now
+    }
+
+    /// Gives the thread, if nobody needs it any more.
+    fn unsubscribe(&mut self, subscriber: &Arc<Subscriber>) -> Option<Ticker> {
+        self.subscribers.retain(|other| !Arc::ptr_eq(other, subscriber));
+        self.update_kinds(subscriber);
+        self.reader.configure(self.depth(), self.memory_limit());
+        if !self.subscribers.is_empty() {
+            return None;
+        }
+        // Threads have gone on recording since the last reading, into new tables.
+        self.drain(true);
+        modules::release();
+        self.ticker.take()
+    }
+
+    fn depth(&self) -> usize {
+        self.subscribers.iter().map(|subscriber| subscriber.settings.depth).max().unwrap_or(0)
+    }
+
+    fn memory_limit(&self) -> usize {
+        let limits = self.subscribers.iter().map(|subscriber| subscriber.settings.memory_limit);
+        limits.max().unwrap_or(0)
+    }
+
+    /// The finest rate and the most detail that anyone wants of a kind.
+    fn wanted(&self, kind: &DynKind) -> (Rate, Detail) {
+        let wishes = self.subscribers.iter().filter_map(|subscriber| subscriber.wants(kind));
+        wishes.fold((Rate::OFF, Detail::None), |(rate, detail), wish| {
+            (rate.finest(wish.0).unwrap_or(rate), detail.max(wish.1))
+        })
+    }
+
+    fn update_kinds(&self, of: &Subscriber) {
+        for feed in &of.feeds {
+            let (rate, detail) = self.wanted(feed.kind);
+            enabled::set(feed.kind, rate, detail);
+        }
+    }
+
+    fn drain(&mut self, free: bool) {
+        let deliver = &mut deliver(&self.subscribers);
+        if free {
+            self.reader.drain_and_free(deliver);
+        } else {
+            self.reader.drain(deliver);
+        }
+        for kind in enabled::kinds().chain([&CAPTURES]) {
+            let (values, counts) = kind.losses.take();
+            for subscriber in &self.subscribers {
+                subscriber.add_losses(kind, &values[..kind.width()], counts);
+            }
+        }
+    }
+
+    /// Gives the time until the next.
+    fn tick(&mut self) -> Duration {
+        modules::refresh();
+        self.reader.tend(&mut deliver(&self.subscribers));
+        if enabled::kinds().any(|kind| kind.wants(Detail::Record)) { LOGGING_TICK } else { TICK }
+    }
+}
+
+fn deliver(subscribers: &[Arc<Subscriber>]) -> impl FnMut(&Sample<'_>) {
+    |sample| subscribers.iter().for_each(|subscriber| subscriber.add(sample))
+}
+
+impl Ticker {
+    fn start() -> Result<Self, Error> {
+        let stop = Arc::new(AtomicBool::new(false));
+        let stopped = stop.clone();
+        let thread = OwnThread::spawn("stackrec", move || {
+            let mut pause = LOGGING_TICK;
+            loop {
+                std::thread::park_timeout(pause);
+                let mut engine = lock(ENGINE.get());
+                if stopped.load(Relaxed) || engine.subscribers.is_empty() {
+                    return;
+                }
+                pause = engine.tick();
+            }
+        })?;
+        Ok(Self { thread, stop })
+    }
+
+    fn stop(self) {
+        self.stop.store(true, Relaxed);
+        self.thread.unpark();
+        // A panic on that thread has been printed, and cost only memory: readings do their own work.
+        let _ = self.thread.join();
+    }
+}

@@ -1,0 +1,152 @@
+//! Turns a recorder's stores into a profile of addresses and mappings.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::store::Store;
+use super::sums::Key;
+use crate::Error;
+use crate::kind::{DynKind, MAX_VALUES};
+use crate::labels::encoding::{Decoded, Value};
+use crate::os::Thread;
+use crate::profile::{
+    KindId, Label, LocationId, Mapping, MappingId, ProfileBuilder, RawDetail, saturate,
+};
+use crate::unwind::{Frame, ModuleId, modules};
+
+/// Adds what has accumulated, and the `levels` at the time `end`, to a builder that has the kinds.
+pub(crate) fn export(
+    builder: &mut ProfileBuilder,
+    kinds: &[(&'static DynKind, KindId)],
+    (accumulated, levels): (&Store, &Store),
+    end: u64,
+) -> Result<(), Error> {
+    let (start, date) = accumulated.start;
+    builder.set_start_time(date).set_duration(Duration::from_nanos(end.saturating_sub(start)));
+    for warning in
+        accumulated.warnings().chain(levels.warnings()).chain(accumulated.label_warning())
+    {
+        builder.add_warning(warning);
+    }
+    let (locations, mappings) = Default::default();
+    let mut exporter = Exporter { builder, kinds, locations, mappings, stack: Vec::new() };
+    // Viewers take the first mapping for the program.
+    modules::main_program().and_then(|module| exporter.mapping(module));
+    exporter.add_sums(accumulated)?;
+    exporter.add_sums(levels)?;
+    exporter.add_raw_samples(accumulated)
+}
+
+struct Exporter<'a> {
+    builder: &'a mut ProfileBuilder,
+    kinds: &'a [(&'static DynKind, KindId)],
+    locations: HashMap<u64, LocationId>,
+    mappings: HashMap<ModuleId, Option<MappingId>>,
+    stack: Vec<LocationId>,
+}
+
+impl Exporter<'_> {
+    fn add_sums(&mut self, store: &Store) -> Result<(), Error> {
+        for row in 0..store.sums.len() {
+            let (key, sums) = (store.sums.key(row), store.sums.values(row));
+            let values: [i64; MAX_VALUES] =
+                std::array::from_fn(|at| sums.get(at).copied().map_or(0, saturate));
+            if values != [0; MAX_VALUES] {
+                self.add(&key, |builder, kind, stack, labels| {
+                    builder.add_sample(kind, &values[..sums.len()], stack, labels)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_raw_samples(&mut self, store: &Store) -> Result<(), Error> {
+        let began = |raw: &super::store::Raw| {
+            raw.moment.end.saturating_sub(raw.moment.duration).max(store.start.0)
+        };
+        let mut in_order: Vec<_> = store.raw.iter().collect();
+        in_order.sort_by_key(|raw| began(raw));
+        for raw in in_order {
+            let detail = RawDetail {
+                time: Duration::from_nanos(began(raw) - store.start.0),
+                duration: Duration::from_nanos(raw.moment.end.saturating_sub(began(raw))),
+                thread_id: raw.thread.id().into(),
+                thread_name: raw.thread.name(),
+                cpu: raw.moment.cpu,
+                payload: store.payloads.get(raw.payload),
+            };
+            self.add(&store.sums.key(raw.row), |builder, kind, stack, labels| {
+                builder.add_raw_sample(
+                    kind,
+                    store.raw_values.get(raw.values),
+                    stack,
+                    labels,
+                    &detail,
+                )
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Calls `add` with the key in the builder's terms.
+    fn add(
+        &mut self,
+        key: &Key<'_>,
+        add: impl FnOnce(&mut ProfileBuilder, KindId, &[LocationId], &[Label<'_>]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let Some(&(_, kind)) = self.kinds.iter().find(|(kind, _)| kind.is(key.kind)) else {
+            return Ok(());
+        };
+        let mut decoded = Decoded::new(key.labels);
+        if key.thread != Thread::UNKNOWN {
+            decoded.set("thread_id".into(), Value::Number(key.thread.id().into()));
+            decoded.set("thread_name".into(), Value::Text(key.thread.name().into()));
+        }
+        self.stack.clear();
+        self.stack
+            .extend(decoded.frames.iter().rev().map(|name| self.builder.add_named_location(name)));
+        for &frame in key.frames {
+            let location = self.location(frame);
+            self.stack.push(location);
+        }
+        if self.stack.is_empty() {
+            self.stack.push(self.builder.add_named_location("[lost]"));
+        }
+        let labels = decoded.labels.iter().map(|(key, value)| match value {
+            Value::Text(text) => Label::text(key, text),
+            Value::Number(number) => Label::number(key, *number, ""),
+        });
+        add(self.builder, kind, &self.stack, &labels.collect::<Vec<_>>())
+    }
+
+    fn location(&mut self, bits: u64) -> LocationId {
+        if let Some(&known) = self.locations.get(&bits) {
+            return known;
+        }
+        let frame = Frame::from_bits(bits);
+        let location = if frame == Frame::TRUNCATED {
+            self.builder.add_named_location("[truncated]")
+        } else {
+            let mapping = frame.module().and_then(|module| self.mapping(module));
+            self.builder.add_location(mapping, frame.address(), &[])
+        };
+        self.locations.insert(bits, location);
+        location
+    }
+
+    fn mapping(&mut self, id: ModuleId) -> Option<MappingId> {
+        *self.mappings.entry(id).or_insert_with(|| {
+            let module = modules::get(id)?;
+            let build_id: String =
+                module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+            let (path, addresses) = (module.path.to_string_lossy(), module.start..module.limit);
+            Some(self.builder.add_mapping(Mapping::new(
+                path,
+                addresses,
+                module.file_offset,
+                build_id,
+            )))
+        })
+    }
+}

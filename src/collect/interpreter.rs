@@ -1,0 +1,239 @@
+//! Runs the application's interpreter on a thread of its own, where it can be slow or panic without
+//! holding up the collector or other kinds.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Instant;
+
+use super::own::OwnThread;
+use super::store::{Shortfall, Store};
+use super::{Interpret, Settings};
+use crate::buffer::{Individual, Moment, Sample, budget};
+use crate::kind::{DynKind, MAX_VALUES};
+use crate::labels::encoding;
+use crate::os::{Thread, lock};
+use crate::sampling::Chance;
+use crate::unwind::Frame;
+use crate::{Error, LabelValue, Payload};
+
+/// One record in the hands of an [interpreter](crate::Subscription::interpreter), which may change
+/// its values, label it, put frames below its stack, or discard it.
+pub struct Record<'a> {
+    recorded: &'a Queued,
+    values: [i64; MAX_VALUES],
+    labels: Vec<u64>,
+    is_discarded: bool,
+}
+
+impl<'a> Record<'a> {
+    /// Reads the payload. A record that was made without one has no bytes.
+    pub fn payload<P: Payload<'a>>(&self) -> Option<P> {
+        P::read(&self.recorded.payload)
+    }
+
+    /// The values. If the kind is sampled, they are scaled to stand for the skipped events too.
+    pub fn values(&self) -> &[i64] {
+        &self.values[..self.recorded.kind.width()]
+    }
+
+    /// Sets a value to what it is for this one event. If the kind is sampled, it is then scaled as
+    /// the others were.
+    ///
+    /// # Panics
+    /// If the kind has no such value. Like any panic in an interpreter, that leaves the record as
+    /// it was and becomes a warning.
+    pub fn set_value(&mut self, index: usize, value: i64) {
+        self.values[..self.recorded.kind.width()][index] = self.recorded.chance.scale(value);
+    }
+
+    /// Adds a label, on top of those that the record was made under.
+    pub fn set_label<'v>(&mut self, key: &str, value: impl Into<LabelValue<'v>>) {
+        let value = value.into();
+        encoding::count_if_oversized(key, value);
+        encoding::write_label(key, value, &mut |word| self.labels.push(word));
+    }
+
+    /// Makes a frame of this name the new leaf: a SQL statement, or a function of a script. The
+    /// first 1,024 bytes are kept.
+    pub fn push_frame(&mut self, name: &str) {
+        encoding::write_frame(name, &mut |word| self.labels.push(word));
+    }
+
+    /// Leaves the record out of the profile.
+    pub fn discard(&mut self) {
+        self.is_discarded = true;
+    }
+}
+
+impl fmt::Debug for Record<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record").field("values", &self.values()).finish_non_exhaustive()
+    }
+}
+
+/// A [`Sample`] that owns its parts.
+struct Queued {
+    kind: &'static DynKind,
+    frames: Vec<Frame>,
+    thread: Thread,
+    labels: Vec<u64>,
+    values: [i64; MAX_VALUES],
+    moment: Option<Moment>,
+    chance: Chance,
+    payload: Vec<u8>,
+}
+
+impl Queued {
+    fn new(sample: &Sample<'_>, Individual { moment, chance, payload }: Individual<'_>) -> Self {
+        let mut values = [0; MAX_VALUES];
+        values[..sample.values.len()].copy_from_slice(sample.values);
+        let (frames, labels, payload) =
+            (sample.frames.into(), sample.labels.into(), payload.into());
+        Self {
+            kind: sample.kind,
+            frames,
+            thread: sample.thread,
+            labels,
+            values,
+            moment,
+            chance,
+            payload,
+        }
+    }
+
+    fn sample(&self) -> Sample<'_> {
+        let Self { kind, ref frames, thread, ref labels, moment, chance, ref payload, .. } = *self;
+        let individual = Some(Individual { moment, chance, payload });
+        Sample { kind, frames, thread, labels, values: &self.values[..kind.width()], individual }
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + 8 * (self.frames.len() + self.labels.len()) + self.payload.len()
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    /// A record stays here while it is being interpreted, so that it can be rescued from an
+    /// interpreter that never returns.
+    records: VecDeque<Arc<Queued>>,
+    bytes: usize,
+    finished: u64,
+    /// A profile is waiting for `finished` to reach this.
+    awaited: u64,
+    is_stopped: bool,
+}
+
+struct Shared {
+    /// Locked before the store.
+    queue: Mutex<Queue>,
+    changed: Condvar,
+    store: Arc<Mutex<Store>>,
+}
+
+pub(super) struct Interpreter {
+    shared: Arc<Shared>,
+    byte_limit: usize,
+    thread: Mutex<Option<OwnThread>>,
+}
+
+impl Interpreter {
+    pub fn start(
+        interpret: Interpret,
+        store: Arc<Mutex<Store>>,
+        settings: &Settings,
+    ) -> Result<Self, Error> {
+        let shared = Arc::new(Shared { queue: Mutex::default(), changed: Condvar::new(), store });
+        let worker = shared.clone();
+        let thread = OwnThread::spawn("stackrec-interp", move || worker.work(&interpret))?;
+        let byte_limit = budget::interpreter_share(settings.memory_limit);
+        Ok(Self { shared, byte_limit, thread: Mutex::new(Some(thread)) })
+    }
+
+    /// Queues a record, or if the queue is full, adds it as it was recorded.
+    pub fn push(&self, sample: &Sample<'_>) {
+        let mut queue = lock(&self.shared.queue);
+        let Some(individual) = sample.individual.filter(|_| queue.bytes < self.byte_limit) else {
+            return self.shared.add_uninterpreted(sample, Shortfall::Uninterpreted);
+        };
+        let record = Queued::new(sample, individual);
+        queue.bytes += record.bytes();
+        queue.records.push_back(Arc::new(record));
+        if queue.records.len() == 1 {
+            self.shared.changed.notify_all();
+        }
+    }
+
+    /// Waits for the records that are queued now, and gives how many of them are still left.
+    pub fn wait(&self, deadline: Instant) -> u64 {
+        let mut queue = lock(&self.shared.queue);
+        let goal = queue.finished + queue.records.len() as u64;
+        queue.awaited = goal;
+        let patience = deadline.saturating_duration_since(Instant::now());
+        let waited =
+            self.shared.changed.wait_timeout_while(queue, patience, |queue| queue.finished < goal);
+        goal.saturating_sub(waited.unwrap_or_else(PoisonError::into_inner).0.finished)
+    }
+
+    /// Adds what is left as it was recorded. A thread that is still inside the interpreter ends
+    /// when that returns.
+    pub fn stop(&self) {
+        let mut queue = lock(&self.shared.queue);
+        let is_idle = queue.records.is_empty();
+        queue.is_stopped = true;
+        for record in std::mem::take(&mut queue.records) {
+            self.shared.add_uninterpreted(&record.sample(), Shortfall::Uninterpreted);
+        }
+        drop(queue);
+        self.shared.changed.notify_all();
+        if let Some(thread) = lock(&self.thread).take().filter(|_| is_idle) {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Interpreter {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl Shared {
+    fn add_uninterpreted(&self, sample: &Sample<'_>, why: Shortfall) {
+        let mut store = lock(&self.store);
+        store.add(sample);
+        store.count(sample.kind, why, 1);
+    }
+
+    fn work(&self, interpret: &Interpret) {
+        let mut queue = lock(&self.queue);
+        loop {
+            let is_idle = |queue: &mut Queue| queue.records.is_empty() && !queue.is_stopped;
+            queue = self.changed.wait_while(queue, is_idle).unwrap_or_else(PoisonError::into_inner);
+            let Some(recorded) = queue.records.front().cloned() else { return };
+            drop(queue);
+
+            let (values, labels) = (recorded.values, recorded.labels.clone());
+            let mut record = Record { recorded: &recorded, values, labels, is_discarded: false };
+            let outcome = catch_unwind(AssertUnwindSafe(|| lock(interpret)(&mut record)));
+
+            queue = lock(&self.queue);
+            if queue.records.pop_front().is_none() {
+                return;
+            }
+            if outcome.is_err() {
+                self.add_uninterpreted(&recorded.sample(), Shortfall::InterpreterPanicked);
+            } else if !record.is_discarded {
+                let (values, labels) = (record.values(), &record.labels);
+                lock(&self.store).add(&Sample { values, labels, ..recorded.sample() });
+            }
+            queue.bytes -= recorded.bytes();
+            queue.finished += 1;
+            if queue.finished == queue.awaited {
+                self.changed.notify_all();
+            }
+        }
+    }
+}

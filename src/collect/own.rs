@@ -1,0 +1,111 @@
+//! Keeps the profiler's own threads and work out of the profiles.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, mpsc};
+use std::thread::{Builder, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crate::Error;
+use crate::os::{self, PerProcess, lock};
+
+static OWN_THREADS: PerProcess<Mutex<Vec<u32>>> = PerProcess::new();
+
+/// A thread that belongs to the profiler. It is in no profile, though it can record at other
+/// threads' [`Stack`](crate::Stack)s, and it takes none of the host's signals.
+///
+/// Dropping this lets the thread run on.
+#[derive(Debug)]
+pub struct OwnThread {
+    handle: JoinHandle<()>,
+    id: u32,
+}
+
+impl OwnThread {
+    /// Starts a thread with this name.
+    ///
+    /// # Errors
+    /// If the system has no thread to give.
+    pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<Self, Error> {
+        let _profiler = ProfilerScope::enter();
+        let (tell_id, told_id) = mpsc::sync_channel(1);
+        let run = move || {
+            os::local().own_thread.store(true, Relaxed);
+            os::local().in_profiler.store(true, Relaxed);
+            let _ = tell_id.send(os::thread_id());
+            body();
+        };
+        // Held until the thread is listed, so that nobody finds it and is told that it is the host's.
+        let mut own = lock(OWN_THREADS.get());
+        own.retain(|&id| !os::thread_is_gone(id));
+        // Giving the size spares the standard library a look at the environment, under a lock that
+        // a forked child may have inherited.
+        let builder = Builder::new().name(name.replace('\0', "")).stack_size(2 << 20);
+        let handle = os::with_signals_blocked(|| builder.spawn(run)).map_err(|cause| {
+            let cure = "raise the limit on threads or on address space";
+            Error::new(format!("cannot start the thread {name:?} ({cause}): {cure}"))
+                .caused_by(cause)
+        })?;
+        let id = told_id.recv().unwrap_or(0);
+        own.push(id);
+        Ok(Self { handle, id })
+    }
+
+    /// Ends the thread's present or next [`std::thread::park`].
+    pub fn unpark(&self) {
+        self.handle.thread().unpark();
+    }
+
+    /// Waits for the thread to end.
+    ///
+    /// # Errors
+    /// If it panicked.
+    pub fn join(self) -> Result<(), Error> {
+        let name = self.handle.thread().name().unwrap_or_default().to_owned();
+        let result = self.handle.join();
+        // The kernel wakes the joiner a moment before it forgets the thread, and calls such as
+        // `unshare` fail for as long as it remembers.
+        let deadline = Instant::now() + Duration::from_millis(100);
+        while !os::thread_is_gone(self.id) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_micros(20));
+        }
+        lock(OWN_THREADS.get()).retain(|&id| !os::thread_is_gone(id));
+        result.map_err(|_| Error::new(format!("the thread {name:?} panicked")))
+    }
+
+    /// Whether the thread with this ID was started by [`spawn`](Self::spawn).
+    pub fn is_own(id: u32) -> bool {
+        lock(OWN_THREADS.get()).contains(&id)
+    }
+}
+
+/// Marks the calling thread as doing the profiler's work until it drops, so that a source such as
+/// an allocator can leave that work out. Taking a profile is marked, and so is an [`OwnThread`].
+#[derive(Debug)]
+#[must_use = "the mark ends as soon as this is dropped"]
+pub struct ProfilerScope {
+    was_active: bool,
+    stays_on_thread: std::marker::PhantomData<*const ()>,
+}
+
+impl ProfilerScope {
+    /// Any context.
+    #[inline]
+    pub fn enter() -> Self {
+        let was_active = Self::is_active();
+        os::local().in_profiler.store(true, Relaxed);
+        Self { was_active, stays_on_thread: std::marker::PhantomData }
+    }
+
+    /// Whether the calling thread is marked. Any context.
+    #[inline]
+    pub fn is_active() -> bool {
+        os::local().in_profiler.load(Relaxed)
+    }
+}
+
+impl Drop for ProfilerScope {
+    #[inline]
+    fn drop(&mut self) {
+        os::local().in_profiler.store(self.was_active, Relaxed);
+    }
+}

@@ -1,0 +1,190 @@
+//! All that a recorder has gathered for its next profile, within its share of the memory limit.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
+
+use super::Settings;
+use super::sums::{Key, Sums};
+use crate::buffer::{Individual, Moment, Sample, budget};
+use crate::kind::{DynKind, Loss};
+use crate::labels::encoding::OVERSIZED;
+use crate::os::{self, Thread};
+use crate::profile::table::Lists;
+use crate::unwind::Frame;
+
+/// Something that the profile's warnings must own up to.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Shortfall {
+    Recording(Loss),
+    RawSample,
+    Uninterpreted,
+    Deferred,
+    InterpreterPanicked,
+    FilterPanicked,
+}
+
+impl Shortfall {
+    fn explain(self) -> &'static str {
+        match self {
+            Self::Recording(Loss::Labels) => {
+                "samples lost their labels at the memory limit; raise it, take profiles more often, \
+                 or use fewer distinct labels"
+            }
+            Self::Recording(Loss::Stack) => {
+                "samples lost their stacks and are under [lost]; raise the memory limit or take \
+                 profiles more often"
+            }
+            Self::Recording(Loss::Detail) => {
+                "samples lost their detail and payloads because the buffers were full; their values \
+                 are in the sums as recorded; raise the memory limit or sample the kind"
+            }
+            Self::Recording(Loss::Hold) => {
+                "holds were not tracked at the memory limit and are missing; raise it or sample the kind"
+            }
+            Self::Recording(Loss::CutPayload) => "payloads were cut to 1024 bytes; write less",
+            Self::Recording(Loss::WrongWidth) => {
+                "records had the wrong number of values; give one for each sample type"
+            }
+            Self::RawSample => {
+                "samples lost their detail because the raw samples were full; their values are in \
+                 the sums; allow more raw samples and memory, or take profiles more often"
+            }
+            Self::Uninterpreted => {
+                "records are shown as recorded because the interpreter was too slow; make it faster \
+                 or sample the kind"
+            }
+            Self::Deferred => {
+                "records are left for the next profile because the interpreter is behind"
+            }
+            Self::InterpreterPanicked => {
+                "records are shown as recorded because the interpreter panicked"
+            }
+            Self::FilterPanicked => "samples were kept because the filter panicked",
+        }
+    }
+}
+
+/// One record, kept by itself.
+#[derive(Clone)]
+pub(super) struct Raw {
+    /// Its kind, stack and labels.
+    pub row: u32,
+    pub values: u32,
+    pub payload: u32,
+    pub thread: Thread,
+    pub moment: Moment,
+}
+
+#[derive(Clone)]
+pub(crate) struct Store {
+    settings: Settings,
+    /// When this profile's time began, on the monotonic clock and by the calendar.
+    pub(super) start: (u64, SystemTime),
+    pub(super) sums: Sums,
+    pub(super) raw: Vec<Raw>,
+    pub(super) raw_values: Lists<i64>,
+    pub(super) payloads: Lists<u8>,
+    raw_bytes: usize,
+    shortfalls: BTreeMap<(&'static str, Shortfall), u64>,
+    oversized_before: u64,
+}
+
+impl Store {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            start: (os::now(), SystemTime::now()),
+            sums: Sums::default(),
+            raw: Vec::new(),
+            raw_values: Lists::default(),
+            payloads: Lists::default(),
+            raw_bytes: 0,
+            shortfalls: BTreeMap::new(),
+            oversized_before: OVERSIZED.load(Relaxed),
+        }
+    }
+
+    /// Starts the profile's time.
+    pub(super) fn begin(&mut self) {
+        *self = Self::new(self.settings);
+    }
+
+    /// Gives everything, and goes on empty from the time `end`.
+    pub fn take(&mut self, end: u64) -> Self {
+        let mut next = Self::new(self.settings);
+        let since = std::time::Duration::from_nanos(next.start.0.saturating_sub(end));
+        next.start = (end, next.start.1.checked_sub(since).unwrap_or(next.start.1));
+        std::mem::replace(self, next)
+    }
+
+    pub(super) fn count(&mut self, kind: &DynKind, shortfall: Shortfall, count: u64) {
+        if count > 0 {
+            *self.shortfalls.entry((kind.name(), shortfall)).or_default() += count;
+        }
+    }
+
+    pub(super) fn add(&mut self, sample: &Sample<'_>) {
+        let Some(row) = self.row(sample) else { return };
+        self.sums.add(row, sample.values);
+        if let Some(Individual { moment: Some(moment), payload, .. }) = sample.individual
+            && self.settings.raw_samples > 0
+        {
+            let limit = budget::recorder_share(self.settings.memory_limit);
+            // Half of the memory is kept for the sums.
+            if self.raw.len() == self.settings.raw_samples || self.raw_bytes > limit / 2 {
+                return self.count(sample.kind, Shortfall::RawSample, 1);
+            }
+            self.raw_bytes += size_of::<Raw>() + 16 + size_of_val(sample.values) + payload.len();
+            let (values, payload) =
+                (self.raw_values.push(sample.values), self.payloads.push(payload));
+            self.raw.push(Raw { row, values, payload, thread: sample.thread, moment });
+        }
+    }
+
+    /// The sample's row: with its labels if there is room, else without, else the kind's `[lost]`.
+    fn row(&mut self, sample: &Sample<'_>) -> Option<u32> {
+        let Settings { depth, memory_limit, thread_labels, .. } = self.settings;
+        let shortened;
+        let mut frames = Frame::as_bits(sample.frames);
+        if frames.len() > depth {
+            shortened = [&frames[..depth], &[Frame::TRUNCATED.to_bits()]].concat();
+            frames = &shortened;
+        }
+        let thread = if thread_labels { sample.thread } else { Thread::UNKNOWN };
+        let mut key = Key { kind: sample.kind, frames, labels: sample.labels, thread };
+
+        let (used, limit) =
+            (self.sums.bytes() + self.raw_bytes, budget::recorder_share(memory_limit));
+        let mut loss = None;
+        if !key.labels.is_empty() || thread != Thread::UNKNOWN {
+            if let Some(row) = self.sums.row(&key, !budget::is_too_full_for_labels(used, limit)) {
+                return Some(row);
+            }
+            (key.labels, key.thread, loss) = (&[], Thread::UNKNOWN, Some(Loss::Labels));
+        }
+        let row = self.sums.row(&key, used < limit || frames.is_empty());
+        if let Some(loss) = if row.is_some() { loss } else { Some(Loss::Stack) } {
+            self.count(sample.kind, Shortfall::Recording(loss), 1);
+        }
+        row.or_else(|| self.sums.row(&Key { frames: &[], ..key }, true))
+    }
+
+    pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
+        let explain = |((kind, shortfall), count): (&(&str, Shortfall), _)| {
+            format!("{kind}: {count} {}", shortfall.explain())
+        };
+        self.shortfalls.iter().map(explain)
+    }
+
+    /// A warning about labels that were too large since this store began, if there were any.
+    pub(super) fn label_warning(&self) -> Option<String> {
+        let count = OVERSIZED.load(Relaxed) - self.oversized_before;
+        (count > 0).then(|| {
+            format!(
+                "labels were cut or left out {count} times; keep keys to 128 bytes, values to 1024, \
+                 and all of a thread's labels to about 4000"
+            )
+        })
+    }
+}

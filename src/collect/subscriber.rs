@@ -1,0 +1,148 @@
+//! One recorder as the engine sees it: what it wants, and where that goes.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::interpreter::{Interpreter, Record};
+use super::store::{Shortfall, Store};
+use crate::buffer::Sample;
+use crate::kind::{Detail, DynKind, Loss};
+use crate::os::{Thread, lock};
+use crate::record::stack::CAPTURES;
+use crate::sampling::Rate;
+use crate::{Error, Labels};
+
+/// How long a profile waits for interpreters that are behind.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(crate) type Filter = Arc<dyn Fn(&Thread, &Labels) -> bool + Send + Sync>;
+pub(crate) type Interpret = Arc<Mutex<dyn FnMut(&mut Record<'_>) + Send>>;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub depth: usize,
+    pub memory_limit: usize,
+    pub thread_labels: bool,
+    /// The most that one profile keeps.
+    pub raw_samples: usize,
+}
+
+/// What a recorder wants of one kind.
+pub(crate) struct Feed {
+    pub kind: &'static DynKind,
+    pub rate: Rate,
+    filter: Option<Filter>,
+    interpreter: Option<Interpreter>,
+}
+
+pub(crate) struct Subscriber {
+    pub settings: Settings,
+    pub feeds: Vec<Feed>,
+    pub store: Arc<Mutex<Store>>,
+}
+
+impl Subscriber {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, feeds: Vec::new(), store: Arc::new(Mutex::new(Store::new(settings))) }
+    }
+
+    /// Starts the interpreter's thread, if there is one.
+    pub fn add_feed(
+        &mut self,
+        (kind, rate): (&'static DynKind, Rate),
+        filter: Option<Filter>,
+        interpret: Option<Interpret>,
+    ) -> Result<(), Error> {
+        let start = |interpret| Interpreter::start(interpret, self.store.clone(), &self.settings);
+        let interpreter = interpret.map(start).transpose()?;
+        self.feeds.push(Feed { kind, rate, filter, interpreter });
+        Ok(())
+    }
+
+    fn feed(&self, kind: &DynKind) -> Option<&Feed> {
+        self.feeds.iter().find(|feed| feed.kind.is(kind))
+    }
+
+    pub(super) fn wants(&self, kind: &DynKind) -> Option<(Rate, Detail)> {
+        let feed = self.feed(kind)?;
+        let detail = match feed.interpreter {
+            _ if self.settings.raw_samples > 0 => Detail::Moment,
+            Some(_) => Detail::Record,
+            None => Detail::None,
+        };
+        Some((feed.rate, detail))
+    }
+
+    pub(super) fn looks_at_threads(&self) -> bool {
+        self.settings.thread_labels || self.feeds.iter().any(|feed| feed.filter.is_some())
+    }
+
+    /// The feed that takes this sample, if any does.
+    fn accept(&self, sample: &Sample<'_>) -> Option<&Feed> {
+        let feed = self.feed(sample.kind)?;
+        // A value that has lost its thread may be one that the filter wants.
+        let Some(filter) = feed.filter.as_ref().filter(|_| sample.thread != Thread::UNKNOWN) else {
+            return Some(feed);
+        };
+        let labels = Labels::from_words(sample.labels.to_vec());
+        let wanted = catch_unwind(AssertUnwindSafe(|| filter(&sample.thread, &labels)));
+        if wanted.is_err() {
+            lock(&self.store).count(sample.kind, Shortfall::FilterPanicked, 1);
+        }
+        wanted.unwrap_or(true).then_some(feed)
+    }
+
+    pub(super) fn add(&self, sample: &Sample<'_>) {
+        match self.accept(sample).map(|feed| &feed.interpreter) {
+            Some(Some(interpreter)) if sample.individual.is_some() => interpreter.push(sample),
+            Some(_) => lock(&self.store).add(sample),
+            None => {}
+        }
+    }
+
+    /// Adds a sample that belongs to one profile only.
+    pub fn add_to(&self, store: &mut Store, sample: &Sample<'_>) {
+        if self.accept(sample).is_some() {
+            store.add(sample);
+        }
+    }
+
+    pub(super) fn add_losses(
+        &self,
+        kind: &'static DynKind,
+        values: &[i64],
+        counts: [u64; Loss::ALL.len()],
+    ) {
+        let detail = match self.wants(kind) {
+            Some((_, detail)) => detail,
+            None if kind.is(&CAPTURES) => Detail::None,
+            None => return,
+        };
+        let mut store = lock(&self.store);
+        if values.iter().any(|&value| value != 0) {
+            store.add(&Sample::at(None, kind, values));
+        }
+        for (loss, count) in Loss::ALL.into_iter().zip(counts) {
+            // What another recorder asked for and did not get is no loss to this one.
+            if detail > Detail::None || !matches!(loss, Loss::Detail | Loss::CutPayload) {
+                store.count(kind, Shortfall::Recording(loss), count);
+            }
+        }
+    }
+
+    /// Waits a while for the interpreters to finish what they have been given. After the `last`
+    /// reading they are stopped, and what is left is added as it was recorded.
+    pub fn settle(&self, last: bool) {
+        let deadline = Instant::now() + PATIENCE;
+        for feed in &self.feeds {
+            let Some(interpreter) = &feed.interpreter else { continue };
+            let behind = interpreter.wait(deadline);
+            if last {
+                interpreter.stop();
+            } else {
+                lock(&self.store).count(feed.kind, Shortfall::Deferred, behind);
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! A recorder's sums, by kind, stack, labels and thread, still as addresses and encoded labels.
+
+use std::ptr;
+
+use hashbrown::HashTable;
+
+use crate::hash;
+use crate::kind::DynKind;
+use crate::os::Thread;
+use crate::profile::table::Lists;
+
+/// What a sum is the sum of.
+#[derive(Clone, Copy)]
+pub(super) struct Key<'a> {
+    pub kind: &'static DynKind,
+    /// The bits of each frame, leaf first.
+    pub frames: &'a [u64],
+    pub labels: &'a [u64],
+    /// Unknown, unless the recorder labels threads.
+    pub thread: Thread,
+}
+
+impl Key<'_> {
+    fn hash(&self) -> u64 {
+        hash::of((ptr::from_ref(self.kind), self.frames, self.labels, self.thread.id()))
+    }
+
+    fn is(&self, other: &Key<'_>) -> bool {
+        self.kind.is(other.kind)
+            && (self.thread, self.labels, self.frames) == (other.thread, other.labels, other.frames)
+    }
+}
+
+#[derive(Clone)]
+struct Row {
+    kind: &'static DynKind,
+    hash: u64,
+    frames: u32,
+    labels: u32,
+    /// Where its sums begin in `values`.
+    values: u32,
+    thread: Thread,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Sums {
+    rows: Vec<Row>,
+    index: HashTable<u32>,
+    /// Stacks and label sets, each once.
+    lists: Lists<u64>,
+    /// Wider than a profile's, so that sums which pass the end of the range and come back are right.
+    values: Vec<i128>,
+    bytes: usize,
+}
+
+impl Sums {
+    /// About how much memory this has touched.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn len(&self) -> u32 {
+        self.rows.len() as u32
+    }
+
+    pub fn key(&self, row: u32) -> Key<'_> {
+        let Row { kind, frames, labels, thread, .. } = self.rows[row as usize];
+        Key { kind, frames: self.lists.get(frames), labels: self.lists.get(labels), thread }
+    }
+
+    pub fn values(&self, row: u32) -> &[i128] {
+        let Row { kind, values, .. } = self.rows[row as usize];
+        &self.values[values as usize..][..kind.width()]
+    }
+
+    /// The key's row. A new one is made only if that is allowed.
+    pub fn row(&mut self, key: &Key<'_>, may_grow: bool) -> Option<u32> {
+        let hash = key.hash();
+        let found = self.index.find(hash, |&row| self.key(row).is(key)).copied();
+        found.or_else(|| may_grow.then(|| self.add_row(key, hash)))
+    }
+
+    fn add_row(&mut self, key: &Key<'_>, hash: u64) -> u32 {
+        /// An entry of a hash table that is a little over half full.
+        const INDEXED: usize = 16;
+
+        let [frames, labels] = [key.frames, key.labels].map(|list| {
+            let known = self.lists.len();
+            let id = self.lists.intern(list);
+            self.bytes +=
+                if id == known { size_of_val(list) + size_of::<usize>() + INDEXED } else { 0 };
+            id
+        });
+        let (row, values) = (self.len(), self.values.len() as u32);
+        self.rows.push(Row { kind: key.kind, hash, frames, labels, values, thread: key.thread });
+        self.values.resize(self.values.len() + key.kind.width(), 0);
+        self.index.insert_unique(hash, row, |&row| self.rows[row as usize].hash);
+        self.bytes += size_of::<Row>() + INDEXED + key.kind.width() * size_of::<i128>();
+        row
+    }
+
+    pub fn add(&mut self, row: u32, values: &[i64]) {
+        let sums = &mut self.values[self.rows[row as usize].values as usize..];
+        sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += i128::from(value));
+    }
+}

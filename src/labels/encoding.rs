@@ -1,0 +1,137 @@
+//! Labels as a run of words, which can be copied into a buffer in any context.
+//!
+//! An entry is a header word (its type, then the lengths of its key and its value), the key, and
+//! the value, each padded to whole words. Runs are joined by writing one after the other, and of
+//! two entries with one key the later counts.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::LabelValue;
+
+const MAX_KEY: usize = 128;
+const MAX_VALUE: usize = 1024;
+
+const TEXT: u64 = 0;
+const NUMBER: u64 = 1;
+const FRAME: u64 = 2;
+const SKIPPED: u64 = 3;
+
+/// The header of an entry that is one word of something else.
+pub(super) const SKIP_ONE_WORD: u64 = header(SKIPPED, 0, 8);
+
+/// How often a label was cut or left out for its size, since the process began.
+pub(crate) static OVERSIZED: AtomicU64 = AtomicU64::new(0);
+
+/// Any context.
+#[cold]
+pub(super) fn count_oversized() {
+    OVERSIZED.fetch_add(1, Relaxed);
+}
+
+const fn header(tag: u64, key_len: usize, value_len: usize) -> u64 {
+    tag | (key_len as u64) << 16 | (value_len as u64) << 32
+}
+
+/// The first `limit` bytes of the text, or fewer to end on a whole character. Any context.
+fn cut(text: &str, limit: usize) -> &[u8] {
+    let ends = (0..=limit.min(text.len())).rev();
+    ends.filter_map(|end| text.get(..end)).next().unwrap_or_default().as_bytes()
+}
+
+/// Any context.
+fn write_entry(tag: u64, key: &[u8], value: &[u8], out: &mut dyn FnMut(u64)) {
+    out(header(tag, key.len(), value.len()));
+    for bytes in key.chunks(8).chain(value.chunks(8)) {
+        out(bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+    }
+}
+
+/// Whether [`write_label`] keeps all of the label. Any context.
+#[inline]
+pub(super) fn fits(key: &str, value: LabelValue<'_>) -> bool {
+    key.len() <= MAX_KEY && !matches!(value, LabelValue::Text(text) if text.len() > MAX_VALUE)
+}
+
+/// Any context.
+#[inline]
+pub(crate) fn count_if_oversized(key: &str, value: LabelValue<'_>) {
+    if !fits(key, value) {
+        count_oversized();
+    }
+}
+
+/// Any context.
+pub(crate) fn write_label(key: &str, value: LabelValue<'_>, out: &mut dyn FnMut(u64)) {
+    let key = cut(key, MAX_KEY);
+    match value {
+        LabelValue::Text(text) => write_entry(TEXT, key, cut(text, MAX_VALUE), out),
+        LabelValue::Number(number) => write_entry(NUMBER, key, &number.to_le_bytes(), out),
+    }
+}
+
+/// Writes a frame that is only a name, to go below the stack's leaf. It travels with the labels
+/// because, like them, it is text that a stack of addresses cannot hold.
+pub(crate) fn write_frame(name: &str, out: &mut dyn FnMut(u64)) {
+    if name.len() > MAX_VALUE {
+        count_oversized();
+    }
+    write_entry(FRAME, &[], cut(name, MAX_VALUE), out);
+}
+
+/// A label's value, owned.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Value {
+    Text(String),
+    Number(i64),
+}
+
+impl Value {
+    pub fn borrow(&self) -> LabelValue<'_> {
+        match self {
+            Self::Text(text) => LabelValue::Text(text),
+            Self::Number(number) => LabelValue::Number(*number),
+        }
+    }
+}
+
+/// What a run of words says.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Decoded {
+    /// Sorted by key, each key once.
+    pub labels: Vec<(String, Value)>,
+    /// Outermost first.
+    pub frames: Vec<String>,
+}
+
+impl Decoded {
+    pub fn new(mut words: &[u64]) -> Self {
+        fn text(words: &mut &[u64], len: u16) -> Option<String> {
+            let padded = words.split_off(..usize::from(len).div_ceil(8))?;
+            let bytes = padded.iter().flat_map(|word| word.to_le_bytes());
+            String::from_utf8(bytes.take(len.into()).collect()).ok()
+        }
+        let mut decoded = Self::default();
+        let mut next_entry = || {
+            let header = *words.split_off_first()?;
+            let (key, value_len) =
+                (text(&mut words, (header >> 16) as u16)?, (header >> 32) as u16);
+            match header & 0xffff {
+                TEXT => decoded.set(key, Value::Text(text(&mut words, value_len)?)),
+                NUMBER => decoded.set(key, Value::Number(*words.split_off_first()? as i64)),
+                FRAME => decoded.frames.push(text(&mut words, value_len)?),
+                _ => _ = words.split_off_first()?,
+            }
+            Some(())
+        };
+        while next_entry().is_some() {}
+        decoded
+    }
+
+    pub fn set(&mut self, key: String, value: Value) {
+        match self.labels.binary_search_by(|(other, _)| other.cmp(&key)) {
+            Ok(at) => self.labels[at].1 = value,
+            Err(at) => self.labels.insert(at, (key, value)),
+        }
+    }
+}

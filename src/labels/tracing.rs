@@ -1,0 +1,165 @@
+//! Labels from `tracing` spans.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::Arc;
+
+use tracing_core::field::{Field, Visit};
+use tracing_core::span::{Attributes, Id, Record};
+use tracing_subscriber::Layer;
+use tracing_subscriber::layer::Context;
+use tracing_subscriber::registry::LookupSpan;
+
+use super::{LabelScope, LabelValue, Labels};
+
+/// A `tracing` layer that labels a thread's samples with the current span: its name as `span`, and
+/// the fields that you choose, which a span also inherits from its parents.
+///
+/// Integers become numeric labels, and everything else text.
+///
+/// ```
+/// use stack_recorder::{LabelLayer, Labels};
+/// use tracing_subscriber::layer::SubscriberExt;
+///
+/// let subscriber = tracing_subscriber::registry().with(LabelLayer::new().field("tenant"));
+/// tracing::subscriber::with_default(subscriber, || {
+///     let _request = tracing::info_span!("request", tenant = "acme", attempt = 2).entered();
+///     let _query = tracing::info_span!("query").entered();
+///
+///     let labels = Labels::current();
+///     let expected = [("span", "query".into()), ("tenant", "acme".into())];
+///     assert_eq!(labels.iter().collect::<Vec<_>>(), expected);
+/// });
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct LabelLayer {
+    fields: Vec<String>,
+}
+
+impl LabelLayer {
+    /// A layer that gives only the span's name.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Also turns the field of this name into a label.
+    #[must_use]
+    pub fn field(mut self, name: impl Into<String>) -> Self {
+        self.fields.push(name.into());
+        self
+    }
+
+    /// `base` with a span's name and the chosen ones among the fields that `record` visits.
+    fn labels(
+        &self,
+        base: Option<&SpanLabels>,
+        name: &str,
+        record: impl FnOnce(&mut dyn Visit),
+    ) -> SpanLabels {
+        let inherited =
+            base.iter().flat_map(|base| base.0.iter()).filter(|label| label.0 != "span");
+        let labels = inherited.fold(Labels::new(), |set, (key, value)| set.with(key, value));
+        let mut chosen = Chosen { fields: &self.fields, labels: labels.with("span", name) };
+        record(&mut chosen);
+        SpanLabels(Arc::new(chosen.labels))
+    }
+}
+
+#[derive(Clone)]
+struct SpanLabels(Arc<Labels>);
+
+struct Entered {
+    span: Id,
+    labels: SpanLabels,
+    scope: Option<LabelScope>,
+}
+
+thread_local! {
+    /// The spans that this thread is inside, outermost first.
+    static ENTERED: RefCell<Vec<Entered>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Changes the entry of a span that this thread is inside. Spans may be left in any order, but
+/// scopes may not, so those above it are left and entered again.
+fn change_entered(span: &Id, change: impl FnOnce(&mut Vec<Entered>, usize)) {
+    let _ = ENTERED.try_with(|entered| {
+        let entered = &mut *entered.borrow_mut();
+        let Some(at) = entered.iter().rposition(|entry| entry.span == *span) else { return };
+        entered[at..].iter_mut().rev().for_each(|entry| entry.scope = None);
+        change(entered, at);
+        entered[at..].iter_mut().for_each(|entry| entry.scope = Some(entry.labels.0.enter()));
+    });
+}
+
+impl<S> Layer<S> for LabelLayer
+where
+    S: tracing_core::Subscriber + for<'a> LookupSpan<'a>,
+{
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        let Some(span) = context.span(id) else { return };
+        let parent = span.parent().and_then(|span| span.extensions().get::<SpanLabels>().cloned());
+        let labels = self.labels(parent.as_ref(), span.name(), |visit| attributes.record(visit));
+        span.extensions_mut().replace(labels);
+    }
+
+    fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
+        let Some(span) = context.span(id) else { return };
+        let before = span.extensions().get::<SpanLabels>().cloned();
+        let labels = self.labels(before.as_ref(), span.name(), |visit| values.record(visit));
+        span.extensions_mut().replace(labels.clone());
+        change_entered(id, |entered, at| entered[at].labels = labels);
+    }
+
+    fn on_enter(&self, id: &Id, context: Context<'_, S>) {
+        let labels =
+            context.span(id).and_then(|span| span.extensions().get::<SpanLabels>().cloned());
+        let Some(labels) = labels else { return };
+        let entry = Entered { span: id.clone(), scope: Some(labels.0.enter()), labels };
+        let _ = ENTERED.try_with(|entered| entered.borrow_mut().push(entry));
+    }
+
+    fn on_exit(&self, id: &Id, _: Context<'_, S>) {
+        change_entered(id, |entered, at| drop(entered.remove(at)));
+    }
+}
+
+/// Adds the chosen fields to a set of labels.
+struct Chosen<'a> {
+    fields: &'a [String],
+    labels: Labels,
+}
+
+impl Chosen<'_> {
+    fn wants(&self, field: &Field) -> bool {
+        self.fields.iter().any(|name| name == field.name())
+    }
+
+    fn add(&mut self, field: &Field, value: LabelValue<'_>) {
+        if self.wants(field) {
+            self.labels = std::mem::take(&mut self.labels).with(field.name(), value);
+        }
+    }
+}
+
+impl Visit for Chosen<'_> {
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.add(field, value.into());
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        match i64::try_from(value) {
+            Ok(number) => self.add(field, number.into()),
+            Err(_) => self.record_debug(field, &value),
+        }
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.add(field, value.into());
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        if self.wants(field) {
+            self.add(field, LabelValue::Text(&format!("{value:?}")));
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Linux. Calls that may run while recording go straight to the kernel, past any wrapper that an
+//! allocator or a sanitizer has put around them.
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
+
+use std::mem::MaybeUninit;
+use std::ptr::{self, NonNull};
+
+pub(crate) use arch::{cycles, cycles_are_steady};
+
+use super::Local;
+
+/// The name of the thread-local block. It carries the version, so that two versions of this crate
+/// can be linked into one program.
+macro_rules! local_symbol {
+    () => {
+        concat!(
+            "stack_recorder_local_",
+            env!("CARGO_PKG_VERSION_MAJOR"),
+            "_",
+            env!("CARGO_PKG_VERSION_MINOR")
+        )
+    };
+}
+use local_symbol;
+
+// In a library loaded by `dlopen`, the first touch of a `thread_local!` calls `malloc`. The
+// initial-exec model does not, and stable Rust offers it only through assembly.
+std::arch::global_asm!(
+    ".pushsection .tbss,\"awT\",%nobits",
+    concat!(".globl ", local_symbol!()),
+    concat!(".hidden ", local_symbol!()),
+    concat!(".type ", local_symbol!(), ",%object"),
+    ".balign 8",
+    concat!(local_symbol!(), ":"),
+    ".zero {size}",
+    ".popsection",
+    size = const size_of::<Local>(),
+);
+
+/// The calling thread's words. The reference must stay on this thread. Any context.
+#[inline(always)]
+pub(crate) fn local() -> &'static Local {
+    // SAFETY: the block above is large enough, aligned, starts as zeros, which is a valid `Local`,
+    // and lasts as long as the thread.
+    unsafe { &*arch::local_address() }
+}
+
+/// Makes a system call and gives its result or its error number. Any context.
+///
+/// # Safety
+/// As for the call itself.
+unsafe fn system_call(number: libc::c_long, a: [usize; 6]) -> Result<usize, i32> {
+    // SAFETY: `errno` is this thread's own, and the caller answers for the call.
+    unsafe {
+        let errno = libc::__errno_location();
+        let saved = *errno;
+        let result = libc::syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
+        let error = ptr::replace(errno, saved);
+        if result == -1 { Err(error) } else { Ok(result as usize) }
+    }
+}
+
+/// Maps zeroed memory, which becomes resident only as it is touched. Any context.
+pub(crate) fn map(len: usize) -> Option<NonNull<u8>> {
+    let access = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+    let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as usize;
+    // SAFETY: a new anonymous mapping, and advice on it, touch nothing that exists.
+    unsafe {
+        let start = system_call(libc::SYS_mmap, [0, len, access, flags, usize::MAX, 0]).ok()?;
+        // Neighbouring mappings merge, and a huge page would make 2 MiB resident at first touch.
+        let _ = system_call(libc::SYS_madvise, [start, len, libc::MADV_NOHUGEPAGE as _, 0, 0, 0]);
+        NonNull::new(start as *mut u8)
+    }
+}
+
+/// Gives back what [`map`] gave. Any context.
+///
+/// # Safety
+/// Nothing uses the memory afterwards.
+pub(crate) unsafe fn unmap(start: NonNull<u8>, len: usize) {
+    // SAFETY: the caller's promise.
+    let _ = unsafe { system_call(libc::SYS_munmap, [start.as_ptr() as _, len, 0, 0, 0, 0]) };
+}
+
+/// Gives back the pages of what [`map`] gave, but keeps the addresses readable. Any context.
+///
+/// # Safety
+/// The contents may turn into zeros.
+pub(crate) unsafe fn discard(start: NonNull<u8>, len: usize) {
+    let advice = libc::MADV_DONTNEED as usize;
+    // SAFETY: the caller's promise.
+    let _ = unsafe { system_call(libc::SYS_madvise, [start.as_ptr() as _, len, advice, 0, 0, 0]) };
+}
+
+/// Any context.
+pub(crate) fn thread_id() -> u32 {
+    // SAFETY: `gettid` has no arguments and no effects.
+    unsafe { system_call(libc::SYS_gettid, [0; 6]) }.unwrap_or(0) as u32
+}
+
+/// The calling thread's name, padded with zeros. Any context.
+pub(crate) fn thread_name() -> [u8; 16] {
+    let mut name = [0; 16];
+    let arguments = [libc::PR_GET_NAME as usize, name.as_mut_ptr() as usize, 0, 0, 0, 0];
+    // SAFETY: the kernel writes at most 16 bytes.
+    let _ = unsafe { system_call(libc::SYS_prctl, arguments) };
+    name
+}
+
+/// Another thread's present name, if `/proc` tells it.
+pub(crate) fn name_of_thread(id: u32) -> Option<Vec<u8>> {
+    let mut name = std::fs::read(format!("/proc/self/task/{id}/comm")).ok()?;
+    name.pop_if(|last| *last == b'\n');
+    Some(name)
+}
+
+/// Whether the kernel is sure that this process has no such thread. Any context.
+pub(crate) fn thread_is_gone(id: u32) -> bool {
+    let arguments = [std::process::id() as usize, id as usize, 0, 0, 0, 0];
+    // SAFETY: signal 0 is never delivered.
+    unsafe { system_call(libc::SYS_tgkill, arguments) == Err(libc::ESRCH) }
+}
+
+/// Nanoseconds on the monotonic clock. Any context.
+#[inline]
+pub(crate) fn now() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is writable. This clock always exists, so `errno` is left alone.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// The processor that the caller is running on. Any context.
+#[inline]
+pub(crate) fn current_cpu() -> Option<u32> {
+    // SAFETY: `errno` is this thread's own, and `sched_getcpu` has no arguments.
+    unsafe {
+        let errno = libc::__errno_location();
+        let saved = *errno;
+        let cpu = libc::sched_getcpu();
+        *errno = saved;
+        u32::try_from(cpu).ok()
+    }
+}
+
+pub(super) fn run_in_forked_children(hook: extern "C" fn()) {
+    // SAFETY: the hook is a function of this module, and libc forgets it when that is unloaded.
+    unsafe { libc::pthread_atfork(None, None, Some(hook)) };
+}
+
+/// Runs `spawn` so that a thread it starts takes none of the host's signals.
+pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
+    struct Restore(libc::sigset_t);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: the set is the one that `pthread_sigmask` gave.
+            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
+        }
+    }
+    let (mut blocked, mut before) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
+    // SAFETY: both sets are writable, and zeros are a valid set.
+    let _restore = unsafe {
+        libc::sigfillset(blocked.as_mut_ptr());
+        // A fault while its signal is blocked kills the process past the host's crash handler.
+        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS] {
+            libc::sigdelset(blocked.as_mut_ptr(), fault);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), before.as_mut_ptr());
+        Restore(before.assume_init())
+    };
+    spawn()
+}

@@ -1,0 +1,34 @@
+//! The thread pointer and the cycle counter on x86-64.
+
+use super::{Local, local_symbol};
+
+/// Any context.
+#[inline(always)]
+pub(super) fn local_address() -> *const Local {
+    let address;
+    // SAFETY: this is the ABI's initial-exec sequence. It reads two words that are constant for
+    // the life of a thread.
+    unsafe {
+        std::arch::asm!(
+            "mov {address}, qword ptr fs:[0]",
+            concat!("add {address}, qword ptr [rip + ", local_symbol!(), "@GOTTPOFF]"),
+            address = out(reg) address,
+            options(pure, nomem, nostack),
+        );
+    }
+    address
+}
+
+/// The processor's cycle counter. Any context.
+#[inline(always)]
+pub(crate) fn cycles() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// Whether [`cycles`] runs at one rate and agrees between processors. The kernel checks exactly
+/// that before it keeps its own time by the counter.
+pub(crate) fn cycles_are_steady() -> bool {
+    std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource")
+        .is_ok_and(|name| name.trim_ascii() == b"tsc")
+}

@@ -1,0 +1,21 @@
+//! The few words that the library keeps in each thread's own storage.
+
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+
+/// All zeros when a thread starts, and never destroyed, so it is there for a thread's first
+/// instruction and its last destructor alike.
+///
+/// Only the thread itself touches it. The fields are atomics because its signal handlers do too.
+#[repr(C)]
+pub(crate) struct Local {
+    /// The sampler's generator. Zero until it is seeded.
+    pub random: AtomicU64,
+    /// This thread's buffers, once it has recorded.
+    pub buffers: AtomicPtr<()>,
+    /// Where this thread publishes its labels, once it has had any.
+    pub board: AtomicPtr<()>,
+    /// The thread is the profiler's own, so its stack stays out of every profile.
+    pub own_thread: AtomicBool,
+    /// The thread is running the profiler's code at the moment.
+    pub in_profiler: AtomicBool,
+}

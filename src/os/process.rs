@@ -1,0 +1,84 @@
+//! State that must not leak through `fork`.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A static that starts afresh in a forked child.
+///
+/// A child inherits its parent's memory but none of its other threads, so a lock may be held for
+/// ever and "the sampler is running" may be false. The parent's value is leaked, never dropped.
+///
+/// ```
+/// use stack_recorder::expert::PerProcess;
+/// use std::sync::Mutex;
+///
+/// static SUBSCRIBERS: PerProcess<Mutex<usize>> = PerProcess::new();
+/// *SUBSCRIBERS.get().lock().unwrap() += 1;
+/// ```
+pub struct PerProcess<T> {
+    current: AtomicPtr<(u32, T)>,
+    shares: PhantomData<T>,
+}
+
+impl<T: Default + Send + Sync> PerProcess<T> {
+    /// No value yet.
+    #[expect(clippy::new_without_default, reason = "it is only of use as a static")]
+    pub const fn new() -> Self {
+        Self { current: AtomicPtr::new(std::ptr::null_mut()), shares: PhantomData }
+    }
+
+    /// This process's value, made on first use.
+    pub fn get(&'static self) -> &'static T {
+        let pid = std::process::id();
+        loop {
+            let seen = self.current.load(Acquire);
+            // SAFETY: a published value is never freed.
+            match unsafe { seen.as_ref() } {
+                Some((owner, value)) if *owner == pid => return value,
+                _ => {}
+            }
+            let fresh = Box::into_raw(Box::new((pid, T::default())));
+            if self.current.compare_exchange(seen, fresh, AcqRel, Acquire).is_err() {
+                // SAFETY: it lost the race, so no other thread has seen it.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
+        }
+    }
+}
+
+impl<T> fmt::Debug for PerProcess<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PerProcess").finish_non_exhaustive()
+    }
+}
+
+/// A function to run in every forked child, from the first call of [`ForkHook::install`] on.
+pub(crate) struct ForkHook {
+    // Not a `Once`, which a child could inherit half done and wait on for ever.
+    installed: AtomicBool,
+    in_child: extern "C" fn(),
+}
+
+impl ForkHook {
+    pub const fn new(in_child: extern "C" fn()) -> Self {
+        Self { installed: AtomicBool::new(false), in_child }
+    }
+
+    #[inline]
+    pub fn install(&self) {
+        if !self.installed.load(Relaxed) && !self.installed.swap(true, Relaxed) {
+            super::run_in_forked_children(self.in_child);
+        }
+    }
+}
+
+/// Locks, poisoned or not: a profiler must not turn one panic into a second.
+///
+/// The library's own locks are the standard library's, because those keep no process-wide table
+/// that another thread could be holding at a `fork`, and never allocate.
+pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

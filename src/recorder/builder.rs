@@ -1,0 +1,172 @@
+//! A recorder's settings, and the checks that they must pass before it starts.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use super::{Kinds, Running, Source, StackRecorder, Subscription, run_hook};
+use crate::buffer::MAX_DEPTH;
+use crate::collect::own::ProfilerScope;
+use crate::collect::{Engine, Settings, Subscriber};
+use crate::os::lock;
+use crate::profile::ProfileBuilder;
+use crate::{Error, Profile};
+
+/// Sets up a [`StackRecorder`].
+#[must_use = "nothing is recorded until `start` is called"]
+pub struct Builder {
+    sources: Vec<Box<dyn Source>>,
+    settings: Settings,
+    symbolize: bool,
+    default_sample_type: Option<String>,
+}
+
+impl StackRecorder {
+    /// A builder with nothing registered.
+    pub fn builder() -> Builder {
+        let settings =
+            Settings { depth: 128, memory_limit: 256 << 20, thread_labels: false, raw_samples: 0 };
+        Builder { sources: Vec::new(), settings, symbolize: true, default_sample_type: None }
+    }
+}
+
+impl Builder {
+    /// Adds a kind (`&KIND`), a [`Subscription`] to one, or any other [`Source`]. The profile's
+    /// sample types are in the order of registration.
+    pub fn register(mut self, source: impl Source) -> Self {
+        self.sources.push(Box::new(source));
+        self
+    }
+
+    /// The most frames that a stack keeps, from 1 to 1,024; 128 by default. Inlined calls do not
+    /// count. A deeper stack keeps its leaf end, and ends in `[truncated]`.
+    pub fn max_depth(mut self, frames: usize) -> Self {
+        self.settings.depth = frames;
+        self
+    }
+
+    /// The most memory to use for what is recorded, in bytes; 256 MiB by default. It is a ceiling:
+    /// a typical stack takes under 1 KiB, and nothing is set aside in advance.
+    ///
+    /// At the limit a value loses its labels, and then its stack, and is added to `[lost]`. So
+    /// totals stay right, and the profile's warnings say what happened.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.settings.memory_limit = bytes;
+        self
+    }
+
+    /// Whether profiles get function names, files and lines; they do by default. Without, they
+    /// hold addresses and build IDs, for [`Profile::symbolize`] or `go tool pprof` to resolve later.
+    pub fn symbolize(mut self, symbolize: bool) -> Self {
+        self.symbolize = symbolize;
+        self
+    }
+
+    /// Whether each sample gets the labels `thread_name` and `thread_id`; it does not by default.
+    pub fn thread_labels(mut self, add: bool) -> Self {
+        self.settings.thread_labels = add;
+        self
+    }
+
+    /// Also keeps up to this many samples of each profile by themselves, with their time, thread,
+    /// processor and payload, for [`Profile::raw_samples`]. The values of any more still reach the
+    /// sums, and a warning counts them.
+    pub fn raw_samples(mut self, most: usize) -> Self {
+        self.settings.raw_samples = most;
+        self
+    }
+
+    /// The sample type that viewers show first. By default it is the last value of the first kind.
+    pub fn default_sample_type(mut self, name: impl Into<String>) -> Self {
+        self.default_sample_type = Some(name.into());
+        self
+    }
+
+    /// Turns the kinds on, and starts the sources.
+    ///
+    /// # Errors
+    /// If nothing is registered, a name is empty or used twice, a setting is out of range or at odds
+    /// with a running recorder's, or a source cannot start. Then nothing is left running.
+    pub fn start(mut self) -> Result<StackRecorder, Error> {
+        let _profiler = ProfilerScope::enter();
+        self.check_settings()?;
+        let subscriptions: Vec<_> =
+            self.sources.iter().flat_map(|source| source.subscriptions()).collect();
+        let (empty, kinds) = self.empty_profile(&subscriptions)?;
+
+        let mut subscriber = Subscriber::new(self.settings);
+        for Subscription { kind, sampling, interpreter, filter } in subscriptions {
+            subscriber.add_feed(
+                (kind, sampling.rate(kind.name(), kind.width())?),
+                filter,
+                interpreter,
+            )?;
+        }
+        for source in &mut self.sources {
+            run_hook(|| source.before_start())?;
+        }
+        let subscriber = Arc::new(subscriber);
+        Engine::subscribe(&subscriber)?;
+
+        // From here on, dropping the recorder undoes what has been done.
+        let (process, symbolize, sources) = (std::process::id(), self.symbolize, Mutex::default());
+        let running = Running { subscriber, sources, empty, kinds, symbolize };
+        let recorder = StackRecorder { running: Some(running), process };
+        for mut source in self.sources {
+            run_hook(|| source.start())??;
+            lock(&recorder.running()?.sources).push(source);
+        }
+        Ok(recorder)
+    }
+
+    fn check_settings(&self) -> Result<(), Error> {
+        let Settings { depth, memory_limit, .. } = self.settings;
+        if !(1..=MAX_DEPTH).contains(&depth) {
+            return Err(Error::new(format!(
+                "max_depth is {depth}: give from 1 to {MAX_DEPTH} frames"
+            )));
+        }
+        if memory_limit == 0 {
+            return Err(Error::new("memory_limit is 0: give a number of bytes, such as 64 << 20"));
+        }
+        Ok(())
+    }
+
+    /// What each of this recorder's profiles starts from.
+    fn empty_profile(
+        &self,
+        subscriptions: &[Subscription],
+    ) -> Result<(ProfileBuilder, Kinds), Error> {
+        let mut empty = Profile::builder();
+        let mut kinds = Kinds::new();
+        for &Subscription { kind, .. } in subscriptions {
+            let name = kind.name();
+            if name.is_empty() {
+                return Err(Error::new("a kind has an empty name: name it"));
+            }
+            if let Some((other, _)) = kinds.iter().find(|(other, _)| other.name() == name) {
+                return Err(Error::new(match other.is(kind) {
+                    true => format!("kind {name:?} is registered twice: register it once"),
+                    false => format!("two kinds are named {name:?}: rename one"),
+                }));
+            }
+            let sample_types = kind.sample_types().iter().map(|(name, unit)| (*name, unit.name()));
+            kinds.push((kind, empty.add_kind(name, sample_types)?));
+        }
+        let Some((first, _)) = kinds.first().and_then(|(kind, _)| kind.sample_types().last())
+        else {
+            return Err(Error::new(
+                "the recorder has no kinds: register a kind or a source before start",
+            ));
+        };
+        let default = self.default_sample_type.as_deref().unwrap_or(first);
+        empty.clone().build().sample_type_index(default)?;
+        empty.set_default_sample_type(default);
+        Ok((empty, kinds))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,177 @@
+//! [`StackRecorder`]: a subscription to the process's engine, from which profiles are taken.
+
+mod builder;
+mod source;
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+
+pub use builder::Builder;
+pub use source::{Draft, Source, Subscription};
+
+use crate::collect::own::ProfilerScope;
+use crate::collect::{Engine, Reading, Store, Subscriber, export};
+use crate::os::lock;
+use crate::profile::{KindId, ProfileBuilder};
+use crate::{DynKind, Error, Profile};
+
+/// Gathers what is recorded in the kinds that it has registered, and gives it as profiles.
+///
+/// Every value recorded while it runs is in exactly one of its [`take`](Self::take)s or its
+/// [`stop`](Self::stop). Several recorders may run at once, and each sees everything. Dropping one
+/// stops it.
+///
+/// A forked child inherits no recording: its kinds are off until it starts a recorder of its own.
+///
+/// ```
+/// use stack_recorder::{Kind, StackRecorder, Unit};
+///
+/// static RETRIES: Kind<1> = Kind::new("retries", [("retries", Unit::Count)]);
+///
+/// let recorder = StackRecorder::builder().register(&RETRIES).start()?;
+/// RETRIES.record([3]);
+/// assert_eq!(recorder.take()?.total("retries"), Some(3));
+/// RETRIES.record([1]);
+/// assert_eq!(recorder.stop()?.total("retries"), Some(1));
+/// # Ok::<(), stack_recorder::Error>(())
+/// ```
+#[must_use = "recording stops as soon as this is dropped"]
+pub struct StackRecorder {
+    /// `None` once stopped.
+    running: Option<Running>,
+    process: u32,
+}
+
+/// A recorder's kinds, each with its number in the recorder's profiles.
+type Kinds = Vec<(&'static DynKind, KindId)>;
+
+struct Running {
+    subscriber: Arc<Subscriber>,
+    /// Those that have started. The lock also keeps readings in order.
+    sources: Mutex<Vec<Box<dyn Source>>>,
+    empty: ProfileBuilder,
+    kinds: Kinds,
+    symbolize: bool,
+}
+
+/// What a reading gave, before it is made into a profile.
+struct Gathered {
+    accumulated: Store,
+    levels: Store,
+    warnings: Vec<String>,
+    end: u64,
+}
+
+impl StackRecorder {
+    /// What has accumulated since the start or the last [`take`](Self::take), which goes on
+    /// accumulating.
+    ///
+    /// # Errors
+    /// In a child that inherited the recorder through `fork`. Other trouble never costs the
+    /// profile, and is in its [warnings](Profile::warnings).
+    pub fn snapshot(&self) -> Result<Profile, Error> {
+        self.running()?.profile(Reading::Snapshot)
+    }
+
+    /// What has accumulated, which then starts again from nothing. Its memory is given back.
+    ///
+    /// # Errors
+    /// As for [`snapshot`](Self::snapshot).
+    pub fn take(&self) -> Result<Profile, Error> {
+        self.running()?.profile(Reading::Take)
+    }
+
+    /// Stops, and gives what has accumulated. After the last recorder stops, the library has no
+    /// thread left, and each of its kinds is back to costing one load.
+    ///
+    /// # Errors
+    /// As for [`snapshot`](Self::snapshot).
+    pub fn stop(mut self) -> Result<Profile, Error> {
+        let _profiler = ProfilerScope::enter();
+        let profile = self.running()?.profile(Reading::Last);
+        self.running = None;
+        profile
+    }
+
+    fn running(&self) -> Result<&Running, Error> {
+        self.running.as_ref().filter(|_| self.process == std::process::id()).ok_or_else(|| {
+            Error::new("this recorder belongs to the parent process: start a new one after fork")
+        })
+    }
+}
+
+impl Running {
+    fn gather(&self, reading: Reading) -> Gathered {
+        let subscriber = &self.subscriber;
+        let mut sources = lock(&self.sources);
+        let mut draft =
+            Draft { subscriber, levels: Store::new(subscriber.settings), warnings: Vec::new() };
+        for source in sources.iter_mut() {
+            let failure = run_hook(|| source.before_profile(&mut draft)).err();
+            draft.warnings.extend(failure.map(|error| error.to_string()));
+        }
+        if reading == Reading::Last {
+            let failures =
+                sources.iter_mut().rev().filter_map(|source| run_hook(|| source.stop()).err());
+            draft.warnings.extend(failures.map(|error| error.to_string()));
+        }
+        let Draft { mut levels, warnings, .. } = draft;
+        let end = Engine::read(subscriber, reading, &mut levels);
+        subscriber.settle(reading == Reading::Last);
+        let mut store = lock(&subscriber.store);
+        let accumulated =
+            if reading == Reading::Snapshot { store.clone() } else { store.take(end) };
+        Gathered { accumulated, levels, warnings, end }
+    }
+
+    fn profile(&self, reading: Reading) -> Result<Profile, Error> {
+        let _profiler = ProfilerScope::enter();
+        let Gathered { accumulated, levels, warnings, end } = self.gather(reading);
+        let mut builder = self.empty.clone();
+        export(&mut builder, &self.kinds, (&accumulated, &levels), end)?;
+        drop((accumulated, levels));
+        for warning in warnings {
+            builder.add_warning(warning);
+        }
+        let mut profile = builder.build();
+        if self.symbolize {
+            profile.symbolize();
+        }
+        if profile.mappings().first().is_some_and(|program| !program.has_functions) {
+            // Whoever names the program's frames will find ours inlined at each leaf.
+            profile.header.drop_frames = "<?stack_recorder::(kind|record|unwind)::.*".into();
+        }
+        Ok(profile)
+    }
+}
+
+impl Drop for StackRecorder {
+    fn drop(&mut self) {
+        let _profiler = ProfilerScope::enter();
+        match self.running.take() {
+            Some(running) if self.process == std::process::id() => {
+                drop(running.gather(Reading::Last))
+            }
+            // The parent's threads are not here to be joined, and may have held any of its locks.
+            inherited => std::mem::forget(inherited),
+        }
+    }
+}
+
+impl fmt::Debug for StackRecorder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kinds =
+            self.running.iter().flat_map(|running| &running.kinds).map(|(kind, _)| kind.name());
+        f.debug_struct("StackRecorder").field("kinds", &kinds.collect::<Vec<_>>()).finish()
+    }
+}
+
+/// Runs one of a source's hooks, and turns a panic into an error.
+fn run_hook<R>(hook: impl FnOnce() -> R) -> Result<R, Error> {
+    catch_unwind(AssertUnwindSafe(hook)).map_err(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str);
+        let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Error::new(format!("a source panicked: {message}"))
+    })
+}

@@ -1,0 +1,190 @@
+//! What a recorder can register: a kind, a kind with options, or a source that records by itself.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use crate::buffer::Sample;
+use crate::collect::{Filter, Interpret, Record, Store, Subscriber};
+use crate::os::Thread;
+use crate::{DynKind, Error, Kind, Labels, Sampling, Stack};
+
+/// Something that a recorder can [`register`](crate::Builder::register).
+///
+/// A source names the kinds that it records, and is told when a recorder starts, takes a profile
+/// and stops. Several recorders may run at once, each with its own value of the source, and each
+/// sees all that is recorded in a kind. So a source that runs a sampler should run only one for the
+/// process; [`expert`](crate::expert) has the parts for that.
+///
+/// A panic in a hook fails `start`, and later becomes a warning in the profile.
+///
+/// ```
+/// use stack_recorder::expert::Draft;
+/// use stack_recorder::{Kind, Source, Stack, StackRecorder, Subscription, Unit};
+///
+/// static BACKLOG: Kind<1> = Kind::new("backlog", [("backlog", Unit::Count)]);
+///
+/// /// Puts the length of a queue in each profile.
+/// struct Backlog(Vec<&'static str>);
+///
+/// impl Source for Backlog {
+///     fn subscriptions(&self) -> Vec<Subscription> {
+///         vec![Subscription::new(&BACKLOG)]
+///     }
+///
+///     fn before_profile(&mut self, draft: &mut Draft<'_>) {
+///         draft.add(&BACKLOG, &Stack::capture(), [self.0.len() as i64]);
+///     }
+/// }
+///
+/// let recorder = StackRecorder::builder().register(Backlog(vec!["a", "b"])).start()?;
+/// assert_eq!(recorder.stop()?.total("backlog"), Some(2));
+/// # Ok::<(), stack_recorder::Error>(())
+/// ```
+pub trait Source: Send + 'static {
+    /// The kinds to turn on.
+    fn subscriptions(&self) -> Vec<Subscription>;
+
+    /// Called before this recorder receives anything. Values that the source has kept back, and that
+    /// belong to recorders already running, should be recorded now.
+    fn before_start(&mut self) {}
+
+    /// Called once the kinds are on.
+    ///
+    /// # Errors
+    /// An error fails the recorder's `start`. The sources that had started are stopped again.
+    fn start(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Called before each profile, the last included. What is recorded here is in that profile.
+    fn before_profile(&mut self, _draft: &mut Draft<'_>) {}
+
+    /// Called once if `start` succeeded, while the kinds are still on. What is recorded here is in
+    /// the last profile.
+    fn stop(&mut self) {}
+}
+
+impl<const N: usize> Source for &'static Kind<N> {
+    fn subscriptions(&self) -> Vec<Subscription> {
+        vec![Subscription::new(*self)]
+    }
+}
+
+impl Source for &'static DynKind {
+    fn subscriptions(&self) -> Vec<Subscription> {
+        vec![Subscription::new(*self)]
+    }
+}
+
+impl Source for Subscription {
+    fn subscriptions(&self) -> Vec<Subscription> {
+        vec![self.clone()]
+    }
+}
+
+/// A kind, and how one recorder wants it: sampled, interpreted or filtered.
+#[derive(Clone)]
+#[must_use = "a subscription does nothing until a recorder registers it"]
+pub struct Subscription {
+    pub(super) kind: &'static DynKind,
+    pub(super) sampling: Sampling,
+    pub(super) interpreter: Option<Interpret>,
+    pub(super) filter: Option<Filter>,
+}
+
+impl Subscription {
+    /// Every event of the kind, as it was recorded.
+    pub fn new(kind: impl Into<&'static DynKind>) -> Self {
+        Self { kind: kind.into(), sampling: Sampling::ALL, interpreter: None, filter: None }
+    }
+
+    /// The kind.
+    pub fn kind(&self) -> &'static DynKind {
+        self.kind
+    }
+
+    /// Keeps only some events. While several recorders have the kind on, all get the finest rate
+    /// that any of them asked for.
+    pub fn sampling(mut self, sampling: Sampling) -> Self {
+        self.sampling = sampling;
+        self
+    }
+
+    /// Passes each record through a closure, which can read its [`Payload`](crate::Payload) and
+    /// decide what it adds to the profile. Held values do not pass through it.
+    ///
+    /// The closure has a thread of its own, and may allocate and lock. If it panics, or falls too far
+    /// behind, the records concerned are added as they were recorded, with a warning. A profile
+    /// waits for it for up to two seconds.
+    ///
+    /// ```
+    /// use stack_recorder::{Kind, StackRecorder, Subscription, Unit};
+    ///
+    /// static QUERIES: Kind<1> = Kind::new("queries", [("queries", Unit::Count)]);
+    ///
+    /// let by_statement = Subscription::new(&QUERIES).interpreter(|record| match record.payload() {
+    ///     Some::<&[u8]>(b"PING") | None => record.discard(),
+    ///     Some(sql) => record.push_frame(&String::from_utf8_lossy(sql)),
+    /// });
+    /// let recorder = StackRecorder::builder().register(by_statement).start()?;
+    /// for sql in ["SELECT 1", "PING"] {
+    ///     if let Some(event) = QUERIES.sample([1]) {
+    ///         event.record_with(&sql.as_bytes());
+    ///     }
+    /// }
+    /// assert_eq!(recorder.stop()?.total("queries"), Some(1));
+    /// # Ok::<(), stack_recorder::Error>(())
+    /// ```
+    pub fn interpreter(mut self, interpret: impl FnMut(&mut Record<'_>) + Send + 'static) -> Self {
+        self.interpreter = Some(Arc::new(Mutex::new(interpret)));
+        self
+    }
+
+    /// Keeps only the samples whose thread and labels the closure accepts, for this recorder alone.
+    ///
+    /// The collector waits for the closure, so it must be quick, and must not call a recorder.
+    pub fn filter(
+        mut self,
+        accept: impl Fn(&Thread, &Labels) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.filter = Some(Arc::new(accept));
+        self
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Subscription");
+        fields
+            .field("kind", &self.kind.name())
+            .field("sampling", &self.sampling)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The profile that is about to be taken, as a [`Source`] can add to it.
+pub struct Draft<'a> {
+    pub(super) subscriber: &'a Subscriber,
+    pub(super) levels: Store,
+    pub(super) warnings: Vec<String>,
+}
+
+impl Draft<'_> {
+    /// Adds values to this one profile, and to no other of this or any recorder: for a state of
+    /// affairs, rather than for events. The kind must be registered.
+    pub fn add<const N: usize>(&mut self, kind: &'static Kind<N>, stack: &Stack, values: [i64; N]) {
+        self.subscriber
+            .add_to(&mut self.levels, &Sample::at(stack.0.as_ref(), kind.into(), &values));
+    }
+
+    /// Adds a line to the profile's [warnings](crate::Profile::warnings).
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        self.warnings.push(warning.into());
+    }
+}
+
+impl fmt::Debug for Draft<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Draft").field("warnings", &self.warnings).finish_non_exhaustive()
+    }
+}
