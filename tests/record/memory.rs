@@ -1,0 +1,98 @@
+use std::sync::Barrier;
+use std::time::{Duration, Instant};
+
+use stack_recorder::Labels;
+
+use super::*;
+use crate::support::{isolated, resident_bytes};
+
+#[test]
+fn a_thread_that_recorded_once_costs_16_kib_until_it_exits() {
+    const THREADS: usize = 300;
+    isolated(|| {
+        let recorder = unnamed().start().unwrap();
+        let record = || EVENTS.record([1, 1]);
+        record();
+        let barrier = Barrier::new(THREADS + 1);
+        let (before, during) = std::thread::scope(|scope| {
+            for _ in 0..THREADS {
+                scope.spawn(|| {
+                    // The pages of stack that a record passes over are the thread's, not ours.
+                    black_box([0_u8; 16 << 10]);
+                    let be_measured = || (barrier.wait(), barrier.wait());
+                    be_measured();
+                    record();
+                    be_measured();
+                });
+            }
+            let measure = || (barrier.wait(), resident_bytes(), barrier.wait()).1;
+            (measure(), measure())
+        });
+        let each = (during - before) / THREADS;
+        assert!(each <= 16 << 10, "{each} bytes a thread");
+
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while resident_bytes() > before {
+            assert!(Instant::now() < deadline, "the buffers of dead threads were not freed");
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        assert_eq!(recorder.stop().unwrap().totals()[0], THREADS as i64 + 1);
+    });
+}
+
+/// Records `count` unique labels under a limit of 32 MiB, with a `take` each `period`.
+fn unique_labels(count: i64, period: Duration) {
+    const LIMIT: usize = 32 << 20;
+    let before = resident_bytes();
+    let recorder = unnamed().memory_limit(LIMIT).start().unwrap();
+    let (mut total, mut levels, mut taken) = (0, Vec::new(), Instant::now());
+    for request in 0..count {
+        let _scope = Labels::new().with("request", request).enter();
+        EVENTS.record([1, 1]);
+        if request % 1024 == 0 && taken.elapsed() > period {
+            levels.push(resident_bytes().saturating_sub(before) >> 20);
+            total += recorder.take().unwrap().totals()[0];
+            taken = Instant::now();
+        }
+    }
+    assert_eq!(total + recorder.stop().unwrap().totals()[0], count);
+    println!("MiB before each take: {levels:?}");
+    // Beside the limit, `malloc` keeps some of what the profiles themselves were made of.
+    assert!(!levels.is_empty() && levels.iter().all(|&mib| mib <= 2 * (LIMIT >> 20)), "{levels:?}");
+}
+
+#[test]
+fn a_million_unique_labels_stay_within_the_limit() {
+    isolated(|| unique_labels(1_000_000, Duration::from_millis(50)));
+}
+
+#[test]
+#[ignore = "takes a minute unless it is built with --release"]
+fn ten_million_unique_labels_leave_memory_flat() {
+    isolated(|| {
+        unique_labels(
+            10_000_000,
+            Duration::from_millis(if cfg!(debug_assertions) { 1000 } else { 200 }),
+        )
+    });
+}
+
+#[test]
+fn memory_comes_back_after_take() {
+    isolated(|| {
+        let recorder = unnamed().start().unwrap();
+        let before = resident_bytes();
+        let holds: Vec<_> = (0..30_000)
+            .map(|path| {
+                let mut hold = None;
+                along(path, 15, &mut || hold = Some(EVENTS.hold([1, 1])));
+                hold
+            })
+            .collect();
+        let grown = resident_bytes() - before;
+        drop(holds);
+        recorder.take().unwrap();
+        let left = resident_bytes().saturating_sub(before);
+        assert!(grown > 10 << 20 && left < 2 << 20, "grew by {grown} and kept {left}");
+    });
+}
