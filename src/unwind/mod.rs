@@ -5,9 +5,25 @@
 //! ordinary context. `docs/unwinding.md` has the whole design and its limits.
 
 mod frame;
+mod registry;
 
-#[cfg(all(target_os = "linux", target_arch = "x86_64", target_pointer_width = "64"))]
-#[path = "linux/mod.rs"]
+// `--cfg stack_recorder_portable` forces the fallback. Cargo.toml has the same condition.
+#[cfg_attr(
+    all(
+        target_os = "linux",
+        any(target_arch = "aarch64", target_arch = "x86_64"),
+        not(stack_recorder_portable)
+    ),
+    path = "linux/mod.rs"
+)]
+#[cfg_attr(
+    not(all(
+        target_os = "linux",
+        any(target_arch = "aarch64", target_arch = "x86_64"),
+        not(stack_recorder_portable)
+    )),
+    path = "portable.rs"
+)]
 mod platform;
 
 pub(crate) use frame::{Frame, Module, ModuleId, Probe};

@@ -68,7 +68,8 @@ fn created_stack() -> Option<Range<usize>> {
     /// The offset, once any thread has found it.
     static FOUND_AT: AtomicUsize = AtomicUsize::new(0);
 
-    let descriptor = arch::thread_descriptor();
+    // SAFETY: only reads the thread pointer.
+    let descriptor = unsafe { libc::pthread_self() } as usize;
     let known = FOUND_AT.load(Relaxed);
     let (mut offset, last) = if known == 0 { (WORD, SEARCHED) } else { (known, known) };
     let mut block = memory::word(descriptor + offset)?;
@@ -86,12 +87,10 @@ fn created_stack() -> Option<Range<usize>> {
 fn is_block_under(descriptor: usize, block: usize, size: usize) -> bool {
     /// The kernel maps nothing lower.
     const LOWEST: usize = 64 << 10;
-    /// Room for the descriptor and its alignment.
-    const SLACK: usize = 16 << 10;
     block >= LOWEST
         && block < descriptor
         && size > descriptor - block
-        && size - (descriptor - block) <= SLACK
+        && size - (descriptor - block) <= arch::ABOVE_DESCRIPTOR
 }
 
 /// The stack that the process started on. It is never unmapped, and the kernel keeps a gap below it.

@@ -12,7 +12,7 @@ use gimli::{
 use super::WORD;
 use super::arch::{self, code};
 use super::modules::Image;
-use super::rule::{Base, Rule, SavedFp};
+use super::rule::{Base, Rule, SavedFp, SavedReturn};
 
 type Section<'a> = EhFrame<EndianSlice<'a, NativeEndian>>;
 
@@ -44,10 +44,11 @@ pub fn describe(image: &Image, address: usize, buffer: &mut [u8]) -> Option<Desc
     {
         return Some(description);
     }
-    let mut bytes = [0; code::BEFORE + code::AFTER];
-    image.read(address.wrapping_sub(code::BEFORE), &mut bytes)?;
-    let (before, after) = bytes.split_at(code::BEFORE);
-    let rule = code::stub_rule(before, after).unwrap_or(Rule::NONE);
+    let (mut before, mut after) = ([0; code::BEFORE], [0; code::AFTER]);
+    image.read(address.wrapping_sub(code::BEFORE), &mut before)?;
+    image.read(address, &mut after)?;
+    let stub = code::stub_rule(&before, &after).unwrap_or(Rule::NONE);
+    let rule = if code::is_trampoline(&after) { Rule::SIGNAL } else { stub };
     Some(Description { rule, function: address, framed_from: address, saved_bytes: 0 })
 }
 
@@ -95,8 +96,10 @@ fn copy_entries<'a>(image: &Image, fde: usize, buffer: &'a mut [u8]) -> Option<O
     image.read(cie, cie_copy)?;
     image.read(fde, fde_copy)?;
     fde_copy[4..8].copy_from_slice(&(cie_length as u32 + 4).to_ne_bytes());
+    let mut section = EhFrame::new(section, NativeEndian);
+    section.set_vendor(arch::DWARF_VENDOR);
     Some(Some(Copied {
-        section: EhFrame::new(section, NativeEndian),
+        section,
         fde: EhFrameOffset(cie_length),
         address: fde.wrapping_sub(cie_length),
     }))
@@ -141,11 +144,12 @@ fn reduce(
     row: &UnwindTableRow<usize, Inline>,
     evaluate: impl Fn(UnwindExpression<usize>) -> Option<Value>,
 ) -> Option<Rule> {
-    match row.register(arch::DWARF_PC) {
-        None | Some(RegisterRule::Undefined) => return Some(Rule::ROOT),
-        Some(RegisterRule::Offset(offset)) if offset == -(WORD as i64) => {}
+    let ret = match row.register(arch::DWARF_RETURN) {
+        Some(RegisterRule::Undefined) => return Some(Rule::ROOT),
+        None | Some(RegisterRule::SameValue) => SavedReturn::InLink,
+        Some(RegisterRule::Offset(offset @ ..0)) => SavedReturn::BelowCfa(offset.unsigned_abs()),
         Some(_) => return None,
-    }
+    };
     let fp = match row.register(arch::DWARF_FP) {
         None | Some(RegisterRule::Undefined | RegisterRule::SameValue) => SavedFp::Unchanged,
         Some(RegisterRule::Offset(offset @ ..0)) => SavedFp::BelowCfa(offset.unsigned_abs()),
@@ -159,9 +163,11 @@ fn reduce(
         CfaRule::Expression(code) => evaluate(code)?,
     };
     match cfa {
-        Value::Sum(base, offset) => Rule::offset_from(base, offset, fp),
-        Value::Loaded(base, offset, addend) => Rule::loaded_from(base, offset, addend, fp),
-        Value::Constant(_) => None,
+        Value::Sum(base, offset) => Rule::offset_from(base, offset, fp, ret),
+        Value::Loaded(base, offset, addend) if ret == SavedReturn::BelowCfa(WORD as u64) => {
+            Rule::loaded_from(base, offset, addend, fp)
+        }
+        _ => None,
     }
 }
 

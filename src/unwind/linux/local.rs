@@ -25,7 +25,7 @@ pub(crate) unsafe fn walk(
     probes: &mut [Probe],
 ) -> Walk {
     let here = matches!(origin, Origin::Here);
-    let mut stack = OwnStack { bounds, low: 0, words: 0, fp: regs.fp, probes, log: Log::EMPTY };
+    let mut stack = OwnStack { bounds, low: 0, words: 0, regs: &regs, probes, log: Log::EMPTY };
     let mut attempts = 0;
     loop {
         stack.start_at(regs.sp);
@@ -52,7 +52,7 @@ struct OwnStack<'a> {
     /// `words` words from the aligned address `low` may be read directly.
     low: usize,
     words: usize,
-    fp: usize,
+    regs: &'a Registers,
     probes: &'a mut [Probe],
     log: Log,
 }
@@ -64,7 +64,8 @@ struct Log {
     /// The bitwise or of the slots' numbers.
     reach: usize,
     uses_fp: bool,
-    /// Whether it left the stack above its first stack pointer, or crossed a signal frame.
+    /// Whether it left the stack above its first stack pointer, crossed a signal frame, or used the
+    /// link register.
     strayed: bool,
 }
 
@@ -138,7 +139,13 @@ impl Stack for OwnStack<'_> {
     #[inline]
     fn unsaved_fp(&mut self, _: Frame, _: usize) -> Option<usize> {
         self.log.uses_fp = true;
-        Some(self.fp)
+        Some(self.regs.fp)
+    }
+
+    #[inline]
+    fn link(&mut self) -> Option<usize> {
+        self.log.strayed = true;
+        self.regs.link()
     }
 
     #[inline]

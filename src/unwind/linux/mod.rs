@@ -5,8 +5,8 @@
 //! `cfi` reduces a module's unwind tables to a `rule`; `table` remembers rules; `trace` follows them
 //! over the calling thread's stack (`local`, within `bounds`) or a blocked thread's (`remote`).
 
-#[cfg(target_arch = "x86_64")]
-#[path = "x86_64/mod.rs"]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod arch;
 
 mod bounds;

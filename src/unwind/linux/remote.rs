@@ -3,7 +3,7 @@
 //! The thread may wake, or exit, at any moment, so everything is read through calls that can fail.
 //! The caller discards the result if the thread ran meanwhile.
 
-use super::arch::code::{self, Call};
+use super::arch::{self, code};
 
 use super::trace::{Stack, trace};
 use super::unloadable::{self, Verdict};
@@ -80,8 +80,9 @@ impl Stack for OtherStack {
         let least_cfa = sp.checked_add(least)?;
         for extra in (0..FAR).step_by(WORD) {
             let cfa = least_cfa.checked_add(extra)?;
-            if let Some(call) = call_returning_to(self.word(cfa.wrapping_sub(WORD))?)
-                && (extra <= NEAR || goes_to(call, description.function))
+            let slot = cfa.wrapping_sub(WORD + description.rule.return_distance());
+            if let Some(call) = call_returning_to(arch::strip(self.word(slot)?))
+                && (extra <= NEAR || call == Call::To(description.function))
             {
                 return Some(cfa.wrapping_sub(description.rule.offset()));
             }
@@ -90,17 +91,16 @@ impl Stack for OtherStack {
     }
 }
 
+/// Where a call instruction goes.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Call {
+    To(usize),
+    Computed,
+}
+
 fn call_returning_to(address: usize) -> Option<Call> {
-    let image = &modules::covering(address).next()?.image;
+    let image = &modules::last_at(address)?.image;
     let mut before = [0; code::BEFORE];
     image.read(address.wrapping_sub(code::BEFORE), &mut before)?;
     code::call_before(before, address)
-}
-
-fn goes_to(call: Call, function: usize) -> bool {
-    match call {
-        Call::To(target) => target == function,
-        Call::Through(slot) => memory::word(slot) == Some(function),
-        Call::Computed => false,
-    }
 }

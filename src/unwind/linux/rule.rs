@@ -1,9 +1,9 @@
 //! How to get from a frame to its caller's, packed into one word. Any context.
 //!
 //! A rule gives the canonical frame address (CFA), which is the caller's stack pointer. The return
-//! address is in the word below it.
+//! address and the caller's frame pointer are found from it.
 
-use super::WORD;
+use super::{WORD, arch};
 
 /// The register that the CFA is computed from.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -22,17 +22,34 @@ pub enum SavedFp {
     AtFp,
 }
 
-/// From the low end: 32 bits of offset, 16 that place the saved frame pointer, 8 of addend (both in
-/// words), and flags.
+/// Where the return address is.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum SavedReturn {
+    /// This many bytes below the CFA. Without a link register, that is always one word.
+    BelowCfa(u64),
+    /// Still in the link register.
+    InLink,
+}
+
+/// From the low end: the offset; the place of the saved frame pointer, in 16 bits; an indirect
+/// rule's addend or another's return distance; and 9 flags. All but the offset count words.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Rule(pub u64);
 
+const HAS_LINK: bool = arch::SIGNAL_LINK.is_some();
+
+/// A 32-bit offset is extracted for free, but leaves too few bits for a return distance.
+const OFFSET_BITS: u32 = if HAS_LINK { 24 } else { 32 };
+const EXTRA_SHIFT: u32 = OFFSET_BITS + 16;
+const EXTRA_MASK: u64 = (IN_LINK >> EXTRA_SHIFT) - 1;
+
+const IN_LINK: u64 = 1 << 55;
 const FROM_SP: u64 = 1 << 56;
 const FROM_FP: u64 = 1 << 57;
 const INDIRECT: u64 = 1 << 58;
 const FP_AT_FP: u64 = 1 << 59;
 const UNLOADABLE: u64 = 1 << 62;
-/// From the stack pointer and not indirect, in the bit that is cheapest to test.
+/// None of the complications, in the bit that is cheapest to test.
 const PLAIN: u64 = 1 << 63;
 
 impl Rule {
@@ -44,30 +61,37 @@ impl Rule {
     pub const SIGNAL: Rule = Rule(1 << 61);
 
     /// CFA = `base` + `offset`. `None` if that is absurd or does not fit.
-    pub fn offset_from(base: Base, offset: i64, fp: SavedFp) -> Option<Rule> {
-        let rule = Self::pack(base, offset, fp).filter(|_| offset > 0 && fp != SavedFp::AtFp)?;
-        Some(if base == Base::Sp { Rule(rule.0 | PLAIN) } else { rule })
+    pub fn offset_from(base: Base, offset: i64, fp: SavedFp, ret: SavedReturn) -> Option<Rule> {
+        let (distance, flags) = match ret {
+            SavedReturn::InLink if HAS_LINK && offset >= 0 => (0, IN_LINK),
+            SavedReturn::BelowCfa(bytes) if offset > 0 && (HAS_LINK || bytes == WORD as u64) => {
+                (bytes.checked_sub(WORD as u64)?, if base == Base::Sp { PLAIN } else { 0 })
+            }
+            _ => return None,
+        };
+        Self::pack(base, offset, fp, distance, flags).filter(|_| fp != SavedFp::AtFp)
     }
 
-    /// CFA = the word at `base` + `offset`, plus `addend`: a frame that realigns or switches stacks.
+    /// CFA = the word at `base` + `offset`, plus `addend`, and the return address is just below it:
+    /// a frame that realigns or switches stacks.
     pub fn loaded_from(base: Base, offset: i64, addend: i64, fp: SavedFp) -> Option<Rule> {
-        let addend = u8::try_from(words(u64::try_from(addend).ok()?)?).ok()?;
-        let rule = Self::pack(base, offset, fp)?;
-        (base == Base::Fp || fp != SavedFp::AtFp)
-            .then_some(Rule(rule.0 | u64::from(addend) << 48 | INDIRECT))
+        Self::pack(base, offset, fp, u64::try_from(addend).ok()?, INDIRECT)
+            .filter(|_| base == Base::Fp || fp != SavedFp::AtFp)
     }
 
-    fn pack(base: Base, offset: i64, fp: SavedFp) -> Option<Rule> {
+    fn pack(base: Base, offset: i64, fp: SavedFp, extra: u64, flags: u64) -> Option<Rule> {
         let base = match base {
             Base::Sp => FROM_SP,
             Base::Fp => FROM_FP,
         };
         let fp = match fp {
             SavedFp::Unchanged => 0,
-            SavedFp::BelowCfa(bytes) => u64::from(u16::try_from(words(bytes)?).ok()?) << 32,
+            SavedFp::BelowCfa(bytes) => words(bytes, u16::MAX.into())? << OFFSET_BITS,
             SavedFp::AtFp => FP_AT_FP,
         };
-        Some(Rule(u64::from(i32::try_from(offset).ok()? as u32) | fp | base))
+        let extra = words(extra, EXTRA_MASK)? << EXTRA_SHIFT;
+        let rule = Rule(offset as u64 & ((1 << OFFSET_BITS) - 1) | fp | extra | base | flags);
+        (rule.offset() == offset as usize).then_some(rule)
     }
 
     /// Marks a rule that holds only while its module stays loaded.
@@ -86,7 +110,7 @@ impl Rule {
         self.0 & kind.0 != 0
     }
 
-    /// Whether CFA = stack pointer + offset, as in most frames.
+    /// Whether CFA = stack pointer + offset, with the return address on the stack, as in most frames.
     #[inline]
     pub fn is_plain(self) -> bool {
         self.0 & PLAIN != 0
@@ -95,13 +119,13 @@ impl Rule {
     /// The offset of such a rule, which is positive.
     #[inline]
     pub fn plain_offset(self) -> usize {
-        self.0 as u32 as usize
+        (self.0 & const { (1 << OFFSET_BITS) - 1 }) as usize
     }
 
     /// Whether the frame pointer points at the caller's, with the return address above it.
     #[inline]
     pub fn is_standard_frame(self) -> bool {
-        self.0 & !UNLOADABLE == const { FROM_FP | 2 << 32 | (2 * WORD as u64) }
+        self.0 & !UNLOADABLE == const { FROM_FP | 2 << OFFSET_BITS | (2 * WORD as u64) }
     }
 
     #[inline]
@@ -121,18 +145,29 @@ impl Rule {
     /// To be added with wrapping.
     #[inline]
     pub fn offset(self) -> usize {
-        self.0 as i32 as usize
+        ((self.0 << (64 - OFFSET_BITS)) as isize >> (64 - OFFSET_BITS)) as usize
     }
 
     #[inline]
     pub fn addend(self) -> usize {
-        (self.0 >> 48) as u8 as usize * WORD
+        (self.0 >> EXTRA_SHIFT & EXTRA_MASK) as usize * WORD
+    }
+
+    /// How many bytes lie between the return address and the CFA.
+    #[inline]
+    pub fn return_distance(self) -> usize {
+        if HAS_LINK && !self.is_indirect() { self.addend() } else { 0 }
+    }
+
+    #[inline]
+    pub fn returns_by_link(self) -> bool {
+        HAS_LINK && self.0 & IN_LINK != 0
     }
 
     /// How many bytes below the CFA the frame pointer is saved, or zero.
     #[inline]
     pub fn fp_below_cfa(self) -> usize {
-        (self.0 >> 32) as u16 as usize * WORD
+        (self.0 >> OFFSET_BITS) as u16 as usize * WORD
     }
 
     #[inline]
@@ -141,6 +176,6 @@ impl Rule {
     }
 }
 
-fn words(bytes: u64) -> Option<u64> {
-    bytes.is_multiple_of(WORD as u64).then_some(bytes / WORD as u64)
+fn words(bytes: u64, most: u64) -> Option<u64> {
+    Some(bytes / WORD as u64).filter(|&words| words <= most && words * WORD as u64 == bytes)
 }

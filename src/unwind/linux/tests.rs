@@ -2,8 +2,9 @@
 //! threads. Whole stacks are tested in `tests/unwind`.
 
 use std::hint::black_box;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{OnceLock, mpsc};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Mutex, OnceLock, mpsc};
 
 use super::*;
 use crate::unwind::{Frame, Origin, Probe, Walk};
@@ -95,13 +96,14 @@ fn modules_are_described_as_the_kernel_maps_them() {
         let fields: Vec<_> = line.split_whitespace().collect();
         let hex = |digits| u64::from_str_radix(digits, 16).unwrap();
         let (start, limit) = fields[0].split_once('-').unwrap();
-        let known = modules::covering(hex(start).midpoint(hex(limit)) as usize).next();
+        let known = modules::last_at(hex(start).midpoint(hex(limit)) as usize);
         let known = known.unwrap_or_else(|| panic!("no module for {line}"));
         let module = modules::get(known.id).unwrap();
         assert_eq!(
-            (module.start, module.limit, module.file_offset, module.path.to_str().unwrap()),
-            (hex(start), hex(limit), hex(fields[2]), fields[5])
+            (module.start, module.limit, module.file_offset, module.path.file_name()),
+            (hex(start), hex(limit), hex(fields[2]), Path::new(fields[5]).file_name())
         );
+        assert!(module.path.is_absolute() || module.path == Path::new("[vdso]"));
         assert!(known.image.permanent, "{line}");
         checked += 1;
     }
@@ -139,6 +141,7 @@ fn assert_blocked_stack_is_whole(name: &str, block: impl FnOnce() + Send + 'stat
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "the kernel does not tell the link register")]
 fn a_blocked_thread_is_walked_to_its_root() {
     use std::io::Read;
     use std::time::Duration;
@@ -170,6 +173,7 @@ fn a_blocked_thread_is_walked_to_its_root() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn a_first_walk_uses_little_of_the_callers_stack() {
     const PAINTED: usize = 16 << 10;
     const PAINT: u8 = 0xa5;
@@ -192,7 +196,7 @@ fn a_first_walk_uses_little_of_the_callers_stack() {
     };
     println!("{used} bytes");
     assert!(frames[3].module().is_some());
-    assert!(used <= 1792, "a walk used {used} bytes");
+    assert!(used <= 1536, "a walk used {used} bytes");
 }
 
 #[test]
@@ -215,7 +219,7 @@ fn a_signal_waits_until_the_thread_has_left_the_pooled_stack() {
     extern "C" fn handle(_: i32) {
         HANDLED.store(true, SeqCst);
     }
-    let (signal, mut handled_early) = (libc::SIGRTMAX() - 1, true);
+    let (signal, mut handled_early) = (libc::SIGRTMIN() + 11, true);
     // SAFETY: the handler only stores a flag, and no other test uses this signal.
     unsafe { libc::signal(signal, handle as *const () as usize) };
     scratch::run(&mut |_| {
@@ -237,7 +241,8 @@ fn bounds_hold(other: usize) -> (bool, bool) {
 fn the_main_threads_stack_is_found() {
     static FOUND: OnceLock<(bool, bool)> = OnceLock::new();
     extern "C" fn before_main() {
-        FOUND.get_or_init(|| bounds_hold(arch::thread_descriptor() - WORD));
+        // SAFETY: has no preconditions.
+        FOUND.get_or_init(|| bounds_hold(unsafe { libc::pthread_self() } as usize - WORD));
     }
     #[used]
     #[unsafe(link_section = ".init_array")]
@@ -267,15 +272,81 @@ fn memory_right_below_a_stack_without_a_guard_is_not_taken_for_it() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn each_instruction_of_an_lld_plt_has_its_rule() {
-    use rule::{Base, Rule, SavedFp};
+    use rule::{Base, Rule, SavedFp, SavedReturn};
 
     let header = [0xff, 0x35, 1, 2, 0, 0, 0xff, 0x25, 3, 4, 0, 0, 0x0f, 0x1f, 0x40, 0];
     let entry = [0xff, 0x25, 5, 6, 0, 0, 0x68, 0, 0, 0, 0, 0xe9, 0xe0, 0xff, 0xff, 0xff];
     let plt = [[0xcc; 16], header, entry, entry].concat();
     for (at, cfa) in [(32, 8), (38, 8), (43, 16), (16, 16), (22, 24), (48, 8)] {
         let rule = arch::code::stub_rule(&plt[at - 6..at], &plt[at..at + 10]);
-        assert_eq!(rule, Rule::offset_from(Base::Sp, cfa, SavedFp::Unchanged), "at {at}");
+        let expected =
+            Rule::offset_from(Base::Sp, cfa, SavedFp::Unchanged, SavedReturn::BelowCfa(8));
+        assert_eq!(rule, expected, "at {at}");
     }
     assert_eq!(arch::code::stub_rule(&plt[..6], &plt[6..16]), None);
+}
+
+/// Signals interrupt a loop of calls into libc at random instructions: in leaves, prologues,
+/// epilogues and the PLT.
+#[test]
+fn interrupted_code_is_walked_to_its_root_from_its_context_and_from_the_handler() {
+    const SAMPLES: usize = 300;
+    static STACKS: Mutex<Vec<[[Frame; DEPTH + 1]; 2]>> = Mutex::new(Vec::new());
+    static TAKEN: AtomicUsize = AtomicUsize::new(0);
+
+    extern "C" fn sample(_: i32, _: *mut libc::siginfo_t, context: *mut libc::c_void) {
+        let (mut stacks, mut bounds) =
+            ([[Frame::from_bits(0); DEPTH + 1]; 2], StackBounds::UNKNOWN);
+        // SAFETY: the context is the kernel's, the bounds are new, and this frame is live.
+        unsafe {
+            let interrupted = Registers::interrupted(context).unwrap();
+            walk(interrupted, Origin::Interrupted, &mut bounds, &mut stacks[0], &mut []);
+            walk(Registers::here(), Origin::Here, &mut bounds, &mut stacks[1], &mut []);
+        }
+        // The interrupted loop neither locks nor allocates.
+        STACKS.lock().unwrap().push(stacks);
+        TAKEN.fetch_add(1, SeqCst);
+    }
+    #[inline(never)]
+    fn work(levels: usize) {
+        black_box(&mut [0u8; 600]);
+        // SAFETY: the string is terminated.
+        black_box(unsafe { libc::atoi(black_box(c"12").as_ptr()) });
+        if levels > 0 {
+            work(black_box(levels - 1));
+        }
+        black_box(());
+    }
+    let callers = walk_here(DEPTH, 0, |walked| addresses(&walked.frames[2..]));
+    let signal = libc::SIGRTMIN() + 12;
+    // SAFETY: no other test uses this signal, and this thread outlives the one that sends it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (sample as *const () as usize, libc::SA_SIGINFO);
+        libc::sigaction(signal, &action, std::ptr::null_mut());
+        let (target, started) =
+            (libc::pthread_self() as usize, &*Box::leak(Box::new(OnceLock::new())));
+        std::thread::spawn(move || {
+            started.wait();
+            for sent in 0..SAMPLES {
+                libc::pthread_kill(target as libc::pthread_t, signal);
+                while TAKEN.load(SeqCst) == sent {
+                    std::thread::sleep(std::time::Duration::from_micros(100));
+                }
+            }
+        });
+        started.set(()).unwrap();
+    }
+    while TAKEN.load(SeqCst) < SAMPLES {
+        work(3);
+    }
+    for stacks in STACKS.lock().unwrap().iter() {
+        let [interrupted, handler] = stacks.map(|frames| {
+            addresses(&frames).into_iter().take_while(|&address| address != 0).collect::<Vec<_>>()
+        });
+        assert!(interrupted.ends_with(&callers), "{interrupted:x?} against {callers:x?}");
+        assert!(handler.ends_with(&interrupted), "{handler:x?} against {interrupted:x?}");
+    }
 }

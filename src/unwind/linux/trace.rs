@@ -1,7 +1,7 @@
 //! Follows rules from the leaf to the root, over any source of stack words. Any context.
 
 use super::rule::{Base, Rule};
-use super::{PAGE, WORD, arch, cfi, modules, scratch, table};
+use super::{PAGE, WORD, arch, cfi, memory, modules, scratch, table};
 use crate::unwind::Frame;
 
 /// The stack that a walk reads.
@@ -11,6 +11,11 @@ pub trait Stack {
 
     /// The frame pointer of `frame`, at `sp`, when no frame nearer the leaf has saved it.
     fn unsaved_fp(&mut self, frame: Frame, sp: usize) -> Option<usize>;
+
+    /// The link register at the leaf.
+    fn link(&mut self) -> Option<usize> {
+        None
+    }
 
     /// Notes that the walk is passing through a signal handler's frame.
     fn cross_signal(&mut self) {}
@@ -31,17 +36,27 @@ pub struct Trace {
 struct Cursor {
     /// One more than the address to look up: a return address, as it is stored.
     next: usize,
-    /// One word less than the stack pointer: where that return address was stored.
+    /// One word less than the stack pointer: on x86-64, where that return address was stored.
     slot: usize,
     /// Where the frame pointer was last saved, or zero. Most code uses that register for other
     /// things, so it is read only when a rule needs it: a replay then depends on fewer slots.
     fp_slot: usize,
+    link: Link,
+}
+
+/// Where the link register's value is. Only a frame that was stopped in mid-run has one.
+#[derive(Clone, Copy)]
+enum Link {
+    AtLeaf,
+    InSlot(usize),
+    Lost,
 }
 
 /// Writes at least the leaf, if `frames` has room for it and for [`Frame::TRUNCATED`].
 #[inline]
 pub fn trace(pc: usize, sp: usize, stack: &mut impl Stack, frames: &mut [Frame]) -> Trace {
-    let mut cursor = Cursor { next: pc.wrapping_add(1), slot: sp.wrapping_sub(WORD), fp_slot: 0 };
+    let (next, slot) = (pc.wrapping_add(1), sp.wrapping_sub(WORD));
+    let mut cursor = Cursor { next, slot, fp_slot: 0, link: Link::AtLeaf };
     let (mut count, mut all_rules, mut whole) = (0, 0, true);
     while count + 1 < frames.len() {
         let (frame, rule) = match table::get_at_home(cursor.next) {
@@ -79,15 +94,23 @@ impl Cursor {
         self.slot.wrapping_add(WORD)
     }
 
-    /// Completes a step, once `slot` is that of the return address.
+    /// Completes a step, once `slot` is the caller's.
     #[inline]
     fn return_by(&mut self, rule: Rule, stack: &mut impl Stack) -> bool {
         if rule.fp_below_cfa() != 0 {
             self.fp_slot = self.sp().wrapping_sub(rule.fp_below_cfa());
         }
-        let Some(next) = stack.word(self.slot) else { return false };
-        self.next = next;
-        next > PAGE && next <= Frame::ADDRESS_MASK as usize
+        let next = match self.link {
+            _ if !rule.returns_by_link() => {
+                stack.word(self.slot.wrapping_sub(rule.return_distance()))
+            }
+            Link::AtLeaf => stack.link(),
+            Link::InSlot(slot) => stack.word(slot),
+            Link::Lost => None,
+        };
+        let Some(next) = next else { return false };
+        (self.next, self.link) = (arch::strip(next), Link::Lost);
+        self.next > PAGE && self.next <= Frame::ADDRESS_MASK as usize
     }
 
     /// Moves `slot` over a frame whose size is not fixed.
@@ -114,17 +137,20 @@ impl Cursor {
             self.slot = base.wrapping_add(rule.offset()).wrapping_sub(WORD);
         }
         // A caller far below is on another stack; one just below, or here, is a junk register's.
-        before.wrapping_sub(self.slot) >= PAGE
+        before.wrapping_sub(self.slot) >= PAGE || rule.returns_by_link()
     }
 
     #[inline]
     fn step_over_signal(&mut self, stack: &mut impl Stack) -> bool {
         stack.cross_signal();
         let context = self.sp();
-        let Some(pc) = stack.word(context.wrapping_add(arch::CONTEXT_PC)) else { return false };
-        let Some(sp) = stack.word(context.wrapping_add(arch::CONTEXT_SP)) else { return false };
+        let Some(pc) = stack.word(context.wrapping_add(arch::SIGNAL_PC)) else { return false };
+        let Some(sp) = stack.word(context.wrapping_add(arch::SIGNAL_SP)) else { return false };
         (self.next, self.slot) = (pc.wrapping_add(1), sp.wrapping_sub(WORD));
-        self.fp_slot = context.wrapping_add(arch::CONTEXT_FP);
+        self.fp_slot = context.wrapping_add(arch::SIGNAL_FP);
+        if let Some(offset) = arch::SIGNAL_LINK {
+            self.link = Link::InSlot(context.wrapping_add(offset));
+        }
         true
     }
 }
@@ -141,8 +167,11 @@ fn look_further(address: usize) -> (Frame, Rule) {
 #[inline(never)]
 fn learn(address: usize) -> (Frame, Rule) {
     let mut found = (Frame::new(address, None), Rule::NONE);
-    // Generated code comes here on every walk, so it is spared the system calls.
-    if !modules::ever_covered(address) {
+    // Generated code comes here on every walk, so it is spared the scratch stack.
+    if modules::last_at(address).is_none() {
+        if arch::HAS_LOOSE_TRAMPOLINE && is_trampoline(address) {
+            found.1 = Rule::SIGNAL;
+        }
         return found;
     }
     scratch::run(&mut |buffer| {
@@ -162,4 +191,9 @@ fn learn(address: usize) -> (Frame, Rule) {
         }
     });
     found
+}
+
+fn is_trampoline(address: usize) -> bool {
+    let mut code = [0; arch::code::AFTER];
+    memory::read(address, &mut code).is_some() && arch::code::is_trampoline(&code)
 }

@@ -110,6 +110,12 @@ impl Image {
             == (&other.code, other.mark_address, &other.mark)
     }
 
+    /// Any context.
+    #[inline]
+    pub fn has_code_at(&self, address: usize) -> bool {
+        self.code.start <= address && address < self.code.end
+    }
+
     /// Fills `buffer` from `address`, with no system call if that is certain to work. Any context.
     pub fn read(&self, address: usize, buffer: &mut [u8]) -> Option<()> {
         let end = address.checked_add(buffer.len())?;

@@ -6,6 +6,7 @@
 //! its mark are all still there after we have read them.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 
 use super::image::{self, Image, read_bytes};
 use super::path;
@@ -54,15 +55,15 @@ impl Watch {
     }
 }
 
-/// Gives each loaded module to `found`, with whether it is the executable.
-pub fn scan(found: fn(Image, Module, bool)) -> Watch {
+/// Gives each loaded module to `found`, the executable first.
+pub fn scan(found: fn(Image, Module)) -> Watch {
     let mut scan = Scan { found, watch: Watch::default(), skipped: Vec::new(), missed: false };
     scan.watch.complete = scan.process().is_some() && !scan.missed;
     scan.watch
 }
 
 struct Scan {
-    found: fn(Image, Module, bool),
+    found: fn(Image, Module),
     watch: Watch,
     /// The dynamic sections of the modules that are found without the loader.
     skipped: Vec<usize>,
@@ -77,9 +78,9 @@ impl Scan {
         let program = Image::with_headers_at(auxiliary(libc::AT_PHDR), auxiliary(libc::AT_PHNUM))?;
         let dynamic = Dynamic::of(&program)?;
         let path = path::of_program(program.code.start);
-        self.add_from_kernel(program, path, true);
+        self.add_from_kernel(program, path);
         if let Some(vdso) = Image::at(auxiliary(libc::AT_SYSINFO_EHDR)) {
-            self.add_from_kernel(vdso, "[vdso]".into(), false);
+            self.add_from_kernel(vdso, "[vdso]".into());
         }
 
         // A static executable has no list.
@@ -103,11 +104,11 @@ impl Scan {
         Some(())
     }
 
-    fn add_from_kernel(&mut self, mut image: Image, path: std::path::PathBuf, is_program: bool) {
+    fn add_from_kernel(&mut self, mut image: Image, path: PathBuf) {
         image.permanent = true;
         self.skipped.push(image.dynamic.start);
         let module = image.describe(path);
-        (self.found)(image, module, is_program);
+        (self.found)(image, module);
     }
 
     /// Scans one namespace, whose first entry `link` points to. In the program's own, `needed` has
@@ -149,7 +150,7 @@ impl Scan {
     }
 
     fn add_from_loader(&mut self, entry: &Entry, mut image: Image, from_start_up: bool) {
-        image.permanent = from_start_up || image.code.contains(&(scan as *const () as usize));
+        image.permanent = from_start_up || image.has_code_at(scan as *const () as usize);
         let module = image.describe(path::of_library(&entry.name, image.code.start));
         if !image.permanent {
             // Twice, in case two libraries take turns at this address as fast as we read.
@@ -160,7 +161,7 @@ impl Scan {
             }
             self.watch.add(image.mark_address, &image.mark);
         }
-        (self.found)(image, module, false);
+        (self.found)(image, module);
     }
 }
 

@@ -7,16 +7,16 @@ mod image;
 mod loader;
 mod path;
 
-use std::num::NonZeroU16;
 use std::ptr::null_mut;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU16};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub(super) use image::Image;
 use loader::Watch;
 
 use super::{scratch, table};
+use crate::unwind::registry::Registry;
 pub(crate) use crate::unwind::{Module, ModuleId};
 
 pub(super) struct Known {
@@ -25,13 +25,7 @@ pub(super) struct Known {
     module: Arc<Module>,
 }
 
-/// Zero means no module, and the last id belongs to `Frame::TRUNCATED`.
-const MAX_ID: u16 = u16::MAX - 1;
-
-/// By id. Only the pages in use are resident.
-static KNOWN: [AtomicPtr<Known>; 1 << 16] = [const { AtomicPtr::new(null_mut()) }; 1 << 16];
-static LAST_ID: AtomicU16 = AtomicU16::new(0);
-static MAIN_PROGRAM: AtomicU16 = AtomicU16::new(0);
+static KNOWN: Registry<Known> = Registry::new();
 
 /// Its lock also guards additions to the list. It is behind a pointer so that a forked child can
 /// abandon it to the thread that held it.
@@ -57,9 +51,9 @@ pub(crate) fn get(id: ModuleId) -> Option<Arc<Module>> {
     known(id).map(|known| Arc::clone(&known.module))
 }
 
-/// The executable, once [`refresh`] has run.
+/// The executable, once [`refresh`] has run. A scan finds it first, or finds nothing.
 pub(crate) fn main_program() -> Option<ModuleId> {
-    NonZeroU16::new(MAIN_PROGRAM.load(Acquire)).map(ModuleId)
+    KNOWN.first()
 }
 
 /// Lets a forked child refresh, whatever the parent's other threads were doing. Any context.
@@ -80,30 +74,25 @@ fn watch() -> &'static Mutex<Watch> {
 }
 
 /// Gives a module an id, unless it has one. Called with the watch locked.
-fn add(image: Image, module: Module, is_main_program: bool) {
-    let twins = || covering(image.code.start).filter(|known| known.image.is_same_as(&image));
+fn add(image: Image, module: Module) {
+    let is_twin = |known: &Known| known.image.is_same_as(&image);
     // A permanent module is still the same one after its file has been renamed.
-    if twins().any(|known| image.permanent || known.module.path == module.path) {
+    let same_file = |known: &Known| image.permanent || known.module.path == module.path;
+    if KNOWN.find(|known| is_twin(known) && same_file(known)).is_some() {
         return;
     }
-    let next = LAST_ID.load(Relaxed) + 1;
-    let Some(id) = NonZeroU16::new(next).filter(|_| next <= MAX_ID).map(ModuleId) else { return };
-    // A copy of the same file under another name: its rules should name the file that is in use.
-    let replaced = twins().next().map(|known| known.id);
-    let known = Box::new(Known { id, image, module: Arc::new(module) });
-    KNOWN[usize::from(next)].store(Box::into_raw(known), Release);
-    if is_main_program {
-        MAIN_PROGRAM.store(next, Release);
+    // A copy of one file under another name: from now on, frames name the one that is in use.
+    let replaced = KNOWN.find(is_twin);
+    KNOWN.add(|id| Known { id, image, module: Arc::new(module) });
+    if let Some(replaced) = replaced {
+        table::forget(replaced.id);
     }
-    LAST_ID.store(next, Release);
-    replaced.into_iter().for_each(table::forget);
 }
 
 /// Any context.
 #[inline]
 pub(super) fn known(id: ModuleId) -> Option<&'static Known> {
-    // SAFETY: an entry is null or a leaked box, which was filled before it was stored.
-    unsafe { KNOWN[id.0.get() as usize].load(Acquire).as_ref() }
+    KNOWN.get(id)
 }
 
 /// Any context.
@@ -112,28 +101,14 @@ pub(super) fn is_permanent(id: ModuleId) -> bool {
     matches!(known(id), Some(known) if known.image.permanent)
 }
 
-/// The modules that have had code at `address`, the latest first. Any context.
-pub(super) fn covering(address: usize) -> impl Iterator<Item = &'static Known> {
-    let latest = last_covering(address, LAST_ID.load(Acquire));
-    std::iter::successors(latest, move |known| last_covering(address, known.id.0.get() - 1))
-}
-
-/// Any context.
-pub(super) fn ever_covered(address: usize) -> bool {
-    last_covering(address, LAST_ID.load(Acquire)).is_some()
-}
-
-fn last_covering(address: usize, mut id: u16) -> Option<&'static Known> {
-    loop {
-        let known = known(ModuleId(NonZeroU16::new(id)?))?;
-        if known.image.code.start <= address && address < known.image.code.end {
-            return Some(known);
-        }
-        id -= 1;
-    }
+/// The latest module that has had code at `address`, loaded or not. Any context.
+pub(super) fn last_at(address: usize) -> Option<&'static Known> {
+    KNOWN.find(|known| known.image.has_code_at(address))
 }
 
 /// The module that has code at `address` now. Any context, on a scratch stack.
 pub(super) fn loaded_at(address: usize, buffer: &mut [u8]) -> Option<&'static Known> {
-    covering(address).find(|known| known.image.permanent || known.image.is_loaded(buffer))
+    KNOWN.find(|Known { image, .. }| {
+        image.has_code_at(address) && (image.permanent || image.is_loaded(buffer))
+    })
 }

@@ -1,23 +1,26 @@
 //! What x86-64 machine code tells where the unwind tables are silent. Any context.
 
-use crate::unwind::platform::rule::{Base, Rule, SavedFp};
+use crate::unwind::platform::memory;
+use crate::unwind::platform::remote::Call;
+use crate::unwind::platform::rule::{Base, Rule, SavedFp, SavedReturn};
 
 /// How many bytes before an address [`stub_rule`] and [`call_before`] look at.
 pub const BEFORE: usize = 6;
 
-/// How many bytes from an address on [`stub_rule`] looks at.
+/// How many bytes from an address on [`stub_rule`] and [`is_trampoline`] look at.
 pub const AFTER: usize = 10;
 
-/// The rule for code that comes without unwind tables: lld's PLT and musl's signal trampoline.
-pub fn stub_rule(before: &[u8], code: &[u8]) -> Option<Rule> {
+/// Whether this is the signal trampoline, or the byte before it, where a return to it is looked up.
+pub fn is_trampoline(code: &[u8; AFTER]) -> bool {
     /// `mov rax, SYS_rt_sigreturn; syscall`
     const SIGRETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+    matches!(*code, [_, rest @ ..] | [rest @ .., _] if rest == SIGRETURN)
+}
+
+/// The rule for the PLT, for which lld writes none.
+pub fn stub_rule(before: &[u8], code: &[u8]) -> Option<Rule> {
     const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 
-    // A return address is looked up one byte early.
-    if code.starts_with(&SIGRETURN) || code.get(1..)?.starts_with(&SIGRETURN) {
-        return Some(Rule::SIGNAL);
-    }
     let pushed = match (before, code.strip_prefix(&ENDBR64).unwrap_or(code)) {
         // The PLT's header: `push [rip + x]; jmp [rip + y]`, reached with an index pushed.
         (_, [0xff, 0x35, _, _, _, _, 0xff, 0x25, ..]) => 1,
@@ -27,16 +30,7 @@ pub fn stub_rule(before: &[u8], code: &[u8]) -> Option<Rule> {
         ([_, 0x68, ..], [0xe9, ..]) => 1,
         _ => return None,
     };
-    Rule::offset_from(Base::Sp, 8 + 8 * pushed, SavedFp::Unchanged)
-}
-
-/// Where a call instruction goes.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Call {
-    To(usize),
-    /// To the address that is stored at this one.
-    Through(usize),
-    Computed,
+    Rule::offset_from(Base::Sp, 8 + 8 * pushed, SavedFp::Unchanged, SavedReturn::BelowCfa(8))
 }
 
 /// The call that `before`, the bytes before `return_address`, end with.
@@ -45,7 +39,7 @@ pub fn call_before(before: [u8; BEFORE], return_address: usize) -> Option<Call> 
     let target = return_address.wrapping_add_signed(i32::from_le_bytes(displacement) as isize);
     match before {
         [_, 0xe8, ..] => Some(Call::To(target)),
-        [0xff, 0x15, ..] => Some(Call::Through(target)),
+        [0xff, 0x15, ..] => Some(memory::word(target).map_or(Call::Computed, Call::To)),
         // Through a register, or memory at no, an 8-bit or a 32-bit displacement from one.
         [.., 0xff, 0xd0..=0xd7 | 0x10..=0x17]
         | [.., 0xff, 0x14 | 0x50..=0x57, _]

@@ -6,14 +6,25 @@ use std::arch::asm;
 use std::ffi::{c_long, c_void};
 use std::mem::offset_of;
 
+pub(super) const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
 pub(super) const DWARF_PC: gimli::Register = gimli::X86_64::RA;
 pub(super) const DWARF_SP: gimli::Register = gimli::X86_64::RSP;
 pub(super) const DWARF_FP: gimli::Register = gimli::X86_64::RBP;
+pub(super) const DWARF_RETURN: gimli::Register = gimli::X86_64::RA;
 
-/// Where a `ucontext_t` holds each register. A signal trampoline's stack pointer points at one.
-pub(super) const CONTEXT_PC: usize = in_context(libc::REG_RIP);
-pub(super) const CONTEXT_SP: usize = in_context(libc::REG_RSP);
-pub(super) const CONTEXT_FP: usize = in_context(libc::REG_RBP);
+/// Where a signal's saved registers are, from its trampoline's stack pointer, which points at the
+/// `ucontext_t`.
+pub(super) const SIGNAL_PC: usize = in_context(libc::REG_RIP);
+pub(super) const SIGNAL_SP: usize = in_context(libc::REG_RSP);
+pub(super) const SIGNAL_FP: usize = in_context(libc::REG_RBP);
+/// `None` where there is no link register.
+pub(super) const SIGNAL_LINK: Option<usize> = None;
+
+/// The C library supplies the signal trampoline, so it is in a module.
+pub(super) const HAS_LOOSE_TRAMPOLINE: bool = false;
+
+/// How far a thread's stack block may reach above its descriptor: its size and its alignment.
+pub(super) const ABOVE_DESCRIPTOR: usize = 16 << 10;
 
 const fn in_context(register: i32) -> usize {
     offset_of!(libc::ucontext_t, uc_mcontext.gregs) + register as usize * super::WORD
@@ -58,8 +69,19 @@ impl Registers {
         }
         // SAFETY: each offset is that of a register in the caller's `ucontext_t`.
         let at = |offset| unsafe { *ucontext.byte_add(offset).cast::<usize>() };
-        Some(Registers { pc: at(CONTEXT_PC), sp: at(CONTEXT_SP), fp: at(CONTEXT_FP) })
+        Some(Registers { pc: at(SIGNAL_PC), sp: at(SIGNAL_SP), fp: at(SIGNAL_FP) })
     }
+
+    #[inline]
+    pub(super) fn link(&self) -> Option<usize> {
+        None
+    }
+}
+
+/// Return addresses are stored as they are.
+#[inline]
+pub(super) fn strip(address: usize) -> usize {
+    address
 }
 
 /// Makes a system call without touching `errno`. A failure is the negated error number.
@@ -87,14 +109,6 @@ pub(super) unsafe fn syscall(number: c_long, arguments: &[usize; 6]) -> isize {
         );
     }
     result
-}
-
-/// The address of the C library's descriptor of the calling thread.
-pub(super) fn thread_descriptor() -> usize {
-    let address;
-    // SAFETY: the TLS ABI has the descriptor begin with its own address.
-    unsafe { asm!("mov {}, fs:0", out(reg) address, options(readonly, nostack, preserves_flags)) };
-    address
 }
 
 /// The address of `_dl_find_object`, or zero if the C library has none. This is a weak reference

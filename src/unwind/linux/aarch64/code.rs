@@ -1,0 +1,58 @@
+//! What AArch64 machine code tells where the unwind tables are silent. Any context.
+
+use crate::unwind::platform::remote::Call;
+use crate::unwind::platform::rule::{Base, Rule, SavedFp, SavedReturn};
+
+/// How many bytes before an address [`stub_rule`] and [`call_before`] look at.
+pub const BEFORE: usize = 16;
+
+/// How many bytes from an address on [`stub_rule`] and [`is_trampoline`] look at.
+pub const AFTER: usize = 9;
+
+fn instructions(code: &[u8]) -> impl DoubleEndedIterator<Item = u32> {
+    code.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes))
+}
+
+/// Whether this is the signal trampoline, or the byte before it, where a return to it is looked up.
+pub fn is_trampoline(code: &[u8; AFTER]) -> bool {
+    /// `mov x8, SYS_rt_sigreturn; svc 0`
+    const SIGRETURN: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
+    matches!(*code, [_, rest @ ..] | [rest @ .., _] if rest == SIGRETURN)
+}
+
+/// The rule for a PLT entry, for which linkers write none.
+pub fn stub_rule(before: &[u8], code: &[u8]) -> Option<Rule> {
+    /// `stp x16, x30, [sp, -16]!`, after which the PLT's header looks like an entry.
+    const HEADER: u32 = 0xa9bf_7bf0;
+    /// `adrp x16`, `ldr x17, [x16]`, `add x16, x16` and `br x17`, as masks and values.
+    const ENTRY: [(u32, u32); 4] = [
+        (0x9f00_001f, 0x9000_0010),
+        (0xffc0_03ff, 0xf940_0211),
+        (0xffc0_03ff, 0x9100_0210),
+        (0xffff_ffff, 0xd61f_0220),
+    ];
+    let instruction = instructions(code).next()?;
+    let in_entry = ENTRY.iter().any(|&(mask, value)| instruction & mask == value)
+        && instructions(before).all(|earlier| earlier != HEADER);
+    Rule::offset_from(Base::Sp, 0, SavedFp::Unchanged, SavedReturn::InLink).filter(|_| in_entry)
+}
+
+/// The call that `before`, the bytes before `return_address`, end with.
+pub fn call_before(before: [u8; BEFORE], return_address: usize) -> Option<Call> {
+    let instruction = instructions(&before).next_back()?;
+    if instruction >> 26 == 0b10_0101 {
+        // `bl`, with a signed count of instructions in its low 26 bits
+        let distance = ((instruction << 6) as i32 >> 4) as isize;
+        Some(Call::To(return_address.wrapping_add_signed(distance - 4)))
+    } else {
+        // `blr`, with or without authentication
+        (instruction & 0xfeff_f000 == 0xd63f_0000).then_some(Call::Computed)
+    }
+}
+
+/// How many bytes a prologue reserves for locals, given the code after it sets the frame pointer.
+pub fn reserved_by(code: &[u8]) -> usize {
+    // `sub sp, sp, imm12`, which may be shifted left by 12
+    let subtractions = instructions(code).filter(|word| word & 0xff80_03ff == 0xd100_03ff);
+    subtractions.map(|word| ((word >> 10 & 0xfff) << ((word >> 22 & 1) * 12)) as usize).sum()
+}

@@ -1,0 +1,249 @@
+//! The fallback for platforms without a tuned unwinder: the system's own, through `backtrace`.
+//!
+//! That unwinder may take locks and trusts the stack, so this is for ordinary context only. There
+//! are no replays, and neither interrupted nor blocked threads can be walked.
+
+use std::ffi::c_void;
+
+use super::{Frame, Origin, Probe, Walk};
+
+/// Marks the frame that a walk starts from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Registers {
+    pub pc: usize,
+    /// An address inside the frame.
+    pub sp: usize,
+    pub fp: usize,
+}
+
+impl Registers {
+    /// Marks the frame of the function that this is inlined into.
+    #[inline(always)]
+    pub fn here() -> Self {
+        let marker = 0u8;
+        Registers { pc: 0, sp: std::hint::black_box(&raw const marker) as usize, fp: 0 }
+    }
+
+    /// Always `None`.
+    ///
+    /// # Safety
+    ///
+    /// None is needed; the signature is that of the other platforms.
+    pub unsafe fn interrupted(_: *const c_void) -> Option<Self> {
+        None
+    }
+}
+
+/// The system's unwinder needs none.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct StackBounds;
+
+impl StackBounds {
+    pub const UNKNOWN: StackBounds = StackBounds;
+}
+
+/// Only a replay has one, so there is none.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Unloadable {}
+
+impl Unloadable {
+    /// # Safety
+    ///
+    /// None is needed; the signature is that of the other platforms.
+    pub unsafe fn still_loaded(self) -> bool {
+        match self {}
+    }
+}
+
+/// Writes the stack from the frame that `regs` marks into `frames`, leaf first. `frames` has room
+/// for the depth limit and one more, and a stack that is cut short ends in [`Frame::TRUNCATED`].
+///
+/// # Safety
+///
+/// `regs` come from [`Registers::here`] in a frame of this thread that is still live.
+pub(crate) unsafe fn walk(
+    regs: Registers,
+    _: Origin,
+    _: &mut StackBounds,
+    frames: &mut [Frame],
+    _: &mut [Probe],
+) -> Walk {
+    let (mut count, mut passed_marker) = (0, false);
+    let visit = |frame: &backtrace::Frame| {
+        let Some(address) = (frame.ip() as usize).checked_sub(1) else { return false };
+        // The marked frame is the last whose stack pointer is not above the marker.
+        passed_marker |= frame.sp() as usize > regs.sp;
+        if !passed_marker {
+            count = 0;
+        }
+        let fits = count + 1 < frames.len();
+        if let Some(slot) = frames.get_mut(count) {
+            *slot = if fits { Frame::new(address, modules::at(address)) } else { Frame::TRUNCATED };
+            count += 1;
+        }
+        fits
+    };
+    // SAFETY: the system unwinders behind it may be called from several threads at once.
+    unsafe { backtrace::trace_unsynchronized(visit) };
+    Walk { frames: count, replay: None }
+}
+
+/// Gives the leaf alone.
+pub(crate) fn walk_remote(pc: usize, _: usize, frames: &mut [Frame]) -> usize {
+    let stack = [Frame::new(pc, modules::at(pc)), Frame::TRUNCATED];
+    frames.iter_mut().zip(stack).map(|(slot, frame)| *slot = frame).count()
+}
+
+/// Lets a forked child refresh, whatever the parent's other threads were doing. Any context.
+pub(crate) fn after_fork_in_child() {
+    modules::unlock();
+}
+
+/// The modules that were loaded at each [`refresh`](modules::refresh).
+pub(crate) mod modules {
+    use std::sync::Arc;
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+    use findshlibs::{Segment, SharedLibrary, TargetSharedLibrary};
+
+    use crate::unwind::registry::Registry;
+    pub(crate) use crate::unwind::{Module, ModuleId};
+
+    struct Known {
+        id: ModuleId,
+        module: Arc<Module>,
+        loaded: AtomicBool,
+    }
+
+    static KNOWN: Registry<Known> = Registry::new();
+
+    /// Not a mutex, so that a forked child can reset it.
+    static REFRESHING: AtomicBool = AtomicBool::new(false);
+
+    /// Learns which modules are loaded.
+    pub(crate) fn refresh() {
+        while REFRESHING.swap(true, Acquire) {
+            std::thread::yield_now();
+        }
+        let mut loaded = Vec::new();
+        TargetSharedLibrary::each(|library| loaded.extend(describe(library)));
+        KNOWN.find(|known| {
+            known.loaded.store(loaded.contains(&known.module), Relaxed);
+            false
+        });
+        for module in loaded {
+            if KNOWN.find(|known| *known.module == module).is_none() {
+                KNOWN.add(|id| Known { id, module: Arc::new(module), loaded: true.into() });
+            }
+        }
+        unlock();
+    }
+
+    pub(super) fn unlock() {
+        REFRESHING.store(false, Release);
+    }
+
+    fn describe(library: &TargetSharedLibrary) -> Option<Module> {
+        let code = library.segments().find(Segment::is_code)?;
+        let start = code.actual_virtual_memory_address(library).0 as u64;
+        Some(Module {
+            path: library.name().into(),
+            build_id: library.id().map_or_else(Vec::new, |id| id.as_bytes().to_vec()),
+            start,
+            limit: start + code.len() as u64,
+            file_offset: file_offset(library, &code),
+        })
+    }
+
+    /// The crate does not tell a segment's offset in the file, but the program headers do.
+    #[cfg(target_os = "linux")]
+    fn file_offset<L: SharedLibrary>(library: &L, code: &L::Segment) -> u64 {
+        #[cfg(target_pointer_width = "32")]
+        use libc::{Elf32_Ehdr as Header, Elf32_Phdr as ProgramHeader};
+        #[cfg(target_pointer_width = "64")]
+        use libc::{Elf64_Ehdr as Header, Elf64_Phdr as ProgramHeader};
+
+        // SAFETY: a module starts with its headers, and the loader's lock keeps it mapped.
+        let headers = unsafe {
+            let header = library.actual_load_addr().0 as *const Header;
+            let first = header.byte_add((*header).e_phoff as usize).cast::<ProgramHeader>();
+            std::slice::from_raw_parts(first, (*header).e_phnum.into())
+        };
+        let address = code.stated_virtual_memory_address().0;
+        let own = headers.iter().find(|header| header.p_vaddr as usize == address);
+        own.map_or(0, |header| header.p_offset as usize as u64)
+    }
+
+    /// Elsewhere, code is named by its distance from the module's start.
+    #[cfg(not(target_os = "linux"))]
+    fn file_offset<L: SharedLibrary>(library: &L, code: &L::Segment) -> u64 {
+        code.actual_virtual_memory_address(library).0.wrapping_sub(library.actual_load_addr().0)
+            as u64
+    }
+
+    /// There is nothing to give back.
+    pub(crate) fn release() {}
+
+    /// A module's description, which outlasts the module.
+    pub(crate) fn get(id: ModuleId) -> Option<Arc<Module>> {
+        KNOWN.get(id).map(|known| Arc::clone(&known.module))
+    }
+
+    /// The executable, once [`refresh`] has run. Every loader lists it first.
+    pub(crate) fn main_program() -> Option<ModuleId> {
+        KNOWN.first()
+    }
+
+    pub(super) fn at(address: usize) -> Option<ModuleId> {
+        let covers = |module: &Module| (module.start..module.limit).contains(&(address as u64));
+        KNOWN
+            .find(|known| known.loaded.load(Relaxed) && covers(&known.module))
+            .map(|known| known.id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its own stack, and where it starts and returns to.
+    #[inline(never)]
+    fn stack(depth: usize) -> (Vec<Frame>, Vec<u64>) {
+        let (mut frames, mut bounds) = (vec![Frame::TRUNCATED; depth + 1], StackBounds::UNKNOWN);
+        // SAFETY: this frame is live.
+        let walk =
+            unsafe { walk(Registers::here(), Origin::Here, &mut bounds, &mut frames, &mut []) };
+        frames.truncate(walk.frames);
+        let (mut callers, mut outside) = (Vec::new(), false);
+        backtrace::trace(|frame| {
+            callers.extend((frame.ip() as u64).checked_sub(1).filter(|_| outside));
+            outside |= std::ptr::eq(frame.symbol_address().cast(), stack as *const ());
+            true
+        });
+        (frames, callers)
+    }
+
+    #[test]
+    fn the_marked_frame_is_the_leaf_and_a_deep_stack_is_truncated() {
+        modules::refresh();
+        let (frames, callers) = stack(128);
+        assert_eq!(frames[1..].iter().map(|frame| frame.address()).collect::<Vec<_>>(), callers);
+        assert_eq!(frames[0].module(), modules::main_program());
+        assert_eq!(stack(1).0, [frames[0], Frame::TRUNCATED]);
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_modules_offset_leads_to_its_code_in_its_file() {
+        use std::os::unix::fs::FileExt;
+
+        modules::refresh();
+        let code = stack as *const [u8; 16];
+        let module = modules::get(modules::at(code as usize).unwrap()).unwrap();
+        let (file, mut bytes) = (std::fs::File::open(&module.path).unwrap(), [0; 16]);
+        file.read_exact_at(&mut bytes, code as u64 - module.start + module.file_offset).unwrap();
+        // SAFETY: our own code is readable.
+        assert_eq!(bytes, unsafe { *code });
+    }
+}
