@@ -102,9 +102,4 @@ impl Probe {
     pub const fn to_bits(self) -> u64 {
         self.0
     }
-
-    #[inline]
-    pub const fn from_bits(bits: u64) -> Probe {
-        Probe(bits)
-    }
 }

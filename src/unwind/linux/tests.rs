@@ -23,7 +23,7 @@ struct Walked {
 fn walk_here<T>(depth: usize, room: usize, then: impl FnOnce(Walked) -> T) -> T {
     modules::refresh();
     let mut frames = vec![Frame::TRUNCATED; depth + 1];
-    let mut probes = vec![Probe::from_bits(0); room];
+    let mut probes = vec![Probe::new(0, 0); room];
     let mut bounds = StackBounds::UNKNOWN;
     let regs = Registers::here();
     // SAFETY: the bounds are new, and this frame is live.
