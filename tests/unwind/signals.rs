@@ -1,0 +1,172 @@
+//! Stacks in and under signal handlers.
+
+use std::ffi::c_void;
+use std::hint::black_box;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use libc::{SA_ONSTACK, SIGTRAP, SIGUSR1, SIGUSR2, siginfo_t};
+
+use crate::fixture::{self, Function, Guarded, raise};
+use crate::oracle::{self, HITS, TRUNCATED, assert_exact_repeatedly, check};
+use crate::support::isolated;
+
+extern "C" fn check_in_handler(_: i32, _: *mut siginfo_t, _: *mut c_void) {
+    check();
+    black_box(());
+}
+
+#[test]
+fn through_nested_handlers_on_either_stack() {
+    extern "C" fn raise_another(_: i32, _: *mut siginfo_t, _: *mut c_void) {
+        check();
+        raise(SIGUSR2);
+    }
+    isolated(|| {
+        Guarded::new(256 << 10).into_alternate_stack();
+        for (outer, inner) in [(0, 0), (0, SA_ONSTACK), (SA_ONSTACK, SA_ONSTACK)] {
+            oracle::handle(SIGUSR1, outer, raise_another);
+            oracle::handle(SIGUSR2, inner, check_in_handler);
+            assert_exact_repeatedly(|| raise(SIGUSR1));
+        }
+    });
+}
+
+#[test]
+fn on_the_main_thread() {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    extern "C" fn check_and_tell(_: i32, _: *mut siginfo_t, _: *mut c_void) {
+        check();
+        DONE.store(true, SeqCst);
+    }
+    isolated(|| {
+        oracle::handle(SIGUSR1, 0, check_and_tell);
+        assert_exact_repeatedly(|| {
+            // The handler allocates, so the main thread must have gone to sleep first.
+            while !std::fs::read_to_string("/proc/self/stat").unwrap().contains(") S ")
+                && unsafe { libc::gettid() != libc::getpid() }
+            {
+                std::thread::yield_now();
+            }
+            unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), libc::getpid(), SIGUSR1) };
+            while !DONE.swap(false, SeqCst) {
+                std::thread::yield_now();
+            }
+        });
+    });
+}
+
+extern "C-unwind" fn nothing() {}
+
+extern "C" fn record_interrupted(_: i32, _: *mut siginfo_t, context: *mut c_void) {
+    unsafe { HITS.record_interrupted(context, [1]) };
+}
+
+/// Calls `function` with the trap flag set, which raises `SIGTRAP` after every instruction.
+#[inline(never)]
+fn single_step(function: Function) {
+    #[unsafe(naked)]
+    extern "C" fn flip_trap_flag() {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            "pushfq",
+            ".cfi_adjust_cfa_offset 8",
+            "xor qword ptr [rsp], 0x100",
+            "popfq",
+            ".cfi_adjust_cfa_offset -8",
+            "ret",
+            ".cfi_endproc",
+        )
+    }
+    flip_trap_flag();
+    function(nothing, 100);
+    flip_trap_flag();
+    black_box(());
+}
+
+fn mapping_names(profile: &stack_recorder::Profile) -> Vec<&str> {
+    let leaves = profile.samples().filter_map(|sample| sample.locations().next()?.mapping());
+    leaves.map(|mapping| mapping.file_name()).collect()
+}
+
+#[test]
+fn at_every_instruction_of_prologues_the_plt_and_the_vdso() {
+    extern "C" fn check_interrupted(_: i32, _: *mut siginfo_t, context: *mut c_void) {
+        unsafe { HITS.record_interrupted(context, [1]) };
+        // The first caller is the trampoline.
+        oracle::expect(oracle::callers_of(check_interrupted as *const () as usize).split_off(1));
+    }
+    isolated(|| {
+        let library = fixture::frames(&[]);
+        let functions = [c"through_plt_and_vdso", c"with_two_allocas", c"with_spare_fp"]
+            .map(|name| library.function(name));
+        // Binds the PLT's entries.
+        functions.iter().for_each(|function| function(nothing, 100));
+        oracle::handle(SIGTRAP, 0, check_interrupted);
+        let recorder = oracle::start();
+        functions.into_iter().for_each(single_step);
+        let profile = recorder.stop().unwrap();
+        oracle::assert_same(&oracle::counts(&profile, 0), &oracle::take_expected());
+        let names = mapping_names(&profile);
+        assert!(["[vdso]", "libframes.so"].iter().all(|name| names.contains(name)), "{names:?}");
+    });
+}
+
+/// libgcc gives up here, so the stacks are only checked to reach the root.
+#[test]
+fn at_every_instruction_of_a_plt_without_unwind_tables() {
+    isolated(|| {
+        let library = fixture::frames(&["-Wl,--no-ld-generated-unwind-info,-z,now"]);
+        let function = library.function(c"through_plt_and_vdso");
+        oracle::handle(SIGTRAP, 0, record_interrupted);
+        let recorder = oracle::start();
+        single_step(function);
+        let stacks = oracle::counts(&recorder.stop().unwrap(), 0);
+        assert!(stacks.len() > 20, "{} stacks", stacks.len());
+        for stack in stacks.keys() {
+            assert_eq!(stack.last(), Some(&oracle::root()), "{stack:x?}");
+        }
+    });
+}
+
+#[test]
+fn first_records_fit_beside_the_signal_frame_on_a_small_alternate_stack() {
+    /// With the largest common signal frame, of 3.5 KiB, this fills 8 KiB.
+    const BUDGET: usize = 4608;
+    const PAINT: u8 = 0xa5;
+
+    extern "C" fn idle(_: i32, _: *mut siginfo_t, _: *mut c_void) {}
+    extern "C" fn record_here(_: i32, _: *mut siginfo_t, _: *mut c_void) {
+        HITS.record([1]);
+    }
+    extern "C-unwind" fn raise_signal() {
+        raise(SIGUSR1);
+    }
+    isolated(|| {
+        let realigned = fixture::frames(&["-Wl,--build-id=none"]).function(c"realigned");
+        let used_by = |handler| {
+            fixture::handle(SIGUSR1, SA_ONSTACK, handler);
+            let on_new_thread = move || {
+                let stack = Guarded::new(64 << 10).into_alternate_stack();
+                stack.fill(PAINT);
+                realigned(raise_signal, 100);
+                black_box(&stack).iter().skip_while(|&&byte| byte == PAINT).count()
+            };
+            std::thread::spawn(on_new_thread).join().unwrap()
+        };
+        let recorder = oracle::start();
+        let signal_frame = used_by(idle);
+        for sandboxed in [false, true] {
+            if sandboxed {
+                crate::hosts::deny(&[libc::SYS_process_vm_readv]);
+            }
+            for handler in [record_here, record_interrupted] {
+                let used = used_by(handler) - signal_frame;
+                println!("{used} bytes beside a signal frame of {signal_frame}");
+                assert!(used <= BUDGET, "a record used {used} bytes of {BUDGET}");
+            }
+        }
+        let stacks = oracle::counts(&recorder.stop().unwrap(), 0);
+        assert_eq!(stacks.values().sum::<i64>(), 4);
+        assert!(stacks.keys().all(|stack| !stack.contains(&TRUNCATED)), "{stacks:x?}");
+    });
+}
