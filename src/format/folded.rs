@@ -1,7 +1,7 @@
 //! Folded stacks: a line for each stack, as `main;parse;read 42`.
 
 use std::borrow::Cow;
-use std::io::{self, BufRead, ErrorKind, Write};
+use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::path::Path;
 
 use super::file::write_atomically;
@@ -10,6 +10,7 @@ use crate::Error;
 use crate::profile::table::Lists;
 use crate::profile::{Frame, Groups, KindId, LocationId, Profile, ProfileBuilder, saturate};
 
+const MAX_LINE_BYTES: u64 = 16 << 20;
 /// How much of a bad line an error shows.
 const EXCERPT_CHARS: usize = 60;
 
@@ -96,7 +97,11 @@ pub(super) fn read(mut input: impl BufRead) -> io::Result<Profile> {
         all_differential: true,
     };
     let (mut bytes, mut number) = (Vec::new(), 0u64);
-    while input.read_until(b'\n', &mut bytes)? > 0 {
+    while (&mut input).take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut bytes)? > 0 {
+        if bytes.len() as u64 > MAX_LINE_BYTES {
+            let message = format!("line {} is longer than the limit of 16 MiB", number + 1);
+            return Err(io::Error::new(ErrorKind::InvalidData, message));
+        }
         let text = str::from_utf8(&bytes).map(Cow::Borrowed).unwrap_or_else(|_| {
             reader.builder.add_warning("the text is not UTF-8, and was read as Latin-1");
             bytes.iter().copied().map(char::from).collect()

@@ -104,8 +104,15 @@ impl Reader {
     }
 
     fn decode_stream(&self, input: impl Read) -> io::Result<Profile> {
-        let mut bytes = Vec::new();
-        input.take(self.size_limit.saturating_add(1)).read_to_end(&mut bytes)?;
+        let (mut input, mut bytes) = (input.take(self.size_limit.saturating_add(1)), Vec::new());
+        if let Err(error) = input.read_to_end(&mut bytes) {
+            if error.kind() == ErrorKind::OutOfMemory {
+                // More memory is no cure for a stream that is over the limit.
+                let held = std::mem::take(&mut bytes).len() as u64;
+                self.check_size(held + io::copy(&mut input, &mut io::sink())?)?;
+            }
+            return Err(error);
+        }
         self.decode(Cursor::new(&bytes), bytes.len() as u64)
     }
 
@@ -166,13 +173,13 @@ fn decode_content(input: &mut dyn Read) -> io::Result<Profile> {
     let content = BufReader::with_capacity(BUFFER_BYTES, head.chain(input));
     if head.is_empty() {
         Err(io::Error::other("it is empty"))
-    } else if let Some((_, what)) = OTHER_FORMATS.iter().find(|other| head.starts_with(other.0)) {
-        Err(io::Error::other(*what))
     } else if let Some(unit) = utf16_order(&head) {
         let text = from_utf16(content, unit)?;
         decode_text(text.as_bytes(), text.as_bytes())
     } else if is_text(&head) {
         decode_text(&head, content)
+    } else if let Some((_, what)) = OTHER_FORMATS.iter().find(|other| head.starts_with(other.0)) {
+        Err(io::Error::other(*what))
     } else {
         pprof::read(content)
     }
@@ -181,8 +188,11 @@ fn decode_content(input: &mut dyn Read) -> io::Result<Profile> {
 /// How to join two bytes, if the text has a byte order mark or begins with Latin letters.
 fn utf16_order(head: &[u8]) -> Option<fn([u8; 2]) -> u16> {
     let latin = |order: &fn([u8; 2]) -> u16| {
-        let mut units = head.as_chunks().0.iter().take(4).map(|&pair| order(pair));
-        head.len() >= 8 && units.all(|unit| matches!(unit, 0x09 | 0x0a | 0x0d | 0x20..=0xff))
+        let units = head.as_chunks().0.iter().map(|&pair| order(pair));
+        // Empty messages in pprof look like Latin letters too, but never like the space before a value.
+        let mut start = units.clone().skip_while(|unit| matches!(unit, 0x0a | 0x0d)).take(4);
+        start.all(|unit| matches!(unit, 0x09 | 0x0a | 0x0d | 0x20..=0xff))
+            && units.clone().any(|unit| matches!(unit, 0x09 | 0x20))
     };
     match head {
         [0xff, 0xfe, ..] => Some(u16::from_le_bytes),

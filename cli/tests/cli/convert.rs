@@ -1,0 +1,75 @@
+use stack_recorder::Profile;
+
+use crate::Folder;
+
+#[test]
+fn the_format_follows_the_extension_and_the_content() {
+    let folder = Folder::new();
+    folder.ok("convert app.pb.gz a.folded a.folded -o all.pb.gz");
+    assert_eq!(Profile::read(folder.path("all.pb.gz")).unwrap().totals(), [4_000_000, 2048, 8]);
+
+    std::fs::rename(folder.path("all.pb.gz"), folder.path("misnamed.folded")).unwrap();
+    folder.ok("convert misnamed.folded -t samples -o misnamed.folded");
+    assert_eq!(folder.read("misnamed.folded"), "main;parse 6\nmain;save 2\n");
+    folder.ok("convert misnamed.folded --base a.folded --format folded -o change");
+    assert_eq!(folder.read("change"), folder.read("a.folded"));
+
+    for (name, start) in [("graph.SVG", "<?xml"), ("graph.html", "<!DOCTYPE html>")] {
+        folder.ok(&format!("convert app.pb.gz --title Monday -o {name}"));
+        let page = folder.read(name);
+        assert!(page.starts_with(start) && page.contains("parse") && page.contains("Monday"));
+    }
+    assert!(folder.run("convert app.pb.gz -o one.folded").err.contains("here written"));
+}
+
+#[test]
+fn a_failure_leaves_the_output_file_untouched() {
+    let folder = Folder::new();
+    folder.write("page.pb.gz", "<!doctype html><h1>502</h1>");
+    folder.write("cut.pb.gz", &std::fs::read(folder.path("app.pb.gz")).unwrap()[..50]);
+    for output in ["old.pb.gz", "old.folded", "old.html"] {
+        folder.write(output, "older");
+        for (more, cause) in [
+            ("page.pb.gz", "page.pb.gz: it is an HTML page"),
+            ("cut.pb.gz", "cut.pb.gz: it is cut short"),
+            ("missing", "cannot read missing"),
+            ("-", "standard input: it is empty"),
+            ("-t heap", "no sample type \"heap\""),
+            ("--base a.folded", "samples"),
+            ("--size-limit 100B", "with --size-limit"),
+        ] {
+            let line = folder.fails(1, &format!("convert app.pb.gz {more} -o {output}"));
+            assert!(line.contains(cause), "{line}");
+            assert_eq!(folder.read(output), "older");
+        }
+    }
+}
+
+#[test]
+fn a_hostile_name_stays_text_in_every_output() {
+    const NAME: &str = "</script><b>\x1b[2J\u{9b}\u{202e}\x07";
+    let folder = Folder::new();
+    let mut builder = Profile::builder();
+    let kind = builder.add_kind(NAME, [(NAME, NAME)]).unwrap();
+    let stack = [builder.add_named_location(NAME)];
+    let labels = [stack_recorder::profile::Label::text(NAME, NAME)];
+    builder.add_warning(NAME).add_sample(kind, &[1], &stack, &labels).unwrap();
+    builder.build().write_pprof(folder.path("odd.pb.gz")).unwrap();
+
+    for (arguments, is_markup) in [
+        ("top odd.pb.gz", false),
+        ("top odd.pb.gz --by label", false),
+        ("top odd.pb.gz -t other", false),
+        ("top odd.pb.gz --json", true),
+        ("convert odd.pb.gz -o - --format folded", false),
+        ("convert odd.pb.gz -o - --format svg", true),
+        ("convert odd.pb.gz -o - --format html", true),
+    ] {
+        let run = folder.run(arguments);
+        assert!(!is_markup || !run.out.contains("</script><b>"), "{arguments}");
+        let all = run.out + &run.err;
+        assert!(all.contains("[2J"), "{arguments}");
+        assert!(!all.contains(['\x1b', '\u{9b}', '\u{202e}', '\x07']), "{arguments}");
+    }
+    assert_eq!(folder.rows("odd.pb.gz"), [format!("{NAME} 1 1")]);
+}
