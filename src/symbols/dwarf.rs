@@ -5,7 +5,7 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use addr2line::gimli::{self, EndianSlice, RunTimeEndian};
+use addr2line::gimli::{self, EndianSlice, RunTimeEndian, SectionId};
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use object::{Object, ObjectSection};
 use typed_arena::Arena;
@@ -46,15 +46,15 @@ impl<'data> Dwarf<'data> {
         storage: &'data Storage,
     ) -> Result<Self> {
         let elf = file.elf()?;
-        let mut dwarf = gimli::Dwarf::load(|id| storage.section(&elf, id, Some(id.name())))?;
+        let mut dwarf = gimli::Dwarf::load(|id| storage.linked_section(&elf, id))?;
         if let Some(shared) = shared {
             let elf = shared.elf()?;
-            dwarf.load_sup(|id| storage.section(&elf, id, Some(id.name())))?;
+            dwarf.load_sup(|id| storage.linked_section(&elf, id))?;
         }
         dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
         let package = package.and_then(|package| {
             let elf = package.elf().ok()?;
-            let section = |id| storage.section(&elf, id, id.dwo_name());
+            let section = |id: SectionId| storage.section(&elf, id.dwo_name());
             gimli::DwarfPackage::load(section, reader(&elf, &[])).ok()
         });
         Ok(Self { context: Context::from_dwarf(dwarf)?, package, storage })
@@ -96,8 +96,7 @@ impl<'data> Dwarf<'data> {
         let text = |path: Reader<'_>| PathBuf::from(&*path.to_string_lossy());
         let path = load.comp_dir.map(text).unwrap_or_default().join(text(load.path?));
         let elf = self.storage.open(&path)?.elf().ok()?;
-        let mut dwarf =
-            gimli::Dwarf::load(|id| self.storage.section(&elf, id, id.dwo_name())).ok()?;
+        let mut dwarf = gimli::Dwarf::load(|id| self.storage.section(&elf, id.dwo_name())).ok()?;
         let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
         (unit.dwo_id == Some(load.dwo_id)).then(|| {
             dwarf.make_dwo(&load.parent);
@@ -111,17 +110,25 @@ impl Storage {
         Some(self.files.alloc(Binary::open(path).ok()?))
     }
 
-    fn section<'data>(
+    /// A section of a program or of its debug file.
+    fn linked_section<'data>(
         &'data self,
         elf: &object::File<'data>,
-        id: gimli::SectionId,
-        name: Option<&str>,
+        id: SectionId,
     ) -> Result<Reader<'data>> {
-        use gimli::SectionId::*;
+        use SectionId::*;
         // These describe variables, types and macros: large, and not worth decompressing.
         let unused =
             matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugTypes);
-        let section = name.filter(|_| !unused).and_then(|name| elf.section_by_name(name));
+        self.section(elf, (!unused).then(|| id.name()))
+    }
+
+    fn section<'data>(
+        &'data self,
+        elf: &object::File<'data>,
+        name: Option<&str>,
+    ) -> Result<Reader<'data>> {
+        let section = name.and_then(|name| elf.section_by_name(name));
         let bytes = match section.map(|section| section.uncompressed_data()).transpose()? {
             None => &[],
             Some(Cow::Borrowed(bytes)) => bytes,

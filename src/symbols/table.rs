@@ -20,33 +20,37 @@ impl<'data> SymbolTable<'data> {
         let symbols = if complete { elf.symbols() } else { elf.dynamic_symbols() };
         let mut entries: Vec<_> = symbols
             .filter_map(|symbol| {
-                let section = elf.section_by_index(symbol.section_index()?).ok()?;
-                let name = symbol.name_bytes().ok()?;
+                let index = symbol.section_index()?;
+                let section = || elf.section_by_index(index).ok();
                 let is_code = match symbol.kind() {
                     SymbolKind::Text => true,
                     // A label in assembly, unless it is Arm's `$x` or a compiler's `.L1`.
                     SymbolKind::Unknown | SymbolKind::Label => {
-                        is_executable(section.flags()) && !matches!(name, [b'$' | b'.', ..])
+                        is_executable(section()?.flags())
+                            && !matches!(symbol.name_bytes().ok()?, [b'$' | b'.', ..])
                     }
                     _ => false,
                 };
+                let name = is_code.then(|| symbol.name_bytes())?.ok()?;
                 let (start, sized) = (symbol.address(), symbol.size() > 0);
                 // A symbol without a size reaches to the next one. Among exports that would claim
                 // all the private functions in between.
                 let end = match (sized, complete) {
                     (true, _) => start.saturating_add(symbol.size()),
-                    (false, true) => section.address().saturating_add(section.size()),
+                    (false, true) => section()?.address().saturating_add(section()?.size()),
                     (false, false) => return None,
                 };
-                (is_code && !name.is_empty()).then_some((Entry { start, end, name }, sized))
+                (!name.is_empty()).then_some((Entry { start, end, name }, sized))
             })
             .collect();
 
         // Of several names for one function, people know `read` better than `__libc_read`.
-        entries.sort_unstable_by_key(|(Entry { start, name, .. }, sized)| {
+        let rank = |&(Entry { name, .. }, sized): &(Entry<'data>, bool)| {
             let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-            (*start, Reverse(*sized), underscores, name.len(), *name)
-        });
+            (Reverse(sized), underscores, name.len(), name)
+        };
+        entries
+            .sort_unstable_by(|a, b| a.0.start.cmp(&b.0.start).then_with(|| rank(a).cmp(&rank(b))));
         entries.dedup_by_key(|(entry, _)| entry.start);
         // A label inside a function must not hide it.
         let mut covered = 0;
