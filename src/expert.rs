@@ -5,3 +5,10 @@ pub use crate::collect::own::{OwnThread, ProfilerScope};
 pub use crate::os::PerProcess;
 pub use crate::record::stack::{blocked_stack, interrupted_stack, named_stack};
 pub use crate::recorder::Draft;
+
+/// Nanoseconds since some fixed moment, on the monotonic clock that times samples. Unlike an
+/// [`Instant`](std::time::Instant), it fits in an atomic. Any context.
+#[inline]
+pub fn monotonic_nanos() -> u64 {
+    crate::os::now()
+}

@@ -109,29 +109,41 @@ pub(crate) fn remove(kind: &DynKind, key: u64) {
 #[cold]
 #[inline(never)]
 fn remove_slow(kind: &DynKind, key: u64) {
+    drop(take_slow(kind, key));
+}
+
+/// Takes out the hold under this key, if there is one. Any context.
+#[inline(always)]
+pub(crate) fn take(kind: &DynKind, key: u64) -> Option<Held> {
+    if filter(key).load(Relaxed) != 0 { take_slow(kind, key) } else { None }
+}
+
+#[cold]
+fn take_slow(kind: &DynKind, key: u64) -> Option<Held> {
     let hash = hash_of(kind, key);
     for size in 0..TABLES {
-        let Some(table) = table(size) else { return };
-        for slot in &table[hash as usize % buckets_in(size)] {
-            if slot.load(Relaxed) >> 32 == hash >> 32 && clear(slot, kind, Some(key)) {
-                return;
+        for slot in &table(size)?[hash as usize % buckets_in(size)] {
+            if slot.load(Relaxed) >> 32 == hash >> 32
+                && let Some(held) = clear(slot, kind, Some(key))
+            {
+                return Some(held);
             }
         }
     }
+    None
 }
 
-/// Ends the hold in this slot, if it is of this kind and key. Any context.
-fn clear(slot: &AtomicU64, kind: &DynKind, key: Option<u64>) -> bool {
+/// Takes out the hold in this slot, if it is of this kind and key. Any context.
+fn clear(slot: &AtomicU64, kind: &DynKind, key: Option<u64>) -> Option<Held> {
     let entry = slot.load(Acquire);
-    let Some(number) = (entry as u32).checked_sub(1) else { return false };
+    let number = (entry as u32).checked_sub(1)?;
     let cleared = holds::is_keyed(number, kind, key)
         && slot.compare_exchange(entry, 0, Acquire, Relaxed).is_ok();
-    if cleared {
+    cleared.then(|| {
         count(holds::key_of(number), -1);
         // SAFETY: `insert` made the number, and clearing its slot made us the one to pick it up.
-        drop(unsafe { Held::from_number(number) });
-    }
-    cleared
+        unsafe { Held::from_number(number) }
+    })
 }
 
 /// Ends all of a kind's keyed holds. For the collector.

@@ -1,11 +1,15 @@
 //! The guards that end a hold and a timed scope. Any context.
 
 use std::fmt;
+use std::mem;
+use std::time::Duration;
 
 use super::Event;
 use crate::buffer::holds::{Held, Opening};
-use crate::buffer::{self, Place, Record, Site};
+use crate::buffer::{self, Place, Record, Site, keys};
+use crate::kind::Loss;
 use crate::os;
+use crate::sampling::Chance;
 
 /// Keeps values in the profile until it drops, which it may do on any thread and in any context.
 /// Made by [`Kind::hold`](crate::Kind::hold); the default one holds nothing.
@@ -14,13 +18,25 @@ use crate::os;
 #[derive(Debug, Default)]
 #[must_use = "the values are released as soon as this is dropped"]
 pub struct Hold {
-    _held: Option<Held>,
+    held: Option<Held>,
 }
 
 impl Hold {
     #[inline]
     pub(super) fn new(held: Option<Held>) -> Self {
-        Self { _held: held }
+        Self { held }
+    }
+
+    /// Gives up the guard, and leaves the values to count until they are
+    /// [released](crate::Kind::release) by this key, as if held under it. Any context.
+    #[inline]
+    pub fn leave_under(self, key: u64) {
+        let Some(held) = self.held else { return };
+        let kind = held.opening().kind;
+        keys::remove(kind, key);
+        if !keys::insert(held, key) {
+            kind.losses.count(Loss::Hold);
+        }
     }
 }
 
@@ -37,7 +53,7 @@ enum State {
     #[default]
     Off,
     /// Where the collector can see it.
-    Open(Held),
+    Open(Held, u64),
     /// There was no memory for that, so all of its time is recorded at the end.
     Unseen(Opening, u64),
 }
@@ -52,26 +68,44 @@ impl Timer {
         }
         let start = os::now().saturating_sub(event.last_unscaled.max(0) as u64);
         Self(match Held::timed(opening, start) {
-            Ok(held) => State::Open(held),
+            Ok(held) => State::Open(held, start),
             Err(opening) => State::Unseen(opening, start),
         })
     }
 
+    /// Ends the scope as dropping does, and says how long it lasted: zero if it timed nothing.
+    /// Any context.
+    #[inline]
+    pub fn stop(mut self) -> Duration {
+        Duration::from_nanos(self.finish())
+    }
+
     #[inline(never)]
-    fn finish(&self) {
-        let (opening, stretch) = match &self.0 {
-            State::Off => return,
-            State::Open(held) => (held.opening(), held.close()),
-            State::Unseen(opening, start) => (opening, opening.whole_stretch(*start)),
+    fn finish(&mut self) -> u64 {
+        let state = mem::take(&mut self.0);
+        let (opening, mut stretch, start) = match &state {
+            State::Off => return 0,
+            State::Open(held, start) => (held.opening(), held.close(), *start),
+            State::Unseen(opening, start) => (opening, opening.whole_stretch(*start), *start),
         };
-        if opening.is_current() {
+        let mut chance = Some(opening.chance);
+        let values = &mut stretch.values[..opening.kind.width()];
+        let rate = opening.kind.gate.rate();
+        // Sampling by the weight of the time could not be decided until now.
+        if opening.chance == Chance::CERTAIN && rate.without_weight(values.len() - 1) != rate {
+            chance = rate.draw(values);
+            if let Some(chance) = chance {
+                values.iter_mut().for_each(|value| *value = chance.scale(*value));
+            }
+        }
+        if let Some(chance) = chance.filter(|_| opening.is_current()) {
             let place = opening.site.as_ref().map_or(Place::Lost, Place::Site);
-            let mut record =
-                Record::new(opening.kind, &stretch.values[..opening.kind.width()], place);
-            (record.chance, record.span) = (opening.chance, Some((stretch.end, stretch.duration)));
+            let mut record = Record::new(opening.kind, values, place);
+            (record.chance, record.span) = (chance, Some((stretch.end, stretch.duration)));
             // SAFETY: a site is no live place.
             unsafe { buffer::record(&record) };
         }
+        stretch.end.saturating_sub(start)
     }
 }
 

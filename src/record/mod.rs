@@ -98,6 +98,24 @@ impl<const N: usize> Kind<N> {
         self.0.release(key);
     }
 
+    /// Takes the hold under this key back as a guard, which holds nothing if there is none. Its
+    /// values go on counting, and [`Hold::leave_under`] can give it another key. Any context.
+    #[inline(always)]
+    pub fn take_hold(&'static self, key: u64) -> Hold {
+        Hold::new(keys::take(&self.0, key))
+    }
+
+    /// As [`sample`](Self::sample), for an event that will be [timed](Event::time). If the kind is
+    /// sampled by the weight of the time, that is decided when the time ends. Any context.
+    #[inline(always)]
+    #[expect(clippy::manual_map, reason = "a closure would be a call in unoptimized code")]
+    pub fn sample_timed<'a>(&'static self, values: [i64; N]) -> Option<Event<'a>> {
+        match self.0.gate.rate().without_weight(N - 1).draw(&values) {
+            Some(chance) => Some(Event::new(&self.0, &values, chance)),
+            None => None,
+        }
+    }
+
     /// Begins a record that needs more than values: labels of its own, a payload, a duration.
     /// `None` if the kind is off or sampling skips this event, so that nothing is prepared in vain.
     /// Any context.
@@ -112,7 +130,7 @@ impl Kind<1> {
     /// gets the time so far, and the next one only the rest. Any context.
     #[inline(always)]
     pub fn time(&'static self) -> Timer {
-        time(&self.0, &[0])
+        time(self.sample_timed([0]))
     }
 }
 
@@ -133,15 +151,14 @@ impl Kind<2> {
     /// ```
     #[inline(always)]
     pub fn time(&'static self) -> Timer {
-        time(&self.0, &[1, 0])
+        time(self.sample_timed([1, 0]))
     }
 }
 
-/// Sampling by the weight of the time cannot be decided in advance, so it keeps every scope.
 #[inline(always)]
-fn time(kind: &'static DynKind, values: &[i64]) -> Timer {
-    match kind.gate.rate().without_weight(values.len() - 1).draw(values) {
-        Some(chance) => Event::new(kind, values, chance).time(),
+fn time(event: Option<Event<'_>>) -> Timer {
+    match event {
+        Some(event) => event.time(),
         None => Timer::OFF,
     }
 }
