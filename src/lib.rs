@@ -52,6 +52,7 @@ pub mod profile;
 mod record;
 mod recorder;
 mod sampling;
+mod source;
 mod symbols;
 mod unwind;
 
@@ -67,3 +68,4 @@ pub use profile::Profile;
 pub use record::{Event, Hold, Stack, Timer};
 pub use recorder::{Builder, Source, StackRecorder, Subscription};
 pub use sampling::Sampling;
+pub use source::{Allocator, Contention, Heap, sync};

@@ -2,11 +2,129 @@
 //!
 //! `Kind::record` and its like are inlined into their callers, so a recorded address lies in the
 //! caller's code but resolves to our functions first. The caller must be the leaf.
+//!
+//! An allocation or a wait for a lock reaches us through more layers that are not the user's: the
+//! allocator's entry points, the standard collections, `lock_api`, the code that drops a guard.
+//! Those go too, but only from a stack that one of the hooks took. Time spent in them is real.
+
+/// The modules in which the heap's and the locks' stacks are taken, and their files.
+const HOOKS: [(&str, &str); 2] = [
+    ("stack_recorder::source::heap::record::", "/src/source/heap/record.rs"),
+    ("stack_recorder::source::contention::hook::", "/src/source/contention/hook.rs"),
+];
+
+/// Crates and C++ namespaces that stand between the user and a hook.
+const LAYERS: [&str; 7] =
+    ["alloc", "core", "std", "hashbrown", "lock_api", "parking_lot_core", "__gnu_cxx"];
+
+/// The same as folders, for inlined functions that have no path.
+const LAYER_FOLDERS: [&str; 8] = [
+    "/library/alloc/src/",
+    "/library/core/src/",
+    "/library/std/src/",
+    "/hashbrown-",
+    "/lock_api-",
+    "/parking_lot_core-",
+    "/vendor/lock_api/",
+    "/include/c++/",
+];
+
+/// How the entry points of allocators and locks begin, and the C ones that a name must equal.
+const ENTRY_PREFIXES: [&str; 7] = [
+    "__rustc::",
+    "__rust_alloc",
+    "__rust_realloc",
+    "operator new",
+    "pthread_mutex_",
+    "pthread_rwlock_",
+    "pthread_cond_",
+];
+const C_ALLOCATORS: [&str; 9] = [
+    "malloc",
+    "calloc",
+    "realloc",
+    "reallocarray",
+    "aligned_alloc",
+    "memalign",
+    "posix_memalign",
+    "valloc",
+    "pvalloc",
+];
 
 /// How many of a stack's frames, given leaf first as function and source file, should be dropped.
 /// Our frames further up stay, and so does a stack that is ours throughout.
 pub(super) fn count_at_leaf<'a>(mut frames: impl Iterator<Item = (&'a str, &'a str)>) -> usize {
-    frames.position(|(function, file)| !is_own(function, file)).unwrap_or(0)
+    let mut is_from_hook = false;
+    let is_callers = |(function, file)| {
+        if is_own(function, file) {
+            is_from_hook |= is_hook(function, file);
+            return false;
+        }
+        !(is_from_hook && is_layer(function, file))
+    };
+    frames.position(is_callers).unwrap_or(0)
+}
+
+fn is_hook(function: &str, file: &str) -> bool {
+    let path = function.trim_start_matches('<');
+    HOOKS.iter().any(|(module, source)| path.starts_with(module) || file.ends_with(source))
+}
+
+fn is_layer(function: &str, file: &str) -> bool {
+    // Above these there is no user's code: it was inlined into them, or has not begun.
+    if ["begin_short_backtrace", "thread_start", "lang_start"]
+        .iter()
+        .any(|at| function.contains(at))
+    {
+        return false;
+    }
+    if ENTRY_PREFIXES.iter().any(|prefix| function.starts_with(prefix))
+        || function.contains("::__rust_alloc")
+        || function.ends_with("::__rust_realloc")
+        || C_ALLOCATORS.contains(&function)
+    {
+        return true;
+    }
+    let is_foreign = |root: &str| !LAYERS.contains(&root);
+    match function.strip_prefix('<').and_then(type_and_trait) {
+        // Whoever wrote it, an allocator or a raw lock is no caller.
+        Some((_, name)) if name.ends_with("::GlobalAlloc") || root(name) == Some("lock_api") => {
+            true
+        }
+        Some((implementor, name)) => {
+            !root(implementor).into_iter().chain(root(name)).any(is_foreign)
+        }
+        None => match root(function) {
+            Some(root) => !is_foreign(root),
+            None => LAYER_FOLDERS.iter().any(|folder| file.contains(folder)),
+        },
+    }
+}
+
+/// The crate that a path begins with. `T`, `[u8]` and `push<app::Row>` have none.
+fn root(path: &str) -> Option<&str> {
+    let path = path.trim_start_matches(['<', '&', '[']);
+    let path = path.strip_prefix("mut ").unwrap_or(path);
+    let end = path.find(|c: char| !c.is_alphanumeric() && c != '_')?;
+    path[end..].starts_with("::").then_some(&path[..end])
+}
+
+/// Splits `Type as Trait>::method`.
+fn type_and_trait(qualified: &str) -> Option<(&str, &str)> {
+    let (mut depth, mut split) = (0_usize, None);
+    for (at, byte) in qualified.bytes().enumerate() {
+        match byte {
+            b'<' => depth += 1,
+            b'>' if qualified[..at].ends_with('-') => {}
+            b'>' if depth == 0 => {
+                return qualified.get(..split?).zip(qualified.get(split? + 4..at));
+            }
+            b'>' => depth -= 1,
+            b' ' if depth == 0 && qualified[at..].starts_with(" as ") => split = Some(at),
+            _ => {}
+        }
+    }
+    None
 }
 
 fn is_own(function: &str, file: &str) -> bool {
@@ -78,5 +196,45 @@ mod tests {
         );
         assert_eq!(count(&["app", "stack_recorder::c", "main"]), 0);
         assert_eq!(count(&["stack_recorder::a"]), 0);
+    }
+
+    #[test]
+    fn the_layers_above_a_hook_go_and_the_users_code_stays() {
+        let vec = "/rustc/59807616e/library/alloc/src/vec/mod.rs";
+        for (function, file, goes) in [
+            ("__rustc::__rust_alloc", "/app/src/main.rs", true),
+            ("__rust_realloc", "/app/src/main.rs", true),
+            ("app::_::__rust_alloc_zeroed", "/app/src/main.rs", true),
+            ("alloc::raw_vec::RawVec<T,A>::grow_one", "", true),
+            ("<alloc::vec::Vec<app::Row>>::push", "", true),
+            ("<T as alloc::string::ToString>::to_string", "", true),
+            ("<alloc::vec::Vec<fn() -> u8> as core::clone::Clone>::clone", "", true),
+            ("<app::Counting<A> as core::alloc::global::GlobalAlloc>::alloc", "", true),
+            ("push<app::Row>", vec, true),
+            ("core::ptr::drop_in_place<app::Transaction>", "", true),
+            ("lock_api::mutex::Mutex<R,T>::lock", "", true),
+            ("operator new(unsigned long)", "", true),
+            ("malloc", "", true),
+            ("malloc_rows", "/app/rows.c", false),
+            ("push<alloc::string::String>", "/app/src/queue.rs", false),
+            ("<app::Row as core::clone::Clone>::clone", "", false),
+            ("<&mut app::Row as core::fmt::Debug>::fmt", "", false),
+            ("<alloc::vec::Vec<T> as app::Load>::load", "", false),
+            ("allocator::grow", "", false),
+            ("std::sys::backtrace::__rust_begin_short_backtrace", "", false),
+            ("<é as", "", false),
+            ("", "", false),
+        ] {
+            let count = |leaf| count_at_leaf([leaf, (function, file), ("main", "")].into_iter());
+            let wait = "<stack_recorder::source::contention::hook::LockWait>::begin";
+            for hook in ["stack_recorder::source::heap::record::keep", wait] {
+                assert_eq!(count((hook, "")), 1 + usize::from(goes), "{function}");
+            }
+            // A CPU sample in the allocator's fast path, or a user's record in a closure.
+            for other in ["stack_recorder::source::heap::allocator::sampled", "stack_recorder::a"] {
+                assert_eq!(count((other, "")), 1, "{function}");
+            }
+            assert_eq!(count(("_int_malloc", "")), 0, "{function}");
+        }
     }
 }

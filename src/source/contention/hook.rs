@@ -1,0 +1,221 @@
+//! What a lock calls around a wait and around a release. Any context.
+//!
+//! A waiter opens a timed scope at its own stack, and enters the lock's ledger. A holder that finds
+//! the ledger in use takes over its debt just before it unlocks, and records that just after.
+//!
+//! Time also passes between an unlock and the moment when the next thread has woken up. Left in the
+//! ledger it would go to that thread, the victim. So a holder leaves its stack in the lock, and a
+//! waiter that gets the lock charges the debt to that.
+//!
+//! Symbolization knows a lock's stacks by this module's name, and then trims the lock's own frames.
+
+use std::hint::black_box;
+use std::mem;
+
+use super::culprit::Culprit;
+use super::ledger::{Debt, Entry, Ledger};
+use super::{DELAYS, WAITS};
+use crate::expert::{ProfilerScope, monotonic_nanos};
+use crate::{LabelValue, Stack, Timer};
+
+/// A holder that owes less than this has waiters that are still spinning, and that will be quick to
+/// take over. Leaving its stack would lengthen its critical section for nothing.
+const WORTH_A_STACK_NANOS: u64 = 1_000;
+
+/// What a lock of your own keeps so that [`Contention`](crate::Contention) sees it. To wrap a
+/// `lock_api` lock, [`Profiled`](crate::sync::Profiled) does this for you.
+///
+/// ```
+/// use stack_recorder::sync::LockHook;
+/// use std::sync::atomic::{AtomicBool, Ordering};
+///
+/// struct SpinLock {
+///     locked: AtomicBool,
+///     hook: LockHook,
+/// }
+///
+/// impl SpinLock {
+///     fn lock(&self) {
+///         if self.locked.swap(true, Ordering::Acquire) {
+///             let wait = self.hook.wait(Some("spin"));
+///             while self.locked.swap(true, Ordering::Acquire) {
+///                 std::hint::spin_loop();
+///             }
+///             wait.acquired();
+///         }
+///     }
+///
+///     fn unlock(&self) {
+///         let release = self.hook.release(Some("spin"));
+///         self.locked.store(false, Ordering::Release);
+///         release.record();
+///     }
+/// }
+/// ```
+///
+/// It takes at most 32 bytes, aligned to 8, and zeros are a new one, so C code can embed it. Its
+/// first 8 bytes are zero exactly when [`is_idle`](Self::is_idle). An idle hook owns nothing, so it
+/// need not be dropped, and one in a table beside the locks may pass to another lock.
+#[derive(Debug)]
+#[repr(C)]
+pub struct LockHook {
+    ledger: Ledger,
+    culprit: Culprit,
+}
+
+const _: () = assert!(size_of::<LockHook>() <= 32 && align_of::<LockHook>() == 8);
+
+impl LockHook {
+    /// The hook of a lock that nobody has waited for. Any context.
+    pub const fn new() -> Self {
+        Self { ledger: Ledger::new(), culprit: Culprit::new() }
+    }
+
+    /// Whether nobody waits and no holder owes anything, so that a release has nothing to record.
+    /// Any context.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.ledger.is_clear()
+    }
+
+    /// Begins a wait at the caller's stack. Call it once a first try for the lock has failed. The
+    /// name becomes the label `lock`. Any context.
+    #[inline(always)]
+    pub fn wait<'a>(&'a self, name: Option<&'a str>) -> LockWait<'a> {
+        let mut wait = LockWait { hook: self, name, open: None };
+        if WAITS.is_enabled() {
+            wait.begin();
+        }
+        wait
+    }
+
+    /// Takes over the waiting that the caller has caused. Call it just before every kind of unlock
+    /// or downgrade, and [`record`](LockRelease::record) the result just after. While the hook is
+    /// idle, the two cost one load. Any context.
+    #[inline(always)]
+    pub fn release<'a>(&self, name: Option<&'a str>) -> LockRelease<'a> {
+        LockRelease { name, debt: if self.is_idle() { None } else { Some(self.settle()) } }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn settle(&self) -> Debt {
+        let debt = self.ledger.settle(monotonic_nanos());
+        if debt.nanoseconds >= WORTH_A_STACK_NANOS && self.ledger.has_waiters() {
+            let stack = Some(Stack::capture()).filter(|stack| stack.thread().is_some());
+            self.culprit.with(|culprit| mem::replace(culprit, stack));
+            self.forget_culprit_if_alone();
+        }
+        debt
+    }
+
+    /// Whoever has touched the culprit or left the ledger calls this, so the last of them clears it.
+    fn forget_culprit_if_alone(&self) {
+        if !self.ledger.has_waiters() && !self.culprit.is_empty() {
+            self.culprit.with(Option::take);
+        }
+    }
+}
+
+impl Default for LockHook {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// A wait that is going on, from [`LockHook::wait`]. Dropping it ends a wait that gave up, which
+/// counts like any other. Any context.
+#[derive(Debug)]
+#[must_use = "the wait ends as soon as this is dropped"]
+pub struct LockWait<'a> {
+    hook: &'a LockHook,
+    name: Option<&'a str>,
+    open: Option<(Timer, Option<Entry>)>,
+}
+
+impl LockWait<'_> {
+    /// Ends a wait that got the lock. Any context.
+    #[inline(always)]
+    pub fn acquired(mut self) {
+        if self.open.is_some() {
+            self.end(true);
+        }
+    }
+
+    #[inline(never)]
+    fn begin(&mut self) {
+        if !ProfilerScope::is_active()
+            && let Some(event) = WAITS.sample_timed([1, 0])
+        {
+            let timer = event.labels(label(self.name).as_slice()).time();
+            self.open = Some((timer, self.hook.ledger.enter(monotonic_nanos())));
+        }
+    }
+
+    #[inline(never)]
+    fn end(&mut self, acquired: bool) {
+        let Some((timer, Some(entry))) = self.open.take() else { return };
+        let LockHook { ledger, culprit } = self.hook;
+        // By the timer's reckoning, so that holders owe just what the waiter was given.
+        let now = entry.since + timer.stop().as_nanos() as u64;
+        ledger.leave(entry, now);
+        // After a wait that gave up, the debt is that of a holder who is still there.
+        if acquired
+            && !culprit.is_empty()
+            && let Some(Some(stack)) = culprit.with(|culprit| culprit.clone())
+        {
+            charge(ledger.settle(now), self.name, Some(&stack));
+        }
+        self.hook.forget_culprit_if_alone();
+    }
+}
+
+impl Drop for LockWait<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.open.is_some() {
+            self.end(false);
+        }
+    }
+}
+
+/// The waiting that a holder has caused, from [`LockHook::release`]. It does not refer to the hook,
+/// which another thread may free as soon as the lock is released.
+#[derive(Debug)]
+#[must_use = "call `record` once the lock is released"]
+pub struct LockRelease<'a> {
+    name: Option<&'a str>,
+    debt: Option<Debt>,
+}
+
+impl LockRelease<'_> {
+    /// Charges the caller's stack. Any context.
+    #[inline(always)]
+    pub fn record(self) {
+        if let Some(debt) = self.debt {
+            charge(debt, self.name, None);
+            // A tail call would take the caller's frame off the stack.
+            black_box(());
+        }
+    }
+}
+
+#[inline(always)]
+fn label(name: Option<&str>) -> Option<(&str, LabelValue<'_>)> {
+    name.map(|name| ("lock", name.into()))
+}
+
+#[cold]
+#[inline(never)]
+fn charge(debt: Debt, name: Option<&str>, stack: Option<&Stack>) {
+    if debt != Debt::default()
+        && let Some(event) = DELAYS.sample([debt.waits.into(), debt.nanoseconds as i64])
+    {
+        let label = label(name);
+        let event = event.labels(label.as_slice());
+        match stack {
+            Some(stack) => event.at(stack).record(),
+            None => event.record(),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Who waits for locks, and who makes them wait: the [`Contention`] source, and the hook by which
+//! a lock feeds it.
+
+mod culprit;
+mod hook;
+mod ledger;
+
+pub use hook::{LockHook, LockRelease, LockWait};
+
+use std::time::Duration;
+
+use crate::{Kind, Sampling, Source, Subscription, Unit};
+
+static DELAYS: Kind<2> =
+    Kind::new("lock_delay", [("contentions", Unit::Count), ("delay", Unit::Nanoseconds)]);
+static WAITS: Kind<2> =
+    Kind::new("lock_wait", [("waits", Unit::Count), ("wait", Unit::Nanoseconds)]);
+
+/// About what it takes to put a thread to sleep and wake it. A thread then records at most a
+/// hundred thousand waits a second, and a second of waiting is known to within 0.3%.
+const DEFAULT_THRESHOLD: Duration = Duration::from_micros(10);
+
+/// Records both sides of each wait for a lock.
+///
+/// | Sample type | Stack | Meaning |
+/// |---|---|---|
+/// | `contentions`, `delay` | Where the holder unlocked | The waits that it caused, and all the time that threads waited while it held the lock |
+/// | `waits`, `wait` | Where the waiter locked | Its waits and their time, including one that is still going on |
+///
+/// The two sides agree once the waits have ended. The locks are those of [`sync`](crate::sync), and
+/// any other with a [`LockHook`]. A named lock's samples have the label `lock`.
+///
+/// ```
+/// use stack_recorder::sync::Mutex;
+/// use stack_recorder::{Contention, StackRecorder};
+/// use std::time::Duration;
+///
+/// let recorder = StackRecorder::builder().register(Contention::default()).start()?;
+/// let accounts = Mutex::new(0);
+/// let guard = accounts.lock();
+/// std::thread::scope(|scope| {
+///     scope.spawn(|| accounts.try_lock_for(Duration::from_millis(5)).is_none());
+/// });
+/// drop(guard);
+///
+/// let profile = recorder.stop()?;
+/// assert_eq!(profile.total("waits"), Some(1));
+/// assert_eq!(profile.total("contentions"), Some(1));
+/// # Ok::<(), stack_recorder::Error>(())
+/// ```
+///
+/// Recorders that run at once share the lowest threshold that any asked for.
+#[derive(Clone, Debug)]
+pub struct Contention {
+    sampling: Sampling,
+}
+
+impl Default for Contention {
+    /// A threshold of 10 µs.
+    fn default() -> Self {
+        Self::with_threshold(DEFAULT_THRESHOLD)
+    }
+}
+
+impl Contention {
+    /// Always records a wait of `threshold` or more. A shorter one is sampled in proportion to its
+    /// length, and scaled up to stand for the others.
+    pub fn with_threshold(threshold: Duration) -> Self {
+        let mean = threshold.as_nanos().try_into().unwrap_or(u64::MAX);
+        Self { sampling: Sampling::by_weight(1, mean.max(1)) }
+    }
+
+    /// Every wait, however short.
+    pub const fn exact() -> Self {
+        Self { sampling: Sampling::ALL }
+    }
+}
+
+impl Source for Contention {
+    fn subscriptions(&self) -> Vec<Subscription> {
+        [&DELAYS, &WAITS].map(|kind| Subscription::new(kind).sampling(self.sampling)).into()
+    }
+
+    fn before_start(&mut self) {
+        if !WAITS.is_enabled() {
+            ledger::void_all();
+        }
+    }
+}

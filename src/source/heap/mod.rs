@@ -1,0 +1,147 @@
+//! Who allocates, and who holds the memory: the [`Heap`] source, and the hooks that feed it.
+//!
+//! One draw decides whether an allocation is sampled. Its scaled values are added to one kind and
+//! held in another under the block's address, so a free takes away exactly what was added.
+
+mod allocator;
+mod record;
+
+pub use allocator::Allocator;
+
+use std::num::NonZeroUsize;
+
+use crate::{Sampling, Source, Subscription};
+use record::{ALLOCATIONS, LIVE};
+
+/// tcmalloc's old default and Go's present one: a gibibyte of heap is two thousand samples.
+const DEFAULT_MEAN: u64 = 512 << 10;
+
+/// Records allocations at the stacks that made them.
+///
+/// | Sample type | Meaning |
+/// |---|---|
+/// | `alloc_objects`, `alloc_space` | Blocks and bytes allocated, whether or not they were freed |
+/// | `inuse_objects`, `inuse_space` | Those that are still live when the profile is taken |
+///
+/// Each sample has the label `bytes`, the size of one of its blocks. The blocks come from a global
+/// [`Allocator`], or from an allocator of your own through [`Heap::allocated`].
+///
+/// ```
+/// use stack_recorder::{Allocator, Heap, StackRecorder};
+///
+/// #[global_allocator]
+/// static ALLOCATOR: Allocator = Allocator::new(std::alloc::System);
+///
+/// fn main() -> Result<(), stack_recorder::Error> {
+///     let recorder = StackRecorder::builder().register(Heap::default()).start()?;
+///     let cache = std::hint::black_box(vec![0_u8; 8 << 20]);
+///     assert_eq!(recorder.stop()?.total("inuse_space"), Some(cache.len() as i64));
+///     Ok(())
+/// }
+/// ```
+///
+/// Recorders that run at once share the finest rate that any asked for. Sampling by bytes and by
+/// probability cannot be combined, so the later `start` fails.
+#[derive(Clone, Debug)]
+pub struct Heap {
+    sampling: Sampling,
+}
+
+impl Default for Heap {
+    /// One sample for each 512 KiB allocated.
+    fn default() -> Self {
+        Self::every_bytes(DEFAULT_MEAN)
+    }
+}
+
+impl Heap {
+    /// One sample for each `mean` bytes allocated, on average. A block of that size or more is
+    /// always recorded.
+    pub const fn every_bytes(mean: u64) -> Self {
+        Self { sampling: Sampling::by_weight(1, mean) }
+    }
+
+    /// Each allocation with this probability, whatever its size: better for counting small objects,
+    /// worse for bytes.
+    pub const fn with_probability(probability: f64) -> Self {
+        Self { sampling: Sampling::probability(probability) }
+    }
+
+    /// Every allocation, for tests and small programs.
+    pub const fn exact() -> Self {
+        Self { sampling: Sampling::ALL }
+    }
+
+    /// Reports a block that an arena, a pool or a garbage collector has handed out. Its samples get
+    /// the label `type`, which is `unknown` without a name. Any context.
+    ///
+    /// The address only tells the block from the other live ones that were reported here. It may
+    /// equal that of a block from [`Allocator`], as an arena's first object does.
+    ///
+    /// ```
+    /// use stack_recorder::{Heap, StackRecorder};
+    ///
+    /// let recorder = StackRecorder::builder().register(Heap::exact()).start()?;
+    /// Heap::allocated(0x1000, 48, Some("Node"));
+    /// Heap::allocated(0x1030, 16, None);
+    /// Heap::freed(0x1030);
+    ///
+    /// let profile = recorder.stop()?;
+    /// assert_eq!(profile.total("alloc_space"), Some(64));
+    /// assert_eq!(profile.total("inuse_space"), Some(48));
+    /// # Ok::<(), stack_recorder::Error>(())
+    /// ```
+    #[inline(always)]
+    pub fn allocated(address: usize, size: usize, type_name: Option<&str>) {
+        record::allocated(reported(address), size, Some(type_name.unwrap_or("unknown")));
+    }
+
+    /// Reports that a block is no longer live, from any thread. Call it before the address can be
+    /// handed out again. An address that was not reported is ignored. Any context.
+    #[inline(always)]
+    pub fn freed(address: usize) {
+        record::freed(reported(address));
+    }
+
+    /// Reports that a live block has a new address, as after compaction. It stays charged to the
+    /// stack that allocated it. Call it before the old address can be handed out again.
+    /// Any context.
+    #[inline]
+    pub fn moved(from: usize, to: usize) {
+        LIVE.take_hold(reported(from)).leave_under(reported(to));
+    }
+
+    /// Runs and reports a `realloc`, which gives the block's new address, or zero if it failed and
+    /// left the block as it was. Success counts as a free and an allocation. Any context.
+    #[inline(always)]
+    pub fn reallocate(
+        address: usize,
+        new_size: usize,
+        type_name: Option<&str>,
+        realloc: impl FnOnce() -> usize,
+    ) -> usize {
+        let mut new_address = 0;
+        record::reallocate(
+            reported(address),
+            new_size,
+            Some(type_name.unwrap_or("unknown")),
+            || {
+                new_address = realloc();
+                NonZeroUsize::new(new_address).map(|address| reported(address.get()))
+            },
+        );
+        new_address
+    }
+}
+
+/// The key of a reported block. [`Allocator`] uses addresses as they are. Any context.
+#[inline(always)]
+fn reported(address: usize) -> u64 {
+    !(address as u64)
+}
+
+impl Source for Heap {
+    fn subscriptions(&self) -> Vec<Subscription> {
+        vec![Subscription::new(&ALLOCATIONS).sampling(self.sampling), Subscription::new(&LIVE)]
+    }
+}

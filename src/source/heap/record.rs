@@ -1,0 +1,69 @@
+//! The heap's two kinds, and what each allocation and free does to them. Any context.
+//!
+//! Symbolization knows a heap stack by this module's name, and then trims the allocator's frames.
+
+use crate::expert::ProfilerScope;
+use crate::{Event, Kind, Unit};
+
+pub(super) static ALLOCATIONS: Kind<2> =
+    Kind::new("allocations", [("alloc_objects", Unit::Count), ("alloc_space", Unit::Bytes)]);
+
+/// Never sampled itself: it is given the scaled values of the allocations that were.
+pub(super) static LIVE: Kind<2> =
+    Kind::new("live_heap", [("inuse_objects", Unit::Count), ("inuse_space", Unit::Bytes)]);
+
+#[inline(always)]
+pub(super) fn sample(size: usize) -> Option<Event<'static>> {
+    ALLOCATIONS.sample([1, size as i64])
+}
+
+#[inline(always)]
+pub(super) fn allocated(key: u64, size: usize, type_name: Option<&str>) {
+    if let Some(event) = sample(size) {
+        keep(event, key, size, type_name);
+    }
+}
+
+/// While the heap is off, this does not even touch the cache lines of the filter behind `release`.
+#[inline(always)]
+pub(super) fn freed(key: u64) {
+    if LIVE.is_enabled() {
+        LIVE.release(key);
+    }
+}
+
+/// `realloc` gives the block's new key, unless it fails.
+#[inline(always)]
+pub(super) fn reallocate(
+    key: u64,
+    new_size: usize,
+    type_name: Option<&str>,
+    realloc: impl FnOnce() -> Option<u64>,
+) {
+    // Another thread may be given the old address before `realloc` returns.
+    let old = LIVE.take_hold(key);
+    match realloc() {
+        Some(new_key) => {
+            drop(old);
+            allocated(new_key, new_size, type_name);
+        }
+        None => old.leave_under(key),
+    }
+}
+
+/// Records an allocation that was sampled.
+#[cold]
+#[inline(never)]
+pub(super) fn keep(event: Event<'_>, key: u64, size: usize, type_name: Option<&str>) {
+    if ProfilerScope::is_active() {
+        return;
+    }
+    let labels = [("bytes", size.into()), ("type", type_name.unwrap_or_default().into())];
+    let labels = if type_name.is_some() { &labels[..] } else { &labels[..1] };
+    if let &[objects, space] = event.values()
+        && let Some(live) = LIVE.sample([objects, space])
+    {
+        live.labels(labels).hold_keyed(key);
+    }
+    event.labels(labels).record();
+}
