@@ -36,7 +36,10 @@ pub fn median(mut figures: Vec<f64>) -> f64 {
 
 /// Runs the cases in turn, `rounds` times over, so that a change in the machine's speed reaches
 /// them all alike. Gives the median of each.
-pub fn interleaved<const N: usize>(rounds: usize, mut cases: [&mut dyn FnMut() -> f64; N]) -> [f64; N] {
+pub fn interleaved<const N: usize>(
+    rounds: usize,
+    mut cases: [&mut dyn FnMut() -> f64; N],
+) -> [f64; N] {
     let figures: Vec<[f64; N]> = (0..rounds).map(|_| cases.each_mut().map(|case| case())).collect();
     std::array::from_fn(|case| median(figures.iter().map(|round| round[case]).collect()))
 }

@@ -1,0 +1,249 @@
+//! What a record costs, beside other unwinders. Parts: `unwind`, `threads`, `data`, `write`.
+
+mod chain;
+#[path = "../measure/mod.rs"]
+mod measure;
+mod peers;
+
+use std::hint::black_box;
+use std::sync::Barrier;
+
+use chain::{Path, descend, paths};
+use measure::{at_most, heading, interleaved, is_wanted, median, nanoseconds_each};
+use stack_recorder::{Kind, Labels, Sampling, StackRecorder, Subscription, Unit};
+
+static PLAIN: Kind<2> = Kind::new("plain", [("events", Unit::Count), ("size", Unit::Bytes)]);
+static OFF: Kind<1> = Kind::new("off", [("off", Unit::Count)]);
+static RARE: Kind<1> = Kind::new("rare", [("rare", Unit::Bytes)]);
+static WITH_PAYLOAD: Kind<2> =
+    Kind::new("payload", [("queries", Unit::Count), ("rows", Unit::Count)]);
+
+const ROUNDS: usize = 21;
+
+fn main() {
+    if let Ok(stacks) = std::env::var("STACKS_TO_WRITE") {
+        return write_in_this_process(stacks.parse().unwrap());
+    }
+    let parts: [(&str, fn()); 4] =
+        [("unwind", unwind), ("threads", threads), ("data", data), ("write", write)];
+    parts.iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, part)| part());
+}
+
+/// Nanoseconds for `leaf` at the end of each path in turn, net of the calls that lead there.
+#[inline(never)]
+fn net<const FRAME_POINTER: bool>(paths: &[Path], count: usize, leaf: &mut dyn FnMut()) -> f64 {
+    let [with, without] = black_box([leaf, &mut || ()]).map(|leaf| {
+        let mut next = paths.iter().cycle();
+        nanoseconds_each(count, |_| descend::<FRAME_POINTER>(next.next().unwrap(), leaf))
+    });
+    with - without
+}
+
+fn record() {
+    PLAIN.record([1, black_box(64)]);
+}
+
+fn start() -> StackRecorder {
+    StackRecorder::builder().register(&PLAIN).symbolize(false).start().unwrap()
+}
+
+/// Stops, and checks that nothing was bought with lost data.
+fn stop_whole(recorder: StackRecorder) {
+    assert_eq!(recorder.stop().unwrap().warnings(), [""; 0]);
+}
+
+fn unwind() {
+    let mut libunwind =
+        peers::libunwind().expect("this needs libunwind.so.8: install Debian's libunwind8");
+    let (mut framehop, recorder) = (peers::framehop(), start());
+    let mut depths = [0; 3];
+    net::<false>(&paths(1), 1, &mut || {
+        depths = [libunwind(), framehop(), peers::backtrace_crate()]
+    });
+    assert!(depths[0].abs_diff(depths[1]) <= 1, "the peers disagree on the stack: {depths:?}");
+    println!("\nNanoseconds a stack of {} frames, net of the calls:", depths[0]);
+
+    heading(&[
+        "Stacks",
+        "`record`",
+        "libunwind",
+        "framehop",
+        "`backtrace`",
+        "Frame pointers",
+        "`record` / libunwind",
+        "Target",
+        "`record` / frame pointers",
+    ]);
+    for (stacks, target) in [(1024, 0.6), (1, 0.33)] {
+        let (paths, mut frames) = (paths(stacks), [0; 128]);
+        let [ours, libunwind, framehop, backtrace, pointers] = interleaved(
+            ROUNDS,
+            [
+                &mut || net::<false>(&paths, 50_000, &mut record),
+                &mut || net::<false>(&paths, 50_000, &mut || _ = black_box(libunwind())),
+                &mut || net::<false>(&paths, 10_000, &mut || _ = black_box(framehop())),
+                &mut || {
+                    net::<false>(&paths, 2_000, &mut || _ = black_box(peers::backtrace_crate()))
+                },
+                // The frames above the chain have no frame pointers, so its time is scaled up below.
+                // SAFETY: each link has one, and the closure leaves the register alone or adds its own.
+                &mut || {
+                    net::<true>(&paths, 50_000, &mut || unsafe {
+                        peers::frame_pointers(chain::LINKS, &mut frames)
+                    })
+                },
+            ],
+        );
+        let pointers = pointers * depths[0] as f64 / chain::LINKS as f64;
+        let verdict = at_most(ours / libunwind, target);
+        println!(
+            "| {stacks} | {ours:.1} | {libunwind:.0} | {framehop:.0} | {backtrace:.0} | {pointers:.1} | {verdict} | {:.1} |",
+            ours / pointers
+        );
+    }
+    stop_whole(recorder);
+
+    let off = median(
+        (0..ROUNDS)
+            .map(|_| nanoseconds_each(2_000_000, |size| OFF.record([size as i64])))
+            .collect(),
+    );
+    heading(&["Case", "Nanoseconds", "Target"]);
+    println!("| A kind that nobody registered, loop included | {} |", at_most(off, 1.0));
+}
+
+fn threads() {
+    let (paths, recorder) = (paths(1024), start());
+    let each = |threads: usize| {
+        let barrier = Barrier::new(threads);
+        let work = || {
+            // A thread's first two records on each stack unwind it. What is measured comes after.
+            [4096, 200_000]
+                .map(|count| (barrier.wait(), net::<false>(&paths, count, &mut record)).1)[1]
+        };
+        let total: f64 = std::thread::scope(|scope| {
+            let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+            workers.into_iter().map(|worker| worker.join().unwrap()).sum()
+        });
+        assert_eq!(recorder.take().unwrap().warnings(), [""; 0]);
+        total / threads as f64
+    };
+    let figures = interleaved(5, [&mut || each(1), &mut || each(2), &mut || each(64)]);
+    heading(&[
+        "Threads, each on 1,024 stacks",
+        "CPU nanoseconds a record",
+        "To one thread's",
+        "Target",
+    ]);
+    for (threads, figure) in [1, 2, 64].into_iter().zip(figures) {
+        println!("| {threads} | {figure:.1} | {} |", at_most(figure / figures[0], 1.3));
+    }
+}
+
+fn data() {
+    let rare = Subscription::new(&RARE).sampling(Sampling::by_weight(0, 1 << 40));
+    let interpreted = Subscription::new(&WITH_PAYLOAD)
+        .interpreter(|record| _ = black_box(record.payload::<&[u8]>()));
+    let recorder = StackRecorder::builder().register(&PLAIN).register(rare).register(interpreted);
+    let recorder = recorder.symbolize(false).start().unwrap();
+    let labels = Labels::new().with("tenant", "acme").with("endpoint", "/v1/orders");
+
+    let [scope, skipped] = interleaved(
+        ROUNDS,
+        [&mut || nanoseconds_each(500_000, |_| drop(black_box(&labels).enter())), &mut || {
+            nanoseconds_each(2_000_000, |_| RARE.record([black_box(64)]))
+        }],
+    );
+    heading(&["Case", "Nanoseconds", "Target"]);
+    println!("| Entering and leaving two labels | {} |", at_most(scope, 10.0));
+    println!("| An event that sampling skips | {} |", at_most(skipped, 2.0));
+
+    let go = peers::go_add_and_remove().expect("this needs Go 1.22 or later on the path");
+    heading(&["Case", "Stacks", "Nanoseconds", "Compared with", "Nanoseconds", "Ratio", "Target"]);
+    for stacks in [1024, 1] {
+        let paths = paths(stacks);
+        let with_payload = &mut || {
+            if let Some(event) = WITH_PAYLOAD.sample([1, black_box(64)]) {
+                event.record_with(&&black_box(&[7_u8; 64])[..]);
+            }
+        };
+        let [plain, labeled, payload, hold] = interleaved(
+            ROUNDS,
+            [
+                &mut || net::<false>(&paths, 20_000, &mut record),
+                &mut || (labels.enter(), net::<false>(&paths, 20_000, &mut record)).1,
+                &mut || {
+                    // Lets the interpreter catch up, so that every payload is kept.
+                    recorder.snapshot().unwrap();
+                    net::<false>(&paths, 20_000, with_payload)
+                },
+                &mut || net::<false>(&paths, 20_000, &mut || drop(PLAIN.hold([1, 64]))),
+            ],
+        );
+        for (case, figure, peer, theirs, target) in [
+            ("A record under labels", labeled, "a plain record", plain, 1.1),
+            ("A record with a 64-byte payload", payload, "a plain record", plain, 1.5),
+            ("`hold` and release", hold, "Go's `Add` and `Remove`", go, 0.15),
+        ] {
+            println!(
+                "| {case} | {stacks} | {figure:.1} | {peer} | {theirs:.1} | {} |",
+                at_most(figure / theirs, target)
+            );
+        }
+    }
+    stop_whole(recorder);
+}
+
+fn write() {
+    let run = |stacks: usize| -> [f64; 2] {
+        let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = command.env("STACKS_TO_WRITE", stacks.to_string()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let text = String::from_utf8(output.stdout).unwrap();
+        std::array::from_fn(|at| text.split_whitespace().nth(at).unwrap().parse().unwrap())
+    };
+    let [fixed_seconds, fixed_bytes] = run(1);
+    println!(
+        "\n`stop` and `write_pprof`, with symbols. One stack takes {:.0} ms and {:.1} MiB, which is left out of the figures a stack:",
+        fixed_seconds * 1e3,
+        fixed_bytes / 1048576.0
+    );
+    heading(&[
+        "Distinct stacks",
+        "CPU ms",
+        "Peak MiB since before `start`",
+        "Microseconds a stack",
+        "KiB a stack",
+        "Target",
+    ]);
+    for stacks in [10_000, 100_000] {
+        let [seconds, bytes] = run(stacks);
+        let (time, memory) =
+            ((seconds - fixed_seconds) / stacks as f64, (bytes - fixed_bytes) / stacks as f64);
+        println!(
+            "| {stacks} | {:.0} | {:.1} | {:.1} | {} |",
+            seconds * 1e3,
+            bytes / 1048576.0,
+            time * 1e6,
+            at_most(memory / 1024.0, 1.0)
+        );
+    }
+}
+
+/// Prints the CPU seconds of `stop` and `write_pprof`, and the growth of the peak resident memory.
+fn write_in_this_process(stacks: usize) {
+    let peak = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() * 1024
+    };
+    let (paths, file) = (paths(stacks), tempfile::NamedTempFile::new().unwrap());
+    let before = peak();
+    let recorder = StackRecorder::builder().register(&PLAIN).start().unwrap();
+    net::<false>(&paths, stacks, &mut record);
+    let began = measure::process_cpu();
+    let profile = recorder.stop().unwrap();
+    profile.write_pprof(file.path()).unwrap();
+    println!("{} {}", measure::process_cpu() - began, peak() - before);
+    assert_eq!((profile.samples().len(), profile.warnings()), (stacks, &[][..]));
+}
