@@ -88,7 +88,10 @@ impl Inputs {
     fn merged(&self, paths: &[PathBuf], progress: &Progress) -> Result<Option<Profile>> {
         let mut merged: Option<Profile> = None;
         for (number, path) in (1..).zip(paths) {
-            progress.set(&format!("reading {number} of {}: {}", paths.len(), name(path)));
+            progress.set(&match paths.len() {
+                1 => format!("reading {}", name(path)),
+                count => format!("reading {number} of {count}: {}", name(path)),
+            });
             let profile = self.open(path)?;
             match &mut merged {
                 None => merged = Some(profile),

@@ -94,9 +94,12 @@ impl Top {
         loaded.subtract_base()?;
         let (profile, mut tables) = (&loaded.profile, Vec::new());
         let wanted = &self.selection.sample_types;
+        let (mut seen, mut repeated) = (BTreeSet::new(), BTreeSet::new());
         for (sample_type, total) in profile.sample_types().iter().zip(profile.totals()) {
             let name = sample_type.name();
-            if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            if !seen.insert(name) {
+                repeated.insert(name);
+            } else if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
                 let whole =
                     wholes.iter().find(|whole| whole.0 == name).map_or(0.0, |whole| whole.1);
                 for &by in &groupings {
@@ -106,6 +109,9 @@ impl Top {
             }
         }
         drop(progress);
+        for name in repeated {
+            terminal::warning(&format!("of the sample types named {name:?}, the first is shown"));
+        }
 
         if self.json {
             output::print(|out| writeln!(out, "{}", to_json(&tables, profile)))?;

@@ -76,9 +76,8 @@ impl Profile {
                 "the base lacks {lacking:?}, so nothing was subtracted there"
             ));
         }
-        for warning in base.warnings() {
-            difference.add_warning(format!("in the base: {warning}"));
-        }
+        let warnings = base.warnings().iter().map(|warning| format!("in the base: {warning}"));
+        add_new(&mut difference.header.warnings, &warnings.collect::<Vec<_>>());
         difference.drop_indexes();
         Ok(difference.copy_all(None, None))
     }

@@ -49,6 +49,19 @@ fn a_base_gives_the_change() {
 }
 
 #[test]
+fn a_repeated_sample_type_name_gets_one_table_and_a_warning() {
+    let folder = Folder::new();
+    // Two sample types named x, and a sample with the values 1 and 2.
+    folder.write(
+        "twice.pb",
+        b"\x0a\x02\x08\x01\x0a\x02\x08\x01\x12\x04\x10\x01\x10\x02\x32\0\x32\x01x",
+    );
+    let run = folder.run("top twice.pb");
+    assert!(run.out.starts_with("x: 1\n") && !run.out.contains("x: 2"), "{}", run.out);
+    assert!(run.err.contains("the first is shown"), "{}", run.err);
+}
+
+#[test]
 fn an_unknown_name_gets_the_file_and_the_names_that_exist() {
     let folder = Folder::new();
     for (options, known) in [
