@@ -38,6 +38,7 @@ pub struct Event<'a> {
     stack: Option<&'a Stack>,
     /// In nanoseconds.
     duration: Option<u64>,
+    end: Option<u64>,
 }
 
 impl<'a> Event<'a> {
@@ -53,7 +54,8 @@ impl<'a> Event<'a> {
             at += 1;
         }
         let last_unscaled = given.get(kind.width().wrapping_sub(1)).copied().unwrap_or(0);
-        Self { kind, values, last_unscaled, chance, labels: &[], stack: None, duration: None }
+        let (stack, duration, end) = (None, None, None);
+        Self { kind, values, last_unscaled, chance, labels: &[], stack, duration, end }
     }
 
     /// The values, scaled up to stand for the events that sampling skipped. Give them to a kind that
@@ -83,6 +85,14 @@ impl<'a> Event<'a> {
     #[inline]
     pub fn lasting(mut self, duration: Duration) -> Self {
         self.duration = Some(duration.as_nanos().try_into().unwrap_or(u64::MAX));
+        self
+    }
+
+    /// Says that the event ended, or happened, at this reading of
+    /// [`expert::now`](crate::expert::now), and not now. Only its raw sample changes.
+    #[inline]
+    pub fn ended(mut self, time: u64) -> Self {
+        (self.duration, self.end) = (self.duration.or(Some(0)), Some(time));
         self
     }
 
@@ -140,7 +150,7 @@ impl<'a> Event<'a> {
         place: Place<'_>,
         payload: Option<&dyn Fn(&mut PayloadWriter<'_>)>,
     ) {
-        let span = self.duration.map(|duration| (os::now(), duration));
+        let span = self.duration.map(|duration| (self.end.unwrap_or_else(os::now), duration));
         let Self { kind, chance, labels, .. } = *self;
         let record = Record { kind, values: self.values(), chance, place, labels, span, payload };
         // SAFETY: the caller's promise.

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::fmt;
 
 use super::from_caller;
+use crate::LabelValue;
 use crate::buffer::{self, Place, Site};
 use crate::kind::DynKind;
 use crate::labels::{Board, encoding};
@@ -109,4 +110,15 @@ pub fn named_stack(thread: Thread, name: &str) -> Stack {
     let mut labels = Board::read(thread.id());
     encoding::write_frame(name, &mut |word| labels.push(word));
     Stack(Site::new(thread, &[], &labels))
+}
+
+/// The same stack with these labels on top of its own, for [`Draft::add`](crate::expert::Draft::add).
+pub fn labeled_stack(stack: &Stack, labels: &[(&str, LabelValue<'_>)]) -> Stack {
+    Stack(stack.0.as_ref().and_then(|site| {
+        let mut words = site.labels().to_vec();
+        for &(key, value) in labels {
+            encoding::write_label(key, value, &mut |word| words.push(word));
+        }
+        Site::new(site.thread(), site.frames(), &words)
+    }))
 }
