@@ -69,3 +69,4 @@ pub use record::{Event, Hold, Stack, Timer};
 pub use recorder::{Builder, Source, StackRecorder, Subscription};
 pub use sampling::Sampling;
 pub use source::{Allocator, Contention, Heap, sync};
+pub use source::{Await, Cpu, Threads, Tracked, Wall};

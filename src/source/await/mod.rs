@@ -1,0 +1,112 @@
+//! [`Await`]: where tasks wait.
+//!
+//! A future that is pending has no stack. But while it is polled, the chain of `.await`s is on the
+//! polling thread's stack, and the future at its end clones the waker in order to be woken. So
+//! `waker` captures the stack in each clone, and `task` charges the wait to the clone that ends it.
+
+mod task;
+mod waker;
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use self::task::Tracker;
+use crate::expert::Draft;
+use crate::{Kind, Source, Subscription, Unit};
+
+static AWAIT: Kind<1> = Kind::new("await", [("await", Unit::Nanoseconds)]);
+
+/// The time that futures spend pending, as the sample type `await`, on any executor and platform.
+///
+/// Wrap each task in [`Await::track`]. A stack is the chain of `.await`s at which the task waited,
+/// and its value is the nanoseconds between polls. The label `state` is `waiting` until the task is
+/// woken, and `scheduled` from then until the executor polls it.
+///
+/// A task that waits for several things at once is charged once, to the one that wakes it. If it is
+/// still pending when a profile is taken, the time so far goes to the first that it polled. A wait
+/// that began while no recorder had `Await` is not seen.
+///
+/// ```
+/// use stack_recorder::{Await, StackRecorder};
+/// use std::time::Duration;
+///
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// let recorder = StackRecorder::builder().register(Await::default()).start()?;
+/// let task = tokio::spawn(Await::track(async {
+///     tokio::time::sleep(Duration::from_millis(100)).await;
+/// }));
+/// task.await.unwrap();
+/// println!("{}", recorder.stop()?);
+/// # Ok::<(), stack_recorder::Error>(())
+/// # }).unwrap();
+/// ```
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+#[must_use = "a source does nothing until a recorder registers it"]
+pub struct Await {}
+
+impl Await {
+    /// Wraps a future so that its waits are recorded. While no recorder has `Await`, a poll costs
+    /// two loads and two branches more. A wrapper that another one polls directly adds nothing, so
+    /// no wait counts twice.
+    pub fn track<F: IntoFuture>(future: F) -> Tracked<F::IntoFuture> {
+        Tracked { tracker: None, future: future.into_future() }
+    }
+}
+
+impl Source for Await {
+    fn subscriptions(&self) -> Vec<Subscription> {
+        vec![Subscription::new(&AWAIT)]
+    }
+
+    fn before_start(&mut self) {
+        task::flush_all();
+    }
+
+    fn before_profile(&mut self, _: &mut Draft<'_>) {
+        task::flush_all();
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// A future whose waits are recorded, made by [`Await::track`].
+    #[derive(Debug)]
+    #[must_use = "futures do nothing unless they are polled"]
+    pub struct Tracked<F> {
+        tracker: Option<Tracker>,
+        #[pin]
+        future: F,
+    }
+}
+
+impl<F: Future> Future for Tracked<F> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        if AWAIT.is_enabled() || self.tracker.is_some() {
+            return self.poll_tracked(context);
+        }
+        self.project().future.poll(context)
+    }
+}
+
+impl<F: Future> Tracked<F> {
+    #[cold]
+    fn poll_tracked(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        if !AWAIT.is_enabled() || waker::is_ours(context.waker()) {
+            *this.tracker = None;
+            return this.future.poll(context);
+        }
+        let task = this.tracker.get_or_insert_with(Tracker::new).task();
+        task.begin_poll();
+        let poll = waker::with_capturing(task, context.waker(), |waker| {
+            this.future.poll(&mut Context::from_waker(waker))
+        });
+        if poll.is_pending() {
+            task.suspend();
+        }
+        poll
+    }
+}

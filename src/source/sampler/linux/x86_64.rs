@@ -1,0 +1,28 @@
+//! System calls on x86-64. Any context.
+
+use libc::{REG_RAX, REG_RCX, REG_RIP, c_long, ucontext_t};
+
+use super::state::{self, calls};
+
+#[rustfmt::skip]
+pub(super) const CALLS: &[(c_long, &str)] = calls![
+    SYS_epoll_wait "epoll_wait", SYS_poll "poll", SYS_select "select", SYS_pause "pause",
+    SYS_open "open", SYS_stat "stat", SYS_lstat "lstat", SYS_mkdir "mkdir", SYS_rmdir "rmdir",
+    SYS_rename "rename", SYS_renameat "renameat", SYS_unlink "unlink", SYS_sendfile "sendfile",
+    SYS_sync_file_range "sync_file_range", SYS_fork "fork", SYS_vfork "vfork",
+];
+
+/// What the thread was doing when the signal came.
+///
+/// # Safety
+/// The context is one that the kernel gave to a handler on this thread.
+pub(super) unsafe fn interrupted_state(context: &ucontext_t) -> &'static str {
+    let register = |name: i32| context.uc_mcontext.gregs[name as usize];
+    // `syscall` leaves the address after itself in rcx. To restart a call, the kernel steps back
+    // over those two bytes and puts the number in rax again; otherwise the number is gone.
+    match register(REG_RCX).wrapping_sub(register(REG_RIP)) {
+        0 if register(REG_RAX) == -i64::from(libc::EINTR) => state::BLOCKED,
+        2 => state::blocked_in(register(REG_RAX)),
+        _ => state::RUNNING,
+    }
+}
