@@ -33,8 +33,12 @@ pub fn frames(flags: &[&str]) -> Library {
 
 impl Built {
     pub fn open(&self) -> Library {
+        self.open_in(libc::LM_ID_BASE)
+    }
+
+    pub fn open_in(&self, namespace: libc::Lmid_t) -> Library {
         let path = CString::new(self.path.to_str().unwrap()).unwrap();
-        let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY) };
+        let handle = unsafe { libc::dlmopen(namespace, path.as_ptr(), libc::RTLD_LAZY) };
         assert!(!handle.is_null(), "cannot load {path:?}");
         Library(handle)
     }

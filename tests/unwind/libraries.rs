@@ -147,3 +147,22 @@ fn through_more_libraries_than_a_remembered_stack_can_list() {
         });
     });
 }
+
+#[test]
+fn through_a_library_in_another_namespace() {
+    isolated(|| {
+        let with_alloca = fixture::build("frames.c", "libframes.so", &[])
+            .open_in(libc::LM_ID_NEWLM)
+            .function(c"with_alloca");
+        oracle::assert_exact_repeatedly(|| with_alloca(check, 16));
+    });
+}
+
+#[test]
+fn through_a_library_linked_for_a_fixed_address() {
+    isolated(|| {
+        let library = fixture::frames(&["-Wl,-Ttext-segment=0x200000000"]);
+        let with_alloca = library.function(c"with_alloca");
+        oracle::assert_exact_repeatedly(|| with_alloca(check, 16));
+    });
+}

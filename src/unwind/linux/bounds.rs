@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::arch::{self, syscall};
-use super::{PAGE, WORD, memory};
+use super::{PAGE, Registers, WORD, memory};
 
 /// What is known of one thread's stack. It must never be used on another thread.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +31,12 @@ impl StackBounds {
     #[inline]
     pub(super) fn top_above(&mut self, address: usize) -> Option<usize> {
         let known = self.verified <= address && address < self.top;
-        if known || self.extend_to(address) { Some(self.top) } else { None }
+        if !known && !self.extend_to(address) {
+            return None;
+        }
+        // Below our own frame the stack is dead, and the host may have put a guard page there since.
+        let live = Registers::here().sp;
+        if address < live && live < self.top { None } else { Some(self.top) }
     }
 
     #[cold]

@@ -92,7 +92,7 @@ fn modules_are_described_as_the_kernel_maps_them() {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     modules::refresh();
     let mut checked = 0;
-    for line in maps.lines().filter(|line| line.contains(" r-xp ")) {
+    for line in maps.lines().filter(|line| line.contains(" r-xp ") && line.contains(['/', '['])) {
         let fields: Vec<_> = line.split_whitespace().collect();
         let hex = |digits| u64::from_str_radix(digits, 16).unwrap();
         let (start, limit) = fields[0].split_once('-').unwrap();
@@ -349,4 +349,10 @@ fn interrupted_code_is_walked_to_its_root_from_its_context_and_from_the_handler(
         assert!(interrupted.ends_with(&callers), "{interrupted:x?} against {callers:x?}");
         assert!(handler.ends_with(&interrupted), "{handler:x?} against {interrupted:x?}");
     }
+}
+
+#[test]
+fn the_dead_part_of_a_stack_is_not_read_directly() {
+    let (mut bounds, sp) = (StackBounds::UNKNOWN, Registers::here().sp);
+    assert!(bounds.top_above(sp).is_some() && bounds.top_above(sp - 8 * PAGE).is_none());
 }

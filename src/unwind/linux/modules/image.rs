@@ -14,7 +14,7 @@ const MAX_NOTES: usize = PAGE;
 
 #[derive(Debug)]
 pub struct Image {
-    /// From the first executable byte to the last.
+    /// From the first executable byte to the last; empty in a library of data.
     pub code: Range<usize>,
     pub index: Option<FdeIndex>,
     /// Whether it stays loaded for as long as our own code does.
@@ -73,8 +73,7 @@ impl Image {
             start..start.saturating_add(header.p_memsz as usize)
         };
         let first = span(of_type(PT_LOAD).next()?);
-        let first_code = loads(PF_X).next()?;
-        let code = span(first_code).start..span(loads(PF_X).next_back()?).end;
+        let code = loads(PF_X).map(span).reduce(|a, b| a.start..b.end).unwrap_or(0..0);
         let build_id = of_type(PT_NOTE).find_map(|notes| build_id_in(span(notes), notes.p_align));
         let has_build_id = build_id.is_some();
         let mark = build_id.unwrap_or(first.start..first.start + first.len().min(PAGE));
@@ -89,7 +88,7 @@ impl Image {
             base: first.start & !(PAGE - 1),
             dynamic: of_type(PT_DYNAMIC).next().map_or(0..0, span),
             readable: loads(PF_R).map(span).collect(),
-            code_file_offset: first_code.p_offset as usize,
+            code_file_offset: loads(PF_X).next().map_or(0, |code| code.p_offset as usize),
         })
     }
 

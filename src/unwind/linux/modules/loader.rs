@@ -126,22 +126,15 @@ impl Scan {
                 return Some(());
             }
             let entry = Entry::read(link, address)?;
-            let mut permanent = start_up.is_some();
-            if !self.skipped.contains(&entry.dynamic) {
+            if entry.dynamic != 0 && !self.skipped.contains(&entry.dynamic) {
                 let image = entry.image();
-                permanent = match (&mut start_up, &image) {
-                    (Some(start_up), Some(image)) => start_up.includes(&entry, image)?,
-                    _ => false,
-                };
-                if !permanent {
-                    start_up = None;
-                }
-                if let Some(image) = image {
-                    self.add_from_loader(&entry, image, permanent);
-                }
+                start_up.take_if(|start_up| {
+                    image.as_ref().and_then(|image| start_up.includes(&entry, image)) != Some(true)
+                });
+                let added = image.and_then(|image| self.add(&entry, image, start_up.is_some()));
+                self.missed |= added.is_none();
             }
-            if !permanent || entry.next == 0 || start_up.as_ref().is_some_and(StartUp::may_be_over)
-            {
+            if entry.next == 0 || start_up.as_ref().is_none_or(StartUp::may_be_over) {
                 self.watch.add_words(address, &entry.words());
             }
             (link, address) = (entry.link_to_next(), entry.next);
@@ -149,19 +142,22 @@ impl Scan {
         None
     }
 
-    fn add_from_loader(&mut self, entry: &Entry, mut image: Image, from_start_up: bool) {
+    /// `None` if the module did not stay put.
+    fn add(&mut self, entry: &Entry, mut image: Image, from_start_up: bool) -> Option<()> {
         image.permanent = from_start_up || image.has_code_at(scan as *const () as usize);
         let module = image.describe(path::of_library(&entry.name, image.code.start));
         if !image.permanent {
             // Twice, in case two libraries take turns at this address as fast as we read.
             let mut buffer = vec![0; image.mark.len()];
             if !(0..2).all(|_| entry.is_still_listed() && image.is_loaded(&mut buffer)) {
-                self.missed = true;
-                return;
+                return None;
             }
             self.watch.add(image.mark_address, &image.mark);
         }
-        (self.found)(image, module);
+        if !image.code.is_empty() {
+            (self.found)(image, module);
+        }
+        Some(())
     }
 }
 
@@ -192,7 +188,7 @@ impl Entry {
         self.address + 3 * WORD
     }
 
-    /// `None` for a module that has no code, or is being unmapped.
+    /// `None` for a module that is being unmapped.
     fn image(&self) -> Option<Image> {
         // The header is at the bias, unless the library was linked for a fixed address.
         let at = |header| Image::at(header).filter(|image| image.dynamic.start == self.dynamic);
@@ -219,7 +215,8 @@ struct StartUp {
 
 impl StartUp {
     fn new(needed: HashSet<Vec<u8>>, loader_bias: usize) -> Self {
-        StartUp { needed, provided: HashSet::new(), loader_bias, past_loader: false }
+        // A static executable has no loader in its list, and opens every library itself.
+        StartUp { needed, provided: HashSet::new(), loader_bias, past_loader: loader_bias == 0 }
     }
 
     /// Asked of each library in the list's order, until it says no.
