@@ -94,6 +94,11 @@ pub(crate) fn walk_remote(pc: usize, _: usize, frames: &mut [Frame]) -> usize {
     frames.iter_mut().zip(stack).map(|(slot, frame)| *slot = frame).count()
 }
 
+/// Runs `work` on the caller's own stack: the fallback is never called on a small one.
+pub(crate) fn on_borrowed_stack(work: &mut dyn FnMut(&mut [u8])) {
+    work(&mut []);
+}
+
 /// Lets a forked child refresh, whatever the parent's other threads were doing. Any context.
 pub(crate) fn after_fork_in_child() {
     modules::unlock();

@@ -130,8 +130,8 @@ fn at_every_instruction_of_a_plt_without_unwind_tables() {
 
 #[test]
 fn first_records_fit_beside_the_signal_frame_on_a_small_alternate_stack() {
-    /// With the largest common signal frame, of 3.5 KiB, this fills 8 KiB.
-    const BUDGET: usize = 4608;
+    /// Of 8 KiB, this leaves 3.5 for the kernel's signal frame and 2 for the handler itself.
+    const BUDGET: usize = 2560;
     const PAINT: u8 = 0xa5;
 
     extern "C" fn idle(_: i32, _: *mut siginfo_t, _: *mut c_void) {}

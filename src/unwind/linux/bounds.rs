@@ -115,13 +115,13 @@ fn initial_stack() -> Range<usize> {
     top.saturating_sub(limit[0].min(LARGEST) as usize)..top
 }
 
-/// The top of the alternate signal stack, if we run on it and `sp` is in it too.
+/// The top of the alternate signal stack, if the live frame at `sp` is on it. Some hosts count a
+/// guard page as part of that stack, so only what is above a live frame is certain to be readable.
 #[cold]
 pub(super) fn alternate_top_above(sp: usize) -> Option<usize> {
     let mut stack = libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
     // SAFETY: only fills `stack`.
     unsafe { syscall(libc::SYS_sigaltstack, &[0, &raw mut stack as usize, 0, 0, 0, 0]) };
-    // Some hosts count a guard page as part of it, so only what is above our own frame is certain.
-    let (live, top) = (&raw const stack as usize, stack.ss_sp as usize + stack.ss_size);
-    if stack.ss_flags & libc::SS_ONSTACK != 0 && live <= sp && sp < top { Some(top) } else { None }
+    let bottom = stack.ss_sp as usize;
+    if sp.wrapping_sub(bottom) < stack.ss_size { bottom.checked_add(stack.ss_size) } else { None }
 }

@@ -28,7 +28,7 @@ pub(crate) unsafe fn walk(
     let mut stack = OwnStack { bounds, low: 0, words: 0, regs: &regs, probes, log: Log::EMPTY };
     let mut attempts = 0;
     loop {
-        stack.start_at(regs.sp);
+        stack.start_at(regs.sp, here);
         let mut trace = trace(regs.pc, regs.sp, &mut stack, frames);
         let mut modules = Some(Unloadable::NONE);
         if trace.unloadable {
@@ -75,13 +75,13 @@ impl Log {
 
 impl OwnStack<'_> {
     #[inline]
-    fn start_at(&mut self, sp: usize) {
+    fn start_at(&mut self, sp: usize, live: bool) {
         (self.log, self.words) = (Log::EMPTY, 0);
         if let Some(top) = self.bounds.top_above(sp) {
             self.open(sp, top);
         } else {
             self.log.strayed = true;
-            if let Some(top) = bounds::alternate_top_above(sp) {
+            if live && let Some(top) = bounds::alternate_top_above(sp) {
                 self.open(sp, top);
             }
         }
