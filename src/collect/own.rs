@@ -79,7 +79,8 @@ impl OwnThread {
 }
 
 /// Marks the calling thread as doing the profiler's work until it drops, so that a source such as
-/// an allocator can leave that work out. Taking a profile is marked, and so is an [`OwnThread`].
+/// an allocator can leave that work out. Taking, writing and printing a profile are marked, and so
+/// is an [`OwnThread`].
 #[derive(Debug)]
 #[must_use = "the mark ends as soon as this is dropped"]
 pub struct ProfilerScope {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::printable;
 use crate::Error;
+use crate::collect::own::ProfilerScope;
 
 /// Linux gives up on a chain of symbolic links at this length.
 const MAX_LINKS: usize = 40;
@@ -22,6 +23,7 @@ pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), Error> {
+    let _profiler = ProfilerScope::enter();
     replace(path, write).map_err(|cause| {
         let cure = match cause.kind() {
             ErrorKind::NotFound => "; create its folder first",

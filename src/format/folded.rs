@@ -7,6 +7,7 @@ use std::path::Path;
 use super::file::write_atomically;
 use super::printable;
 use crate::Error;
+use crate::collect::own::ProfilerScope;
 use crate::profile::table::Lists;
 use crate::profile::{Frame, Groups, KindId, LocationId, Profile, ProfileBuilder, saturate};
 
@@ -34,6 +35,7 @@ impl Profile {
     ///
     /// The writer's own.
     pub fn write_folded_to(&self, out: impl Write) -> io::Result<()> {
+        let _profiler = ProfilerScope::enter();
         let Some(column) = self.default_sample_type_index() else { return Ok(()) };
         let groups = Groups::of_frames(self, folded_name);
         let (mut stacks, mut stack, mut sums) = (Lists::default(), Vec::new(), Vec::new());

@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::runtime::{Owner, owner};
 use super::{human_value, printable};
+use crate::collect::own::ProfilerScope;
 use crate::profile::table::Strings;
 use crate::profile::{Location, Profile, SampleType, saturate};
 
@@ -17,6 +18,7 @@ const ROWS: usize = 5;
 /// its nearest caller outside them. The layout is for people and may change.
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let _profiler = ProfilerScope::enter();
         f.write_str("Top functions")?;
         if self.header.duration_nanos > 0 {
             write!(f, " over {}", human_value(self.header.duration_nanos, "nanoseconds"))?;

@@ -18,6 +18,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use crate::Error;
+use crate::collect::own::ProfilerScope;
 use crate::profile::{Line, LocationId, Mapping, Profile};
 pub(crate) use binary::Detail;
 use locate::{CURE, Catalog, describe_build};
@@ -38,6 +39,7 @@ impl Profile {
     /// }
     /// ```
     pub fn symbolize(&mut self) {
+        let _profiler = ProfilerScope::enter();
         for batch in batches(self) {
             let mapping = &self.mappings()[batch.mappings[0]];
             let module = Module(mapping);
@@ -67,6 +69,7 @@ impl Profile {
     /// If `path` cannot be read, is of another build than anything in the profile, or is stripped.
     /// The profile is then unchanged.
     pub fn symbolize_from(&mut self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let _profiler = ProfilerScope::enter();
         let path = path.as_ref();
         let refusal = |why: String| Error::new(format!("cannot take symbols from {path:?}: {why}"));
         let catalog =

@@ -12,6 +12,7 @@ use std::path::Path;
 
 use super::file::write_atomically;
 use super::printable;
+use crate::collect::own::ProfilerScope;
 use crate::{Error, Profile};
 use tree::Tree;
 
@@ -109,6 +110,7 @@ impl<'a> FlameGraph<'a> {
 
     /// The graph as a web page.
     pub fn to_html(&self) -> String {
+        let _profiler = ProfilerScope::enter();
         let (_, _, script) = self.render();
         format!(
             r#"<!DOCTYPE html>
@@ -134,6 +136,7 @@ impl<'a> FlameGraph<'a> {
     /// The graph as an image. Opened in a browser it is as interactive as the page; in a README or an
     /// `<img>` it is a picture of one sample type.
     pub fn to_svg(&self) -> String {
+        let _profiler = ProfilerScope::enter();
         let (tree, first, script) = self.render();
         let (picture, height) = picture::draw(&tree, first, &self.title);
         format!(

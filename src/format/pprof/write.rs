@@ -10,6 +10,7 @@ use prost::Message;
 
 use super::{WARNING, kind_prefix, message};
 use crate::Error;
+use crate::collect::own::ProfilerScope;
 use crate::format::file::write_atomically;
 use crate::profile::table::Strings;
 use crate::profile::{LabelRow, Profile};
@@ -47,6 +48,7 @@ impl Profile {
     ///
     /// The writer's own.
     pub fn write_pprof_to(&self, mut out: impl Write) -> io::Result<()> {
+        let _profiler = ProfilerScope::enter();
         let out = GzEncoder::new(&mut out as &mut dyn Write, COMPRESSION);
         let copied = vec![0; self.strings.len() as usize];
         Encoder { profile: self, out, batch: Vec::new(), strings: Strings::default(), copied }
