@@ -1,0 +1,142 @@
+//! The profiled locks beside parking_lot's: alone, and fought over.
+
+mod measure;
+
+use std::hint::black_box;
+use std::sync::Barrier;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use measure::{at_most, heading, interleaved, is_wanted, nanoseconds_each};
+use stack_recorder::sync::{self, lock_api};
+use stack_recorder::{Contention, StackRecorder};
+
+/// Keeps a lock and its data off the cache lines of anything else.
+#[repr(align(128))]
+struct Alone<T>(T);
+
+#[inline(never)]
+fn alone(mut lock_and_unlock: impl FnMut()) -> f64 {
+    nanoseconds_each(1_000_000, |_| lock_and_unlock())
+}
+
+fn mutex<R: lock_api::RawMutex>() -> f64 {
+    let lock = Alone(lock_api::Mutex::<R, u64>::new(0));
+    let lock = black_box(&lock.0);
+    alone(|| *lock.lock() += 1)
+}
+
+fn read<R: lock_api::RawRwLock>() -> f64 {
+    let lock = Alone(lock_api::RwLock::<R, u64>::new(0));
+    let lock = black_box(&lock.0);
+    alone(|| _ = black_box(*lock.read()))
+}
+
+fn write<R: lock_api::RawRwLock>() -> f64 {
+    let lock = Alone(lock_api::RwLock::<R, u64>::new(0));
+    let lock = black_box(&lock.0);
+    alone(|| *lock.write() += 1)
+}
+
+fn uncontended(recorder: &str) {
+    type Case = fn() -> f64;
+    let cases: [(&str, Case, Case); 3] = [
+        ("Mutex", mutex::<sync::RawMutex>, mutex::<parking_lot::RawMutex>),
+        ("RwLock, read", read::<sync::RawRwLock>, read::<parking_lot::RawRwLock>),
+        ("RwLock, write", write::<sync::RawRwLock>, write::<parking_lot::RawRwLock>),
+    ];
+    for (case, mut ours, mut peer) in cases {
+        let [ours, peer] = interleaved(21, [&mut ours, &mut peer]);
+        println!("| {case} | {recorder} | {ours:.2} | {peer:.2} | {} |", at_most(ours / peer, 1.1));
+    }
+}
+
+/// A chain of dependent steps, each of about a nanosecond.
+#[inline(always)]
+fn work(mut value: u64, steps: u32) -> u64 {
+    for _ in 0..steps {
+        value = value.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(7);
+    }
+    value
+}
+
+/// Millions of critical sections a second, by the wall clock, with `steps` of work both inside the
+/// lock and outside it.
+fn throughput(threads: usize, steps: u32, locked: impl Fn(u32) + Sync) -> f64 {
+    let (stop, start) = (Alone(AtomicBool::new(false)), Barrier::new(threads + 1));
+    let run = || {
+        let (mut count, mut own) = (0_u64, 1);
+        start.wait();
+        while !stop.0.load(Relaxed) {
+            locked(steps);
+            own = black_box(work(own, steps));
+            count += 1;
+        }
+        count
+    };
+    std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(run)).collect();
+        start.wait();
+        let began = Instant::now();
+        std::thread::sleep(Duration::from_millis(50));
+        stop.0.store(true, Relaxed);
+        let count: u64 = workers.into_iter().map(|worker| worker.join().unwrap()).sum();
+        count as f64 / began.elapsed().as_secs_f64() / 1e6
+    })
+}
+
+fn contended_mutex<R: lock_api::RawMutex + Sync>(threads: usize, steps: u32) -> f64 {
+    let lock = Alone(lock_api::Mutex::<R, u64>::new(1));
+    throughput(threads, steps, |steps| {
+        let mut value = lock.0.lock();
+        *value = work(*value, steps);
+    })
+}
+
+fn contended_write<R: lock_api::RawRwLock + Sync>(threads: usize, steps: u32) -> f64 {
+    let lock = Alone(lock_api::RwLock::<R, u64>::new(1));
+    throughput(threads, steps, |steps| {
+        let mut value = lock.0.write();
+        *value = work(*value, steps);
+    })
+}
+
+fn contended() {
+    type Case = fn(usize, u32) -> f64;
+    let locks: [(&str, Case, Case); 2] = [
+        ("Mutex", contended_mutex::<sync::RawMutex>, contended_mutex::<parking_lot::RawMutex>),
+        ("RwLock", contended_write::<sync::RawRwLock>, contended_write::<parking_lot::RawRwLock>),
+    ];
+    let columns = ["Contended, recorder on", "Threads", "Steps", "Ours, M/s", "parking_lot, M/s"];
+    heading(&[&columns[..], &["Ratio", "Target"]].concat());
+    for (lock, ours, peer) in locks {
+        for (threads, steps) in [2, 8].into_iter().flat_map(|n| [(n, 1), (n, 100), (n, 1000)]) {
+            let [ours, peer] =
+                interleaved(11, [&mut || ours(threads, steps), &mut || peer(threads, steps)]);
+            let (ratio, verdict) = (ours / peer, if ours >= 0.9 * peer { "" } else { ", MISSED" });
+            let figures = format!("{ours:.2} | {peer:.2} | {ratio:.2} | at least 0.9{verdict}");
+            println!("| {lock} | {threads} | {steps} | {figures} |");
+        }
+    }
+}
+
+fn main() {
+    let start = || {
+        StackRecorder::builder().register(Contention::default()).symbolize(false).start().unwrap()
+    };
+    if is_wanted("uncontended") {
+        heading(&["Lock and unlock", "Recorder", "Ours, ns", "parking_lot, ns", "Ratio", "Target"]);
+        uncontended("off");
+        let _recorder = start();
+        uncontended("on");
+    }
+    if is_wanted("contended") {
+        let recorder = start();
+        contended();
+        let profile = recorder.stop().unwrap();
+        let [waits, wait, delay] = ["waits", "wait", "delay"].map(|of| profile.total(of).unwrap());
+        let [wait, delay] = [wait, delay].map(|nanoseconds| nanoseconds as f64 / 1e9);
+        println!("\n{waits} waits; {wait:.3} s of wait, and {delay:.3} s of delay.");
+    }
+}
