@@ -30,13 +30,28 @@ fn main() {
 }
 
 /// Nanoseconds for `leaf` at the end of each path in turn, net of the calls that lead there.
+///
+/// A first pass is left out. It is where each unwinder fills its caches, and where a thread's first
+/// two records on a stack unwind it.
 #[inline(never)]
 fn net<const FRAME_POINTER: bool>(paths: &[Path], count: usize, leaf: &mut dyn FnMut()) -> f64 {
-    let [with, without] = black_box([leaf, &mut || ()]).map(|leaf| {
-        let mut next = paths.iter().cycle();
-        nanoseconds_each(count, |_| descend::<FRAME_POINTER>(next.next().unwrap(), leaf))
-    });
-    with - without
+    let (mut figures, mut bare) = (Vec::new(), || ());
+    for (count, is_bare) in
+        black_box(&[(3 * paths.len(), false), (count, false), (count, true)][..])
+    {
+        figures.push(gross::<FRAME_POINTER>(
+            paths,
+            *count,
+            if *is_bare { &mut bare } else { leaf },
+        ));
+    }
+    figures[1] - figures[2]
+}
+
+#[inline(never)]
+fn gross<const FRAME_POINTER: bool>(paths: &[Path], count: usize, leaf: &mut dyn FnMut()) -> f64 {
+    let mut next = paths.iter().cycle();
+    nanoseconds_each(count, |_| descend::<FRAME_POINTER>(next.next().unwrap(), leaf))
 }
 
 fn record() {
@@ -47,9 +62,9 @@ fn start() -> StackRecorder {
     StackRecorder::builder().register(&PLAIN).symbolize(false).start().unwrap()
 }
 
-/// Stops, and checks that nothing was bought with lost data.
-fn stop_whole(recorder: StackRecorder) {
-    assert_eq!(recorder.stop().unwrap().warnings(), [""; 0]);
+/// Empties the buffers, and checks that no speed was bought with lost data.
+fn take_whole(recorder: &StackRecorder) {
+    assert_eq!(recorder.take().unwrap().warnings(), [""; 0]);
 }
 
 fn unwind() {
@@ -75,6 +90,7 @@ fn unwind() {
         "`record` / frame pointers",
     ]);
     for (stacks, target) in [(1024, 0.6), (1, 0.33)] {
+        take_whole(&recorder);
         let (paths, mut frames) = (paths(stacks), [0; 128]);
         let [ours, libunwind, framehop, backtrace, pointers] = interleaved(
             ROUNDS,
@@ -101,7 +117,11 @@ fn unwind() {
             ours / pointers
         );
     }
-    stop_whole(recorder);
+    let paths = paths(4096);
+    let once = |leaf: &mut dyn FnMut()| {
+        (take_whole(&recorder), gross::<false>(&paths, paths.len(), leaf)).1
+    };
+    let first = median((0..ROUNDS).map(|_| once(&mut record) - once(&mut || ())).collect());
 
     let off = median(
         (0..ROUNDS)
@@ -109,6 +129,7 @@ fn unwind() {
             .collect(),
     );
     heading(&["Case", "Nanoseconds", "Target"]);
+    println!("| A thread's first record on a stack, which unwinds and stores it | {first:.0} | |");
     println!("| A kind that nobody registered, loop included | {} |", at_most(off, 1.0));
 }
 
@@ -117,15 +138,14 @@ fn threads() {
     let each = |threads: usize| {
         let barrier = Barrier::new(threads);
         let work = || {
-            // A thread's first two records on each stack unwind it. What is measured comes after.
-            [4096, 200_000]
-                .map(|count| (barrier.wait(), net::<false>(&paths, count, &mut record)).1)[1]
+            barrier.wait();
+            net::<false>(&paths, 100_000, &mut record)
         };
         let total: f64 = std::thread::scope(|scope| {
             let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
             workers.into_iter().map(|worker| worker.join().unwrap()).sum()
         });
-        assert_eq!(recorder.take().unwrap().warnings(), [""; 0]);
+        take_whole(&recorder);
         total / threads as f64
     };
     let figures = interleaved(5, [&mut || each(1), &mut || each(2), &mut || each(64)]);
@@ -167,17 +187,15 @@ fn data() {
                 event.record_with(&&black_box(&[7_u8; 64])[..]);
             }
         };
+        let fresh =
+            |leaf: &mut dyn FnMut()| (take_whole(&recorder), net::<false>(&paths, 20_000, leaf)).1;
         let [plain, labeled, payload, hold] = interleaved(
             ROUNDS,
             [
-                &mut || net::<false>(&paths, 20_000, &mut record),
-                &mut || (labels.enter(), net::<false>(&paths, 20_000, &mut record)).1,
-                &mut || {
-                    // Lets the interpreter catch up, so that every payload is kept.
-                    recorder.snapshot().unwrap();
-                    net::<false>(&paths, 20_000, with_payload)
-                },
-                &mut || net::<false>(&paths, 20_000, &mut || drop(PLAIN.hold([1, 64]))),
+                &mut || fresh(&mut record),
+                &mut || (labels.enter(), fresh(&mut record)).1,
+                &mut || fresh(with_payload),
+                &mut || fresh(&mut || drop(PLAIN.hold([1, 64]))),
             ],
         );
         for (case, figure, peer, theirs, target) in [
@@ -191,7 +209,7 @@ fn data() {
             );
         }
     }
-    stop_whole(recorder);
+    take_whole(&recorder);
 }
 
 fn write() {
@@ -240,7 +258,7 @@ fn write_in_this_process(stacks: usize) {
     let (paths, file) = (paths(stacks), tempfile::NamedTempFile::new().unwrap());
     let before = peak();
     let recorder = StackRecorder::builder().register(&PLAIN).start().unwrap();
-    net::<false>(&paths, stacks, &mut record);
+    gross::<false>(&paths, stacks, &mut record);
     let began = measure::process_cpu();
     let profile = recorder.stop().unwrap();
     profile.write_pprof(file.path()).unwrap();
