@@ -108,12 +108,33 @@ impl Rate {
         if self.0 == u64::MAX {
             return Some(Chance::CERTAIN);
         }
+        let chance = self.chance(values);
+        if random() <= chance { Some(Chance(chance)) } else { None }
+    }
+
+    /// The part of [`draw`](Self::draw) that needs no call. If the answer is no, the generator
+    /// stays where it was, so that the draw which follows is the same trial. Any context.
+    #[inline(always)]
+    pub fn skips(self, values: &[i64]) -> bool {
+        if self.0 == 0 {
+            return true;
+        }
+        let state = &os::local().random;
+        let count = state.load(Relaxed);
+        let skips = count != 0 && hash::mix(count, count) > self.chance(values);
+        if skips {
+            state.store(count.wrapping_add(GOLDEN_RATIO), Relaxed);
+        }
+        skips
+    }
+
+    #[inline(always)]
+    fn chance(self, values: &[i64]) -> u64 {
         let weight = match values.get((self.0 & WEIGHT_BITS) as usize) {
             Some(value) => value.unsigned_abs().max(1),
             None => 1,
         };
-        let chance = self.0.saturating_mul(weight);
-        if random() <= chance { Some(Chance(chance)) } else { None }
+        self.0.saturating_mul(weight)
     }
 }
 
@@ -161,11 +182,12 @@ impl Chance {
     }
 }
 
+const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// A uniform random word: a counter with an odd stride, scrambled. A handler that interrupts this
 /// makes two draws equal, which biases neither. Any context.
 #[inline(always)]
 fn random() -> u64 {
-    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
     let state = &os::local().random;
     let count = match state.load(Relaxed) {
         0 => seed(),
@@ -206,6 +228,17 @@ mod tests {
             .sum();
         // The 99.9th percentile at 31 degrees of freedom.
         assert!(chi_squared < 61.1, "chi squared is {chi_squared}");
+    }
+
+    #[test]
+    fn asking_first_whether_to_skip_keeps_the_same_events() {
+        let rate = rate(Sampling::by_weight(1, 1000));
+        let kept = |keeps: &dyn Fn(&[i64]) -> bool| {
+            os::local().random.store(3, Relaxed);
+            Vec::from_iter((0..2000).filter(|&weight| keeps(&[1, weight])))
+        };
+        let draws = |values: &[i64]| rate.draw(values).is_some();
+        assert_eq!(kept(&|values| !rate.skips(values) && draws(values)), kept(&draws));
     }
 
     #[test]

@@ -44,6 +44,7 @@ pub struct FlameGraph<'a> {
 impl<'a> FlameGraph<'a> {
     /// A graph of `profile`, titled with the name of its program.
     pub fn new(profile: &'a Profile) -> Self {
+        let _profiler = ProfilerScope::enter();
         let program = profile.mappings().first().map(|mapping| mapping.file_name());
         let is_file = |name: &&str| !name.is_empty() && !name.starts_with('[');
         let title = program.filter(is_file).unwrap_or("Flame graph").to_owned();
