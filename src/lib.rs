@@ -35,8 +35,9 @@
 //! | `collect` | Drains the buffers into each recorder's sums, and makes profiles of them |
 //! | `symbols` | Addresses to functions, files and lines |
 //! | [`format`](mod@format) | Profiles to and from bytes |
+//! | `stream` | Writes a recorder's samples to a trace as it runs |
 //! | `recorder` | [`StackRecorder`], its builder, and the [`Source`] trait |
-//! | `source` | The built-in sources, which use only the public API and [`expert`] |
+//! | `source`, `markers` | The built-in sources, which use only the public API and [`expert`] |
 
 mod buffer;
 mod collect;
@@ -46,6 +47,7 @@ pub mod format;
 mod hash;
 mod kind;
 mod labels;
+mod markers;
 mod os;
 mod payload;
 pub mod profile;
@@ -53,6 +55,7 @@ mod record;
 mod recorder;
 mod sampling;
 mod source;
+mod stream;
 mod symbols;
 mod unwind;
 
@@ -62,6 +65,7 @@ pub use kind::{DynKind, Kind, Unit};
 #[cfg(feature = "tracing")]
 pub use labels::LabelLayer;
 pub use labels::{LabelScope, LabelValue, Labeled, Labels};
+pub use markers::Markers;
 pub use os::Thread;
 pub use payload::{Payload, PayloadWriter};
 pub use profile::Profile;

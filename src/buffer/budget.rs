@@ -22,6 +22,11 @@ pub(crate) fn recorder_share(limit: usize) -> usize {
     limit / 16 * 4
 }
 
+/// The part of the recorder's share that a trace takes, for its queue and its tables.
+pub(crate) fn trace_share(limit: usize) -> usize {
+    limit / 16 * 2
+}
+
 /// The part of the limit for the records that wait for an interpreter.
 pub(crate) fn interpreter_share(limit: usize) -> usize {
     limit / 16

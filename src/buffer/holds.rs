@@ -211,7 +211,7 @@ pub(super) fn drain_timers(visit: &mut dyn FnMut(&Sample<'_>)) {
         if let Ok(since) = block(held.0).since.fetch_update(Relaxed, Relaxed, advance) {
             let opening = held.opening();
             let Stretch { values, end, duration } = opening.stretch(since, now);
-            let moment = Some(Moment { end, duration, cpu: None });
+            let moment = Some(Moment { end, duration, cpu: None, goes_on: true });
             let individual = Individual { moment, chance: opening.chance, payload: &[] };
             visit(&opening.sample(&values, Some(individual)));
         }

@@ -92,4 +92,6 @@ pub(crate) struct Moment {
     pub end: u64,
     pub duration: u64,
     pub cpu: Option<u32>,
+    /// It is the time so far of a scope that is still open.
+    pub goes_on: bool,
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::own::OwnThread;
-use super::{Store, Subscriber, enabled};
+use super::{LevelSet, Store, Subscriber, enabled};
 use crate::Error;
 use crate::buffer::{Reader, Sample};
 use crate::kind::{Detail, DynKind};
@@ -44,6 +44,13 @@ pub(crate) enum Reading {
     Take,
     /// Unsubscribes too.
     Last,
+}
+
+/// When a trace's flushes are next to do their costlier parts, on the monotonic clock.
+#[derive(Default)]
+pub(crate) struct Pace {
+    names: u64,
+    levels: u64,
 }
 
 static ENGINE: PerProcess<Mutex<Engine>> = PerProcess::new();
@@ -84,7 +91,7 @@ impl Engine {
             engine.reader.refresh_names();
         }
         let now = os::now();
-        engine.reader.read_levels(&mut |sample| subscriber.add_to(levels, sample));
+        engine.read_levels(subscriber, Some(levels), now);
         engine.drain(reading != Reading::Snapshot);
         if reading == Reading::Last
             && let Some(ticker) = engine.unsubscribe(subscriber)
@@ -93,6 +100,38 @@ impl Engine {
             ticker.stop();
         }
         now
+    }
+
+    /// Brings the subscriber's trace up to date, and gives the time up to which it is. `None`
+    /// once it has unsubscribed.
+    pub fn flush(subscriber: &Arc<Subscriber>, pace: &mut Pace) -> Option<u64> {
+        /// A name costs three system calls.
+        const NAMES_EVERY: u64 = 1_000_000_000;
+        /// With millions of holds, reading them is kept to one part in this many of the time.
+        const LEVELS_SHARE: u64 = 10;
+
+        let mut engine = lock(ENGINE.get());
+        if !engine.subscribers.iter().any(|other| Arc::ptr_eq(other, subscriber)) {
+            return None;
+        }
+        if os::now() >= pace.names {
+            engine.reader.refresh_names();
+            pace.names = os::now() + NAMES_EVERY;
+        }
+        let now = os::now();
+        if now >= pace.levels {
+            engine.read_levels(subscriber, None, now);
+            pace.levels = now + (os::now() - now) * LEVELS_SHARE;
+        }
+        engine.drain(false);
+        Some(now)
+    }
+
+    fn read_levels(&self, subscriber: &Subscriber, mut profile: Option<&mut Store>, now: u64) {
+        self.reader.read_levels(&mut |sample| {
+            subscriber.add_level(LevelSet::Held, profile.as_deref_mut(), sample);
+        });
+        subscriber.end_levels(LevelSet::Held, now);
     }
 
     /// Gives the thread, if nobody needs it any more.

@@ -48,8 +48,7 @@ struct Exporter<'a> {
 
 impl Exporter<'_> {
     fn add_sums(&mut self, store: &Store) -> Result<(), Error> {
-        for row in 0..store.sums.len() {
-            let (key, sums) = (store.sums.key(row), store.sums.values(row));
+        for (key, sums) in store.sums.iter() {
             let values: [i64; MAX_VALUES] =
                 std::array::from_fn(|at| sums.get(at).copied().map_or(0, saturate));
             if values != [0; MAX_VALUES] {
@@ -136,17 +135,14 @@ impl Exporter<'_> {
     }
 
     fn mapping(&mut self, id: ModuleId) -> Option<MappingId> {
-        *self.mappings.entry(id).or_insert_with(|| {
-            let module = modules::get(id)?;
-            let build_id: String =
-                module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
-            let (path, addresses) = (module.path.to_string_lossy(), module.start..module.limit);
-            Some(self.builder.add_mapping(Mapping::new(
-                path,
-                addresses,
-                module.file_offset,
-                build_id,
-            )))
-        })
+        *self.mappings.entry(id).or_insert_with(|| Some(self.builder.add_mapping(mapping_of(id)?)))
     }
+}
+
+/// A module in a profile's terms.
+pub(crate) fn mapping_of(id: ModuleId) -> Option<Mapping> {
+    let module = modules::get(id)?;
+    let build_id: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let (path, addresses) = (module.path.to_string_lossy(), module.start..module.limit);
+    Some(Mapping::new(path, addresses, module.file_offset, build_id))
 }

@@ -9,9 +9,12 @@ pub(crate) mod own;
 mod store;
 mod subscriber;
 mod sums;
+mod tap;
 
-pub(crate) use engine::{Engine, Reading};
-pub(crate) use export::export;
+pub(crate) use engine::{Engine, Pace, Reading};
+pub(crate) use export::{export, mapping_of};
 pub use interpreter::Record;
-pub(crate) use store::Store;
+pub(crate) use store::{Shortfall, Store};
 pub(crate) use subscriber::{Filter, Interpret, Settings, Subscriber};
+pub(crate) use sums::Key;
+pub(crate) use tap::{LevelSet, Tap};

@@ -1,11 +1,12 @@
 //! All that a recorder has gathered for its next profile, within its share of the memory limit.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
-use super::Settings;
 use super::sums::{Key, Sums};
+use super::{Settings, Tap};
 use crate::buffer::{Individual, Moment, Sample, budget};
 use crate::kind::{DynKind, Loss};
 use crate::labels::encoding::OVERSIZED;
@@ -15,13 +16,14 @@ use crate::unwind::Frame;
 
 /// Something that the profile's warnings must own up to.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Shortfall {
+pub(crate) enum Shortfall {
     Recording(Loss),
     RawSample,
     Uninterpreted,
     Deferred,
     InterpreterPanicked,
     FilterPanicked,
+    SlowTrace,
 }
 
 impl Shortfall {
@@ -61,6 +63,10 @@ impl Shortfall {
                 "records are shown as recorded because the interpreter panicked"
             }
             Self::FilterPanicked => "samples were kept because the filter panicked",
+            Self::SlowTrace => {
+                "samples are in the trace only as sums, because its output was behind; use a faster \
+                 one, raise the memory limit or sample the kind"
+            }
         }
     }
 }
@@ -81,7 +87,9 @@ pub(crate) struct Store {
     settings: Settings,
     /// When this profile's time began, on the monotonic clock and by the calendar.
     pub(super) start: (u64, SystemTime),
-    pub(super) sums: Sums,
+    /// Gets all that this does, whatever this has room for.
+    pub(super) tap: Option<Arc<dyn Tap>>,
+    pub sums: Sums,
     pub(super) raw: Vec<Raw>,
     pub(super) raw_values: Lists<i64>,
     pub(super) payloads: Lists<u8>,
@@ -95,6 +103,7 @@ impl Store {
         Self {
             settings,
             start: (os::now(), SystemTime::now()),
+            tap: None,
             sums: Sums::default(),
             raw: Vec::new(),
             raw_values: Lists::default(),
@@ -107,33 +116,66 @@ impl Store {
 
     /// Starts the profile's time.
     pub(super) fn begin(&mut self) {
-        *self = Self::new(self.settings);
+        *self = Self { tap: self.tap.take(), ..Self::new(self.settings) };
+        self.tap.iter().for_each(|tap| tap.begin(self.start));
     }
 
     /// Gives everything, and goes on empty from the time `end`.
     pub fn take(&mut self, end: u64) -> Self {
-        let mut next = Self::new(self.settings);
+        let mut next = Self { tap: self.tap.take(), ..Self::new(self.settings) };
         let since = std::time::Duration::from_nanos(next.start.0.saturating_sub(end));
         next.start = (end, next.start.1.checked_sub(since).unwrap_or(next.start.1));
         std::mem::replace(self, next)
     }
 
-    pub(super) fn count(&mut self, kind: &DynKind, shortfall: Shortfall, count: u64) {
+    /// Counts what befell samples on their way here.
+    pub fn count(&mut self, kind: &DynKind, shortfall: Shortfall, count: u64) {
+        if let Some(tap) = self.tap.as_ref().filter(|_| count > 0) {
+            tap.count(kind, shortfall, count);
+        }
+        self.count_own(kind, shortfall, count);
+    }
+
+    /// Counts all that another store has counted.
+    pub fn count_as(&mut self, other: &Self) {
+        for (&shortfall, count) in &other.shortfalls {
+            *self.shortfalls.entry(shortfall).or_default() += count;
+        }
+    }
+
+    /// Counts what is no loss to the tap.
+    pub(super) fn count_own(&mut self, kind: &DynKind, shortfall: Shortfall, count: u64) {
         if count > 0 {
             *self.shortfalls.entry((kind.name(), shortfall)).or_default() += count;
         }
     }
 
-    pub(super) fn add(&mut self, sample: &Sample<'_>) {
+    /// The most bytes to use. A trace takes its share from the recorder's.
+    fn limit(&self) -> usize {
+        let limit = self.settings.memory_limit;
+        budget::recorder_share(limit) - self.tap.as_ref().map_or(0, |_| budget::trace_share(limit))
+    }
+
+    pub fn add(&mut self, sample: &Sample<'_>) {
+        let depth = self.settings.depth;
+        if sample.frames.len() > depth {
+            let frames = &[&sample.frames[..depth], &[Frame::TRUNCATED]].concat();
+            self.add_within_depth(&Sample { frames, ..*sample });
+        } else {
+            self.add_within_depth(sample);
+        }
+    }
+
+    fn add_within_depth(&mut self, sample: &Sample<'_>) {
+        self.tap.iter().for_each(|tap| tap.add(sample));
         let Some(row) = self.row(sample) else { return };
         self.sums.add(row, sample.values);
         if let Some(Individual { moment: Some(moment), payload, .. }) = sample.individual
             && self.settings.raw_samples > 0
         {
-            let limit = budget::recorder_share(self.settings.memory_limit);
             // Half of the memory is kept for the sums.
-            if self.raw.len() == self.settings.raw_samples || self.raw_bytes > limit / 2 {
-                return self.count(sample.kind, Shortfall::RawSample, 1);
+            if self.raw.len() == self.settings.raw_samples || self.raw_bytes > self.limit() / 2 {
+                return self.count_own(sample.kind, Shortfall::RawSample, 1);
             }
             self.raw_bytes += size_of::<Raw>() + 16 + size_of_val(sample.values) + payload.len();
             let (values, payload) =
@@ -144,18 +186,11 @@ impl Store {
 
     /// The sample's row: with its labels if there is room, else without, else the kind's `[lost]`.
     fn row(&mut self, sample: &Sample<'_>) -> Option<u32> {
-        let Settings { depth, memory_limit, thread_labels, .. } = self.settings;
-        let shortened;
-        let mut frames = Frame::as_bits(sample.frames);
-        if frames.len() > depth {
-            shortened = [&frames[..depth], &[Frame::TRUNCATED.to_bits()]].concat();
-            frames = &shortened;
-        }
-        let thread = if thread_labels { sample.thread } else { Thread::UNKNOWN };
+        let frames = Frame::as_bits(sample.frames);
+        let thread = if self.settings.thread_labels { sample.thread } else { Thread::UNKNOWN };
         let mut key = Key { kind: sample.kind, frames, labels: sample.labels, thread };
 
-        let (used, limit) =
-            (self.sums.bytes() + self.raw_bytes, budget::recorder_share(memory_limit));
+        let (used, limit) = (self.sums.bytes() + self.raw_bytes, self.limit());
         let mut loss = None;
         if !key.labels.is_empty() || thread != Thread::UNKNOWN {
             if let Some(row) = self.sums.row(&key, !budget::is_too_full_for_labels(used, limit)) {
@@ -165,20 +200,24 @@ impl Store {
         }
         let row = self.sums.row(&key, used < limit || frames.is_empty());
         if let Some(loss) = if row.is_some() { loss } else { Some(Loss::Stack) } {
-            self.count(sample.kind, Shortfall::Recording(loss), 1);
+            self.count_own(sample.kind, Shortfall::Recording(loss), 1);
         }
         row.or_else(|| self.sums.row(&Key { frames: &[], ..key }, true))
     }
 
-    pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.warnings_of(|_| true)
+    }
+
+    pub fn warnings_of(&self, wanted: fn(Shortfall) -> bool) -> impl Iterator<Item = String> {
         let explain = |((kind, shortfall), count): (&(&str, Shortfall), _)| {
             format!("{kind}: {count} {}", shortfall.explain())
         };
-        self.shortfalls.iter().map(explain)
+        self.shortfalls.iter().filter(move |((_, shortfall), _)| wanted(*shortfall)).map(explain)
     }
 
     /// A warning about labels that were too large since this store began, if there were any.
-    pub(super) fn label_warning(&self) -> Option<String> {
+    pub fn label_warning(&self) -> Option<String> {
         let count = OVERSIZED.load(Relaxed) - self.oversized_before;
         (count > 0).then(|| {
             format!(

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::interpreter::{Interpreter, Record};
 use super::store::{Shortfall, Store};
+use super::{LevelSet, Tap};
 use crate::buffer::Sample;
 use crate::kind::{Detail, DynKind, Loss};
 use crate::os::{Thread, lock};
@@ -40,11 +41,14 @@ pub(crate) struct Subscriber {
     pub settings: Settings,
     pub feeds: Vec<Feed>,
     pub store: Arc<Mutex<Store>>,
+    tap: Option<Arc<dyn Tap>>,
 }
 
 impl Subscriber {
-    pub fn new(settings: Settings) -> Self {
-        Self { settings, feeds: Vec::new(), store: Arc::new(Mutex::new(Store::new(settings))) }
+    pub fn new(settings: Settings, tap: Option<Arc<dyn Tap>>) -> Self {
+        let mut store = Store::new(settings);
+        store.tap.clone_from(&tap);
+        Self { settings, feeds: Vec::new(), store: Arc::new(Mutex::new(store)), tap }
     }
 
     /// Starts the interpreter's thread, if there is one.
@@ -67,7 +71,7 @@ impl Subscriber {
     pub(super) fn wants(&self, kind: &DynKind) -> Option<(Rate, Detail)> {
         let feed = self.feed(kind)?;
         let detail = match feed.interpreter {
-            _ if self.settings.raw_samples > 0 => Detail::Moment,
+            _ if self.settings.raw_samples > 0 || self.tap.is_some() => Detail::Moment,
             Some(_) => Detail::Record,
             None => Detail::None,
         };
@@ -75,7 +79,8 @@ impl Subscriber {
     }
 
     pub(super) fn looks_at_threads(&self) -> bool {
-        self.settings.thread_labels || self.feeds.iter().any(|feed| feed.filter.is_some())
+        let has_filter = self.feeds.iter().any(|feed| feed.filter.is_some());
+        self.settings.thread_labels || self.tap.is_some() || has_filter
     }
 
     /// The feed that takes this sample, if any does.
@@ -101,11 +106,17 @@ impl Subscriber {
         }
     }
 
-    /// Adds a sample that belongs to one profile only.
-    pub fn add_to(&self, store: &mut Store, sample: &Sample<'_>) {
+    /// Adds a sample to the set's next state in the trace, and to the one profile that shows it.
+    pub fn add_level(&self, set: LevelSet, profile: Option<&mut Store>, sample: &Sample<'_>) {
         if self.accept(sample).is_some() {
-            store.add(sample);
+            profile.into_iter().for_each(|store| store.add(sample));
+            self.tap.iter().for_each(|tap| tap.add_level(set, sample));
         }
+    }
+
+    /// Says that the set's next state is complete.
+    pub fn end_levels(&self, set: LevelSet, time: u64) {
+        self.tap.iter().for_each(|tap| tap.end_levels(set, time));
     }
 
     pub(super) fn add_losses(
@@ -134,14 +145,18 @@ impl Subscriber {
     /// Waits a while for the interpreters to finish what they have been given. After the `last`
     /// reading they are stopped, and what is left is added as it was recorded.
     pub fn settle(&self, last: bool) {
+        self.wait_for_interpreters(|feed, behind| match &feed.interpreter {
+            Some(interpreter) if last => interpreter.stop(),
+            _ => lock(&self.store).count_own(feed.kind, Shortfall::Deferred, behind),
+        });
+    }
+
+    /// Tells `then` how many records each interpreter has left after a while.
+    pub fn wait_for_interpreters(&self, mut then: impl FnMut(&Feed, u64)) {
         let deadline = Instant::now() + PATIENCE;
         for feed in &self.feeds {
-            let Some(interpreter) = &feed.interpreter else { continue };
-            let behind = interpreter.wait(deadline);
-            if last {
-                interpreter.stop();
-            } else {
-                lock(&self.store).count(feed.kind, Shortfall::Deferred, behind);
+            if let Some(interpreter) = &feed.interpreter {
+                then(feed, interpreter.wait(deadline));
             }
         }
     }

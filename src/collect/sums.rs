@@ -11,7 +11,7 @@ use crate::profile::table::Lists;
 
 /// What a sum is the sum of.
 #[derive(Clone, Copy)]
-pub(super) struct Key<'a> {
+pub(crate) struct Key<'a> {
     pub kind: &'static DynKind,
     /// The bits of each frame, leaf first.
     pub frames: &'a [u64],
@@ -43,7 +43,7 @@ struct Row {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Sums {
+pub(crate) struct Sums {
     rows: Vec<Row>,
     index: HashTable<u32>,
     /// Stacks and label sets, each once.
@@ -73,11 +73,22 @@ impl Sums {
         &self.values[values as usize..][..kind.width()]
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (Key<'_>, &[i128])> {
+        (0..self.len()).map(|row| (self.key(row), self.values(row)))
+    }
+
+    pub fn get(&self, key: &Key<'_>) -> Option<&[i128]> {
+        self.find(key, key.hash()).map(|row| self.values(row))
+    }
+
+    fn find(&self, key: &Key<'_>, hash: u64) -> Option<u32> {
+        self.index.find(hash, |&row| self.key(row).is(key)).copied()
+    }
+
     /// The key's row. A new one is made only if that is allowed.
     pub fn row(&mut self, key: &Key<'_>, may_grow: bool) -> Option<u32> {
         let hash = key.hash();
-        let found = self.index.find(hash, |&row| self.key(row).is(key)).copied();
-        found.or_else(|| may_grow.then(|| self.add_row(key, hash)))
+        self.find(key, hash).or_else(|| may_grow.then(|| self.add_row(key, hash)))
     }
 
     fn add_row(&mut self, key: &Key<'_>, hash: u64) -> u32 {

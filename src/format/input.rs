@@ -6,7 +6,7 @@ use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
 
-use super::{folded, human_value, pprof, printable};
+use super::{folded, human_value, perfetto, pprof, printable};
 use crate::{Error, Profile};
 
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -28,8 +28,8 @@ const OTHER_FORMATS: &[(&[u8], &str)] = &[
 ];
 
 impl Profile {
-    /// Reads a file of pprof or folded stacks, gzipped or not. [`Reader`] has the settings, and reads
-    /// from other places.
+    /// Reads a file of pprof, folded stacks or a trace, gzipped or not. [`Reader`] has the settings,
+    /// and reads from other places.
     ///
     /// ```no_run
     /// let profile = stack_recorder::Profile::read("app.pb.gz")?;
@@ -58,7 +58,8 @@ impl Profile {
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Reader {
-    size_limit: u64,
+    pub(super) size_limit: u64,
+    pub(super) trace: perfetto::Options,
 }
 
 impl Default for Reader {
@@ -70,14 +71,14 @@ impl Default for Reader {
 impl Reader {
     /// A reader with a size limit of 1 GiB.
     pub const fn new() -> Self {
-        Self { size_limit: 1 << 30 }
+        Self { size_limit: 1 << 30, trace: perfetto::Options::DEFAULT }
     }
 
     /// Refuses an input that is larger than this many bytes once decompressed. The size is checked
     /// before anything is decoded.
     #[must_use]
     pub const fn size_limit(self, bytes: u64) -> Self {
-        Self { size_limit: bytes }
+        Self { size_limit: bytes, ..self }
     }
 
     /// Reads a file.
@@ -103,7 +104,12 @@ impl Reader {
         self.decode_stream(input).map_err(|cause| explain(name, cause))
     }
 
-    fn decode_stream(&self, input: impl Read) -> io::Result<Profile> {
+    fn decode_stream(&self, mut input: impl Read) -> io::Result<Profile> {
+        let head = head(&mut input)?;
+        let mut input = head.chain(input);
+        if perfetto::is_ours(&head) {
+            return self.decode_content(&mut input);
+        }
         let (mut input, mut bytes) = (input.take(self.size_limit.saturating_add(1)), Vec::new());
         if let Err(error) = input.read_to_end(&mut bytes) {
             if error.kind() == ErrorKind::OutOfMemory {
@@ -117,11 +123,14 @@ impl Reader {
     }
 
     fn decode(&self, mut input: impl Read + Seek, size: u64) -> io::Result<Profile> {
-        self.check_size(size)?;
-        let gzipped = head(&mut input)?.starts_with(GZIP);
+        let head = head(&mut input)?;
         input.rewind()?;
-        if !gzipped {
-            return decode_content(&mut input.take(self.size_limit));
+        if perfetto::is_ours(&head) {
+            return self.decode_content(&mut input);
+        }
+        self.check_size(size)?;
+        if !head.starts_with(GZIP) {
+            return self.decode_content(&mut input.take(self.size_limit));
         }
         // Decompressing twice is cheap beside decoding, and refuses a bomb in no memory at all.
         if size.saturating_mul(MAX_GZIP_RATIO) > self.size_limit {
@@ -130,7 +139,17 @@ impl Reader {
             self.check_size(io::copy(&mut content, &mut io::sink())?)?;
             input.rewind()?;
         }
-        decode_content(&mut Gunzip::new(input))
+        self.decode_content(&mut Gunzip::new(input))
+    }
+
+    fn decode_content(&self, input: &mut dyn Read) -> io::Result<Profile> {
+        let head = head(input)?;
+        let content = BufReader::with_capacity(BUFFER_BYTES, head.chain(input));
+        if is_trace(&head) {
+            return perfetto::read(content, self.trace, self.size_limit);
+        }
+        let profile = decode_sums(&head, content)?;
+        self.trace.check_without_trace().map(|()| profile)
     }
 
     fn check_size(&self, size: u64) -> io::Result<()> {
@@ -168,16 +187,32 @@ fn head(input: &mut dyn Read) -> io::Result<Vec<u8>> {
     input.take(HEAD_BYTES).read_to_end(&mut head).map(|_| head)
 }
 
-fn decode_content(input: &mut dyn Read) -> io::Result<Profile> {
-    let head = head(input)?;
-    let content = BufReader::with_capacity(BUFFER_BYTES, head.chain(input));
+fn is_trace(head: &[u8]) -> bool {
+    perfetto::is_ours(head) || (perfetto::is_foreign(head) && !is_text(head))
+}
+
+/// The packets of a trace, gzipped or not.
+pub(super) fn open_trace<'a>(mut input: impl Read + 'a) -> io::Result<impl BufRead + 'a> {
+    let start = head(&mut input)?;
+    let mut content: Box<dyn Read + 'a> = match start.starts_with(GZIP) {
+        true => Box::new(Gunzip::new(Cursor::new(start).chain(input))),
+        false => Box::new(Cursor::new(start).chain(input)),
+    };
+    let head = head(&mut content)?;
+    if !is_trace(&head) {
+        return Err(io::Error::other("it is not a trace, and sums cannot be made into one"));
+    }
+    Ok(BufReader::with_capacity(BUFFER_BYTES, Cursor::new(head).chain(content)))
+}
+
+fn decode_sums(head: &[u8], content: impl BufRead) -> io::Result<Profile> {
     if head.is_empty() {
         Err(io::Error::other("it is empty"))
-    } else if let Some(unit) = utf16_order(&head) {
+    } else if let Some(unit) = utf16_order(head) {
         let text = from_utf16(content, unit)?;
         decode_text(text.as_bytes(), text.as_bytes())
-    } else if is_text(&head) {
-        decode_text(&head, content)
+    } else if is_text(head) {
+        decode_text(head, content)
     } else if let Some((_, what)) = OTHER_FORMATS.iter().find(|other| head.starts_with(other.0)) {
         Err(io::Error::other(*what))
     } else {
@@ -239,7 +274,7 @@ fn decode_text(head: &[u8], text: impl BufRead) -> io::Result<Profile> {
     })
 }
 
-fn explain(name: &str, cause: io::Error) -> Error {
+pub(super) fn explain(name: &str, cause: io::Error) -> Error {
     let why = match cause.kind() {
         ErrorKind::UnexpectedEof => "it is cut short; copy or record it again".to_owned(),
         _ => cause.to_string(),

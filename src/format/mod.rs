@@ -5,6 +5,7 @@ mod file;
 mod flame;
 mod folded;
 mod input;
+pub(crate) mod perfetto;
 mod pprof;
 mod runtime;
 mod summary;

@@ -1,14 +1,17 @@
 //! A recorder's settings, and the checks that they must pass before it starts.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::time::Duration;
 
+use super::trace::{Output, command_line};
 use super::{Kinds, Running, Source, StackRecorder, Subscription, run_hook};
 use crate::buffer::MAX_DEPTH;
 use crate::collect::own::ProfilerScope;
 use crate::collect::{Engine, Settings, Subscriber};
 use crate::os::lock;
 use crate::profile::ProfileBuilder;
+use crate::stream::{Header, Stream};
 use crate::{Error, Profile};
 
 /// Sets up a [`StackRecorder`].
@@ -18,6 +21,8 @@ pub struct Builder {
     settings: Settings,
     symbolize: bool,
     default_sample_type: Option<String>,
+    pub(super) trace: Option<Output>,
+    pub(super) flush_interval: Duration,
 }
 
 impl StackRecorder {
@@ -25,7 +30,14 @@ impl StackRecorder {
     pub fn builder() -> Builder {
         let settings =
             Settings { depth: 128, memory_limit: 256 << 20, thread_labels: false, raw_samples: 0 };
-        Builder { sources: Vec::new(), settings, symbolize: true, default_sample_type: None }
+        Builder {
+            sources: Vec::new(),
+            settings,
+            symbolize: true,
+            default_sample_type: None,
+            trace: None,
+            flush_interval: Duration::from_millis(200),
+        }
     }
 }
 
@@ -54,8 +66,9 @@ impl Builder {
         self
     }
 
-    /// Whether profiles get function names, files and lines; they do by default. Without, they
-    /// hold addresses and build IDs, for [`Profile::symbolize`] or `go tool pprof` to resolve later.
+    /// Whether profiles, and the end of a trace, get function names, files and lines; they do by
+    /// default. Without, they hold addresses and build IDs, for [`Profile::symbolize`], `stackrec`
+    /// or `go tool pprof` to resolve later.
     pub fn symbolize(mut self, symbolize: bool) -> Self {
         self.symbolize = symbolize;
         self
@@ -85,7 +98,8 @@ impl Builder {
     ///
     /// # Errors
     /// If nothing is registered, a name is empty or used twice, a setting is out of range or at odds
-    /// with a running recorder's, or a source cannot start. Then nothing is left running.
+    /// with a running recorder's, a source cannot start, or the trace's file cannot be created. Then
+    /// nothing is left running.
     pub fn start(mut self) -> Result<StackRecorder, Error> {
         let _profiler = ProfilerScope::enter();
         self.check_settings()?;
@@ -93,7 +107,16 @@ impl Builder {
             self.sources.iter().flat_map(|source| source.subscriptions()).collect();
         let (empty, kinds) = self.empty_profile(&subscriptions)?;
 
-        let mut subscriber = Subscriber::new(self.settings);
+        let stream = self.trace.as_ref().map(|output| {
+            let header = Header {
+                kinds: kinds.iter().map(|&(kind, _)| kind).collect(),
+                default_sample_type: empty.clone().build().header.default_sample_type,
+                thread_labels: self.settings.thread_labels,
+                command_line: command_line(),
+            };
+            Stream::new(output.name(), header, self.settings)
+        });
+        let mut subscriber = Subscriber::new(self.settings, stream.as_ref().map(Stream::tap));
         for Subscription { kind, sampling, interpreter, filter } in subscriptions {
             subscriber.add_feed(
                 (kind, sampling.rate(kind.name(), kind.width())?),
@@ -108,12 +131,16 @@ impl Builder {
         Engine::subscribe(&subscriber)?;
 
         // From here on, dropping the recorder undoes what has been done.
-        let (process, symbolize, sources) = (std::process::id(), self.symbolize, Mutex::default());
-        let running = Running { subscriber, sources, empty, kinds, symbolize };
+        let (process, symbolize, sources) = (std::process::id(), self.symbolize, Arc::default());
+        let running = Running { subscriber, sources, stream, empty, kinds, symbolize };
         let recorder = StackRecorder { running: Some(running), process };
         for mut source in self.sources {
             run_hook(|| source.start())??;
             lock(&recorder.running()?.sources).push(source);
+        }
+        // Last, so that a start that fails leaves an older file as it was.
+        if let Some(output) = self.trace {
+            recorder.running()?.open_trace(output, self.flush_interval)?;
         }
         Ok(recorder)
     }
@@ -127,6 +154,10 @@ impl Builder {
         }
         if memory_limit == 0 {
             return Err(Error::new("memory_limit is 0: give a number of bytes, such as 64 << 20"));
+        }
+        if self.flush_interval < Duration::from_millis(1) {
+            let interval = self.flush_interval;
+            return Err(Error::new(format!("flush_interval is {interval:?}: give at least 1 ms")));
         }
         Ok(())
     }

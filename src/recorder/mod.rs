@@ -2,6 +2,7 @@
 
 mod builder;
 mod source;
+mod trace;
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,9 +12,11 @@ pub use builder::Builder;
 pub use source::{Draft, Source, Subscription};
 
 use crate::collect::own::ProfilerScope;
-use crate::collect::{Engine, Reading, Store, Subscriber, export};
-use crate::os::lock;
+use crate::collect::{Engine, LevelSet, Reading, Store, Subscriber, export};
+use crate::os::{self, lock};
 use crate::profile::{KindId, ProfileBuilder};
+use crate::stream::Stream;
+use crate::symbols::own_frames;
 use crate::{DynKind, Error, Profile};
 
 /// Gathers what is recorded in the kinds that it has registered, and gives it as profiles.
@@ -49,7 +52,8 @@ type Kinds = Vec<(&'static DynKind, KindId)>;
 struct Running {
     subscriber: Arc<Subscriber>,
     /// Those that have started. The lock also keeps readings in order.
-    sources: Mutex<Vec<Box<dyn Source>>>,
+    sources: Arc<Mutex<Vec<Box<dyn Source>>>>,
+    stream: Option<Stream>,
     empty: ProfileBuilder,
     kinds: Kinds,
     symbolize: bool,
@@ -115,13 +119,23 @@ impl Running {
             let failures =
                 sources.iter_mut().rev().filter_map(|source| run_hook(|| source.stop()).err());
             draft.warnings.extend(failures.map(|error| error.to_string()));
+            sources.clear();
         }
-        let Draft { mut levels, warnings, .. } = draft;
+        let Draft { mut levels, mut warnings, .. } = draft;
+        subscriber.end_levels(LevelSet::Drafted, os::now());
         let end = Engine::read(subscriber, reading, &mut levels);
         subscriber.settle(reading == Reading::Last);
         let mut store = lock(&subscriber.store);
         let accumulated =
             if reading == Reading::Snapshot { store.clone() } else { store.take(end) };
+        drop(store);
+        if let Some(stream) = &self.stream {
+            stream.note(&warnings);
+            warnings.extend(match reading {
+                Reading::Last => stream.finish(end, self.symbolize),
+                _ => stream.warnings(),
+            });
+        }
         Gathered { accumulated, levels, warnings, end }
     }
 
@@ -138,10 +152,7 @@ impl Running {
         if self.symbolize {
             profile.symbolize();
         }
-        if profile.mappings().first().is_some_and(|program| !program.has_functions) {
-            // Whoever names the program's frames will find ours inlined at each leaf.
-            profile.header.drop_frames = "<?stack_recorder::(kind|record|unwind)::.*".into();
-        }
+        own_frames::leave_to_viewers(&mut profile);
         Ok(profile)
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use crate::buffer::Sample;
-use crate::collect::{Filter, Interpret, Record, Store, Subscriber};
+use crate::collect::{Filter, Interpret, LevelSet, Record, Store, Subscriber};
 use crate::os::Thread;
 use crate::{DynKind, Error, Kind, Labels, Sampling, Stack};
 
@@ -58,6 +58,10 @@ pub trait Source: Send + 'static {
 
     /// Called before each profile, the last included. What is recorded here is in that profile.
     fn before_profile(&mut self, _draft: &mut Draft<'_>) {}
+
+    /// Called before each flush of this recorder's [trace](crate::Builder::trace_file), as a rule on
+    /// the trace's thread. Values that the source has kept back should be recorded now.
+    fn before_flush(&mut self) {}
 
     /// Called once if `start` succeeded, while the kinds are still on. What is recorded here is in
     /// the last profile.
@@ -171,10 +175,11 @@ pub struct Draft<'a> {
 
 impl Draft<'_> {
     /// Adds values to this one profile, and to no other of this or any recorder: for a state of
-    /// affairs, rather than for events. The kind must be registered.
+    /// affairs, rather than for events. The kind must be registered. In a trace they stand until
+    /// the next profile, as held values do.
     pub fn add<const N: usize>(&mut self, kind: &'static Kind<N>, stack: &Stack, values: [i64; N]) {
-        self.subscriber
-            .add_to(&mut self.levels, &Sample::at(stack.0.as_ref(), kind.into(), &values));
+        let sample = Sample::at(stack.0.as_ref(), kind.into(), &values);
+        self.subscriber.add_level(LevelSet::Drafted, Some(&mut self.levels), &sample);
     }
 
     /// Adds a line to the profile's [warnings](crate::Profile::warnings).

@@ -10,7 +10,7 @@ mod dwarf;
 mod layout;
 mod locate;
 mod lookup;
-mod own_frames;
+pub(crate) mod own_frames;
 mod process;
 mod table;
 
@@ -154,7 +154,7 @@ impl Profile {
         }
     }
 
-    fn drop_own_frames(&mut self) {
+    pub(crate) fn drop_own_frames(&mut self) {
         self.trim_leaf_frames(|frames| {
             own_frames::count_at_leaf(frames.map(|frame| {
                 let Line { function, file, .. } = frame.source();

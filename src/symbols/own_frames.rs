@@ -53,7 +53,7 @@ const C_ALLOCATORS: [&str; 9] = [
 
 /// How many of a stack's frames, given leaf first as function and source file, should be dropped.
 /// Our frames further up stay, and so does a stack that is ours throughout.
-pub(super) fn count_at_leaf<'a>(mut frames: impl Iterator<Item = (&'a str, &'a str)>) -> usize {
+pub(crate) fn count_at_leaf<'a>(mut frames: impl Iterator<Item = (&'a str, &'a str)>) -> usize {
     let mut is_from_hook = false;
     let is_callers = |(function, file)| {
         if is_own(function, file) {
@@ -125,6 +125,14 @@ fn type_and_trait(qualified: &str) -> Option<(&str, &str)> {
         }
     }
     None
+}
+
+/// Whoever names the program's frames later will find ours inlined at each leaf, and is told to
+/// drop them.
+pub(crate) fn leave_to_viewers(profile: &mut crate::Profile) {
+    if profile.mappings().first().is_some_and(|program| !program.has_functions) {
+        profile.header.drop_frames = "<?stack_recorder::(kind|markers|record|unwind)::.*".into();
+    }
 }
 
 fn is_own(function: &str, file: &str) -> bool {

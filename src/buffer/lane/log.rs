@@ -199,6 +199,7 @@ unsafe fn report(start: NonNull<Entry>, visitor: &mut Visitor<'_>) -> usize {
             end: visitor.clock.nanoseconds(words.cast::<Timestamp>().read()),
             duration: if parts & DURATION != 0 { words.add(1).read() } else { 0 },
             cpu: (cpu != NO_CPU).then_some(cpu),
+            goes_on: false,
         });
         let values = words.add(parts.count_ones() as usize);
         let chance =

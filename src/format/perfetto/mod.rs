@@ -1,0 +1,61 @@
+//! Perfetto traces, as in `proto/trace.proto`: what the writer in `stream` and the reader agree on,
+//! and the reader.
+//!
+//! A trace is read a packet at a time. `packets` cuts the stream up, `read` follows the recordings
+//! in it, `sequence` resolves interned IDs, and `tally` sums the samples into a profile.
+
+pub(crate) mod message;
+mod modules;
+mod options;
+mod packets;
+mod read;
+mod sequence;
+mod symbols;
+mod tally;
+
+use prost::Message;
+
+pub(super) use options::Options;
+pub(super) use packets::{is_foreign, is_ours};
+pub(super) use read::read;
+pub(crate) use symbols::Addresses;
+
+/// The version of the format that is written, and the newest that is understood in full.
+pub(crate) const VERSION: u32 = 1;
+
+/// The first packet of every recording: an extension that holds only the producer's name.
+pub(crate) const SIGNATURE: &[u8] = b"\x0a\x13\xc2\x7f\x10\x62\x0estack-recorder";
+
+/// In a packet's `sequence_flags`.
+pub(crate) const STATE_CLEARED: u32 = 1;
+
+/// In `sample_flags`: the sum of records whose moments are not known.
+pub(crate) const SUMMED: u32 = 1;
+/// In `sample_flags`: a change in what is held.
+pub(crate) const LEVEL: u32 = 2;
+/// In `sample_flags`: the thread is not known.
+pub(crate) const NO_THREAD: u32 = 4;
+
+/// The kind whose samples are markers, and the label that names each.
+pub(crate) const MARKERS: (&str, &str) = ("markers", "marker");
+
+/// The labels that tell a sample's process.
+pub(super) const PROCESS_ID: &str = "process_id";
+pub(super) const PROCESS_NAME: &str = "process_name";
+
+impl message::Packet {
+    /// Adds this to a trace.
+    pub fn append_to(&self, trace: &mut Vec<u8>) {
+        trace.push(packets::TAG);
+        self.encode_length_delimited(trace).expect("a vector has room for anything");
+    }
+}
+
+/// Bytes as a profile spells a build ID.
+pub(crate) fn to_hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(bytes)
+}

@@ -1,0 +1,136 @@
+//! The modules and locations of a trace that is being read, and the names that it gives them.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::message::ModuleSymbols;
+use super::symbols::{Addresses, FUNCTIONS, LINES, rooted};
+use super::{text, to_hex};
+use crate::Profile;
+use crate::profile::{Line, LocationRow, Mapping};
+
+/// A file as `ModuleSymbols` names it: by its rooted path and its build ID.
+type FileName = (String, String);
+
+#[derive(Default)]
+struct Symbols {
+    /// The least of any packet's.
+    detail: Option<u32>,
+    /// A list of the profile's lines for each relative PC that was looked up.
+    lines: HashMap<u64, u32>,
+}
+
+struct Placement {
+    /// An index into `symbols`.
+    file: usize,
+    /// What to add to a relative PC to get an address.
+    shift: u64,
+}
+
+/// A file that several processes loaded, each at its own address, becomes one mapping.
+#[derive(Default)]
+pub(super) struct Modules {
+    /// Has the mappings, locations and stacks so far.
+    pub profile: Profile,
+    mappings: HashMap<Mapping, u32>,
+    /// For each of the profile's mappings.
+    placements: Vec<Placement>,
+    files: HashMap<FileName, usize>,
+    symbols: Vec<Symbols>,
+}
+
+impl Modules {
+    /// Its relative PCs are offsets in the file, plus `load_bias`.
+    pub fn add_mapping(&mut self, mapping: Mapping, load_bias: u64) -> u32 {
+        let limit = mapping.limit.wrapping_sub(mapping.start);
+        let anywhere = Mapping { start: 0, limit, ..mapping.clone() };
+        if let Some(&known) = self.mappings.get(&anywhere) {
+            return known;
+        }
+        let file = self.file((rooted(&mapping.path), mapping.build_id.clone()));
+        let index = self.profile.mappings.len() as u32;
+        let shift = mapping.start.wrapping_sub(mapping.file_offset).wrapping_sub(load_bias);
+        self.placements.push(Placement { file, shift });
+        self.profile.mappings.push(mapping);
+        self.mappings.insert(anywhere, index);
+        index
+    }
+
+    fn file(&mut self, name: FileName) -> usize {
+        *self.files.entry(name).or_insert_with(|| {
+            self.symbols.push(Symbols::default());
+            self.symbols.len() - 1
+        })
+    }
+
+    /// Without a mapping, the relative PC is the address.
+    pub fn add_location(&mut self, mapping: Option<u32>, relative_pc: u64, name: &str) -> u32 {
+        let shift = mapping.map_or(0, |index| self.placements[index as usize].shift);
+        let lines = self.profile.intern_lines((!name.is_empty()).then(|| Line::new(name)));
+        let address = relative_pc.wrapping_add(shift);
+        self.profile.locations.intern(LocationRow { address, mapping, lines, is_folded: false })
+    }
+
+    pub fn add_symbols(&mut self, module: &ModuleSymbols, detail: u32) {
+        let file = self.file((rooted(&text(&module.path)), to_hex(&module.build_id)));
+        let symbols = &mut self.symbols[file];
+        symbols.detail = Some(symbols.detail.map_or(detail, |known| known.min(detail)));
+        for address in &module.addresses {
+            let texts = address.lines.iter().map(|line| {
+                ([&line.function, &line.system_name, &line.file].map(|of| text(of)), line.line)
+            });
+            let texts: Vec<_> = texts.collect();
+            let lines = texts.iter().map(|([function, system_name, file], line)| Line {
+                system_name,
+                ..Line::new(function).at(file, (*line).into())
+            });
+            let lines = self.profile.intern_lines(lines);
+            symbols.lines.insert(address.relative_pc.unwrap_or(0), lines);
+        }
+    }
+
+    /// The lines that the trace gave a location, if it was looked up.
+    fn lines_of(&self, row: &LocationRow) -> Option<u32> {
+        let Placement { file, shift } = self.placements[row.mapping? as usize];
+        self.symbols[file].lines.get(&row.address.wrapping_sub(shift)).copied()
+    }
+
+    /// The addresses in these stacks that were never looked up.
+    pub fn unnamed(&self, stacks: impl Iterator<Item = u32>) -> Addresses {
+        let each = |mapping: &Mapping| (mapping.clone(), BTreeMap::new());
+        let mut modules: Vec<_> = self.profile.mappings.iter().map(each).collect();
+        for stack in stacks {
+            for (depth, &location) in self.profile.stacks.get(stack).iter().enumerate() {
+                let row = self.profile.locations.get(location);
+                if let (Some(mapping), 0, None) = (row.mapping, row.lines, self.lines_of(row)) {
+                    *modules[mapping as usize].1.entry(row.address).or_default() |= depth > 0;
+                }
+            }
+        }
+        Addresses(modules)
+    }
+
+    /// Gives the locations their names. A mapping counts as symbolized only if all of its addresses
+    /// were looked up, which they were not if one of its processes was killed.
+    pub fn apply_symbols(&mut self) {
+        let detail = |of: &Placement| self.symbols[of.file].detail.unwrap_or(0);
+        let mut details: Vec<u32> = self.placements.iter().map(detail).collect();
+        for id in 0..self.profile.locations.len() {
+            let row = *self.profile.locations.get(id);
+            match (self.lines_of(&row), row.mapping) {
+                (Some(lines @ 1..), _) => {
+                    self.profile.locations.all_mut()[id as usize].lines = lines;
+                }
+                (None, Some(mapping)) => details[mapping as usize] = 0,
+                _ => {}
+            }
+        }
+        for (mapping, detail) in self.profile.mappings.iter_mut().zip(details) {
+            mapping.has_functions = detail >= FUNCTIONS;
+            mapping.has_filenames = detail >= LINES;
+            mapping.has_line_numbers = detail >= LINES;
+            mapping.has_inline_frames = detail >= LINES;
+        }
+    }
+}

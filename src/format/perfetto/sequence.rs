@@ -1,0 +1,90 @@
+//! What one sequence of packets has interned, in the terms of the profile that is being made.
+
+use foldhash::HashMap;
+
+use super::message::{self, Interned, InternedString};
+use super::modules::Modules;
+use super::{text, to_hex};
+use crate::profile::Mapping;
+
+/// Linux's limit. A mapping can name one long part any number of times.
+const MAX_PATH_BYTES: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Sequence {
+    /// An index into the tally's kinds.
+    pub kind: Option<u32>,
+    /// The tally's label sets.
+    pub label_sets: HashMap<u64, u32>,
+    pub payloads: HashMap<u64, Vec<u8>>,
+    function_names: HashMap<u64, Vec<u8>>,
+    build_ids: HashMap<u64, Vec<u8>>,
+    paths: HashMap<u64, Vec<u8>>,
+    /// The profile's mappings.
+    mappings: HashMap<u64, Option<u32>>,
+    frames: HashMap<u64, message::Frame>,
+    /// The profile's locations, for the frames that a callstack has used.
+    locations: HashMap<u64, u32>,
+    /// Those that no sample has used yet. Other producers may define their frames later.
+    callstacks: HashMap<u64, Vec<u64>>,
+    /// The profile's stacks.
+    stacks: HashMap<u64, u32>,
+}
+
+impl Sequence {
+    /// Gives about how many bytes that copied, beyond the packet's own.
+    pub fn intern(&mut self, interned: Interned, modules: &mut Modules) -> usize {
+        let pairs = |strings: Vec<InternedString>| strings.into_iter().map(|s| (s.id, s.text));
+        self.function_names.extend(pairs(interned.function_names));
+        self.build_ids.extend(pairs(interned.build_ids));
+        self.paths.extend(pairs(interned.mapping_paths));
+        self.frames.extend(interned.frames.into_iter().map(|frame| (frame.id, frame)));
+        self.callstacks.extend(interned.callstacks.into_iter().map(|at| (at.id, at.frames)));
+        interned.mappings.iter().map(|mapping| self.add_mapping(mapping, modules)).sum()
+    }
+
+    fn add_mapping(&mut self, mapping: &message::Mapping, modules: &mut Modules) -> usize {
+        let mut path = Vec::new();
+        for part in mapping.path.iter().filter_map(|id| self.paths.get(id)) {
+            if mapping.path.len() > 1 && !part.starts_with(b"/") {
+                path.push(b'/');
+            }
+            path.extend(part.iter().take(MAX_PATH_BYTES.saturating_sub(path.len())));
+        }
+        let build_id = self.build_ids.get(&mapping.build_id).map_or(&[][..], |id| id);
+        let build_id = to_hex(&build_id[..build_id.len().min(64)]);
+        // `start_offset` is where the program begins inside an archive.
+        let offset = mapping.exact_offset.wrapping_sub(mapping.start_offset);
+        let index = (!path.is_empty()).then(|| {
+            let found = Mapping::new(text(&path), mapping.start..mapping.end, offset, build_id);
+            modules.add_mapping(found, mapping.load_bias)
+        });
+        self.mappings.insert(mapping.id, index);
+        3 * path.len()
+    }
+
+    /// The profile's stack, unless the callstack or one of its frames was never defined.
+    pub fn stack(&mut self, callstack: u64, modules: &mut Modules) -> Option<u32> {
+        if let Some(&known) = self.stacks.get(&callstack) {
+            return Some(known);
+        }
+        let frames = self.callstacks.remove(&callstack)?;
+        let locations = frames.iter().rev().map(|&frame| self.location(frame, modules));
+        let locations = locations.collect::<Option<Vec<u32>>>()?;
+        let stack = modules.profile.stacks.intern(&locations);
+        self.stacks.insert(callstack, stack);
+        Some(stack)
+    }
+
+    fn location(&mut self, id: u64, modules: &mut Modules) -> Option<u32> {
+        if let Some(&known) = self.locations.get(&id) {
+            return Some(known);
+        }
+        let frame = self.frames.remove(&id)?;
+        let mapping = self.mappings.get(&frame.mapping).copied().flatten();
+        let name = self.function_names.get(&frame.function_name).map_or(&[][..], |name| name);
+        let location = modules.add_location(mapping, frame.relative_pc.unwrap_or(0), &text(name));
+        self.locations.insert(id, location);
+        Some(location)
+    }
+}

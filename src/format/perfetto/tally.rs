@@ -1,0 +1,246 @@
+//! Sums a trace's samples as they are read, and makes the profile.
+
+use std::io;
+use std::time::Duration;
+
+use super::message::Kind;
+use super::{LEVEL, Options, PROCESS_ID, PROCESS_NAME, SUMMED};
+use crate::Profile;
+use crate::labels::encoding::Value;
+use crate::profile::table::{Lists, Rows, Strings};
+use crate::profile::{Label, LocationId, ProfileBuilder, RawDetail, saturate};
+
+/// Each sum of a profile has a value for every sample type.
+const MAX_SAMPLE_TYPES: usize = 1024;
+
+/// A thread or a process: its ID, and its name among the tally's names.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct Task {
+    pub id: u32,
+    pub name: u32,
+}
+
+/// What a sum is the sum of.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    pub kind: u32,
+    pub stack: u32,
+    pub labels: u32,
+    pub process: Task,
+    /// There if it is to be labelled.
+    pub thread: Option<Task>,
+}
+
+/// The rest of a sample. Times are nanoseconds since the trace's first recording started.
+pub(super) struct Event<'a> {
+    pub end: i64,
+    pub duration: u64,
+    pub flags: u32,
+    pub thread: Task,
+    pub cpu: Option<u32>,
+    pub payload: &'a [u8],
+}
+
+struct Raw {
+    sum: u32,
+    values: u32,
+    payload: u32,
+    thread: Task,
+    cpu: Option<u32>,
+    start: i64,
+    duration: u64,
+}
+
+pub(super) struct Tally {
+    options: Options,
+    /// The time range. One that starts at zero includes spans that began before the recording.
+    from: i64,
+    to: i64,
+    kinds: Vec<Kind>,
+    pub names: Strings,
+    pub label_sets: Rows<Vec<(String, Value)>>,
+    keys: Rows<Key>,
+    /// For each key, where its values begin in `sums`.
+    firsts: Vec<usize>,
+    sums: Vec<i128>,
+    raw: Vec<Raw>,
+    raw_values: Lists<i64>,
+    payloads: Lists<u8>,
+    /// About how much memory all that takes, and will take in the profile.
+    pub bytes: u64,
+    /// Some values inside the range had no moment of their own.
+    pub has_summed: bool,
+}
+
+impl Tally {
+    pub fn new(options: Options) -> Self {
+        let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(i64::MAX);
+        let mut label_sets = Rows::default();
+        label_sets.push(Vec::new());
+        Self {
+            options,
+            from: if options.from.is_zero() { i64::MIN } else { nanos(options.from) },
+            to: options.to.map_or(i64::MAX, nanos),
+            kinds: Vec::new(),
+            names: Strings::default(),
+            label_sets,
+            keys: Rows::default(),
+            firsts: Vec::new(),
+            sums: Vec::new(),
+            raw: Vec::new(),
+            raw_values: Lists::default(),
+            payloads: Lists::default(),
+            bytes: 0,
+            has_summed: false,
+        }
+    }
+
+    pub fn add_kind(&mut self, kind: Kind) -> io::Result<u32> {
+        if let Some(known) = self.kinds.iter().position(|known| *known == kind) {
+            return Ok(known as u32);
+        }
+        if kind.sample_types.is_empty()
+            || self.columns() + kind.sample_types.len() > MAX_SAMPLE_TYPES
+        {
+            return Err(io::Error::other(format!(
+                "it has a kind without sample types, or more than the limit of {MAX_SAMPLE_TYPES}"
+            )));
+        }
+        self.bytes += u64::from(self.keys.len()) * 8 * kind.sample_types.len() as u64;
+        self.kinds.push(kind);
+        Ok(self.kinds.len() as u32 - 1)
+    }
+
+    fn columns(&self) -> usize {
+        self.kinds.iter().map(|kind| kind.sample_types.len()).sum()
+    }
+
+    pub fn width(&self, kind: u32) -> usize {
+        self.kinds[kind as usize].sample_types.len()
+    }
+
+    pub fn stacks(&self) -> impl Iterator<Item = u32> {
+        self.keys.all().iter().map(|key| key.stack)
+    }
+
+    /// The part of the time from `start` to `end` that is in the range.
+    pub fn clamp(&self, start: i64, end: i64) -> (i64, i64) {
+        let start = start.max(self.from).min(end);
+        (start, end.min(self.to).max(start))
+    }
+
+    /// Adds what is inside the time range. There are as many values as the kind has.
+    pub fn add(&mut self, key: Key, values: &mut [i64], event: &Event<'_>) {
+        let Some((start, end)) = self.clip(key.kind, values, event) else { return };
+        self.has_summed |= event.flags & SUMMED != 0;
+        let sum = self.keys.intern(key);
+        if sum as usize == self.firsts.len() {
+            self.firsts.push(self.sums.len());
+            self.sums.resize(self.sums.len() + values.len(), 0);
+            let labels = self.label_sets.get(key.labels).len();
+            self.bytes += (64 + size_of_val(values) * 2 + self.columns() * 8 + labels * 24) as u64;
+        }
+        let sums = &mut self.sums[self.firsts[sum as usize]..];
+        sums.iter_mut().zip(&*values).for_each(|(sum, &value)| *sum += i128::from(value));
+        if self.options.raw_samples {
+            self.bytes += (size_of::<Raw>() + size_of_val(values) + event.payload.len()) as u64;
+            let (values, payload) =
+                (self.raw_values.push(values), self.payloads.push(event.payload));
+            let Event { thread, cpu, .. } = *event;
+            let duration = end.abs_diff(start);
+            self.raw.push(Raw { sum, values, payload, thread, cpu, start, duration });
+        }
+    }
+
+    /// Cuts the values down to the range, so that adjoining ranges add up to the whole. Gives the
+    /// start and end of what is left, if anything is.
+    fn clip(&self, kind: u32, values: &mut [i64], event: &Event<'_>) -> Option<(i64, i64)> {
+        let (start, end) = (event.end.saturating_sub_unsigned(event.duration), event.end);
+        let begins_inside = (self.from..self.to).contains(&start);
+        if event.flags & LEVEL != 0 {
+            return (end < self.to).then_some((end.max(self.from), end.max(self.from)));
+        }
+        let (first, last) = (start.max(self.from), end.min(self.to));
+        if begins_inside && last == end {
+            return Some((start, end));
+        } else if first >= last {
+            return None;
+        }
+        for (value, of) in values.iter_mut().zip(&self.kinds[kind as usize].sample_types) {
+            let whole = i128::from(*value);
+            let until = |time: i64| {
+                whole * i128::from(time.abs_diff(start)) / i128::from(end.abs_diff(start))
+            };
+            if of.unit == "nanoseconds" {
+                *value = saturate(until(last) - until(first));
+            } else if !begins_inside {
+                *value = 0;
+            }
+        }
+        Some((first, last))
+    }
+
+    /// Fills a profile that has the locations and stacks. Raw samples count from the time `start`.
+    pub fn fill(
+        mut self,
+        mut profile: Profile,
+        start: i64,
+    ) -> Result<ProfileBuilder, crate::Error> {
+        let stacks = std::mem::take(&mut profile.stacks);
+        let mut builder = profile.into_builder();
+        let mut kinds = Vec::new();
+        for Kind { name, sample_types } in &self.kinds {
+            let types = sample_types.iter().map(|of| (of.name.as_str(), of.unit.as_str()));
+            kinds.push(builder.add_kind(name, types)?);
+        }
+        let keys = self.keys.all();
+        let has_several = keys.iter().any(|key| key.process != keys[0].process);
+        let labels_process = has_several || self.options.process_labels.is_some();
+        let mut raw = std::mem::take(&mut self.raw);
+        let parts = |key: &Key| {
+            let stack: Vec<_> = stacks.get(key.stack).iter().map(|&id| LocationId(id)).collect();
+            (kinds[key.kind as usize], stack, self.labels(key, labels_process))
+        };
+
+        for (key, &first) in keys.iter().zip(&self.firsts) {
+            let sums = &self.sums[first..][..self.width(key.kind)];
+            if sums.iter().any(|&sum| sum != 0) {
+                let values: Vec<i64> = sums.iter().copied().map(saturate).collect();
+                let (kind, stack, labels) = parts(key);
+                builder.add_sample(kind, &values, &stack, &labels)?;
+            }
+        }
+        raw.sort_by_key(|raw| raw.start);
+        for raw in raw {
+            let early = start.saturating_sub(raw.start).max(0) as u64;
+            let detail = RawDetail {
+                time: Duration::from_nanos(raw.start.saturating_sub(start).max(0) as u64),
+                duration: Duration::from_nanos(raw.duration.saturating_sub(early)),
+                thread_id: raw.thread.id.into(),
+                thread_name: self.names.get(raw.thread.name),
+                cpu: raw.cpu,
+                payload: self.payloads.get(raw.payload),
+            };
+            let (kind, stack, labels) = parts(self.keys.get(raw.sum));
+            let values = self.raw_values.get(raw.values);
+            builder.add_raw_sample(kind, values, &stack, &labels, &detail)?;
+        }
+        Ok(builder)
+    }
+
+    fn labels(&self, key: &Key, with_process: bool) -> Vec<Label<'_>> {
+        let own = self.label_sets.get(key.labels).iter().map(|(key, value)| match value {
+            Value::Text(text) => Label::text(key, text),
+            Value::Number(number) => Label::number(key, *number, ""),
+        });
+        let mut labels: Vec<_> = own.collect();
+        let process = with_process.then_some((key.process, PROCESS_ID, PROCESS_NAME));
+        let thread = key.thread.map(|thread| (thread, "thread_id", "thread_name"));
+        for (task, id, name) in process.into_iter().chain(thread) {
+            labels.retain(|label| label.key != id && label.key != name);
+            labels.push(Label::number(id, task.id.into(), ""));
+            labels.push(Label::text(name, self.names.get(task.name)));
+        }
+        labels
+    }
+}

@@ -1,0 +1,140 @@
+//! A recorder's trace: its settings, and flushing it.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::{Builder, Running, StackRecorder, run_hook};
+use crate::Error;
+use crate::collect::own::ProfilerScope;
+use crate::collect::{Engine, Pace};
+use crate::format::printable;
+use crate::os::lock;
+
+/// Where a trace goes.
+pub(super) enum Output {
+    File(PathBuf),
+    Writer(Box<dyn Write + Send>),
+}
+
+impl Output {
+    /// What messages call the trace.
+    pub fn name(&self) -> String {
+        match self {
+            Self::File(path) => format!("the trace {}", printable(&path.to_string_lossy())),
+            Self::Writer(_) => "the trace".into(),
+        }
+    }
+
+    fn open(self) -> Result<Box<dyn Write + Send>, Error> {
+        let name = self.name();
+        let file = match self {
+            Self::Writer(writer) => return Ok(writer),
+            Self::File(path) => File::create(path),
+        };
+        Ok(Box::new(file.map_err(|cause| {
+            let cure = match cause.kind() {
+                ErrorKind::NotFound => "create its folder first",
+                _ => "choose another path",
+            };
+            Error::new(format!("cannot create {name}: {cause}; {cure}")).caused_by(cause)
+        })?))
+    }
+}
+
+/// # Traces
+impl Builder {
+    /// Also streams every sample to this file as it is recorded, with its time, thread, processor,
+    /// labels and payload. The file is a Perfetto trace, which by custom ends in `.pftrace`.
+    /// [`Profile::read`](crate::Profile::read) and `stackrec` read it too, even if the process was
+    /// killed. `start` creates the file, in place of any older one.
+    ///
+    /// No recording thread ever waits for the disk. While it is behind, samples are written as sums.
+    /// If it fails, the trace ends there, and the recorder's profiles have a warning.
+    ///
+    /// ```
+    /// use stack_recorder::{Kind, Profile, StackRecorder, Unit};
+    ///
+    /// static SENT: Kind<1> = Kind::new("sent", [("sent", Unit::Bytes)]);
+    ///
+    /// let path = std::env::temp_dir().join("sent.pftrace");
+    /// let recorder = StackRecorder::builder().register(&SENT).trace_file(&path).start()?;
+    /// SENT.record([1500]);
+    /// recorder.stop()?;
+    /// assert_eq!(Profile::read(&path)?.total("sent"), Some(1500));
+    /// # Ok::<(), stack_recorder::Error>(())
+    /// ```
+    pub fn trace_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.trace = Some(Output::File(path.into()));
+        self
+    }
+
+    /// As [`trace_file`](Self::trace_file), to a socket, a pipe or any other writer. It is used and
+    /// dropped on a thread of its own, gets large writes, and may block. `stop` gives up on it
+    /// after two seconds without progress, or ten in all.
+    pub fn trace_writer(mut self, writer: impl Write + Send + 'static) -> Self {
+        self.trace = Some(Output::Writer(Box::new(writer)));
+        self
+    }
+
+    /// How often the trace is brought up to date, and so the most that a crash costs; 200 ms by
+    /// default, and at least 1 ms.
+    pub fn flush_interval(mut self, interval: Duration) -> Self {
+        self.flush_interval = interval;
+        self
+    }
+}
+
+impl StackRecorder {
+    /// Brings the trace up to date now, and returns once its output has it all: before `exec`, say.
+    /// Without a trace this does nothing.
+    ///
+    /// # Errors
+    /// If the output has failed, takes nothing for two seconds or needs more than ten, and in a child
+    /// that inherited the recorder through `fork`.
+    pub fn flush(&self) -> Result<(), Error> {
+        let _profiler = ProfilerScope::enter();
+        let Running { stream: Some(stream), subscriber, sources, .. } = self.running()? else {
+            return Ok(());
+        };
+        let failures: Vec<_> = lock(sources)
+            .iter_mut()
+            .filter_map(|source| Some(run_hook(|| source.before_flush()).err()?.to_string()))
+            .collect();
+        stream.note(&failures);
+        let time = Engine::flush(subscriber, &mut Pace::default());
+        subscriber.wait_for_interpreters(|_, _| ());
+        time.map_or(Ok(()), |time| stream.flush(time))
+    }
+}
+
+impl Running {
+    pub(super) fn open_trace(&self, output: Output, interval: Duration) -> Result<(), Error> {
+        let Some(stream) = &self.stream else { return Ok(()) };
+        let (subscriber, sources) = (self.subscriber.clone(), self.sources.clone());
+        let mut pace = Pace::default();
+        stream.open(output.open()?, interval, move || {
+            // Whoever has the sources is taking a profile, or stopping and waiting for this thread.
+            for source in sources.try_lock().iter_mut().flat_map(|sources| sources.iter_mut()) {
+                let _ = run_hook(|| source.before_flush());
+            }
+            Engine::flush(&subscriber, &mut pace)
+        })
+    }
+}
+
+/// The first 64 KiB of it.
+pub(super) fn command_line() -> Vec<Vec<u8>> {
+    let mut arguments: Vec<Vec<u8>> =
+        std::env::args_os().map(OsString::into_encoded_bytes).collect();
+    let mut room: usize = 64 << 10;
+    arguments.retain_mut(|argument| {
+        let has_room = room > 0;
+        argument.truncate(room);
+        room = room.saturating_sub(argument.len() + 1);
+        has_room
+    });
+    arguments
+}

@@ -1,0 +1,233 @@
+//! What one kind's sequence of packets has interned: stacks, their frames and modules, label sets
+//! and payloads. Each is defined in the packet that first uses it.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use crate::collect::mapping_of;
+use crate::format::perfetto::message::{self, Extension, Interned, InternedString, Label, Packet};
+use crate::format::perfetto::{Addresses, MARKERS};
+use crate::labels::encoding::{Decoded, Value};
+use crate::profile::table::{Lists, Rows, Strings};
+use crate::unwind::{Frame, ModuleId, modules};
+
+/// Payloads are often all different, so they are forgotten sooner than the rest, and by themselves.
+const PAYLOAD_BYTES: usize = 64 << 10;
+/// An entry's place in a list and in its index.
+const ENTRY_BYTES: usize = 32;
+
+/// Every frame in a module that the trace has had, and whether it was ever a caller. This is never
+/// forgotten, but the size of the code bounds it.
+#[derive(Default)]
+pub(super) struct SeenFrames(HashMap<u64, bool>);
+
+impl SeenFrames {
+    pub fn into_addresses(self) -> Addresses {
+        let mut modules = BTreeMap::<_, BTreeMap<_, _>>::new();
+        let program = modules::main_program();
+        modules.extend(program.map(|id| ((false, id), BTreeMap::new())));
+        for (bits, is_caller) in self.0 {
+            let frame = Frame::from_bits(bits);
+            if let Some(id) = frame.module() {
+                let module = modules.entry((Some(id) != program, id)).or_default();
+                module.insert(frame.address(), is_caller);
+            }
+        }
+        let describe = |((_, id), addresses)| Some((mapping_of(id)?, addresses));
+        Addresses(modules.into_iter().filter_map(describe).collect())
+    }
+}
+
+/// A run of label words, decoded.
+#[derive(Default)]
+pub(super) struct LabelSet {
+    /// Zero if it has no labels.
+    id: u64,
+    pub labels: Vec<Label>,
+    /// The frames that are only names, as a list of `names`, outermost first.
+    named: u32,
+}
+
+impl LabelSet {
+    /// What a timeline calls a span or an instant of this kind.
+    pub fn title(&self, kind: &str) -> Vec<u8> {
+        let text = |key: &str| {
+            self.labels.iter().find(|label| label.key == key.as_bytes())?.text.as_deref()
+        };
+        match (text(MARKERS.1).filter(|_| kind == MARKERS.0), text("state")) {
+            (Some(marker), _) => marker.to_vec(),
+            (None, Some(state)) => [kind.as_bytes(), b": ", state].concat(),
+            (None, None) => kind.into(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum FrameKey {
+    Address(u64),
+    Name(u32),
+}
+
+/// A table's numbers count from zero, and a trace's IDs from one.
+#[derive(Default)]
+pub(super) struct Tables {
+    stacks: Lists<u64>,
+    label_words: Lists<u64>,
+    /// For each list of `label_words`.
+    label_sets: Vec<LabelSet>,
+    names: Strings,
+    name_lists: Lists<u32>,
+    /// A stack, and the list of names below its leaf.
+    callstacks: Rows<(u32, u32)>,
+    frames: Rows<FrameKey>,
+    mappings: Rows<Option<ModuleId>>,
+    payloads: Lists<u8>,
+    payload_bytes: usize,
+    /// About how much memory this takes, without the payloads.
+    pub bytes: usize,
+}
+
+impl Tables {
+    /// Puts the IDs of a stack and its labels in a sample's packet. Gives the labels' number.
+    pub fn refer_to(
+        &mut self,
+        (frames, labels): (&[u64], &[u64]),
+        seen: &mut SeenFrames,
+        packet: &mut Packet,
+    ) -> u32 {
+        let set = self.label_words.intern(labels);
+        while set as usize >= self.label_sets.len() {
+            self.define_labels(packet);
+        }
+        let LabelSet { id, named, .. } = self.label_sets[set as usize];
+        if id != 0 {
+            extension(packet).labels = id;
+        }
+        let known = self.callstacks.len();
+        let callstack = self.callstacks.intern((self.stacks.intern(frames), named));
+        if callstack == known {
+            self.define_callstack(callstack, (frames, named), seen, packet);
+        }
+        packet.sample.get_or_insert_default().callstack = u64::from(callstack) + 1;
+        set
+    }
+
+    pub fn label_set(&self, set: u32) -> &LabelSet {
+        &self.label_sets[set as usize]
+    }
+
+    pub fn refer_to_payload(&mut self, payload: &[u8], packet: &mut Packet) {
+        if self.payload_bytes > PAYLOAD_BYTES {
+            (self.payloads, self.payload_bytes) = Default::default();
+        }
+        let known = self.payloads.len();
+        let id = u64::from(self.payloads.intern(payload));
+        extension(packet).payload = id;
+        if id == u64::from(known) {
+            self.payload_bytes += payload.len() + ENTRY_BYTES;
+            extension(packet).new_payload = Some(InternedString { id, text: payload.into() });
+        }
+    }
+
+    /// Decodes the first run of words that has no label set yet.
+    fn define_labels(&mut self, packet: &mut Packet) {
+        let set = self.label_sets.len() as u32;
+        let words = self.label_words.get(set);
+        let Decoded { labels, frames } = Decoded::new(words);
+        self.bytes += 3 * size_of_val(words) + labels.len() * size_of::<Label>() + 3 * ENTRY_BYTES;
+        let label = |(key, value): (String, Value)| match value {
+            Value::Text(text) => Label { key: key.into(), text: Some(text.into()), number: None },
+            Value::Number(number) => Label { key: key.into(), text: None, number: Some(number) },
+        };
+        let labels: Vec<Label> = labels.into_iter().map(label).collect();
+        let id = if labels.is_empty() { 0 } else { set.into() };
+        if id != 0 {
+            extension(packet).new_labels = Some(message::LabelSet { id, labels: labels.clone() });
+        }
+        let names: Vec<u32> = frames.iter().map(|name| self.names.intern(name)).collect();
+        self.label_sets.push(LabelSet { id, labels, named: self.name_lists.intern(&names) });
+    }
+
+    fn define_callstack(
+        &mut self,
+        callstack: u32,
+        (frames, named): (&[u64], u32),
+        seen: &mut SeenFrames,
+        packet: &mut Packet,
+    ) {
+        let mut keys = Vec::with_capacity(frames.len());
+        for (depth, &bits) in frames.iter().enumerate().rev() {
+            keys.push(if bits == Frame::TRUNCATED.to_bits() {
+                FrameKey::Name(self.names.intern("[truncated]"))
+            } else {
+                if Frame::from_bits(bits).module().is_some() {
+                    *seen.0.entry(bits).or_default() |= depth > 0 || named != 0;
+                }
+                FrameKey::Address(bits)
+            });
+        }
+        keys.extend(self.name_lists.get(named).iter().map(|&name| FrameKey::Name(name)));
+        if keys.is_empty() {
+            keys.push(FrameKey::Name(self.names.intern("[lost]")));
+        }
+        self.bytes += size_of_val(frames) + 2 * ENTRY_BYTES;
+        let interned = packet.interned.get_or_insert_default();
+        let frames = keys.into_iter().map(|key| self.frame(key, interned)).collect();
+        interned.callstacks.push(message::Callstack { id: u64::from(callstack) + 1, frames });
+    }
+
+    fn frame(&mut self, key: FrameKey, interned: &mut Interned) -> u64 {
+        let known = self.frames.len();
+        let id = u64::from(self.frames.intern(key)) + 1;
+        if id <= known.into() {
+            return id;
+        }
+        self.bytes += ENTRY_BYTES;
+        let (function_name, module, relative_pc) = match key {
+            FrameKey::Name(name) => {
+                interned
+                    .function_names
+                    .push(InternedString { id, text: self.names.get(name).into() });
+                (id, None, 0)
+            }
+            FrameKey::Address(bits) => {
+                let frame = Frame::from_bits(bits);
+                match frame.module().and_then(|id| Some((id, modules::get(id)?))) {
+                    Some((id, at)) => {
+                        let offset = frame.address().wrapping_sub(at.start);
+                        (0, Some(id), offset.wrapping_add(at.file_offset))
+                    }
+                    None => (0, None, frame.address()),
+                }
+            }
+        };
+        let (mapping, relative_pc) = (self.mapping(module, interned), Some(relative_pc));
+        interned.frames.push(message::Frame { id, function_name, mapping, relative_pc });
+        id
+    }
+
+    /// Perfetto wants a mapping for every frame, so those in no module share an empty one.
+    fn mapping(&mut self, module: Option<ModuleId>, interned: &mut Interned) -> u64 {
+        let known = self.mappings.len();
+        let id = u64::from(self.mappings.intern(module)) + 1;
+        if id > known.into() {
+            let mut mapping = message::Mapping { id, build_id: id, ..Default::default() };
+            let mut build_id = Vec::new();
+            if let Some(module) = module.and_then(modules::get) {
+                let text = module.path.to_string_lossy().into_owned().into();
+                interned.mapping_paths.push(InternedString { id, text });
+                (mapping.start, mapping.end) = (module.start, module.limit);
+                (mapping.path, mapping.exact_offset) = (vec![id], module.file_offset);
+                build_id.clone_from(&module.build_id);
+            }
+            interned.build_ids.push(InternedString { id, text: build_id });
+            interned.mappings.push(mapping);
+        }
+        id
+    }
+}
+
+pub(super) fn extension(packet: &mut Packet) -> &mut Extension {
+    packet.extension.get_or_insert_default()
+}

@@ -1,0 +1,91 @@
+//! The thread that writes a trace, and the only code that touches its output.
+
+use std::io::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::PoisonError;
+use std::time::{Duration, Instant};
+
+use super::{Shared, State};
+use crate::os::lock;
+
+/// Small enough that a slow output shows progress, and so is told from a stuck one.
+const PIECE_BYTES: usize = 64 << 10;
+/// A buffer that a stall has grown is cut back to this.
+const KEPT_BYTES: usize = 1 << 20;
+
+pub(super) fn run(
+    shared: &Shared,
+    output: Box<dyn Write + Send>,
+    interval: Duration,
+    collect: impl FnMut() -> Option<u64>,
+) {
+    let work = AssertUnwindSafe(|| write_until_closed(shared, output, interval, collect));
+    let failure = match catch_unwind(work) {
+        Ok(outcome) => outcome.err().map(|cause| format!("writing it failed: {cause}")),
+        Err(_) => Some("its output panicked".to_owned()),
+    };
+    shared.change(|state| {
+        failure.into_iter().for_each(|why| state.fail(why));
+        (state.queue, state.is_closed) = (None, true);
+    });
+}
+
+fn write_until_closed(
+    shared: &Shared,
+    mut output: Box<dyn Write + Send>,
+    interval: Duration,
+    mut collect: impl FnMut() -> Option<u64>,
+) -> io::Result<()> {
+    let mut batch = Vec::new();
+    let mut last_flush = Instant::now();
+    loop {
+        let is_closing = take(&mut lock(&shared.state), &mut batch);
+        for piece in batch.chunks(PIECE_BYTES) {
+            output.write_all(piece)?;
+            let mut is_abandoned = false;
+            shared.change(|state| {
+                state.written += piece.len() as u64;
+                is_abandoned = state.failure.is_some();
+            });
+            if is_abandoned {
+                return Ok(());
+            }
+        }
+        output.flush()?;
+        batch.clear();
+        batch.shrink_to(KEPT_BYTES);
+        shared.change(|state| {
+            state.flushed = state.written;
+            state.queue.iter_mut().for_each(|queue| queue.in_flight = 0);
+        });
+        if is_closing {
+            return Ok(());
+        }
+
+        let pause = interval.saturating_sub(last_flush.elapsed());
+        let waited = shared.changed.wait_timeout_while(lock(&shared.state), pause, |state| {
+            let queue = state.queue.as_ref();
+            let has_batch = queue.is_some_and(|of| of.encoder.out.len() >= of.batch_bytes());
+            !has_batch && !state.is_closing && state.awaited <= state.flushed
+        });
+        drop(waited.unwrap_or_else(PoisonError::into_inner));
+        if last_flush.elapsed() >= interval {
+            last_flush = Instant::now();
+            let Some(time) = collect() else { continue };
+            let state = &mut *lock(&shared.state);
+            if let Some(queue) = state.queue.as_mut().filter(|_| !state.is_ending) {
+                queue.flush(time, false);
+            }
+        }
+    }
+}
+
+/// Swaps the empty `batch` for what is queued. Gives whether that is the last.
+fn take(state: &mut State, batch: &mut Vec<u8>) -> bool {
+    if let Some(queue) = &mut state.queue {
+        std::mem::swap(&mut queue.encoder.out, batch);
+        queue.in_flight = batch.len();
+        state.taken += batch.len() as u64;
+    }
+    state.is_closing
+}
