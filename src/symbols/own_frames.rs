@@ -239,7 +239,7 @@ mod tests {
                 assert_eq!(count((hook, "")), 1 + usize::from(goes), "{function}");
             }
             // A CPU sample in the allocator's fast path, or a user's record in a closure.
-            for other in ["stack_recorder::source::heap::allocator::sampled", "stack_recorder::a"] {
+            for other in ["stack_recorder::source::heap::allocator::key", "stack_recorder::a"] {
                 assert_eq!(count((other, "")), 1, "{function}");
             }
             assert_eq!(count(("_int_malloc", "")), 0, "{function}");

@@ -1,9 +1,9 @@
 //! The global allocator that feeds [`Heap`](super::Heap).
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ptr;
 
 use super::record;
-use crate::Event;
 
 /// Wraps any global allocator, so that a [`Heap`](crate::Heap) sees its blocks.
 ///
@@ -32,24 +32,45 @@ impl<A> Allocator<A> {
     }
 }
 
-/// The draw comes before the allocation, so that one that is not sampled ends in a tail call.
-/// Any context.
-#[inline(always)]
-fn sampled(size: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
-    match record::sample(size) {
-        None => allocate(),
-        Some(event) => sampled_slow(event, size, allocate),
+impl<A: GlobalAlloc> Allocator<A> {
+    /// The draw comes before the allocation, so that both ways end in a tail call. Any context.
+    ///
+    /// # Safety
+    /// As for [`GlobalAlloc::alloc`], here and below.
+    #[inline(always)]
+    unsafe fn sampled(&self, layout: Layout, zeroed: bool) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match record::skips(layout.size()) {
+                true => self.plain(layout, zeroed),
+                false => self.recorded(layout, zeroed),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn plain(&self, layout: Layout, zeroed: bool) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { if zeroed { self.0.alloc_zeroed(layout) } else { self.0.alloc(layout) } }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn recorded(&self, layout: Layout, zeroed: bool) -> *mut u8 {
+        let mut block = ptr::null_mut();
+        record::allocate(layout.size(), None, || {
+            // SAFETY: the caller's promise.
+            block = unsafe { self.plain(layout, zeroed) };
+            key(block)
+        });
+        block
     }
 }
 
-#[cold]
-#[inline(never)]
-fn sampled_slow(event: Event<'_>, size: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
-    let block = allocate();
-    if !block.is_null() {
-        record::keep(event, block.addr() as u64, size, None);
-    }
-    block
+/// Any context.
+#[inline(always)]
+fn key(block: *mut u8) -> Option<u64> {
+    if block.is_null() { None } else { Some(block.addr() as u64) }
 }
 
 // SAFETY: each call goes to the inner allocator unchanged, and recording neither allocates, unwinds
@@ -58,13 +79,13 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        sampled(layout.size(), move || unsafe { self.0.alloc(layout) })
+        unsafe { self.sampled(layout, false) }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        sampled(layout.size(), move || unsafe { self.0.alloc_zeroed(layout) })
+        unsafe { self.sampled(layout, true) }
     }
 
     #[inline]
@@ -77,11 +98,11 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        let mut new_block = std::ptr::null_mut();
+        let mut new_block = ptr::null_mut();
         record::reallocate(block.addr() as u64, new_size, None, || {
             // SAFETY: the caller's promise.
             new_block = unsafe { self.0.realloc(block, layout, new_size) };
-            (!new_block.is_null()).then_some(new_block.addr() as u64)
+            key(new_block)
         });
         new_block
     }

@@ -12,14 +12,32 @@ pub(super) static ALLOCATIONS: Kind<2> =
 pub(super) static LIVE: Kind<2> =
     Kind::new("live_heap", [("inuse_objects", Unit::Count), ("inuse_space", Unit::Bytes)]);
 
+/// Whether an allocation is left out. If not, [`allocate`] must be called next.
 #[inline(always)]
-pub(super) fn sample(size: usize) -> Option<Event<'static>> {
-    ALLOCATIONS.sample([1, size as i64])
+pub(super) fn skips(size: usize) -> bool {
+    ALLOCATIONS.skips([1, size as i64])
 }
 
 #[inline(always)]
 pub(super) fn allocated(key: u64, size: usize, type_name: Option<&str>) {
-    if let Some(event) = sample(size) {
+    if !skips(size) {
+        allocated_slow(key, size, type_name);
+        // A tail call would take the caller's frame off the stack.
+        std::hint::black_box(());
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn allocated_slow(key: u64, size: usize, type_name: Option<&str>) {
+    allocate(size, type_name, || Some(key));
+}
+
+/// Runs and records an allocation that was not skipped, which gives its key unless it fails.
+#[inline(always)]
+pub(super) fn allocate(size: usize, type_name: Option<&str>, run: impl FnOnce() -> Option<u64>) {
+    // The draw is finished first, since the allocator underneath may make draws of its own.
+    if let (Some(event), Some(key)) = (ALLOCATIONS.sample([1, size as i64]), run()) {
         keep(event, key, size, type_name);
     }
 }
@@ -51,10 +69,8 @@ pub(super) fn reallocate(
     }
 }
 
-/// Records an allocation that was sampled.
-#[cold]
 #[inline(never)]
-pub(super) fn keep(event: Event<'_>, key: u64, size: usize, type_name: Option<&str>) {
+fn keep(event: Event<'_>, key: u64, size: usize, type_name: Option<&str>) {
     if ProfilerScope::is_active() {
         return;
     }
