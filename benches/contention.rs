@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use measure::{at_most, heading, interleaved, is_wanted, nanoseconds_each};
+use measure::{at_most, heading, interleaved, is_wanted, nanoseconds_each, process_cpu};
 use stack_recorder::sync::{self, lock_api};
 use stack_recorder::{Contention, StackRecorder};
 
@@ -61,8 +61,8 @@ fn work(mut value: u64, steps: u32) -> u64 {
     value
 }
 
-/// Millions of critical sections a second, by the wall clock, with `steps` of work both inside the
-/// lock and outside it.
+/// Millions of critical sections a second, with `steps` of work both inside the lock and outside it.
+/// The seconds are the wall clock's, or with `-- contended cpu`, for a busy machine, the process's.
 fn throughput(threads: usize, steps: u32, locked: impl Fn(u32) + Sync) -> f64 {
     let (stop, start) = (Alone(AtomicBool::new(false)), Barrier::new(threads + 1));
     let run = || {
@@ -78,11 +78,14 @@ fn throughput(threads: usize, steps: u32, locked: impl Fn(u32) + Sync) -> f64 {
     std::thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(run)).collect();
         start.wait();
-        let began = Instant::now();
+        let (began, cpu_before) = (Instant::now(), process_cpu());
         std::thread::sleep(Duration::from_millis(50));
         stop.0.store(true, Relaxed);
         let count: u64 = workers.into_iter().map(|worker| worker.join().unwrap()).sum();
-        count as f64 / began.elapsed().as_secs_f64() / 1e6
+        let by_cpu = std::env::args().any(|word| word == "cpu");
+        let seconds =
+            if by_cpu { process_cpu() - cpu_before } else { began.elapsed().as_secs_f64() };
+        count as f64 / seconds / 1e6
     })
 }
 

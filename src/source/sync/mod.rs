@@ -16,18 +16,16 @@
 //! there are [`Profiled`] and [`LockHook`].
 
 mod condvar;
-mod mutex;
 mod profiled;
-mod rwlock;
+mod raw_mutex;
 
 pub use condvar::{Condvar, WaitTimeoutResult};
 pub use parking_lot::{Once, OnceState, RawThreadId, lock_api};
 pub use profiled::Profiled;
+pub use raw_mutex::RawMutex;
 
 pub use super::contention::{LockHook, LockRelease, LockWait};
 
-/// The lock inside a [`Mutex`].
-pub type RawMutex = Profiled<parking_lot::RawMutex>;
 /// A lock that one thread holds at a time.
 pub type Mutex<T> = lock_api::Mutex<RawMutex, T>;
 /// Holds a [`Mutex`] until it drops.
@@ -69,7 +67,7 @@ pub type MappedRwLockWriteGuard<'a, T> = lock_api::MappedRwLockWriteGuard<'a, Ra
 
 /// A [`Mutex`] whose samples have this name as the label `lock`.
 pub const fn named_mutex<T>(name: &'static str, value: T) -> Mutex<T> {
-    Mutex::from_raw(RawMutex::named(name, lock_api::RawMutex::INIT), value)
+    Mutex::from_raw(RawMutex::named(name), value)
 }
 
 /// A [`RwLock`] whose samples have this name as the label `lock`.

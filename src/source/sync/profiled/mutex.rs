@@ -1,7 +1,7 @@
 //! `lock_api`'s mutex traits for [`Profiled`].
 
 use super::Profiled;
-use super::lock_api::{RawMutex, RawMutexFair, RawMutexTimed};
+use crate::sync::lock_api::{RawMutex, RawMutexFair, RawMutexTimed};
 
 // SAFETY: for this and the traits below, the inner lock alone decides who gets in.
 unsafe impl<R: RawMutex> RawMutex for Profiled<R> {

@@ -1,5 +1,8 @@
 //! A raw lock with a hook beside it.
 
+mod mutex;
+mod rwlock;
+
 use std::fmt;
 use std::hint::black_box;
 
@@ -38,13 +41,13 @@ use super::LockHook;
 /// QUEUE.lock().push(7);
 /// ```
 pub struct Profiled<R> {
-    pub(super) inner: R,
-    pub(super) hook: LockHook,
+    inner: R,
+    hook: LockHook,
     name: Option<&'static str>,
 }
 
 impl<R> Profiled<R> {
-    pub(super) const fn new(inner: R) -> Self {
+    const fn new(inner: R) -> Self {
         Self { inner, hook: LockHook::new(), name: None }
     }
 
@@ -55,18 +58,14 @@ impl<R> Profiled<R> {
 
     /// Takes the lock by `try_lock`, or else waits in `lock`, which says whether it got it.
     #[inline(always)]
-    pub(super) fn acquire(
-        &self,
-        try_lock: impl FnOnce(&R) -> bool,
-        lock: impl FnOnce(&R) -> bool,
-    ) -> bool {
+    fn acquire(&self, try_lock: impl FnOnce(&R) -> bool, lock: impl FnOnce(&R) -> bool) -> bool {
         // Here and below, a tail call would take the caller's frame off the stack.
         try_lock(&self.inner) || black_box(self.acquire_slow(lock))
     }
 
     /// As [`acquire`](Self::acquire), for a `lock` that cannot fail.
     #[inline(always)]
-    pub(super) fn block(&self, try_lock: impl FnOnce(&R) -> bool, lock: impl FnOnce(&R)) {
+    fn block(&self, try_lock: impl FnOnce(&R) -> bool, lock: impl FnOnce(&R)) {
         self.acquire(try_lock, |inner| {
             lock(inner);
             true
@@ -86,7 +85,7 @@ impl<R> Profiled<R> {
 
     /// Lets go of the lock, or of a part of it, by `unlock`.
     #[inline(always)]
-    pub(super) fn release(&self, unlock: impl FnOnce(&R)) {
+    fn release(&self, unlock: impl FnOnce(&R)) {
         if self.hook.is_idle() {
             unlock(&self.inner);
         } else {

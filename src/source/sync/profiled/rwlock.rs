@@ -1,7 +1,7 @@
 //! `lock_api`'s reader-writer traits for [`Profiled`].
 
 use super::Profiled;
-use super::lock_api::{
+use crate::sync::lock_api::{
     RawRwLock, RawRwLockDowngrade, RawRwLockFair, RawRwLockRecursive, RawRwLockRecursiveTimed,
     RawRwLockTimed, RawRwLockUpgrade, RawRwLockUpgradeDowngrade, RawRwLockUpgradeFair,
     RawRwLockUpgradeTimed,
