@@ -108,33 +108,33 @@ impl Rate {
         if self.0 == u64::MAX {
             return Some(Chance::CERTAIN);
         }
-        let chance = self.chance(values);
+        let weight = match values.get((self.0 & WEIGHT_BITS) as usize) {
+            Some(value) => value.unsigned_abs().max(1),
+            None => 1,
+        };
+        let chance = self.0.saturating_mul(weight);
         if random() <= chance { Some(Chance(chance)) } else { None }
     }
 
-    /// The part of [`draw`](Self::draw) that needs no call. If the answer is no, the generator
-    /// stays where it was, so that the draw which follows is the same trial. Any context.
+    /// Whether [`draw`](Self::draw) would surely skip this event. If not, the generator stays where
+    /// it was, so that the draw which follows is the same trial. Any context.
     #[inline(always)]
     pub fn skips(self, values: &[i64]) -> bool {
         if self.0 == 0 {
             return true;
         }
+        // At least the weight, whichever value that is, and much quicker to find.
+        let mut bound = 1;
+        for &value in values {
+            bound |= value as u64;
+        }
         let state = &os::local().random;
         let count = state.load(Relaxed);
-        let skips = count != 0 && hash::mix(count, count) > self.chance(values);
+        let skips = count != 0 && hash::mix(count, count) > self.0.saturating_mul(bound);
         if skips {
             state.store(count.wrapping_add(GOLDEN_RATIO), Relaxed);
         }
         skips
-    }
-
-    #[inline(always)]
-    fn chance(self, values: &[i64]) -> u64 {
-        let weight = match values.get((self.0 & WEIGHT_BITS) as usize) {
-            Some(value) => value.unsigned_abs().max(1),
-            None => 1,
-        };
-        self.0.saturating_mul(weight)
     }
 }
 
@@ -235,7 +235,7 @@ mod tests {
         let rate = rate(Sampling::by_weight(1, 1000));
         let kept = |keeps: &dyn Fn(&[i64]) -> bool| {
             os::local().random.store(3, Relaxed);
-            Vec::from_iter((0..2000).filter(|&weight| keeps(&[1, weight])))
+            Vec::from_iter((-500..2000).filter(|&weight| keeps(&[1, weight])))
         };
         let draws = |values: &[i64]| rate.draw(values).is_some();
         assert_eq!(kept(&|values| !rate.skips(values) && draws(values)), kept(&draws));

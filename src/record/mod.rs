@@ -105,10 +105,10 @@ impl<const N: usize> Kind<N> {
         Hold::new(keys::take(&self.0, key))
     }
 
-    /// For the hottest callers, such as an allocator: true if the kind is off or sampling skips this
-    /// event. Otherwise [`sample`](Self::sample) must be called next, with the same values, and
-    /// finishes the same draw. This makes no call, so its caller needs no stack frame if the rest is
-    /// out of line. Any context.
+    /// For the hottest callers, such as an allocator: true if the kind is off or sampling surely skips
+    /// this event. Otherwise [`sample`](Self::sample) must be called next, with the same values,
+    /// and finishes the same draw. This makes no call, so its caller needs no stack frame if the
+    /// rest is out of line. Any context.
     #[inline(always)]
     pub fn skips(&'static self, values: [i64; N]) -> bool {
         self.0.gate.rate().skips(&values)
