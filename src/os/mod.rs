@@ -2,13 +2,19 @@
 //!
 //! Functions marked "Any context" take no lock, call no `malloc` and keep `errno`.
 
-mod linux;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(not(unix), path = "not_unix.rs")]
+mod family;
 mod local;
+#[cfg_attr(tuned, path = "linux/mod.rs")]
+#[cfg_attr(not(tuned), path = "portable.rs")]
+mod platform;
 mod process;
 mod thread;
 
-pub(crate) use linux::*;
+pub(crate) use family::*;
 pub(crate) use local::Local;
+pub(crate) use platform::*;
 pub use process::PerProcess;
 pub(crate) use process::{ForkHook, lock};
 pub use thread::Thread;

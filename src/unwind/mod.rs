@@ -7,23 +7,8 @@
 mod frame;
 mod registry;
 
-// `--cfg stack_recorder_portable` forces the fallback. Cargo.toml has the same condition.
-#[cfg_attr(
-    all(
-        target_os = "linux",
-        any(target_arch = "aarch64", target_arch = "x86_64"),
-        not(stack_recorder_portable)
-    ),
-    path = "linux/mod.rs"
-)]
-#[cfg_attr(
-    not(all(
-        target_os = "linux",
-        any(target_arch = "aarch64", target_arch = "x86_64"),
-        not(stack_recorder_portable)
-    )),
-    path = "portable.rs"
-)]
+#[cfg_attr(tuned, path = "linux/mod.rs")]
+#[cfg_attr(not(tuned), path = "portable.rs")]
 mod platform;
 
 pub(crate) use frame::{Frame, Module, ModuleId, Probe};

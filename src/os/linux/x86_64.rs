@@ -26,9 +26,5 @@ pub(crate) fn cycles() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
-/// Whether [`cycles`] runs at one rate and agrees between processors. The kernel checks exactly
-/// that before it keeps its own time by the counter.
-pub(crate) fn cycles_are_steady() -> bool {
-    std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource")
-        .is_ok_and(|name| name.trim_ascii() == b"tsc")
-}
+/// The kernel's name for the clock that [`cycles`] reads.
+pub(super) const CLOCK_SOURCE: &[u8] = b"tsc";

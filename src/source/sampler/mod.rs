@@ -1,14 +1,8 @@
 //! The one sampler of a process, which serves every `Wall`, `Cpu` and `Threads` of every recorder.
 //! The platform is chosen here, once.
 
-#[cfg_attr(
-    all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")),
-    path = "linux/mod.rs"
-)]
-#[cfg_attr(
-    not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))),
-    path = "unsupported.rs"
-)]
+#[cfg_attr(tuned, path = "linux/mod.rs")]
+#[cfg_attr(not(tuned), path = "unsupported.rs")]
 mod platform;
 
 use std::ops::RangeInclusive;
