@@ -6,15 +6,8 @@ pub use crate::os::PerProcess;
 pub use crate::record::stack::{blocked_stack, interrupted_stack, labeled_stack, named_stack};
 pub use crate::recorder::Draft;
 
-/// Nanoseconds since some fixed moment, on the monotonic clock that times samples. Unlike an
-/// [`Instant`](std::time::Instant), it fits in an atomic. Any context.
-#[inline]
-pub fn monotonic_nanos() -> u64 {
-    crate::os::now()
-}
-
 /// Nanoseconds on the clock that times raw samples, for [`Event::ended`](crate::Event::ended).
-/// Any context.
+/// Unlike an [`Instant`](std::time::Instant), it fits in an atomic. Any context.
 #[inline]
 pub fn now() -> u64 {
     crate::os::now()

@@ -15,7 +15,7 @@ use std::mem;
 use super::culprit::Culprit;
 use super::ledger::{Debt, Entry, Ledger};
 use super::{DELAYS, WAITS};
-use crate::expert::{ProfilerScope, monotonic_nanos};
+use crate::expert::{ProfilerScope, now};
 use crate::{LabelValue, Stack, Timer};
 
 /// A holder that owes less than this has waiters that are still spinning, and that will be quick to
@@ -100,7 +100,7 @@ impl LockHook {
     #[cold]
     #[inline(never)]
     fn settle(&self) -> Debt {
-        let debt = self.ledger.settle(monotonic_nanos());
+        let debt = self.ledger.settle(now());
         if debt.nanoseconds >= WORTH_A_STACK_NANOS && self.ledger.has_waiters() {
             let stack = Some(Stack::capture()).filter(|stack| stack.thread().is_some());
             self.culprit.with(|culprit| mem::replace(culprit, stack));
@@ -148,7 +148,7 @@ impl LockWait<'_> {
             && let Some(event) = WAITS.sample_timed([1, 0])
         {
             let timer = event.labels(label(self.name).as_slice()).time();
-            self.open = Some((timer, self.hook.ledger.enter(monotonic_nanos())));
+            self.open = Some((timer, self.hook.ledger.enter(now())));
         }
     }
 
