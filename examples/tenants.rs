@@ -3,6 +3,8 @@
 //!
 //! The planted problem: one tenant polls the full export instead of the summary.
 
+use std::collections::BTreeMap;
+
 use stack_recorder::{Kind, Labels, StackRecorder, Unit};
 use tokio::io::{self, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -64,11 +66,13 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let profile = recorder.stop()?;
     profile.write_pprof("tenants.pb.gz")?;
+    let mut written = BTreeMap::<_, i64>::new();
     for sample in profile.samples() {
-        if let (Some(tenant), [writes, bytes]) = (sample.label("tenant"), sample.values()) {
-            println!("{tenant}: {bytes} bytes in {writes} writes");
+        if let (Some(tenant), [_, bytes]) = (sample.label("tenant"), sample.values()) {
+            *written.entry(tenant).or_default() += bytes;
         }
     }
+    written.iter().for_each(|(tenant, bytes)| println!("{tenant}: {bytes} bytes"));
     println!("\nTo split by tenant: go tool pprof -tags tenants.pb.gz");
     Ok(())
 }

@@ -74,3 +74,12 @@ pub use recorder::{Builder, Source, StackRecorder, Subscription};
 pub use sampling::Sampling;
 pub use source::{Allocator, Contention, Heap, sync};
 pub use source::{Await, Cpu, Threads, Tracked, Wall};
+
+/// The snippets of the manual, as tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/own-kinds.md")]
+    struct OwnKinds;
+}

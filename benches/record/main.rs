@@ -102,8 +102,8 @@ fn unwind() {
                     net::<false>(&paths, 2_000, &mut || _ = black_box(peers::backtrace_crate()))
                 },
                 // The frames above the chain have no frame pointers, so its time is scaled up below.
-                // SAFETY: each link has one, and the closure leaves the register alone or adds its own.
                 &mut || {
+                    // SAFETY: each link has one, and the closure leaves it alone or adds its own.
                     net::<true>(&paths, 50_000, &mut || unsafe {
                         peers::frame_pointers(chain::LINKS, &mut frames)
                     })

@@ -34,8 +34,8 @@ impl<const N: usize> Kind<N> {
     pub fn record(&'static self, values: [i64; N]) {
         match self.0.gate.rate().draw(&values) {
             None => {}
-            // SAFETY: the registers are the caller's, whose frame is kept alive.
             Some(Chance::CERTAIN) => {
+                // SAFETY: the registers are the caller's, whose frame is kept alive.
                 from_caller(|at| unsafe { buffer::record_here(&self.0, &values, at) })
             }
             Some(chance) => Event::new(&self.0, &values, chance).record(),
