@@ -84,7 +84,7 @@ pub(crate) struct Rate(u64);
 
 impl Rate {
     pub const OFF: Self = Self(0);
-    const ALL: Self = Self(u64::MAX);
+    pub const ALL: Self = Self(u64::MAX);
 
     /// A rate at least as fine as both, unless they weigh events differently.
     pub fn finest(self, other: Self) -> Option<Self> {

@@ -58,7 +58,7 @@ impl Budget {
         self.limit.load(Relaxed)
     }
 
-    fn used(&self) -> usize {
+    pub(super) fn used(&self) -> usize {
         self.used.load(Relaxed).max(0) as usize
     }
 

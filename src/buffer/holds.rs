@@ -205,6 +205,9 @@ pub(super) fn read_levels(visit: &mut dyn FnMut(&Sample<'_>)) {
 
 /// Takes the time so far of every open scope. For the collector.
 pub(super) fn drain_timers(visit: &mut dyn FnMut(&Sample<'_>)) {
+    /// For owners that have closed a scope but lost the processor before they recorded it.
+    const PATIENCE: u64 = 20_000_000;
+
     let now = os::now();
     for held in current(true) {
         let advance = |since| (since != CLOSED && since & !FRESH < now).then_some(now);
@@ -214,6 +217,15 @@ pub(super) fn drain_timers(visit: &mut dyn FnMut(&Sample<'_>)) {
             let moment = Some(Moment { end, duration, cpu: None, goes_on: true });
             let individual = Individual { moment, chance: opening.chance, payload: &[] };
             visit(&opening.sample(&values, Some(individual)));
+        }
+        // The owner keeps its reference until its time is in a lane. If this is a recorder's last
+        // reading, no later one would find it there.
+        let block = block(held.0);
+        while block.since.load(Relaxed) == CLOSED
+            && block.references.load(Acquire) > 1
+            && os::now() < now + PATIENCE
+        {
+            std::thread::yield_now();
         }
     }
 }

@@ -9,7 +9,6 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64};
 
-use super::budget::HOLDS;
 use super::holds::{self, Held};
 use crate::kind::DynKind;
 use crate::{hash, os};
@@ -49,23 +48,16 @@ fn table(number: usize) -> Option<&'static [Bucket]> {
     Some(unsafe { NonNull::slice_from_raw_parts(start, buckets_in(number)).as_ref() })
 }
 
-/// Any context.
+/// The tables are outside the limit: they are never given back, so a charge for them would follow
+/// every later recorder. Their size is bounded by that of the holds. Any context.
 #[cold]
 fn add_table(number: usize) -> Option<&'static [Bucket]> {
     let len = buckets_in(number) * size_of::<Bucket>();
-    if HOLDS.charge(len) {
-        let publish = |start: NonNull<u8>| {
-            let null = ptr::null_mut();
-            let won = STARTS[number].compare_exchange(null, start.as_ptr().cast(), AcqRel, Acquire);
-            if won.is_err() {
-                // SAFETY: nobody has seen the mapping.
-                unsafe { os::unmap(start, len) };
-            }
-            won.is_ok()
-        };
-        if !os::map(len).is_some_and(publish) {
-            HOLDS.refund(len);
-        }
+    let start = os::map(len)?;
+    let fresh = start.as_ptr().cast();
+    if STARTS[number].compare_exchange(ptr::null_mut(), fresh, AcqRel, Acquire).is_err() {
+        // SAFETY: nobody has seen the mapping.
+        unsafe { os::unmap(start, len) };
     }
     table(number)
 }
@@ -75,7 +67,7 @@ fn hash_of(kind: &DynKind, key: u64) -> u64 {
     hash::mix(hash::mix(key, ptr::from_ref(kind).addr() as u64), key)
 }
 
-/// Keeps a hold under a key. At the memory limit it is dropped, and the answer is false.
+/// Keeps a hold under a key. If there is no room it is dropped, and the answer is false.
 /// Any context.
 pub(crate) fn insert(held: Held, key: u64) -> bool {
     let hash = hash_of(held.opening().kind, key);

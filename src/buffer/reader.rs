@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::budget::{self, TABLES};
+use super::budget::{self, HOLDS, TABLES};
 use super::clock::Clock;
 use super::lane::{self, Lane, LaneReader, Visitor};
 use super::threads::{self, Buffers, LANES};
@@ -19,6 +19,8 @@ pub(crate) struct Reader {
     /// The one that has gone longest without being asked about comes first.
     threads: VecDeque<Adopted>,
     clock: Clock,
+    /// What was left of the holds' memory after tables were last retired for its sake.
+    holds_kept: usize,
 }
 
 // SAFETY: what the pointers lead to is shared by the protocol, whichever thread reads it.
@@ -91,20 +93,33 @@ impl Reader {
         /// core; threads that turn out to be gone do not count, so any rate of churn is matched.
         const LIVING_PER_ROUND: usize = 128;
 
-        let is_tight = TABLES.is_half_used();
+        // Tables keep the sites that were made from their rows, held or not. Retiring helps only
+        // if there are new ones, or it would be tried every round while many are really held.
+        let has_many_sites =
+            HOLDS.is_half_used() && HOLDS.used() > self.holds_kept + HOLDS.limit() / 8;
+        let is_tight = has_many_sites || TABLES.is_half_used();
         self.for_each_lane(visit, |reader, lane, visitor| {
-            if is_tight && reader.has_grown(lane) {
+            if (is_tight && reader.has_grown(lane))
+                || reader.is_shallower_than(lane, super::depth())
+            {
                 reader.retire(lane, visitor);
             } else {
                 reader.drain_logs(lane, visitor);
             }
         });
         self.free_gone_threads(LIVING_PER_ROUND, visit);
+        if HOLDS.is_half_used() {
+            holds::trim();
+            site::trim();
+        }
+        if has_many_sites || HOLDS.used() < self.holds_kept {
+            self.holds_kept = HOLDS.used();
+        }
     }
 
     /// Reports every value that was recorded before this call and not reported yet.
     pub fn drain(&mut self, visit: Visit<'_>) {
-        // Timers go first. A scope that this finds closed has then had time to record its rest.
+        // Timers go first, because those that are closing record their rest in the lanes.
         holds::drain_timers(visit);
         self.for_each_lane(visit, LaneReader::drain);
     }

@@ -36,8 +36,6 @@ fn ever() -> impl Iterator<Item = &'static DynKind> {
 
 /// Sets what is recorded of a kind. Call it under the engine's lock.
 pub(super) fn set(kind: &'static DynKind, rate: Rate, detail: Detail) {
-    static FORK_HOOK: ForkHook = ForkHook::new(after_fork);
-    FORK_HOOK.install();
     if !ever().any(|known| known.is(kind)) {
         KINDS.store(Box::leak(Box::new(Entry { kind, next: first() })), Release);
     }
@@ -56,6 +54,12 @@ pub(super) fn set(kind: &'static DynKind, rate: Rate, detail: Detail) {
 fn forget_holds(kind: &DynKind) {
     kind.period.fetch_add(1, Relaxed);
     keys::remove_all(kind);
+}
+
+/// Call it before anything is set up that a child must not inherit.
+pub(super) fn reset_in_forked_children() {
+    static FORK_HOOK: ForkHook = ForkHook::new(after_fork);
+    FORK_HOOK.install();
 }
 
 /// A child has no collector, so it records nothing until it starts a recorder of its own.

@@ -58,6 +58,7 @@ static ENGINE: PerProcess<Mutex<Engine>> = PerProcess::new();
 impl Engine {
     /// Turns the subscriber's kinds on. It gets what is recorded from now on, and nothing earlier.
     pub fn subscribe(subscriber: &Arc<Subscriber>) -> Result<(), Error> {
+        enabled::reset_in_forked_children();
         let engine = &mut *lock(ENGINE.get());
         for feed in &subscriber.feeds {
             if engine.wanted(feed.kind).0.finest(feed.rate).is_none() {
@@ -161,7 +162,7 @@ impl Engine {
     fn wanted(&self, kind: &DynKind) -> (Rate, Detail) {
         let wishes = self.subscribers.iter().filter_map(|subscriber| subscriber.wants(kind));
         wishes.fold((Rate::OFF, Detail::None), |(rate, detail), wish| {
-            (rate.finest(wish.0).unwrap_or(rate), detail.max(wish.1))
+            (rate.finest(wish.0).unwrap_or(Rate::ALL), detail.max(wish.1))
         })
     }
 

@@ -151,6 +151,12 @@ impl Board {
         Some(Pushed { start, end, hash })
     }
 
+    /// Whether the set is on top. For the owner.
+    #[cfg(feature = "tracing")]
+    pub(super) fn ends_with(&self, set: &Pushed) -> bool {
+        self.hash() == set.hash
+    }
+
     /// Pops a set and any above it, unless it went with one below it. For the owner. Any context.
     #[inline]
     pub(super) fn pop(&self, set: &Pushed) {

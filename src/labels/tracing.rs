@@ -10,7 +10,7 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
-use super::{LabelScope, LabelValue, Labels};
+use super::{Board, LabelScope, LabelValue, Labels};
 
 /// A `tracing` layer that labels a thread's samples with the current span: its name as `span`, and
 /// the fields that you choose, which a span also inherits from its parents.
@@ -79,6 +79,17 @@ thread_local! {
     static ENTERED: RefCell<Vec<Entered>> = const { RefCell::new(Vec::new()) };
 }
 
+/// Whether no span and no other scope has been entered since this span. Only then can its labels be
+/// replaced on the spot; otherwise the new ones apply when it is next entered.
+fn is_innermost(span: &Id) -> bool {
+    let is_on_top = |entry: &Entered| {
+        let pushed = entry.scope.as_ref().and_then(|scope| scope.pushed.as_ref());
+        entry.span == *span
+            && Board::current().zip(pushed).is_some_and(|(board, set)| board.ends_with(set))
+    };
+    ENTERED.try_with(|entered| entered.borrow().last().is_some_and(is_on_top)).unwrap_or(false)
+}
+
 /// Changes the entry of a span that this thread is inside. Spans may be left in any order, but
 /// scopes may not, so those above it are left and entered again.
 fn change_entered(span: &Id, change: impl FnOnce(&mut Vec<Entered>, usize)) {
@@ -107,7 +118,9 @@ where
         let before = span.extensions().get::<SpanLabels>().cloned();
         let labels = self.labels(before.as_ref(), span.name(), |visit| values.record(visit));
         span.extensions_mut().replace(labels.clone());
-        change_entered(id, |entered, at| entered[at].labels = labels);
+        if is_innermost(id) {
+            change_entered(id, |entered, at| entered[at].labels = labels);
+        }
     }
 
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {

@@ -144,3 +144,40 @@ fn scopes_that_race_with_takes_are_each_counted_once() {
         assert!((1..worker.join().unwrap()).contains(&totals[1]), "{totals:?}");
     });
 }
+
+#[test]
+fn stacks_that_nobody_holds_any_more_make_room_without_a_take() {
+    isolated(|| {
+        let recorder = unnamed().memory_limit(8 << 20).start().unwrap();
+        let hold = |request: i32| {
+            EVENTS.sample([1, 1]).unwrap().labels(&[("request", request.into())]).hold()
+        };
+        // These fill the holds' share. They go on until the collector has had its turn.
+        let (mut request, deadline) = (0, Instant::now() + Duration::from_secs(30));
+        loop {
+            request += 1;
+            let _held = hold(request);
+            if request >= 4_000 {
+                if by_label(&recorder.snapshot().unwrap(), "request")
+                    == map([(&request.to_string(), 1)])
+                {
+                    break;
+                }
+                assert!(Instant::now() < deadline, "new holds still lose their labels");
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        }
+    });
+}
+
+#[test]
+fn many_keyed_holds_leave_no_debt_to_a_later_recorder() {
+    isolated(|| {
+        let recorder = unnamed().start().unwrap();
+        (0..60_000).for_each(open_large);
+        drop(recorder);
+        let recorder = unnamed().memory_limit(1 << 20).start().unwrap();
+        open_large(1);
+        assert_eq!(recorder.stop().unwrap().totals(), [1, 100]);
+    });
+}

@@ -103,3 +103,15 @@ fn the_finest_rate_serves_all_and_different_measures_are_refused() {
         assert_eq!(coarse.stop().unwrap().totals(), [1, 1]);
     });
 }
+
+#[test]
+fn recorders_with_different_measures_get_everything_when_an_exact_one_stops() {
+    isolated(|| {
+        let _weighed = sampled(Sampling::by_weight(0, 1 << 40)).start().unwrap();
+        let exact = unnamed().start().unwrap();
+        let halved = sampled(Sampling::one_in(2)).start().unwrap();
+        drop(exact);
+        (0..101).for_each(|_| EVENTS.record([1, 1]));
+        assert_eq!(halved.stop().unwrap().totals(), [101, 101]);
+    });
+}

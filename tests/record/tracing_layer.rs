@@ -28,3 +28,14 @@ fn spans_label_samples_even_when_they_change_or_end_out_of_order() {
         assert_eq!(by_label(&profile, "secret"), map([("-", 1111)]));
     });
 }
+
+#[test]
+fn recording_a_field_leaves_inner_scopes_alone() {
+    let _default = tracing::subscriber::set_default(
+        tracing_subscriber::registry().with(LabelLayer::new().field("rows")),
+    );
+    let query = info_span!("query", rows = field::Empty).entered();
+    let _scope = stack_recorder::Labels::new().with("tenant", "acme").enter();
+    query.record("rows", 3);
+    assert_eq!(stack_recorder::Labels::current().get("tenant"), Some("acme".into()));
+}

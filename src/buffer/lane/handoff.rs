@@ -100,6 +100,11 @@ impl LaneReader {
         self.tables(lane).any(|table| table.arena.has_grown())
     }
 
+    /// A writer may have been making its table while the depth was raised.
+    pub fn is_shallower_than(&self, lane: &Lane, depth: usize) -> bool {
+        self.tables(lane).any(|table| table.depth < depth)
+    }
+
     pub fn is_empty(&self, lane: &Lane) -> bool {
         self.tables(lane).next().is_none()
     }

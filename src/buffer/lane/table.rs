@@ -23,6 +23,7 @@ pub(super) struct Table {
     rows: AtomicPtr<Row>,
     log: Log,
     pub arena: Arena,
+    pub depth: usize,
     private: UnsafeCell<Private>,
 }
 
@@ -51,7 +52,7 @@ impl Table {
         let private = UnsafeCell::new(Private::new(&arena, depth)?);
         let rows = AtomicPtr::new(ptr::null_mut());
         // SAFETY: the place is fresh, aligned and large enough.
-        unsafe { table.write(Self { rows, log: Log::new(), arena, private }) };
+        unsafe { table.write(Self { rows, log: Log::new(), arena, depth, private }) };
         Some(table)
     }
 
