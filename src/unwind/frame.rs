@@ -78,9 +78,7 @@ impl Frame {
 pub(crate) struct Probe(u64);
 
 impl Probe {
-    /// The greatest distance that a probe can hold.
-    pub(super) const MAX_SLOT: usize = u16::MAX as usize;
-
+    /// Meaningful only if `slot` fits in 16 bits.
     #[inline(always)]
     pub(super) const fn new(slot: usize, value: usize) -> Probe {
         Probe((value as u64) << 16 | slot as u64)

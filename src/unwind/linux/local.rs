@@ -111,7 +111,7 @@ impl OwnStack<'_> {
     #[inline]
     fn replay(&self, modules: Option<Unloadable>) -> Option<Replay> {
         let Log { reads, reach, uses_fp, strayed } = self.log;
-        if strayed || reads > self.probes.len() || reach > Probe::MAX_SLOT {
+        if strayed || reads > self.probes.len() || reach > u16::MAX as usize {
             return None;
         }
         Some(Replay { probes: reads, uses_fp, modules: modules? })
