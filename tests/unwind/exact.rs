@@ -2,9 +2,9 @@
 
 use std::ffi::c_void;
 use std::hint::black_box;
-use std::sync::Barrier;
+use std::sync::{Barrier, OnceLock};
 
-use crate::fixture::{self, Guarded};
+use crate::fixture::{self, Callback, Function, Guarded};
 use crate::oracle::{self, DEPTH, TRUNCATED, assert_exact_repeatedly, check};
 use crate::support::isolated;
 
@@ -76,18 +76,22 @@ fn through_frames_whose_size_varies() {
 /// what is then the second's `alloca`. Only the saved frame pointer tells them apart.
 #[test]
 fn stale_return_addresses_inside_an_alloca_are_not_believed() {
-    #[inline(never)]
-    fn deeper(function: fixture::Function, size: usize) {
+    static WITH_ALLOCA: OnceLock<Function> = OnceLock::new();
+    extern "C-unwind" fn deeper(call: Callback, size: usize) {
         black_box(&mut [0u8; 64]);
-        function(check, size);
+        WITH_ALLOCA.get().unwrap()(call, size);
         black_box(());
     }
     isolated(|| {
-        let with_alloca = fixture::frames(&[]).function(c"with_alloca");
+        let with_alloca =
+            *WITH_ALLOCA.get_or_init(|| fixture::frames(&[]).function(c"with_alloca"));
+        let deep = (deeper as Function, 16);
+        let turns = (16..512).step_by(16).flat_map(|size| [deep, deep, deep, (with_alloca, size)]);
+        let turns: Vec<_> = turns.collect();
         assert_exact_repeatedly(|| {
-            for size in (16..512).step_by(16) {
-                (0..3).for_each(|_| deeper(with_alloca, 16));
-                with_alloca(check, size);
+            // One call site for both, so that the stacks are alike from here on up.
+            for &(function, size) in black_box(&turns) {
+                function(check, size);
             }
         });
     });
