@@ -78,7 +78,8 @@ fn through_frames_whose_size_varies() {
 fn stale_return_addresses_inside_an_alloca_are_not_believed() {
     static WITH_ALLOCA: OnceLock<Function> = OnceLock::new();
     extern "C-unwind" fn deeper(call: Callback, size: usize) {
-        black_box(&mut [0u8; 64]);
+        // Keeps the stale address out of reach of whatever runs between two turns.
+        black_box(&mut [0u8; 1024]);
         WITH_ALLOCA.get().unwrap()(call, size);
         black_box(());
     }
@@ -86,7 +87,8 @@ fn stale_return_addresses_inside_an_alloca_are_not_believed() {
         let with_alloca =
             *WITH_ALLOCA.get_or_init(|| fixture::frames(&[]).function(c"with_alloca"));
         let deep = (deeper as Function, 16);
-        let turns = (16..512).step_by(16).flat_map(|size| [deep, deep, deep, (with_alloca, size)]);
+        let turns =
+            (1024..1536).step_by(16).flat_map(|size| [deep, deep, deep, (with_alloca, size)]);
         let turns: Vec<_> = turns.collect();
         assert_exact_repeatedly(|| {
             // One call site for both, so that the stacks are alike from here on up.
