@@ -3,6 +3,8 @@
 use std::hint::black_box;
 use std::process::Command;
 use std::sync::Barrier;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, scope, sleep};
 use std::time::{Duration, Instant};
 
@@ -133,6 +135,39 @@ fn the_time_that_a_waiter_takes_to_wake_is_the_holders() {
         let profile = watch.stop();
         assert_eq!(Some(at(&profile, "delay", "first_holder")), profile.total("delay"));
         assert_sides_agree(&profile);
+    });
+}
+
+#[test]
+fn a_rare_long_holder_stands_out_from_thousands_of_short_ones() {
+    isolated(|| {
+        let recorder = builder(Contention::default()).start().unwrap();
+        let (lock, done) = (Mutex::new(()), AtomicBool::new(false));
+        let hammer = || {
+            let mut long_waits = Vec::new();
+            while !done.load(Relaxed) {
+                let (_, began, ended) = waiter(&lock);
+                long_waits.extend((ended - began > ms(1)).then_some((began, ended)));
+            }
+            long_waits
+        };
+        let (holds, waits) = scope(|scope| {
+            let hammers = [(); 3].map(|()| scope.spawn(hammer));
+            let holds = [(); 8].map(|()| {
+                sleep(ms(5));
+                let (guard, _, taken) = waiter(&lock);
+                (taken, first_holder(guard, ms(100)))
+            });
+            done.store(true, Relaxed);
+            (holds, hammers.map(|hammer| hammer.join().unwrap()).concat())
+        });
+        let overlaps = holds.iter().flat_map(|&(taken, released)| {
+            waits.iter().map(move |&(began, ended)| ended.min(released) - began.max(taken))
+        });
+        // It is also charged for the time that they take to wake, so there is no upper bound.
+        let least = overlaps.sum::<Duration>().mul_f64(0.95);
+        let delay = at(&recorder.stop().unwrap(), "delay", "first_holder");
+        assert!(least > ms(1000) && delay >= least.as_nanos() as i64, "{delay} ns, not {least:?}");
     });
 }
 
