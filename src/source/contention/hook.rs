@@ -104,8 +104,8 @@ impl LockHook {
         if debt.nanoseconds >= WORTH_A_STACK_NANOS && self.ledger.has_waiters() {
             let stack = Some(Stack::capture()).filter(|stack| stack.thread().is_some());
             self.culprit.with(|culprit| mem::replace(culprit, stack));
-            self.forget_culprit_if_alone();
         }
+        self.forget_culprit_if_alone();
         debt
     }
 

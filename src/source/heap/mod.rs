@@ -13,7 +13,7 @@ use std::num::NonZeroUsize;
 use crate::{Sampling, Source, Subscription};
 use record::{ALLOCATIONS, LIVE};
 
-/// tcmalloc's old default and Go's present one: a gibibyte of heap is two thousand samples.
+/// Go's default too: a gibibyte of heap is two thousand samples.
 const DEFAULT_MEAN: u64 = 512 << 10;
 
 /// Records allocations at the stacks that made them.

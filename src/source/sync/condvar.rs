@@ -1,5 +1,5 @@
 //! A condition variable that releases and retakes its mutex by the mutex's own methods, so that
-//! the hook sees both. parking_lot's goes behind a wrapper's back.
+//! the hook sees both. parking_lot's works only with its own mutex.
 
 use std::fmt;
 use std::ptr;

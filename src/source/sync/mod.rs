@@ -1,5 +1,5 @@
-//! parking_lot's locks, as [`Contention`](crate::Contention) sees them. Changing the import is the
-//! whole migration.
+//! Locks that [`Contention`](crate::Contention) sees, with parking_lot's API: changing the import
+//! is the whole migration.
 //!
 //! ```
 //! use stack_recorder::sync::{Mutex, RwLock, named_mutex};
