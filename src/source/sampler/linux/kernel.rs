@@ -76,26 +76,27 @@ fn parse_activity(line: &str) -> Option<Activity> {
     Some(if pc == 0 { Activity::Absent } else { Activity::Blocked { call, sp, pc } })
 }
 
-/// The signals that a thread blocks.
-#[derive(Clone, Copy)]
-pub(super) struct Mask(u64);
+/// Two lines of a thread's `status` file.
+pub(super) struct Status {
+    blocked_signals: u64,
+    /// How many times it has gone to sleep.
+    pub sleeps: u64,
+}
 
-impl Mask {
+impl Status {
     pub fn of(thread: u32) -> Option<Self> {
-        let buffer = &mut [0; 4096];
-        let mut lines = read_task_file(thread, "status", buffer).ok()?.split(|&byte| byte == b'\n');
-        let digits = lines.find_map(|line| line.strip_prefix(b"SigBlk:"))?.trim_ascii();
-        u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok().map(Self)
+        let buffer = &mut [0; 8192];
+        let text = read_task_file(thread, "status", buffer).ok()?;
+        let field = |name: &[u8], radix| {
+            let digits = text.split(|&byte| byte == b'\n').find_map(|it| it.strip_prefix(name))?;
+            u64::from_str_radix(str::from_utf8(digits.trim_ascii()).ok()?, radix).ok()
+        };
+        let sleeps = field(b"voluntary_ctxt_switches:", 10).unwrap_or(0);
+        Some(Self { blocked_signals: field(b"SigBlk:", 16)?, sleeps })
     }
 
-    pub fn blocks(self, signal: i32) -> bool {
-        self.0 >> (signal - 1) & 1 == 1
-    }
-
-    /// The C library keeps signal 32 for itself, and lets no program block it. It does so only for a
-    /// moment, as while a thread starts.
-    pub fn is_momentary(self) -> bool {
-        self.blocks(32)
+    pub fn blocks(&self, signal: i32) -> bool {
+        self.blocked_signals >> (signal - 1) & 1 == 1
     }
 }
 

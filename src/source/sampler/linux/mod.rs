@@ -13,8 +13,8 @@
 //! and records all that is still kept back. Time is moved and never copied, under the sampler's lock
 //! or an account's, so each nanosecond is recorded once, and within the period that it belongs to.
 //!
-//! From the bottom up: `arch` and `state` name what a thread is doing; `kernel` and `census` ask
-//! about threads; `signal` and `timer` own what we borrow from the process; `account` and `handler`
+//! From the bottom up: `arch` and `state` name what a thread is doing; `kernel`, `census` and
+//! `hearing` ask about threads; `signal` and `timer` own what we borrow from the process; `account` and `handler`
 //! run in handlers; `plan` merges the requests; `watched` and `timeline` follow one thread; `unseen`
 //! finds the CPU time that they missed; `rounds` drives them all; `snapshot` serves `Threads`.
 
@@ -24,6 +24,7 @@ mod account;
 mod arch;
 mod census;
 mod handler;
+mod hearing;
 mod kernel;
 mod plan;
 mod rounds;

@@ -36,8 +36,8 @@ pub(super) struct Sampler {
 #[derive(Default)]
 struct Threads {
     census: Census,
-    /// When the census last succeeded.
-    counted: Option<u64>,
+    /// When the census first and last succeeded.
+    counted: Option<(u64, u64)>,
     ids: HashSet<u32>,
     watched: Vec<Watched>,
     /// The profiler's own, each with its CPU time.
@@ -222,14 +222,15 @@ impl Threads {
             Ok(ids) => ids,
             Err(error) => return round.troubles.note(Trouble::Unlisted, Some(error)),
         };
-        let since = self.counted.replace(round.now).unwrap_or(round.now);
+        let counted = self.counted.unwrap_or((round.now, round.now));
+        self.counted = Some((counted.0, round.now));
         for id in ids {
             if self.ids.contains(&id) {
                 continue;
             }
             if OwnThread::is_own(id) {
                 self.own.push((id, kernel::cpu_time(id).unwrap_or(0)));
-            } else if let Some(mut watched) = Watched::new(id, since, round) {
+            } else if let Some(mut watched) = Watched::new(id, counted, round) {
                 // If it is gone already, the next round sees to it.
                 watched.look(round);
                 self.watched.push(watched);

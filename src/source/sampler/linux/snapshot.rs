@@ -96,7 +96,9 @@ impl Question<'_> {
     fn ask(&mut self, round: &mut Round<'_>) -> Result<(), &'static str> {
         if self.timer.is_none() {
             let signal = round.signal.ok_or(NOT_SAMPLED)?;
-            if !self.watched.can_take(signal) {
+            let mut hearing = self.watched.hearing;
+            hearing.test(self.watched.thread.id(), signal);
+            if !hearing.is_good() {
                 return Err(SIGNALS_BLOCKED);
             }
             let timer = self.watched.start_timer(signal, 0, round.troubles);

@@ -84,8 +84,8 @@ impl Timeline {
         }
     }
 
-    pub fn is_unreadable(&self) -> bool {
-        matches!(self.place, Some(Place::Blocked(_, state::UNKNOWN)))
+    pub fn is_unknown(&self) -> bool {
+        matches!(self.place, Some(Place::Blocked(_, state::UNKNOWN) | Place::Absent))
     }
 
     /// Records the present wait, if there is one, up to `end`.

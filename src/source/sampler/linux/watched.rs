@@ -1,13 +1,14 @@
 //! One of the program's threads, from the round that finds it to the one that finds it gone.
 
 use super::account::{Account, Alarms, IDLE_AFTER, Ledger, Slot};
-use super::kernel::{self, Activity, Mask};
+use super::hearing::Hearing;
+use super::kernel::{self, Status};
 use super::plan::Plan;
 use super::state;
 use super::timeline::{Place, Timeline, locate};
 use super::timer::CpuTimer;
 use super::trouble::{NOT_SAMPLED, SIGNALS_BLOCKED, Trouble, Troubles};
-use crate::expert::named_stack;
+use crate::expert::{named_stack, now};
 use crate::{Stack, Thread};
 
 /// How much more than its interval a timer may take before we ask why: two of the slowest kernel's
@@ -54,21 +55,23 @@ pub(super) struct Watched {
     /// Its wait is to be unwound again, though it has not moved.
     is_stale: bool,
     timer: Option<CpuTimer>,
-    /// It blocks the signal, or waits for it. A timer would hand the program a signal of ours.
-    is_deaf: bool,
+    pub hearing: Hearing,
+    /// It was seen as it started, and may yet block the signal.
+    is_unvetted: bool,
     /// Its account has been empty since it last ran.
     is_settled: bool,
 }
 
 impl Watched {
-    /// A thread that was not there at the time `since`. `None` if it is gone again.
-    pub fn new(id: u32, since: u64, round: &mut Round<'_>) -> Option<Self> {
+    /// A thread that the census found neither at the time `first`, when it began, nor at the time
+    /// `since`. `None` if it is gone again.
+    pub fn new(id: u32, (first, since): (u64, u64), round: &mut Round<'_>) -> Option<Self> {
         let clock = kernel::cpu_time(id)?;
         let mut watched = Self {
             thread: kernel::named(id).unwrap_or(Thread::new(id, "")),
             slot: Ledger::get().open(id),
-            // It cannot have used more than this since then, and the rest is not ours to report.
-            clock: clock.saturating_sub(round.now - since + GRACE),
+            // Zero for a new thread. An old one that was overlooked must not bring all its past.
+            clock: clock.saturating_sub(now() - first),
             found: round.now,
             looked: since,
             moved: round.now,
@@ -76,7 +79,8 @@ impl Watched {
             timeline: None,
             is_stale: false,
             timer: None,
-            is_deaf: false,
+            hearing: Hearing::default(),
+            is_unvetted: first < round.now,
             is_settled: false,
         };
         watched.adopt(round);
@@ -116,21 +120,11 @@ impl Watched {
     pub fn arm(&mut self, round: &mut Round<'_>) {
         let wanted = round.signal.zip(round.plan.timer_interval());
         let Some((signal, interval)) = wanted.filter(|_| self.timer.is_none()) else { return };
-        self.is_deaf = !self.can_take(signal);
-        if !self.is_deaf {
+        self.hearing.test(self.thread.id(), signal);
+        if self.hearing.is_good() {
             self.slot.lock().last_run_clock = self.clock;
             self.timer = self.start_timer(signal, interval, round.troubles);
         }
-    }
-
-    pub fn can_take(&self, signal: i32) -> bool {
-        let id = self.thread.id();
-        // While a thread is in `sigwait`, its mask shows the signals that it waits for as open.
-        let is_waiting = || {
-            use libc::SYS_rt_sigtimedwait;
-            matches!(kernel::activity(id), Ok(Activity::Blocked { call, .. }) if call == SYS_rt_sigtimedwait)
-        };
-        Mask::of(id).is_none_or(|mask| mask.is_momentary() || !mask.blocks(signal)) && !is_waiting()
     }
 
     pub fn start_timer(&self, signal: i32, interval: u64, log: &mut Troubles) -> Option<CpuTimer> {
@@ -230,7 +224,7 @@ impl Watched {
 
     /// Records what its handlers will not get to: not in time for this profile, or not at all.
     fn settle(&mut self, round: &mut Round<'_>) {
-        if self.timeline.as_ref().is_some_and(Timeline::is_unreadable) {
+        if self.timeline.as_ref().is_some_and(Timeline::is_unknown) {
             self.is_stale = true;
         }
         if let Some(interval) = round.plan.itimer {
@@ -257,16 +251,19 @@ impl Watched {
             return self.arm(round);
         }
         let is_overdue = self.clock > self.slot.lock().last_run_clock + interval + GRACE;
-        if is_overdue && Mask::of(self.thread.id()).is_none_or(|mask| mask.blocks(signal)) {
-            (self.timer, self.is_deaf) = (None, true);
+        if is_overdue && Status::of(self.thread.id()).is_some_and(|status| status.blocks(signal)) {
+            self.hearing = Hearing::Deaf;
+        } else if std::mem::take(&mut self.is_unvetted) {
+            self.hearing.test(self.thread.id(), signal);
         }
+        self.timer.take_if(|_| !self.hearing.is_good());
     }
 
     /// The last stack that its timer found stands in for the next.
     fn charge_running(&self, account: &mut Account) {
         if account.is_due(self.clock) {
             let last = account.last_run.clone().filter(|_| self.timer.is_some());
-            let stack = last.unwrap_or_else(|| self.without_stack(self.is_deaf));
+            let stack = last.unwrap_or_else(|| self.without_stack(!self.hearing.is_good()));
             account.charge_running(&stack, self.clock, self.moved);
         }
     }
@@ -275,8 +272,8 @@ impl Watched {
         let mut account = self.slot.lock();
         let Some(alarms) = &mut account.alarms else { return };
         let is_overdue = round.now > alarms.last_time + interval + GRACE;
-        let is_deaf =
-            is_overdue && Mask::of(self.thread.id()).is_some_and(|mask| mask.blocks(libc::SIGALRM));
+        let is_deaf = is_overdue
+            && Status::of(self.thread.id()).is_some_and(|status| status.blocks(libc::SIGALRM));
         let is_cut_off = is_deaf || round.is_itimer_lost;
         if is_cut_off || round.depth == Depth::Flush {
             let last = alarms.last.clone().filter(|_| !is_cut_off);

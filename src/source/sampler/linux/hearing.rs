@@ -1,0 +1,56 @@
+//! Whether a thread can take our signal. One that blocks it must have no timer, or the program
+//! would meet the signal later, in `sigwait` or `ppoll`.
+//!
+//! The mask alone does not tell: from entering `sigwait` until it runs again, a thread shows the
+//! signals that it waits for as open.
+
+use super::kernel::{self, Activity, Status};
+
+/// The C library keeps this signal for itself, and lets no program block it. It blocks all signals
+/// only for a moment, as while a thread starts.
+const RESERVED_SIGNAL: i32 = 32;
+
+/// More CPU time than it takes to return from a system call.
+const BEYOND_DOUBT: u64 = 100_000;
+
+#[derive(Clone, Copy, Default)]
+pub(super) enum Hearing {
+    #[default]
+    Good,
+    Deaf,
+    /// It was deaf, and then seemed not to be, after this many sleeps and this much CPU time.
+    Doubtful {
+        sleeps: u64,
+        clock: u64,
+    },
+}
+
+impl Hearing {
+    pub fn is_good(&self) -> bool {
+        matches!(self, Self::Good)
+    }
+
+    /// Looks again. A thread that has been deaf must prove that it no longer is.
+    pub fn test(&mut self, thread: u32, signal: i32) {
+        let before = kernel::cpu_time(thread);
+        let (Some(status), Some(clock)) = (Status::of(thread), before) else { return };
+        let activity = kernel::activity(thread);
+        let is_deaf = (status.blocks(signal) && !status.blocks(RESERVED_SIGNAL))
+            || matches!(activity, Ok(Activity::Blocked { call: libc::SYS_rt_sigtimedwait, .. }));
+        let waits_elsewhere = || {
+            matches!(activity, Ok(Activity::Blocked { .. })) && kernel::cpu_time(thread) == before
+        };
+        *self = match *self {
+            _ if is_deaf => Self::Deaf,
+            Self::Good => Self::Good,
+            _ if status.blocks(signal) => Self::Deaf,
+            _ if waits_elsewhere() => Self::Good,
+            Self::Doubtful { sleeps, clock: then }
+                if sleeps == status.sleeps && clock > then + BEYOND_DOUBT =>
+            {
+                Self::Good
+            }
+            _ => Self::Doubtful { sleeps: status.sleeps, clock },
+        };
+    }
+}
