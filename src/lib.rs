@@ -38,6 +38,7 @@
 //! | `stream` | Writes a recorder's samples to a trace as it runs |
 //! | `recorder` | [`StackRecorder`], its builder, and the [`Source`] trait |
 //! | `source`, `markers` | The built-in sources, which use only the public API and [`expert`] |
+//! | `serve` | Profiles of a running service, behind features; it too uses only the public API |
 
 mod buffer;
 mod collect;
@@ -54,6 +55,8 @@ pub mod profile;
 mod record;
 mod recorder;
 mod sampling;
+#[cfg(feature = "control")]
+pub mod serve;
 mod source;
 mod stream;
 mod symbols;

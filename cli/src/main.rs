@@ -9,8 +9,16 @@ mod convert;
 mod failure;
 mod input;
 mod output;
+#[cfg(target_os = "linux")]
+mod ps;
+#[cfg(target_os = "linux")]
+mod record;
+#[cfg(target_os = "linux")]
+mod remote;
 mod selection;
 mod terminal;
+#[cfg(target_os = "linux")]
+mod threads;
 mod top;
 mod view;
 
@@ -20,6 +28,7 @@ use clap::Parser;
 
 const EXAMPLES: &str = "\
 Examples:
+  stackrec record --pid 1234 --time-limit 30s -o app.pb.gz
   stackrec top app.pb.gz
   stackrec top after.pb.gz --base before.pb.gz -t cpu
   stackrec view app.pb.gz
@@ -35,6 +44,15 @@ enum Command {
     View(view::View),
     /// Merge profiles, and write pprof, folded stacks or a flame graph
     Convert(convert::Convert),
+    /// Record processes, and save a profile or a trace
+    #[cfg(target_os = "linux")]
+    Record(record::Record),
+    /// List the running processes that can be recorded
+    #[cfg(target_os = "linux")]
+    Ps(ps::Ps),
+    /// Print the stack of each thread of a running process
+    #[cfg(target_os = "linux")]
+    Threads(threads::Threads),
     /// Print a script that completes stackrec's arguments in a shell
     Completions(completions::Completions),
 }
@@ -44,6 +62,12 @@ fn main() -> ExitCode {
         Command::Top(command) => command.run(),
         Command::View(command) => command.run(),
         Command::Convert(command) => command.run(),
+        #[cfg(target_os = "linux")]
+        Command::Record(command) => command.run(),
+        #[cfg(target_os = "linux")]
+        Command::Ps(command) => command.run(),
+        #[cfg(target_os = "linux")]
+        Command::Threads(command) => command.run(),
         Command::Completions(command) => command.run(),
     };
     result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)

@@ -5,6 +5,8 @@ mod support;
 
 mod convert;
 mod go;
+#[cfg(target_os = "linux")]
+mod running;
 #[cfg(unix)]
 mod shell;
 #[cfg(target_os = "linux")]
@@ -17,6 +19,7 @@ use std::process::Command;
 use stack_recorder::Profile;
 use stack_recorder::profile::{Label, Line};
 
+const SOCKETS: &str = "STACK_RECORDER_SOCKET_DIR";
 const STACKREC: &str = env!("CARGO_BIN_EXE_stackrec");
 
 /// A folder with `app.pb.gz` and `a.folded` in it.
@@ -61,13 +64,17 @@ impl Folder {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
-    fn output(&self, command: &mut Command) -> Run {
+    fn prepare<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         for name in
             ["BROWSER", "DISPLAY", "WAYLAND_DISPLAY", "NO_COLOR", "CLICOLOR", "CLICOLOR_FORCE"]
         {
             command.env_remove(name);
         }
-        let output = command.current_dir(&self.0).env("TMPDIR", self.0.path()).output().unwrap();
+        command.current_dir(&self.0).env("TMPDIR", self.0.path()).env(SOCKETS, self.path("sockets"))
+    }
+
+    fn output(&self, command: &mut Command) -> Run {
+        let output = self.prepare(command).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Run { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
     }

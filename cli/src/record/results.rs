@@ -1,0 +1,139 @@
+//! Merges what several processes recorded, and saves it as one profile or one trace.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::Path;
+
+use stack_recorder::Profile;
+use stack_recorder::format::{Reader, human_value, write_atomically};
+use stack_recorder::profile::Label;
+
+use crate::failure::{Failure, Result};
+use crate::input::Loaded;
+use crate::output::Output;
+use crate::terminal::{self, Progress};
+
+/// A process that cannot be added gets a warning, and costs the others nothing.
+pub struct Results<'a> {
+    path: &'a Path,
+    merged: Merged<'a>,
+    is_empty: bool,
+}
+
+enum Merged<'a> {
+    Profile(Box<Profile>, Output<'a>),
+    /// The traces so far, one after another in a temporary file.
+    Trace(File),
+}
+
+impl<'a> Results<'a> {
+    /// Checks the path, so that a mistake shows before anything is recorded.
+    pub fn new(path: &'a Path) -> Result<Self> {
+        let merged = match path.extension().is_some_and(|end| end.eq_ignore_ascii_case("pftrace")) {
+            true => Merged::Trace(temporary_file()?),
+            false => Merged::Profile(Box::default(), Output::new(path, None)?),
+        };
+        let unwritable = |why: &dyn std::fmt::Display| {
+            Failure::Failed(format!("cannot write {}: {why}; choose another -o", path.display()))
+        };
+        if path.is_dir() {
+            return Err(unwritable(&"it is a folder"));
+        }
+        // A pipe or a device is written to directly, and needs no room beside it.
+        if path.as_os_str() != "-" && (path.is_file() || !path.exists()) {
+            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+            let probe = tempfile::tempfile_in(folder.unwrap_or(Path::new(".")));
+            probe.map_err(|error| unwritable(&error.kind()))?;
+        }
+        Ok(Self { path, merged, is_empty: true })
+    }
+
+    /// Whether the processes must give traces. Otherwise they may give either.
+    pub fn needs_traces(&self) -> bool {
+        matches!(self.merged, Merged::Trace(_))
+    }
+
+    /// Adds one process's profile, with the labels that a trace's samples get.
+    pub fn add_profile(&mut self, id: u32, name: &str, profile: &Profile) {
+        let profile = profile.with_label(Label::number("process_id", id.into(), ""));
+        let profile = profile.with_label(Label::text("process_name", name));
+        self.merge(&format!("process {id}"), profile);
+    }
+
+    /// Adds a trace, which may be cut short and lack names. Messages call it by `name`.
+    pub fn add_trace(&mut self, name: &str, trace: impl Read) {
+        let reader = Reader::new().size_limit(u64::MAX);
+        let added = match &self.merged {
+            Merged::Trace(all) => {
+                reader.copy_trace(name, trace, all, Profile::symbolize).map(|warnings| {
+                    warnings.iter().for_each(|warning| terminal::warning(warning));
+                    self.is_empty = false;
+                })
+            }
+            Merged::Profile(..) => {
+                let profile = reader.process_labels(0).read_from(name, trace);
+                profile.map(|profile| self.merge(name, profile))
+            }
+        };
+        added.unwrap_or_else(|error| terminal::warning(&error.to_string()));
+    }
+
+    fn merge(&mut self, name: &str, mut profile: Profile) {
+        let Merged::Profile(merged, _) = &mut self.merged else { return };
+        profile.symbolize();
+        let span = |profile: &Profile| profile.start_time().map(|at| at + profile.duration());
+        let end = span(merged).max(span(&profile));
+        if let Err(error) = merged.merge(&profile) {
+            return terminal::warning(&format!("{name} is left out: {error}"));
+        }
+        // The processes ran side by side, so their durations do not add up.
+        let whole = end.zip(merged.start_time()).and_then(|(end, at)| end.duration_since(at).ok());
+        let mut builder = std::mem::take(&mut **merged).into_builder();
+        builder.set_duration(whole.unwrap_or_default());
+        **merged = builder.build();
+        self.is_empty = false;
+    }
+
+    /// Writes the file, and says what is in it and how to see it.
+    pub fn save(self) -> Result {
+        if self.is_empty {
+            return Err(Failure::Failed("nothing was recorded, so nothing is saved".into()));
+        }
+        let name = self.path.display().to_string();
+        let contents = match self.merged {
+            Merged::Trace(mut all) => {
+                let _progress = Progress::new(&format!("writing {name}"));
+                let copy = |out: &mut dyn io::Write| {
+                    all.rewind().and_then(|()| io::copy(&mut all, out)).map(drop)
+                };
+                write_atomically(self.path, copy)?;
+                "a timeline for ui.perfetto.dev".into()
+            }
+            Merged::Profile(profile, output) => {
+                let totals = totals(&profile);
+                output.write(Loaded { profile: *profile, base: None, name: name.clone() })?;
+                totals
+            }
+        };
+        terminal::note(&match name.rsplit('.').next() {
+            Some("-") => return Ok(()),
+            Some("svg" | "html") => format!("saved {contents}: open {name} in a browser"),
+            _ => format!("saved {contents}: see `stackrec view {name}`"),
+        });
+        Ok(())
+    }
+}
+
+fn totals(profile: &Profile) -> String {
+    let totals = profile.sample_types().iter().zip(profile.totals());
+    let totals =
+        totals.map(|(of, total)| format!("{} {}", of.name(), human_value(total, of.unit())));
+    totals.collect::<Vec<_>>().join(", ")
+}
+
+/// A file without a name.
+pub fn temporary_file() -> Result<File> {
+    tempfile::tempfile().map_err(|error| {
+        Failure::Failed(format!("cannot make a temporary file: {error}; set TMPDIR"))
+    })
+}

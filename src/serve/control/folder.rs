@@ -1,0 +1,180 @@
+//! The folder of one user's control sockets.
+//!
+//! A socket is named `PID-TIME.sock`. No name is used twice, so a process can hold two copies of
+//! this library, and removing a stale socket never removes its successor.
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::{Pid, geteuid, test_kill_process};
+
+use super::descriptor::Descriptor;
+use crate::{Error, expert};
+
+const VARIABLE: &str = "STACK_RECORDER_SOCKET_DIR";
+
+/// The control socket of a process.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Socket {
+    /// The process's ID.
+    pub process: u32,
+    /// Where to connect.
+    pub path: PathBuf,
+}
+
+/// This user's control sockets, by process and then oldest first. Those of processes that have
+/// ended are removed.
+///
+/// # Errors
+/// If the folder belongs to another user or is open to others.
+pub fn sockets() -> Result<Vec<Socket>, Error> {
+    let folder = Folder::of_this_user();
+    if fs::symlink_metadata(&folder.path).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        return Ok(Vec::new());
+    }
+    folder.check()?;
+    folder.sweep().map_err(|cause| folder.refusal(&cause).caused_by(cause))
+}
+
+pub(super) struct Folder {
+    path: PathBuf,
+    pub user: u32,
+}
+
+impl Folder {
+    /// Not `XDG_RUNTIME_DIR` or `TMPDIR`, on which a service and a shell seldom agree.
+    pub fn of_this_user() -> Self {
+        let user = geteuid().as_raw();
+        // Made absolute, since the program may change its directory.
+        let chosen = std::env::var_os(VARIABLE).and_then(|path| std::path::absolute(path).ok());
+        Self { path: chosen.unwrap_or_else(|| format!("/tmp/stack-recorder-{user}").into()), user }
+    }
+
+    fn refusal(&self, why: impl std::fmt::Display) -> Error {
+        Error::new(format!(
+            "cannot use {:?} for control sockets: {why}; set {VARIABLE} to another folder",
+            self.path
+        ))
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        // Without a last slash, which would make the system follow a link.
+        let found = fs::symlink_metadata(self.path.components().as_path());
+        let found = found.map_err(|cause| self.refusal(&cause).caused_by(cause))?;
+        if !found.is_dir() {
+            Err(self.refusal("it is a link or a file"))
+        } else if found.uid() != self.user {
+            Err(self.refusal(format_args!("it belongs to user {}", found.uid())))
+        } else if found.mode() & 0o077 != 0 {
+            Err(self.refusal("other users have access to it, which `chmod 700` would end"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Removes the stale sockets, and gives the others.
+    fn sweep(&self) -> io::Result<Vec<Socket>> {
+        let mut live = Vec::new();
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            let is_socket = entry.file_type().is_ok_and(|kind| kind.is_socket());
+            let Some(socket) = Socket::at(entry.path()).filter(|_| is_socket) else { continue };
+            match socket.is_stale() {
+                true => drop(fs::remove_file(&socket.path)),
+                false => live.push(socket),
+            }
+        }
+        live.sort();
+        Ok(live)
+    }
+
+    pub fn bind(&self) -> Result<Bound, Error> {
+        match DirBuilder::new().mode(0o700).create(&self.path) {
+            Err(cause) if cause.kind() != ErrorKind::AlreadyExists => {
+                return Err(self.refusal(&cause).caused_by(cause));
+            }
+            _ => self.check()?,
+        }
+        let bind = || {
+            self.sweep()?;
+            let name = format!("{}-{:016x}.sock", std::process::id(), expert::now());
+            let path = self.path.join(name);
+            let listener = UnixListener::bind(&path)?;
+            listener.set_nonblocking(true)?;
+            Ok(Bound { listener: Descriptor::new(listener)?, path })
+        };
+        bind().map_err(|cause: io::Error| self.refusal(&cause).caused_by(cause))
+    }
+}
+
+impl Socket {
+    fn at(path: PathBuf) -> Option<Self> {
+        let (process, _) = path.file_name()?.to_str()?.strip_suffix(".sock")?.split_once('-')?;
+        Some(Self { process: process.parse().ok()?, path })
+    }
+
+    /// Wakes no process that is plainly alive. The ID alone cannot tell: ours may be from before an
+    /// `exec`, and an unknown one from another PID namespace.
+    fn is_stale(&self) -> bool {
+        let id = i32::try_from(self.process).ok().and_then(Pid::from_raw);
+        let is_gone = id.is_none_or(|id| test_kill_process(id) == Err(Errno::SRCH));
+        (is_gone || self.process == std::process::id())
+            && knock(&self.path) == Err(Errno::CONNREFUSED)
+    }
+}
+
+/// Connects and hangs up, without ever waiting.
+fn knock(path: &Path) -> Result<(), Errno> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    net::connect(socket, &SocketAddrUnix::new(path)?)
+}
+
+/// A listening socket, and its file.
+pub(super) struct Bound {
+    listener: Descriptor<UnixListener>,
+    path: PathBuf,
+}
+
+impl Bound {
+    pub fn is_reachable(&self) -> bool {
+        // A process that has dropped its privileges cannot see the file, though clients can.
+        self.listener.get().is_ok() && !matches!(self.path.try_exists(), Ok(false))
+    }
+
+    /// Waits in `poll`. A blocked `accept` would reserve the lowest free descriptor, and the host's
+    /// `dup2` to that number would fail.
+    pub fn accept(&self, limit: Duration) -> io::Result<Option<Descriptor<UnixStream>>> {
+        let Ok(listener) = self.listener.get() else { return Ok(None) };
+        let limit = Timespec::try_from(limit).map_err(io::Error::other)?;
+        poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&limit))?;
+        match self.listener.get().map(UnixListener::accept) {
+            Ok(Ok((peer, _))) => Descriptor::new(peer).map(Some),
+            Ok(Err(error)) if error.kind() != ErrorKind::WouldBlock => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    /// Wakes the thread that is in `accept`, and removes the file.
+    pub fn close(&self) {
+        let _ = match self.listener.get() {
+            Ok(listener) => net::shutdown(listener, net::Shutdown::Both),
+            Err(_) => knock(&self.path),
+        };
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}

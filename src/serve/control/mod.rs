@@ -1,0 +1,159 @@
+//! Makes a process reachable by `stackrec ps`, `stackrec record --pid` and `stackrec threads`.
+//!
+//! The protocol is JSON-RPC 2.0 on a Unix socket, one message to a line; `docs/services.md` has its
+//! methods. The socket is in a folder that only this user can enter, which is
+//! `$STACK_RECORDER_SOCKET_DIR` or else `/tmp/stack-recorder-UID`, and a peer with another user ID
+//! is refused. Linux only.
+
+mod descriptor;
+mod folder;
+mod session;
+
+use std::fmt;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+pub use folder::{Socket, sockets};
+
+use super::{Sources, lock};
+use crate::Error;
+use crate::expert::{OwnThread, ProfilerScope};
+use descriptor::Descriptor;
+use folder::{Bound, Folder};
+
+/// Each has a thread and perhaps a recorder.
+const MAX_CONNECTIONS: usize = 16;
+
+/// How often an idle listener looks whether a cleaner of `/tmp` has removed its socket.
+const LOOK_AGAIN: Duration = Duration::from_secs(60);
+
+/// The pause after a failure such as a lack of descriptors, which would otherwise make us spin.
+const PAUSE: Duration = Duration::from_millis(250);
+
+/// How long dropping a listener waits for its threads. One may be busy looking up names.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Makes this process reachable until the result is dropped. Until a client connects, that costs a
+/// descriptor and a sleeping thread, and no kind is on.
+///
+/// A forked child is reachable once it calls this itself. If the program closes the socket's
+/// descriptor or removes its file, a new socket is made.
+///
+/// ```no_run
+/// use stack_recorder::serve::{Sources, control};
+///
+/// let _reachable = control::listen(Sources::default())?;
+/// # Ok::<(), stack_recorder::Error>(())
+/// ```
+///
+/// # Errors
+/// If the folder belongs to another user or is open to others, or the socket cannot be made.
+pub fn listen(sources: Sources) -> Result<Listener, Error> {
+    let _profiler = ProfilerScope::enter();
+    let folder = Folder::of_this_user();
+    let bound = Mutex::new(Arc::new(folder.bind()?));
+    let (stopping, connections) = Default::default();
+    let shared = Arc::new(Shared { sources, folder, bound, stopping, connections });
+    let accepting = shared.clone();
+    let thread = OwnThread::spawn("stackrec-listen", move || accepting.accept_all())?;
+    Ok(Listener { running: Some((shared, thread)), process: std::process::id() })
+}
+
+/// A control socket. Dropping it removes the socket, and sends its clients what they were recording.
+#[must_use = "the socket is removed as soon as this is dropped"]
+pub struct Listener {
+    running: Option<(Arc<Shared>, OwnThread)>,
+    process: u32,
+}
+
+/// Each of the listener's threads holds this for as long as it runs.
+struct Shared {
+    sources: Sources,
+    folder: Folder,
+    bound: Mutex<Arc<Bound>>,
+    stopping: AtomicBool,
+    connections: Mutex<Vec<(Weak<Descriptor<UnixStream>>, OwnThread)>>,
+}
+
+impl Shared {
+    fn accept_all(self: Arc<Self>) {
+        loop {
+            let bound = lock(&self.bound).clone();
+            if self.stopping.load(SeqCst) {
+                return;
+            }
+            let done = match bound.is_reachable() {
+                true => bound.accept(LOOK_AGAIN).map(|peer| self.admit(peer)).is_ok(),
+                false => self.folder.bind().map(|new| *lock(&self.bound) = Arc::new(new)).is_ok(),
+            };
+            if !done {
+                std::thread::park_timeout(PAUSE);
+            }
+        }
+    }
+
+    fn converse(&self, peer: &Arc<Descriptor<UnixStream>>) {
+        session::serve(&self.sources, peer, &self.stopping);
+    }
+
+    fn admit(self: &Arc<Self>, peer: Option<Descriptor<UnixStream>>) {
+        let Some(peer) = peer.map(Arc::new) else { return };
+        if peer.user() != Some(self.folder.user) {
+            return session::refuse(&peer, "only the user who runs this process may profile it");
+        }
+        let mut connections = lock(&self.connections);
+        connections.retain(|(peer, _)| peer.strong_count() > 0);
+        if connections.len() >= MAX_CONNECTIONS {
+            let why = format!("{MAX_CONNECTIONS} clients are connected already: try again later");
+            return session::refuse(&peer, &why);
+        }
+        if self.stopping.load(SeqCst) {
+            return;
+        }
+        let (shared, served) = (self.clone(), peer.clone());
+        match OwnThread::spawn("stackrec-client", move || shared.converse(&served)) {
+            Ok(thread) => connections.push((Arc::downgrade(&peer), thread)),
+            Err(error) => session::refuse(&peer, &error.to_string()),
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let _profiler = ProfilerScope::enter();
+        let Some((shared, thread)) = self.running.take() else { return };
+        if self.process != std::process::id() {
+            // The socket is the parent's, whose threads may have held any of these locks.
+            return std::mem::forget((shared, thread));
+        }
+        shared.stopping.store(true, SeqCst);
+        thread.unpark();
+        lock(&shared.bound).close();
+        let connections = std::mem::take(&mut *lock(&shared.connections));
+        let peers = || connections.iter().filter_map(|(peer, _)| peer.upgrade());
+        // Each session then sends what it has recorded, and ends.
+        for peer in peers() {
+            let _ = peer.get().and_then(|stream| stream.shutdown(Shutdown::Read));
+        }
+        let deadline = Instant::now() + PATIENCE;
+        while Arc::strong_count(&shared) > 1 {
+            if Instant::now() > deadline {
+                return peers().for_each(|peer| session::hang_up(&peer));
+            }
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        for thread in connections.into_iter().map(|(_, thread)| thread).chain([thread]) {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Listener").field("process", &self.process).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,232 @@
+//! One client's requests. A connection has at most one recording, which ends with it.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::descriptor::Descriptor;
+use crate::serve::{Sources, lock};
+use crate::{Error, Profile, StackRecorder};
+
+const MAX_REQUEST_BYTES: u64 = 64 << 10;
+
+/// A client that reads nothing for this long is taken to be gone.
+const WRITE_LIMIT: Duration = Duration::from_secs(30);
+
+// JSON-RPC's error codes.
+const PARSE_ERROR: i32 = -32700;
+const INVALID_REQUEST: i32 = -32600;
+const METHOD_NOT_FOUND: i32 = -32601;
+const INVALID_PARAMS: i32 = -32602;
+const FAILED: i32 = -32000;
+
+type Peer = Arc<Descriptor<UnixStream>>;
+
+struct Fault(i32, String);
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self(FAILED, error.to_string())
+    }
+}
+
+fn response(id: &Value, outcome: Result<Value, Fault>) -> Value {
+    match outcome {
+        Ok(result) => json!({"jsonrpc": "2.0", "id": id, "result": result}),
+        Err(Fault(code, message)) => {
+            json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}})
+        }
+    }
+}
+
+fn failure(code: i32, message: impl Into<String>) -> Value {
+    response(&Value::Null, Err(Fault(code, message.into())))
+}
+
+/// Tells a client why it will not be served. One line fits in a new socket, so this cannot block.
+pub(super) fn refuse(peer: &Peer, why: &str) {
+    let _ = Outbox::new(peer).send(&failure(FAILED, why));
+}
+
+pub(super) fn serve(sources: &Sources, peer: &Peer, stopping: &AtomicBool) {
+    let mut session = Session { sources, outbox: Outbox::new(peer), recorder: None };
+    // Whatever went wrong, there is nobody left to tell.
+    let _ = session.answer_all(peer);
+    if stopping.load(SeqCst) {
+        session.take_leave();
+    }
+    hang_up(peer);
+}
+
+/// A forked child may hold the descriptor too, so closing ours would not end the connection.
+pub(super) fn hang_up(peer: &Peer) {
+    let _ = peer.get().and_then(|stream| stream.shutdown(Shutdown::Both));
+}
+
+/// Sends whole messages, for the session and for its trace.
+#[derive(Clone)]
+struct Outbox(Arc<Mutex<Peer>>);
+
+impl Outbox {
+    fn new(peer: &Peer) -> Self {
+        Self(Arc::new(Mutex::new(peer.clone())))
+    }
+
+    fn send(&self, message: &Value) -> io::Result<()> {
+        let line = format!("{message}\n");
+        (&**lock(&self.0)).write_all(line.as_bytes())
+    }
+
+    fn notify(&self, method: &str, params: Value) -> io::Result<()> {
+        self.send(&json!({"jsonrpc": "2.0", "method": method, "params": params}))
+    }
+}
+
+/// Each write is a `trace` notification.
+impl Write for Outbox {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.notify("trace", json!({"data": BASE64_STANDARD.encode(bytes)}))?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct Session<'a> {
+    sources: &'a Sources,
+    outbox: Outbox,
+    recorder: Option<StackRecorder>,
+}
+
+impl Session<'_> {
+    fn answer_all(&mut self, peer: &Peer) -> io::Result<()> {
+        peer.get()?.set_write_timeout(Some(WRITE_LIMIT))?;
+        let mut input = BufReader::new(&**peer);
+        loop {
+            let mut line = Vec::new();
+            match input.by_ref().take(MAX_REQUEST_BYTES + 1).read_until(b'\n', &mut line)? as u64 {
+                0 => return Ok(()),
+                1..=MAX_REQUEST_BYTES => {}
+                _ => {
+                    let why = format!("a request may have at most {MAX_REQUEST_BYTES} bytes");
+                    return self.outbox.send(&failure(INVALID_REQUEST, why));
+                }
+            }
+            if let Some(answer) = self.answer_line(line.trim_ascii()) {
+                self.outbox.send(&answer)?;
+            }
+        }
+    }
+
+    /// The program is probably ending, so names are left for the client to look up.
+    fn take_leave(&mut self) {
+        let last = self.recorder.take().and_then(|recorder| encode(&recorder.stop().ok()?).ok());
+        if let Some(params) = last {
+            let _ = self.outbox.notify("stopped", params);
+        }
+    }
+
+    fn answer_line(&mut self, line: &[u8]) -> Option<Value> {
+        match serde_json::from_slice(line) {
+            Ok(Value::Array(batch)) if !batch.is_empty() => {
+                let answers: Vec<_> = batch.iter().filter_map(|one| self.answer(one)).collect();
+                (!answers.is_empty()).then(|| answers.into())
+            }
+            Ok(request) => self.answer(&request),
+            Err(_) if line.is_empty() => None,
+            Err(error) => Some(failure(PARSE_ERROR, format!("the line is not JSON: {error}"))),
+        }
+    }
+
+    /// A request without an ID is a notification, and gets no answer.
+    fn answer(&mut self, request: &Value) -> Option<Value> {
+        let Some(method) = request["method"].as_str().filter(|_| request["jsonrpc"] == "2.0")
+        else {
+            return Some(failure(INVALID_REQUEST, r#"give "jsonrpc": "2.0" and a "method""#));
+        };
+        let outcome = self.call(method, &request["params"]);
+        request.get("id").map(|id| response(id, outcome))
+    }
+
+    fn call(&mut self, method: &str, params: &Value) -> Result<Value, Fault> {
+        let idle = || Error::new("nothing is being recorded: call start first");
+        match method {
+            "describe" => Ok(describe(self.sources)),
+            "threads" => Ok(json!({"text": self.sources.thread_dump()?})),
+            "start" => self.start(params).map(|()| json!({})),
+            "snapshot" => encode(&self.recorder.as_ref().ok_or_else(idle)?.snapshot()?),
+            "stop" => {
+                let mut profile = self.recorder.take().ok_or_else(idle)?.stop()?;
+                profile.symbolize();
+                encode(&profile)
+            }
+            _ => Err(Fault(
+                METHOD_NOT_FOUND,
+                format!("no method {method:?}: call describe, threads, start, snapshot or stop"),
+            )),
+        }
+    }
+
+    fn start(&mut self, params: &Value) -> Result<(), Fault> {
+        if self.recorder.is_some() {
+            return Err(Error::new("this connection is recording already: call stop first").into());
+        }
+        let names = |kinds| Value::as_array(kinds)?.iter().map(Value::as_str).collect();
+        let kinds: Vec<&str> = param(params, "kinds", "a list of names", names)?
+            .ok_or_else(|| Fault(INVALID_PARAMS, "give kinds, as describe lists them".into()))?;
+        let interval = param(params, "interval_nanos", "a whole number", Value::as_u64)?;
+        let trace = param(params, "trace", "true or false", Value::as_bool)?.unwrap_or(false);
+
+        let builder = self.sources.builder(&kinds, interval.map(Duration::from_nanos));
+        let builder = builder.map_err(|error| Fault(INVALID_PARAMS, error.to_string()))?;
+        // Snapshots are frequent and seldom used, so only `stop` looks up names.
+        let mut builder = builder.thread_labels(true).symbolize(trace);
+        if trace {
+            builder = builder.trace_writer(self.outbox.clone());
+        }
+        self.recorder = Some(builder.start()?);
+        Ok(())
+    }
+}
+
+fn param<'a, T>(
+    params: &'a Value,
+    name: &str,
+    expected: &str,
+    read: impl FnOnce(&'a Value) -> Option<T>,
+) -> Result<Option<T>, Fault> {
+    let wrong = || Fault(INVALID_PARAMS, format!("{name} must be {expected}"));
+    let given = params.get(name).filter(|value| !value.is_null());
+    given.map(|value| read(value).ok_or_else(wrong)).transpose()
+}
+
+fn describe(sources: &Sources) -> Value {
+    let command: Vec<_> = std::env::args_os().map(|word| word.display().to_string()).collect();
+    let name = command.first().and_then(|program| Path::new(program).file_name()?.to_str());
+    let kinds = sources.offers().iter().map(
+        |offer| json!({"name": offer.name, "sample_types": offer.sample_types().collect::<Vec<_>>()}),
+    );
+    json!({
+        "pid": std::process::id(),
+        "name": name.unwrap_or_default(),
+        "command": command,
+        "kinds": kinds.collect::<Vec<_>>(),
+        "version": env!("CARGO_PKG_VERSION"),
+    })
+}
+
+fn encode(profile: &Profile) -> Result<Value, Fault> {
+    let mut pprof = Vec::new();
+    profile.write_pprof_to(&mut pprof).map_err(|error| Fault(FAILED, error.to_string()))?;
+    Ok(json!({"pprof": BASE64_STANDARD.encode(pprof), "warnings": profile.warnings()}))
+}
