@@ -28,24 +28,30 @@ impl Profile {
     }
 
     /// Removes from the leaf end of each stack as many frames as `count` says, which may end in the
-    /// middle of a location's inlined lines. `count` gets the stack's frames, leaf first. Samples
-    /// that become equal are summed.
+    /// middle of a location's inlined lines. `count` gets the stack's frames, leaf first. Frames
+    /// that are only names and were pushed on top of the addresses stay, and it does not see them.
+    /// Samples that become equal are summed.
     pub(crate) fn trim_leaf_frames(
         &mut self,
         mut count: impl FnMut(&mut dyn Iterator<Item = Frame<'_>>) -> usize,
     ) {
-        let counts: Vec<usize> = (0..self.stacks.len())
-            .map(|stack| count(&mut self.stack_locations(stack).flat_map(|at| at.frames())))
-            .collect();
-        if counts.iter().all(|&count| count == 0) {
+        let cut = |stack| {
+            let locations = || self.stack_locations(stack);
+            let pushed = locations().position(|at| at.address() != 0).unwrap_or(0);
+            (pushed, count(&mut locations().skip(pushed).flat_map(|at| at.frames())))
+        };
+        let cuts: Vec<(usize, usize)> = (0..self.stacks.len()).map(cut).collect();
+        if cuts.iter().all(|&(_, count)| count == 0) {
             return;
         }
         let old_stacks = std::mem::take(&mut self.stacks);
         let mut trimmed = Vec::new();
         let new_ids: Vec<u32> = (0..old_stacks.len())
             .map(|stack| {
-                trimmed.clear();
-                self.skip_frames(old_stacks.get(stack), counts[stack as usize], &mut trimmed);
+                let (pushed, count) = cuts[stack as usize];
+                let (names, addresses) = old_stacks.get(stack).split_at(pushed);
+                names.clone_into(&mut trimmed);
+                self.skip_frames(addresses, count, &mut trimmed);
                 self.stacks.intern(&trimmed)
             })
             .collect();

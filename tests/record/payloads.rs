@@ -69,6 +69,17 @@ fn an_interpreter_sets_values_labels_and_frames_for_its_own_recorder() {
 }
 
 #[test]
+fn pushed_frames_sit_right_on_the_caller() {
+    isolated(|| {
+        let recorder = interpreted(by_statement).symbolize(true).start().unwrap();
+        query("SELECT 1", 10);
+        let profile = recorder.stop().unwrap();
+        let names = Vec::from_iter(profile.samples().next().unwrap().frames().map(|it| it.name()));
+        assert_eq!(names[..3], ["SELECT 1", "database", "record::payloads::query"]);
+    });
+}
+
+#[test]
 fn values_that_an_interpreter_sets_are_scaled_too() {
     isolated(|| {
         let sampled =
