@@ -118,6 +118,9 @@ pub struct DynKind {
     pub(crate) losses: Losses,
 }
 
+// The C header reads a kind's first word inline.
+const _: () = assert!(std::mem::offset_of!(DynKind, gate) == 0);
+
 impl DynKind {
     /// Makes a kind from its name, and the name and unit of each of its values. Viewers know the
     /// units `"count"`, `"bytes"` and `"nanoseconds"`.

@@ -117,12 +117,8 @@ impl<const N: usize> Kind<N> {
     /// As [`sample`](Self::sample), for an event that will be [timed](Event::time). If the kind is
     /// sampled by the weight of the time, that is decided when the time ends. Any context.
     #[inline(always)]
-    #[expect(clippy::manual_map, reason = "a closure would be a call in unoptimized code")]
     pub fn sample_timed<'a>(&'static self, values: [i64; N]) -> Option<Event<'a>> {
-        match self.0.gate.rate().without_weight(N - 1).draw(&values) {
-            Some(chance) => Some(Event::new(&self.0, &values, chance)),
-            None => None,
-        }
+        self.0.sample_timed(&values)
     }
 
     /// Begins a record that needs more than values: labels of its own, a payload, a duration.
@@ -233,6 +229,16 @@ impl DynKind {
     #[inline(always)]
     pub fn release(&'static self, key: u64) {
         keys::remove(self, key);
+    }
+
+    /// As [`Kind::sample_timed`]. Any context.
+    #[inline(always)]
+    #[expect(clippy::manual_map, reason = "a closure would be a call in unoptimized code")]
+    pub fn sample_timed<'a>(&'static self, values: &[i64]) -> Option<Event<'a>> {
+        match self.gate.rate().without_weight(self.width().wrapping_sub(1)).draw(values) {
+            Some(chance) => Some(Event::new(self, values, chance)),
+            None => None,
+        }
     }
 
     /// As [`Kind::sample`]. Any context.

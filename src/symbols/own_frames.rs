@@ -131,7 +131,8 @@ fn type_and_trait(qualified: &str) -> Option<(&str, &str)> {
 /// drop them.
 pub(crate) fn leave_to_viewers(profile: &mut crate::Profile) {
     if profile.mappings().first().is_some_and(|program| !program.has_functions) {
-        profile.header.drop_frames = "<?stack_recorder::(kind|markers|record|unwind)::.*".into();
+        profile.header.drop_frames =
+            "<?stack_recorder::(kind|markers|record|unwind)::.*|stackrec_.*".into();
     }
 }
 
@@ -139,7 +140,8 @@ fn is_own(function: &str, file: &str) -> bool {
     // A method of one of our types is `<stack_recorder::X as Trait>::method`. With only line
     // tables, an inlined function has no path at all, and its file must tell.
     let path = function.trim_start_matches(['<', '&']);
-    path.starts_with("stack_recorder::") || is_own_source(file)
+    // The C API's functions, those of its header and those of the preload library share a prefix.
+    path.starts_with("stack_recorder::") || path.starts_with("stackrec_") || is_own_source(file)
 }
 
 /// This crate's folder as the debug info of this build spells it. `file!` follows
@@ -179,6 +181,9 @@ mod tests {
             ("stack_recorder::kind::Kind<_>::record", "", true),
             ("<stack_recorder::kind::Kind<2>>::record", "", true),
             ("<stack_recorder::kind::Hold as core::ops::drop::Drop>::drop", "", true),
+            ("stackrec_record", "/usr/include/stack_recorder.h", true),
+            ("stackrec_preload::locks::contend", "", true),
+            ("stackrec::main", "", false),
             ("record<2>", here, true),
             ("record<2>", "/home/u/.cargo/registry/src/x/stack-recorder-1.2.0/src/kind.rs", true),
             ("record<2>", "/u/.cargo/git/checkouts/stack-recorder-0f3a/9c1d/src/a/b.rs", true),

@@ -96,6 +96,21 @@ impl Heap {
         record::allocated(reported(address), size, Some(type_name.unwrap_or("unknown")));
     }
 
+    /// As [`allocated`](Self::allocated), for a type's name that takes work to find. The closure
+    /// runs only if the block is sampled. Any context, if the closure is fit for it.
+    #[inline(always)]
+    pub fn allocated_with<'a>(
+        address: usize,
+        size: usize,
+        type_name: impl FnOnce() -> Option<&'a str>,
+    ) {
+        if !record::skips(size) {
+            record::allocated_slow(reported(address), size, Some(type_name().unwrap_or("unknown")));
+            // A tail call would take the caller's frame off the stack.
+            std::hint::black_box(());
+        }
+    }
+
     /// Reports that a block is no longer live, from any thread. Call it before the address can be
     /// handed out again. An address that was not reported is ignored. Any context.
     #[inline(always)]

@@ -29,7 +29,7 @@ pub(super) fn allocated(key: u64, size: usize, type_name: Option<&str>) {
 
 #[cold]
 #[inline(never)]
-fn allocated_slow(key: u64, size: usize, type_name: Option<&str>) {
+pub(super) fn allocated_slow(key: u64, size: usize, type_name: Option<&str>) {
     allocate(size, type_name, || Some(key));
 }
 
