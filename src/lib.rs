@@ -85,4 +85,6 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/own-kinds.md")]
     struct OwnKinds;
+    #[doc = include_str!("../docs/timeline.md")]
+    struct Timeline;
 }

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::input::Inputs;
 use crate::output::{Format, Output};
 use crate::selection::Selection;
 
 #[derive(Args)]
 pub struct Convert {
-    /// Where to write: a .pb.gz, .folded, .svg or .html file, or - for standard output
+    /// Where to write: a .pb.gz, .folded, .svg, .html, .json.gz (Firefox) or .pftrace file, or - for standard output
     #[arg(short, long, value_name = "OUT", value_hint = ValueHint::FilePath)]
     output: PathBuf,
 
@@ -19,9 +19,17 @@ pub struct Convert {
     #[arg(long)]
     format: Option<Format>,
 
-    /// A flame graph's heading [default: the program's name]
-    #[arg(long)]
+    /// A flame graph's heading, or a Firefox profile's name [default: the program's name]
+    #[arg(long, visible_alias = "profile-name")]
     title: Option<String>,
+
+    /// In a Firefox profile, merge threads of one name whose lives do not overlap
+    #[arg(long)]
+    reuse_threads: bool,
+
+    /// In a Firefox profile, add a track for each processor
+    #[arg(long)]
+    per_cpu_threads: bool,
 
     #[command(flatten)]
     inputs: Inputs,
@@ -31,9 +39,24 @@ pub struct Convert {
 }
 
 impl Convert {
-    pub fn run(self) -> Result {
+    pub fn run(mut self) -> Result {
         let mut output = Output::new(&self.output, self.format)?;
         output.title = self.title.as_deref();
+        (output.reuse_threads, output.per_cpu_threads) = (self.reuse_threads, self.per_cpu_threads);
+        if (self.reuse_threads || self.per_cpu_threads) && output.format != Format::Firefox {
+            let message =
+                "--reuse-threads and --per-cpu-threads shape a timeline: write a .json.gz";
+            return Err(Failure::Usage(message.into()));
+        }
+        if output.format == Format::Trace {
+            if self.inputs.is_partial() || !self.selection.is_empty() {
+                let message = "traces are copied whole: to keep a part, write another format";
+                return Err(Failure::Usage(message.into()));
+            }
+            return output.write_trace(&self.inputs);
+        }
+        self.inputs.trace.raw_samples = output.format == Format::Firefox;
+        self.inputs.trace.thread_labels |= self.selection.thread.is_some();
         let mut loaded = self.inputs.load(output.audience())?;
         self.selection.apply(&mut loaded, output.audience())?;
         output.write(loaded)

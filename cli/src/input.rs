@@ -1,6 +1,7 @@
 //! The one place that opens inputs: reads them, merges them and names their addresses.
 
-use std::io::IsTerminal;
+use std::fs::File;
+use std::io::{IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
@@ -10,11 +11,12 @@ use stack_recorder::{Error, Profile};
 
 use crate::failure::{Failure, Result};
 use crate::terminal::Progress;
+use crate::trace::{TraceOptions, is_from_trace};
 
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub struct Inputs {
-    /// pprof or folded stacks, gzipped or not; - is standard input. Several are merged
+    /// pprof, folded stacks or a trace, gzipped or not; - is standard input. Several are merged
     #[arg(required = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
     files: Vec<PathBuf>,
 
@@ -33,6 +35,9 @@ pub struct Inputs {
     /// Refuse an input that is larger than this once decompressed
     #[arg(long, value_name = "SIZE", default_value = "1GiB")]
     size_limit: ByteSize,
+
+    #[command(flatten)]
+    pub trace: TraceOptions,
 }
 
 /// Who will read the result.
@@ -52,7 +57,7 @@ pub struct Loaded {
 }
 
 impl Inputs {
-    pub fn load(&self, audience: Audience) -> Result<Loaded> {
+    fn check_standard_input(&self) -> Result {
         match self.files.iter().chain(&self.base).filter(|path| is_standard_input(path)).count() {
             2.. => return Err(Failure::Usage("standard input can be read only once".into())),
             1 if std::io::stdin().is_terminal() => {
@@ -62,9 +67,17 @@ impl Inputs {
             }
             _ => {}
         }
+        Ok(())
+    }
+
+    pub fn load(&self, audience: Audience) -> Result<Loaded> {
+        self.check_standard_input()?;
+        let reader = Reader::new().size_limit(self.size_limit.as_u64());
+        let reader =
+            self.trace.configure(reader, self.files.len() > 1, audience == Audience::People);
         let progress = Progress::new("reading");
-        let mut profile = self.merged(&self.files, &progress)?.unwrap_or_default();
-        let mut base = self.merged(&self.base, &progress)?;
+        let mut profile = Self::merged(&self.files, reader, &progress)?.unwrap_or_default();
+        let mut base = Self::merged(&self.base, reader, &progress)?;
 
         progress.set("looking up names");
         for path in &self.symbols {
@@ -72,7 +85,8 @@ impl Inputs {
             let helps_base = base.as_mut().is_some_and(|base| base.symbolize_from(path).is_ok());
             profile.symbolize_from(path).or_else(|error| helps_base.then_some(()).ok_or(error))?;
         }
-        if !self.no_local_symbols && (audience == Audience::People || !self.symbols.is_empty()) {
+        let wants_names = audience == Audience::People || is_from_trace(&profile);
+        if !self.no_local_symbols && (wants_names || !self.symbols.is_empty()) {
             let profiles = [&mut profile].into_iter().chain(&mut base);
             profiles.filter(|profile| lacks_names(profile)).for_each(Profile::symbolize);
         }
@@ -84,15 +98,55 @@ impl Inputs {
         Ok(Loaded { profile, base, name })
     }
 
+    /// Whether an option asks for less than the inputs hold, or for their change.
+    pub fn is_partial(&self) -> bool {
+        !self.base.is_empty() || self.trace != TraceOptions::default()
+    }
+
+    /// Writes the inputs as one trace, with the names that they lack. Gives the warnings.
+    pub fn join_traces(&self, out: &mut dyn Write) -> Result<Vec<String>> {
+        self.check_standard_input()?;
+        let reader = Reader::new().size_limit(self.size_limit.as_u64());
+        let mut warnings = Vec::new();
+        // Each file of symbols must suit one of the traces.
+        let mut refusals: Vec<Option<Option<Error>>> = self.symbols.iter().map(|_| None).collect();
+        for path in &self.files {
+            let _progress = Progress::new(&format!("copying {}", name(path)));
+            let input: Box<dyn Read> = match is_standard_input(path) {
+                true => Box::new(std::io::stdin().lock()),
+                false => Box::new(File::open(path).map_err(|error| {
+                    Failure::Failed(format!("cannot read {}: {error}", name(path)))
+                })?),
+            };
+            warnings.extend(reader.copy_trace(&name(path), input, &mut *out, |profile| {
+                for (path, refusal) in self.symbols.iter().zip(&mut refusals) {
+                    let error = profile.symbolize_from(path).err();
+                    if !matches!(refusal, Some(None)) {
+                        *refusal = Some(error);
+                    }
+                }
+                if !self.no_local_symbols {
+                    profile.symbolize();
+                }
+            })?);
+        }
+        refusals
+            .into_iter()
+            .flatten()
+            .flatten()
+            .next()
+            .map_or(Ok(warnings), |error| Err(error.into()))
+    }
+
     /// Holds one input at a time beside the result.
-    fn merged(&self, paths: &[PathBuf], progress: &Progress) -> Result<Option<Profile>> {
+    fn merged(paths: &[PathBuf], reader: Reader, progress: &Progress) -> Result<Option<Profile>> {
         let mut merged: Option<Profile> = None;
         for (number, path) in (1..).zip(paths) {
             progress.set(&match paths.len() {
                 1 => format!("reading {}", name(path)),
                 count => format!("reading {number} of {count}: {}", name(path)),
             });
-            let profile = self.open(path)?;
+            let profile = Self::open(path, reader)?;
             match &mut merged {
                 None => merged = Some(profile),
                 Some(merged) => merged.merge(&profile).map_err(|error| {
@@ -103,8 +157,7 @@ impl Inputs {
         Ok(merged)
     }
 
-    fn open(&self, path: &Path) -> Result<Profile> {
-        let reader = Reader::new().size_limit(self.size_limit.as_u64());
+    fn open(path: &Path, reader: Reader) -> Result<Profile> {
         let profile = if is_standard_input(path) {
             reader.read_from(&name(path), std::io::stdin().lock())
         } else {

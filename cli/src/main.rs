@@ -20,6 +20,7 @@ mod terminal;
 #[cfg(target_os = "linux")]
 mod threads;
 mod top;
+mod trace;
 mod view;
 
 use std::process::ExitCode;
@@ -32,9 +33,10 @@ Examples:
   stackrec top app.pb.gz
   stackrec top after.pb.gz --base before.pb.gz -t cpu
   stackrec view app.pb.gz
-  stackrec convert hour-*.pb.gz -o day.pb.gz";
+  stackrec convert hour-*.pb.gz -o day.pb.gz
+  stackrec convert app.pftrace --time-range 2s..5s -o stall.json.gz";
 
-/// Look at, compare and convert pprof profiles and folded stacks.
+/// Look at, compare and convert pprof profiles, folded stacks and traces.
 #[derive(Parser)]
 #[command(name = "stackrec", version, after_help = EXAMPLES)]
 enum Command {
@@ -42,7 +44,7 @@ enum Command {
     Top(top::Top),
     /// Open a flame graph in the browser
     View(view::View),
-    /// Merge profiles, and write pprof, folded stacks or a flame graph
+    /// Merge profiles, and write pprof, folded stacks, a flame graph or a timeline
     Convert(convert::Convert),
     /// Record processes, and save a profile or a trace
     #[cfg(target_os = "linux")]

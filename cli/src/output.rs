@@ -4,10 +4,10 @@ use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 
 use clap::ValueEnum;
-use stack_recorder::format::{FlameGraph, write_atomically};
+use stack_recorder::format::{FirefoxProfile, FlameGraph, write_atomically};
 
 use crate::failure::{Failure, Result};
-use crate::input::{Audience, Loaded};
+use crate::input::{Audience, Inputs, Loaded};
 use crate::terminal::{self, Progress};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -16,6 +16,8 @@ pub enum Format {
     Folded,
     Svg,
     Html,
+    Firefox,
+    Trace,
 }
 
 const EXTENSIONS: &[(&str, Format)] = &[
@@ -24,13 +26,17 @@ const EXTENSIONS: &[(&str, Format)] = &[
     (".folded", Format::Folded),
     (".svg", Format::Svg),
     (".html", Format::Html),
+    (".json.gz", Format::Firefox),
+    (".pftrace", Format::Trace),
 ];
 
 pub struct Output<'a> {
     /// `None` is standard output.
     file: Option<&'a Path>,
-    format: Format,
+    pub format: Format,
     pub title: Option<&'a str>,
+    pub reuse_threads: bool,
+    pub per_cpu_threads: bool,
 }
 
 impl<'a> Output<'a> {
@@ -42,11 +48,17 @@ impl<'a> Output<'a> {
             (None, Some(file)) => format_of(file)?,
             (None, None) => Format::Pprof,
         };
-        if file.is_none() && format == Format::Pprof && io::stdout().is_terminal() {
-            let message = "pprof is not text: redirect it, or give --format folded";
-            return Err(Failure::Usage(message.into()));
+        let binary = match format {
+            Format::Pprof => Some("pprof"),
+            Format::Firefox => Some("a Firefox profile"),
+            Format::Trace => Some("a trace"),
+            Format::Folded | Format::Svg | Format::Html => None,
+        };
+        if let Some(what) = binary.filter(|_| file.is_none() && io::stdout().is_terminal()) {
+            let message = format!("{what} is not text: redirect it, or give --format folded");
+            return Err(Failure::Usage(message));
         }
-        Ok(Self { file, format, title: None })
+        Ok(Self { file, format, title: None, reuse_threads: false, per_cpu_threads: false })
     }
 
     pub fn audience(&self) -> Audience {
@@ -63,6 +75,10 @@ impl<'a> Output<'a> {
             Format::Folded => self.send(|out| profile.write_folded_to(out))?,
             Format::Svg => self.send_graph(&loaded, FlameGraph::to_svg)?,
             Format::Html => self.send_graph(&loaded, FlameGraph::to_html)?,
+            Format::Firefox => self.send_timeline(&loaded)?,
+            Format::Trace => {
+                return Err(Failure::Usage("sums cannot be made into a trace".into()));
+            }
         }
         profile.warnings().iter().for_each(|warning| terminal::warning(warning));
         if let (Format::Folded, [_, _, ..], Some(chosen)) =
@@ -72,6 +88,27 @@ impl<'a> Output<'a> {
             terminal::note(&format!("folded stacks hold one sample type, here {name}: -t chooses"));
         }
         Ok(())
+    }
+
+    /// Writes the inputs, which must be traces, as one.
+    pub fn write_trace(&self, inputs: &Inputs) -> Result {
+        let mut joined = Ok(Vec::new());
+        let sent = self.send(|out| {
+            joined = inputs.join_traces(out);
+            if joined.is_ok() { Ok(()) } else { Err(ErrorKind::Other.into()) }
+        });
+        let warnings = joined?;
+        sent.map(|()| warnings.iter().for_each(|warning| terminal::warning(warning)))
+    }
+
+    fn send_timeline(&self, Loaded { profile, base, .. }: &Loaded) -> Result {
+        if base.is_some() {
+            return Err(Failure::Usage("a timeline cannot show a change: leave out --base".into()));
+        }
+        let timeline = FirefoxProfile::new(profile)
+            .reuse_threads(self.reuse_threads)
+            .per_cpu_threads(self.per_cpu_threads);
+        self.send(|out| self.title.map_or(timeline, |name| timeline.name(name)).write_to(out))
     }
 
     fn send_graph<'p>(&self, loaded: &'p Loaded, draw: fn(&FlameGraph<'p>) -> String) -> Result {

@@ -38,14 +38,27 @@ pub struct Selection {
 
     /// Keep samples of the threads with this name or ID
     #[arg(long, value_name = "NAME|ID")]
-    thread: Option<String>,
+    pub thread: Option<String>,
 
     /// Keep one turn of each recursion
     #[arg(long)]
     fold_recursion: bool,
+
+    /// Keep one turn of a recursion at the root, where deep stacks were cut off
+    #[arg(long)]
+    fold_recursive_prefix: bool,
 }
 
 impl Selection {
+    /// Whether no option was given.
+    pub fn is_empty(&self) -> bool {
+        let patterns = [&self.focus, &self.ignore, &self.hide];
+        patterns.iter().all(|pattern| pattern.is_none())
+            && (self.sample_types.is_empty() && self.labels.is_empty())
+            && (self.kind.is_none() && self.thread.is_none())
+            && !(self.fold_recursion || self.fold_recursive_prefix)
+    }
+
     /// Applies every option but `--sample-type`, which it only checks, to the profile and its base.
     pub fn narrow(&self, loaded: &mut Loaded, audience: Audience) -> Result {
         let progress = Progress::new("selecting");
@@ -102,6 +115,9 @@ impl Selection {
         }
         if self.fold_recursion {
             *profile = profile.fold_recursion();
+        }
+        if self.fold_recursive_prefix {
+            *profile = profile.fold_recursive_prefix();
         }
     }
 }

@@ -2,6 +2,8 @@
 #![forbid(unsafe_code)]
 
 mod file;
+#[cfg(feature = "firefox")]
+mod firefox;
 mod flame;
 mod folded;
 mod input;
@@ -12,6 +14,8 @@ mod summary;
 mod text;
 
 pub use file::write_atomically;
+#[cfg(feature = "firefox")]
+pub use firefox::FirefoxProfile;
 pub use flame::FlameGraph;
 pub use input::Reader;
 pub use text::{human_value, printable};

@@ -71,6 +71,34 @@ impl Profile {
         )
     }
 
+    /// Keeps one turn of a recursion at the root of each stack, or just below `[truncated]`. Stacks
+    /// that were cut off at different depths of one recursion then line up: `[truncated] a a a b`
+    /// and `[truncated] a a b` both become `[truncated] a b`.
+    #[must_use]
+    pub fn fold_recursive_prefix(&self) -> Profile {
+        let mut names = Strings::default();
+        let truncated = names.intern("[truncated]");
+        let name = self.frame_table(|frame| names.intern(&frame.name()));
+        let mut kept: Vec<u32> = Vec::new();
+        self.copy_all(
+            Some(&mut |slots| {
+                kept.clear();
+                kept.extend(slots.iter().map(|slot| name(slot.1)));
+                kept.pop_if(|root| *root == truncated);
+                let (end, turn) = (kept.len(), repeated_end(&kept));
+                // Frame by frame, since the cut may be anywhere in a turn.
+                while turn > 0
+                    && kept.len() > turn
+                    && kept.last() == kept.get(kept.len() - 1 - turn)
+                {
+                    kept.pop();
+                }
+                slots.drain(kept.len()..end);
+            }),
+            None,
+        )
+    }
+
     /// Asks about each of this profile's frames once, however many stacks it is in.
     fn frame_table<T, F>(&self, mut ask: F) -> impl Fn(Frame<'_>) -> T + use<T, F>
     where

@@ -62,7 +62,7 @@ impl Source for Cpu {
     }
 
     fn before_start(&mut self) {
-        self.0.before_start();
+        self.0.flush();
     }
 
     fn start(&mut self) -> Result<(), Error> {
@@ -71,6 +71,10 @@ impl Source for Cpu {
 
     fn before_profile(&mut self, draft: &mut Draft<'_>) {
         self.0.before_profile(draft);
+    }
+
+    fn before_flush(&mut self) {
+        self.0.flush();
     }
 
     fn stop(&mut self) {

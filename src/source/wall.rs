@@ -126,7 +126,7 @@ impl Source for Wall {
     }
 
     fn before_start(&mut self) {
-        self.member.before_start();
+        self.member.flush();
     }
 
     fn start(&mut self) -> Result<(), Error> {
@@ -135,6 +135,10 @@ impl Source for Wall {
 
     fn before_profile(&mut self, draft: &mut Draft<'_>) {
         self.member.before_profile(draft);
+    }
+
+    fn before_flush(&mut self) {
+        self.member.flush();
     }
 
     fn stop(&mut self) {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use crate::collect::mapping_of;
 use crate::format::perfetto::message::{self, Extension, Interned, InternedString, Label, Packet};
-use crate::format::perfetto::{Addresses, MARKERS};
+use crate::format::perfetto::{Addresses, span_title};
 use crate::labels::encoding::{Decoded, Value};
 use crate::profile::table::{Lists, Rows, Strings};
 use crate::unwind::{Frame, ModuleId, modules};
@@ -52,14 +52,8 @@ pub(super) struct LabelSet {
 impl LabelSet {
     /// What a timeline calls a span or an instant of this kind.
     pub fn title(&self, kind: &str) -> Vec<u8> {
-        let text = |key: &str| {
-            self.labels.iter().find(|label| label.key == key.as_bytes())?.text.as_deref()
-        };
-        match (text(MARKERS.1).filter(|_| kind == MARKERS.0), text("state")) {
-            (Some(marker), _) => marker.to_vec(),
-            (None, Some(state)) => [kind.as_bytes(), b": ", state].concat(),
-            (None, None) => kind.into(),
-        }
+        let label = |key: &str| self.labels.iter().find(|label| label.key == key.as_bytes());
+        span_title(kind, |key| str::from_utf8(label(key)?.text.as_deref()?).ok()).into()
     }
 }
 

@@ -20,6 +20,9 @@ const MAX_LANES: usize = 64;
 /// A span that could go on has ended if no piece came for this many nanoseconds.
 const STALE: u64 = 500_000_000;
 
+/// The kinds whose sources record a wait in pieces, without knowing which is the last.
+const IN_PIECES: [&str; 2] = ["wall", "await"];
+
 /// A track whose slices do not overlap, since Perfetto pairs ends with beginnings by nesting. It
 /// draws the lanes of one thread and kind as one track, because they have one name.
 struct Lane {
@@ -138,7 +141,10 @@ impl Tracks {
         let continued = lanes.iter().position(is_continued).filter(|_| duration > 0);
         // An instant fits inside any slice.
         let is_free = |lane: &Lane| duration == 0 || (!lane.is_reserved && lane.end <= start);
-        let index = match continued.or_else(|| lanes.iter().position(is_free)) {
+        // The one that ended last, so as to leave alone those whose next piece is still to come.
+        let free =
+            || (0..lanes.len()).filter(|&at| is_free(&lanes[at])).max_by_key(|&at| lanes[at].end);
+        let index = match continued.or_else(free) {
             Some(index) => index,
             None if lanes.len() == MAX_LANES => return,
             None => {
@@ -166,8 +172,7 @@ impl Tracks {
             write_event(sequence, start, titled(BEGIN, lane.uuid), out);
         }
         (lane.end, lane.open, lane.is_reserved) = (end, Some(piece.identity), goes_on);
-        // The wall-clock sampler cannot know whether a thread will stay where it is.
-        if !goes_on && name != "wall" {
+        if !goes_on && !IN_PIECES.contains(&name) {
             lane.close(sequence, out);
         }
     }

@@ -1,9 +1,12 @@
 //! Streaming a trace, and reading it back: by us, by Perfetto and by the Firefox Profiler.
 
 mod disk;
+#[cfg(feature = "firefox")]
+mod firefox;
 mod in_perfetto;
 mod reading;
 mod recovery;
+mod sources;
 mod sums;
 #[path = "../support/mod.rs"]
 mod support;

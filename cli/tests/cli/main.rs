@@ -12,6 +12,8 @@ mod shell;
 #[cfg(target_os = "linux")]
 mod symbols;
 mod top;
+#[cfg(target_os = "linux")]
+mod trace;
 
 use std::path::PathBuf;
 use std::process::Command;

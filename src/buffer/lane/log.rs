@@ -100,10 +100,7 @@ impl Log {
                     next.write(duration);
                     (next, entry.parts) = (next.add(1), TIME | DURATION);
                 }
-                // A stack from elsewhere says nothing about where its own thread ran.
-                if !matches!(row.context, Some(context) if context.thread.is_some()) {
-                    entry.cpu = os::current_cpu().unwrap_or(NO_CPU);
-                }
+                entry.cpu = os::current_cpu().unwrap_or(NO_CPU);
             }
             if record.chance != Chance::CERTAIN {
                 next.cast::<Chance>().write(record.chance);
@@ -195,10 +192,13 @@ unsafe fn report(start: NonNull<Entry>, visitor: &mut Visitor<'_>) -> usize {
     unsafe {
         let Entry { row, payload_len, parts, cpu } = start.read();
         let words = start.add(1).cast::<u64>();
+        // A record at another thread's stack says nothing about where that thread ran.
+        let owner = row.context.as_deref().and_then(|context| context.thread);
+        let is_own = owner.is_none_or(|owner| owner.id() == visitor.thread.id());
         let moment = (parts & TIME != 0).then(|| Moment {
             end: visitor.clock.nanoseconds(words.cast::<Timestamp>().read()),
             duration: if parts & DURATION != 0 { words.add(1).read() } else { 0 },
-            cpu: (cpu != NO_CPU).then_some(cpu),
+            cpu: (is_own && cpu != NO_CPU).then_some(cpu),
             goes_on: false,
         });
         let values = words.add(parts.count_ones() as usize);

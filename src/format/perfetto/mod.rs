@@ -43,6 +43,15 @@ pub(crate) const MARKERS: (&str, &str) = ("markers", "marker");
 pub(super) const PROCESS_ID: &str = "process_id";
 pub(super) const PROCESS_NAME: &str = "process_name";
 
+/// What a timeline calls a span or an instant of this kind, whose labels `text` looks up.
+pub(crate) fn span_title<'a>(kind: &str, text: impl Fn(&str) -> Option<&'a str>) -> String {
+    match (text(MARKERS.1).filter(|_| kind == MARKERS.0), text("state")) {
+        (Some(marker), _) => marker.into(),
+        (None, Some(state)) => format!("{kind}: {state}"),
+        (None, None) => kind.into(),
+    }
+}
+
 impl message::Packet {
     /// Adds this to a trace.
     pub fn append_to(&self, trace: &mut Vec<u8>) {

@@ -52,6 +52,7 @@ impl Options {
 /// A [trace](crate::Builder::trace_file) is summed as it is read, so its length costs no memory, and
 /// the size limit applies only to what is kept of it. One that is cut short or damaged is read up to
 /// there, with a warning. One that was killed has no names yet: [symbolize](Profile::symbolize) it.
+/// The profile has the [comment](Profile::comments) `read from a trace`.
 ///
 /// ```no_run
 /// use stack_recorder::format::Reader;

@@ -382,7 +382,7 @@ impl Reading {
             builder.set_start_time(UNIX_EPOCH + since_1970);
         }
         builder.set_duration(Duration::from_nanos(end.abs_diff(start)));
-        builder.set_default_sample_type(&self.default_sample_type);
+        builder.set_default_sample_type(&self.default_sample_type).add_comment("read from a trace");
         let mut profile = builder.build();
         let mut seen = foldhash::HashSet::default();
         self.warnings.retain(|warning| seen.insert(warning.clone()));

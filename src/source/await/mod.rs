@@ -63,6 +63,10 @@ impl Source for Await {
         task::flush_all();
     }
 
+    fn before_flush(&mut self) {
+        task::flush_all();
+    }
+
     fn before_profile(&mut self, _: &mut Draft<'_>) {
         task::flush_all();
     }

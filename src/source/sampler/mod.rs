@@ -71,7 +71,7 @@ impl Member {
         Self { request: Request { job, interval, signal: None, marks_idle: false }, started: 0 }
     }
 
-    pub fn before_start(&self) {
+    pub fn flush(&self) {
         platform::flush();
     }
 

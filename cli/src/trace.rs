@@ -1,0 +1,71 @@
+//! The options that only traces have.
+
+use std::ops::Bound;
+use std::time::Duration;
+
+use clap::Args;
+use stack_recorder::Profile;
+use stack_recorder::format::Reader;
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "Traces")]
+pub struct TraceOptions {
+    /// Keep this stretch, from the recording's start: 2s..5s, 1.5s.. or ..300ms. Waits are clipped
+    #[arg(long, value_name = "FROM..TO", value_parser = time_range)]
+    time_range: Option<TimeRange>,
+
+    /// Keep only each process's main thread
+    #[arg(long)]
+    main_thread_only: bool,
+
+    /// Keep the labels thread_name and thread_id in pprof output
+    #[arg(long)]
+    pub thread_labels: bool,
+
+    /// Put this many command line arguments in each process's name; alone, all of them
+    #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true)]
+    include_args: Option<Option<usize>>,
+
+    /// The output is a timeline, and needs each sample by itself.
+    #[arg(skip)]
+    pub raw_samples: bool,
+}
+
+type TimeRange = (Bound<Duration>, Bound<Duration>);
+
+impl TraceOptions {
+    /// `several` inputs are told apart by their processes. People can choose by thread at no cost,
+    /// since what they see is summed again.
+    pub fn configure(&self, reader: Reader, several: bool, for_people: bool) -> Reader {
+        let reader = reader
+            .time_range(self.time_range.unwrap_or((Bound::Unbounded, Bound::Unbounded)))
+            .main_thread_only(self.main_thread_only)
+            .raw_samples(self.raw_samples)
+            .thread_labels(self.thread_labels || for_people);
+        match self.include_args {
+            Some(count) => reader.process_labels(count.unwrap_or(usize::MAX)),
+            None if several || self.raw_samples => reader.process_labels(0),
+            None => reader,
+        }
+    }
+}
+
+/// A trace that was killed has no names, and whoever converts it expects them.
+pub fn is_from_trace(profile: &Profile) -> bool {
+    profile.comments().iter().any(|comment| comment == "read from a trace")
+}
+
+fn time_range(text: &str) -> Result<TimeRange, String> {
+    let time = |text: &str| match text {
+        "" => Ok(None),
+        _ => humantime::parse_duration(text)
+            .map(Some)
+            .map_err(|_| format!("{text:?} is not a time: write it as 2s, 1.5s, 300ms or 1m30s")),
+    };
+    let (from, to) = text.split_once("..").ok_or("write it as FROM..TO, such as 2s..5s")?;
+    let (from, to) = (time(from)?.unwrap_or_default(), time(to)?);
+    if to.is_some_and(|to| to <= from) {
+        return Err("it must end after it starts".into());
+    }
+    Ok((Bound::Included(from), to.map_or(Bound::Unbounded, Bound::Excluded)))
+}

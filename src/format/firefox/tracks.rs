@@ -1,0 +1,202 @@
+//! Draws a profile's entries on the viewer's tracks, which it calls threads.
+
+use std::time::UNIX_EPOCH;
+
+use foldhash::HashMap;
+use fxprof_processed_profile::{
+    self as fx, CategoryColor, CategoryHandle, CpuDelta, FrameFlags, FrameInfo, MarkerTiming,
+    ProcessHandle, SamplingInterval, StackHandle, ThreadHandle, Timestamp, WeightType,
+};
+
+use super::FirefoxProfile;
+use super::entries::{Entries, Entry, Task};
+use super::spans::{Span, join_pieces};
+use super::threads::{Life, lives};
+use crate::Profile;
+use crate::format::runtime::{Owner, owner};
+
+const MILLISECOND: u64 = 1_000_000;
+/// A weight has 32 bits, so a larger value becomes several samples: up to 2 TiB of bytes.
+const MOST_PARTS: usize = 1024;
+
+/// What a track shows the samples of.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Subject {
+    /// An index into the lives.
+    Life(usize),
+    Processor(u32),
+}
+
+/// A stack on a track, below the name of its thread if the track is a processor's.
+type Place<'a> = (ThreadHandle, Option<&'a str>, u32);
+
+struct Canvas<'a> {
+    out: fx::Profile,
+    profile: &'a Profile,
+    entries: &'a Entries<'a>,
+    lives: Vec<Life<'a>>,
+    /// For each of the profile's locations, outermost first.
+    frames: Vec<Vec<FrameInfo>>,
+    processes: HashMap<Task<'a>, ProcessHandle>,
+    /// By subject and sample type. A profile of markers alone has none.
+    tracks: HashMap<(Subject, Option<usize>), ThreadHandle>,
+    stacks: HashMap<Place<'a>, Option<StackHandle>>,
+    /// Weights are whole milliseconds, so what is left over goes to the stack's next sample.
+    carried: HashMap<Place<'a>, i128>,
+    /// The viewer opens at the first main thread.
+    has_selection: bool,
+}
+
+pub(super) fn draw(options: &FirefoxProfile<'_>) -> fx::Profile {
+    let (profile, entries) = (options.profile, &Entries::new(options.profile));
+    let (lives, life_of_entry) = lives(&entries.all, options.reuse_threads);
+    let start = profile.start_time().unwrap_or(UNIX_EPOCH).into();
+    let name = options.name.unwrap_or(entries.program);
+    let mut out = fx::Profile::new(name, start, SamplingInterval::from_nanos(MILLISECOND));
+    out.set_symbolicated(true);
+    let frames = frames(profile, &mut out);
+    let (processes, tracks, stacks, carried, has_selection) = Default::default();
+    let mut canvas = Canvas {
+        out,
+        profile,
+        entries,
+        lives,
+        frames,
+        processes,
+        tracks,
+        stacks,
+        carried,
+        has_selection,
+    };
+
+    for (entry, &life) in entries.all.iter().zip(&life_of_entry) {
+        canvas.add_sample(entry, Subject::Life(life));
+        if let Some(cpu) = entry.raw.and_then(|raw| raw.cpu()).filter(|_| options.per_cpu_threads) {
+            canvas.add_sample(entry, Subject::Processor(cpu));
+        }
+    }
+    let category = canvas.out.add_category("Spans", CategoryColor::Purple);
+    for (first, end) in join_pieces(&entries.all) {
+        canvas.add_marker(&entries.all[first], (life_of_entry[first], end), category);
+    }
+    canvas.out
+}
+
+fn frames(profile: &Profile, out: &mut fx::Profile) -> Vec<Vec<FrameInfo>> {
+    let user = out.add_category("Application", CategoryColor::Yellow);
+    let runtime = out.add_category("Runtime", CategoryColor::Blue);
+    let system = out.add_category("System", CategoryColor::Orange);
+    let mut describe = |frame: crate::profile::Frame<'_>| {
+        let category = match owner(&frame) {
+            Owner::User => user,
+            Owner::Runtime => runtime,
+            Owner::System => system,
+        };
+        named_frame(&frame.name(), category, out)
+    };
+    profile.locations().map(|at| at.frames().rev().map(&mut describe).collect()).collect()
+}
+
+fn named_frame(name: &str, category: CategoryHandle, out: &mut fx::Profile) -> FrameInfo {
+    let frame = fx::Frame::Label(out.intern_string(name));
+    FrameInfo { frame, category_pair: category.into(), flags: FrameFlags::empty() }
+}
+
+fn at(nanoseconds: u64) -> Timestamp {
+    Timestamp::from_nanos_since_reference(nanoseconds)
+}
+
+impl<'a> Canvas<'a> {
+    fn add_sample(&mut self, entry: &Entry<'a>, subject: Subject) {
+        let Some((column, value)) = entry.weight else { return };
+        let track = self.track(subject, Some(column));
+        let root = matches!(subject, Subject::Processor(_)).then_some(entry.thread.name);
+        let place = (track, root, entry.stack);
+        let stack = self.stack(place);
+
+        // The viewer draws how busy a track is from this, and a span is a wait.
+        let sample_type = &self.profile.sample_types()[column];
+        let mut busy = match sample_type.name() {
+            _ if entry.end > entry.start => 0,
+            "cpu" | "wall" => value.max(0) as u64,
+            _ => MILLISECOND,
+        };
+        let mut rest = i128::from(value);
+        if sample_type.unit() == "nanoseconds" {
+            let (carried, unit) = (self.carried.entry(place).or_default(), i128::from(MILLISECOND));
+            *carried += rest;
+            rest = (*carried + unit / 2).div_euclid(unit);
+            *carried -= rest * unit;
+        }
+        for _ in 0..MOST_PARTS {
+            let part = rest.clamp(i32::MIN.into(), i32::MAX.into());
+            let busy = CpuDelta::from_nanos(std::mem::take(&mut busy));
+            self.out.add_sample(track, at(entry.start), stack, busy, part as i32);
+            rest -= part;
+            if rest == 0 {
+                break;
+            }
+        }
+    }
+
+    /// All of a thread's markers go on its main track, where they can be seen side by side.
+    fn add_marker(&mut self, first: &Entry<'a>, (life, end): (usize, u64), of: CategoryHandle) {
+        let Some(raw) = first.raw else { return };
+        let track = self.track(Subject::Life(life), self.entries.columns.first().copied());
+        let timing = match end > first.start {
+            true => MarkerTiming::Interval(at(first.start), at(end)),
+            false => MarkerTiming::Instant(at(end)),
+        };
+        let span = Span::new(raw, of, &mut self.out);
+        let (marker, stack) =
+            (self.out.add_marker(track, timing, span), self.stack((track, None, first.stack)));
+        self.out.set_marker_stack(track, marker, stack);
+    }
+
+    fn stack(&mut self, place: Place<'a>) -> Option<StackHandle> {
+        let (track, root, stack) = place;
+        *self.stacks.entry(place).or_insert_with(|| {
+            let root = root.map(|name| named_frame(name, CategoryHandle::OTHER, &mut self.out));
+            let locations = self.entries.stacks.get(stack).iter();
+            let frames = locations.flat_map(|&id| &self.frames[id as usize]).cloned();
+            self.out.intern_stack_frames(track, root.into_iter().chain(frames))
+        })
+    }
+
+    fn track(&mut self, subject: Subject, column: Option<usize>) -> ThreadHandle {
+        if let Some(&known) = self.tracks.get(&(subject, column)) {
+            return known;
+        }
+        let is_first = column == self.entries.columns.first().copied();
+        let (process, id, mut name, start, is_main) = match subject {
+            Subject::Life(index) => {
+                let life @ Life { process, thread, start, .. } = self.lives[index];
+                let name = if thread.name.is_empty() { process.name } else { thread.name };
+                (process, thread.id, name.to_owned(), start, is_first && life.is_main())
+            }
+            Subject::Processor(id) => {
+                (Task { id: 0, name: "CPUs" }, id, format!("CPU {id}"), 0, false)
+            }
+        };
+        let add_process = || self.out.add_process(process.name, process.id, at(0));
+        let process = *self.processes.entry(process).or_insert_with(add_process);
+        let track = self.out.add_thread(process, id, at(start), is_main);
+        if let Some(of) = column.map(|column| &self.profile.sample_types()[column]) {
+            let weight = match of.unit() {
+                "nanoseconds" => WeightType::TracingMs,
+                "bytes" => WeightType::Bytes,
+                _ => WeightType::Samples,
+            };
+            self.out.set_thread_samples_weight_type(track, weight);
+            if !is_first {
+                name = format!("{name} ({})", of.name());
+            }
+        }
+        self.out.set_thread_name(track, &name);
+        if is_main && !std::mem::replace(&mut self.has_selection, true) {
+            self.out.add_initial_selected_thread(track);
+        }
+        self.tracks.insert((subject, column), track);
+        track
+    }
+}
