@@ -87,4 +87,6 @@ mod manual {
     struct OwnKinds;
     #[doc = include_str!("../docs/timeline.md")]
     struct Timeline;
+    #[doc = include_str!("../docs/time.md")]
+    struct Time;
 }

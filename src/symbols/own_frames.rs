@@ -7,8 +7,9 @@
 //! allocator's entry points, the standard collections, `lock_api`, the code that drops a guard.
 //! Those go too, but only from a stack that one of the hooks took. Time spent in them is real.
 
-/// The modules in which the heap's and the locks' stacks are taken, and their files.
-const HOOKS: [(&str, &str); 2] = [
+/// The modules in which the stacks of wakers, the heap and locks are taken, and their files.
+const HOOKS: [(&str, &str); 3] = [
+    ("stack_recorder::source::await::waker::", "/src/source/await/waker.rs"),
     ("stack_recorder::source::heap::record::", "/src/source/heap/record.rs"),
     ("stack_recorder::source::contention::hook::", "/src/source/contention/hook.rs"),
 ];

@@ -1,0 +1,196 @@
+//! `Await` on tokio, and on an executor of a few lines whose every step the test controls.
+
+use std::future::{pending, poll_fn};
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use stack_recorder::{Await, Labels, StackRecorder, profile::Label};
+use tokio::sync::oneshot;
+
+use crate::support::{example, isolated, run};
+use crate::{assert_between, in_state, inside, ms, seconds};
+
+fn start() -> StackRecorder {
+    StackRecorder::builder().register(Await::default()).start().unwrap()
+}
+
+async fn timed_sleep(millis: u64) -> Duration {
+    let began = Instant::now();
+    tokio::time::sleep(ms(millis)).await;
+    began.elapsed()
+}
+
+async fn long_wait() -> Duration {
+    timed_sleep(300).await
+}
+
+async fn short_wait() -> Duration {
+    timed_sleep(100).await
+}
+
+async fn first_leaf(reply: oneshot::Receiver<()>) {
+    reply.await.unwrap();
+}
+
+async fn second_leaf(reply: oneshot::Receiver<()>) {
+    reply.await.unwrap();
+}
+
+#[derive(Default)]
+struct Executor(AtomicUsize);
+
+impl Wake for Executor {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Relaxed);
+    }
+}
+
+fn noop() -> Context<'static> {
+    Context::from_waker(Waker::noop())
+}
+
+#[test]
+fn a_tokio_task_shows_its_waits_at_their_functions() {
+    isolated(|| {
+        let (runtime, recorder) = (tokio::runtime::Runtime::new().unwrap(), start());
+        let task = Await::track(async { (long_wait().await, short_wait().await) });
+        let task = runtime.spawn(Labels::new().with("tenant", "acme").attach(task));
+        let (long, short) = runtime.block_on(task).unwrap();
+        let profile = recorder.stop().unwrap().filter_by_label(Label::text("tenant", "acme"));
+        // A sleep begins inside a poll, whose time is not counted.
+        for (function, least, most) in [("long_wait", 270, long), ("short_wait", 70, short)] {
+            assert_between(
+                function,
+                seconds(&inside(&profile, function), "await"),
+                ms(least),
+                most,
+            );
+        }
+    });
+}
+
+#[test]
+fn the_leaf_that_wakes_is_charged_and_the_time_until_the_poll_is_told_apart() {
+    isolated(|| {
+        let recorder = start();
+        let ((_first, one), (second, two)) = (oneshot::channel(), oneshot::channel());
+        let mut task = pin!(Await::track(async {
+            tokio::select! { biased; () = first_leaf(one) => {}, () = second_leaf(two) => {} }
+        }));
+        let began = Instant::now();
+        assert!(task.as_mut().poll(&mut noop()).is_pending());
+        sleep(ms(200));
+        let woken = Instant::now();
+        second.send(()).unwrap();
+        let waiting = began.elapsed();
+        sleep(ms(100));
+        assert!(task.poll(&mut noop()).is_ready());
+        let scheduled = woken.elapsed();
+        sleep(ms(100));
+
+        let profile = recorder.stop().unwrap();
+        let second = inside(&profile, "second_leaf");
+        assert_eq!(second.total("await"), profile.total("await"));
+        for (state, least, most) in [("waiting", 200, waiting), ("scheduled", 100, scheduled)] {
+            assert_between(state, seconds(&in_state(&second, state), "await"), ms(least), most);
+        }
+    });
+}
+
+#[test]
+fn a_pending_task_is_in_each_recorders_own_period_until_it_is_cancelled() {
+    isolated(|| {
+        let builder = || StackRecorder::builder().register(Await::default()).symbolize(false);
+        let early = builder().start().unwrap();
+        let (_reply, receiver) = oneshot::channel();
+        // Wrapped twice, and counted once.
+        let mut task = Box::pin(Await::track(Await::track(first_leaf(receiver))));
+        let began = Instant::now();
+        assert!(task.as_mut().poll(&mut noop()).is_pending());
+        sleep(ms(150));
+        let (late_began, late) = (Instant::now(), builder().start().unwrap());
+        sleep(ms(150));
+        let found = seconds(&late.stop().unwrap(), "await");
+        assert_between("late", found, ms(150), late_began.elapsed());
+        let taken = Instant::now();
+        let found = seconds(&early.take().unwrap(), "await");
+        assert_between("early", found, ms(300), began.elapsed());
+
+        sleep(ms(100));
+        drop(task);
+        let until_cancelled = taken.elapsed();
+        sleep(ms(200));
+        let mut last = early.stop().unwrap();
+        last.symbolize();
+        let found = seconds(&inside(&last, "first_leaf"), "await");
+        assert_between("cancelled", found, ms(100), until_cancelled);
+    });
+}
+
+#[test]
+fn stacks_start_at_the_future_that_took_the_waker() {
+    fn keep_waker(context: &mut Context<'_>) -> Poll<()> {
+        drop(context.waker().clone());
+        Poll::Pending
+    }
+    fn wake_at_once(context: &mut Context<'_>) -> Poll<()> {
+        context.waker().wake_by_ref();
+        Poll::Pending
+    }
+    isolated(|| {
+        let recorder = start();
+        let mut keeps = pin!(Await::track(poll_fn(keep_waker)));
+        let mut yields = pin!(Await::track(poll_fn(wake_at_once)));
+        let mut never = pin!(Await::track(pending::<()>()));
+        let polls = [keeps.as_mut().poll(&mut noop()), yields.as_mut().poll(&mut noop())];
+        assert_eq!((polls, never.as_mut().poll(&mut noop())), ([Poll::Pending; 2], Poll::Pending));
+        sleep(ms(10));
+
+        let profile = recorder.stop().unwrap();
+        let mut leaves: Vec<_> = (profile.samples())
+            .map(|sample| {
+                let leaf = sample.frames().next().unwrap().name();
+                format!("{} {}", leaf.rsplit("::").next().unwrap(), sample.label("state").unwrap())
+            })
+            .collect();
+        leaves.sort();
+        assert_eq!(leaves, ["keep_waker waiting", "wake_at_once scheduled", "{{closure}} waiting"]);
+    });
+}
+
+#[test]
+fn wakes_pass_through_and_no_waker_is_kept_whether_or_not_a_recorder_runs() {
+    isolated(|| {
+        let (executor, kept) = (Arc::new(Executor::default()), std::cell::Cell::new(None));
+        let mut task = pin!(Await::track(poll_fn(|context| {
+            kept.set(Some(context.waker().clone()));
+            Poll::<()>::Pending
+        })));
+        let mut recorder = None;
+        for (round, is_recording) in [false, true, true, false, true].into_iter().enumerate() {
+            let waker = Waker::from(executor.clone());
+            assert!(task.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+            drop(waker);
+            recorder = is_recording.then(|| recorder.take().unwrap_or_else(start));
+            kept.take().unwrap().wake();
+            assert_eq!((executor.0.load(Relaxed), Arc::strong_count(&executor)), (round + 1, 1));
+        }
+    });
+}
+
+#[test]
+fn the_tokio_example_finds_its_pool() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = run(std::process::Command::new(example("tokio_tasks")).current_dir(&folder));
+    let millis = |step: &str| -> u64 {
+        let line = output.lines().find(|line| line.starts_with(step)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    };
+    assert!(millis("run_query") >= 900, "{output}");
+    assert!(millis("get_connection") > 2 * millis("run_query"), "{output}");
+}

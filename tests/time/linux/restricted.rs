@@ -1,0 +1,118 @@
+//! Processes that have given up privileges, `/proc`, or their limits.
+
+use stack_recorder::{Cpu, Threads, Wall};
+
+use super::*;
+use crate::support::isolated;
+use crate::{inside, seconds};
+
+/// Becomes an ordinary user, and says whether the process may look at itself.
+fn drop_privileges(is_dumpable: bool) {
+    const NOBODY: u32 = 65534;
+    // SAFETY: these calls touch no memory.
+    unsafe {
+        if libc::geteuid() == 0 {
+            assert_eq!((libc::setgid(NOBODY), libc::setuid(NOBODY)), (0, 0));
+        }
+        assert_eq!(libc::prctl(libc::PR_SET_DUMPABLE, libc::c_ulong::from(is_dumpable)), 0);
+    }
+}
+
+/// Sets a soft limit, and gives the one before.
+fn limit(resource: u32, soft: u64) -> u64 {
+    let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the limits are readable and writable.
+    unsafe {
+        libc::getrlimit(resource as _, &mut limits);
+        assert_eq!(libc::setrlimit(resource as _, &libc::rlimit { rlim_cur: soft, ..limits }), 0);
+    }
+    limits.rlim_cur
+}
+
+fn has_warning(profile: &Profile, words: &str) -> bool {
+    profile.warnings().iter().any(|warning| warning.contains(words))
+}
+
+#[test]
+fn an_unprivileged_user_gets_the_same_results() {
+    isolated(|| {
+        drop_privileges(true);
+        cpu::checked_against_rusage(Cpu::default(), || burn(ms(250)));
+        let recorder = recorder_of(Wall::default()).register(Cpu::default()).symbolize(false);
+        assert_eq!(guest::interrupted_calls(&recorder.start().unwrap(), ms(300)), 0);
+        wall::check_waiters_socket_and_loop(Wall::default(), ms(2500));
+    });
+}
+
+#[test]
+fn after_setuid_start_names_the_cure_and_the_cure_works() {
+    isolated(|| {
+        drop_privileges(false);
+        let message = refusal(Wall::default());
+        assert!(
+            message.contains("Permission denied") && message.contains("Wall::itimer()"),
+            "{message}"
+        );
+        let dump = Threads::dump().unwrap();
+        assert!(dump.contains("[/proc unreadable]") && dump.contains("PR_SET_DUMPABLE"), "{dump}");
+        wall::check_waiters_socket_and_loop(Wall::itimer(), ms(2500));
+    });
+}
+
+#[test]
+fn setuid_in_mid_run_sends_the_time_to_a_frame_that_says_so() {
+    isolated(|| {
+        let recorder = recorder_of(Wall::default()).start().unwrap();
+        drop_privileges(false);
+        let began = Instant::now();
+        thread::sleep(ms(500));
+        let truth = began.elapsed().as_secs_f64();
+        let profile =
+            recorder.stop().unwrap().filter_by_thread(&Thread::current().id().to_string());
+        assert_near(
+            "unreadable",
+            seconds(&inside(&profile, "[/proc unreadable]"), "wall"),
+            truth,
+            0.1,
+        );
+        assert!(has_warning(&profile, "PR_SET_DUMPABLE"), "{profile}");
+    });
+}
+
+#[test]
+fn low_limits_give_an_error_at_start_and_a_warning_later() {
+    isolated(|| {
+        let files = limit(libc::RLIMIT_NOFILE as _, 0);
+        assert!(refusal(Wall::default()).contains("ulimit -n"));
+        limit(libc::RLIMIT_NOFILE as _, files);
+
+        let profile = cpu::checked_against_rusage(Cpu::default(), || {
+            limit(libc::RLIMIT_SIGPENDING as _, 0);
+            thread::spawn(|| burn(ms(300))).join().unwrap();
+        });
+        assert!(has_warning(&profile, "ulimit -i"), "{profile}");
+        assert!(seconds(&inside(&profile, "[not sampled]"), "cpu") > 0.2, "{profile}");
+        assert!(refusal(Cpu::default()).contains("ulimit -i"));
+    });
+}
+
+#[test]
+#[ignore = "needs root, for chroot"]
+fn without_proc_or_any_other_file_itimer_and_cpu_still_find_every_thread() {
+    isolated(|| {
+        let empty = tempfile::tempdir().unwrap();
+        let status = in_forked_child(|| {
+            spawn_blocked("old", rest_for_ever);
+            std::os::unix::fs::chroot(empty.path()).unwrap();
+            assert!(refusal(Wall::default()).contains("mount /proc"));
+
+            let recorder = recorder_of(Wall::itimer()).register(Cpu::default()).start().unwrap();
+            spawn("new", || burn(ms(300))).0.join().unwrap();
+            let profile = recorder.stop().unwrap();
+            let old = seconds(&profile.filter_by_thread("old"), "wall");
+            assert_elapsed("old", old, ms(300), &profile);
+            assert_near("new", seconds(&profile.filter_by_thread("new"), "cpu"), 0.3, 0.03);
+        });
+        assert_eq!(status, 0);
+    });
+}

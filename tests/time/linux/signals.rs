@@ -1,0 +1,192 @@
+//! Sharing signals with the program.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::mpsc;
+
+use stack_recorder::{Cpu, Threads, Wall};
+
+use super::*;
+use crate::support::isolated;
+use crate::{inside, seconds};
+
+static CALLS: AtomicUsize = AtomicUsize::new(0);
+
+extern "C" fn programs(_: i32, _: *mut libc::siginfo_t, _: *mut libc::c_void) {
+    CALLS.fetch_add(1, Relaxed);
+}
+
+/// Starts a recorder, and gives the one signal whose action that changed.
+fn start_and_find_signal(builder: Builder) -> (StackRecorder, i32) {
+    let before = all_actions();
+    let recorder = builder.start().unwrap();
+    let changed: Vec<_> =
+        (0..before.len()).filter(|&signal| action_of(signal as i32) != before[signal]).collect();
+    assert_eq!(changed.len(), 1, "{changed:?}");
+    (recorder, changed[0] as i32)
+}
+
+#[test]
+fn a_signal_that_is_taken_is_passed_over_or_refused() {
+    isolated(|| {
+        let (_, favourite) = start_and_find_signal(recorder_of(Cpu::default()));
+        handle(favourite, programs);
+        let (recorder, next) = start_and_find_signal(recorder_of(Cpu::default()));
+        burn(ms(50));
+        assert!(inside(&recorder.stop().unwrap(), "burn").total("cpu") > Some(0));
+        assert_ne!(next, favourite);
+        assert!(refusal(Cpu::default().signal(favourite)).contains("already handles"));
+
+        (libc::SIGRTMIN()..=libc::SIGRTMAX()).for_each(|signal| handle(signal, programs));
+        assert!(refusal(Wall::default()).contains("every real-time signal"));
+        let named = recorder_of(Wall::default().signal(libc::SIGPROF)).register(Cpu::default());
+        let (_recorder, signal) = start_and_find_signal(named);
+        assert_eq!(signal, libc::SIGPROF);
+        assert!(refusal(Threads::default().signal(libc::SIGUSR1)).contains("both named"));
+        assert_eq!(CALLS.load(Relaxed), 0);
+    });
+}
+
+#[test]
+fn signals_that_cannot_serve_are_refused() {
+    isolated(|| {
+        for signal in [i32::MIN, -1, 0, libc::SIGKILL, libc::SIGSEGV, libc::SIGCHLD, 32, 65] {
+            assert!(refusal(Cpu::default().signal(signal)).contains("cannot be used"), "{signal}");
+        }
+    });
+}
+
+#[test]
+fn the_programs_alarm_and_its_handler_are_not_taken_over() {
+    isolated(|| {
+        // SAFETY: an alarm touches no memory.
+        let alarm = |seconds| unsafe { libc::alarm(seconds) };
+        alarm(1000);
+        assert!(refusal(Wall::itimer()).contains("has set ITIMER_REAL"));
+        assert!(alarm(0) > 900);
+
+        spawn_blocked("idle", rest_for_ever);
+        let recorder = recorder_of(Wall::itimer()).start().unwrap();
+        alarm(1000);
+        thread::sleep(ms(400));
+        let profile = recorder.stop().unwrap();
+        assert!(alarm(0) > 900);
+        assert!(profile.warnings().iter().any(|line| line.contains("took over SIGALRM")));
+        let unsampled = inside(&profile.filter_by_thread("idle"), "[not sampled]");
+        assert_elapsed("unsampled", seconds(&unsampled, "wall"), ms(380), &profile);
+
+        handle(libc::SIGALRM, programs);
+        assert!(refusal(Wall::itimer()).contains("handles or ignores SIGALRM"));
+    });
+}
+
+#[test]
+fn a_handler_installed_later_keeps_its_signal_and_may_call_ours_with_nothing() {
+    isolated(|| {
+        let (recorder, signal) = start_and_find_signal(recorder_of(Cpu::default()));
+        // SAFETY: the action is a handler with `SA_SIGINFO`.
+        let ours = unsafe { std::mem::transmute::<usize, Handler>(action_of(signal)) };
+        handle(signal, programs);
+        ours(signal, std::ptr::null_mut(), std::ptr::null_mut());
+        let warned = recorder.take().unwrap();
+        assert!(
+            warned.warnings().iter().any(|line| line.contains("took over the sampling signal"))
+        );
+
+        let calls = CALLS.load(Relaxed);
+        burn(ms(200));
+        let profile = recorder.stop().unwrap();
+        assert!(seconds(&inside(&profile, "burn"), "cpu") > 0.1, "{profile}");
+        assert_eq!((CALLS.load(Relaxed), action_of(signal)), (calls, programs as Handler as usize));
+    });
+}
+
+#[test]
+fn a_signal_that_is_blocked_until_after_stop_is_harmless() {
+    isolated(|| {
+        for wall in [Wall::default(), Wall::itimer()].into_iter().cycle().take(10) {
+            let (tell, told) = mpsc::channel();
+            let (go, wait) = mpsc::channel();
+            let (thread, _) = spawn("late", move || {
+                wait.recv().unwrap();
+                block_all_signals();
+                burn(ms(15));
+                tell.send(()).unwrap();
+                wait.recv().unwrap();
+                set_all_signals(libc::SIG_UNBLOCK);
+            });
+            let recorder = recorder_of(wall.interval(ms(1))).start().unwrap();
+            go.send(()).unwrap();
+            told.recv().unwrap();
+            drop(recorder);
+            go.send(()).unwrap();
+            thread.join().unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_thread_that_waits_for_every_signal_gets_none_of_ours() {
+    isolated(|| {
+        let (go, wait) = mpsc::sync_channel(0);
+        let (thread, _) = spawn("sigwait", move || {
+            block_all_signals();
+            wait.iter().for_each(drop);
+            let round = |_| {
+                burn(ms(5));
+                let time = libc::timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+                // SAFETY: the set is writable, the time readable, and no details are asked for.
+                unsafe {
+                    let mut all = std::mem::zeroed();
+                    libc::sigfillset(&mut all);
+                    libc::sigtimedwait(&all, std::ptr::null_mut(), &time)
+                }
+            };
+            (0..40).map(round).max()
+        });
+        go.send(()).unwrap();
+        let _recorder = fast_cpu().start().unwrap();
+        drop(go);
+        assert_eq!(thread.join().unwrap(), Some(-1));
+    });
+}
+
+fn fast_cpu() -> Builder {
+    recorder_of(Cpu::default().interval(ms(1)))
+}
+
+#[test]
+fn a_sample_that_interrupts_a_handler_on_the_alternate_stack_does_not_overflow_it() {
+    extern "C" fn slow(_: i32) {
+        let end = clock(libc::CLOCK_THREAD_CPUTIME_ID) + ms(30);
+        while clock(libc::CLOCK_THREAD_CPUTIME_ID) < end {}
+    }
+    isolated(|| {
+        // Two of the kernel's frames, and more and more room beside them.
+        // SAFETY: `getauxval` has no effects.
+        let frame =
+            (unsafe { libc::getauxval(libc::AT_MINSIGSTKSZ) } as usize).max(libc::MINSIGSTKSZ);
+        let recorder = fast_cpu().symbolize(false).start().unwrap();
+        for room in (1024..6000).step_by(256) {
+            let (margin, size) = (8192, 2 * frame + room);
+            let memory = vec![0xa5u8; margin + size].leak();
+            // SAFETY: the stack is never freed, and the handler has the plain signature.
+            unsafe {
+                let ss_sp = memory[margin..].as_mut_ptr().cast();
+                libc::sigaltstack(
+                    &libc::stack_t { ss_sp, ss_flags: 0, ss_size: size },
+                    std::ptr::null_mut(),
+                );
+                let mut action: libc::sigaction = std::mem::zeroed();
+                (action.sa_sigaction, action.sa_flags) =
+                    (slow as extern "C" fn(i32) as usize, libc::SA_ONSTACK);
+                libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut());
+                libc::raise(libc::SIGUSR1);
+            }
+            assert!(
+                memory[..margin].iter().all(|&byte| byte == 0xa5),
+                "overflow with {room} bytes"
+            );
+        }
+        assert!(seconds(&recorder.stop().unwrap(), "cpu") > 0.55);
+    });
+}
