@@ -1,0 +1,251 @@
+//! Setting up a recorder, and taking its profiles.
+
+use std::ffi::{c_int, c_void};
+use std::time::Duration;
+
+use stack_recorder::{
+    Contention, Cpu, Error, Heap, Sampling, Source, StackRecorder, Subscription, Threads, Wall,
+};
+
+use crate::arguments::{Out, Text, handle, required};
+use crate::hooks::HeapUser;
+use crate::interpreter::{self, Interpreter};
+use crate::kind::Kind;
+use crate::profile::Profile;
+use crate::status::{Failure, Status, guarded};
+
+const MAX_DEPTH: c_int = 1;
+const MEMORY_LIMIT: c_int = 2;
+const SYMBOLIZE: c_int = 3;
+const THREAD_LABELS: c_int = 4;
+const RAW_SAMPLES: c_int = 5;
+
+pub struct Builder {
+    settings: stack_recorder::Builder,
+    has_heap: bool,
+}
+
+pub struct Recorder {
+    running: StackRecorder,
+    _heap: Option<HeapUser>,
+}
+
+#[repr(C)]
+pub struct KindOptions {
+    probability: f64,
+    mean: u64,
+    weight: usize,
+    interpreter: Option<Interpreter>,
+    context: *mut c_void,
+    reserved: [u64; 7],
+}
+
+impl KindOptions {
+    fn apply(&self, subscription: Subscription) -> Result<Subscription, Failure> {
+        if self.reserved != [0; 7] {
+            let message =
+                "the options have a reserved word that is not zero: start them from zeros";
+            return Err(Failure(Status::ErrorUnsupported, message.into()));
+        }
+        let subscription = subscription.sampling(match (self.probability == 0.0, self.mean) {
+            (true, 0) => Sampling::ALL,
+            (true, mean) => Sampling::by_weight(self.weight, mean),
+            (false, 0) => Sampling::probability(self.probability),
+            _ => return Err(Failure::invalid("give a probability or a mean, and not both")),
+        });
+        Ok(match self.interpreter {
+            Some(interpreter) => interpreter::attach(subscription, interpreter, self.context),
+            None => subscription,
+        })
+    }
+}
+
+impl Builder {
+    fn change(&mut self, change: impl FnOnce(stack_recorder::Builder) -> stack_recorder::Builder) {
+        self.settings = change(std::mem::replace(&mut self.settings, StackRecorder::builder()));
+    }
+
+    fn register(&mut self, source: impl Source) {
+        self.change(|settings| settings.register(source));
+    }
+}
+
+/// Registers a source, tuned by `setting` unless that is zero.
+fn add<S: Source + Default>(
+    builder: Option<&mut Builder>,
+    setting: u64,
+    tuned: impl FnOnce(Duration) -> S,
+) -> Status {
+    guarded(|| {
+        let source = if setting == 0 { S::default() } else { tuned(Duration::from_nanos(setting)) };
+        required(builder, "builder").map(|builder| builder.register(source))
+    })
+}
+
+fn add_heap(builder: Option<&mut Builder>, heap: Heap) -> Status {
+    guarded(|| {
+        let builder = required(builder, "builder")?;
+        builder.has_heap = true;
+        builder.register(heap);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_builder_new(builder: Out<Option<Box<Builder>>>) -> Status {
+    guarded(|| {
+        let new = Builder { settings: StackRecorder::builder(), has_heap: false };
+        *handle(builder, "builder")? = Some(Box::new(new));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_builder_free(builder: Option<Box<Builder>>) {
+    drop(builder);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_builder_set(
+    builder: Option<&mut Builder>,
+    setting: c_int,
+    value: u64,
+) -> Status {
+    guarded(|| {
+        let builder = required(builder, "builder")?;
+        let number = usize::try_from(value).unwrap_or(usize::MAX);
+        match setting {
+            MAX_DEPTH => builder.change(|settings| settings.max_depth(number)),
+            MEMORY_LIMIT => builder.change(|settings| settings.memory_limit(number)),
+            SYMBOLIZE => builder.change(|settings| settings.symbolize(value != 0)),
+            THREAD_LABELS => builder.change(|settings| settings.thread_labels(value != 0)),
+            RAW_SAMPLES => builder.change(|settings| settings.raw_samples(number)),
+            _ => {
+                let message = format!("{setting} is not a stackrec_setting of this version");
+                return Err(Failure(Status::ErrorUnsupported, message));
+            }
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_builder_add_kind(
+    builder: Option<&mut Builder>,
+    kind: Option<&'static Kind>,
+    options: Option<&KindOptions>,
+) -> Status {
+    guarded(|| {
+        let builder = required(builder, "builder")?;
+        let kind = Kind::declared(Some(required(kind, "kind")?))
+            .map_err(|_| Failure::invalid("the kind is not declared: call stackrec_kind_init"))?;
+        let mut subscription = Subscription::new(kind);
+        if let Some(options) = options {
+            subscription = options.apply(subscription)?;
+        }
+        builder.register(subscription);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_builder_add_wall(builder: Option<&mut Builder>, interval_ns: u64) -> Status {
+    add(builder, interval_ns, |interval| Wall::default().interval(interval))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_builder_add_cpu(builder: Option<&mut Builder>, interval_ns: u64) -> Status {
+    add(builder, interval_ns, |interval| Cpu::default().interval(interval))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_builder_add_threads(builder: Option<&mut Builder>) -> Status {
+    guarded(|| required(builder, "builder").map(|builder| builder.register(Threads::default())))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_builder_add_contention(
+    builder: Option<&mut Builder>,
+    threshold_ns: u64,
+) -> Status {
+    add(builder, threshold_ns, Contention::with_threshold)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_builder_add_heap(builder: Option<&mut Builder>, mean_bytes: u64) -> Status {
+    add_heap(builder, if mean_bytes == 0 { Heap::default() } else { Heap::every_bytes(mean_bytes) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_builder_add_heap_by_probability(
+    builder: Option<&mut Builder>,
+    probability: f64,
+) -> Status {
+    add_heap(builder, Heap::with_probability(probability))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_builder_trace_file(builder: Option<&mut Builder>, path: Text) -> Status {
+    guarded(|| {
+        let (builder, path) = (required(builder, "builder")?, path.path()?);
+        builder.change(|settings| settings.trace_file(path));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_start(
+    builder: Option<Box<Builder>>,
+    recorder: Out<Option<Box<Recorder>>>,
+) -> Status {
+    guarded(|| {
+        let out = handle(recorder, "recorder")?;
+        let Builder { settings, has_heap } = *required(builder, "builder")?;
+        let _heap = has_heap.then(HeapUser::new);
+        *out = Some(Box::new(Recorder { running: settings.start()?, _heap }));
+        Ok(())
+    })
+}
+
+fn read(
+    recorder: Option<&Recorder>,
+    profile: Out<Option<Box<Profile>>>,
+    reading: fn(&StackRecorder) -> Result<stack_recorder::Profile, Error>,
+) -> Status {
+    guarded(|| {
+        let out = handle(profile, "profile")?;
+        *out = Some(Profile::new(reading(&required(recorder, "recorder")?.running)?));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_snapshot(
+    recorder: Option<&Recorder>,
+    profile: Out<Option<Box<Profile>>>,
+) -> Status {
+    read(recorder, profile, StackRecorder::snapshot)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_take(
+    recorder: Option<&Recorder>,
+    profile: Out<Option<Box<Profile>>>,
+) -> Status {
+    read(recorder, profile, StackRecorder::take)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_stop(
+    recorder: Option<Box<Recorder>>,
+    profile: Out<Option<Box<Profile>>>,
+) -> Status {
+    guarded(|| {
+        let out = profile.map(|out| out.write(None));
+        let recorder = required(recorder, "recorder")?;
+        if let Some(out) = out {
+            *out = Some(Profile::new(recorder.running.stop()?));
+        }
+        Ok(())
+    })
+}
