@@ -6,6 +6,7 @@ mod firefox;
 mod in_perfetto;
 mod reading;
 mod recovery;
+mod released;
 mod sources;
 mod sums;
 #[path = "../support/mod.rs"]
