@@ -38,6 +38,16 @@ impl<T: ?Sized> InArena<T> {
     }
 }
 
+impl<T> InArena<T> {
+    /// # Safety
+    /// The value came from [`Arena::put_with_tail`], with a tail that is valid as `len` of these.
+    #[inline(always)]
+    pub unsafe fn tail<U>(&self, len: usize) -> &[U] {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts(self.as_ptr().add(1).cast(), len) }
+    }
+}
+
 impl<T: ?Sized> Clone for InArena<T> {
     #[inline(always)]
     fn clone(&self) -> Self {
@@ -109,6 +119,25 @@ impl Arena {
         let place = self.zeroed::<T>(1)?.cast();
         // SAFETY: the place is fresh, aligned and large enough.
         unsafe { place.write(value) };
+        Some(InArena(place))
+    }
+
+    /// A value with `len` others straight after it, for [`InArena::tail`].
+    pub fn put_with_tail<T, U>(
+        &self,
+        value: T,
+        len: usize,
+        item: impl Fn(usize) -> U,
+    ) -> Option<InArena<T>> {
+        const { assert!(align_of::<T>() <= 8 && size_of::<T>().is_multiple_of(align_of::<U>())) };
+        const { assert!(align_of::<U>() <= 8) };
+        let size = Layout::array::<U>(len).ok()?.size() + size_of::<T>();
+        let place = self.zeroed::<u8>(size)?.cast::<T>();
+        // SAFETY: the place is fresh, aligned to 8 like every other, and has room for all of them.
+        unsafe {
+            place.write(value);
+            (0..len).for_each(|at| place.add(1).cast::<U>().add(at).write(item(at)));
+        }
         Some(InArena(place))
     }
 

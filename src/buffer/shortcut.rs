@@ -7,7 +7,7 @@
 //! processor runs several at once, and a match names the row with no hashing of frames.
 //!
 //! Stacks that start alike form a tree. Where a comparison fails, the slot and the word found there
-//! are the key of the next shortcut to try, and comparing goes on from that point. So a record
+//! are the key of the next shortcut to try, which holds only the rest of its list. So a record
 //! reads each slot about once however many stacks there are, and makes one lookup for each fork.
 
 use super::arena::{Arena, InArena};
@@ -19,27 +19,34 @@ use crate::unwind::{Probe, Registers, Replay, Unloadable};
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Key(u64, u64);
 
+/// Probes are compared this many to a turn of the loop. A last group is filled with repeats.
+const GROUP: usize = 4;
+
+/// Its probes follow it in the arena. With many stacks a record's time goes to cache misses, and
+/// these two can then be waited for together.
 pub(super) struct Shortcut<T> {
     key: Key,
-    probes: InArena<[Probe]>,
-    /// How many of the first probes are the same as in the shortcut before this one.
-    shared: u32,
+    /// How many probes come before its own. They were compared on the way here.
+    inherited: u16,
+    groups: u16,
     uses_fp: bool,
     fp: usize,
     modules: Unloadable,
     pub target: T,
 }
 
+impl<T> InArena<Shortcut<T>> {
+    #[inline(always)]
+    fn probes(&self) -> &[[Probe; GROUP]] {
+        // SAFETY: `add`, which makes every shortcut, put that many groups after it.
+        unsafe { self.tail(self.groups.into()) }
+    }
+}
+
 impl<T> Hashed for Shortcut<T> {
     fn hash(&self) -> u64 {
         mix(self.key.0, self.key.1)
     }
-}
-
-/// The place in the tree where a stack's shortcut is missing.
-pub(super) struct Gap<T> {
-    key: Key,
-    parent: Option<InArena<Shortcut<T>>>,
 }
 
 pub(super) struct Shortcuts<T>(Index<Shortcut<T>>);
@@ -52,70 +59,101 @@ impl<T> Shortcuts<T> {
     /// # Safety
     /// The registers are those of a live frame of the thread that added the shortcuts.
     #[inline(always)]
-    pub unsafe fn find(&self, registers: &Registers) -> Result<InArena<Shortcut<T>>, Gap<T>> {
-        let sp = registers.sp;
-        let (mut key, mut parent, mut matched) = (Key(registers.pc as u64, sp as u64), None, 0);
-        while let Some(shortcut) = self.0.find(mix(key.0, key.1), |other| other.key == key) {
-            matched = matched.min(shortcut.shared as usize);
+    pub unsafe fn find(&self, registers: &Registers) -> Option<InArena<Shortcut<T>>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.descend(registers, |_, _| {}) }.ok()
+    }
+
+    /// Gives the stack's shortcut, or the key under which it belongs. `passed` is shown each run of
+    /// probes that matched, with its position in the whole list.
+    ///
+    /// # Safety
+    /// As for [`find`](Self::find).
+    #[inline(always)]
+    unsafe fn descend(
+        &self,
+        registers: &Registers,
+        mut passed: impl FnMut(usize, &[Probe]),
+    ) -> Result<InArena<Shortcut<T>>, Key> {
+        let (mut key, mut matched) = (Key(registers.pc as u64, registers.sp as u64), 0);
+        while let Some(shortcut) = self.0.find(mix(key.0, key.1), |other| other.key == key)
+            && usize::from(shortcut.inherited) <= matched
+        {
+            let probes = shortcut.probes();
             // SAFETY: these slots lay between this same stack pointer and the top of this same
             // thread's stack when they were remembered, so they still do.
-            let found = match unsafe { first_change(&shortcut.probes, &mut matched, sp) } {
-                Some(probe) => probe.to_bits(),
-                None if shortcut.uses_fp && shortcut.fp != registers.fp => registers.fp as u64,
+            let (same, found) = match unsafe { first_change(probes, registers.sp) } {
+                Some((at, probe)) => (at, probe.to_bits()),
+                None if shortcut.uses_fp && shortcut.fp != registers.fp => {
+                    (probes.len() * GROUP, registers.fp as u64)
+                }
                 // SAFETY: every probe matched, so the frames in those modules are live.
                 None if unsafe { shortcut.modules.still_loaded() } => return Ok(shortcut),
                 None => break,
             };
-            (key, parent) = (Key(shortcut.address(), found), Some(shortcut));
+            passed(shortcut.inherited.into(), probes.as_flattened().get(..same).unwrap_or(&[]));
+            matched = usize::from(shortcut.inherited) + same;
+            key = Key(shortcut.address(), found);
         }
-        Err(Gap { key, parent })
+        Err(key)
     }
 
-    /// Remembers the walk that was made from `registers` after `find` gave `gap`.
-    pub fn add(
+    /// Remembers the walk that was just made from `registers`.
+    ///
+    /// # Safety
+    /// As for [`find`](Self::find).
+    pub unsafe fn add(
         &mut self,
         arena: &Arena,
-        gap: &Gap<T>,
         registers: &Registers,
         (replay, probes): (&Replay, &[Probe]),
         target: T,
     ) -> Option<()> {
         self.0.reserve(arena)?;
         let probes = probes.get(..replay.probes)?;
-        let mut shared = 0;
-        if let Some(parent) = gap.parent {
-            while shared < probes.len() && parent.probes.get(shared) == probes.get(shared) {
-                shared += 1;
+        // This is nearly always all that matched. But another frame pointer, or another library at
+        // the same address, leads a walk from the same words to other slots.
+        let mut inherited = 0;
+        let note_shared = |position, run: &[Probe]| {
+            if position <= inherited {
+                let ours = probes.iter().skip(position);
+                inherited = position + ours.zip(run).take_while(|(a, b)| a == b).count();
             }
-        }
-        let shortcut = arena.put(Shortcut {
-            key: gap.key,
-            probes: arena.copy(probes)?,
-            shared: shared as u32,
+        };
+        // SAFETY: the caller's promise.
+        let key = unsafe { self.descend(registers, note_shared) }.err()?;
+        let own = probes.get(inherited..)?;
+        let groups = own.len().div_ceil(GROUP);
+        let shortcut = Shortcut {
+            key,
+            inherited: inherited.try_into().ok()?,
+            groups: groups.try_into().ok()?,
             uses_fp: replay.uses_fp,
             fp: registers.fp,
             modules: replay.modules,
             target,
-        })?;
-        self.0.insert(shortcut, |other| other.key == gap.key);
+        };
+        let probe = |at: usize| own[at.min(own.len() - 1)];
+        let shortcut = arena.put_with_tail(shortcut, groups * GROUP, probe)?;
+        self.0.insert(shortcut, |other| other.key == key);
         Some(())
     }
 }
 
-/// Moves `matched` on to the first probe that the stack no longer agrees with, and gives what is
-/// there now.
+/// The position of the first probe that the stack no longer agrees with, and what is there now.
 ///
 /// # Safety
 /// Every probe's slot above `sp` is readable.
 #[inline(always)]
-unsafe fn first_change(probes: &[Probe], matched: &mut usize, sp: usize) -> Option<Probe> {
-    while let Some(&probe) = probes.get(*matched) {
-        // SAFETY: the caller's promise.
-        let now = unsafe { probe.reread(sp) };
-        if now != probe {
-            return Some(now);
+unsafe fn first_change(groups: &[[Probe; GROUP]], sp: usize) -> Option<(usize, Probe)> {
+    for (number, group) in groups.iter().enumerate() {
+        for (at, &probe) in group.iter().enumerate() {
+            // SAFETY: the caller's promise.
+            let now = unsafe { probe.reread(sp) };
+            if now != probe {
+                return Some((number * GROUP + at, now));
+            }
         }
-        *matched += 1;
     }
     None
 }

@@ -11,7 +11,7 @@ use super::{Place, Record, Site, threads};
 use crate::kind::{DynKind, Loss};
 use crate::labels::{self, Board, OwnLabels, encoding};
 use crate::os::{self, Thread};
-use crate::unwind::{self, Registers, StackBounds};
+use crate::unwind::{self, Origin, Registers, StackBounds};
 
 /// The commonest record: the caller's stack, and nothing but values. It is [`record`] with all the
 /// choices made at compile time.
@@ -163,7 +163,7 @@ unsafe fn find_row(
         Place::Here(registers) => unsafe { writer.row_here(registers, bounds, &wanted) },
         // SAFETY: as above.
         Place::Interrupted(registers) => unsafe {
-            writer.row_by_walk(registers, None, bounds, &wanted)
+            writer.row_by_walk(registers, Origin::Interrupted, bounds, &wanted)
         },
         Place::Site(site) => writer.row_of(site.frames(), site.stack_hash(), &wanted),
         Place::Lost => None,

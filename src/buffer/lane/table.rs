@@ -11,7 +11,7 @@ use crate::buffer::Record;
 use crate::buffer::arena::{Arena, InArena};
 use crate::buffer::budget::Budget;
 use crate::buffer::index::Index;
-use crate::buffer::shortcut::{Gap, Shortcuts};
+use crate::buffer::shortcut::Shortcuts;
 use crate::buffer::site::hash_frames;
 use crate::kind::{Detail, DynKind, Loss};
 use crate::os::Thread;
@@ -60,8 +60,11 @@ impl Table {
     /// The caller has claimed the lane in which it found this table. Any context.
     #[inline(always)]
     pub unsafe fn write<R>(&self, write: impl FnOnce(&mut Writer<'_>) -> R) -> R {
-        // SAFETY: a claim is exclusive, and the collector keeps out of the private part.
-        self.private.with_mut(|own| write(&mut Writer { table: self, own: unsafe { &mut *own } }))
+        self.private.with_mut(
+            #[inline(always)]
+            // SAFETY: a claim is exclusive, and the collector keeps out of the private part.
+            |own| write(&mut Writer { table: self, own: unsafe { &mut *own } }),
+        )
     }
 
     fn rows(&self) -> impl Iterator<Item = InArena<Row>> {
@@ -151,7 +154,7 @@ impl Writer<'_> {
     ) -> Option<InArena<Row>> {
         // SAFETY: the caller's promise; a table is only ever written by one thread.
         match unsafe { self.own.shortcuts.find(registers) } {
-            Ok(shortcut) => {
+            Some(shortcut) => {
                 let last = shortcut.target.get();
                 if last.is_for(wanted.kind, wanted.hash) {
                     return Some(last);
@@ -161,11 +164,11 @@ impl Writer<'_> {
                 Some(row)
             }
             // SAFETY: the caller's promise.
-            Err(gap) => unsafe { self.row_by_walk(registers, Some(&gap), bounds, wanted) },
+            None => unsafe { self.row_by_walk(registers, Origin::Here, bounds, wanted) },
         }
     }
 
-    /// The row of a stack that must be unwound. Without a `gap` the registers may be garbage.
+    /// The row of a stack that must be unwound. Interrupted registers may be garbage.
     ///
     /// # Safety
     /// As for [`row_here`](Self::row_here), but for that.
@@ -173,14 +176,13 @@ impl Writer<'_> {
     pub unsafe fn row_by_walk(
         &mut self,
         registers: &Registers,
-        gap: Option<&Gap<LastRow>>,
+        origin: Origin,
         bounds: &Cell<StackBounds>,
         wanted: &Wanted<'_>,
     ) -> Option<InArena<Row>> {
         // SAFETY: the room is the writer's own, and zeros are valid frames and probes.
         let (frames, probes) = unsafe { (self.own.frames.as_mut(), self.own.probes.as_mut()) };
-        let (origin, probes) =
-            if gap.is_some() { (Origin::Here, probes) } else { (Origin::Interrupted, &mut [][..]) };
+        let probes = if origin == Origin::Here { probes } else { &mut [] };
         // SAFETY: the caller's promise, and nothing else touches a claimed lane's bounds.
         let walk =
             unsafe { unwind::walk(*registers, origin, &mut *bounds.as_ptr(), frames, probes) };
@@ -189,10 +191,12 @@ impl Writer<'_> {
         let row = self.row(stack, wanted)?;
         // A shortcut doubles a stack's memory, so it goes only to stacks that recur.
         let arena = &self.table.arena;
-        if let (Some(gap), Some(replay), true) = (gap, &walk.replay, seen_before)
+        if let Some(replay) = &walk.replay
+            && seen_before
             && !arena.budget().is_half_used()
         {
-            self.own.shortcuts.add(arena, gap, registers, (replay, probes), Cell::new(row));
+            // SAFETY: only a walk from a live frame has a replay.
+            unsafe { self.own.shortcuts.add(arena, registers, (replay, probes), Cell::new(row)) };
         }
         Some(row)
     }
