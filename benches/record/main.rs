@@ -1,8 +1,9 @@
-//! What a record costs, beside other unwinders. Parts: `unwind`, `threads`, `data`, `write`.
+//! What a record costs, beside other unwinders. Parts: `unwind`, `parser`, `threads`, `data`, `write`.
 
 mod chain;
 #[path = "../measure/mod.rs"]
 mod measure;
+mod parser;
 mod peers;
 
 use std::hint::black_box;
@@ -24,8 +25,13 @@ fn main() {
     if let Ok(stacks) = std::env::var("STACKS_TO_WRITE") {
         return write_in_this_process(stacks.parse().unwrap());
     }
-    let parts: [(&str, fn()); 4] =
-        [("unwind", unwind), ("threads", threads), ("data", data), ("write", write)];
+    let parts: [(&str, fn()); 5] = [
+        ("unwind", unwind),
+        ("parser", parser::run),
+        ("threads", threads),
+        ("data", data),
+        ("write", write),
+    ];
     parts.iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, part)| part());
 }
 
@@ -68,8 +74,7 @@ fn take_whole(recorder: &StackRecorder) {
 }
 
 fn unwind() {
-    let mut libunwind =
-        peers::libunwind().expect("this needs libunwind.so.8: install Debian's libunwind8");
+    let mut libunwind = peers::libunwind();
     let (mut framehop, recorder) = (peers::framehop(), start());
     let mut depths = [0; 3];
     net::<false>(&paths(1), 1, &mut || {

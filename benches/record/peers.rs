@@ -20,20 +20,19 @@ fn registers() -> [u64; 3] {
     [pc, sp, fp]
 }
 
-/// libunwind's `unw_backtrace`, if the library is installed.
-pub fn libunwind() -> Option<impl FnMut() -> usize> {
+/// libunwind's `unw_backtrace`.
+pub fn libunwind() -> impl FnMut() -> usize {
     type Backtrace = unsafe extern "C" fn(*mut *mut c_void, c_int) -> c_int;
     // SAFETY: the symbol has this type in every version of the library.
     let backtrace = unsafe {
-        let library = libc::dlopen(c"libunwind.so.8".as_ptr(), libc::RTLD_NOW).as_mut()?;
-        std::mem::transmute::<*mut c_void, Option<Backtrace>>(libc::dlsym(
-            library,
-            c"unw_backtrace".as_ptr(),
-        ))?
+        let library = libc::dlopen(c"libunwind.so.8".as_ptr(), libc::RTLD_NOW);
+        assert!(!library.is_null(), "this needs libunwind.so.8: install Debian's libunwind8");
+        let symbol = libc::dlsym(library, c"unw_backtrace".as_ptr());
+        std::mem::transmute::<*mut c_void, Option<Backtrace>>(symbol).unwrap()
     };
     let mut frames = [std::ptr::null_mut(); ROOM];
     // SAFETY: the buffer has that much room.
-    Some(move || unsafe { backtrace(frames.as_mut_ptr(), ROOM as c_int) as usize })
+    move || unsafe { backtrace(frames.as_mut_ptr(), ROOM as c_int) as usize }
 }
 
 pub fn backtrace_crate() -> usize {
