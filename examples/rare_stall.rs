@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use std::thread;
 use std::time::Duration;
 
+use stack_recorder::LabelValue;
 use stack_recorder::format::Reader;
-use stack_recorder::profile::LabelValue;
 use stack_recorder::sync::Mutex;
 use stack_recorder::{Contention, Error, Markers, StackRecorder, Wall};
 

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::ffi::{CString, c_void};
 use std::sync::OnceLock;
 
-use stack_recorder::profile::{LabelValue, LocationId, RawSample};
+use stack_recorder::LabelValue;
+use stack_recorder::profile::{LocationId, RawSample};
 
 use crate::arguments::{Out, Text, required};
 use crate::labels::Label;
@@ -108,7 +109,8 @@ impl Samples {
         for label in raw.labels() {
             let (text, number) = match label.value {
                 LabelValue::Text(text) => (strings.keep(text), 0),
-                LabelValue::Number { value, .. } => (Text::NULL, value),
+                LabelValue::Number(value) => (Text::NULL, value),
+                other => (strings.keep(&other.to_string()), 0),
             };
             match (raw.kind(), label.key) {
                 ("allocations", "bytes") => sample.size = number as u64,

@@ -2,8 +2,9 @@
 
 use clap::Args;
 use regex::Regex;
+use stack_recorder::LabelValue;
 use stack_recorder::Profile;
-use stack_recorder::profile::{Frame, Label, LabelValue};
+use stack_recorder::profile::{Frame, Label};
 
 use crate::failure::Result;
 use crate::input::{Audience, Loaded};
@@ -134,9 +135,8 @@ fn is_label(label: Label<'_>, key: &str, wanted: &str) -> bool {
     label.key == key
         && match label.value {
             LabelValue::Text(text) => text == wanted,
-            LabelValue::Number { value, .. } => {
-                wanted.parse() == Ok(value) || label.value.to_string() == wanted
-            }
+            LabelValue::Number(number) if wanted.parse() == Ok(number) => true,
+            _ => label.value_with_unit() == wanted,
         }
 }
 

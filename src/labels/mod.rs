@@ -20,13 +20,22 @@ use crate::hash;
 use crate::os::ForkHook;
 
 /// A label's value: text or a number. Strings and integers convert to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum LabelValue<'a> {
-    /// Any text. The first 1,024 bytes are kept.
+    /// Any text. A record keeps the first 1,024 bytes.
     Text(&'a str),
     /// A number.
     Number(i64),
+}
+
+impl std::fmt::Display for LabelValue<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Text(text) => text.fmt(f),
+            Self::Number(number) => number.fmt(f),
+        }
+    }
 }
 
 impl<'a, T: AsRef<str> + ?Sized> From<&'a T> for LabelValue<'a> {

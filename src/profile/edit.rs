@@ -1,9 +1,10 @@
 //! Changes to a profile in place, for the builder, the readers and the symbolizer.
 
 use super::{
-    Frame, FunctionRow, Label, LabelRow, LabelValue, Line, LineRow, LocationId, LocationRow,
-    Mapping, Profile, SampleRow, SampleType,
+    Frame, FunctionRow, Label, LabelRow, Line, LineRow, LocationId, LocationRow, Mapping, Profile,
+    SampleRow, SampleType,
 };
+use crate::LabelValue;
 
 impl Profile {
     /// Adds a warning, unless it is there already.
@@ -129,7 +130,7 @@ impl Profile {
         let row = |label: Label<'_>| {
             let (text, number) = match label.value {
                 LabelValue::Text(text) => (text, None),
-                LabelValue::Number { value, unit } => (unit, Some(value)),
+                LabelValue::Number(value) => (label.unit, Some(value)),
             };
             LabelRow {
                 key: self.strings.intern(label.key),

@@ -20,7 +20,7 @@ use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use builder::{KindId, LocationId, MappingId, ProfileBuilder};
-pub use parts::{Label, LabelValue, Line, Mapping, Period, SampleType};
+pub use parts::{Label, Line, Mapping, Period, SampleType};
 pub use raw::{RawDetail, RawSample};
 use table::{Lists, Rows, Strings};
 pub(crate) use top::Groups;

@@ -1,5 +1,6 @@
 //! The small values that go into a profile and come out of it.
 
+use crate::LabelValue;
 use std::ops::Range;
 
 /// One column of a profile's values, such as `cpu` in `nanoseconds`.
@@ -29,6 +30,7 @@ impl SampleType {
 
 /// How often a sampler fired: every 10,000,000 `nanoseconds` of `cpu`, say.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Period {
     /// What passes between two samples.
     pub name: String,
@@ -114,45 +116,32 @@ impl<'a> Line<'a> {
 
 /// A key and a value on a sample. A key may occur more than once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
 pub struct Label<'a> {
     /// What the value tells, such as `tenant`.
     pub key: &'a str,
     /// The value.
     pub value: LabelValue<'a>,
+    /// What a number is measured in, or empty.
+    pub unit: &'a str,
 }
 
 impl<'a> Label<'a> {
     /// A label whose value is a string.
     pub fn text(key: &'a str, value: &'a str) -> Self {
-        Self { key, value: LabelValue::Text(value) }
+        Self { key, value: LabelValue::Text(value), unit: "" }
     }
 
     /// A label whose value is a number. The unit may be empty.
     pub fn number(key: &'a str, value: i64, unit: &'a str) -> Self {
-        Self { key, value: LabelValue::Number { value, unit } }
+        Self { key, value: LabelValue::Number(value), unit }
     }
-}
 
-/// A label's value. It prints as the string, or as the number followed by its unit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum LabelValue<'a> {
-    /// A string.
-    Text(&'a str),
-    /// A number.
-    Number {
-        /// The number.
-        value: i64,
-        /// Its unit, or empty.
-        unit: &'a str,
-    },
-}
-
-impl std::fmt::Display for LabelValue<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Text(text) => f.write_str(text),
-            Self::Number { value, unit: "" } => write!(f, "{value}"),
-            Self::Number { value, unit } => write!(f, "{value} {unit}"),
+    /// The value as tables show it: the string, or the number followed by its unit.
+    pub fn value_with_unit(&self) -> String {
+        match self.unit {
+            "" => self.value.to_string(),
+            unit => format!("{} {unit}", self.value),
         }
     }
 }

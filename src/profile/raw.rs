@@ -4,7 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use super::table::Lists;
-use super::{Frame, Label, LabelValue, Location, Profile, Sample, SampleRow};
+use super::{Frame, Label, Location, Profile, Sample, SampleRow};
+use crate::LabelValue;
 
 /// When and where a raw sample was taken, and its payload, for
 /// [`ProfileBuilder::add_raw_sample`](super::ProfileBuilder::add_raw_sample).

@@ -1,8 +1,9 @@
 //! Transforms that choose among a profile's sample types and samples.
 
 use super::copy::Copier;
-use super::{Frame, Label, LabelValue, Profile, RawSample, Sample, missing};
+use super::{Frame, Label, Profile, RawSample, Sample, missing};
 use crate::Error;
+use crate::LabelValue;
 
 /// # Transforms
 ///
@@ -82,7 +83,7 @@ impl Profile {
         let id = thread.parse::<i64>().ok();
         let names_it = |label: Label<'_>| match (label.key, label.value) {
             ("thread_name" | "thread_id", LabelValue::Text(text)) => text == thread,
-            ("thread_id", LabelValue::Number { value, .. }) => Some(value) == id,
+            ("thread_id", LabelValue::Number(value)) => Some(value) == id,
             _ => false,
         };
         self.choose(|raw, sample| match raw {

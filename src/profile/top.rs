@@ -119,7 +119,7 @@ impl Groups {
         let mut groups = Self::new(true, "[no label]");
         for set in 0..profile.label_sets.len() {
             let labels = profile.label_set(set).filter(|label| label.key == key);
-            groups.add(labels.map(|label| label.value.to_string()));
+            groups.add(labels.map(|label| label.value_with_unit()));
         }
         groups
     }

@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::{
-    Label, LabelValue, Line, LineRow, LocationId, LocationRow, Mapping, Profile, SampleRow,
-};
+use super::{Label, Line, LineRow, LocationId, LocationRow, Mapping, Profile, SampleRow};
+use crate::LabelValue;
 
 /// The values summed under one stack and one set of labels.
 #[derive(Clone, Copy)]

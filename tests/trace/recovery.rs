@@ -4,8 +4,8 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
+use stack_recorder::LabelValue;
 use stack_recorder::format::Reader;
-use stack_recorder::profile::LabelValue;
 use stack_recorder::{Markers, Profile};
 
 use crate::support::isolated;
@@ -112,7 +112,7 @@ fn traces_of_several_processes_join_into_one() {
 
         let by_process = |profile: &Profile| {
             [std::process::id() as i32, first, second].map(|pid| {
-                let id = Some(LabelValue::Number { value: pid.into(), unit: "" });
+                let id = Some(LabelValue::Number(pid.into()));
                 profile.filter(|sample| sample.label("process_id") == id).total("written").unwrap()
             })
         };

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use stack_recorder::LabelValue;
 use stack_recorder::expert::Draft;
 use stack_recorder::format::Reader;
-use stack_recorder::profile::LabelValue;
 use stack_recorder::{
     Kind, Markers, Profile, Sampling, Source, Stack, StackRecorder, Subscription, Unit,
 };

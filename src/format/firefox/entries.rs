@@ -1,9 +1,10 @@
 //! A profile's raw samples or its sums, in the one shape that the tracks are drawn from.
 
+use crate::LabelValue;
 use crate::Profile;
 use crate::format::perfetto::{MARKERS, PROCESS_ID, PROCESS_NAME};
 use crate::profile::table::Lists;
-use crate::profile::{Label, LabelValue, Location, RawSample};
+use crate::profile::{Label, Location, RawSample};
 
 /// A process or a thread.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -120,7 +121,7 @@ fn task<'a>(
     let mut task = Task { id: 0, name: unnamed };
     for label in labels {
         match label.value {
-            LabelValue::Number { value, .. } if label.key == id => task.id = value as u32,
+            LabelValue::Number(value) if label.key == id => task.id = value as u32,
             LabelValue::Text(text) if label.key == name => task.name = text,
             _ => {}
         }

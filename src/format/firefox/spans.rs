@@ -7,8 +7,9 @@ use fxprof_processed_profile::{
 };
 
 use super::entries::Entry;
+use crate::LabelValue;
 use crate::format::perfetto::{MARKERS, PROCESS_ID, PROCESS_NAME, span_title};
-use crate::profile::{LabelValue, RawSample};
+use crate::profile::RawSample;
 
 /// The first piece of each span or instant, as an index into the entries, and when the last ends.
 pub(super) fn join_pieces(entries: &[Entry<'_>]) -> Vec<(usize, u64)> {
@@ -42,11 +43,12 @@ impl Span {
     pub fn new(raw: RawSample<'_>, category: CategoryHandle, out: &mut Profile) -> Self {
         let text = |key: &str| match raw.label(key)? {
             LabelValue::Text(text) => Some(text),
-            LabelValue::Number { .. } => None,
+            LabelValue::Number(_) => None,
         };
         let shown_elsewhere = [PROCESS_ID, PROCESS_NAME, "thread_id", "thread_name", MARKERS.1];
         let labels = raw.labels().filter(|label| !shown_elsewhere.contains(&label.key));
-        let labels: Vec<_> = labels.map(|label| format!("{}={}", label.key, label.value)).collect();
+        let labels: Vec<_> =
+            labels.map(|label| format!("{}={}", label.key, label.value_with_unit())).collect();
         let name = out.intern_string(&span_title(raw.kind(), text));
         Self { name, labels: out.intern_string(&labels.join(" ")), category }
     }
