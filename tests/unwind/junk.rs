@@ -1,6 +1,8 @@
 //! Bad registers, bad rules and foreign stacks shorten a stack, and never fault.
 
 use std::hint::black_box;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use crate::fixture::{self, Callback, Guarded};
 use crate::oracle::{self, HITS, TRUNCATED, check, record};
@@ -83,6 +85,48 @@ fn garbage_registers_keep_their_leaf() {
             *recorded.entry(vec![stack[0]]).or_default() += count;
         }
         oracle::assert_same(&recorded, &leaves);
+    });
+}
+
+#[test]
+fn junk_may_point_at_a_dead_page_that_the_host_has_since_guarded() {
+    static GUARD: AtomicUsize = AtomicUsize::new(0);
+    static WITH_JUNK_FP: OnceLock<fixture::Function> = OnceLock::new();
+
+    /// Has the unwinder find half a mebibyte of the stack readable, and gives a page of it.
+    #[inline(never)]
+    fn record_far_down() -> usize {
+        let frame = black_box([0u8; 512 << 10]);
+        record();
+        (&raw const frame[64 << 10]).addr() & !4095
+    }
+    extern "C" fn record_junk(_: i32, _: *mut libc::siginfo_t, context: *mut libc::c_void) {
+        let mut context = unsafe { *context.cast::<libc::ucontext_t>() };
+        // From the page below, a frame reaches up into the guard.
+        for junk in [GUARD.load(SeqCst), GUARD.load(SeqCst) - 8] {
+            let registers = &mut context.uc_mcontext.gregs;
+            registers[libc::REG_RIP as usize] = record as *const () as i64;
+            registers[libc::REG_RSP as usize] = junk as i64;
+            unsafe { HITS.record_interrupted((&raw mut context).cast(), [1]) };
+            WITH_JUNK_FP.get().unwrap()(record, junk);
+        }
+    }
+    isolated(|| {
+        WITH_JUNK_FP.get_or_init(|| fixture::frames(&[]).function(c"with_junk_fp"));
+        Guarded::new(256 << 10).into_alternate_stack();
+        let recorder = oracle::start();
+        GUARD.store(record_far_down(), SeqCst);
+        let protect = |access| unsafe { libc::mprotect(GUARD.load(SeqCst) as _, 4096, access) };
+        assert_eq!(protect(libc::PROT_NONE), 0);
+        drop(recorder.take().unwrap());
+        for flags in [libc::SA_ONSTACK, 0] {
+            fixture::handle(libc::SIGUSR1, flags, record_junk);
+            fixture::raise(libc::SIGUSR1);
+        }
+        assert_eq!(protect(libc::PROT_READ | libc::PROT_WRITE), 0);
+        let stacks = oracle::counts(&recorder.stop().unwrap(), 0);
+        assert_eq!(stacks.values().sum::<i64>(), 8);
+        assert!(stacks.keys().all(|stack| stack.last() == Some(&TRUNCATED)), "{stacks:x?}");
     });
 }
 

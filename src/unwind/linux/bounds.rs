@@ -3,7 +3,8 @@
 //! `pthread_getattr_np` allocates and reads `/proc`, so the stack is located by other means: a
 //! created thread's from its descriptor, and the main thread's from the auxiliary vector. That says
 //! only where the stack may be. Each page is then verified once, from the top down, so a guard page
-//! or a gap ends the range. A thread's stack stays mapped while it lives, so the range stays true.
+//! or a gap ends the range. A thread's stack stays mapped while it lives, but only the part above a
+//! live frame stays readable: a host may guard a dead page, as Java does.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
@@ -17,7 +18,7 @@ use super::{PAGE, Registers, WORD, memory};
 pub(crate) struct StackBounds {
     /// The stack cannot reach below this.
     floor: usize,
-    /// `verified..top` is readable.
+    /// `verified..top` has been readable.
     verified: usize,
     /// Above every frame, and aligned; zero until the stack is located.
     top: usize,
@@ -27,16 +28,23 @@ impl StackBounds {
     /// Nothing is known yet. All bits are zero.
     pub const UNKNOWN: StackBounds = StackBounds { floor: 0, verified: 0, top: 0 };
 
-    /// The top of the stack, if `address` is in it and all between the two is readable.
+    /// The top of the stack, if `address` is in it. If a live frame is at `address`, all between
+    /// the two is readable.
     #[inline]
     pub(super) fn top_above(&mut self, address: usize) -> Option<usize> {
         let known = self.verified <= address && address < self.top;
-        if !known && !self.extend_to(address) {
-            return None;
+        if known || self.extend_to(address) { Some(self.top) } else { None }
+    }
+
+    /// A part of the stack that is readable now and holds `address`, which may be junk.
+    pub(super) fn readable_around(&mut self, address: usize) -> Option<Range<usize>> {
+        let (top, live) = (self.top_above(address)?, Registers::here().sp & !(WORD - 1));
+        if live <= address && self.top_above(live).is_some() {
+            return Some(live..top);
         }
-        // Below our own frame the stack is dead, and the host may have put a guard page there since.
-        let live = Registers::here().sp;
-        if address < live && live < self.top { None } else { Some(self.top) }
+        // It is below us, or we are on another stack and cannot know which part of this one lives.
+        let page = address & !(PAGE - 1);
+        if memory::is_readable(page) { Some(page..page + PAGE) } else { None }
     }
 
     #[cold]

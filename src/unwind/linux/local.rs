@@ -77,7 +77,7 @@ impl OwnStack<'_> {
     #[inline]
     fn start_at(&mut self, sp: usize, live: bool) {
         (self.log, self.words) = (Log::EMPTY, 0);
-        if let Some(top) = self.bounds.top_above(sp) {
+        if live && let Some(top) = self.bounds.top_above(sp) {
             self.open(sp, top);
         } else {
             self.log.strayed = true;
@@ -95,16 +95,17 @@ impl OwnStack<'_> {
         }
     }
 
-    /// Reads from a fiber, from our own stack on the way back to it, or from a junk address.
+    /// Reads from a fiber, from our own stack where no live frame vouches for it, or from a junk
+    /// address.
     #[cold]
     fn word_elsewhere(&mut self, address: usize) -> Option<usize> {
         self.log.strayed = true;
         if !address.is_multiple_of(WORD) {
             return None;
         }
-        let Some(top) = self.bounds.top_above(address) else { return memory::word(address) };
-        self.open(address, top);
-        // SAFETY: the address is aligned, and in the verified part of this thread's stack.
+        let Some(part) = self.bounds.readable_around(address) else { return memory::word(address) };
+        self.open(part.start, part.end);
+        // SAFETY: the address is aligned, and in a readable part of this thread's stack.
         Some(unsafe { (address as *const usize).read_volatile() })
     }
 

@@ -1,8 +1,11 @@
 //! Reads of this process's memory that fail where a load would fault. Any context.
 
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
 use libc::iovec;
 
-use super::arch::syscall;
+use super::arch::{self, syscall};
 use super::{PAGE, WORD};
 
 /// The most ranges that the kernel takes in one call.
@@ -21,6 +24,24 @@ pub fn word(address: usize) -> Option<usize> {
     let mut bytes = [0; WORD];
     let copied = gather(&[range(address, WORD)], &mut bytes);
     if copied == WORD { Some(usize::from_ne_bytes(bytes)) } else { None }
+}
+
+/// Whether the word at `address` can be read, far more cheaply than by [`word`] and without the
+/// kernel's lock on the address space: `rt_sigprocmask` reads its set before it refuses a bad `how`.
+pub fn is_readable(address: usize) -> bool {
+    const RUNNING_ON_VALGRIND: usize = 0x1001;
+    const UNTRIED: u8 = 2;
+    static TELLS: AtomicU8 = AtomicU8::new(UNTRIED);
+
+    // SAFETY: the kernel checks what it reads, and with this `how` changes nothing.
+    let ask = |set| unsafe { syscall(libc::SYS_rt_sigprocmask, &[usize::MAX, set, 0, 8, 0, 0]) };
+    if TELLS.load(Relaxed) == UNTRIED {
+        // Valgrind would report each question, and an emulator may look at `how` first.
+        let tells = arch::valgrind_request(&[RUNNING_ON_VALGRIND, 0, 0, 0, 0, 0]) == 0
+            && ask(WORD) == -libc::EFAULT as isize;
+        TELLS.store(tells.into(), Relaxed);
+    }
+    (TELLS.load(Relaxed) == 1 && ask(address) == -libc::EINVAL as isize) || word(address).is_some()
 }
 
 /// Copies `ranges` into `buffer`, end to end, until one is unreadable. Gives the bytes copied.

@@ -352,7 +352,8 @@ fn interrupted_code_is_walked_to_its_root_from_its_context_and_from_the_handler(
 }
 
 #[test]
-fn the_dead_part_of_a_stack_is_not_read_directly() {
+fn the_dead_part_of_a_stack_is_opened_only_a_page_at_a_time() {
     let (mut bounds, sp) = (StackBounds::UNKNOWN, Registers::here().sp);
-    assert!(bounds.top_above(sp).is_some() && bounds.top_above(sp - 8 * PAGE).is_none());
+    assert_eq!(bounds.readable_around(sp).map(|part| part.end), bounds.top_above(sp));
+    assert_eq!(bounds.readable_around(sp - 8 * PAGE).map(|part| part.len()), Some(PAGE));
 }
