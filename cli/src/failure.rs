@@ -10,6 +10,9 @@ pub enum Failure {
     /// The arguments make no sense, whatever the files hold.
     Usage(String),
     Failed(String),
+    /// A command to be recorded could not be run, and a shell would have given this code.
+    #[cfg(target_os = "linux")]
+    NotRun(String, u8),
     /// The reader of standard output has seen enough, which is no error.
     ClosedPipe,
 }
@@ -19,6 +22,8 @@ impl Failure {
         let (message, code) = match self {
             Self::Usage(message) => (message, 2),
             Self::Failed(message) => (message, 1),
+            #[cfg(target_os = "linux")]
+            Self::NotRun(message, code) => (message, code),
             Self::ClosedPipe => return ExitCode::SUCCESS,
         };
         terminal::error(&message);

@@ -2,7 +2,7 @@
 //!
 //! Each subcommand has a file. They get their profiles from `input`, narrow them with `selection`,
 //! hand their results to `output`, and speak to the person through `terminal`.
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod completions;
 mod convert;
@@ -29,6 +29,7 @@ use clap::Parser;
 
 const EXAMPLES: &str = "\
 Examples:
+  stackrec record --kinds wall,cpu,heap -- ./app --its-option
   stackrec record --pid 1234 --time-limit 30s -o app.pb.gz
   stackrec top app.pb.gz
   stackrec top after.pb.gz --base before.pb.gz -t cpu

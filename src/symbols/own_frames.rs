@@ -31,11 +31,12 @@ const LAYER_FOLDERS: [&str; 8] = [
 ];
 
 /// How the entry points of allocators and locks begin, and the C ones that a name must equal.
-const ENTRY_PREFIXES: [&str; 7] = [
+const ENTRY_PREFIXES: [&str; 8] = [
     "__rustc::",
     "__rust_alloc",
     "__rust_realloc",
     "operator new",
+    "__gthread_",
     "pthread_mutex_",
     "pthread_rwlock_",
     "pthread_cond_",

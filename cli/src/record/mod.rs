@@ -1,7 +1,8 @@
-//! `stackrec record`: its arguments. `attach` records running processes, and `results` merges and
-//! saves what they gave.
+//! `stackrec record`: its arguments. `launch` runs and records a command, `attach` records running
+//! processes, and `results` merges and saves what they gave.
 
 mod attach;
+mod launch;
 mod results;
 
 use std::path::PathBuf;
@@ -25,6 +26,9 @@ pub struct Record {
 
     #[command(flatten)]
     options: Options,
+
+    #[command(flatten)]
+    launch: launch::Launch,
 }
 
 /// What to record and where to save it, whichever the processes.
@@ -50,6 +54,9 @@ struct Options {
 
 impl Record {
     pub fn run(self) -> Result {
+        if !self.launch.command.is_empty() {
+            return self.launch.run(&self.options);
+        }
         let mut results = Results::new(&self.options.output)?;
         attach::record(self.pid, &self.options, &mut results)?;
         results.save()

@@ -94,6 +94,14 @@ impl<'a> Results<'a> {
         self.is_empty = false;
     }
 
+    /// What has been added, unless that is nothing or is to be saved as a trace.
+    pub fn profile(&mut self) -> Option<&mut Profile> {
+        match &mut self.merged {
+            Merged::Profile(profile, _) if !self.is_empty => Some(profile),
+            _ => None,
+        }
+    }
+
     /// Writes the file, and says what is in it and how to see it.
     pub fn save(self) -> Result {
         if self.is_empty {

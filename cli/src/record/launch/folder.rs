@@ -1,0 +1,62 @@
+//! This user's folder for the preload library and the traces.
+//!
+//! Every process of the command runs code from it, perhaps as root, and perhaps as another user
+//! after an `exec`. So everyone may pass through it, and only its owner may list or change it.
+
+use std::fs::{self, DirBuilder, Metadata, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::process::geteuid;
+
+const MODE: u32 = 0o711;
+const STICKY: u32 = 0o1000;
+
+/// Where the folder may go, the best first.
+pub fn places() -> impl Iterator<Item = PathBuf> {
+    let chosen = std::env::var_os("TMPDIR").map(PathBuf::from);
+    chosen.into_iter().chain(["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from))
+}
+
+/// Makes or finds the folder in `place`.
+pub fn open(place: &Path) -> io::Result<PathBuf> {
+    let (place, user) = (place.canonicalize()?, geteuid().as_raw());
+    let refuse = |why: &str| Err(io::Error::other(why));
+    if place.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)) {
+        return refuse("LD_PRELOAD cannot hold a path with a space, a colon or a dollar");
+    }
+    if statvfs(&place)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        return refuse("it is mounted noexec");
+    }
+    for above in place.ancestors() {
+        let above = fs::metadata(above)?;
+        if !is_safe_from_others(&above, user) {
+            return refuse("another user could change what is in it");
+        }
+        // Only root's processes can become another user's.
+        if user == 0 && above.mode() & 0o001 == 0 {
+            return refuse("a process that drops its privileges could not enter it");
+        }
+    }
+
+    let folder = place.join(format!("stackrec-{user}"));
+    match DirBuilder::new().mode(MODE).create(&folder) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+        _ => {}
+    }
+    let found = fs::symlink_metadata(&folder)?;
+    if !found.is_dir() || found.uid() != user || found.mode() & 0o022 != 0 {
+        return refuse(&format!("{} is not this user's alone", folder.display()));
+    }
+    if found.mode() & 0o7777 != MODE {
+        fs::set_permissions(&folder, Permissions::from_mode(MODE))?;
+    }
+    Ok(folder)
+}
+
+fn is_safe_from_others(folder: &Metadata, user: u32) -> bool {
+    [0, user].contains(&folder.uid()) && (folder.mode() & 0o022 == 0 || folder.mode() & STICKY != 0)
+}

@@ -1,0 +1,172 @@
+//! Runs a command with the preload library, and records it and its descendants.
+//!
+//! `program` refuses what cannot be recorded, `library` puts the preload library in a safe
+//! `folder`, `session` collects the processes' traces, and `child` runs the command.
+
+mod child;
+mod folder;
+mod library;
+mod program;
+mod session;
+
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+use std::time::Instant;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Args, ValueHint, value_parser};
+use stack_recorder::Profile;
+
+use super::Options;
+use super::results::Results;
+use crate::failure::{Failure, Result};
+use crate::terminal::{self, Progress};
+use child::{Child, Signals};
+use session::Session;
+
+const KINDS: [&str; 4] = ["wall", "cpu", "heap", "contention"];
+
+/// One or two for each kind, so that the summary fits on a screen.
+const SUMMARIZED: [&str; 5] = ["wall", "cpu", "alloc_space", "inuse_space", "delay"];
+
+#[derive(Args)]
+pub struct Launch {
+    /// Give the command this environment variable; may be repeated
+    #[arg(short, long, value_name = "NAME=VALUE", conflicts_with_all = ["pid", "all"])]
+    #[arg(value_parser = OsStringValueParser::new().try_map(variable))]
+    env: Vec<(OsString, OsString)>,
+
+    /// Run the command this many times, or until it fails, and add up the runs
+    #[arg(short = 'n', long, value_name = "N", conflicts_with_all = ["pid", "all"])]
+    #[arg(default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    iterations: u32,
+
+    /// Run and record this dynamically linked program, with its descendants
+    #[arg(group = "target", trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+}
+
+fn variable(text: OsString) -> std::result::Result<(OsString, OsString), &'static str> {
+    let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    match (parts.next(), parts.next()) {
+        (Some(name), Some(value)) if !name.is_empty() => Ok((name.into(), value.into())),
+        _ => Err("give NAME=VALUE"),
+    }
+}
+
+impl Launch {
+    /// Returns only if the command could not be run. Otherwise this process ends as the command did.
+    pub(super) fn run(&self, options: &Options) -> Result {
+        if options.output == Path::new("-") {
+            return Err(Failure::Usage("standard output is the command's: give -o a file".into()));
+        }
+        let kinds = kinds(&options.kinds)?;
+        let results = Results::new(&options.output)?;
+        let path = program::find(&self.command[0], self.variable("PATH"))?;
+        let (folder, library) = library::extract()?;
+        let session = Session::new(&folder, &kinds, options.interval)?;
+        let command = || self.prepare(&path, &library, &session);
+
+        let signals = Signals::hold();
+        let deadline = options.time_limit.and_then(|limit| Instant::now().checked_add(limit));
+        let mut child = Child::spawn(command(), &signals)?;
+        let mut status = child.wait(deadline);
+        for _ in 1..self.iterations {
+            if !status.is_some_and(|status| status.success()) || child.was_signalled() {
+                break;
+            }
+            child = Child::spawn(command(), &signals)?;
+            status = child.wait(deadline);
+        }
+
+        match status {
+            Some(_) => signals.release(),
+            None => terminal::note("the time is up: the command goes on, unrecorded"),
+        }
+        let is_saved = save(session, results, status).map_err(Failure::report).is_ok();
+        match status.or_else(|| child.wait(None)) {
+            Some(status) if is_saved || !status.success() => child::end_with(status),
+            _ => std::process::exit(1),
+        }
+    }
+
+    fn prepare(&self, path: &Path, library: &Path, session: &Session) -> Command {
+        // Ours is first, so that it is in front of an allocator that is preloaded too.
+        let mut preload = OsString::from(library);
+        if let Some(others) = self.variable("LD_PRELOAD").filter(|others| !others.is_empty()) {
+            preload.extend([OsStr::new(":"), &others]);
+        }
+        let mut command = Command::new(path);
+        command.arg0(&self.command[0]).args(&self.command[1..]).envs(self.env.iter().cloned());
+        command.env("LD_PRELOAD", preload).env(session::VARIABLE, session.request());
+        command
+    }
+
+    /// As the command will have it.
+    fn variable(&self, name: &str) -> Option<OsString> {
+        let given = self.env.iter().rfind(|(given, _)| given == name);
+        given.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
+    }
+}
+
+fn kinds(wanted: &[String]) -> Result<Vec<&'static str>> {
+    let mut kinds = Vec::new();
+    for wanted in wanted {
+        let mut named = KINDS.iter().filter(|&kind| kind == wanted || wanted == "all").peekable();
+        if named.peek().is_none() {
+            let all = KINDS.join(",");
+            return Err(Failure::Usage(format!(
+                "a command has no kind {wanted:?}: give --kinds from {all}"
+            )));
+        }
+        let new: Vec<_> = named.filter(|kind| !kinds.contains(*kind)).collect();
+        kinds.extend(new);
+    }
+    Ok(kinds)
+}
+
+/// `status` is `None` if the command is still running.
+fn save(session: Session, mut results: Results<'_>, status: Option<ExitStatus>) -> Result {
+    let progress = Progress::new("collecting the processes' traces");
+    let collected = session.end()?;
+    if collected.traces > 0 {
+        progress.set("looking up names");
+        results.add_trace("the recording", collected.all);
+    }
+    drop(progress);
+    if let Some(profile) = results.profile() {
+        *profile = profile.drop_frames(|frame| {
+            frame.location().mapping().is_some_and(|file| library::is_named(file.file_name()))
+        });
+        summarize(profile);
+    }
+    collected.complaints.iter().for_each(|complaint| terminal::warning(complaint));
+    if status.is_some() && collected.still_running > 0 {
+        terminal::note(&format!(
+            "the command left {} of its processes running: `stackrec ps` lists them",
+            collected.still_running
+        ));
+    }
+    if collected.traces == 0 && collected.complaints.is_empty() {
+        return Err(Failure::Failed(
+            "the command never loaded the preload library, so nothing is saved: it must be \
+             dynamically linked, and gain no privileges as it starts"
+                .into(),
+        ));
+    }
+    results.save()
+}
+
+/// On standard error, since standard output is the command's.
+fn summarize(profile: &Profile) {
+    let recorded = SUMMARIZED.iter().filter(|name| profile.total(name).is_some_and(|sum| sum != 0));
+    let Ok(shown) = profile.keep_sample_types(&recorded.collect::<Vec<_>>()) else { return };
+    // Saving prints the warnings.
+    let text = shown.to_string();
+    let tables = text.split("\n\nwarning: ").next().unwrap_or_default();
+    let _ = writeln!(std::io::stderr(), "\n{tables}\n");
+}

@@ -1,0 +1,123 @@
+//! Finds the command's program, and says why if the loader would not preload a library into it.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use object::elf::{ELFMAG, EM_AARCH64, EM_X86_64, FileHeader64};
+use object::read::ReadCache;
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{LittleEndian, ReadRef};
+use rustix::fs::{Access, access, getxattr};
+use rustix::process::{getgid, getuid};
+
+use crate::failure::{Failure, Result};
+
+/// The kernel's limits for a `#!` line, and for scripts that interpret scripts.
+const FIRST_LINE: u64 = 256;
+const INTERPRETERS: usize = 5;
+
+/// The file that a shell would run, with `search_path` as its `PATH`.
+pub fn find(name: &OsStr, search_path: Option<OsString>) -> Result<PathBuf> {
+    let is_executable = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
+    let path = if name.as_bytes().contains(&b'/') {
+        access(name, Access::EXEC_OK).map_err(|error| cannot_run(name, &error.into()))?;
+        PathBuf::from(name)
+    } else {
+        let search_path = search_path.unwrap_or("/bin:/usr/bin".into());
+        let folders = std::env::split_paths(&search_path);
+        // An empty entry means here, and a path without a slash would be searched for again.
+        let mut paths = folders.map(|folder| match folder.as_os_str().is_empty() {
+            true => Path::new(".").join(name),
+            false => folder.join(name),
+        });
+        paths.find(is_executable).ok_or_else(|| {
+            let here = Path::new(".").join(name);
+            let cure = match is_executable(&here) {
+                true => format!("write {}", here.display()),
+                false => "check its name, or give its path".into(),
+            };
+            Failure::NotRun(format!("{} is not found in PATH: {cure}", name.display()), 127)
+        })?
+    };
+
+    let chain = std::iter::successors(Some(path.clone()), |script| interpreter(script));
+    let program = chain.take(INTERPRETERS + 1).last().unwrap_or_default();
+    match privileges(&program).or_else(|| linking(&program)) {
+        None => Ok(path),
+        Some(why) if program == path => Err(Failure::Failed(format!("{} {why}", path.display()))),
+        Some(why) => Err(Failure::Failed(format!(
+            "{} is run by {}, which {why}",
+            path.display(),
+            program.display()
+        ))),
+    }
+}
+
+/// With the code that a shell would give.
+pub fn cannot_run(program: &OsStr, error: &io::Error) -> Failure {
+    let (why, code) = match error.kind() {
+        ErrorKind::NotFound if Path::new(program).exists() => {
+            ("its interpreter is not found: check its first line".into(), 127)
+        }
+        ErrorKind::NotFound => ("it is not found: check its path".into(), 127),
+        ErrorKind::PermissionDenied => {
+            ("it is not a program that you may execute: see `ls -l`".into(), 126)
+        }
+        _ => (error.to_string(), 126),
+    };
+    Failure::NotRun(format!("cannot run {}: {why}", program.display()), code)
+}
+
+fn open(path: &Path) -> Option<File> {
+    // Opening a pipe would block.
+    path.is_file().then(|| File::open(path).ok())?
+}
+
+fn interpreter(script: &Path) -> Option<PathBuf> {
+    let mut start = Vec::new();
+    open(script)?.take(FIRST_LINE).read_to_end(&mut start).ok()?;
+    let line = start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
+    let word = line.split(|byte| b" \t".contains(byte)).find(|word| !word.is_empty())?;
+    Some(OsStr::from_bytes(word).into())
+}
+
+fn privileges(program: &Path) -> Option<String> {
+    let file = fs::metadata(program).ok().filter(fs::Metadata::is_file)?;
+    let has = |bits: u32| file.mode() & bits == bits;
+    let has_capabilities = || getxattr(program, "security.capability", &mut [0_u8; 32][..]).is_ok();
+    let what = match () {
+        () if has(libc::S_ISUID) && file.uid() != getuid().as_raw() => "is setuid",
+        () if has(libc::S_ISGID | libc::S_IXGRP) && file.gid() != getgid().as_raw() => "is setgid",
+        () if !getuid().is_root() && has_capabilities() => "has file capabilities",
+        () => return None,
+    };
+    Some(format!("{what}, so the loader preloads nothing into it: record a plain copy of it"))
+}
+
+/// What cannot be read is left to the kernel.
+fn linking(program: &Path) -> Option<String> {
+    const CURE: &str = "link it dynamically with glibc, or with stack-recorder and use --pid";
+    let file = &ReadCache::new(open(program)?);
+    file.read_bytes_at(0, 4).ok().filter(|magic| *magic == ELFMAG)?;
+    let machine = if cfg!(target_arch = "aarch64") { EM_AARCH64 } else { EM_X86_64 };
+    let header = FileHeader64::<LittleEndian>::parse(file).ok();
+    let Some(header) = header.filter(|header| header.e_machine(LittleEndian) == machine) else {
+        return Some("is for another processor or word size than this stackrec is".into());
+    };
+    let mut segments = header.program_headers(LittleEndian, file).ok()?.iter();
+    let loader = segments.find_map(|segment| segment.interpreter(LittleEndian, file).ok()?);
+    let is_loader = || program.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-"));
+    match loader.map(String::from_utf8_lossy) {
+        Some(loader) if loader.contains("ld-musl") => {
+            Some(format!("is linked with musl, and the preload library with glibc: {CURE}"))
+        }
+        None if !is_loader() => {
+            Some(format!("is statically linked, so nothing can be preloaded into it: {CURE}"))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,121 @@
+//! The `exec` family. Each ends the trace first, and begins another if the call fails. Until then,
+//! any context.
+
+use std::arch::naked_asm;
+use std::ffi::{c_char, c_int};
+
+use crate::keeper;
+use crate::next::KeptErrno;
+
+type Text = *const c_char;
+type List = *const Text;
+
+crate::next::real! {
+    fn execv(path: Text, arguments: List) -> c_int;
+    fn execve(path: Text, arguments: List, environment: List) -> c_int;
+    fn execvp(name: Text, arguments: List) -> c_int;
+    fn execvpe(name: Text, arguments: List, environment: List) -> c_int;
+    fn fexecve(file: c_int, arguments: List, environment: List) -> c_int;
+}
+
+/// A search of `PATH` tries many files that are not there, and none of them is worth a new trace.
+fn if_it_exists(path: Text, exec: impl FnOnce() -> c_int) -> c_int {
+    let errno = KeptErrno::new();
+    // SAFETY: the kernel checks the address.
+    let is_missing = unsafe { libc::access(path, libc::F_OK) } != 0
+        && std::io::Error::last_os_error().raw_os_error() == Some(libc::ENOENT);
+    drop(errno);
+    if is_missing { exec() } else { keeper::without(exec) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn execv(path: Text, arguments: List) -> c_int {
+    // SAFETY: here and in the functions below, the program's call is passed on.
+    if_it_exists(path, || unsafe { real::execv(path, arguments) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn execve(path: Text, arguments: List, environment: List) -> c_int {
+    // SAFETY: as above.
+    if_it_exists(path, || unsafe { real::execve(path, arguments, environment) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn execvp(name: Text, arguments: List) -> c_int {
+    // SAFETY: as above.
+    keeper::without(|| unsafe { real::execvp(name, arguments) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn execvpe(name: Text, arguments: List, environment: List) -> c_int {
+    // SAFETY: as above.
+    keeper::without(|| unsafe { real::execvpe(name, arguments, environment) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fexecve(file: c_int, arguments: List, environment: List) -> c_int {
+    // SAFETY: as above.
+    keeper::without(|| unsafe { real::fexecve(file, arguments, environment) })
+}
+
+/// `execle` has the environment after the null that ends the arguments.
+unsafe extern "C" fn execve_in_one_list(path: Text, arguments: List) -> c_int {
+    // SAFETY: the caller of `execle` has passed both.
+    unsafe {
+        let count = (0..).take_while(|&at| !arguments.add(at).read().is_null()).count();
+        execve(path, arguments, arguments.add(count + 1).read().cast())
+    }
+}
+
+unsafe extern "C" fn execv_in_one_list(path: Text, arguments: List) -> c_int {
+    // SAFETY: the program's call.
+    unsafe { execv(path, arguments) }
+}
+
+unsafe extern "C" fn execvp_in_one_list(name: Text, arguments: List) -> c_int {
+    // SAFETY: the program's call.
+    unsafe { execvp(name, arguments) }
+}
+
+/// Stable Rust cannot define a variadic function. These put the arguments that came in registers
+/// just below those that came on the stack, which makes one list of them.
+macro_rules! variadic {
+    ($($name:ident => $with_list:ident),*) => {$(
+        #[cfg(target_arch = "x86_64")]
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            naked_asm!(
+                "pop rax",
+                "push r9; push r8; push rcx; push rdx; push rsi",
+                "mov rsi, rsp",
+                "push rax",
+                "call {}",
+                "pop rcx",
+                "add rsp, 40",
+                "push rcx",
+                "ret",
+                sym $with_list,
+            )
+        }
+
+        #[cfg(target_arch = "aarch64")]
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            naked_asm!(
+                "stp x30, x1, [sp, #-64]!",
+                "stp x2, x3, [sp, #16]",
+                "stp x4, x5, [sp, #32]",
+                "stp x6, x7, [sp, #48]",
+                "add x1, sp, #8",
+                "bl {}",
+                "ldr x30, [sp], #64",
+                "ret",
+                sym $with_list,
+            )
+        }
+    )*};
+}
+
+variadic!(execl => execv_in_one_list, execlp => execvp_in_one_list, execle => execve_in_one_list);

@@ -1,0 +1,48 @@
+//! The library that `stackrec record -- COMMAND` preloads. It exports only functions of the C and
+//! C++ libraries, each of which passes the call on.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `next` | Finds the function that each of ours stands in front of |
+//! | `memory` | This library's own allocator |
+//! | `session` | What `stackrec` has asked for, and where the traces go |
+//! | `keeper` | The thread that owns the recorder |
+//! | `malloc`, `new` | Feed `Heap` |
+//! | `locks` | Feeds `Contention` |
+//! | `exec`, `process` | Stop and start the keeper as the process changes |
+//! | `signals` | Keeps the sampling signal working, and harmless |
+#![cfg(all(
+    target_os = "linux",
+    target_env = "gnu",
+    any(target_arch = "aarch64", target_arch = "x86_64")
+))]
+
+mod exec;
+mod keeper;
+mod locks;
+mod malloc;
+mod memory;
+mod new;
+mod next;
+mod process;
+mod session;
+mod signals;
+
+/// The loader runs this after the other libraries' constructors, and before the program's.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = begin;
+
+extern "C" fn begin() {
+    let _errno = next::KeptErrno::new();
+    // A later look-up would take the loader's lock, in a signal handler perhaps.
+    exec::real::find_all();
+    locks::real::find_all();
+    malloc::real::find_all();
+    process::real::find_all();
+    signals::real::find_all();
+    if session::begin() {
+        locks::begin();
+        process::begin();
+    }
+}

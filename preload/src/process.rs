@@ -1,0 +1,128 @@
+//! Follows a process through `fork` to its end, and steps aside for calls that our threads would
+//! make fail.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::ptr::{self, null_mut};
+use std::sync::OnceLock;
+
+use libc::{gid_t, uid_t};
+
+use crate::keeper;
+use crate::next::KeptErrno;
+
+crate::next::real! {
+    fn _exit(status: c_int) -> !;
+    fn unshare(flags: c_int) -> c_int;
+    fn setns(namespace: c_int, flags: c_int) -> c_int;
+    fn setuid(user: uid_t) -> c_int;
+    fn seteuid(user: uid_t) -> c_int;
+    fn setreuid(real: uid_t, effective: uid_t) -> c_int;
+    fn setresuid(real: uid_t, effective: uid_t, saved: uid_t) -> c_int;
+    fn setgid(group: gid_t) -> c_int;
+    fn setegid(group: gid_t) -> c_int;
+    fn setregid(real: gid_t, effective: gid_t) -> c_int;
+    fn setresgid(real: gid_t, effective: gid_t, saved: gid_t) -> c_int;
+    fn setgroups(count: usize, groups: *const gid_t) -> c_int;
+    fn initgroups(user: *const c_char, group: gid_t) -> c_int;
+}
+
+unsafe extern "C" {
+    fn __cxa_atexit(run: extern "C" fn(*mut c_void), with: *mut c_void, of: *mut c_void) -> c_int;
+    safe fn at_quick_exit(run: extern "C" fn()) -> c_int;
+}
+
+/// Its destructor runs if a process's main thread ends by itself.
+static MAIN_THREAD: OnceLock<libc::pthread_key_t> = OnceLock::new();
+
+pub fn begin() {
+    extern "C" fn stop() {
+        keeper::stop();
+    }
+    extern "C" fn at_exit(_: *mut c_void) {
+        stop();
+    }
+    extern "C" fn at_end_of_main_thread(_: *mut c_void) {
+        keeper::outlive_main_thread();
+    }
+
+    let mut key = 0;
+    // SAFETY: the key is writable, and the functions are never unloaded.
+    unsafe {
+        if libc::pthread_key_create(&mut key, Some(at_end_of_main_thread)) == 0 {
+            MAIN_THREAD.get_or_init(|| key);
+        }
+        // Registered before `main` and for no library, this runs after every destructor. So what is
+        // still allocated then has leaked.
+        __cxa_atexit(at_exit, null_mut(), null_mut());
+        at_quick_exit(stop);
+        start();
+        // Last, so that in a child the recorder's and the allocator's own handlers have run.
+        libc::pthread_atfork(None, None, Some(start));
+    }
+}
+
+/// On the main thread of a new process.
+extern "C" fn start() {
+    if let Some(&key) = MAIN_THREAD.get() {
+        // SAFETY: the key exists, and its value is never used.
+        unsafe { libc::pthread_setspecific(key, ptr::dangling()) };
+    }
+    keeper::start();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn _exit(status: c_int) -> ! {
+    keeper::stop();
+    // SAFETY: it has no conditions.
+    unsafe { real::_exit(status) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn _Exit(status: c_int) -> ! {
+    _exit(status)
+}
+
+macro_rules! alone_if {
+    ($($name:ident($($argument:ident: $type:ty),*) if $condition:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
+            // SAFETY: the program's call.
+            let call = || unsafe { real::$name($($argument),*) };
+            if $condition { keeper::without(call) } else { call() }
+        }
+    )*};
+}
+
+/// The kernel grants these only to a process with one thread.
+const UNSHARED_ALONE: c_int =
+    libc::CLONE_NEWUSER | libc::CLONE_THREAD | libc::CLONE_SIGHAND | libc::CLONE_VM;
+const ENTERED_ALONE: c_int = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWTIME;
+
+alone_if! {
+    unshare(flags: c_int) if flags & UNSHARED_ALONE != 0;
+    setns(namespace: c_int, flags: c_int) if flags == 0 || flags & ENTERED_ALONE != 0;
+    setuid(user: uid_t) if capabilities_differ();
+    seteuid(user: uid_t) if capabilities_differ();
+    setreuid(real: uid_t, effective: uid_t) if capabilities_differ();
+    setresuid(real: uid_t, effective: uid_t, saved: uid_t) if capabilities_differ();
+    setgid(group: gid_t) if capabilities_differ();
+    setegid(group: gid_t) if capabilities_differ();
+    setregid(real: gid_t, effective: gid_t) if capabilities_differ();
+    setresgid(real: gid_t, effective: gid_t, saved: gid_t) if capabilities_differ();
+    setgroups(count: usize, groups: *const gid_t) if capabilities_differ();
+    initgroups(user: *const c_char, group: gid_t) if capabilities_differ();
+}
+
+/// The C library changes IDs on every thread, and aborts if that fails on only some. It would, once
+/// the program has changed the capabilities of what it takes for its only thread. Any context.
+fn capabilities_differ() -> bool {
+    const VERSION_3: u32 = 0x2008_0522;
+    let _errno = KeptErrno::new();
+    let effective = |thread: u32| {
+        let (mut header, mut sets) = ([VERSION_3, thread], [0_u32; 6]);
+        // SAFETY: this version has a header of two words, and writes two sets of three.
+        unsafe { libc::syscall(libc::SYS_capget, header.as_mut_ptr(), sets.as_mut_ptr()) };
+        [sets[0], sets[3]]
+    };
+    keeper::thread().is_some_and(|keeper| effective(keeper) != effective(0))
+}
