@@ -5,6 +5,8 @@ mod support;
 
 mod convert;
 mod go;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod launch;
 #[cfg(target_os = "linux")]
 mod running;
 #[cfg(unix)]

@@ -1,0 +1,126 @@
+//! Real programs, with all four kinds on.
+
+use super::*;
+
+/// The part of a sample type whose stacks reach an entry point. The rest is cut short, or has none.
+fn rooted(profile: &Profile, sample_type: &str) -> f64 {
+    let is_rooted = |sample: &Sample<'_>| {
+        sample.frames().last().is_some_and(|root| root.location().mapping().is_some())
+    };
+    sum(profile, sample_type, is_rooted) as f64 / profile.total(sample_type).unwrap() as f64
+}
+
+/// Time without a stack is that of processes and threads too brief to be sampled.
+fn assert_rooted(profile: &Profile) {
+    for sample_type in ["wall", "cpu", "alloc_space"] {
+        let (whole, cut) =
+            (profile.total(sample_type).unwrap(), under(profile, sample_type, "[truncated]"));
+        let rooted = rooted(profile, sample_type);
+        assert!(
+            cut <= whole / 20 && rooted > 0.7,
+            "{sample_type}: {cut} of {whole} cut, {rooted} rooted\n{profile}"
+        );
+    }
+}
+
+fn with_numbers() -> Folder {
+    let (folder, mut random) = (folder(), fastrand::Rng::with_seed(9));
+    folder
+        .write("numbers", String::from_iter((0..400_000).map(|_| format!("{}\n", random.u32(..)))));
+    folder
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn python_with_threads_and_subprocesses() {
+    let script = "
+import json, multiprocessing, os, subprocess, threading
+def work(n): return len(json.loads(json.dumps([{'k': str(i)} for i in range(n)])))
+results = []
+threads = [threading.Thread(target=lambda: results.append(work(100_000))) for _ in range(4)]
+for thread in threads: thread.start()
+print(subprocess.run(['echo', 'from a child'], capture_output=True).stdout)
+for thread in threads: thread.join()
+with multiprocessing.Pool(2) as pool: print(results, pool.map(work, [50_000, 60_000]))
+print(sorted(os.listdir('/proc/self/fd')))
+raise SystemExit(3)";
+    let profile = folder().record_unchanged(&["/usr/bin/python3", "-c", script]);
+    assert_rooted(&profile);
+    assert!(under(&profile, "cpu", "_PyEval_EvalFrameDefault") > profile.total("cpu").unwrap() / 2);
+    assert_eq!(label_values(&profile, "process_id").len(), 4);
+    assert!(label_values(&profile, "thread_id").len() >= 8);
+}
+
+#[test]
+#[ignore = "needs GNU sort"]
+fn sort_in_parallel() {
+    let profile = with_numbers().record_unchanged(&["sort", "--parallel=2", "-g", "numbers"]);
+    assert_rooted(&profile);
+    assert!(label_values(&profile, "thread_id").len() >= 2);
+}
+
+#[test]
+#[ignore = "needs xz"]
+fn xz_with_two_threads() {
+    let profile = with_numbers().record_unchanged(&["xz", "-T2", "-1", "-c", "numbers"]);
+    assert_rooted(&profile);
+    assert!(label_values(&profile, "thread_id").len() >= 3);
+}
+
+#[test]
+#[ignore = "needs bash and gzip"]
+fn a_shell_pipeline() {
+    let script = "set -o pipefail; sort -g numbers | gzip | gzip -d | uniq | head -3; exit $?";
+    let profile = with_numbers().record_unchanged(&["bash", "-c", script]);
+    assert_rooted(&profile);
+    let names = label_values(&profile, "process_name");
+    assert_eq!(Vec::from_iter(names), ["bash", "gzip", "head", "sort", "uniq"]);
+}
+
+#[test]
+#[ignore = "needs node"]
+fn node() {
+    let script = "
+const rows = Array.from({length: 200000}, (_, i) => ({i, text: String(i)}));
+require('zlib').gzip(JSON.stringify(rows), (_, bytes) => {
+  console.log(bytes.length, require('child_process').execSync('echo child').toString());
+  process.exitCode = 3;
+});";
+    let profile = folder().record_unchanged(&["node", "-e", script]);
+    // V8's own code has no unwind tables, so a stack ends there.
+    let ends_in_javascript = |sample: Sample<'_>| {
+        let frames: Vec<_> = sample.frames().collect();
+        matches!(&frames[..], [.., last, root] if root.name() == "[truncated]"
+            && (last.location().mapping().is_none() || last.name().starts_with("Builtins_")))
+    };
+    assert_rooted(&profile.filter(|sample| !ends_in_javascript(sample)));
+    assert!(under(&profile, "wall", "node::Start") > 0 && under(&profile, "cpu", "deflate") > 0);
+}
+
+#[test]
+#[ignore = "needs redis-server and redis-benchmark"]
+fn redis_under_its_benchmark() {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    // The server would not write its log if the port were another's, and then nothing is sent.
+    let script = format!(
+        "rm -f log dump.rdb
+        redis-server --bind 127.0.0.1 --port {port} --logfile log & server=$!
+        until grep -qs 'Ready to accept' log; do kill -0 $server || exit; sleep 0.1; done
+        redis-benchmark -h 127.0.0.1 -p {port} -q -n 20000 -d 1000 -t lpush,incr >/dev/null
+        for request in 'llen mylist' bgsave; do redis-cli -h 127.0.0.1 -p {port} $request; done
+        until grep -qs 'saving terminated with success' log; do sleep 0.1; done
+        kill $server; wait $server"
+    );
+    let profile = folder().record_unchanged(&["bash", "-c", &script]);
+    let server =
+        profile.filter_by_frame(|frame| frame.name() == "aeMain" || frame.name() == "[truncated]");
+    assert_rooted(&server);
+    assert!(under(&server, "cpu", "processCommand") > 0, "{server}");
+    // The list's 20 MB, which jemalloc holds for it.
+    assert!(
+        under(&server, "alloc_space", "lpushCommand")
+            + under(&server, "alloc_space", "pushGenericCommand")
+            > 10 * MEBIBYTE,
+        "{server}"
+    );
+}
