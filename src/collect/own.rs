@@ -1,5 +1,6 @@
 //! Keeps the profiler's own threads and work out of the profiles.
 
+use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, mpsc};
 use std::thread::{Builder, JoinHandle};
@@ -9,6 +10,8 @@ use crate::Error;
 use crate::os::{self, PerProcess, lock};
 
 static OWN_THREADS: PerProcess<Mutex<Vec<u32>>> = PerProcess::new();
+
+const STACK_BYTES: usize = 2 << 20;
 
 /// A thread that belongs to the profiler. It is in no profile, though it can record at other
 /// threads' [`Stack`](crate::Stack)s, and it takes none of the host's signals.
@@ -39,8 +42,10 @@ impl OwnThread {
         own.retain(|&id| !os::thread_is_gone(id));
         // Giving the size spares the standard library a look at the environment, under a lock that
         // a forked child may have inherited.
-        let builder = Builder::new().name(name.replace('\0', "")).stack_size(2 << 20);
-        let handle = os::with_signals_blocked(|| builder.spawn(run)).map_err(|cause| {
+        let builder = Builder::new().name(name.replace('\0', "")).stack_size(STACK_BYTES);
+        let handle =
+            check_address_space().and_then(|()| os::with_signals_blocked(|| builder.spawn(run)));
+        let handle = handle.map_err(|cause| {
             let cure = "raise the limit on threads or on address space";
             Error::new(format!("cannot start the thread {name:?} ({cause}): {cure}"))
                 .caused_by(cause)
@@ -76,6 +81,15 @@ impl OwnThread {
     pub fn is_own(id: u32) -> bool {
         lock(OWN_THREADS.get()).contains(&id)
     }
+}
+
+/// A thread that gets a used stack starts even if nothing can be mapped. The standard library then
+/// aborts the process for want of an alternate stack, so find out first.
+fn check_address_space() -> io::Result<()> {
+    let room = os::map(STACK_BYTES).ok_or(io::ErrorKind::OutOfMemory)?;
+    // SAFETY: it was just mapped, and nobody else knows of it.
+    unsafe { os::unmap(room, STACK_BYTES) };
+    Ok(())
 }
 
 /// Marks the calling thread as doing the profiler's work until it drops, so that a source such as
