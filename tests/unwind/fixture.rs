@@ -93,6 +93,32 @@ impl Drop for Guarded {
     }
 }
 
+/// A function that has no file and no unwind tables, and the page that it is on.
+pub fn generated() -> (Guarded, Function) {
+    /// `push rsi; call rdi; pop rsi; ret`
+    const CODE: [u8; 5] = [0x56, 0xff, 0xd7, 0x5e, 0xc3];
+
+    let page = Guarded::new(PAGE);
+    let function = unsafe {
+        (page.start as *mut [u8; 5]).write(CODE);
+        assert_eq!(libc::mprotect(page.start as _, PAGE, libc::PROT_READ | libc::PROT_EXEC), 0);
+        std::mem::transmute::<usize, Function>(page.start)
+    };
+    (page, function)
+}
+
+/// From then on, libgcc's unwinder takes a lock.
+pub fn register_a_jit_frame() {
+    /// A CIE with no instructions, and the end of the section.
+    static EH_FRAME: [u32; 5] = [12, 0, u32::from_le_bytes([1, 0, 1, 0x78]), 16, 0];
+    static ONCE: std::sync::Once = std::sync::Once::new();
+
+    unsafe extern "C" {
+        fn __register_frame(section: *const u32);
+    }
+    ONCE.call_once(|| unsafe { __register_frame(EH_FRAME.as_ptr()) });
+}
+
 /// Installs a handler, and gives the address of the trampoline that it returns to.
 pub fn handle(signal: i32, flags: i32, handler: Handler) -> u64 {
     let mut action: libc::sigaction = unsafe { std::mem::zeroed() };

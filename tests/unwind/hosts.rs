@@ -91,14 +91,9 @@ fn a_thread_parked_inside_dl_iterate_phdr_stops_neither_us_nor_a_forked_child() 
 #[test]
 fn samples_in_mid_panic_with_a_jit_frame_registered() {
     const SAMPLES: i64 = 3000;
-    /// A CIE with no instructions, and the end of the section.
-    static EH_FRAME: [u32; 5] = [12, 0, u32::from_le_bytes([1, 0, 1, 0x78]), 16, 0];
     static TAKEN: AtomicI64 = AtomicI64::new(0);
     static STOP: AtomicBool = AtomicBool::new(false);
 
-    unsafe extern "C" {
-        fn __register_frame(section: *const u32);
-    }
     extern "C" fn sample(_: i32, _: *mut libc::siginfo_t, context: *mut c_void) {
         unsafe { HITS.record_interrupted(context, [1]) };
         TAKEN.fetch_add(1, SeqCst);
@@ -112,7 +107,7 @@ fn samples_in_mid_panic_with_a_jit_frame_registered() {
     isolated(|| {
         use std::os::unix::thread::JoinHandleExt;
 
-        unsafe { __register_frame(EH_FRAME.as_ptr()) };
+        fixture::register_a_jit_frame();
         fixture::handle(libc::SIGUSR1, libc::SA_ONSTACK, sample);
         let recorder = oracle::start();
         let threads: Vec<_> = (0..16).map(|_| std::thread::spawn(panic_and_catch)).collect();

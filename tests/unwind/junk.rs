@@ -158,16 +158,8 @@ fn the_frames_inside_a_fiber_are_kept() {
 
 #[test]
 fn generated_code_ends_a_stack() {
-    /// `push rsi; call rdi; pop rsi; ret`
-    const CODE: [u8; 5] = [0x56, 0xff, 0xd7, 0x5e, 0xc3];
-
     isolated(|| {
-        let page = Guarded::new(4096);
-        let function = unsafe {
-            (page.start as *mut [u8; 5]).write(CODE);
-            assert_eq!(libc::mprotect(page.start as _, 4096, libc::PROT_READ | libc::PROT_EXEC), 0);
-            std::mem::transmute::<usize, fixture::Function>(page.start)
-        };
+        let (page, function) = fixture::generated();
         let recorder = oracle::start();
         (0..3).for_each(|_| function(record, 0));
         let expected = [(vec![page.start as u64 + 2, TRUNCATED], 3)].into();
