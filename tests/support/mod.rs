@@ -15,12 +15,20 @@ pub fn isolated(body: impl FnOnce()) {
         return body();
     }
     let name = std::thread::current().name().expect("libtest names a test's thread").to_owned();
-    let mut command = Command::new(std::env::current_exe().unwrap());
+    let mut command = program(&std::env::current_exe().unwrap());
     command.args(["--exact", &name, "--nocapture", "--include-ignored"]).env(CHILD, "1");
     let (status, output) = run_within(&mut command, Duration::from_secs(120));
     print!("{output}");
     assert!(status.success(), "{name} ended with {status}");
     assert!(output.contains("1 passed"), "the child did not run {name}");
+}
+
+/// A program that was built with the tests, under the emulator that `TEST_EMULATOR` names, if any.
+pub fn program(path: &Path) -> Command {
+    let Some(emulator) = std::env::var_os("TEST_EMULATOR") else { return Command::new(path) };
+    let mut command = Command::new(emulator);
+    command.arg(path);
+    command
 }
 
 /// Runs a command and gives its status with all that it printed. Panics at the time limit.

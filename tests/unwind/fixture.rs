@@ -21,7 +21,11 @@ pub fn build(source: &str, name: &str, flags: &[&str]) -> Built {
     let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let path = directory.path().canonicalize().unwrap().join(name);
     let source = format!("{}/tests/unwind/{source}", env!("CARGO_MANIFEST_DIR"));
-    let mut cc = Command::new("cc");
+    // A cross compiler, perhaps with flags.
+    let compiler = std::env::var("TEST_CC").unwrap_or("cc".into());
+    let mut words = compiler.split_whitespace();
+    let mut cc = Command::new(words.next().unwrap());
+    cc.args(words);
     support::run(cc.args(["-shared", "-fPIC", "-O2", &source]).args(flags).arg("-o").arg(&path));
     Built { path, _directory: directory }
 }
@@ -96,11 +100,15 @@ impl Drop for Guarded {
 /// A function that has no file and no unwind tables, and the page that it is on.
 pub fn generated() -> (Guarded, Function) {
     /// `push rsi; call rdi; pop rsi; ret`
+    #[cfg(target_arch = "x86_64")]
     const CODE: [u8; 5] = [0x56, 0xff, 0xd7, 0x5e, 0xc3];
+    /// `str x30, [sp, -16]!; blr x0; ldr x30, [sp], 16; ret`
+    #[cfg(target_arch = "aarch64")]
+    const CODE: [u32; 4] = [0xf81f_0ffe, 0xd63f_0000, 0xf841_07fe, 0xd65f_03c0];
 
     let page = Guarded::new(PAGE);
     let function = unsafe {
-        (page.start as *mut [u8; 5]).write(CODE);
+        std::ptr::write(page.start as *mut _, CODE);
         assert_eq!(libc::mprotect(page.start as _, PAGE, libc::PROT_READ | libc::PROT_EXEC), 0);
         std::mem::transmute::<usize, Function>(page.start)
     };
@@ -119,14 +127,11 @@ pub fn register_a_jit_frame() {
     ONCE.call_once(|| unsafe { __register_frame(EH_FRAME.as_ptr()) });
 }
 
-/// Installs a handler, and gives the address of the trampoline that it returns to.
-pub fn handle(signal: i32, flags: i32, handler: Handler) -> u64 {
+pub fn handle(signal: i32, flags: i32, handler: Handler) {
     let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
     action.sa_sigaction = handler as usize;
     action.sa_flags = flags | libc::SA_SIGINFO | libc::SA_RESTART;
     assert_eq!(unsafe { libc::sigaction(signal, &action, null_mut()) }, 0);
-    assert_eq!(unsafe { libc::sigaction(signal, null_mut(), &mut action) }, 0);
-    action.sa_restorer.unwrap() as usize as u64
 }
 
 pub fn raise(signal: i32) {

@@ -54,8 +54,10 @@ void on_fiber(callback *call, size_t stack) {
 }
 
 #define FUNCTION(name, body) \
-    __asm__(".pushsection .text\n.globl " #name "\n.type " #name ",@function\n" #name ":\n" body \
+    __asm__(".pushsection .text\n.globl " #name "\n.type " #name ",%function\n" #name ":\n" body \
             ".size " #name ", . - " #name "\n.popsection\n")
+
+#ifdef __x86_64__
 
 #define SAVE_FP ".cfi_startproc\n push %rbp\n .cfi_def_cfa_offset 16\n .cfi_offset %rbp, -16\n"
 #define RESTORE_FP "pop %rbp\n .cfi_def_cfa %rsp, 8\n ret\n .cfi_endproc\n"
@@ -88,3 +90,37 @@ FUNCTION(with_wrong_rules,
 FUNCTION(with_wild_rules,
     ".cfi_startproc\n push %rsi\n .cfi_def_cfa_offset 0x40000000\n"
     "call *%rdi\n pop %rsi\n ret\n .cfi_endproc\n");
+
+#else /* The same for aarch64. */
+
+#define SAVE_FP \
+    ".cfi_startproc\n stp x29, x30, [sp, -16]!\n .cfi_def_cfa_offset 16\n" \
+    ".cfi_offset x29, -16\n .cfi_offset x30, -8\n"
+#define RESTORE_FP "ldp x29, x30, [sp], 16\n .cfi_def_cfa sp, 0\n ret\n .cfi_endproc\n"
+#define PUSH "stp x1, x30, [sp, -16]!\n"
+#define CALL_AND_POP "blr x0\n ldp x1, x30, [sp], 16\n ret\n"
+
+FUNCTION(like_openssl,
+    SAVE_FP "mov x9, sp\n sub x10, x9, 64\n and sp, x10, -64\n str x9, [sp, 8]\n"
+    ".cfi_escape 0x0f, 5, 0x8f, 8, 0x06, 0x23, 16\n"
+    "mov x29, x1\n blr x0\n ldr x9, [sp, 8]\n mov sp, x9\n" RESTORE_FP);
+
+FUNCTION(with_spare_fp, SAVE_FP "mov x29, x1\n blr x0\n" RESTORE_FP);
+
+FUNCTION(with_junk_fp, SAVE_FP "mov x29, x1\n .cfi_def_cfa_register x29\n blr x0\n" RESTORE_FP);
+
+FUNCTION(on_linked_stack,
+    SAVE_FP "mov x29, sp\n .cfi_def_cfa_register x29\n"
+    "mov sp, x1\n blr x0\n mov sp, x29\n" RESTORE_FP);
+
+FUNCTION(without_rules, PUSH CALL_AND_POP);
+
+FUNCTION(with_wrong_rules,
+    ".cfi_startproc\n" PUSH ".cfi_def_cfa_offset 16\n .cfi_offset x30, -16\n"
+    CALL_AND_POP ".cfi_endproc\n");
+
+FUNCTION(with_wild_rules,
+    ".cfi_startproc\n" PUSH ".cfi_def_cfa_offset 0x40000000\n .cfi_offset x30, -8\n"
+    CALL_AND_POP ".cfi_endproc\n");
+
+#endif

@@ -37,7 +37,7 @@ fn without_process_vm_readv() {
 
 #[test]
 fn without_proc_or_any_other_file() {
-    isolated(|| assert_exact_without(&[libc::SYS_openat, libc::SYS_readlink]));
+    isolated(|| assert_exact_without(&[libc::SYS_openat, crate::arch::READLINK]));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::hint::black_box;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use crate::arch;
 use crate::fixture::{self, Callback, Guarded};
 use crate::oracle::{self, HITS, TRUNCATED, check, record};
 use crate::support::isolated;
@@ -40,10 +41,7 @@ fn garbage_registers_keep_their_leaf() {
         let (gone, words) = (fixture::build("frames.c", "libgone.so", &[]), Guarded::new(8192));
         let gone = gone.open();
         let recorder = oracle::start();
-        let trampoline = fixture::handle(libc::SIGUSR1, 0, {
-            extern "C" fn ignore(_: i32, _: *mut libc::siginfo_t, _: *mut libc::c_void) {}
-            ignore
-        });
+        let trampoline = oracle::trampoline();
         let code = [
             library.function(c"realigned") as usize,
             library.function(c"like_openssl") as usize,
@@ -69,10 +67,8 @@ fn garbage_registers_keep_their_leaf() {
         let mut context: libc::ucontext_t = unsafe { std::mem::zeroed() };
         let mut leaves = oracle::Counts::new();
         for _ in 0..RECORDS {
-            let registers = &mut context.uc_mcontext.gregs;
-            registers.fill_with(|| value() as i64);
             // Addresses have 48 bits.
-            let leaf = registers[libc::REG_RIP as usize] as u64 & ((1 << 48) - 1);
+            let leaf = arch::fill_registers(&mut context, &mut value) & ((1 << 48) - 1);
             *leaves.entry(vec![leaf]).or_default() += 1;
             unsafe {
                 *libc::__errno_location() = 77;
@@ -158,11 +154,14 @@ fn the_frames_inside_a_fiber_are_kept() {
 
 #[test]
 fn generated_code_ends_a_stack() {
+    /// The offset of the last byte of its call.
+    const CALL_END: u64 = if cfg!(target_arch = "aarch64") { 7 } else { 2 };
+
     isolated(|| {
         let (page, function) = fixture::generated();
         let recorder = oracle::start();
         (0..3).for_each(|_| function(record, 0));
-        let expected = [(vec![page.start as u64 + 2, TRUNCATED], 3)].into();
+        let expected = [(vec![page.start as u64 + CALL_END, TRUNCATED], 3)].into();
         oracle::assert_same(&oracle::counts(&recorder.stop().unwrap(), 1), &expected);
     });
 }

@@ -29,7 +29,18 @@ pub fn start() -> StackRecorder {
 
 /// Installs a handler that the oracle can see through.
 pub fn handle(signal: i32, flags: i32, handler: Handler) {
-    TRAMPOLINE.store(fixture::handle(signal, flags, handler), SeqCst);
+    trampoline();
+    fixture::handle(signal, flags, handler);
+}
+
+/// The address that handlers return to.
+pub fn trampoline() -> u64 {
+    extern "C" fn note_caller(_: i32, _: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        TRAMPOLINE.store(callers_of(note_caller as *const () as usize)[0] + 1, SeqCst);
+    }
+    fixture::handle(libc::SIGURG, 0, note_caller);
+    fixture::raise(libc::SIGURG);
+    TRAMPOLINE.load(SeqCst)
 }
 
 /// Records its own stack, and expects its callers to be those that libgcc finds.

@@ -3,6 +3,8 @@
 //! Any context, on a scratch stack. Only the function's own entry (FDE) and the common entry (CIE)
 //! that it refers to are copied out of the module, so nothing dangles when a library is unloaded.
 
+use std::ops::Range;
+
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameOffset, EndianSlice, NativeEndian, Operation, Register,
     RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection,
@@ -25,14 +27,15 @@ impl UnwindContextStorage<usize> for Inline {
 }
 
 /// What the tables say of one address.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Description {
     pub rule: Rule,
-    /// The function's first instruction.
-    pub function: usize,
+    /// The function's instructions.
+    pub function: Range<usize>,
     /// The first instruction at which its frame pointer is set up.
     pub framed_from: usize,
-    /// How far below the CFA its saved registers reach.
+    /// How far below the CFA its frame is known to reach, by its saved registers and by what it had
+    /// reserved before that instruction.
     pub saved_bytes: usize,
 }
 
@@ -49,7 +52,7 @@ pub fn describe(image: &Image, address: usize, buffer: &mut [u8]) -> Option<Desc
     image.read(address, &mut after)?;
     let stub = code::stub_rule(&before, &after).unwrap_or(Rule::NONE);
     let rule = if code::is_trampoline(&after) { Rule::SIGNAL } else { stub };
-    Some(Description { rule, function: address, framed_from: address, saved_bytes: 0 })
+    Some(Description { rule, function: address..address, framed_from: address, saved_bytes: 0 })
 }
 
 fn read_u32(image: &Image, address: usize) -> Option<u32> {
@@ -115,11 +118,17 @@ fn interpret(copied: &Copied, address: usize) -> Option<Description> {
     }
     let mut context = UnwindContext::<usize, Inline>::new_in();
     let mut rows = fde.rows(section, &bases, &mut context).ok()?;
-    let mut framed_from = address;
+    let (mut framed_from, mut reserved) = (address, 0);
     loop {
         let row = rows.next_row().ok()??;
-        if matches!(row.cfa(), CfaRule::RegisterAndOffset { register: arch::DWARF_FP, .. }) {
-            framed_from = framed_from.min(row.start_address() as usize);
+        match *row.cfa() {
+            CfaRule::RegisterAndOffset { register: arch::DWARF_FP, .. } => {
+                framed_from = framed_from.min(row.start_address() as usize);
+            }
+            CfaRule::RegisterAndOffset { offset, .. } if framed_from == address => {
+                reserved = offset as usize;
+            }
+            _ => {}
         }
         if !row.contains(address as u64) {
             continue;
@@ -134,7 +143,8 @@ fn interpret(copied: &Copied, address: usize) -> Option<Description> {
             RegisterRule::Offset(offset @ ..0) => offset.unsigned_abs() as usize,
             _ => 0,
         });
-        let (function, saved_bytes) = (fde.initial_address() as usize, depths.max().unwrap_or(0));
+        let function = fde.initial_address() as usize..fde.end_address() as usize;
+        let saved_bytes = depths.fold(reserved, usize::max);
         return Some(Description { rule, function, framed_from, saved_bytes });
     }
 }

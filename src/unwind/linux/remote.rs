@@ -4,10 +4,11 @@
 //! The caller discards the result if the thread ran meanwhile.
 
 use super::arch::{self, code};
-
+use super::cfi::{self, Description};
+use super::rule::Base;
 use super::trace::{Stack, trace};
 use super::unloadable::{self, Verdict};
-use super::{PAGE, WORD, cfi, memory, modules, scratch};
+use super::{PAGE, WORD, memory, modules, scratch};
 use crate::unwind::Frame;
 
 /// How many pages one read copies. Most blocked threads' stacks fit.
@@ -25,7 +26,8 @@ const FAR: usize = 64 << 10;
 /// Writes the stack of a thread that is blocked at `pc` and `sp` into `frames`, as
 /// [`walk`](super::walk) does, and gives their number.
 pub(crate) fn walk_remote(pc: usize, sp: usize, frames: &mut [Frame]) -> usize {
-    let mut stack = OtherStack { start: 0, length: 0, bytes: [0; PAGES * PAGE] };
+    let (leaf, bytes) = ((pc, sp), [0; PAGES * PAGE]);
+    let mut stack = OtherStack { start: 0, length: 0, bytes, leaf, caller_instead: None };
     let mut attempts = 0;
     loop {
         let mut trace = trace(pc, sp, &mut stack, frames);
@@ -33,16 +35,25 @@ pub(crate) fn walk_remote(pc: usize, sp: usize, frames: &mut [Frame]) -> usize {
         // SAFETY: the frames are not claimed to be live.
         let verdict = unsafe { unloadable::verify(&mut trace, frames, false) };
         if matches!(verdict, Verdict::Loaded(_)) || attempts == unloadable::ATTEMPTS {
+            if let (Some(address), [_, caller, _, ..]) =
+                (stack.caller_instead, &mut frames[..trace.frames])
+            {
+                *caller = Frame::new(address, caller.module());
+            }
             return trace.frames;
         }
     }
 }
 
-/// A copy of `length` bytes from `start`.
 struct OtherStack {
+    /// A copy of `length` bytes from `start`.
     start: usize,
     length: usize,
     bytes: [u8; PAGES * PAGE],
+    /// The program counter and the stack pointer.
+    leaf: (usize, usize),
+    /// The address to show for the leaf's caller, if its function is known but not its call.
+    caller_instead: Option<usize>,
 }
 
 impl OtherStack {
@@ -68,26 +79,49 @@ impl Stack for OtherStack {
     /// size confirmed by finding a return address there. Further up, stale return addresses abound,
     /// so only one from a call to this very function is believed.
     fn unsaved_fp(&mut self, frame: Frame, sp: usize) -> Option<usize> {
-        let image = &modules::known(frame.module()?)?.image;
         let address = frame.address() as usize;
-        let mut description = None;
-        scratch::run(&mut |buffer| description = cfi::describe(image, address, buffer));
-        let description = description.filter(|description| !description.rule.is_indirect())?;
-
-        let prologue = &mut [0; PROLOGUE][..(address - description.framed_from).min(PROLOGUE)];
-        image.read(description.framed_from, prologue)?;
-        let least = description.saved_bytes.checked_add(code::reserved_by(prologue))?;
-        let least_cfa = sp.checked_add(least)?;
+        let description = describe(address)?;
+        let least_cfa = sp.checked_add(description.least_size(address)?)?;
         for extra in (0..FAR).step_by(WORD) {
             let cfa = least_cfa.checked_add(extra)?;
             let slot = cfa.wrapping_sub(WORD + description.rule.return_distance());
             if let Some(call) = call_returning_to(arch::strip(self.word(slot)?))
-                && (extra <= NEAR || call == Call::To(description.function))
+                && (extra <= NEAR || call == Call::To(description.function.start))
             {
                 return Some(cfa.wrapping_sub(description.rule.offset()));
             }
         }
         None
+    }
+
+    fn link(&mut self) -> Option<usize> {
+        let (link, instead) = arch::find_link(self.leaf.0, self.leaf.1, self)?;
+        self.caller_instead = instead;
+        Some(link)
+    }
+}
+
+/// What the tables say of an address.
+pub fn describe(address: usize) -> Option<Description> {
+    let mut description = None;
+    scratch::run(&mut |buffer| {
+        let module = modules::loaded_at(address, buffer);
+        description = module.and_then(|module| cfi::describe(&module.image, address, buffer));
+    });
+    description
+}
+
+impl Description {
+    /// The size of the frame at `address`, which this describes, but for what `alloca` has added.
+    pub fn least_size(&self, address: usize) -> Option<usize> {
+        match self.rule.base().filter(|_| !self.rule.is_indirect())? {
+            Base::Sp => Some(self.rule.offset()),
+            Base::Fp => {
+                let prologue = &mut [0; PROLOGUE][..(address - self.framed_from).min(PROLOGUE)];
+                modules::last_at(address)?.image.read(self.framed_from, prologue)?;
+                self.saved_bytes.checked_add(code::reserved_by(prologue))
+            }
+        }
     }
 }
 
@@ -98,7 +132,7 @@ pub enum Call {
     Computed,
 }
 
-fn call_returning_to(address: usize) -> Option<Call> {
+pub fn call_returning_to(address: usize) -> Option<Call> {
     let image = &modules::last_at(address)?.image;
     let mut before = [0; code::BEFORE];
     image.read(address.wrapping_sub(code::BEFORE), &mut before)?;

@@ -177,7 +177,7 @@ fn learn(address: usize) -> (Frame, Rule) {
     scratch::run(&mut |buffer| {
         let Some(module) = modules::loaded_at(address, buffer) else { return };
         let description = cfi::describe(&module.image, address, buffer);
-        let mut rule = description.map_or(Rule::NONE, |description| description.rule);
+        let mut rule = description.as_ref().map_or(Rule::NONE, |description| description.rule);
         if !module.image.permanent {
             // What we have just read may be another library's.
             if !module.image.is_loaded(buffer) {

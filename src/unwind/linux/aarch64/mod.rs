@@ -1,6 +1,7 @@
 //! AArch64's registers, system calls and stack switch. Any context.
 
 pub(super) mod code;
+mod link;
 
 use std::arch::asm;
 use std::ffi::{c_long, c_void};
@@ -8,6 +9,7 @@ use std::mem::offset_of;
 
 use libc::ucontext_t;
 
+pub(super) use self::link::find_link;
 use super::WORD;
 
 pub(super) const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::AArch64;

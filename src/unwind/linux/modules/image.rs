@@ -155,7 +155,7 @@ impl Image {
 
 /// The addresses of the module that holds `address`, if the C library can tell without a lock.
 /// Any context.
-pub(super) fn object_at(address: usize) -> Option<Range<usize>> {
+fn object_at(address: usize) -> Option<Range<usize>> {
     /// glibc's `struct dl_find_object`.
     #[repr(C)]
     struct Found {

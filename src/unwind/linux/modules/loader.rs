@@ -8,7 +8,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use super::image::{self, Image, read_bytes};
+use super::image::{Image, read_bytes};
 use super::path;
 use crate::unwind::Module;
 use crate::unwind::platform::{PAGE, WORD, memory};
@@ -21,9 +21,12 @@ const MAX_NAMESPACES: usize = 16;
 const MAX_DYNAMIC: usize = 64 << 10;
 
 const DT_NEEDED: usize = 1;
+const DT_HASH: usize = 4;
 const DT_STRTAB: usize = 5;
+const DT_SYMTAB: usize = 6;
 const DT_SONAME: usize = 14;
 const DT_DEBUG: usize = 21;
+const DT_GNU_HASH: usize = 0x6fff_fef5;
 
 /// The bytes that a scan depended on and that can change. While they stand, nothing new is loaded.
 #[derive(Default)]
@@ -192,7 +195,15 @@ impl Entry {
     fn image(&self) -> Option<Image> {
         // The header is at the bias, unless the library was linked for a fixed address.
         let at = |header| Image::at(header).filter(|image| image.dynamic.start == self.dynamic);
-        at(self.bias).or_else(|| at(image::object_at(self.dynamic)?.start))
+        at(self.bias).or_else(|| at(self.first_table()? & !(PAGE - 1)))
+    }
+
+    /// The lowest of the tables that linkers put right behind the headers.
+    fn first_table(&self) -> Option<usize> {
+        let entries = (0..MAX_DYNAMIC).step_by(2 * WORD).map_while(|at| words(self.dynamic + at));
+        let entries = entries.take_while(|&[tag, _]| tag != 0);
+        let tables = entries.filter(|[tag, _]| [DT_HASH, DT_SYMTAB, DT_GNU_HASH].contains(tag));
+        tables.map(|[_, address]| relocated(address, self.bias)).min()
     }
 
     fn is_still_listed(&self) -> bool {
@@ -258,11 +269,14 @@ impl Dynamic {
     }
 
     fn names(&self, tag: usize) -> impl Iterator<Item = Vec<u8>> {
-        // glibc relocates this entry in place, where it can; musl does not.
-        let strings = self.values(DT_STRTAB).next().unwrap_or(0);
-        let strings = if strings < self.bias { strings.wrapping_add(self.bias) } else { strings };
+        let strings = relocated(self.values(DT_STRTAB).next().unwrap_or(0), self.bias);
         self.values(tag).filter_map(move |offset| c_string(strings.wrapping_add(offset)))
     }
+}
+
+/// An address from a dynamic section. glibc relocates those in place, where it can; musl does not.
+fn relocated(address: usize, bias: usize) -> usize {
+    if address < bias { address.wrapping_add(bias) } else { address }
 }
 
 fn words<const N: usize>(address: usize) -> Option<[usize; N]> {

@@ -78,6 +78,11 @@ impl Registers {
     }
 }
 
+/// A blocked thread has no link register to be worked out.
+pub(super) fn find_link<S>(_pc: usize, _sp: usize, _: &mut S) -> Option<(usize, Option<usize>)> {
+    None
+}
+
 /// Return addresses are stored as they are.
 #[inline]
 pub(super) fn strip(address: usize) -> usize {

@@ -1,10 +1,12 @@
 //! Checks of what the public API does not show: replays, stack use, module descriptions and blocked
 //! threads. Whole stacks are tested in `tests/unwind`.
 
+mod blocked;
+
 use std::hint::black_box;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Mutex, OnceLock, mpsc};
+use std::sync::{Mutex, OnceLock};
 
 use super::*;
 use crate::unwind::{Frame, Origin, Probe, Walk};
@@ -62,6 +64,19 @@ fn a_walk_equals_libgccs_and_its_probes_read_the_same_again() {
 }
 
 #[test]
+#[cfg(target_arch = "aarch64")]
+#[ignore = "needs a build with pac-ret, and a processor that has it"]
+fn signed_return_addresses_give_the_same_stack() {
+    walk_here(DEPTH, 2 * DEPTH, |walked| {
+        let slots = walked.probes.iter().map(|probe| probe.to_bits() as u16 as usize);
+        // SAFETY: the walk read these slots, and their frames are live.
+        let mut words = slots.map(|slot| unsafe { *(walked.regs.sp as *const usize).add(slot) });
+        assert!(words.any(|word| word >> 48 != 0), "nothing is signed");
+        assert!(oracle().ends_with(&addresses(&walked.frames[1..])));
+    });
+}
+
+#[test]
 fn a_stack_is_truncated_only_if_it_is_deeper_than_the_limit() {
     let walk = |depth| walk_here(depth, 2 * depth, |walked| (walked.frames, walked.walk.replay));
     let whole = walk(DEPTH).0.len();
@@ -108,68 +123,6 @@ fn modules_are_described_as_the_kernel_maps_them() {
         checked += 1;
     }
     assert!(checked >= 4, "{maps}");
-}
-
-/// Blocks a thread in `block`, and compares its stack as seen from outside with its own view.
-fn assert_blocked_stack_is_whole(name: &str, block: impl FnOnce() + Send + 'static) {
-    modules::refresh();
-    let (sender, receiver) = mpsc::channel();
-    std::thread::spawn(move || {
-        let callers = walk_here(DEPTH, 0, |walked| addresses(&walked.frames[2..]));
-        // SAFETY: has no preconditions.
-        sender.send((unsafe { libc::gettid() }, callers)).unwrap();
-        block();
-        black_box(());
-    });
-    let (thread, callers) = receiver.recv().unwrap();
-    let state = || std::fs::read_to_string(format!("/proc/self/task/{thread}/syscall")).unwrap();
-    let mut frames = [Frame::TRUNCATED; DEPTH + 1];
-    let count = loop {
-        let before = state();
-        std::thread::sleep(std::time::Duration::from_millis(5));
-        let mut fields = before.split_whitespace().rev();
-        let mut next = || usize::from_str_radix(fields.next()?.strip_prefix("0x")?, 16).ok();
-        if let (Some(pc), Some(sp)) = (next(), next()) {
-            let count = walk_remote(pc, sp, &mut frames);
-            if state() == before {
-                break count;
-            }
-        }
-    };
-    let found = addresses(&frames[..count]);
-    assert!(found.ends_with(&callers), "{name}: {found:x?} against {callers:x?}");
-}
-
-#[test]
-#[cfg_attr(target_arch = "aarch64", ignore = "the kernel does not tell the link register")]
-fn a_blocked_thread_is_walked_to_its_root() {
-    use std::io::Read;
-    use std::time::Duration;
-
-    const LONG: Duration = Duration::from_secs(3600);
-    static STD: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    static PARKING_LOT: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-
-    let _held = (STD.lock(), PARKING_LOT.lock());
-    let (_sender, receiver) = mpsc::channel::<()>();
-    let (mut socket, _peer) = std::os::unix::net::UnixStream::pair().unwrap();
-    assert_blocked_stack_is_whole("sleep", || std::thread::sleep(LONG));
-    assert_blocked_stack_is_whole("park", || std::thread::park_timeout(LONG));
-    assert_blocked_stack_is_whole("std lock", || drop(STD.lock()));
-    assert_blocked_stack_is_whole("parking_lot lock", || drop(PARKING_LOT.lock()));
-    assert_blocked_stack_is_whole("channel", move || _ = receiver.recv());
-    assert_blocked_stack_is_whole("read", move || _ = socket.read(&mut [0]));
-    assert_blocked_stack_is_whole("join", || {
-        _ = std::thread::spawn(|| std::thread::sleep(LONG)).join();
-    });
-    assert_blocked_stack_is_whole("condvar", || {
-        let mutex = std::sync::Mutex::new(());
-        drop(std::sync::Condvar::new().wait(mutex.lock().unwrap()));
-    });
-    assert_blocked_stack_is_whole("large frame", || {
-        black_box(&mut [0u8; 40_000]);
-        std::thread::sleep(LONG);
-    });
 }
 
 #[test]

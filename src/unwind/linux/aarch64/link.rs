@@ -1,0 +1,78 @@
+//! Works out the link register of a blocked thread, which the kernel does not tell.
+//!
+//! A function that calls no other leaves its return address there, and libc's `syscall`, in which
+//! Rust's locks wait, is one. But its caller has saved its own return address, and the `bl` before
+//! that names the caller. So a word on the stack is believed if it returns from a function that calls
+//! the leaf, and if that function's frame would put its return address in this very slot.
+
+use super::code::{self, Branch};
+use super::{WORD, strip};
+use crate::unwind::platform::remote::{Call, call_returning_to, describe};
+use crate::unwind::platform::rule::Base;
+use crate::unwind::platform::trace::Stack;
+use crate::unwind::platform::{memory, modules};
+
+/// The largest frame that is looked for. Functions that make system calls have small ones.
+const REACH: usize = 1024;
+
+/// How many functions in a row may have ended in a jump to the next.
+const TAIL_CALLS: usize = 2;
+
+/// How many bytes of a function are searched.
+const LONGEST: usize = 32 << 10;
+
+/// Where the leaf at `pc` and `sp` returns to, if exactly one function fits as its caller. If that has
+/// several calls of the leaf there is no telling which was made, and its first instruction comes too.
+pub fn find_link(pc: usize, sp: usize, stack: &mut impl Stack) -> Option<(usize, Option<usize>)> {
+    let leaf = describe(pc).filter(|leaf| leaf.rule.base() == Some(Base::Sp))?;
+    let sp = sp.checked_add(leaf.rule.offset())?;
+    let mut fitting: Vec<(usize, usize)> = Vec::new();
+    for height in (0..REACH).step_by(WORD) {
+        let Some(word) = stack.word(sp.wrapping_add(height)) else { break };
+        let Some(Call::To(called)) = call_returning_to(strip(word)) else { continue };
+        each_call_of(leaf.function.start, called, TAIL_CALLS, &mut |function, link| {
+            if return_slot_height(link - 1) == Some(height) {
+                fitting.push((function, link));
+            }
+        });
+    }
+    let &(function, link) = fitting.first()?;
+    let instead = fitting.iter().any(|other| other.1 != link).then_some(function);
+    fitting.iter().all(|other| other.0 == function).then_some((link, instead))
+}
+
+/// How far above its stack pointer the function at `address` has its return address.
+fn return_slot_height(address: usize) -> Option<usize> {
+    let description = describe(address).filter(|it| !it.rule.returns_by_link())?;
+    description.least_size(address)?.checked_sub(WORD + description.rule.return_distance())
+}
+
+/// Gives `found` each call of `leaf` in the function that is entered at `entry`, and in those that it
+/// jumps to: the function's first instruction, and where the call returns to.
+fn each_call_of(leaf: usize, entry: usize, jumps: usize, found: &mut dyn FnMut(usize, usize)) {
+    let Some(function) = describe(through_stub(entry)).map(|it| it.function) else { return };
+    let mut bytes = vec![0; function.len().min(LONGEST)];
+    if read_code(function.start, &mut bytes).is_none() {
+        return;
+    }
+    for (next, branch) in code::branches(&bytes, function.start) {
+        match branch {
+            Branch::Call(to) if through_stub(to) == leaf => found(function.start, next),
+            Branch::Jump(to) if jumps > 0 && !function.contains(&to) => {
+                each_call_of(leaf, to, jumps - 1, found);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Where a call of `address` arrives, which is elsewhere if that is an entry of the PLT.
+fn through_stub(address: usize) -> usize {
+    let mut bytes = [0; code::STUB];
+    let slot = read_code(address, &mut bytes).and_then(|()| code::stub_slot(&bytes, address));
+    slot.and_then(memory::word).unwrap_or(address)
+}
+
+fn read_code(address: usize, bytes: &mut [u8]) -> Option<()> {
+    modules::last_at(address)?.image.read(address, bytes)
+}
