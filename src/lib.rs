@@ -55,7 +55,7 @@ pub mod profile;
 mod record;
 mod recorder;
 mod sampling;
-#[cfg(feature = "control")]
+#[cfg(any(feature = "continuous", feature = "control", feature = "http"))]
 pub mod serve;
 mod source;
 mod stream;
@@ -89,4 +89,8 @@ mod manual {
     struct Timeline;
     #[doc = include_str!("../docs/time.md")]
     struct Time;
+    #[cfg(all(target_os = "linux", feature = "control"))]
+    #[cfg(all(feature = "http-server", feature = "pyroscope"))]
+    #[doc = include_str!("../docs/services.md")]
+    struct Services;
 }

@@ -18,6 +18,15 @@ pub fn process_cpu() -> f64 {
     seconds(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
+/// The CPU seconds that another process has used.
+#[cfg(target_os = "linux")]
+pub fn process_cpu_of(process: u32) -> f64 {
+    let mut clock = 0;
+    // SAFETY: `clock` is writable.
+    assert_eq!(unsafe { libc::clock_getcpuclockid(process as i32, &mut clock) }, 0);
+    seconds(clock)
+}
+
 /// Nanoseconds of this thread's CPU for each of `count` calls.
 #[inline(always)]
 pub fn nanoseconds_each(count: usize, mut call: impl FnMut(usize)) -> f64 {

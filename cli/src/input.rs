@@ -9,6 +9,7 @@ use clap::{Args, ValueHint};
 use stack_recorder::format::Reader;
 use stack_recorder::{Error, Profile};
 
+use crate::download;
 use crate::failure::{Failure, Result};
 use crate::terminal::Progress;
 use crate::trace::{TraceOptions, is_from_trace};
@@ -16,7 +17,7 @@ use crate::trace::{TraceOptions, is_from_trace};
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub struct Inputs {
-    /// pprof, folded stacks or a trace, gzipped or not; - is standard input. Several are merged
+    /// pprof, folded stacks or a trace, gzipped or not; - is standard input; may be a URL. Several are merged
     #[arg(required = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
     files: Vec<PathBuf>,
 
@@ -112,9 +113,10 @@ impl Inputs {
         let mut refusals: Vec<Option<Option<Error>>> = self.symbols.iter().map(|_| None).collect();
         for path in &self.files {
             let _progress = Progress::new(&format!("copying {}", name(path)));
-            let input: Box<dyn Read> = match is_standard_input(path) {
-                true => Box::new(std::io::stdin().lock()),
-                false => Box::new(File::open(path).map_err(|error| {
+            let input: Box<dyn Read> = match download::url(path) {
+                Some(url) => Box::new(download::open(url)?),
+                None if is_standard_input(path) => Box::new(std::io::stdin().lock()),
+                None => Box::new(File::open(path).map_err(|error| {
                     Failure::Failed(format!("cannot read {}: {error}", name(path)))
                 })?),
             };
@@ -158,7 +160,9 @@ impl Inputs {
     }
 
     fn open(path: &Path, reader: Reader) -> Result<Profile> {
-        let profile = if is_standard_input(path) {
+        let profile = if let Some(url) = download::url(path) {
+            reader.read_from(&name(path), download::open(url)?)
+        } else if is_standard_input(path) {
             reader.read_from(&name(path), std::io::stdin().lock())
         } else {
             reader.read(path)
@@ -200,5 +204,9 @@ fn is_standard_input(path: &Path) -> bool {
 }
 
 fn name(path: &Path) -> String {
-    if is_standard_input(path) { "standard input".into() } else { path.display().to_string() }
+    match download::url(path) {
+        Some(url) => download::name(url),
+        None if is_standard_input(path) => "standard input".into(),
+        None => path.display().to_string(),
+    }
 }

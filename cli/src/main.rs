@@ -6,6 +6,7 @@
 
 mod completions;
 mod convert;
+mod download;
 mod failure;
 mod input;
 mod output;

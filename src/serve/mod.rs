@@ -1,19 +1,33 @@
 //! Profiles of a running service. Each part has a feature, and uses only the public API.
+//! `docs/services.md` is the manual.
 //!
 //! | Feature | Item | Job |
 //! |---|---|---|
+//! | `http` | `PprofService` | Go's `/debug/pprof/`, as a tower service |
+//! | `http-server` | `PprofService::serve` | The same, for a program without a server |
 //! | `control` | `control::listen` | A Unix socket for `stackrec ps`, `record --pid` and `threads` |
+//! | `continuous` | `Continuous`, `Folder` | A profile at every interval, to a folder or a closure |
+//! | `pyroscope` | `Pyroscope` | The same, to a Pyroscope server |
 #![deny(unsafe_code)]
 
+#[cfg(feature = "continuous")]
+mod continuous;
 #[cfg(all(feature = "control", target_os = "linux"))]
 pub mod control;
-#[cfg(feature = "control")]
+#[cfg(feature = "http")]
+mod http;
+#[cfg(any(feature = "http", feature = "pyroscope"))]
+mod recast;
+#[cfg(any(feature = "control", feature = "http"))]
 mod sources;
 
-#[cfg(feature = "control")]
+#[cfg(feature = "pyroscope")]
+pub use continuous::Pyroscope;
+#[cfg(feature = "continuous")]
+pub use continuous::{Continuous, Folder, Sink, SinkError};
+#[cfg(feature = "http-server")]
+pub use http::PprofServer;
+#[cfg(feature = "http")]
+pub use http::PprofService;
+#[cfg(any(feature = "control", feature = "http"))]
 pub use sources::Sources;
-
-/// Locks, poisoned or not: a profiler must not turn one panic into a second.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -28,11 +28,38 @@ use crate::{
 pub struct Sources(Vec<Offer>);
 
 #[derive(Clone)]
+#[cfg_attr(not(feature = "http"), allow(dead_code, reason = "a socket needs only the names"))]
 pub(super) struct Offer {
     pub name: &'static str,
     pub kinds: Vec<&'static DynKind>,
+    pub nature: Nature,
+    pub is_built_in: bool,
     /// Registers a copy of the source, with another interval if it has one.
     register: Arc<dyn Fn(Builder, Option<Duration>) -> Builder + Send + Sync>,
+}
+
+/// What a source has to show.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Nature {
+    /// All so far, for it is cheap enough to be always on.
+    Totals,
+    /// The state of affairs.
+    Moment,
+    /// Nothing, unless it records for a while.
+    Interval,
+}
+
+/// The name and the nature of a built-in source.
+fn built_in(source: TypeId) -> Option<(&'static str, Nature)> {
+    let known = [
+        (TypeId::of::<Wall>(), "wall", Nature::Interval),
+        (TypeId::of::<Cpu>(), "cpu", Nature::Interval),
+        (TypeId::of::<Threads>(), "threads", Nature::Moment),
+        (TypeId::of::<Await>(), "await", Nature::Interval),
+        (TypeId::of::<Contention>(), "contention", Nature::Totals),
+        (TypeId::of::<Heap>(), "heap", Nature::Totals),
+    ];
+    known.into_iter().find(|&(id, ..)| id == source).map(|(_, name, nature)| (name, nature))
 }
 
 impl Default for Sources {
@@ -56,11 +83,9 @@ impl Sources {
     /// other settings.
     pub fn register<S: Source + Clone + Sync>(mut self, source: S) -> Self {
         let kinds: Vec<_> = source.subscriptions().iter().map(Subscription::kind).collect();
-        let name = match TypeId::of::<S>() {
-            id if id == TypeId::of::<Heap>() => "heap",
-            id if id == TypeId::of::<Contention>() => "contention",
-            _ => kinds.first().map_or("", |kind| kind.name()),
-        };
+        let built_in = built_in(TypeId::of::<S>());
+        let own_name = kinds.first().map_or("", |kind| kind.name());
+        let (name, nature) = built_in.unwrap_or((own_name, Nature::Totals));
         let register = Arc::new(move |builder: Builder, interval: Option<Duration>| {
             let any: &dyn Any = &source;
             match (interval, any.downcast_ref::<Wall>(), any.downcast_ref::<Cpu>()) {
@@ -69,7 +94,7 @@ impl Sources {
                 _ => builder.register(source.clone()),
             }
         });
-        let offer = Offer { name, kinds, register };
+        let offer = Offer { name, kinds, nature, is_built_in: built_in.is_some(), register };
         match self.0.iter_mut().find(|known| known.name == name) {
             Some(known) => *known = offer,
             None => self.0.push(offer),

@@ -46,7 +46,7 @@ struct Options {
     #[arg(short, long, value_name = "TIME", value_parser = time_limit)]
     time_limit: Option<Duration>,
 
-    /// Where to save: a .pb.gz, .folded, .svg or .html profile, or a .pftrace timeline
+    /// Where to save: a .pb.gz, .folded, .svg or .html profile, or a .pftrace or .json.gz timeline
     #[arg(short, long, value_name = "OUT", value_hint = ValueHint::FilePath)]
     #[arg(default_value = "stackrec.pb.gz")]
     output: PathBuf,

@@ -10,7 +10,7 @@ use stack_recorder::profile::Label;
 
 use crate::failure::{Failure, Result};
 use crate::input::Loaded;
-use crate::output::Output;
+use crate::output::{Format, Output};
 use crate::terminal::{self, Progress};
 
 /// A process that cannot be added gets a warning, and costs the others nothing.
@@ -50,7 +50,10 @@ impl<'a> Results<'a> {
 
     /// Whether the processes must give traces. Otherwise they may give either.
     pub fn needs_traces(&self) -> bool {
-        matches!(self.merged, Merged::Trace(_))
+        match &self.merged {
+            Merged::Trace(_) => true,
+            Merged::Profile(_, output) => output.format == Format::Firefox,
+        }
     }
 
     /// Adds one process's profile, with the labels that a trace's samples get.
@@ -71,6 +74,7 @@ impl<'a> Results<'a> {
                 })
             }
             Merged::Profile(..) => {
+                let reader = reader.raw_samples(self.needs_traces()).thread_labels(true);
                 let profile = reader.process_labels(0).read_from(name, trace);
                 profile.map(|profile| self.merge(name, profile))
             }
@@ -125,6 +129,9 @@ impl<'a> Results<'a> {
         };
         terminal::note(&match name.rsplit('.').next() {
             Some("-") => return Ok(()),
+            _ if name.ends_with(".json.gz") => {
+                format!("saved {contents}: load {name} at profiler.firefox.com")
+            }
             Some("svg" | "html") => format!("saved {contents}: open {name} in a browser"),
             _ => format!("saved {contents}: see `stackrec view {name}`"),
         });

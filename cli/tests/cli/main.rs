@@ -16,6 +16,7 @@ mod symbols;
 mod top;
 #[cfg(target_os = "linux")]
 mod trace;
+mod url;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -195,6 +195,13 @@ fn a_time_limit_ends_a_recording_of_wall_time() {
     let lasted = lasted.as_secs_f64();
     assert!((0.5..10.0).contains(&lasted), "{lasted} s");
     assert!((0.5..1.05).contains(&(waited / lasted)), "{waited} s of {lasted} s");
+
+    folder.ok("record --all --time-limit 500ms -o wall.json.gz");
+    let json =
+        flate2::read::GzDecoder::new(std::fs::File::open(folder.path("wall.json.gz")).unwrap());
+    let timeline: serde_json::Value = serde_json::from_reader(BufReader::new(json)).unwrap();
+    assert_eq!(timeline["threads"][0]["pid"], service.id().to_string());
+    assert!(timeline.to_string().contains("running::serve"));
 }
 
 #[test]

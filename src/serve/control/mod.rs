@@ -14,12 +14,14 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 pub use folder::{Socket, sockets};
 
-use super::{Sources, lock};
+use super::Sources;
 use crate::Error;
 use crate::expert::{OwnThread, ProfilerScope};
 use descriptor::Descriptor;
@@ -82,13 +84,13 @@ struct Shared {
 impl Shared {
     fn accept_all(self: Arc<Self>) {
         loop {
-            let bound = lock(&self.bound).clone();
+            let bound = self.bound.lock().clone();
             if self.stopping.load(SeqCst) {
                 return;
             }
             let done = match bound.is_reachable() {
                 true => bound.accept(LOOK_AGAIN).map(|peer| self.admit(peer)).is_ok(),
-                false => self.folder.bind().map(|new| *lock(&self.bound) = Arc::new(new)).is_ok(),
+                false => self.folder.bind().map(|new| *self.bound.lock() = Arc::new(new)).is_ok(),
             };
             if !done {
                 std::thread::park_timeout(PAUSE);
@@ -105,7 +107,7 @@ impl Shared {
         if peer.user() != Some(self.folder.user) {
             return session::refuse(&peer, "only the user who runs this process may profile it");
         }
-        let mut connections = lock(&self.connections);
+        let mut connections = self.connections.lock();
         connections.retain(|(peer, _)| peer.strong_count() > 0);
         if connections.len() >= MAX_CONNECTIONS {
             let why = format!("{MAX_CONNECTIONS} clients are connected already: try again later");
@@ -132,8 +134,8 @@ impl Drop for Listener {
         }
         shared.stopping.store(true, SeqCst);
         thread.unpark();
-        lock(&shared.bound).close();
-        let connections = std::mem::take(&mut *lock(&shared.connections));
+        shared.bound.lock().close();
+        let connections = std::mem::take(&mut *shared.connections.lock());
         let peers = || connections.iter().filter_map(|(peer, _)| peer.upgrade());
         // Each session then sends what it has recorded, and ends.
         for peer in peers() {

@@ -4,16 +4,17 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::descriptor::Descriptor;
-use crate::serve::{Sources, lock};
+use crate::serve::Sources;
 use crate::{Error, Profile, StackRecorder};
 
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
@@ -82,7 +83,7 @@ impl Outbox {
 
     fn send(&self, message: &Value) -> io::Result<()> {
         let line = format!("{message}\n");
-        (&**lock(&self.0)).write_all(line.as_bytes())
+        (&**self.0.lock()).write_all(line.as_bytes())
     }
 
     fn notify(&self, method: &str, params: Value) -> io::Result<()> {

@@ -1,0 +1,118 @@
+//! The thread that takes each profile, and offers it until the sink accepts it.
+
+use std::hash::{BuildHasher, RandomState};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::{Sink, SinkError};
+use crate::format::printable;
+use crate::{Error, Profile, StackRecorder};
+
+/// The wait after a failure doubles from the first to the longest.
+const FIRST_WAIT: Duration = Duration::from_millis(500);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+/// A server that asks for more patience than this is tried again all the same.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+/// The program's request to stop.
+pub(super) struct Ending {
+    pub last: Result<Profile, Error>,
+    pub deadline: Instant,
+}
+
+pub(super) struct Courier {
+    sink: Box<dyn Sink>,
+    interval: Duration,
+    endings: Receiver<Ending>,
+    /// Set once the program has asked to stop.
+    ending: Option<Ending>,
+    /// The sink is not called before this, even to send the last profile.
+    quiet_until: Instant,
+    /// Those of the previous profile, which are not logged again.
+    warnings: Vec<String>,
+}
+
+impl Courier {
+    pub fn new(sink: Box<dyn Sink>, interval: Duration, endings: Receiver<Ending>) -> Self {
+        let quiet_until = Instant::now();
+        Self { sink, interval, endings, ending: None, quiet_until, warnings: Vec::new() }
+    }
+
+    /// Fails if anything that was unsent when the program asked to stop stays so.
+    pub fn run(mut self, recorder: &Mutex<Option<StackRecorder>>) -> Result<(), Error> {
+        let (mut due, mut outcome) = (Instant::now() + self.interval, Ok(()));
+        loop {
+            self.wait_until(due);
+            if let Some(Ending { last, .. }) = &mut self.ending {
+                let last = std::mem::replace(last, Ok(Profile::default()));
+                return outcome.and(self.deliver(&last?));
+            }
+            let taken = recorder.lock().as_ref().map(StackRecorder::take);
+            match taken.map_or(Ok(()), |profile| self.deliver(&profile?)) {
+                Err(error) if self.ending.is_none() => log::error!("{error}"),
+                delivered => outcome = delivered,
+            }
+            due += self.interval;
+            if due < Instant::now() {
+                due = Instant::now() + self.interval;
+            }
+        }
+    }
+
+    /// Returns early if the program asks to stop, or has.
+    fn wait_until(&mut self, time: Instant) {
+        if self.ending.is_none() {
+            match self.endings.recv_timeout(time.saturating_duration_since(Instant::now())) {
+                Ok(ending) => self.ending = Some(ending),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => {
+                    let last = Err(Error::new("the recorder could not be stopped"));
+                    self.ending = Some(Ending { last, deadline: Instant::now() });
+                }
+            }
+        }
+    }
+
+    /// Offers a profile until it is accepted, refused for good, or out of time.
+    fn deliver(&mut self, profile: &Profile) -> Result<(), Error> {
+        for warning in profile.warnings().iter().filter(|&line| !self.warnings.contains(line)) {
+            log::warn!("{}", printable(warning));
+        }
+        self.warnings = profile.warnings().into();
+
+        let first_wait = FIRST_WAIT.min(self.interval);
+        let (mut backoff, mut failure) = (first_wait, SinkError::permanent("no time was left"));
+        let lost = |failure: SinkError| Error::new(format!("a profile was not sent: {failure}"));
+        loop {
+            // With little time left there is no backing off, but the server's word still holds.
+            // Past the deadline nobody waits for us, and the program may be tearing down.
+            if let Some(Ending { deadline, .. }) = self.ending {
+                if self.quiet_until.max(Instant::now()) >= deadline {
+                    return Err(lost(failure));
+                }
+                std::thread::sleep(self.quiet_until.saturating_duration_since(Instant::now()));
+            }
+            failure = match catch_unwind(AssertUnwindSafe(|| self.sink.send(profile))) {
+                Ok(Ok(())) => return Ok(()),
+                Ok(Err(failure)) => failure,
+                Err(_) => SinkError::permanent("the sink panicked"),
+            };
+            let Some(asked) = failure.retry_after else { return Err(lost(failure)) };
+            let (failed, asked) = (Instant::now(), asked.min(LONGEST_RETRY_AFTER));
+            let wait = asked.max(jitter(backoff));
+            log::warn!("cannot send a profile: {failure}; trying again in {wait:.1?}");
+            self.quiet_until = failed + asked.max(first_wait / 2);
+            self.wait_until(failed + wait);
+            backoff = LONGEST_WAIT.min(backoff * 2);
+        }
+    }
+}
+
+/// From half of the wait to all of it, so that a fleet does not come back at one moment.
+fn jitter(wait: Duration) -> Duration {
+    wait.mul_f64(0.5 + (RandomState::new().hash_one(()) % 1024) as f64 / 2048.0)
+}

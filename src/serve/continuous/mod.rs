@@ -1,0 +1,144 @@
+//! Hands a profile to a sink at every interval.
+//!
+//! One thread takes a profile and offers it until the sink accepts it, and takes no other meanwhile.
+//! So the intervals of an outage are merged where they already are, in the recorder, which keeps to
+//! its memory limit and knows which values are sums and which are levels.
+
+mod courier;
+mod folder;
+#[cfg(feature = "pyroscope")]
+mod pyroscope;
+mod sink;
+
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+pub use folder::Folder;
+#[cfg(feature = "pyroscope")]
+pub use pyroscope::Pyroscope;
+pub use sink::{Sink, SinkError};
+
+use crate::expert::{OwnThread, ProfilerScope};
+use crate::{Error, StackRecorder};
+use courier::{Courier, Ending};
+
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Intervals and time limits are cut to this, which any clock can add.
+const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// The time limit of a drop. Service managers allow ten seconds or more for a program to end.
+const DROP_LIMIT: Duration = Duration::from_secs(5);
+
+/// Continuous profiling: [`take`](StackRecorder::take)s a profile at every interval, on a thread of
+/// its own, and hands it to a [`Sink`].
+///
+/// A sink that is slow or down never stalls the program. Its profile is offered again after waits
+/// that grow from half a second to a minute, and the next profile covers all the time since, so
+/// totals are kept and memory is bounded. Failures and profiles' warnings go to the `log` crate.
+///
+/// ```
+/// use stack_recorder::serve::{Continuous, Folder};
+/// use stack_recorder::{Contention, StackRecorder};
+/// use std::time::Duration;
+///
+/// # let temporary = tempfile::tempdir().unwrap();
+/// # let path = temporary.path();
+/// let recorder = StackRecorder::builder().register(Contention::default()).start()?;
+/// let profiling = Continuous::start(recorder, Duration::from_secs(10), Folder::new(path)?)?;
+/// // The service runs.
+/// profiling.stop(Duration::from_secs(5))?;
+/// # Ok::<(), stack_recorder::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "profiling stops as soon as this is dropped"]
+pub struct Continuous {
+    /// `None` once stopped.
+    running: Option<Running>,
+    process: u32,
+}
+
+#[derive(Debug)]
+struct Running {
+    /// Shared, so that it can be stopped while the thread is stuck in the sink.
+    recorder: Arc<Mutex<Option<StackRecorder>>>,
+    ending: mpsc::Sender<Ending>,
+    /// In a mutex only so that a `Continuous` is `Sync`.
+    outcome: Mutex<mpsc::Receiver<Result<(), Error>>>,
+    thread: OwnThread,
+}
+
+impl Continuous {
+    /// Takes over a recorder.
+    ///
+    /// # Errors
+    /// If the interval is under 10 ms, or the system has no thread to give.
+    pub fn start(
+        recorder: StackRecorder,
+        interval: Duration,
+        sink: impl Sink,
+    ) -> Result<Self, Error> {
+        let _profiler = ProfilerScope::enter();
+        if interval < MIN_INTERVAL {
+            let why = format!(
+                "the interval is {interval:?}: give at least {MIN_INTERVAL:?}, such as 10 s"
+            );
+            return Err(Error::new(why));
+        }
+        let recorder = Arc::new(Mutex::new(Some(recorder)));
+        let ((ending, endings), (report, outcome)) = (mpsc::channel(), mpsc::channel());
+        let courier = Courier::new(Box::new(sink), interval.min(FOREVER), endings);
+        let shared = recorder.clone();
+        let thread =
+            OwnThread::spawn("stackrec-push", move || drop(report.send(courier.run(&shared))))?;
+        let running = Running { recorder, ending, outcome: Mutex::new(outcome), thread };
+        Ok(Self { running: Some(running), process: std::process::id() })
+    }
+
+    /// Stops the recorder and sends what is left, in no more than this time. Dropping does the same,
+    /// with five seconds.
+    ///
+    /// # Errors
+    /// If the sink did not accept all that was left in time, and in a child that inherited this
+    /// through `fork`.
+    pub fn stop(mut self, limit: Duration) -> Result<(), Error> {
+        self.finish(limit)
+    }
+
+    fn finish(&mut self, limit: Duration) -> Result<(), Error> {
+        let _profiler = ProfilerScope::enter();
+        let Some(running) = self.running.take() else { return Ok(()) };
+        if self.process != std::process::id() {
+            std::mem::forget(running);
+            return Err(Error::new("this belongs to the parent process: start anew after fork"));
+        }
+        let Running { recorder, ending, outcome, thread } = running;
+        let deadline = Instant::now() + limit.min(FOREVER);
+        // Looking up names takes time too, so it is not done here.
+        let stopper = OwnThread::spawn("stackrec-stop", move || {
+            let recorder = recorder.lock().take();
+            if let Some(last) = recorder.map(StackRecorder::stop) {
+                let _ = ending.send(Ending { last, deadline });
+            }
+        })?;
+        let outcome =
+            outcome.into_inner().recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        let outcome = outcome.map_err(|_| {
+            Error::new(format!(
+                "the last profile was not sent within {limit:?}: the sink is too slow"
+            ))
+        })?;
+        stopper.join().and(thread.join()).and(outcome)
+    }
+}
+
+impl Drop for Continuous {
+    fn drop(&mut self) {
+        let is_ours = self.process == std::process::id();
+        if let (Err(error), true) = (self.finish(DROP_LIMIT), is_ours) {
+            log::error!("{error}");
+        }
+    }
+}

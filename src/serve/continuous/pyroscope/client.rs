@@ -1,0 +1,89 @@
+//! One push over HTTP, and what its answer means.
+
+use std::io::Read;
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use ureq::http::header::{AUTHORIZATION, RETRY_AFTER};
+use ureq::http::{HeaderValue, Response, Uri};
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{Connector, DefaultConnector};
+use ureq::{Agent, Body};
+
+use super::credentials::Credentials;
+use crate::serve::SinkError;
+
+/// For each step of a request. With a limit on the whole, ureq would look up the host's name on a
+/// new thread, which would be taken for one of the program's.
+const TIME_LIMIT: Option<Duration> = Some(Duration::from_secs(10));
+
+pub(super) struct Client {
+    pub url: Uri,
+    pub roots: RootCerts,
+    pub credentials: Option<Credentials>,
+    pub tenant: Option<HeaderValue>,
+}
+
+impl Client {
+    /// An agent keeps its connection open, so one serves the parts of a profile.
+    pub fn agent(&self) -> Agent {
+        let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let config = Agent::config_builder()
+            .tls_config(TlsConfig::builder().root_certs(self.roots.clone()).build())
+            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local))
+            .timeout_connect(TIME_LIMIT)
+            .timeout_send_request(TIME_LIMIT)
+            .timeout_send_body(TIME_LIMIT)
+            .timeout_recv_response(TIME_LIMIT)
+            .timeout_recv_body(TIME_LIMIT)
+            .http_status_as_error(false)
+            // A redirect would turn the push into a GET, whose success would mean nothing.
+            .max_redirects(0)
+            .user_agent(concat!("stack-recorder/", env!("CARGO_PKG_VERSION")))
+            .build();
+        match self.credentials.clone() {
+            Some(credentials) => {
+                let connector = DefaultConnector::new().chain(credentials);
+                Agent::with_parts(config, connector, DefaultResolver::default())
+            }
+            None => config.into(),
+        }
+    }
+
+    pub fn push(&self, agent: &Agent, body: &[u8]) -> Result<(), SinkError> {
+        let mut request = agent.post(&self.url).content_type("application/proto");
+        if let Some(credentials) = &self.credentials {
+            request = request.header(AUTHORIZATION, credentials.mask());
+        }
+        if let Some(tenant) = &self.tenant {
+            request = request.header("x-scope-orgid", tenant);
+        }
+        let unreachable = |error| SinkError::temporary(format!("{}: {error}", self.url));
+        let mut response = request.send(body).map_err(unreachable)?;
+        let mut said = Vec::new();
+        // The status is the answer. Reading on lets the connection be used again.
+        let _ = response.body_mut().as_reader().take(64 << 10).read_to_end(&mut said);
+        let said = String::from_utf8_lossy(&said).into_owned();
+        let said = self.credentials.iter().fold(said, |said, secret| secret.strike_from(said));
+        let said: String = said.trim().chars().take(300).collect();
+        let why = format!("{} answered {}: {said}", self.url, response.status());
+        match response.status().as_u16() {
+            200..300 => Ok(()),
+            408 | 429 | 500.. => Err(SinkError::retry_after(retry_after(&response), why)),
+            _ => Err(SinkError::permanent(why)),
+        }
+    }
+}
+
+/// The header holds seconds or a date.
+fn retry_after(response: &Response<Body>) -> Duration {
+    let wait = || {
+        let value = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
+        let until =
+            || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
+        value.parse().ok().map(Duration::from_secs).or_else(until)
+    };
+    wait().unwrap_or_default()
+}

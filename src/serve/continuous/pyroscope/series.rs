@@ -1,0 +1,233 @@
+//! Turns a profile into requests that Pyroscope accepts with its default limits.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, SystemTime};
+
+use prost::Message;
+
+use crate::format::Reader;
+use crate::profile::{Label, ProfileBuilder, Sample};
+use crate::serve::recast::{BLOCK_SAMPLE_TYPES, period_type, recast};
+use crate::{Error, LabelValue, Profile};
+
+const MAX_SAMPLES: usize = 16_000;
+
+/// Uncompressed. A profile may have 4 MiB, but one above the rate limiter's burst of 2 MB never
+/// gets through.
+const MAX_BYTES: usize = 1 << 20;
+
+/// A sample's text labels join those of its series, which may have 30. Two are `__name__` and
+/// `__delta__`, and the server adds up to six of its own, such as `__profile_type__`.
+const MAX_LABELS: usize = 22;
+pub(super) const MAX_TAGS: usize = 20;
+
+/// The limit on a name. A value may be twice as long.
+pub(super) const MAX_LABEL_BYTES: usize = 1024;
+
+/// A profile that is an hour old is refused, so after a long outage one is dated anew.
+const MAX_AGE: Duration = Duration::from_secs(50 * 60);
+
+/// So is one from ten minutes ahead, which it may seem to be if the clock was set back.
+const MAX_LEAD: Duration = Duration::from_secs(5 * 60);
+
+type Tags = BTreeMap<String, String>;
+
+/// Gives each part a millisecond of its own. Pyroscope takes two profiles of one series with the
+/// same time for copies, and drops one without a word.
+#[derive(Default)]
+pub(super) struct Dates {
+    latest: Option<SystemTime>,
+}
+
+impl Dates {
+    fn next(&mut self, start: Option<SystemTime>) -> SystemTime {
+        let now = SystemTime::now();
+        let wanted = start.filter(|&start| is_acceptable(start)).unwrap_or(now);
+        let free = self.latest.map(|latest| latest + Duration::from_millis(1));
+        *self.latest.insert(free.filter(|&free| is_acceptable(free)).unwrap_or(wanted).max(wanted))
+    }
+}
+
+fn is_acceptable(time: SystemTime) -> bool {
+    time.elapsed().map_or_else(|ahead| ahead.duration() < MAX_LEAD, |age| age < MAX_AGE)
+}
+
+/// One request's worth of one kind.
+pub(super) struct Part {
+    /// The series' `__name__`.
+    name: String,
+    pprof: Vec<u8>,
+    date: SystemTime,
+    /// Uncompressed.
+    pub size: usize,
+}
+
+/// The parts of each kind that has samples.
+pub(super) fn parts(
+    profile: &Profile,
+    tags: &Tags,
+    dates: &mut Dates,
+) -> Vec<Result<Vec<Part>, Error>> {
+    let kinds = profile.sample_types().chunk_by(|a, b| a.kind() == b.kind());
+    let parts = kinds.map(|sample_types| {
+        let names: Vec<_> = sample_types.iter().map(|of| of.name()).collect();
+        let mut parts = Vec::new();
+        let of_kind = profile.keep_sample_types(&names)?;
+        let (series, samples) = (Series::of(&of_kind, tags), Vec::from_iter(of_kind.samples()));
+        samples
+            .chunks(MAX_SAMPLES)
+            .try_for_each(|samples| series.split(samples, dates, &mut parts))?;
+        Ok(parts)
+    });
+    parts.collect()
+}
+
+/// A profile of one kind, and the names that it goes by.
+struct Series<'a> {
+    profile: &'a Profile,
+    name: String,
+    sample_types: Vec<(String, String)>,
+    /// The valid name for each label's key.
+    keys: HashMap<&'a str, String>,
+    tags: &'a Tags,
+}
+
+impl<'a> Series<'a> {
+    fn of(profile: &'a Profile, tags: &'a Tags) -> Self {
+        let own = profile.sample_types().iter().map(|of| (of.name(), of.unit()));
+        let own: Vec<_> = own.collect();
+        // Grafana's views know Go's names.
+        let (name, sample_types) = match (profile.sample_types()[0].kind(), &own[..]) {
+            ("cpu", _) => ("process_cpu", &own[..]),
+            ("allocations" | "live_heap", _) => ("memory", &own[..]),
+            ("lock_delay", _) => ("mutex", &own[..]),
+            ("lock_wait", [_, _]) => ("block", &BLOCK_SAMPLE_TYPES[..]),
+            ("", [.., (last, _)]) => (*last, &own[..]),
+            (kind, _) => (kind, &own[..]),
+        };
+        let sample_types =
+            sample_types.iter().map(|(name, unit)| (identifier(name), identifier(unit)));
+        let mut keys = HashMap::new();
+        for Label { key, .. } in profile.samples().flat_map(|sample| sample.labels()) {
+            keys.entry(key).or_insert_with(|| match identifier(key) {
+                // As in Prometheus, where the target's own label clashes with the scraper's.
+                name if tags.contains_key(&name) => identifier(&format!("exported_{name}")),
+                name => name,
+            });
+        }
+        Self { profile, name: identifier(name), sample_types: sample_types.collect(), keys, tags }
+    }
+
+    /// Adds these samples as one part, or as several if that is too large.
+    fn split(
+        &self,
+        samples: &[Sample<'_>],
+        dates: &mut Dates,
+        parts: &mut Vec<Part>,
+    ) -> Result<(), Error> {
+        let types: Vec<_> =
+            self.sample_types.iter().map(|(name, unit)| (&**name, &**unit)).collect();
+        let kind = (&*self.name, &types[..]);
+        let mut builder =
+            recast(self.profile, kind, samples.iter().copied(), |sample| self.labels(sample))?;
+        if let Some((name, unit)) = types.last().map(|(name, unit)| period_type(name, unit)) {
+            builder.set_period(name, unit, 1);
+        }
+        let date = dates.next(self.profile.start_time());
+        let pprof = encode(builder, date)?;
+        // Gzip ends with the size of its content.
+        let size = pprof.last_chunk().map_or(0, |&size| u32::from_le_bytes(size) as usize);
+        if size <= MAX_BYTES || samples.len() == 1 {
+            parts.push(Part { name: self.name.clone(), pprof, date, size });
+            return Ok(());
+        }
+        let mut pieces = samples.chunks(samples.len().div_ceil(size / MAX_BYTES + 1));
+        pieces.try_for_each(|samples| self.split(samples, dates, parts))
+    }
+
+    fn labels<'s>(&'s self, sample: Sample<'s>) -> Vec<Label<'s>> {
+        let mut labels: Vec<Label<'s>> = Vec::new();
+        for label in sample.labels() {
+            let (LabelValue::Text(text), Some(key)) = (label.value, self.keys.get(label.key))
+            else {
+                continue;
+            };
+            let has_room = self.tags.len() + labels.len() < MAX_LABELS;
+            if has_room && !text.is_empty() && labels.iter().all(|known| known.key != key) {
+                labels.push(Label::text(key, prefix(text, 2 * MAX_LABEL_BYTES)));
+            }
+        }
+        labels
+    }
+}
+
+impl Part {
+    /// The body of a push.
+    pub fn request(&mut self, tags: &Tags, dates: &mut Dates) -> Result<Vec<u8>, Error> {
+        if !is_acceptable(self.date) {
+            self.date = dates.next(None);
+            let profile = Reader::new().read_from("an unsent profile", &*self.pprof)?;
+            self.pprof = encode(profile.into_builder(), self.date)?;
+        }
+        // Without `__delta__`, the server would subtract each allocation profile from the next.
+        let labels = [("__name__", &*self.name), ("__delta__", "false")].into_iter();
+        let labels = labels.chain(tags.iter().map(|(name, value)| (&**name, &**value)));
+        let labels =
+            labels.map(|(name, value)| LabelPair { name: name.into(), value: value.into() });
+        let samples = vec![RawSample { raw_profile: self.pprof.clone() }];
+        let series = vec![RawProfileSeries { labels: labels.collect(), samples }];
+        Ok(PushRequest { series }.encode_to_vec())
+    }
+}
+
+fn encode(mut profile: ProfileBuilder, date: SystemTime) -> Result<Vec<u8>, Error> {
+    profile.set_start_time(date);
+    let mut bytes = Vec::new();
+    let written = profile.build().write_pprof_to(&mut bytes);
+    written.map(|()| bytes).map_err(|cause| Error::new(format!("cannot encode a profile: {cause}")))
+}
+
+/// The nearest name that is valid for a label, a series, a sample type and a unit alike.
+pub(super) fn identifier(text: &str) -> String {
+    let mut name = text.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    if name.is_empty() || name.starts_with("__") || name.starts_with(|c: char| c.is_ascii_digit()) {
+        name.insert(0, 'x');
+    }
+    name.truncate(MAX_LABEL_BYTES);
+    name
+}
+
+/// At most this many bytes, and no part of a character.
+fn prefix(text: &str, bytes: usize) -> &str {
+    (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
+}
+
+// The messages of `push.v1.PusherService`.
+
+#[derive(Message)]
+struct PushRequest {
+    #[prost(message, repeated, tag = "1")]
+    series: Vec<RawProfileSeries>,
+}
+
+#[derive(Message)]
+struct RawProfileSeries {
+    #[prost(message, repeated, tag = "1")]
+    labels: Vec<LabelPair>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<RawSample>,
+}
+
+#[derive(Message)]
+struct LabelPair {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    value: String,
+}
+
+#[derive(Message)]
+struct RawSample {
+    #[prost(bytes = "vec", tag = "1")]
+    raw_profile: Vec<u8>,
+}

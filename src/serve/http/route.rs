@@ -1,0 +1,89 @@
+//! What a request asks for.
+
+use std::time::Duration;
+
+use http::{Method, StatusCode, Uri};
+use percent_encoding::percent_decode_str;
+
+use super::endpoint::Endpoint;
+use super::reply::Refusal;
+use crate::serve::Sources;
+use crate::serve::sources::Nature;
+
+/// The longest recording. A profile over more time is a job for continuous profiling.
+pub(super) const MAX_SECONDS: u64 = 600;
+
+/// As in Go.
+const DEFAULT_TIME: Duration = Duration::from_secs(30);
+
+pub(super) enum Route {
+    Index,
+    CommandLine,
+    Symbol,
+    Profile(Order),
+}
+
+pub(super) struct Order {
+    pub endpoint: Endpoint,
+    /// `None` for the present totals.
+    pub time: Option<Duration>,
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Format {
+    Pprof,
+    Text,
+    Flame,
+}
+
+pub(super) fn parse(sources: &Sources, method: &Method, uri: &Uri) -> Result<Route, Refusal> {
+    // A router may or may not have taken off the prefix.
+    let path = uri.path().split_once("/debug/pprof").map_or(uri.path(), |(_, rest)| rest);
+    let name = percent_decode_str(path.strip_prefix('/').unwrap_or(path)).decode_utf8_lossy();
+    if name == "symbol" && method == Method::POST {
+        return Ok(Route::Symbol);
+    }
+    if method != Method::GET && method != Method::HEAD {
+        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "use GET"));
+    }
+    let mut endpoints = Endpoint::all(sources);
+    match (endpoints.iter().position(|endpoint| endpoint.name == name), &*name) {
+        (_, "") => Ok(Route::Index),
+        (Some(found), _) => order(endpoints.swap_remove(found), uri).map(Route::Profile),
+        (None, "cmdline") => Ok(Route::CommandLine),
+        (None, "symbol") => Ok(Route::Symbol),
+        (None, _) => {
+            let names = Vec::from_iter(endpoints.iter().map(|endpoint| endpoint.name)).join(", ");
+            Err(Refusal::new(
+                StatusCode::NOT_FOUND,
+                format!("no such profile: choose from {names}"),
+            ))
+        }
+    }
+}
+
+fn order(endpoint: Endpoint, uri: &Uri) -> Result<Order, Refusal> {
+    let bad = |message: String| Refusal::new(StatusCode::BAD_REQUEST, message);
+    // Other parameters are ignored, since Go's clients send some that mean nothing here.
+    let number = |name: &str, least: u64, most: u64| {
+        let mut query = uri.query().unwrap_or_default().split('&');
+        let given =
+            query.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).map(|value| {
+                let number = value.parse().ok().filter(|number| (least..=most).contains(number));
+                number.ok_or_else(|| {
+                    bad(format!("{name} must be a whole number from {least} to {most}"))
+                })
+            });
+        given.transpose()
+    };
+    let time = number("seconds", 1, MAX_SECONDS)?.map(Duration::from_secs);
+    let format = match (number("debug", 0, 2)?.unwrap_or(0), number("flame", 0, 1)?.unwrap_or(0)) {
+        (0, 0) => Format::Pprof,
+        (_, 0) => Format::Text,
+        (0, _) => Format::Flame,
+        _ => return Err(bad("give debug or flame, not both".into())),
+    };
+    let time = time.or((endpoint.nature() == Nature::Interval).then_some(DEFAULT_TIME));
+    Ok(Order { endpoint, time, format })
+}

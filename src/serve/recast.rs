@@ -1,0 +1,55 @@
+//! Copies samples under the names that a collector expects.
+
+use std::collections::HashMap;
+
+use crate::profile::{Label, Location, LocationId, ProfileBuilder, Sample};
+use crate::{Error, Profile};
+
+/// What Go's profiles of the same sample types have as their period's type and unit. Pyroscope and
+/// Parca make both a part of a profile's name, so they must be set and never change.
+pub(super) fn period_type<'a>(last_sample_type: &'a str, unit: &'a str) -> (&'a str, &'a str) {
+    match last_sample_type {
+        "alloc_space" | "inuse_space" => ("space", "bytes"),
+        "delay" => ("contentions", "count"),
+        other => (other, unit),
+    }
+}
+
+/// The waiter's side of contention under the names of Go's `block` profile, which are the only ones
+/// that Alloy turns into deltas.
+pub(super) const BLOCK_SAMPLE_TYPES: [(&str, &str); 2] =
+    [("contentions", "count"), ("delay", "nanoseconds")];
+
+/// A profile of one kind with these samples of `from`, which has as many sample types as are given.
+pub(super) fn recast<'a>(
+    from: &'a Profile,
+    (kind, sample_types): (&str, &[(&str, &str)]),
+    samples: impl Iterator<Item = Sample<'a>>,
+    mut labels_of: impl FnMut(Sample<'a>) -> Vec<Label<'a>>,
+) -> Result<ProfileBuilder, Error> {
+    let mut to = Profile::builder();
+    let kind = to.add_kind(kind, sample_types.iter().copied())?;
+    to.set_duration(from.duration());
+    if let Some(start) = from.start_time() {
+        to.set_start_time(start);
+    }
+    for warning in from.warnings() {
+        to.add_warning(warning);
+    }
+    // The program comes first, whether or not it is in a stack.
+    if let Some(program) = from.mappings().first() {
+        to.add_mapping(program.clone());
+    }
+    let mut copies = HashMap::<usize, LocationId>::new();
+    for sample in samples {
+        let copy = |at: Location<'_>| {
+            *copies.entry(at.id().index()).or_insert_with(|| {
+                let mapping = at.mapping().map(|mapping| to.add_mapping(mapping.clone()));
+                to.add_location(mapping, at.address(), &at.lines().collect::<Vec<_>>())
+            })
+        };
+        let stack: Vec<_> = sample.locations().map(copy).collect();
+        to.add_sample(kind, sample.values(), &stack, &labels_of(sample))?;
+    }
+    Ok(to)
+}

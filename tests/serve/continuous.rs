@@ -1,0 +1,133 @@
+//! `Continuous` with a closure and with a folder.
+
+use std::fs;
+use std::sync::mpsc;
+use std::time::{Duration, SystemTime};
+
+use stack_recorder::serve::{Continuous, Folder, Sink, SinkError};
+use stack_recorder::{Kind, Labels, Profile, StackRecorder, Unit};
+
+use crate::support::isolated;
+use crate::{
+    ORDERS, PATIENCE, TICK, capture_log, orders_recorder, own_threads, take_orders, wait_until,
+};
+
+/// A sink that shows each profile to the test, and waits to be told what to answer.
+fn puppet() -> (impl Sink, mpsc::Receiver<Profile>, mpsc::Sender<Result<(), SinkError>>) {
+    let ((show, shown), (tell, told)) = (mpsc::channel(), mpsc::channel());
+    let sink = move |profile: &Profile| {
+        let _ = show.send(profile.clone());
+        told.recv().unwrap_or(Ok(()))
+    };
+    (sink, shown, tell)
+}
+
+#[test]
+fn intervals_behind_a_stuck_sink_merge_with_sums_added_and_levels_not() {
+    static OPEN: Kind<1> = Kind::new("open", [("open", Unit::Count)]);
+    isolated(|| {
+        let (sink, shown, tell) = puppet();
+        let recorder = StackRecorder::builder().register(&ORDERS).register(&OPEN).start().unwrap();
+        let _held = OPEN.hold([5]);
+        take_orders(1);
+        let profiling = Continuous::start(recorder, TICK, sink).unwrap();
+        assert_eq!(shown.recv().unwrap().totals(), [1, 10, 5]);
+        for _ in 0..10 {
+            take_orders(2);
+            std::thread::sleep(TICK);
+        }
+        tell.send(Err(SinkError::temporary("busy"))).unwrap();
+        assert_eq!(shown.recv().unwrap().totals(), [1, 10, 5]);
+        tell.send(Ok(())).unwrap();
+        assert_eq!(shown.recv().unwrap().totals(), [20, 200, 5]);
+
+        take_orders(300);
+        drop(tell);
+        profiling.stop(PATIENCE).unwrap();
+        assert_eq!(shown.iter().map(|profile| profile.totals()[0]).sum::<i64>(), 300);
+        assert_eq!(own_threads(), [""; 0]);
+    });
+}
+
+#[test]
+fn an_outage_stays_within_the_memory_limit_and_keeps_the_total() {
+    isolated(|| {
+        let (log, (sink, shown, tell)) = (capture_log(), puppet());
+        let builder = StackRecorder::builder().register(&ORDERS).memory_limit(1 << 20);
+        let profiling = Continuous::start(builder.start().unwrap(), TICK, sink).unwrap();
+        shown.recv().unwrap();
+        for number in 0..50_000 {
+            let _scope = Labels::new().with("order", &*number.to_string()).enter();
+            take_orders(1);
+        }
+        drop(tell);
+        profiling.stop(PATIENCE).unwrap();
+        let profiles = Vec::from_iter(shown);
+        assert_eq!(profiles.iter().map(|profile| profile.totals()[0]).sum::<i64>(), 50_000);
+        assert!(profiles.iter().all(|profile| profile.samples().len() < 10_000));
+        assert!(log.lock().unwrap().contains("memory"), "{log:?}");
+    });
+}
+
+#[test]
+fn stop_gives_up_on_a_sink_that_never_returns() {
+    isolated(|| {
+        let (sink, shown, _tell) = puppet();
+        let profiling = Continuous::start(orders_recorder(), TICK, sink).unwrap();
+        shown.recv().unwrap();
+        let error = profiling.stop(Duration::from_millis(200)).unwrap_err().to_string();
+        assert!(error.contains("not sent within 200ms"), "{error}");
+        wait_until("the recorder has stopped all the same", || !ORDERS.is_enabled());
+    });
+}
+
+#[test]
+fn a_panic_in_the_sink_costs_one_profile_and_a_drop_sends_the_last() {
+    isolated(|| {
+        let (log, (send, sent)) = (capture_log(), mpsc::channel());
+        let sink = move |profile: &Profile| {
+            assert_ne!(profile.total("orders"), Some(13), "this panic is part of the test");
+            Ok(send.send(profile.totals()[0])?)
+        };
+        let recorder = orders_recorder();
+        take_orders(13);
+        let profiling = Continuous::start(recorder, TICK, sink).unwrap();
+        wait_until("the panic is logged", || log.lock().unwrap().contains("the sink panicked"));
+        take_orders(7);
+        drop(profiling);
+        assert_eq!(sent.iter().sum::<i64>(), 7);
+
+        let hasty = Continuous::start(orders_recorder(), Duration::ZERO, puppet().0).unwrap_err();
+        assert!(hasty.to_string().contains("at least 10ms"), "{hasty}");
+    });
+}
+
+#[test]
+fn a_folder_keeps_the_newest_by_count_and_size() {
+    let temporary = tempfile::tempdir().unwrap();
+    let path = temporary.path().join("a/b");
+    let folder = Folder::new(&path).unwrap();
+    let send = |mut folder: Folder, second: u64| {
+        let mut builder = Profile::builder();
+        builder.add_kind("orders", [("orders", "count")]).unwrap();
+        builder.set_start_time(SystemTime::UNIX_EPOCH + Duration::from_secs(second));
+        folder.send(&builder.build()).unwrap();
+    };
+    let kept = || {
+        let paths = fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path());
+        let starts = paths.filter_map(|path| Profile::read(path).ok()?.start_time());
+        let seconds = starts.map(|start| start.duration_since(SystemTime::UNIX_EPOCH).unwrap());
+        Vec::from_iter(std::collections::BTreeSet::from_iter(seconds.map(|time| time.as_secs())))
+    };
+    fs::write(path.join("profile-of-mine.pb.gz"), "mine").unwrap();
+    (8..13).for_each(|second| send(folder.clone().max_files(4), second));
+    assert_eq!(kept(), [9, 10, 11, 12]);
+
+    let newest = format!("profile-19700101T000012.000000Z-{}.pb.gz", std::process::id());
+    let size = fs::metadata(path.join(newest)).unwrap().len();
+    send(folder.clone().max_bytes(size * 5 / 2), 13);
+    assert_eq!(kept(), [12, 13]);
+    send(folder.max_bytes(1), 14);
+    assert_eq!(kept(), [14]);
+    assert!(Folder::new(path.join("profile-of-mine.pb.gz")).is_err());
+}

@@ -1,0 +1,206 @@
+//! What reaches Pyroscope, and what the log says meanwhile.
+
+use std::process::Command;
+use std::time::{Duration, SystemTime};
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use stack_recorder::profile::Label;
+use stack_recorder::serve::{Continuous, Pyroscope, Sink};
+use stack_recorder::{Contention, Cpu, Heap, Profile, StackRecorder, Wall};
+
+use crate::receiver::Answer::{Accept, HangUp, Quote, Refuse};
+use crate::receiver::Receiver;
+use crate::support::{isolated, run};
+use crate::{ORDERS, PATIENCE, TICK, capture_log, orders_recorder, take_orders, wait_until, work};
+
+const ORDERS_TYPE: &str = "orders:orders:count:sold:bytes";
+
+fn sink(receiver: &Receiver) -> Pyroscope {
+    Pyroscope::new(&receiver.url(), "shop").unwrap()
+}
+
+/// A sample of 1 in each of this many functions, with names of this length.
+fn wide_profile(samples: usize, name_bytes: usize) -> Profile {
+    let mut builder = Profile::builder();
+    let kind = builder.add_kind("orders", [("orders", "count"), ("sold", "bytes")]).unwrap();
+    for number in 0..samples {
+        let leaf = builder.add_named_location(&format!("{number:0name_bytes$}"));
+        builder.add_sample(kind, &[1, 1], &[leaf], &[]).unwrap();
+    }
+    builder.set_start_time(SystemTime::now());
+    builder.build()
+}
+
+#[test]
+fn totals_are_conserved_through_an_outage() {
+    isolated(|| {
+        let log = capture_log();
+        let script = [
+            Accept,
+            Refuse("503 Service Unavailable"),
+            HangUp,
+            Refuse("408 Request Timeout"),
+            Refuse("429 Too Many Requests\r\nRetry-After: 2"),
+        ];
+        let receiver = Receiver::start(&script, None);
+        let sink = sink(&receiver).basic_auth("me", "open sesame").unwrap();
+        let profiling = Continuous::start(orders_recorder(), TICK, sink).unwrap();
+        let mut taken = 0;
+        wait_until("the outage is over", || {
+            take_orders(1);
+            taken += 1;
+            receiver.state().requests.len() > 7
+        });
+        take_orders(1000);
+        profiling.stop(PATIENCE).unwrap();
+        assert_eq!(receiver.total(ORDERS_TYPE), taken + 1000);
+
+        let requests = &receiver.state().requests;
+        let waits = Vec::from_iter(requests.windows(2).map(|two| two[1].0 - two[0].0));
+        assert!(waits[3] >= TICK * 2 && waits[4] >= Duration::from_secs(2), "{waits:?}");
+        assert!(requests[0].1.contains("authorization: basic bwu6b3blbibzzxnhbwu=\r\n"));
+        let log = log.lock().unwrap();
+        assert_eq!(log.matches("trying again").count(), 4, "{log}");
+        assert!(log.contains("503 Service Unavailable: not now"), "{log}");
+        assert!(log.contains("authorization:.***") && !log.contains("sesame"), "{log}");
+        assert!(!log.contains("bWU6"), "{log}");
+    });
+}
+
+#[test]
+fn a_refusal_is_not_retried_and_retry_after_holds_at_stop() {
+    isolated(|| {
+        let log = capture_log();
+        let until = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(600));
+        let later = format!("503 Service Unavailable\r\nRetry-After: {until}").leak();
+        let receiver = Receiver::start(&[Refuse("401 Unauthorized"), Accept, Refuse(later)], None);
+        let sink = sink(&receiver).bearer_token("sesame").unwrap().tenant("Acme").unwrap();
+        assert!(!format!("{sink:?}").contains("sesame"));
+        let profiling = Continuous::start(orders_recorder(), TICK, sink).unwrap();
+        for (count, orders) in [(1, 1), (2, 20), (3, 300)] {
+            ORDERS.record([orders, 0]);
+            wait_until("that is pushed", || receiver.state().requests.len() == count);
+        }
+        take_orders(4000);
+        let error = profiling.stop(PATIENCE).unwrap_err().to_string();
+        assert!(error.contains("503") && !error.contains("sesame"), "{error}");
+        assert_eq!((receiver.total(ORDERS_TYPE), receiver.state().requests.len()), (20, 3));
+        let head = &receiver.state().requests[0].1;
+        assert!(
+            head.contains("authorization: bearer sesame") && head.contains("x-scope-orgid: acme")
+        );
+        let log = log.lock().unwrap();
+        assert!(log.contains("ERROR a profile was not sent") && log.contains("401"), "{log}");
+        assert!(!log.contains("sesame"), "{log}");
+    });
+}
+
+#[test]
+fn each_kind_goes_by_the_name_that_grafana_knows() {
+    isolated(|| {
+        let receiver = Receiver::start(&[], None);
+        let builder = StackRecorder::builder().register(Wall::default()).register(Cpu::default());
+        let builder = builder.register(Contention::default()).register(Heap::exact());
+        let recorder = builder.register(&ORDERS).symbolize(false).start().unwrap();
+        work();
+        wait_until("it has used the processor", || {
+            (0..100_000).for_each(|number| _ = std::hint::black_box(number));
+            recorder.snapshot().unwrap().total("cpu") > Some(0)
+        });
+        let profile = recorder.stop().unwrap();
+        sink(&receiver).tag("region", "eu west").unwrap().send(&profile).unwrap();
+        for (sample_type, profile_type) in [
+            ("wall", "wall:wall:nanoseconds:wall:nanoseconds"),
+            ("cpu", "process_cpu:cpu:nanoseconds:cpu:nanoseconds"),
+            ("delay", "mutex:delay:nanoseconds:contentions:count"),
+            ("wait", "block:delay:nanoseconds:contentions:count"),
+            ("alloc_objects", "memory:alloc_objects:count:space:bytes"),
+            ("inuse_space", "memory:inuse_space:bytes:space:bytes"),
+            ("orders", ORDERS_TYPE),
+        ] {
+            let total = profile.total(sample_type).filter(|&total| total > 0);
+            assert_eq!(Some(receiver.total(profile_type)), total, "{profile_type}");
+        }
+        let is_tagged = |labels: &crate::receiver::Labels| labels["region"] == "eu west";
+        assert!(receiver.state().sums.keys().all(|(_, labels)| is_tagged(labels)));
+    });
+}
+
+#[test]
+fn a_large_profile_is_split_and_no_part_is_sent_twice() {
+    for (samples, name_bytes) in [(33_000, 5), (500, 10_000)] {
+        let receiver = Receiver::start(&[Accept, Refuse("500 Internal Server Error")], None);
+        let (mut sink, profile) = (sink(&receiver), wide_profile(samples, name_bytes));
+        assert!(sink.send(&profile).is_err());
+        sink.send(&profile).unwrap();
+        assert_eq!(receiver.total(ORDERS_TYPE), samples as i64);
+    }
+}
+
+#[test]
+fn names_labels_and_times_are_brought_within_the_rules() {
+    let receiver = Receiver::start(&[], None);
+    let mut builder = Profile::builder();
+    let kind = builder.add_kind("9 lives", [("cache-hits", "a:b")]).unwrap();
+    let leaf = builder.add_named_location("leaf");
+    let (long, many) = ("é".repeat(2000), Vec::from_iter((0..150).map(|n| format!("z{n}"))));
+    let keys = ["http.route", "http-route", "service_name", "__name__", &long];
+    let keys = keys.into_iter().chain(many.iter().map(String::as_str));
+    let labels = Vec::from_iter(keys.map(|key| Label::text(key, &long)));
+    builder.add_sample(kind, &[5], &[leaf], &labels).unwrap();
+    builder.set_start_time(SystemTime::now() - Duration::from_secs(7200));
+    sink(&receiver).send(&builder.build()).unwrap();
+
+    assert_eq!(receiver.total("x9_lives:cache_hits:a_b:cache_hits:a_b"), 5);
+    let ((_, labels), _) = receiver.state().sums.pop_first().unwrap();
+    assert_eq!((&*labels["service_name"], labels["http_route"].len()), ("shop", 2048));
+}
+
+#[test]
+fn errors_quote_no_secret() {
+    let receiver = Receiver::start(&[Quote], None);
+    let mut guarded = sink(&receiver).bearer_token("sesame").unwrap();
+    let error = guarded.send(&wide_profile(1, 1)).unwrap_err().to_string();
+    assert!(error.contains("Bearer [secret]"), "{error}");
+
+    let sink = || Pyroscope::new("http://127.0.0.1:1", "shop").unwrap();
+    for (outcome, words) in [
+        (Pyroscope::new("localhost:4040", "shop"), "https://host:4040"),
+        (Pyroscope::new("http://me:sesame@localhost", "shop"), "basic_auth"),
+        (Pyroscope::new("http://localhost", ""), "service_name"),
+        (sink().tag("a.b", "c"), "use \"a_b\""),
+        ((0..21).try_fold(sink(), |sink, n| sink.tag(&format!("t{n}"), "v")), "limit of 20"),
+        (sink().basic_auth("me:sesame", ""), "colon"),
+        (sink().bearer_token("sesame\r\nX: y"), "control character"),
+        (sink().root_certificates("sesame"), "PEM"),
+    ] {
+        let error = outcome.unwrap_err().to_string();
+        assert!(error.contains(words) && !error.contains("sesame"), "{error}");
+    }
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn https_trusts_only_the_given_certificates() {
+    let folder = tempfile::tempdir().unwrap();
+    let arguments = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
+        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout key -out pem";
+    run(Command::new("openssl").args(arguments.split(' ')).current_dir(&folder));
+    let [key, pem] = ["key", "pem"].map(|name| std::fs::read(folder.path().join(name)).unwrap());
+    let chain = vec![CertificateDer::from_pem_slice(&pem).unwrap()];
+    #[allow(deprecated, reason = "ring is the provider that ureq has built already")]
+    let ring = rustls::crypto::ring::default_provider().into();
+    let tls =
+        rustls::ServerConfig::builder_with_provider(ring).with_safe_default_protocol_versions();
+    let tls = tls.unwrap().with_no_client_auth();
+    let tls = tls.with_single_cert(chain, PrivateKeyDer::from_pem_slice(&key).unwrap()).unwrap();
+    let receiver = Receiver::start(&[], Some(tls));
+
+    let mut sink = Pyroscope::new(&format!("https://{}", receiver.address), "shop").unwrap();
+    let profile = wide_profile(3, 1);
+    let distrust = sink.send(&profile).unwrap_err().to_string();
+    assert!(distrust.contains("certificate"), "{distrust}");
+    sink.root_certificates(pem).unwrap().send(&profile).unwrap();
+    assert_eq!(receiver.total(ORDERS_TYPE), 3);
+}
