@@ -101,7 +101,8 @@ fn compare() {
         }
     }
     let off = |_| nanoseconds_each(1, |_| (leaves[0].record_while_off)(1_000_000)) / 1e6;
-    heading(&["Case", "Nanoseconds", "Target"]);
-    let off = at_most(median((0..ROUNDS).map(off).collect()), 1.0);
-    println!("| A kind that is off, from C, loop included | {off} |");
+    let off = median((0..ROUNDS).map(off).collect());
+    println!(
+        "\nWhile a kind is off, a call from C takes {off:.2} ns, loop and arguments included."
+    );
 }

@@ -51,6 +51,13 @@ const char *stackrec_version(void);
 #define STACKREC_IS_SET(word) __builtin_expect(__atomic_load_n(&(word), __ATOMIC_RELAXED) != 0, 0)
 #define STACKREC_KEEP_FRAME() __asm__ __volatile__("")
 
+/* The hottest calls go straight through the global offset table, where the compiler can do that. */
+#if defined(__GNUC__) && __GNUC__ >= 6 && !defined(__clang__)
+#define STACKREC_HOT __attribute__((noplt))
+#else
+#define STACKREC_HOT
+#endif
+
 /* ---- Errors ---- */
 
 typedef int stackrec_status;
@@ -113,7 +120,8 @@ STACKREC_INLINE bool stackrec_is_enabled(const stackrec_kind *kind) {
     return kind && STACKREC_IS_SET(kind->gate);
 }
 
-stackrec_status stackrec_record_slow(const stackrec_kind *kind, const int64_t *values, size_t count);
+stackrec_status stackrec_record_slow(const stackrec_kind *kind, const int64_t *values,
+                                     size_t count) STACKREC_HOT;
 stackrec_status stackrec_record_event_slow(const stackrec_kind *kind, const int64_t *values,
                                            size_t count, const stackrec_event *event);
 stackrec_status stackrec_hold_slow(const stackrec_kind *kind, uint64_t key, const int64_t *values,
@@ -287,8 +295,8 @@ STACKREC_INLINE stackrec_status stackrec_lock_release_end(stackrec_lock_release 
 /* Zero while no recorder has the heap. For the functions below, which then cost one load. */
 extern uint64_t stackrec_heap_gate;
 
-void stackrec_heap_allocated_slow(uintptr_t address, size_t size, const char *type);
-void stackrec_heap_freed_slow(uintptr_t address);
+void stackrec_heap_allocated_slow(uintptr_t address, size_t size, const char *type) STACKREC_HOT;
+void stackrec_heap_freed_slow(uintptr_t address) STACKREC_HOT;
 void stackrec_heap_moved_slow(uintptr_t from, uintptr_t to);
 
 /* Reports a block that has been handed out. The type, which may be null, becomes the label `type`.
@@ -420,6 +428,7 @@ stackrec_status stackrec_profile_samples(const stackrec_profile *profile,
 /* Frees a profile, or null. */
 void stackrec_profile_free(stackrec_profile *profile);
 
+#undef STACKREC_HOT
 #undef STACKREC_IF_ENABLED
 #undef STACKREC_INLINE
 #undef STACKREC_IS_SET

@@ -57,7 +57,7 @@ use std::sync::atomic::Ordering::Relaxed;
 pub(crate) use reader::Reader;
 pub(crate) use sample::{Individual, Moment, Place, Record, Sample};
 pub(crate) use site::Site;
-pub(crate) use write::{capture, record, record_here};
+pub(crate) use write::{capture, record, record_here, record_here_inline};
 
 /// The deepest stack that a recorder can ask for.
 pub(crate) const MAX_DEPTH: usize = 1024;

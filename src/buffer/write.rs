@@ -21,7 +21,15 @@ use crate::unwind::{self, Origin, Registers, StackBounds};
 #[inline(never)]
 pub(crate) unsafe fn record_here(kind: &'static DynKind, values: &[i64], registers: &Registers) {
     // SAFETY: the caller's promise.
-    with_enough_stack(|| unsafe { write(&Record::new(kind, values, Place::Here(registers))) });
+    unsafe { record_here_inline(kind, values, registers) }
+}
+
+/// # Safety
+/// As for [`record_here`].
+#[inline(always)]
+pub(crate) unsafe fn record_here_inline(kind: &'static DynKind, values: &[i64], at: &Registers) {
+    // SAFETY: the caller's promise.
+    with_enough_stack(|| unsafe { write(&Record::new(kind, values, Place::Here(at))) });
 }
 
 /// # Safety

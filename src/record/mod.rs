@@ -13,7 +13,7 @@ pub use stack::Stack;
 
 use crate::buffer::{self, Place, keys};
 use crate::kind::{DynKind, Kind};
-use crate::sampling::Chance;
+use crate::sampling::{Chance, Rate};
 use crate::unwind::Registers;
 
 /// Runs `call` with the registers of the function that this is inlined into, and keeps that
@@ -179,6 +179,32 @@ impl DynKind {
                 from_caller(|at| unsafe { buffer::record_here(self, values, at) });
             }
             Some(chance) => Event::new(self, values, chance).record(),
+        }
+    }
+
+    /// As [`record`](Self::record), with the commonest case inlined whole: for the C API, whose entry point is a
+    /// call already. Any context.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn record_inline(&'static self, values: &[i64]) {
+        if self.gate.rate() == Rate::ALL && values.len() == self.width() {
+            // SAFETY: the registers are the caller's, whose frame is kept alive.
+            from_caller(|at| unsafe { buffer::record_here_inline(self, values, at) });
+        } else {
+            // SAFETY: as above.
+            from_caller(|at| unsafe { self.record_drawn(values, at) });
+        }
+    }
+
+    /// Any context.
+    ///
+    /// # Safety
+    /// `caller` is a live frame of the calling thread.
+    #[inline(never)]
+    unsafe fn record_drawn(&'static self, values: &[i64], caller: &Registers) {
+        if let Some(event) = &self.sample(values) {
+            // SAFETY: the caller's promise.
+            unsafe { event.write(Place::Here(caller), None) };
         }
     }
 
