@@ -85,6 +85,10 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/own-kinds.md")]
     struct OwnKinds;
+    #[doc = include_str!("../docs/contention.md")]
+    struct Contention;
+    #[doc = include_str!("../docs/heap.md")]
+    struct Heap;
     #[doc = include_str!("../docs/timeline.md")]
     struct Timeline;
     #[doc = include_str!("../docs/time.md")]
