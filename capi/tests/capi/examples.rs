@@ -71,7 +71,8 @@ fn pkg_config_gives_all_that_a_build_needs() {
     let shared = ask(&["--cflags", "--libs"]);
     let archive = ask(&["--cflags", "--libs", "--static"])
         .replace("-lstack_recorder", "-l:libstack_recorder.a");
-    for flags in [shared, archive] {
+    let all_static = format!("-static {archive}");
+    for flags in [shared, archive, all_static] {
         let program =
             Program::with_only("examples/toy_runtime.c", &Vec::from_iter(flags.split_whitespace()));
         assert!(program.run().contains("called by script_sum"));

@@ -183,21 +183,15 @@ fn every_function_takes_null_for_all_its_pointers() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn while_off_a_call_is_one_load_and_one_branch() {
-    for call in ["stackrec_record(&kind, values, 2)", "stackrec_heap_allocated(8, *values, 0)"] {
+    for call in ["stackrec_record(&kind, values, 2)", "stackrec_heap_allocated(8, 8, 0)"] {
         let code = format!(
             "#include <stack_recorder.h>\n\
              stackrec_kind kind; void hot(const int64_t *values) {{ {call}; }}"
         );
-        let program = Program::of_text(&code, &["-O2", "-S", "-fno-pic"]);
+        let program = Program::of_text(&code, &["-O2", "-S", "-fno-pic", "-g0"]);
         let assembly = std::fs::read_to_string(program.0.path().join("program")).unwrap();
         let (until_return, _) = assembly.split_once("\tret").unwrap();
-        let count = |sign| {
-            until_return
-                .lines()
-                .filter(|it| !it.contains("\t.") || it.starts_with("\tj"))
-                .filter(|it| it.contains(sign))
-                .count()
-        };
+        let count = |sign| until_return.matches(sign).count();
         assert_eq!(["(%", "\tj", "\tcall"].map(count), [1, 1, 0], "{until_return}");
     }
 }
