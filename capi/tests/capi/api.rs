@@ -105,3 +105,16 @@ fn a_first_record_in_a_handler_after_dlopen_allocates_nothing() {
     assert_eq!(share(&profile, "signals", "signalled_thread"), 1.0);
     assert_eq!(share(&profile, "signals", "handle"), 0.5);
 }
+
+#[test]
+fn sampling_needs_no_dynamic_thread_storage_while_some_thread_panics() {
+    let symbols = run(Command::new("nm").arg(PREFIX.join("lib/libstack_recorder.so")));
+    let address = |name| {
+        let line = symbols.lines().find(|line| line.contains(name)).expect(name);
+        line.split(' ').next().unwrap()
+    };
+    let program = Program::new("tests/capi/programs/mid_panic.c", &["-ldl"]);
+    let addresses = ["GLOBAL_PANIC_COUNT", "T stackrec_start"].map(address);
+    assert_eq!(run(program.command("./program").args(addresses)), "0 lookups\n");
+    assert!(share(&program.profile("mid_panic.pb.gz"), "cpu", "main") > 0.5);
+}

@@ -5,12 +5,13 @@
 //! for the next signal. Slots are reused and never freed, so a late signal finds a valid one or none.
 
 use std::ptr;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use super::super::{CPU, IDLE, STATE, WALL};
+use super::lock::{Mutex, MutexGuard};
 use super::state;
 use crate::Stack;
 use crate::expert::PerProcess;
@@ -98,7 +99,7 @@ pub(super) struct Slot {
 
 impl Slot {
     pub fn lock(&self) -> MutexGuard<'_, Account> {
-        self.account.lock().unwrap_or_else(PoisonError::into_inner)
+        self.account.lock()
     }
 
     pub fn close(&self) {
@@ -164,7 +165,7 @@ impl Ledger {
     pub fn try_account(&self, thread: u32) -> Option<MutexGuard<'_, Account>> {
         let is_its = |slot: &&Slot| slot.thread.load(Relaxed) == thread;
         let slot = slots(&self.lists[thread as usize % LISTS]).find(is_its)?;
-        slot.account.try_lock().ok().filter(|_| is_its(&slot))
+        slot.account.try_lock().filter(|_| is_its(&slot))
     }
 
     pub fn allow_alarms(&self) {

@@ -14,7 +14,7 @@
 //! or an account's, so each nanosecond is recorded once, and within the period that it belongs to.
 //!
 //! From the bottom up: `arch` and `state` name what a thread is doing; `kernel`, `census` and
-//! `hearing` ask about threads; `signal` and `timer` own what we borrow from the process; `account` and `handler`
+//! `hearing` ask about threads; `signal` and `timer` own what we borrow from the process; `lock`, `account` and `handler`
 //! run in handlers; `plan` merges the requests; `watched` and `timeline` follow one thread; `unseen`
 //! finds the CPU time that they missed; `rounds` drives them all; `snapshot` serves `Threads`.
 
@@ -26,6 +26,7 @@ mod census;
 mod handler;
 mod hearing;
 mod kernel;
+mod lock;
 mod plan;
 mod rounds;
 mod signal;
