@@ -73,7 +73,17 @@ pub(crate) fn thread_is_gone(id: u32) -> bool {
     id != SEATLESS && seat(id).load(Acquire) != id
 }
 
+/// The calling thread's name, padded with zeros.
+#[cfg(any(target_os = "linux", target_vendor = "apple"))]
+pub(crate) fn thread_name() -> [u8; 16] {
+    let mut name = [0u8; 64];
+    // SAFETY: the buffer has that length, which is the longest name on any of these systems.
+    unsafe { libc::pthread_getname_np(libc::pthread_self(), name.as_mut_ptr().cast(), name.len()) };
+    std::array::from_fn(|at| name[at])
+}
+
 /// Asking the standard library for the name is not safe inside an allocator, so there is none.
+#[cfg(not(any(target_os = "linux", target_vendor = "apple")))]
 pub(crate) fn thread_name() -> [u8; 16] {
     [0; 16]
 }

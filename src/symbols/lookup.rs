@@ -51,7 +51,10 @@ impl Module<'_> {
     /// Looks up `addresses`, as they are, in the files on this machine. Each call opens and parses
     /// the files anew and keeps nothing, so pass all of a module's addresses at once.
     pub fn resolve(&self, addresses: &[u64]) -> Result<Resolved, Error> {
-        self.resolve_in(&Files::installed(self)?, addresses)
+        let found = Files::installed(self).and_then(|files| self.resolve_in(&files, addresses));
+        #[cfg(not(tuned))]
+        let found = found.or_else(|error| super::system::resolve(self, addresses).ok_or(error));
+        found
     }
 
     pub(super) fn resolve_in(&self, files: &Files, addresses: &[u64]) -> Result<Resolved, Error> {

@@ -12,6 +12,8 @@ mod locate;
 mod lookup;
 pub(crate) mod own_frames;
 mod process;
+#[cfg(not(tuned))]
+mod system;
 mod table;
 
 use std::collections::HashMap;

@@ -200,7 +200,8 @@ pub(crate) mod modules {
         KNOWN.first()
     }
 
-    pub(super) fn at(address: usize) -> Option<ModuleId> {
+    /// The module that had code at `address` at the last [`refresh`].
+    pub(crate) fn at(address: usize) -> Option<ModuleId> {
         let covers = |module: &Module| (module.start..module.limit).contains(&(address as u64));
         KNOWN
             .find(|known| known.loaded.load(Relaxed) && covers(&known.module))

@@ -3,10 +3,10 @@
 /// The call behind `readlink`.
 pub const READLINK: libc::c_long = libc::SYS_readlinkat;
 
-/// Sets every register, and gives the program counter.
-pub fn fill_registers(context: &mut libc::ucontext_t, mut value: impl FnMut() -> usize) -> u64 {
-    let saved = &mut context.uc_mcontext;
-    saved.regs.fill_with(|| value() as u64);
-    (saved.sp, saved.pc) = (value() as u64, value() as u64);
-    saved.pc
+pub fn fill_registers(context: &mut libc::ucontext_t, mut value: impl FnMut() -> usize) {
+    context.uc_mcontext.regs.fill_with(|| value() as u64);
+}
+
+pub fn point_at(context: &mut libc::ucontext_t, pc: usize, sp: usize) {
+    (context.uc_mcontext.pc, context.uc_mcontext.sp) = (pc as u64, sp as u64);
 }

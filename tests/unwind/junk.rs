@@ -67,8 +67,11 @@ fn garbage_registers_keep_their_leaf() {
         let mut context: libc::ucontext_t = unsafe { std::mem::zeroed() };
         let mut leaves = oracle::Counts::new();
         for _ in 0..RECORDS {
+            arch::fill_registers(&mut context, &mut value);
+            let pc = value();
+            arch::point_at(&mut context, pc, value());
             // Addresses have 48 bits.
-            let leaf = arch::fill_registers(&mut context, &mut value) & ((1 << 48) - 1);
+            let leaf = pc as u64 & ((1 << 48) - 1);
             *leaves.entry(vec![leaf]).or_default() += 1;
             unsafe {
                 *libc::__errno_location() = 77;
@@ -100,9 +103,7 @@ fn junk_may_point_at_a_dead_page_that_the_host_has_since_guarded() {
         let mut context = unsafe { *context.cast::<libc::ucontext_t>() };
         // From the page below, a frame reaches up into the guard.
         for junk in [GUARD.load(SeqCst), GUARD.load(SeqCst) - 8] {
-            let registers = &mut context.uc_mcontext.gregs;
-            registers[libc::REG_RIP as usize] = record as *const () as i64;
-            registers[libc::REG_RSP as usize] = junk as i64;
+            arch::point_at(&mut context, record as *const () as usize, junk);
             unsafe { HITS.record_interrupted((&raw mut context).cast(), [1]) };
             WITH_JUNK_FP.get().unwrap()(record, junk);
         }

@@ -173,6 +173,11 @@ fn reduce(
         CfaRule::Expression(code) => evaluate(code)?,
     };
     match cfa {
+        // Between popping its frame and authenticating its return address, LLVM's code is still said
+        // to have registers saved. They are back in place, and a signal has overwritten the slots.
+        Value::Sum(Base::Sp, 0) if arch::SIGNAL_LINK.is_some() => {
+            Rule::offset_from(Base::Sp, 0, SavedFp::Unchanged, SavedReturn::InLink)
+        }
         Value::Sum(base, offset) => Rule::offset_from(base, offset, fp, ret),
         Value::Loaded(base, offset, addend) if ret == SavedReturn::BelowCfa(WORD as u64) => {
             Rule::loaded_from(base, offset, addend, fp)
