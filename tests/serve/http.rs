@@ -40,6 +40,20 @@ fn in_axum(service: PprofService) -> SocketAddr {
     address
 }
 
+/// Serves one connection with hyper alone.
+fn in_hyper(service: PprofService) -> SocketAddr {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let address = listener.local_addr().unwrap();
+    let serve = async move {
+        let stream = hyper_util::rt::TokioIo::new(listener.accept().await.unwrap().0);
+        let service = hyper_util::service::TowerToHyperService::new(service);
+        hyper::server::conn::http1::Builder::new().serve_connection(stream, service).await
+    };
+    std::thread::spawn(move || runtime.block_on(serve));
+    address
+}
+
 struct Reply {
     status: u16,
     /// In lower case.
@@ -118,6 +132,15 @@ fn totals_come_from_the_standing_recorder() {
         drop(server);
         assert_eq!(own_threads(), [""; 0]);
         assert!(!ORDERS.is_enabled());
+    });
+}
+
+#[test]
+fn it_is_a_service_for_hyper_too() {
+    isolated(|| {
+        let address = in_hyper(service());
+        take_orders(2);
+        assert_eq!(get(address, "orders").profile().totals(), [2, 20]);
     });
 }
 
