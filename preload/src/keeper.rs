@@ -7,10 +7,7 @@
 //! The program's threads only ask the keeper to stop, and wait for a limited time. They can do that
 //! in a signal handler, on a small stack, and with the allocator locked.
 
-use std::fs::File;
 use std::io;
-use std::os::fd::IntoRawFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::panic::catch_unwind;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
@@ -167,7 +164,8 @@ fn leave_descriptors() -> io::Result<()> {
     }
     // A stray message for standard error must not land in the trace.
     for _ in 0..3 {
-        let _ = File::options().read(true).custom_flags(libc::O_PATH).open("/")?.into_raw_fd();
+        // SAFETY: this only takes the lowest number, for something that cannot be written to.
+        unsafe { libc::epoll_create1(0) };
     }
     Ok(())
 }

@@ -48,7 +48,7 @@ unsafe impl<F: Fn(*mut u8, usize) -> *mut u8> GlobalAlloc for Call<F> {
 pub fn allocating(size: usize, allocate: impl Fn(usize) -> *mut u8) -> *mut u8 {
     match Layout::from_size_align(size, 1) {
         // SAFETY: `Allocator` passes the call on, and only notes its result.
-        Ok(layout) => unsafe { Allocator::new(Call(|_, size| allocate(size))).alloc(layout) },
+        Ok(layout) => unsafe { Allocator::new(Call(move |_, size| allocate(size))).alloc(layout) },
         Err(_) => allocate(size),
     }
 }
