@@ -30,11 +30,11 @@ mod linux {
 
     const STACKREC: &str = env!("CARGO_BIN_EXE_stackrec");
 
-    /// Parses the standard library, with each of Python's objects from `malloc`. It prints the CPU
+    /// Parses every Nth file of the standard library, with each of Python's objects from `malloc`. It prints the CPU
     /// seconds of all its threads, so those of a profiler too.
     const PARSE: &str = "
-import ast, glob, os, time
-for path in sorted(glob.glob(os.path.dirname(ast.__file__) + '/*.py')):
+import ast, glob, os, sys, time
+for path in sorted(glob.glob(os.path.dirname(ast.__file__) + '/*.py'))[::int(sys.argv[1])]:
     ast.parse(open(path, 'rb').read())
 print('seconds', time.process_time())";
     const PYTHON: [&str; 3] = ["/usr/bin/python3", "-c", PARSE];
@@ -72,8 +72,8 @@ print('seconds', time.process_time())";
     }
 
     /// The program's own CPU seconds, and the whole command's elapsed ones.
-    fn parse_under(profiler: &[&str]) -> [f64; 2] {
-        let (whole, printed) = run(&[profiler, &PYTHON].concat());
+    fn parse_under(profiler: &[&str], every: &str) -> [f64; 2] {
+        let (whole, printed) = run(&[profiler, &PYTHON, &[every]].concat());
         let own = printed.lines().find_map(|line| line.strip_prefix("seconds ")?.parse().ok());
         [own.expect("the program prints its time"), whole]
     }
@@ -81,24 +81,27 @@ print('seconds', time.process_time())";
     pub fn heap() {
         let tcmalloc = "LD_PRELOAD=libtcmalloc.so.4";
         heading(&["Profiler", "Alone, s", "Program, s", "Whole command, s", "Ratio", "Target"]);
-        for (name, base, profiler, rounds) in [
+        for (name, base, profiler, every, rounds) in [
             (
                 "`stackrec record --kinds heap`",
                 &[][..],
                 &[STACKREC, "record", "-k", "heap", "--"][..],
+                "1",
                 21,
             ),
-            ("heaptrack", &[], &["heaptrack"], 1),
+            ("heaptrack", &[], &["heaptrack"], "1", 1),
             (
-                "gperftools' `HEAPPROFILE`",
+                "gperftools' `HEAPPROFILE`, on a twentieth of the files",
                 &["env", tcmalloc],
                 &["env", tcmalloc, "HEAPPROFILE=heap"],
+                "20",
                 1,
             ),
         ] {
             // Each ratio is of two runs side by side, since the machine's speed drifts.
-            let pairs: Vec<_> =
-                (0..rounds).map(|_| (parse_under(base)[0], parse_under(profiler))).collect();
+            let pairs: Vec<_> = (0..rounds)
+                .map(|_| (parse_under(base, every)[0], parse_under(profiler, every)))
+                .collect();
             let middle = |of: fn(&(f64, [f64; 2])) -> f64| median(pairs.iter().map(of).collect());
             let [alone, own, whole] =
                 [middle(|run| run.0), middle(|run| run.1[0]), middle(|run| run.1[1])];

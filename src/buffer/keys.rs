@@ -28,10 +28,12 @@ const fn buckets_in(table: usize) -> usize {
     512 << (2 * table)
 }
 
-/// Any context.
+/// Neighbouring blocks, which tend to be freed together, share a cache line of the filter. Only the
+/// mebibyte that they are in is hashed. Any context.
 #[inline(always)]
 fn filter(key: u64) -> &'static AtomicU8 {
-    &FILTER[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS)) as usize]
+    let region = (key >> (FILTER_BITS + 4)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    &FILTER[((region >> (64 - FILTER_BITS)) ^ (key >> 4)) as usize % FILTER.len()]
 }
 
 /// A count that has reached the top stays there, since it no longer knows how many it stands for.

@@ -1,6 +1,5 @@
 //! Reads files, lines and inlined calls from DWARF, wherever the build has put it.
 
-use std::borrow::Cow;
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,6 +10,7 @@ use object::{Object, ObjectSection};
 use typed_arena::Arena;
 
 use super::binary::Binary;
+use super::compression::unpack;
 
 type Reader<'data> = EndianSlice<'data, RunTimeEndian>;
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -129,10 +129,9 @@ impl Storage {
         name: Option<&str>,
     ) -> Result<Reader<'data>> {
         let section = name.and_then(|name| elf.section_by_name(name));
-        let bytes = match section.map(|section| section.uncompressed_data()).transpose()? {
+        let bytes = match section.map(|section| section.compressed_data()).transpose()? {
             None => &[],
-            Some(Cow::Borrowed(bytes)) => bytes,
-            Some(Cow::Owned(bytes)) => self.sections.alloc(bytes),
+            Some(stored) => unpack(stored)?.map_or(stored.data, |bytes| self.sections.alloc(bytes)),
         };
         Ok(reader(elf, bytes))
     }

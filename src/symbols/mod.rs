@@ -5,6 +5,7 @@
 //! at a time, and nothing is kept afterwards. All of this allocates and reads files.
 
 mod binary;
+mod compression;
 mod demangle;
 mod dwarf;
 mod layout;

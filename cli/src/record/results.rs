@@ -106,6 +106,14 @@ impl<'a> Results<'a> {
         }
     }
 
+    /// What has been added, if that is to be saved as a trace.
+    pub fn trace_as_profile(&mut self) -> Option<Profile> {
+        let Merged::Trace(all) = &mut self.merged else { return None };
+        all.rewind().ok()?;
+        let profile = Reader::new().size_limit(u64::MAX).read_from("the trace", &*all);
+        all.seek(io::SeekFrom::End(0)).ok().and(profile.ok()).filter(|_| !self.is_empty)
+    }
+
     /// Writes the file, and says what is in it and how to see it.
     pub fn save(self) -> Result {
         if self.is_empty {

@@ -2,9 +2,9 @@
 //!
 //! The file stays after the run, because a daemon that the command has left may still `exec`.
 
-use std::fs::{self, Permissions};
+use std::fs::{File, Permissions};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -16,6 +16,9 @@ static BYTES: &[u8] = stackrec_embed::preload_library!();
 #[cfg(not(all(target_env = "gnu", any(target_arch = "aarch64", target_arch = "x86_64"))))]
 static BYTES: &[u8] = &[];
 
+/// This much of the file has its build ID, and so tells it from any other.
+const START: usize = 4096;
+
 const PREFIX: &str = "libstackrec-preload-";
 
 /// Whether a file with this name is the library.
@@ -25,8 +28,7 @@ pub fn is_named(name: &str) -> bool {
 
 /// Gives the user's folder, and the library in it.
 pub fn extract() -> Result<(PathBuf, PathBuf)> {
-    // The first page has the build ID.
-    let Some(start) = BYTES.get(..4096) else {
+    let Some(start) = BYTES.get(..START) else {
         return Err(Failure::Failed(
             "this stackrec has no preload library: to record a command, build it for x86-64 or \
              aarch64, dynamically linked with glibc"
@@ -52,12 +54,19 @@ pub fn extract() -> Result<(PathBuf, PathBuf)> {
 
 fn write(folder: &Path, name: &str) -> io::Result<PathBuf> {
     let path = folder.join(name);
-    if !fs::read(&path).is_ok_and(|found| found == BYTES) {
+    if !is_library(&path).unwrap_or(false) {
         // Renamed into place, since other processes may have an older file mapped.
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(BYTES)?;
         file.as_file().set_permissions(Permissions::from_mode(0o444))?;
+        file.as_file().sync_data()?;
         file.persist(&path)?;
     }
     Ok(path)
+}
+
+fn is_library(path: &Path) -> io::Result<bool> {
+    let (mut file, mut start) = (File::open(path)?, [0; START]);
+    file.read_exact(&mut start)?;
+    Ok(BYTES.starts_with(&start) && file.metadata()?.len() == BYTES.len() as u64)
 }

@@ -137,12 +137,17 @@ fn save(session: Session, mut results: Results<'_>, status: Option<ExitStatus>) 
         progress.set("looking up names");
         results.add_trace("the recording", collected.all);
     }
+    let summary = match results.profile() {
+        Some(profile) => {
+            *profile = without_library(profile);
+            summary(profile)
+        }
+        None => results.trace_as_profile().and_then(|profile| summary(&without_library(&profile))),
+    };
     drop(progress);
-    if let Some(profile) = results.profile() {
-        *profile = profile.drop_frames(|frame| {
-            frame.location().mapping().is_some_and(|file| library::is_named(file.file_name()))
-        });
-        summarize(profile);
+    if let Some(summary) = summary {
+        // Standard output is the command's.
+        let _ = writeln!(std::io::stderr(), "\n{summary}\n");
     }
     collected.complaints.iter().for_each(|complaint| terminal::warning(complaint));
     if status.is_some() && collected.still_running > 0 {
@@ -161,12 +166,15 @@ fn save(session: Session, mut results: Results<'_>, status: Option<ExitStatus>) 
     results.save()
 }
 
-/// On standard error, since standard output is the command's.
-fn summarize(profile: &Profile) {
+fn without_library(profile: &Profile) -> Profile {
+    profile.drop_frames(|frame| {
+        frame.location().mapping().is_some_and(|file| library::is_named(file.file_name()))
+    })
+}
+
+/// The top functions, without the warnings, which saving prints.
+fn summary(profile: &Profile) -> Option<String> {
     let recorded = SUMMARIZED.iter().filter(|name| profile.total(name).is_some_and(|sum| sum != 0));
-    let Ok(shown) = profile.keep_sample_types(&recorded.collect::<Vec<_>>()) else { return };
-    // Saving prints the warnings.
-    let text = shown.to_string();
-    let tables = text.split("\n\nwarning: ").next().unwrap_or_default();
-    let _ = writeln!(std::io::stderr(), "\n{tables}\n");
+    let text = profile.keep_sample_types(&recorded.collect::<Vec<_>>()).ok()?.to_string();
+    text.split("\n\nwarning: ").next().map(str::to_owned)
 }

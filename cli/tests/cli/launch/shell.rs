@@ -118,6 +118,7 @@ fn a_trace_has_names_and_the_interval_that_was_asked_for() {
     let [fine, coarse] = ["1ms", "10s"].map(|interval| {
         let options = ["--kinds", "cpu", "--interval", interval, "-o", "spin.pftrace"];
         assert!(folder.record(&options, &["./lives", "default signals"]).status.success());
+        assert!(folder.read("errors").starts_with("\nTop functions"));
         Profile::read(folder.path("spin.pftrace")).unwrap()
     });
     assert!(under(&fine, "cpu", "spin") > 100_000_000, "{fine}");
