@@ -34,8 +34,8 @@ fn measure(name: &str, idle_threads: usize) -> Option<[f64; 2]> {
     Some([first.parse().ok()?, second.parse().ok()?])
 }
 
-/// The percent of a busy thread's CPU time that is not its own work, and the percent more that
-/// other threads use.
+/// The percent of a busy thread's CPU time that is not its own work, and the percent of a core
+/// that other threads use. Those work by the wall clock, however little of a core the busy one gets.
 ///
 /// A machine's speed drifts by more than a profiler costs, so comparing two runs shows nothing. In
 /// place of that, the work is cut into equal steps of a microsecond, and the time by which steps
@@ -47,10 +47,11 @@ fn busy(profiler: Option<&Profiler>) -> Option<[f64; 2]> {
     };
     // The first samples load unwind tables.
     at_depth(30, &mut || time_stolen(Duration::from_millis(50)));
-    let (thread, process) = (thread_cpu(), process_cpu());
+    let (thread, process, began) = (thread_cpu(), process_cpu(), Instant::now());
     let stolen = at_depth(30, &mut || time_stolen(Duration::from_millis(400)));
     let (thread, process) = (thread_cpu() - thread, process_cpu() - process);
-    Some([100.0 * stolen / thread, 100.0 * (process - thread).max(0.0) / thread])
+    let beside = (process - thread).max(0.0) / began.elapsed().as_secs_f64();
+    Some([100.0 * stolen / thread, 100.0 * beside])
 }
 
 #[inline(never)]
