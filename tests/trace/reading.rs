@@ -48,8 +48,10 @@ fn a_time_range_picks_out_one_phase_and_clips_waits() {
         let parts = Vec::from_iter((0..4).map(|at| first[at] + phase.totals()[at] + last[at]));
         assert_eq!((parts, last[4]), (own.totals()[..4].to_vec(), 1));
 
-        let beyond = trace.read(Reader::new().time_range(Duration::from_secs(3600)..));
+        let beyond =
+            trace.read(Reader::new().time_range(Duration::from_secs(3600)..).raw_samples(true));
         assert!(beyond.total("writes") == Some(0) && warns(&beyond, "before the time range"));
+        assert_eq!(beyond.raw_samples().map(|raw| raw.time()).max(), Some(Duration::ZERO));
     });
 }
 

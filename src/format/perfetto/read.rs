@@ -376,7 +376,8 @@ impl Reading {
         }
         let (start, end) = self.tally.clamp(first, last);
         self.modules.apply_symbols();
-        let mut builder = self.tally.fill(self.modules.profile, start).map_err(io::Error::other)?;
+        let mut builder =
+            self.tally.fill(self.modules.profile, (start, end)).map_err(io::Error::other)?;
         if let Some(origin) = self.origin {
             let since_1970 = Duration::from_nanos(origin.saturating_add_signed(start));
             builder.set_start_time(UNIX_EPOCH + since_1970);

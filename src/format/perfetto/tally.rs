@@ -184,7 +184,7 @@ impl Tally {
     pub fn fill(
         mut self,
         mut profile: Profile,
-        start: i64,
+        (start, end): (i64, i64),
     ) -> Result<ProfileBuilder, crate::Error> {
         let stacks = std::mem::take(&mut profile.stacks);
         let mut builder = profile.into_builder();
@@ -213,8 +213,9 @@ impl Tally {
         raw.sort_by_key(|raw| raw.start);
         for raw in raw {
             let early = start.saturating_sub(raw.start).max(0) as u64;
+            // A level is placed at the start of the range, which may be past the end of the trace.
             let detail = RawDetail {
-                time: Duration::from_nanos(raw.start.saturating_sub(start).max(0) as u64),
+                time: Duration::from_nanos(raw.start.clamp(start, end).abs_diff(start)),
                 duration: Duration::from_nanos(raw.duration.saturating_sub(early)),
                 thread_id: raw.thread.id.into(),
                 thread_name: self.names.get(raw.thread.name),
