@@ -34,8 +34,8 @@ impl Shortfall {
                  or use fewer distinct labels"
             }
             Self::Recording(Loss::Stack) => {
-                "samples lost their stacks and are under [lost]; raise the memory limit or take \
-                 profiles more often"
+                "samples lost their stacks and are under [lost]; raise the memory limit (or \
+                 `ulimit -v`), or take profiles more often"
             }
             Self::Recording(Loss::Detail) => {
                 "samples lost their detail and payloads because the buffers were full; their values \
