@@ -199,11 +199,18 @@ impl Watched {
     }
 
     fn locate(&mut self, timeline: &Timeline, round: &mut Round<'_>) -> Place {
-        if round.now - self.found < NAMING || round.now - self.named > NAMING {
+        let mut place = locate(self.thread, &mut self.clock, timeline.stack());
+        // A running thread's samples bring their own name.
+        if !matches!(place, Ok(Place::Running))
+            && (round.now - self.found < NAMING || round.now - self.named > NAMING)
+        {
+            let before = self.thread;
             self.rename();
             self.named = round.now;
+            if self.thread != before {
+                place = locate(self.thread, &mut self.clock, None);
+            }
         }
-        let place = locate(self.thread, &mut self.clock, timeline.stack());
         self.is_stale = false;
         place.unwrap_or_else(|error| {
             round.troubles.note(Trouble::Unreadable, Some(error));
