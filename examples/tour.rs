@@ -78,10 +78,14 @@ fn main() -> Result<(), Error> {
 
     let profile = recorder.stop()?;
     profile.write_pprof("tour.pb.gz")?;
-    let runtime = ["std::", "core::", "alloc::", "_", "clone3", "start_thread", "stack_recorder::"];
-    let tidy = profile.drop_frames(|frame| {
-        runtime.iter().any(|prefix| frame.name().trim_start_matches('<').starts_with(prefix))
-    });
+    // The picture keeps the shop's own functions, and the calls in which they block.
+    let is_kept = |name: &str| {
+        name.starts_with("tour::")
+            || ["Mutex<R,T>::lock", "functions::sleep", "JoinHandle<T>::join"]
+                .iter()
+                .any(|end| name.ends_with(end))
+    };
+    let tidy = profile.drop_frames(|frame| !is_kept(&frame.name()));
     FlameGraph::new(&tidy).title("A small shop").write("tour.html")?;
     println!("{profile}");
     println!("Open tour.html for the flame graph, or run: go tool pprof -http : tour.pb.gz");

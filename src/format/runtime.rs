@@ -78,7 +78,9 @@ pub(super) fn owner(frame: &Frame<'_>) -> Owner {
 
 /// By the crate at the start of a path. `<Type as Trait>::method` is the user's if either part is.
 fn path_owner(name: &str) -> Option<Owner> {
-    let Some(implementation) = name.strip_prefix('<') else { return crate_owner(name) };
+    // An interpreter's `<module>` or `<lambda>` is no method.
+    let implementation = name.strip_prefix('<').filter(|rest| rest.contains(">::"));
+    let Some(implementation) = implementation else { return crate_owner(name) };
     let (of_type, of_trait) = implementation.rsplit_once(" as ").unwrap_or((implementation, ""));
     let mut of_type = of_type.trim_start_matches(['<', '&', '*', '[', '(']);
     for word in ["mut ", "const ", "dyn "] {
@@ -142,6 +144,7 @@ mod tests {
             ("write", "src/main.rs", Owner::User),
             ("write", "", Owner::System),
             ("SELECT 1", "", Owner::User),
+            ("<module>", "app.py", Owner::User),
         ] {
             assert_eq!(path_owner(name).unwrap_or(bare_owner(name, file)), expected, "{name}");
         }
