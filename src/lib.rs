@@ -89,6 +89,10 @@ mod manual {
     struct Contention;
     #[doc = include_str!("../docs/heap.md")]
     struct Heap;
+    #[doc = include_str!("../docs/profiles.md")]
+    struct Profiles;
+    #[doc = include_str!("../docs/symbols.md")]
+    struct Symbols;
     #[doc = include_str!("../docs/timeline.md")]
     struct Timeline;
     #[doc = include_str!("../docs/time.md")]
