@@ -7,6 +7,8 @@ mod convert;
 mod go;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod launch;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod manual;
 #[cfg(target_os = "linux")]
 mod running;
 #[cfg(unix)]
