@@ -189,10 +189,9 @@ fn https_trusts_only_the_given_certificates() {
     run(Command::new("openssl").args(arguments.split(' ')).current_dir(&folder));
     let [key, pem] = ["key", "pem"].map(|name| std::fs::read(folder.path().join(name)).unwrap());
     let chain = vec![CertificateDer::from_pem_slice(&pem).unwrap()];
-    #[allow(deprecated, reason = "ring is the provider that ureq has built already")]
-    let ring = rustls::crypto::aws_lc_rs::default_provider().into();
+    let provider = rustls::crypto::aws_lc_rs::default_provider().into();
     let tls =
-        rustls::ServerConfig::builder_with_provider(ring).with_safe_default_protocol_versions();
+        rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let tls = tls.unwrap().with_no_client_auth();
     let tls = tls.with_single_cert(chain, PrivateKeyDer::from_pem_slice(&key).unwrap()).unwrap();
     let receiver = Receiver::start(&[], Some(tls));
