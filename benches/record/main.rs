@@ -64,6 +64,12 @@ fn record() {
     PLAIN.record([1, black_box(64)]);
 }
 
+fn record_with_payload() {
+    if let Some(event) = WITH_PAYLOAD.sample([1, black_box(64)]) {
+        event.record_with(&&black_box(&[7_u8; 64])[..]);
+    }
+}
+
 fn start() -> StackRecorder {
     StackRecorder::builder().register(&PLAIN).symbolize(false).start().unwrap()
 }
@@ -187,25 +193,25 @@ fn data() {
     heading(&["Case", "Stacks", "Nanoseconds", "Compared with", "Nanoseconds", "Ratio", "Target"]);
     for stacks in [1024, 1] {
         let paths = paths(stacks);
-        let with_payload = &mut || {
-            if let Some(event) = WITH_PAYLOAD.sample([1, black_box(64)]) {
-                event.record_with(&&black_box(&[7_u8; 64])[..]);
-            }
-        };
         let fresh =
             |leaf: &mut dyn FnMut()| (take_whole(&recorder), net::<false>(&paths, 20_000, leaf)).1;
-        let [plain, labeled, payload, hold] = interleaved(
+        let [plain, labeled, first_payload, payload, hold] = interleaved(
             ROUNDS,
             [
                 &mut || fresh(&mut record),
                 &mut || (labels.enter(), fresh(&mut record)).1,
-                &mut || fresh(with_payload),
+                &mut || fresh(&mut record_with_payload),
+                // `take` gives the log's pages back to the kernel. A snapshot leaves them for reuse.
+                &mut || {
+                    (recorder.snapshot(), net::<false>(&paths, 20_000, &mut record_with_payload)).1
+                },
                 &mut || fresh(&mut || drop(PLAIN.hold([1, 64]))),
             ],
         );
         for (case, figure, peer, theirs, target) in [
             ("A record under labels", labeled, "a plain record", plain, 1.1),
-            ("A record with a 64-byte payload", payload, "a plain record", plain, 1.5),
+            ("A 64-byte payload, just after `take`", first_payload, "a plain record", plain, 1.5),
+            ("The same, into reused pages", payload, "a plain record", plain, 1.5),
             ("`hold` and release", hold, "Go's `Add` and `Remove`", go, 0.15),
         ] {
             println!(

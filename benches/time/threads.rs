@@ -17,21 +17,18 @@ pub fn run_case() -> bool {
     let (idle_threads, name) = case.split_once(' ').expect("a number and a name");
     let profiler = PROFILERS.iter().find(|profiler| profiler.name == name);
     let figures = match idle_threads.parse().expect("a number") {
-        0 => busy(profiler),
-        threads => idle(profiler.expect("a profiler's name"), threads),
+        0 => busy(profiler).map(Vec::from),
+        threads => idle(profiler.expect("a profiler's name"), threads).map(Vec::from),
     };
-    if let Some([first, second]) = figures {
-        println!("{first} {second}");
-    }
+    figures.iter().flatten().for_each(|figure| println!("{figure}"));
     true
 }
 
-fn measure(name: &str, idle_threads: usize) -> Option<[f64; 2]> {
+fn measure<const N: usize>(name: &str, idle_threads: usize) -> Option<[f64; N]> {
     let mut command = Command::new(std::env::current_exe().ok()?);
     let command = command.env(CASE, format!("{idle_threads} {name}")).stderr(Stdio::null());
     let output = String::from_utf8(command.output().ok()?.stdout).ok()?;
-    let (first, second) = output.trim().split_once(' ')?;
-    Some([first.parse().ok()?, second.parse().ok()?])
+    output.lines().flat_map(str::parse).collect::<Vec<f64>>().try_into().ok()
 }
 
 /// The percent of a busy thread's CPU time that is not its own work, and the percent of a core
@@ -75,8 +72,9 @@ fn time_stolen(time: Duration) -> f64 {
     thread_cpu() - began - worked.as_secs_f64()
 }
 
-/// The percent of a core that the process uses, and the CPU milliseconds that starting took.
-fn idle(profiler: &Profiler, threads: usize) -> Option<[f64; 2]> {
+/// The CPU milliseconds that starting took, and the percent of a core that the process uses soon
+/// afterwards and in the long run.
+fn idle(profiler: &Profiler, threads: usize) -> Option<[f64; 3]> {
     let (tell, told) = std::sync::mpsc::channel();
     for tell in std::iter::repeat_n(tell, threads) {
         let rest = move || {
@@ -91,13 +89,15 @@ fn idle(profiler: &Profiler, threads: usize) -> Option<[f64; 2]> {
     let before = process_cpu();
     let running = (profiler.start)()?;
     let starting = process_cpu() - before;
-    // For its first third of a second, the sampler looks at every thread in every round.
-    std::thread::sleep(Duration::from_millis(500));
-    let (before, began) = (process_cpu(), Instant::now());
-    std::thread::sleep(Duration::from_millis(1500));
-    let share = (process_cpu() - before) / began.elapsed().as_secs_f64();
+    // The longer a thread has slept, the less often the sampler looks at it, for up to 6.4 s.
+    let [early, late] = [500, 4500].map(|pause| {
+        std::thread::sleep(Duration::from_millis(pause));
+        let (before, began) = (process_cpu(), Instant::now());
+        std::thread::sleep(Duration::from_millis(1500));
+        100.0 * (process_cpu() - before) / began.elapsed().as_secs_f64()
+    });
     std::mem::forget(running);
-    Some([100.0 * share, 1e3 * starting])
+    Some([1e3 * starting, early, late])
 }
 
 pub fn report() {
@@ -112,7 +112,8 @@ pub fn report() {
 fn report_busy() {
     const ROUNDS: usize = 5;
 
-    let round = |_| (measure("none", 0), PROFILERS.each_ref().map(|it| measure(it.name, 0)));
+    let round =
+        |_| (measure::<2>("none", 0), PROFILERS.each_ref().map(|it| measure::<2>(it.name, 0)));
     let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
     let base =
         median(rounds.iter().map(|round| round.0.expect("the bare program runs")[0]).collect());
@@ -138,14 +139,22 @@ fn report_busy() {
 
 /// The peers do not see idle threads, so there is nothing of theirs to compare.
 fn report_idle() {
-    heading(&["Idle threads", "Source", "Start, CPU ms", "% of a core", "Target"]);
+    heading(&[
+        "Idle threads",
+        "Source",
+        "Start, CPU ms",
+        "% of a core, 0.5 to 2 s",
+        "6.5 to 8 s",
+        "Target",
+    ]);
     for (threads, target) in [(1_000, 3.0), (10_000, 30.0)] {
         for Profiler { name, .. } in PROFILERS.iter().filter(|profiler| profiler.is_ours) {
             match measure(name, threads) {
-                Some([share, start]) => {
-                    println!("| {threads} | {name} | {start:.0} | {} |", at_most(share, target));
+                Some([start, early, late]) => {
+                    let late = at_most(late, target);
+                    println!("| {threads} | {name} | {start:.0} | {early:.2} | {late} |");
                 }
-                None => println!("| {threads} | {name} | | too many threads for this system | |"),
+                None => println!("| {threads} | {name} | | | too many threads for this system | |"),
             }
         }
     }
