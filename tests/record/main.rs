@@ -35,9 +35,12 @@ fn along(path: u32, depth: u32, leaf: &mut dyn FnMut()) {
     if depth == 0 {
         leaf();
     } else if path & 1 == 0 {
+        // With different code on both sides, an optimizer cannot make the two calls one.
+        black_box(0_u8);
         along(path >> 1, depth - 1, leaf);
         black_box(0_u8);
     } else {
+        black_box(1_u64);
         along(path >> 1, depth - 1, leaf);
         black_box(1_u64);
     }

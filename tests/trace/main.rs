@@ -34,6 +34,8 @@ fn save(bytes: i64) {
 #[inline(never)]
 fn log_line(bytes: i64) {
     WRITES.record([1, bytes]);
+    // Keeps an optimizer from merging this function with `save`.
+    std::hint::black_box(0_u8);
 }
 
 /// A trace in memory.
