@@ -29,7 +29,10 @@ pub(crate) unsafe fn record_here(kind: &'static DynKind, values: &[i64], registe
 #[inline(always)]
 pub(crate) unsafe fn record_here_inline(kind: &'static DynKind, values: &[i64], at: &Registers) {
     // SAFETY: the caller's promise.
-    with_enough_stack(|| unsafe { write(&Record::new(kind, values, Place::Here(at))) });
+    let work = || unsafe { write(&Record::new(kind, values, Place::Here(at))) };
+    if with_enough_stack(work).is_none() && !is_own_stack(Place::Here(at)) {
+        kind.losses.add(values, 0);
+    }
 }
 
 /// # Safety
@@ -37,22 +40,22 @@ pub(crate) unsafe fn record_here_inline(kind: &'static DynKind, values: &[i64], 
 #[inline(never)]
 pub(crate) unsafe fn record(record: &Record<'_>) {
     // SAFETY: the caller's promise.
-    with_enough_stack(|| unsafe { write(record) });
+    if with_enough_stack(|| unsafe { write(record) }).is_none() && !is_own_stack(record.place) {
+        record.kind.losses.add(record.values, 0);
+    }
 }
 
 /// Unoptimized, a record needs more stack than a signal handler may have. So a debug build borrows
-/// one, at the cost of two system calls.
+/// one, at the cost of two system calls, and gives `None` if none can be mapped.
 #[inline(always)]
-fn with_enough_stack<R>(work: impl Fn() -> R) -> R {
+fn with_enough_stack<R>(work: impl Fn() -> R) -> Option<R> {
     if cfg!(debug_assertions) {
         let mut outcome = None;
         // Only a payload can panic, and that must reach its caller as it does in other builds.
         unwind::on_borrowed_stack(&mut |_| outcome = Some(catch_unwind(AssertUnwindSafe(&work))));
-        if let Some(outcome) = outcome {
-            return outcome.unwrap_or_else(|panic| resume_unwind(panic));
-        }
+        return Some(outcome?.unwrap_or_else(|panic| resume_unwind(panic)));
     }
-    work()
+    Some(work())
 }
 
 #[inline(always)]
@@ -93,7 +96,9 @@ pub(crate) unsafe fn capture(
         Place::Site(site) if labels.is_empty() => Some(site.clone()),
         _ if is_own_stack(place) => None,
         // SAFETY: the caller's promise.
-        _ => with_enough_stack(|| unsafe { with_row(kind, place, labels, |_, row| site_of(&row)) }),
+        _ => {
+            with_enough_stack(|| unsafe { with_row(kind, place, labels, |_, row| site_of(&row)) })?
+        }
     }
 }
 

@@ -3,11 +3,10 @@
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, mpsc};
-use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crate::Error;
-use crate::os::{self, PerProcess, lock};
+use crate::os::{self, PerProcess, QuietThread, lock};
 
 static OWN_THREADS: PerProcess<Mutex<Vec<u32>>> = PerProcess::new();
 
@@ -19,7 +18,9 @@ const STACK_BYTES: usize = 2 << 20;
 /// Dropping this lets the thread run on.
 #[derive(Debug)]
 pub struct OwnThread {
-    handle: JoinHandle<()>,
+    handle: QuietThread,
+    parker: std::thread::Thread,
+    name: String,
     id: u32,
 }
 
@@ -34,30 +35,29 @@ impl OwnThread {
         let run = move || {
             os::local().own_thread.store(true, Relaxed);
             os::local().in_profiler.store(true, Relaxed);
-            let _ = tell_id.send(os::thread_id());
+            let _ = tell_id.send((os::thread_id(), std::thread::current()));
             body();
         };
         // Held until the thread is listed, so that nobody finds it and is told that it is the host's.
         let mut own = lock(OWN_THREADS.get());
         own.retain(|&id| !os::thread_is_gone(id));
-        // Giving the size spares the standard library a look at the environment, under a lock that
-        // a forked child may have inherited.
-        let builder = Builder::new().name(name.replace('\0', "")).stack_size(STACK_BYTES);
-        let handle =
-            check_address_space().and_then(|()| os::with_signals_blocked(|| builder.spawn(run)));
+        let name = name.replace('\0', "");
+        let handle = check_address_space()
+            .and_then(|()| QuietThread::spawn(&name, STACK_BYTES, Box::new(run)));
         let handle = handle.map_err(|cause| {
             let cure = "raise the limit on threads or on address space";
             Error::new(format!("cannot start the thread {name:?} ({cause}): {cure}"))
                 .caused_by(cause)
         })?;
-        let id = told_id.recv().unwrap_or(0);
+        let (id, parker) =
+            told_id.recv().map_err(|_| Error::new(format!("the thread {name:?} panicked")))?;
         own.push(id);
-        Ok(Self { handle, id })
+        Ok(Self { handle, parker, name, id })
     }
 
     /// Ends the thread's present or next [`std::thread::park`].
     pub fn unpark(&self) {
-        self.handle.thread().unpark();
+        self.parker.unpark();
     }
 
     /// Waits for the thread to end.
@@ -65,8 +65,7 @@ impl OwnThread {
     /// # Errors
     /// If it panicked.
     pub fn join(self) -> Result<(), Error> {
-        let name = self.handle.thread().name().unwrap_or_default().to_owned();
-        let result = self.handle.join();
+        let (name, ended_well) = (self.name, self.handle.join());
         // The kernel wakes the joiner a moment before it forgets the thread, and calls such as
         // `unshare` fail for as long as it remembers.
         let deadline = Instant::now() + Duration::from_millis(100);
@@ -74,7 +73,7 @@ impl OwnThread {
             std::thread::sleep(Duration::from_micros(20));
         }
         lock(OWN_THREADS.get()).retain(|&id| !os::thread_is_gone(id));
-        result.map_err(|_| Error::new(format!("the thread {name:?} panicked")))
+        if ended_well { Ok(()) } else { Err(Error::new(format!("the thread {name:?} panicked"))) }
     }
 
     /// Whether the thread with this ID was started by [`spawn`](Self::spawn).
@@ -83,8 +82,8 @@ impl OwnThread {
     }
 }
 
-/// A thread that gets a used stack starts even if nothing can be mapped. The standard library then
-/// aborts the process for want of an alternate stack, so find out first.
+/// A thread that gets a used stack starts even if nothing can be mapped. An allocation that then
+/// fails would abort the process, so find out first.
 fn check_address_space() -> io::Result<()> {
     let room = os::map(STACK_BYTES).ok_or(io::ErrorKind::OutOfMemory)?;
     // SAFETY: it was just mapped, and nobody else knows of it.

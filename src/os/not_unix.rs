@@ -2,6 +2,21 @@
 
 pub(crate) fn run_in_forked_children(_: extern "C" fn()) {}
 
-pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
-    spawn()
+/// Dropping this lets the thread run on.
+#[derive(Debug)]
+pub(crate) struct QuietThread(std::thread::JoinHandle<()>);
+
+impl QuietThread {
+    pub fn spawn(
+        name: &str,
+        stack_bytes: usize,
+        body: Box<dyn FnOnce() + Send>,
+    ) -> std::io::Result<Self> {
+        std::thread::Builder::new().name(name.into()).stack_size(stack_bytes).spawn(body).map(Self)
+    }
+
+    /// Waits for it, and says whether it ended without a panic.
+    pub fn join(self) -> bool {
+        self.0.join().is_ok()
+    }
 }

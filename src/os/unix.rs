@@ -1,15 +1,93 @@
-//! Forks and signals, on any Unix.
+//! Forks, signals and threads, on any Unix.
 
-use std::mem::MaybeUninit;
-use std::ptr;
+use std::ffi::c_void;
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{io, ptr};
 
 pub(crate) fn run_in_forked_children(hook: extern "C" fn()) {
     // SAFETY: the hook is a function of this module, and libc forgets it when that is unloaded.
     unsafe { libc::pthread_atfork(None, None, Some(hook)) };
 }
 
+/// A thread that takes none of the host's signals. Dropping this lets it run on.
+///
+/// It is not a `std::thread`, because those start under a lock of the standard library's, which a
+/// forked child may have inherited while it was held.
+#[derive(Debug)]
+pub(crate) struct QuietThread(libc::pthread_t);
+
+// SAFETY: any thread may join or detach another by its ID, which on some systems is a pointer.
+unsafe impl Send for QuietThread {}
+// SAFETY: a shared reference gives no access to it.
+unsafe impl Sync for QuietThread {}
+
+type Body = Box<dyn FnOnce() + Send>;
+
+impl QuietThread {
+    pub fn spawn(name: &str, stack_bytes: usize, body: Body) -> io::Result<Self> {
+        /// Gives null unless the body panicked.
+        extern "C" fn run(body: *mut c_void) -> *mut c_void {
+            // SAFETY: `spawn` leaked this box for this thread alone.
+            let body = unsafe { Box::from_raw(body.cast::<Body>()) };
+            ptr::without_provenance_mut(catch_unwind(AssertUnwindSafe(body)).is_err().into())
+        }
+        let name = std::ffi::CString::new(name)?;
+        let body: *mut Body = Box::into_raw(Box::new(Box::new(move || {
+            name_this_thread(&name);
+            body();
+        })));
+        let (mut thread, mut attributes) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+        // SAFETY: the attributes are initialized before use. The box passes to the new thread if
+        // there is one, and only then is its ID read.
+        unsafe {
+            libc::pthread_attr_init(attributes.as_mut_ptr());
+            libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), stack_bytes);
+            let mut create = |attributes| {
+                libc::pthread_create(thread.as_mut_ptr(), attributes, run, body.cast())
+            };
+            let error = with_signals_blocked(|| match create(attributes.as_ptr()) {
+                // The program's thread-local storage does not fit in a stack of that size.
+                libc::EINVAL => create(ptr::null()),
+                error => error,
+            });
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+            if error != 0 {
+                drop(Box::from_raw(body));
+                return Err(io::Error::from_raw_os_error(error));
+            }
+            Ok(Self(thread.assume_init()))
+        }
+    }
+
+    /// Waits for it, and says whether it ended without a panic.
+    pub fn join(self) -> bool {
+        let mut result = ptr::null_mut();
+        // SAFETY: the thread has been neither joined nor detached, and will not be again.
+        unsafe { libc::pthread_join(ManuallyDrop::new(self).0, &mut result) };
+        result.is_null()
+    }
+}
+
+impl Drop for QuietThread {
+    fn drop(&mut self) {
+        // SAFETY: as in `join`.
+        unsafe { libc::pthread_detach(self.0) };
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn name_this_thread(name: &std::ffi::CStr) {
+    // SAFETY: the kernel reads the string, and keeps its first 15 bytes.
+    unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
+}
+
+/// Each system has a call of its own for this, and nothing depends on the name.
+#[cfg(not(target_os = "linux"))]
+fn name_this_thread(_: &std::ffi::CStr) {}
+
 /// Runs `spawn` so that a thread it starts takes none of the host's signals.
-pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
+fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
     struct Restore(libc::sigset_t);
     impl Drop for Restore {
         fn drop(&mut self) {

@@ -223,3 +223,30 @@ fn a_forked_child_starts_from_nothing() {
         assert_eq!(recorder.stop().unwrap().totals(), [recorded + 30, 10]);
     });
 }
+
+/// The standard library starts and ends its threads under a lock, which a fork can catch held.
+#[test]
+fn a_child_forked_while_threads_come_and_go_can_start_a_recorder() {
+    isolated(|| {
+        for _ in 0..2 {
+            std::thread::spawn(|| {
+                loop {
+                    std::thread::spawn(|| ()).join().unwrap();
+                }
+            });
+        }
+        for round in 0..300 {
+            // SAFETY: the child uses only this library and the allocator, and never returns.
+            let status = unsafe {
+                let (child, mut status) = (libc::fork(), -1);
+                if child == 0 {
+                    libc::alarm(30);
+                    libc::_exit(unnamed().start().is_err().into());
+                }
+                libc::waitpid(child, &mut status, 0);
+                status
+            };
+            assert_eq!(status, 0, "in round {round}");
+        }
+    });
+}
