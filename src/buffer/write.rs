@@ -95,8 +95,8 @@ pub(crate) unsafe fn capture(
     match place {
         Place::Site(site) if labels.is_empty() => Some(site.clone()),
         _ if is_own_stack(place) => None,
-        // SAFETY: the caller's promise.
         _ => {
+            // SAFETY: the caller's promise.
             with_enough_stack(|| unsafe { with_row(kind, place, labels, |_, row| site_of(&row)) })?
         }
     }
