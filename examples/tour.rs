@@ -85,7 +85,7 @@ fn main() -> Result<(), Error> {
                 .iter()
                 .any(|end| name.ends_with(end))
     };
-    let tidy = profile.drop_frames(|frame| !is_kept(&frame.name()));
+    let tidy = profile.hide_frames(|frame| !is_kept(&frame.name()));
     FlameGraph::new(&tidy).title("A small shop").write("tour.html")?;
     println!("{profile}");
     println!("Open tour.html for the flame graph, or run: go tool pprof -http : tour.pb.gz");

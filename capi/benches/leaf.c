@@ -15,7 +15,7 @@ void NAMED(NAME, _start)(void) {
     assert(stackrec_kind_init(&plain, "plain", types, 2) == STACKREC_OK);
     assert(stackrec_builder_new(&builder) == STACKREC_OK);
     assert(stackrec_builder_add_kind(builder, &plain, NULL) == STACKREC_OK);
-    assert(stackrec_builder_set(builder, STACKREC_SYMBOLIZE, 0) == STACKREC_OK);
+    assert(stackrec_builder_set(builder, STACKREC_SET_SYMBOLIZE, 0) == STACKREC_OK);
     assert(stackrec_start(builder, &recorder) == STACKREC_OK);
 }
 

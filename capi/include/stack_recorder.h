@@ -216,7 +216,7 @@ typedef struct stackrec_entry stackrec_entry;
 
 /* Decides what a record adds to the profile. It runs on a thread of the library's, one call at a
  * time, and may allocate and lock. It must not throw, jump out, or call a recorder. The payload is
- * not aligned: copy a struct out of it with memcpy. */
+ * null if there is none, and is not aligned: copy a struct out of it with memcpy. */
 typedef void (*stackrec_interpreter)(stackrec_entry *entry, const void *payload,
                                      size_t payload_size, void *context);
 
@@ -331,17 +331,17 @@ typedef struct stackrec_kind_options {
     uint64_t mean;      /* or one for each `mean` of the value at index `weight`. */
     size_t weight;
     stackrec_interpreter interpreter;
-    void *context; /* For the interpreter. It must last until the recorder has stopped. */
+    void *context; /* For the interpreter. It must last until stackrec_stop returns. */
     uint64_t reserved[7];
 } stackrec_kind_options;
 
 typedef int stackrec_setting;
 enum {
-    STACKREC_MAX_DEPTH = 1,     /* Frames of a stack, from 1 to 1,024; 128 by default. */
-    STACKREC_MEMORY_LIMIT = 2,  /* Bytes; 256 MiB by default. */
-    STACKREC_SYMBOLIZE = 3,     /* Whether profiles get names, files and lines; 1 by default. */
-    STACKREC_THREAD_LABELS = 4, /* Whether samples get thread_name and thread_id; 0 by default. */
-    STACKREC_RAW_SAMPLES = 5    /* How many samples a profile keeps one by one; 0 by default. */
+    STACKREC_SET_MAX_DEPTH = 1,     /* Frames of a stack, from 1 to 1,024; 128 by default. */
+    STACKREC_SET_MEMORY_LIMIT = 2,  /* Bytes; 256 MiB by default. */
+    STACKREC_SET_SYMBOLIZE = 3,     /* Whether profiles get names, files and lines; 1 by default. */
+    STACKREC_SET_THREAD_LABELS = 4, /* Whether samples get thread_name and thread_id; 0 by default. */
+    STACKREC_SET_RAW_SAMPLES = 5    /* How many samples a profile keeps one by one; 0 by default. */
 };
 
 /* Values are checked by stackrec_start. For an interval, a threshold or a mean, 0 is the default. */
@@ -378,7 +378,8 @@ stackrec_status stackrec_start(stackrec_builder *builder, stackrec_recorder **re
 stackrec_status stackrec_snapshot(const stackrec_recorder *recorder, stackrec_profile **profile);
 /* What has accumulated, which then starts again from nothing. */
 stackrec_status stackrec_take(const stackrec_recorder *recorder, stackrec_profile **profile);
-/* Stops, and frees the recorder even if that fails. `profile` may be null, if none is wanted. */
+/* Stops, and frees the recorder even if that fails. `profile` may be null, if none is wanted. It
+ * waits for an interpreter's call that is under way, and none comes afterwards. */
 stackrec_status stackrec_stop(stackrec_recorder *recorder, stackrec_profile **profile);
 
 /* ---- Profiles ---- */
@@ -401,7 +402,7 @@ typedef struct stackrec_sample {
     size_t value_count;
     const stackrec_label *labels;
     size_t label_count;
-    const void *payload;
+    const void *payload; /* Null if there is none. */
     size_t payload_size;
     uint64_t time_ns; /* Since the profile's start. */
     uint64_t duration_ns;
@@ -422,7 +423,7 @@ stackrec_status stackrec_profile_total(const stackrec_profile *profile, const ch
 stackrec_status stackrec_profile_summary(const stackrec_profile *profile, const char **text);
 /* What fell short while recording, a line for each; "" if nothing did. */
 stackrec_status stackrec_profile_warnings(const stackrec_profile *profile, const char **text);
-/* The samples that STACKREC_RAW_SAMPLES kept. */
+/* The samples that STACKREC_SET_RAW_SAMPLES kept. */
 stackrec_status stackrec_profile_samples(const stackrec_profile *profile,
                                          const stackrec_sample **samples, size_t *count);
 /* Frees a profile, or null. */

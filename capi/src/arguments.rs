@@ -84,3 +84,8 @@ pub unsafe fn array<'a, T>(start: *const T, count: usize) -> Result<&'a [T], Sta
         _ => Ok(unsafe { std::slice::from_raw_parts(start, count) }),
     }
 }
+
+/// C takes any pointer but null to mean that something is there.
+pub fn start_or_null(bytes: &[u8]) -> *const std::ffi::c_void {
+    if bytes.is_empty() { std::ptr::null() } else { bytes.as_ptr().cast() }
+}

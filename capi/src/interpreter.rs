@@ -1,24 +1,49 @@
 //! A C function as a kind's interpreter, and what it may do to a record.
 
 use std::ffi::c_void;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use stack_recorder::{Record as Entry, Subscription};
 
-use crate::arguments::{Out, Text, required};
+use crate::arguments::{Out, Text, required, start_or_null};
 use crate::labels::Label;
 use crate::status::{Failure, Status, guarded};
 
 pub type Interpreter = unsafe extern "C" fn(&mut Entry, *const c_void, usize, *mut c_void);
 
-pub fn attach(to: Subscription, interpreter: Interpreter, context: *mut c_void) -> Subscription {
-    // The header says that the context goes to another thread.
-    let context = context.expose_provenance();
-    to.interpreter(move |entry| {
-        let payload: &[u8] = entry.payload().unwrap_or_default();
-        let context = std::ptr::with_exposed_provenance_mut(context);
-        // SAFETY: the header's contract.
-        unsafe { interpreter(entry, payload.as_ptr().cast(), payload.len(), context) }
-    })
+/// An interpreter's right to its context, which C may free once this has dropped. A recorder that
+/// stops waits for a slow interpreter for a limited time only, so this waits for the rest.
+pub struct Lease {
+    /// Locked during a call. It is an address because it goes to another thread, as the header says.
+    context: Arc<Mutex<Option<usize>>>,
+    process: u32,
+}
+
+impl Lease {
+    pub fn new(context: *mut c_void) -> Self {
+        let context = Arc::new(Mutex::new(Some(context.expose_provenance())));
+        Self { context, process: std::process::id() }
+    }
+
+    pub fn attach(&self, to: Subscription, interpreter: Interpreter) -> Subscription {
+        let context = self.context.clone();
+        to.interpreter(move |entry| {
+            let held = context.lock().unwrap_or_else(PoisonError::into_inner);
+            let Some(context) = held.map(std::ptr::with_exposed_provenance_mut) else { return };
+            let payload: &[u8] = entry.payload().unwrap_or_default();
+            // SAFETY: the header's contract.
+            unsafe { interpreter(entry, start_or_null(payload), payload.len(), context) }
+        })
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        // A forked child has no such thread, and may have inherited the lock locked.
+        if self.process == std::process::id() {
+            *self.context.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        }
+    }
 }
 
 fn value_at(entry: &Entry, index: usize) -> Result<i64, Failure> {

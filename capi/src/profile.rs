@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use stack_recorder::LabelValue;
 use stack_recorder::profile::{LocationId, RawSample};
 
-use crate::arguments::{Out, Text, required};
+use crate::arguments::{Out, Text, required, start_or_null};
 use crate::labels::Label;
 use crate::status::{Failure, Status, c_string, guarded};
 
@@ -96,7 +96,7 @@ impl Samples {
             value_count: raw.values().len(),
             labels: std::ptr::null(),
             label_count: raw.labels().len(),
-            payload: raw.payload().as_ptr().cast(),
+            payload: start_or_null(raw.payload()),
             payload_size: raw.payload().len(),
             time_ns: raw.time().as_nanos() as u64,
             duration_ns: raw.duration().as_nanos() as u64,

@@ -9,25 +9,28 @@ use stack_recorder::{
 
 use crate::arguments::{Out, Text, handle, required};
 use crate::hooks::HeapUser;
-use crate::interpreter::{self, Interpreter};
+use crate::interpreter::{Interpreter, Lease};
 use crate::kind::Kind;
 use crate::profile::Profile;
 use crate::status::{Failure, Status, guarded};
 
-const MAX_DEPTH: c_int = 1;
-const MEMORY_LIMIT: c_int = 2;
-const SYMBOLIZE: c_int = 3;
-const THREAD_LABELS: c_int = 4;
-const RAW_SAMPLES: c_int = 5;
+const SET_MAX_DEPTH: c_int = 1;
+const SET_MEMORY_LIMIT: c_int = 2;
+const SET_SYMBOLIZE: c_int = 3;
+const SET_THREAD_LABELS: c_int = 4;
+const SET_RAW_SAMPLES: c_int = 5;
 
 pub struct Builder {
     settings: stack_recorder::Builder,
     has_heap: bool,
+    leases: Vec<Lease>,
 }
 
 pub struct Recorder {
     running: StackRecorder,
+    // These two drop after the recorder has stopped.
     _heap: Option<HeapUser>,
+    _leases: Vec<Lease>,
 }
 
 #[repr(C)]
@@ -41,7 +44,11 @@ pub struct KindOptions {
 }
 
 impl KindOptions {
-    fn apply(&self, subscription: Subscription) -> Result<Subscription, Failure> {
+    fn apply(
+        &self,
+        subscription: Subscription,
+        leases: &mut Vec<Lease>,
+    ) -> Result<Subscription, Failure> {
         if self.reserved != [0; 7] {
             let message =
                 "the options have a reserved word that is not zero: start them from zeros";
@@ -53,10 +60,11 @@ impl KindOptions {
             (false, 0) => Sampling::probability(self.probability),
             _ => return Err(Failure::invalid("give a probability or a mean, and not both")),
         });
-        Ok(match self.interpreter {
-            Some(interpreter) => interpreter::attach(subscription, interpreter, self.context),
-            None => subscription,
-        })
+        let Some(interpreter) = self.interpreter else { return Ok(subscription) };
+        let lease = Lease::new(self.context);
+        let subscription = lease.attach(subscription, interpreter);
+        leases.push(lease);
+        Ok(subscription)
     }
 }
 
@@ -94,7 +102,8 @@ fn add_heap(builder: Option<&mut Builder>, heap: Heap) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn stackrec_builder_new(builder: Out<Option<Box<Builder>>>) -> Status {
     guarded(|| {
-        let new = Builder { settings: StackRecorder::builder(), has_heap: false };
+        let new =
+            Builder { settings: StackRecorder::builder(), has_heap: false, leases: Vec::new() };
         *handle(builder, "builder")? = Some(Box::new(new));
         Ok(())
     })
@@ -115,11 +124,11 @@ extern "C" fn stackrec_builder_set(
         let builder = required(builder, "builder")?;
         let number = usize::try_from(value).unwrap_or(usize::MAX);
         match setting {
-            MAX_DEPTH => builder.change(|settings| settings.max_depth(number)),
-            MEMORY_LIMIT => builder.change(|settings| settings.memory_limit(number)),
-            SYMBOLIZE => builder.change(|settings| settings.symbolize(value != 0)),
-            THREAD_LABELS => builder.change(|settings| settings.thread_labels(value != 0)),
-            RAW_SAMPLES => builder.change(|settings| settings.raw_samples(number)),
+            SET_MAX_DEPTH => builder.change(|settings| settings.max_depth(number)),
+            SET_MEMORY_LIMIT => builder.change(|settings| settings.memory_limit(number)),
+            SET_SYMBOLIZE => builder.change(|settings| settings.symbolize(value != 0)),
+            SET_THREAD_LABELS => builder.change(|settings| settings.thread_labels(value != 0)),
+            SET_RAW_SAMPLES => builder.change(|settings| settings.raw_samples(number)),
             _ => {
                 let message = format!("{setting} is not a stackrec_setting of this version");
                 return Err(Failure(Status::ErrorUnsupported, message));
@@ -141,7 +150,7 @@ extern "C" fn stackrec_builder_add_kind(
             .map_err(|_| Failure::invalid("the kind is not declared: call stackrec_kind_init"))?;
         let mut subscription = Subscription::new(kind);
         if let Some(options) = options {
-            subscription = options.apply(subscription)?;
+            subscription = options.apply(subscription, &mut builder.leases)?;
         }
         builder.register(subscription);
         Ok(())
@@ -200,9 +209,9 @@ extern "C" fn stackrec_start(
 ) -> Status {
     guarded(|| {
         let out = handle(recorder, "recorder")?;
-        let Builder { settings, has_heap } = *required(builder, "builder")?;
+        let Builder { settings, has_heap, leases: _leases } = *required(builder, "builder")?;
         let _heap = has_heap.then(HeapUser::new);
-        *out = Some(Box::new(Recorder { running: settings.start()?, _heap }));
+        *out = Some(Box::new(Recorder { running: settings.start()?, _heap, _leases }));
         Ok(())
     })
 }

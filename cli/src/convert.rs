@@ -56,7 +56,7 @@ impl Convert {
             return output.write_trace(&self.inputs);
         }
         self.inputs.trace.raw_samples = output.format == Format::Firefox;
-        self.inputs.trace.thread_labels |= self.selection.thread.is_some();
+        self.inputs.trace.thread_labels |= self.selection.goes_by_thread();
         let mut loaded = self.inputs.load(output.audience())?;
         self.selection.apply(&mut loaded, output.audience())?;
         output.write(loaded)

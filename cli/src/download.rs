@@ -26,10 +26,15 @@ pub fn url(argument: &Path) -> Option<&str> {
         .filter(|text| text.split_once("://").is_some_and(|(scheme, _)| is_web(scheme)))
 }
 
-/// The URL without its user and password, for messages.
+/// The URL for messages: without its user, its password and its query, which may be a signature.
 pub fn name(url: &str) -> String {
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
-    format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or(rest))
+    // A password with a bare slash or question mark looks like a port, and then like a path.
+    let start = &rest[..rest.find(['/', '?']).unwrap_or(rest.len())];
+    let has_host = start.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok());
+    let before_host = if has_host { start } else { rest }.rfind('@');
+    let rest = &rest[before_host.map_or(0, |at| at + 1)..];
+    format!("{scheme}://{}", rest.split('?').next().unwrap_or(rest))
 }
 
 /// The body of a successful response.
@@ -69,7 +74,8 @@ fn agent(url: &Uri) -> Agent {
     });
     let recording = Duration::from_secs(seconds.unwrap_or(30).into());
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    let is_local = host.eq_ignore_ascii_case("localhost")
+        || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback());
     Agent::config_builder()
         .http_status_as_error(false)
         .timeout_connect(Some(CONNECT_LIMIT))

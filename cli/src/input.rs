@@ -1,7 +1,7 @@
 //! The one place that opens inputs: reads them, merges them and names their addresses.
 
 use std::fs::File;
-use std::io::{IsTerminal, Read, Write};
+use std::io::{ErrorKind, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
@@ -77,8 +77,8 @@ impl Inputs {
         let reader =
             self.trace.configure(reader, self.files.len() > 1, audience == Audience::People);
         let progress = Progress::new("reading");
-        let mut profile = Self::merged(&self.files, reader, &progress)?.unwrap_or_default();
-        let mut base = Self::merged(&self.base, reader, &progress)?;
+        let mut profile = self.merged(&self.files, &reader, &progress)?.unwrap_or_default();
+        let mut base = self.merged(&self.base, &reader, &progress)?;
 
         progress.set("looking up names");
         for path in &self.symbols {
@@ -120,17 +120,24 @@ impl Inputs {
                     Failure::Failed(format!("cannot read {}: {error}", name(path)))
                 })?),
             };
-            warnings.extend(reader.copy_trace(&name(path), input, &mut *out, |profile| {
-                for (path, refusal) in self.symbols.iter().zip(&mut refusals) {
-                    let error = profile.symbolize_from(path).err();
-                    if !matches!(refusal, Some(None)) {
-                        *refusal = Some(error);
-                    }
-                }
-                if !self.no_local_symbols {
-                    profile.symbolize();
-                }
-            })?);
+            warnings.extend(
+                reader
+                    .copy_trace(&name(path), input, &mut *out, |profile| {
+                        for (path, refusal) in self.symbols.iter().zip(&mut refusals) {
+                            let error = profile.symbolize_from(path).err();
+                            if !matches!(refusal, Some(None)) {
+                                *refusal = Some(error);
+                            }
+                        }
+                        if !self.no_local_symbols {
+                            profile.symbolize();
+                        }
+                    })
+                    .map_err(|error| match kind_of_cause(&error) {
+                        Some(ErrorKind::BrokenPipe) => Failure::ClosedPipe,
+                        _ => error.into(),
+                    })?,
+            );
         }
         refusals
             .into_iter()
@@ -141,7 +148,12 @@ impl Inputs {
     }
 
     /// Holds one input at a time beside the result.
-    fn merged(paths: &[PathBuf], reader: Reader, progress: &Progress) -> Result<Option<Profile>> {
+    fn merged(
+        &self,
+        paths: &[PathBuf],
+        reader: &Reader,
+        progress: &Progress,
+    ) -> Result<Option<Profile>> {
         let mut merged: Option<Profile> = None;
         for (number, path) in (1..).zip(paths) {
             progress.set(&match paths.len() {
@@ -151,6 +163,11 @@ impl Inputs {
             let profile = Self::open(path, reader)?;
             match &mut merged {
                 None => merged = Some(profile),
+                // A timeline would show only the traces.
+                Some(merged) if self.trace.raw_samples && are_trace_and_sums(merged, &profile) => {
+                    let why = "a timeline cannot mix traces and sums: convert them apart";
+                    return Err(Failure::Usage(format!("{}: {why}", name(path))));
+                }
                 Some(merged) => merged.merge(&profile).map_err(|error| {
                     Failure::Failed(format!("cannot merge {}: {error}", name(path)))
                 })?,
@@ -159,7 +176,7 @@ impl Inputs {
         Ok(merged)
     }
 
-    fn open(path: &Path, reader: Reader) -> Result<Profile> {
+    fn open(path: &Path, reader: &Reader) -> Result<Profile> {
         let profile = if let Some(url) = download::url(path) {
             reader.read_from(&name(path), download::open(url)?)
         } else if is_standard_input(path) {
@@ -167,14 +184,9 @@ impl Inputs {
         } else {
             reader.read(path)
         };
-        profile.map_err(|error| {
-            let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref());
-            match cause.map(std::io::Error::kind) {
-                Some(std::io::ErrorKind::FileTooLarge) => {
-                    Failure::Failed(format!("{error} with --size-limit"))
-                }
-                _ => error.into(),
-            }
+        profile.map_err(|error| match kind_of_cause(&error) {
+            Some(ErrorKind::FileTooLarge) => Failure::Failed(format!("{error} with --size-limit")),
+            _ => error.into(),
         })
     }
 }
@@ -192,6 +204,16 @@ impl Loaded {
         }
         Ok(())
     }
+}
+
+fn are_trace_and_sums(one: &Profile, other: &Profile) -> bool {
+    let has_times = |profile: &Profile| profile.raw_samples().next().is_some();
+    let has_only_sums = |profile: &Profile| !has_times(profile) && profile.samples().len() > 0;
+    has_times(one) && has_only_sums(other) || has_times(other) && has_only_sums(one)
+}
+
+fn kind_of_cause(error: &Error) -> Option<ErrorKind> {
+    std::error::Error::source(error)?.downcast_ref().map(std::io::Error::kind)
 }
 
 fn lacks_names(profile: &Profile) -> bool {

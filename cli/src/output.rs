@@ -37,6 +37,8 @@ pub struct Output<'a> {
     pub title: Option<&'a str>,
     pub reuse_threads: bool,
     pub per_cpu_threads: bool,
+    /// How to get another sample type into folded stacks.
+    pub choosing: &'static str,
 }
 
 impl<'a> Output<'a> {
@@ -45,7 +47,9 @@ impl<'a> Output<'a> {
         let file = Some(path).filter(|path| path.as_os_str() != "-");
         let format = match (format, file) {
             (Some(format), _) => format,
-            (None, Some(file)) => format_of(file)?,
+            (None, Some(file)) => {
+                format_of(file).map_err(|why| Failure::Usage(format!("{why}, or give --format")))?
+            }
             (None, None) => Format::Pprof,
         };
         let binary = match format {
@@ -58,7 +62,14 @@ impl<'a> Output<'a> {
             let message = format!("{what} is not text: redirect it, or give --format folded");
             return Err(Failure::Usage(message));
         }
-        Ok(Self { file, format, title: None, reuse_threads: false, per_cpu_threads: false })
+        Ok(Self {
+            file,
+            format,
+            title: None,
+            reuse_threads: false,
+            per_cpu_threads: false,
+            choosing: "-t chooses",
+        })
     }
 
     pub fn audience(&self) -> Audience {
@@ -85,7 +96,10 @@ impl<'a> Output<'a> {
             (self.format, profile.sample_types(), profile.default_sample_type_index())
         {
             let name = profile.sample_types()[chosen].name();
-            terminal::note(&format!("folded stacks hold one sample type, here {name}: -t chooses"));
+            terminal::note(&format!(
+                "folded stacks hold one sample type, here {name}: {}",
+                self.choosing
+            ));
         }
         Ok(())
     }
@@ -129,16 +143,16 @@ impl<'a> Output<'a> {
     }
 }
 
-fn format_of(file: &Path) -> Result<Format> {
+pub fn format_of(file: &Path) -> std::result::Result<Format, String> {
     let name = file.to_string_lossy().to_lowercase();
     let known = EXTENSIONS.iter().find(|(extension, _)| name.ends_with(extension));
     known.map(|&(_, format)| format).ok_or_else(|| {
         let extensions: Vec<&str> = EXTENSIONS.iter().map(|&(extension, _)| extension).collect();
-        Failure::Usage(format!(
-            "cannot tell a format from {}: end the name in one of {}, or give --format",
+        format!(
+            "cannot tell a format from {}: end the name in one of {}",
             file.display(),
             extensions.join(", ")
-        ))
+        )
     })
 }
 

@@ -2,9 +2,8 @@
 
 use clap::Args;
 use regex::Regex;
-use stack_recorder::LabelValue;
-use stack_recorder::Profile;
 use stack_recorder::profile::{Frame, Label};
+use stack_recorder::{Contention, Error, Heap, LabelValue, Profile, Source};
 
 use crate::failure::Result;
 use crate::input::{Audience, Loaded};
@@ -17,7 +16,7 @@ pub struct Selection {
     #[arg(short = 't', long = "sample-type", value_name = "NAME", value_delimiter = ',')]
     pub sample_types: Vec<String>,
 
-    /// Keep only the sample types of this kind
+    /// Keep only the sample types of this kind, or of heap or contention
     #[arg(long, value_name = "NAME")]
     kind: Option<String>,
 
@@ -39,7 +38,7 @@ pub struct Selection {
 
     /// Keep samples of the threads with this name or ID
     #[arg(long, value_name = "NAME|ID")]
-    pub thread: Option<String>,
+    thread: Option<String>,
 
     /// Keep one turn of each recursion
     #[arg(long)]
@@ -60,11 +59,18 @@ impl Selection {
             && !(self.fold_recursion || self.fold_recursive_prefix)
     }
 
+    /// Whether samples need the labels of their threads to be chosen.
+    pub fn goes_by_thread(&self) -> bool {
+        let is_threads = |key: &str| ["thread_name", "thread_id"].contains(&key);
+        self.thread.is_some() || self.labels.iter().any(|(key, _)| is_threads(key))
+    }
+
     /// Applies every option but `--sample-type`, which it only checks, to the profile and its base.
     pub fn narrow(&self, loaded: &mut Loaded, audience: Audience) -> Result {
         let progress = Progress::new("selecting");
         if let Some(kind) = &self.kind {
-            loaded.profile = loaded.profile.keep_kind(kind).map_err(|error| loaded.blame(error))?;
+            loaded.profile =
+                keep_kind(&loaded.profile, kind).map_err(|error| loaded.blame(error))?;
         }
         for name in &self.sample_types {
             loaded.profile.sample_type_index(name).map_err(|error| loaded.blame(error))?;
@@ -112,7 +118,7 @@ impl Selection {
             *profile = profile.filter_by_thread(thread);
         }
         if let Some(pattern) = &self.hide {
-            *profile = profile.drop_frames(|frame| matches(pattern, frame));
+            *profile = profile.hide_frames(|frame| matches(pattern, frame));
         }
         if self.fold_recursion {
             *profile = profile.fold_recursion();
@@ -121,6 +127,23 @@ impl Selection {
             *profile = profile.fold_recursive_prefix();
         }
     }
+}
+
+/// `record --kinds` has one name for the two kinds of `Heap`, and one for those of `Contention`.
+fn keep_kind(profile: &Profile, kind: &str) -> std::result::Result<Profile, Error> {
+    profile.keep_kind(kind).or_else(|missing| {
+        let subscriptions = match kind {
+            "heap" => Heap::default().subscriptions(),
+            "contention" => Contention::default().subscriptions(),
+            _ => Vec::new(),
+        };
+        let is_its = |name: &str| subscriptions.iter().any(|its| its.kind().name() == name);
+        let kept = profile.sample_types().iter().filter(|of| is_its(of.kind()));
+        match Vec::from_iter(kept.map(|of| of.name())) {
+            names if names.is_empty() => Err(missing),
+            names => profile.keep_sample_types(&names),
+        }
+    })
 }
 
 fn matches(pattern: &Regex, frame: Frame<'_>) -> bool {

@@ -29,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         profile.top(first.name(), GroupBy::Line).unwrap();
         profile.keep_sample_types(&[first.name()]).unwrap();
     }
-    let mut merged = profile.fold_recursion().drop_frames(|frame| frame.is_inlined());
+    let mut merged = profile.fold_recursion().hide_frames(|frame| frame.is_inlined());
     merged.merge(&again).unwrap();
     merged.subtract(&profile).unwrap();
 });

@@ -23,6 +23,11 @@ use crate::session::{self, Session};
 /// How often the keeper looks whether the recording is over.
 const ROUND: Duration = Duration::from_millis(100);
 
+/// Rounds double from this, and the short ones end in a flush. A pool's workers are often killed
+/// when they have lived for less than the recorder's own flush interval. Any sooner, and the main
+/// thread might have no sample yet, so that its time would be flushed without a stack.
+const FIRST_ROUND: Duration = Duration::from_millis(25);
+
 /// How long a thread waits for the keeper, which may need a lock that the thread was holding when a
 /// signal interrupted it.
 const PATIENCE_NANOS: u64 = 3_000_000_000;
@@ -98,7 +103,12 @@ pub fn without<R>(call: impl FnOnce() -> R) -> R {
 /// The keeper's thread ID, if this process has one. Any context.
 pub fn thread() -> Option<u32> {
     let is_there = matches!(PHASE.load(SeqCst), RUNNING | STOPPING);
-    (is_there && PROCESS.load(SeqCst) == std::process::id()).then(|| THREAD.load(SeqCst))
+    (is_there && !is_parents()).then(|| THREAD.load(SeqCst))
+}
+
+/// Whether this library's state is another process's, as in the child of a `vfork`. Any context.
+pub fn is_parents() -> bool {
+    PROCESS.load(SeqCst) != std::process::id()
 }
 
 /// For when the main thread ends and the process goes on. The C library calls `exit` on the last
@@ -136,9 +146,18 @@ fn keep(session: &Session) {
     let mut recorder = session.record().map_err(failed).ok();
 
     PHASE.store(RUNNING, SeqCst);
+    let mut round = FIRST_ROUND;
     while PHASE.load(SeqCst) == RUNNING {
-        sleep_while(&PHASE, RUNNING, ROUND);
+        sleep_while(&PHASE, RUNNING, round);
         recorder.take_if(|_| !ticket.is_valid());
+        if let Some(recorder) = &recorder
+            && round < ROUND
+            && PHASE.load(SeqCst) == RUNNING
+        {
+            // A trace that cannot be written says so by ending early.
+            let _ = recorder.flush();
+        }
+        round = ROUND.min(round * 2);
         if PROGRAM.load(SeqCst) == WATCHED && has_program_ended() {
             PROGRAM.store(ENDED, SeqCst);
             wake(&PROGRAM);

@@ -6,9 +6,10 @@ use std::mem::MaybeUninit;
 /// Declares the module `real`, which has the next definition of each of these functions.
 ///
 /// A call is one jump through a slot. Other libraries' constructors run before ours, so a slot
-/// starts out with a function that looks the real one up.
+/// starts out with a function that looks the real one up. If the look-up itself calls the function,
+/// that call gives the value after `=`.
 macro_rules! real {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $(= $meanwhile:expr)?;)*) => {
         pub mod real {
             use super::*;
 
@@ -44,6 +45,13 @@ macro_rules! real {
 
                     #[allow(unreachable_code, reason = "some functions never return")]
                     unsafe extern "C-unwind" fn first_call($($argument: $type),*) -> $result {
+                        $(
+                            static HAS_BEGUN: std::sync::atomic::AtomicBool =
+                                std::sync::atomic::AtomicBool::new(false);
+                            if HAS_BEGUN.swap(true, std::sync::atomic::Ordering::Relaxed) {
+                                return $meanwhile;
+                            }
+                        )?
                         if !find() {
                             std::process::abort();
                         }

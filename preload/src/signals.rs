@@ -4,7 +4,7 @@
 //!   one that would be death at the next sample.
 //! - Libraries block every signal in their workers, whose running time would then have no stack.
 //!
-//! A program that installs a handler for this signal gets it, and recording starts anew with
+//! A program that handles or ignores this signal gets its way, and recording starts anew with
 //! another. But for that, any context.
 
 use std::ffi::c_int;
@@ -12,7 +12,7 @@ use std::ptr::null;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use libc::{SIG_DFL, SIG_IGN, sighandler_t, sigset_t};
+use libc::{SIG_DFL, sighandler_t, sigset_t};
 use stack_recorder::expert::ProfilerScope;
 
 use crate::keeper;
@@ -35,12 +35,15 @@ fn handle<R>(number: c_int, handler: sighandler_t, install: impl FnOnce() -> R) 
     if crate::next::is_ours(handler) {
         SAMPLING.store(number, Relaxed);
     } else if number != 0 && number == SAMPLING.load(Relaxed) {
-        if !ProfilerScope::is_active() && handler == SIG_DFL {
+        if ProfilerScope::is_active() {
+            SAMPLING.store(0, Relaxed);
+        } else if keeper::is_parents() {
+            // The action is this process's own, and no timer sends it the signal.
+        } else if handler == SIG_DFL {
             return None;
-        }
-        SAMPLING.store(0, Relaxed);
-        if !ProfilerScope::is_active() && handler != SIG_IGN {
+        } else {
             // The sampler would move by itself, but the program might get a signal first.
+            SAMPLING.store(0, Relaxed);
             return Some(keeper::without(install));
         }
     }

@@ -11,7 +11,7 @@ use crate::kind::{DynKind, MAX_VALUES};
 use crate::labels::encoding::{Decoded, Value};
 use crate::os::Thread;
 use crate::profile::{
-    KindId, Label, LocationId, Mapping, MappingId, ProfileBuilder, RawDetail, saturate,
+    KindId, Label, LocationId, Mapping, MappingId, ProfileBuilder, RawDetail, saturate, to_hex,
 };
 use crate::unwind::{Frame, ModuleId, modules};
 
@@ -142,7 +142,7 @@ impl Exporter<'_> {
 /// A module in a profile's terms.
 pub(crate) fn mapping_of(id: ModuleId) -> Option<Mapping> {
     let module = modules::get(id)?;
-    let build_id: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let build_id = to_hex(&module.build_id);
     let (path, addresses) = (module.path.to_string_lossy(), module.start..module.limit);
     Some(Mapping::new(path, addresses, module.file_offset, build_id))
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use flate2::read::MultiGzDecoder;
 
 use super::{folded, human_value, perfetto, pprof, printable};
+use crate::profile::Sample;
 use crate::{Error, Profile};
 
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -56,7 +57,7 @@ impl Profile {
 /// assert_eq!(profile.total("samples"), Some(8));
 /// # Ok::<(), stack_recorder::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Reader {
     pub(super) size_limit: u64,
     pub(super) trace: perfetto::Options,
@@ -106,9 +107,9 @@ impl Reader {
 
     fn decode_stream(&self, mut input: impl Read) -> io::Result<Profile> {
         let head = head(&mut input)?;
-        let mut input = head.chain(input);
-        if perfetto::is_ours(&head) {
-            return self.decode_content(&mut input);
+        let input = head.chain(input);
+        if is_our_trace(&head) {
+            return self.decode_packets(open_trace(input)?);
         }
         let (mut input, mut bytes) = (input.take(self.size_limit.saturating_add(1)), Vec::new());
         if let Err(error) = input.read_to_end(&mut bytes) {
@@ -125,8 +126,8 @@ impl Reader {
     fn decode(&self, mut input: impl Read + Seek, size: u64) -> io::Result<Profile> {
         let head = head(&mut input)?;
         input.rewind()?;
-        if perfetto::is_ours(&head) {
-            return self.decode_content(&mut input);
+        if is_our_trace(&head) {
+            return self.decode_packets(open_trace(input)?);
         }
         self.check_size(size)?;
         if !head.starts_with(GZIP) {
@@ -146,10 +147,35 @@ impl Reader {
         let head = head(input)?;
         let content = BufReader::with_capacity(BUFFER_BYTES, head.chain(input));
         if is_trace(&head) {
-            return perfetto::read(content, self.trace, self.size_limit);
+            return self.decode_packets(content);
         }
         let profile = decode_sums(&head, content)?;
-        self.trace.check_without_trace().map(|()| profile)
+        self.trace.check_without_trace()?;
+        self.check_frames(profile)
+    }
+
+    fn decode_packets(&self, packets: impl BufRead) -> io::Result<Profile> {
+        self.check_frames(perfetto::read(packets, self.trace, self.size_limit)?)
+    }
+
+    /// Each byte of a file can name a location with thousands of inlined calls, and whatever shows a
+    /// stack spells them all out.
+    fn check_frames(&self, profile: Profile) -> io::Result<Profile> {
+        let lines = Vec::from_iter(profile.locations().map(|at| at.lines().len().max(1) as u64));
+        let entries: u64 = profile.samples().map(|sample| sample.locations().len() as u64).sum();
+        let frames_of =
+            |sample: Sample<'_>| sample.locations().map(|at| lines[at.id().index()]).sum::<u64>();
+        let limit = self.size_limit.max(entries);
+        if entries.saturating_mul(lines.iter().copied().max().unwrap_or(0)) > limit
+            && profile.samples().map(frames_of).sum::<u64>() > limit
+        {
+            let message = format!(
+                "with their inlined calls, its stacks have over {limit} frames, one for each byte \
+                 of the size limit; raise the limit"
+            );
+            return Err(io::Error::new(ErrorKind::FileTooLarge, message));
+        }
+        Ok(profile)
     }
 
     fn check_size(&self, size: u64) -> io::Result<()> {
@@ -185,6 +211,14 @@ impl<R: Read> Read for Gunzip<R> {
 fn head(input: &mut dyn Read) -> io::Result<Vec<u8>> {
     let mut head = Vec::with_capacity(HEAD_BYTES as usize);
     input.take(HEAD_BYTES).read_to_end(&mut head).map(|_| head)
+}
+
+/// Gzipped or not. Such a trace is read as it comes, whatever its length.
+fn is_our_trace(head: &[u8]) -> bool {
+    let mut content = Vec::new();
+    // The head ends in mid-stream, which is an error after all that there is has been read.
+    let _ = MultiGzDecoder::new(head).take(HEAD_BYTES).read_to_end(&mut content);
+    perfetto::is_ours(if head.starts_with(GZIP) { &content } else { head })
 }
 
 fn is_trace(head: &[u8]) -> bool {

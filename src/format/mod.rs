@@ -19,3 +19,7 @@ pub use firefox::FirefoxProfile;
 pub use flame::FlameGraph;
 pub use input::Reader;
 pub use text::{human_value, printable};
+
+/// The most that a reader takes. Each sample has a value for every one, so a small file could
+/// otherwise multiply into any amount of memory.
+const MAX_SAMPLE_TYPES: usize = 1024;

@@ -70,6 +70,21 @@ pub(crate) fn write_label(key: &str, value: LabelValue<'_>, out: &mut dyn FnMut(
     }
 }
 
+/// Takes out the entries that a new label with this key would override.
+pub(super) fn remove_label(key: &str, words: &mut Vec<u64>) {
+    let (key, mut at) = (cut(key, MAX_KEY), 0);
+    while let Some(&header) = words.get(at) {
+        let [key_len, value_len] = [16, 32].map(|shift| usize::from((header >> shift) as u16));
+        let end = words.len().min(at + 1 + key_len.div_ceil(8) + value_len.div_ceil(8));
+        let its_key = words[at + 1..end].iter().flat_map(|word| word.to_le_bytes()).take(key_len);
+        if matches!(header & 0xffff, TEXT | NUMBER) && its_key.eq(key.iter().copied()) {
+            words.drain(at..end);
+        } else {
+            at = end;
+        }
+    }
+}
+
 /// Writes a frame that is only a name, to go below the stack's leaf. It travels with the labels
 /// because, like them, it is text that a stack of addresses cannot hold.
 pub(crate) fn write_frame(name: &str, out: &mut dyn FnMut(u64)) {

@@ -103,6 +103,7 @@ impl Labels {
     #[must_use]
     pub fn with<'a>(mut self, key: &str, value: impl Into<LabelValue<'a>>) -> Self {
         let value = value.into();
+        encoding::remove_label(key, &mut self.words);
         // Room for a typical label, in place of three doublings.
         self.words.reserve(8);
         encoding::write_label(key, value, &mut |word| self.words.push(word));

@@ -16,5 +16,5 @@ pub(crate) use family::*;
 pub(crate) use local::Local;
 pub(crate) use platform::*;
 pub use process::PerProcess;
-pub(crate) use process::{ForkHook, lock};
+pub(crate) use process::{ForkHook, Process, lock};
 pub use thread::Thread;

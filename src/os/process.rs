@@ -3,8 +3,28 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Tells a process from those that it was forked from. Its ID alone does not: the first process of
+/// each PID namespace is number 1.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Process {
+    id: u32,
+    forks: u32,
+}
+
+impl Process {
+    pub fn current() -> Self {
+        static FORKS: AtomicU32 = AtomicU32::new(0);
+        static FORK_HOOK: ForkHook = ForkHook::new(count);
+        extern "C" fn count() {
+            FORKS.fetch_add(1, Relaxed);
+        }
+        FORK_HOOK.install();
+        Self { id: std::process::id(), forks: FORKS.load(Relaxed) }
+    }
+}
 
 /// A static that starts afresh in a forked child.
 ///
@@ -19,7 +39,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// *SUBSCRIBERS.get().lock().unwrap() += 1;
 /// ```
 pub struct PerProcess<T> {
-    current: AtomicPtr<(u32, T)>,
+    current: AtomicPtr<(Process, T)>,
     shares: PhantomData<T>,
 }
 
@@ -32,15 +52,15 @@ impl<T: Default + Send + Sync> PerProcess<T> {
 
     /// This process's value, made on first use.
     pub fn get(&'static self) -> &'static T {
-        let pid = std::process::id();
+        let process = Process::current();
         loop {
             let seen = self.current.load(Acquire);
             // SAFETY: a published value is never freed.
             match unsafe { seen.as_ref() } {
-                Some((owner, value)) if *owner == pid => return value,
+                Some((owner, value)) if *owner == process => return value,
                 _ => {}
             }
-            let fresh = Box::into_raw(Box::new((pid, T::default())));
+            let fresh = Box::into_raw(Box::new((process, T::default())));
             if self.current.compare_exchange(seen, fresh, AcqRel, Acquire).is_err() {
                 // SAFETY: it lost the race, so no other thread has seen it.
                 drop(unsafe { Box::from_raw(fresh) });

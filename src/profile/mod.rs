@@ -20,6 +20,7 @@ use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use builder::{KindId, LocationId, MappingId, ProfileBuilder};
+pub(crate) use parts::to_hex;
 pub use parts::{Label, Line, Mapping, Period, SampleType};
 pub use raw::{RawDetail, RawSample};
 use table::{Lists, Rows, Strings};

@@ -145,3 +145,8 @@ impl<'a> Label<'a> {
         }
     }
 }
+
+/// Bytes as a [`Mapping`] spells a build ID.
+pub(crate) fn to_hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

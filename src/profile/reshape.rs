@@ -28,7 +28,7 @@ impl Profile {
 
     /// Removes the frames for which `matches` is true. A leaf's values go to its caller.
     #[must_use]
-    pub fn drop_frames(&self, matches: impl FnMut(Frame<'_>) -> bool) -> Profile {
+    pub fn hide_frames(&self, matches: impl FnMut(Frame<'_>) -> bool) -> Profile {
         let matches = self.frame_table(matches);
         self.copy_all(Some(&mut |slots| slots.retain(|slot| !matches(slot.1))), None)
     }

@@ -19,7 +19,7 @@ use crate::LabelValue;
 /// let saves = profile
 ///     .keep_kind("writes")?
 ///     .filter_by_frame(|frame| frame.name() == "app::save")
-///     .drop_frames(|frame| frame.name().starts_with("std::"));
+///     .hide_frames(|frame| frame.name().starts_with("std::"));
 /// assert_eq!(saves.total("written"), Some(4096));
 /// # Ok::<(), stack_recorder::Error>(())
 /// ```

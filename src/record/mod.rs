@@ -107,7 +107,8 @@ impl<const N: usize> Kind<N> {
 
     /// For the hottest callers, such as an allocator: true if the kind is off or sampling surely skips
     /// this event. Otherwise [`sample`](Self::sample) must be called next, with the same values,
-    /// and finishes the same draw. This makes no call, so its caller needs no stack frame if the
+    /// and finishes the same draw: any sampled event of any kind in between, an allocation's
+    /// included, would bias the totals. This makes no call, so its caller needs no stack frame if the
     /// rest is out of line. Any context.
     #[inline(always)]
     pub fn skips(&'static self, values: [i64; N]) -> bool {

@@ -9,7 +9,7 @@ use super::{Kinds, Running, Source, StackRecorder, Subscription, run_hook};
 use crate::buffer::MAX_DEPTH;
 use crate::collect::own::ProfilerScope;
 use crate::collect::{Engine, Settings, Subscriber};
-use crate::os::lock;
+use crate::os::{Process, lock};
 use crate::profile::ProfileBuilder;
 use crate::stream::{Header, Stream};
 use crate::{Error, Profile};
@@ -131,12 +131,12 @@ impl Builder {
         Engine::subscribe(&subscriber)?;
 
         // From here on, dropping the recorder undoes what has been done.
-        let (process, symbolize, sources) = (std::process::id(), self.symbolize, Arc::default());
+        let (process, symbolize, sources) = (Process::current(), self.symbolize, Arc::default());
         let running = Running { subscriber, sources, stream, empty, kinds, symbolize };
         let recorder = StackRecorder { running: Some(running), process };
         for mut source in self.sources {
             run_hook(|| source.start())??;
-            lock(&recorder.running()?.sources).push(source);
+            lock(&recorder.running()?.sources).started.push(source);
         }
         // Last, so that a start that fails leaves an older file as it was.
         if let Some(output) = self.trace {

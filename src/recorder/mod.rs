@@ -13,7 +13,7 @@ pub use source::{Draft, Source, Subscription};
 
 use crate::collect::own::ProfilerScope;
 use crate::collect::{Engine, LevelSet, Reading, Store, Subscriber, export};
-use crate::os::{self, lock};
+use crate::os::{self, Process, lock};
 use crate::profile::{KindId, ProfileBuilder};
 use crate::stream::Stream;
 use crate::symbols::own_frames;
@@ -43,7 +43,7 @@ use crate::{DynKind, Error, Profile};
 pub struct StackRecorder {
     /// `None` once stopped.
     running: Option<Running>,
-    process: u32,
+    process: Process,
 }
 
 /// A recorder's kinds, each with its number in the recorder's profiles.
@@ -51,12 +51,29 @@ type Kinds = Vec<(&'static DynKind, KindId)>;
 
 struct Running {
     subscriber: Arc<Subscriber>,
-    /// Those that have started. The lock also keeps readings in order.
-    sources: Arc<Mutex<Vec<Box<dyn Source>>>>,
+    /// The lock also keeps readings in order.
+    sources: Arc<Mutex<Sources>>,
     stream: Option<Stream>,
     empty: ProfileBuilder,
     kinds: Kinds,
     symbolize: bool,
+}
+
+#[derive(Default)]
+struct Sources {
+    started: Vec<Box<dyn Source>>,
+    /// The first since the last profile.
+    flush_failure: Option<String>,
+}
+
+impl Sources {
+    fn before_flush(&mut self) {
+        for source in &mut self.started {
+            if let Err(error) = run_hook(|| source.before_flush()) {
+                self.flush_failure.get_or_insert_with(|| error.to_string());
+            }
+        }
+    }
 }
 
 /// What a reading gave, before it is made into a profile.
@@ -99,7 +116,7 @@ impl StackRecorder {
     }
 
     fn running(&self) -> Result<&Running, Error> {
-        self.running.as_ref().filter(|_| self.process == std::process::id()).ok_or_else(|| {
+        self.running.as_ref().filter(|_| self.process == Process::current()).ok_or_else(|| {
             Error::new("this recorder belongs to the parent process: start a new one after fork")
         })
     }
@@ -108,9 +125,9 @@ impl StackRecorder {
 impl Running {
     fn gather(&self, reading: Reading) -> Gathered {
         let subscriber = &self.subscriber;
-        let mut sources = lock(&self.sources);
-        let mut draft =
-            Draft { subscriber, levels: Store::new(subscriber.settings), warnings: Vec::new() };
+        let Sources { started: sources, flush_failure } = &mut *lock(&self.sources);
+        let warnings = Vec::from_iter(flush_failure.take());
+        let mut draft = Draft { subscriber, levels: Store::new(subscriber.settings), warnings };
         for source in sources.iter_mut() {
             let failure = run_hook(|| source.before_profile(&mut draft)).err();
             draft.warnings.extend(failure.map(|error| error.to_string()));
@@ -161,7 +178,7 @@ impl Drop for StackRecorder {
     fn drop(&mut self) {
         let _profiler = ProfilerScope::enter();
         match self.running.take() {
-            Some(running) if self.process == std::process::id() => {
+            Some(running) if self.process == Process::current() => {
                 drop(running.gather(Reading::Last))
             }
             // The parent's threads are not here to be joined, and may have held any of its locks.

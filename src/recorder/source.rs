@@ -145,13 +145,19 @@ impl Subscription {
     }
 
     /// Keeps only the samples whose thread and labels the closure accepts, for this recorder alone.
+    /// A sample must pass every filter that is given.
     ///
     /// The collector waits for the closure, so it must be quick, and must not call a recorder.
     pub fn filter(
         mut self,
         accept: impl Fn(&Thread, &Labels) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.filter = Some(Arc::new(accept));
+        self.filter = Some(match self.filter {
+            Some(first) => {
+                Arc::new(move |thread, labels| first(thread, labels) && accept(thread, labels))
+            }
+            None => Arc::new(accept),
+        });
         self
     }
 }

@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Builder, Running, StackRecorder, run_hook};
+use super::{Builder, Running, StackRecorder};
 use crate::Error;
 use crate::collect::own::ProfilerScope;
 use crate::collect::{Engine, Pace};
@@ -99,11 +99,7 @@ impl StackRecorder {
         let Running { stream: Some(stream), subscriber, sources, .. } = self.running()? else {
             return Ok(());
         };
-        let failures: Vec<_> = lock(sources)
-            .iter_mut()
-            .filter_map(|source| Some(run_hook(|| source.before_flush()).err()?.to_string()))
-            .collect();
-        stream.note(&failures);
+        lock(sources).before_flush();
         let time = Engine::flush(subscriber, &mut Pace::default());
         subscriber.wait_for_interpreters(|_, _| ());
         time.map_or(Ok(()), |time| stream.flush(time))
@@ -117,8 +113,8 @@ impl Running {
         let mut pace = Pace::default();
         stream.open(output.open()?, interval, move || {
             // Whoever has the sources is taking a profile, or stopping and waiting for this thread.
-            for source in sources.try_lock().iter_mut().flat_map(|sources| sources.iter_mut()) {
-                let _ = run_hook(|| source.before_flush());
+            if let Ok(mut sources) = sources.try_lock() {
+                sources.before_flush();
             }
             Engine::flush(&subscriber, &mut pace)
         })

@@ -16,6 +16,8 @@ mod continuous;
 pub mod control;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(any(feature = "http-server", feature = "pyroscope"))]
+mod loopback;
 #[cfg(any(feature = "http", feature = "pyroscope"))]
 mod recast;
 #[cfg(any(feature = "control", feature = "http"))]

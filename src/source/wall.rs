@@ -1,14 +1,11 @@
 //! [`Wall`]: where every thread spends its time, on a processor or off it.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::sampler::{IDLE, Job, Member, STATE, WALL, WallMode};
 use crate::expert::Draft;
 use crate::{Error, Labels, Source, Subscription, Thread};
-
-type Filter = Arc<dyn Fn(&Thread, &Labels) -> bool + Send + Sync>;
 
 /// The wall-clock time of every thread, running or blocked, as the sample type `wall`.
 ///
@@ -38,7 +35,7 @@ type Filter = Arc<dyn Fn(&Thread, &Labels) -> bool + Send + Sync>;
 #[must_use = "a source does nothing until a recorder registers it"]
 pub struct Wall {
     member: Member,
-    filters: Vec<Filter>,
+    subscription: Subscription,
 }
 
 impl Default for Wall {
@@ -49,7 +46,7 @@ impl Default for Wall {
 
 impl Wall {
     fn in_mode(mode: WallMode) -> Self {
-        Self { member: Member::new(Job::Wall(mode)), filters: Vec::new() }
+        Self { member: Member::new(Job::Wall(mode)), subscription: Subscription::new(&WALL) }
     }
 
     /// Samples with `setitimer(ITIMER_REAL)`, whose handler passes `SIGALRM` on to every thread.
@@ -95,7 +92,7 @@ impl Wall {
         mut self,
         accept: impl Fn(&Thread, &Labels) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.filters.push(Arc::new(accept));
+        self.subscription = self.subscription.filter(accept);
         self
     }
 
@@ -118,11 +115,7 @@ impl Wall {
 
 impl Source for Wall {
     fn subscriptions(&self) -> Vec<Subscription> {
-        let (all, filters) = (Subscription::new(&WALL), self.filters.clone());
-        if filters.is_empty() {
-            return vec![all];
-        }
-        vec![all.filter(move |thread, labels| filters.iter().all(|accept| accept(thread, labels)))]
+        vec![self.subscription.clone()]
     }
 
     fn before_start(&mut self) {

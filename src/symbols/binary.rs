@@ -1,6 +1,5 @@
 //! One ELF file: its bytes, its build ID, and how much it says about its code.
 
-use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
@@ -9,6 +8,7 @@ use memmap2::{Mmap, MmapMut};
 use object::{Object, ObjectSection, ReadCache};
 
 use super::process;
+use crate::profile::to_hex;
 
 /// Files up to this size are copied into memory, because reading a mapped file that someone has
 /// truncated raises SIGBUS, and plugins do get rebuilt in place. A copy of a larger file would cost
@@ -69,7 +69,7 @@ impl Binary {
             (false, true) => Detail::Functions,
             (false, false) => Detail::Exports,
         };
-        let build_id = hex(elf.build_id().ok().flatten().unwrap_or_default());
+        let build_id = to_hex(elf.build_id().ok().flatten().unwrap_or_default());
         Ok(Self { path: path.to_owned(), build_id, detail, bytes })
     }
 
@@ -89,14 +89,7 @@ impl Binary {
 pub(super) fn read_build_id(path: &Path) -> io::Result<String> {
     let file = ReadCache::new(open_elf(path)?.0);
     let elf = object::File::parse(&file).map_err(damaged)?;
-    Ok(hex(elf.build_id().map_err(damaged)?.unwrap_or_default()))
-}
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    Ok(to_hex(elf.build_id().map_err(damaged)?.unwrap_or_default()))
 }
 
 /// Opens `path` only if it is a regular file. It may come from anyone's profile, and merely opening

@@ -6,9 +6,10 @@ use std::{fs, io};
 
 use object::Object;
 
-use super::binary::{Binary, Detail, hex, read_build_id};
+use super::binary::{Binary, Detail, read_build_id};
 use super::{Module, process};
 use crate::Error;
+use crate::profile::to_hex;
 
 /// Where distributions install debug files.
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
@@ -146,7 +147,7 @@ fn find_debug_file(binary: &Binary, home: &Path, known: Detail) -> Option<Binary
 
 fn find_shared_dwarf(debug: &Binary, catalog: &Catalog) -> Option<Binary> {
     let (name, build_id) = debug.elf().ok()?.gnu_debugaltlink().ok()??;
-    let build_id = hex(build_id);
+    let build_id = to_hex(build_id);
     let linked = debug
         .path
         .canonicalize()

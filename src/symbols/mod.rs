@@ -143,8 +143,9 @@ impl Profile {
         if detail.max(known) == Detail::Exports && batch.mappings[0] == 0 {
             self.add_warning(format!("{subject}is stripped, so it has few function names. {CURE}"));
         }
-        for (&(location, is_named), lines) in batch.locations.iter().zip(&lines) {
-            if !lines.is_empty() && (detail > known || !is_named) {
+        // A location keeps what is as good as the news, since it may have been trimmed or renamed.
+        for (&(location, has), lines) in batch.locations.iter().zip(&lines) {
+            if !lines.is_empty() && has.is_none_or(|has| detail > has.max(known)) {
                 self.set_lines(location, lines.iter().map(Line::from));
             }
         }
@@ -173,8 +174,8 @@ impl Profile {
 #[derive(Default)]
 struct Batch {
     mappings: Vec<usize>,
-    /// Each location, and whether it has a name already.
-    locations: Vec<(LocationId, bool)>,
+    /// Each location, and the least that its name tells, if it has one already.
+    locations: Vec<(LocationId, Option<Detail>)>,
     /// Where each location would have been in the first of the mappings.
     addresses: Vec<u64>,
     /// Some location has no name.
@@ -203,10 +204,12 @@ fn batches(profile: &Profile) -> Vec<Batch> {
         let Some(index) = location.mapping_index() else { continue };
         let batch = &mut batches[batch_of_mapping[index]];
         let offset = location.address().wrapping_sub(mappings[index].start);
-        let is_named = location.lines().len() > 0;
+        let detail =
+            |line: Line<'_>| if line.file.is_empty() { Detail::Exports } else { Detail::Lines };
+        let has = location.lines().map(detail).max();
         batch.addresses.push(mappings[batch.mappings[0]].start.wrapping_add(offset));
-        batch.locations.push((location.id(), is_named));
-        batch.is_incomplete |= !is_named;
+        batch.locations.push((location.id(), has));
+        batch.is_incomplete |= has.is_none();
     }
     batches
 }

@@ -26,6 +26,24 @@ fn raw_samples_give_each_blocks_true_size_and_type() {
 }
 
 #[test]
+fn a_name_is_asked_for_once_for_each_sampled_block_and_may_allocate() {
+    isolated(|| {
+        let recorder = unnamed(Heap::with_probability(0.01)).start().unwrap();
+        let mut asked = 0;
+        for address in 0..200_000 {
+            Heap::allocated_with(address, 200, || {
+                asked += 1;
+                Some(String::from("Node").leak())
+            });
+        }
+        let [objects, ..] = totals_with(&recorder.stop().unwrap(), "type");
+        assert_eq!(objects, asked * 100);
+        // Six standard errors.
+        assert!((objects - 200_000).abs() < 27_000, "{objects}");
+    });
+}
+
+#[test]
 fn an_arenas_first_object_is_not_mistaken_for_its_chunk() {
     isolated(|| {
         let recorder = unnamed(Heap::exact()).start().unwrap();

@@ -13,7 +13,8 @@ use stack_recorder::{Contention, Cpu, Heap, sync};
 use crate::support::isolated;
 use crate::{ASKS_THE_LOADER, churn, sum, totals_with, unnamed, watched, watched_totals};
 
-/// Takes profiles for as long as threads allocate, and checks that they add up.
+/// Takes profiles for as long as threads allocate, and checks that they add up. Gives each one's CPU
+/// time that has a stack.
 fn take_while_churning(builder: stack_recorder::Builder, steps: usize) -> Vec<i64> {
     let recorder = builder.start().unwrap();
     let workers = [1, 2].map(|seed| thread::spawn(move || watched(|| drop(churn(seed, steps))).1));
@@ -26,7 +27,8 @@ fn take_while_churning(builder: stack_recorder::Builder, steps: usize) -> Vec<i6
     assert_eq!(watched_totals(&last)[2..], [0, 0]);
     profiles.push(last);
     assert_eq!(sum(profiles.iter().map(watched_totals))[..2], counted[..2]);
-    profiles.iter().map(|profile| profile.total("cpu").unwrap_or(0)).collect()
+    let with_stacks = profiles.iter().map(|all| all.filter(|sample| sample.locations().len() > 1));
+    with_stacks.map(|profile| profile.total("cpu").unwrap_or(0)).collect()
 }
 
 #[test]
@@ -38,8 +40,11 @@ fn profiles_can_be_taken_while_every_allocation_is_recorded() {
 fn cpu_samples_that_interrupt_allocations_tear_nothing() {
     isolated(|| {
         let cpu = Cpu::default().interval(std::time::Duration::from_millis(1));
-        let sampled = take_while_churning(unnamed(Heap::exact()).register(cpu), 30_000);
-        assert!(sampled.iter().sum::<i64>() > 0);
+        let mut sampled = 0;
+        while sampled < 20_000_000 {
+            let builder = unnamed(Heap::exact()).register(cpu.clone());
+            sampled += take_while_churning(builder, 30_000).iter().sum::<i64>();
+        }
     });
 }
 

@@ -55,6 +55,21 @@ fn stacks_start_at_the_users_code() {
 }
 
 #[test]
+fn a_named_stack_keeps_its_leaf_when_one_without_names_is_merged_in_and_named() {
+    isolated(|| {
+        let recorders = [true, false].map(|names| unnamed(Heap::exact()).symbolize(names).start());
+        let _kept = watched(|| (boxes(), grows(), zeroes()));
+        let [mut merged, other] = recorders.map(|recorder| recorder.unwrap().stop().unwrap());
+        merged.merge(&other).unwrap();
+        merged.symbolize();
+        for sample in merged.samples().filter(|sample| sample.label("watched").is_some()) {
+            let leaf = sample.frames().next().unwrap().name();
+            assert!(leaf.starts_with("heap::stacks::"), "{leaf}");
+        }
+    });
+}
+
+#[test]
 fn a_users_own_allocator_keeps_its_frames_in_its_own_kind() {
     use std::alloc::{GlobalAlloc, Layout};
 

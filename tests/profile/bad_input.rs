@@ -125,6 +125,19 @@ fn the_size_limit_is_on_the_decompressed_bytes_and_exact() {
 }
 
 #[test]
+fn inlined_calls_cannot_multiply_a_small_file() {
+    let inlined =
+        field(4, &[numbers(&[(1, 2)]), field(4, &numbers(&[(1, 1)])).repeat(4096)].concat());
+    let with_depth = |depth| {
+        let sample = field(2, &[field(1, &vec![2; depth]), numbers(&[(2, 1)])].concat());
+        Reader::new().read_from("input", &file(&[inlined.clone(), sample])[..])
+    };
+    assert_eq!(with_depth(1000).unwrap().totals(), [1]);
+    let message = with_depth(1_000_000).unwrap_err().to_string();
+    assert!(message.contains("over 1073741824 frames"), "{message}");
+}
+
+#[test]
 fn a_missing_file_or_a_folder_is_named() {
     let folder = tempfile::tempdir().unwrap();
     for path in [folder.path().to_owned(), folder.path().join("missing")] {

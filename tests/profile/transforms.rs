@@ -87,7 +87,7 @@ fn filters_choose_sums_and_raw_samples_alike() {
 #[test]
 fn frames_are_dropped_pruned_and_renamed_inside_a_location() {
     let profile = server(1, 0x1000);
-    let dropped = profile.drop_frames(|frame| frame.name() == "next");
+    let dropped = profile.hide_frames(|frame| frame.name() == "next");
     assert_eq!(to_folded(&dropped), "main;parse;lex 100\nmain;save 20\n");
     assert_eq!(raw(&dropped)[0], "cpu [100] main;parse;lex");
 

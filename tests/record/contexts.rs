@@ -224,6 +224,37 @@ fn a_forked_child_starts_from_nothing() {
     });
 }
 
+#[test]
+#[ignore = "needs root, for PID namespaces"]
+fn a_child_with_its_parents_process_id_starts_from_nothing_too() {
+    fn as_number_one(body: impl FnOnce()) {
+        // SAFETY: glibc's allocator works in the child, which leaves through `_exit`.
+        unsafe {
+            assert_eq!(libc::unshare(libc::CLONE_NEWPID), 0);
+            let (child, mut status) = (libc::fork(), -1);
+            if child == 0 {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
+                libc::_exit(outcome.is_err().into());
+            }
+            libc::waitpid(child, &mut status, 0);
+            assert_eq!(status, 0);
+        }
+    }
+    isolated(|| {
+        as_number_one(|| {
+            let inherited = unnamed().start().unwrap();
+            EVENTS.record([1, 1]);
+            as_number_one(|| {
+                assert!(inherited.take().unwrap_err().to_string().contains("parent process"));
+                let recorder = unnamed().start().unwrap();
+                EVENTS.record([1, 1000]);
+                assert_eq!(recorder.stop().unwrap().totals(), [1, 1000]);
+            });
+        });
+    });
+}
+
 /// The standard library starts and ends its threads under a lock, which a fork can catch held.
 #[test]
 fn a_child_forked_while_threads_come_and_go_can_start_a_recorder() {

@@ -66,8 +66,9 @@ fn levels_are_exact_after_threads_race_with_profiles() {
             };
             let workers = [1, 2, 3].map(|thread| scope.spawn(move || work(thread)));
             while !workers.iter().all(|worker| worker.is_finished()) {
-                let small = recorder.take().unwrap().totals()[1] % 100;
-                assert!((0..100).contains(&small), "{small}");
+                // A profile is no single instant, but it has each hold whole or not at all.
+                let [holds, size] = recorder.take().unwrap().totals().try_into().unwrap();
+                assert!(size >= holds && (size - holds) % 99 == 0, "{holds} holds of {size}");
             }
         });
         assert_eq!(recorder.stop().unwrap().totals(), [30_000, 3_000_000]);

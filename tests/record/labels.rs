@@ -37,6 +37,15 @@ fn scopes_nest_and_are_restored_after_a_panic() {
 }
 
 #[test]
+fn a_label_that_is_replaced_takes_no_room() {
+    let first = Labels::new().with("attempt", "none").with("attempts", 9);
+    let labels = (0..=1000).fold(first, |labels, number| labels.with("attempt", number));
+    let _scope = labels.enter();
+    let current = Labels::current();
+    assert_eq!(Vec::from_iter(current.iter()), [("attempt", 1000.into()), ("attempts", 9.into())]);
+}
+
+#[test]
 fn a_guard_that_was_overtaken_leaves_later_scopes_alone() {
     let (outer, inner) = (tenant("a").enter(), tenant("b").enter());
     drop(outer);
@@ -94,7 +103,10 @@ fn a_sampler_sees_whole_label_sets_that_were_entered_before_start() {
             sample();
             let asleep = recorder.take().unwrap();
             barrier.wait();
-            (0..20_000).for_each(|_| sample());
+            let seen = || by_label(&recorder.snapshot().unwrap(), "tenant").len();
+            while seen() < 3 {
+                (0..20_000).for_each(|_| sample());
+            }
             done.store(true, std::sync::atomic::Ordering::Relaxed);
 
             assert_eq!(by_label(&asleep, "region"), map([("eu", 1)]));

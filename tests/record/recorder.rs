@@ -208,6 +208,10 @@ impl Source for Scripted {
         self.hook("profile");
     }
 
+    fn before_flush(&mut self) {
+        self.hook("flush");
+    }
+
     fn stop(&mut self) {
         EVENTS.record([1, 100]);
         self.hook("stop");
@@ -238,6 +242,11 @@ fn a_source_that_panics_does_not_cost_the_profile() {
         let profile = recorder.stop().unwrap();
         assert_eq!(profile.totals(), [3, 111]);
         assert_warns(&profile, "a source panicked: planted");
+
+        let builder = unnamed().register(Scripted("b", "flush", Arc::default()));
+        let recorder = builder.trace_writer(std::io::sink()).start().unwrap();
+        recorder.flush().unwrap();
+        assert_warns(&recorder.stop().unwrap(), "a source panicked: planted");
     });
 }
 
@@ -245,6 +254,7 @@ fn a_source_that_panics_does_not_cost_the_profile() {
 fn a_filter_belongs_to_one_recorder() {
     isolated(|| {
         let workers = Subscription::new(&EVENTS).filter(|thread, _| thread.name() == "worker");
+        let workers = workers.filter(|_, labels| labels.get("idle").is_none());
         let filtered = StackRecorder::builder().register(workers).symbolize(false).start().unwrap();
         let whole = unnamed().start().unwrap();
         EVENTS.record([1, 1]);

@@ -183,6 +183,58 @@ fn wakes_pass_through_and_no_waker_is_kept_whether_or_not_a_recorder_runs() {
     });
 }
 
+/// As async-io's sockets do.
+#[inline(never)]
+fn wake_the_replaced(kept: &mut Option<Waker>, context: &mut Context<'_>) -> Poll<()> {
+    kept.take_if(|old| !old.will_wake(context.waker())).into_iter().for_each(Waker::wake);
+    if kept.is_none() {
+        *kept = Some(context.waker().clone());
+    }
+    Poll::Pending
+}
+
+#[test]
+fn a_future_that_wakes_the_waker_it_replaces_comes_to_rest() {
+    isolated(|| {
+        let (recorder, executor) = (start(), Arc::new(Executor::default()));
+        let (waker, mut kept) = (Waker::from(executor.clone()), None);
+        let mut task = Box::pin(Await::track(poll_fn(move |it| wake_the_replaced(&mut kept, it))));
+        // Each round is a wake by something else, such as a timer beside the socket.
+        for _ in 0..3 {
+            let is_quiet = |_: &usize| {
+                assert!(task.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+                executor.0.swap(0, Relaxed) == 0
+            };
+            assert!((0..4).find(is_quiet).is_some());
+            sleep(ms(50));
+        }
+        let waiting = in_state(&recorder.stop().unwrap(), "waiting");
+        assert!(seconds(&inside(&waiting, "wake_the_replaced"), "await") >= 0.15, "{waiting}");
+        drop((task, waker));
+        assert_eq!(Arc::strong_count(&executor), 1);
+    });
+}
+
+#[test]
+#[cfg(tuned)]
+fn a_child_forked_during_a_flush_can_poll_and_drop_its_tasks() {
+    isolated(|| {
+        let builder = StackRecorder::builder().register(Await::default()).symbolize(false);
+        let recorder = builder.trace_writer(std::io::sink()).flush_interval(ms(1)).start().unwrap();
+        let mut tasks = Vec::from_iter((0..500).map(|_| Box::pin(Await::track(pending::<()>()))));
+        tasks.iter_mut().for_each(|task| assert!(task.as_mut().poll(&mut noop()).is_pending()));
+        for _ in 0..50 {
+            let in_child = || {
+                // SAFETY: an alarm touches no memory.
+                unsafe { libc::alarm(30) };
+                tasks.drain(..).for_each(|mut task| _ = task.as_mut().poll(&mut noop()));
+            };
+            assert_eq!(crate::linux::in_forked_child(in_child), 0);
+        }
+        drop(recorder);
+    });
+}
+
 #[test]
 fn the_tokio_example_finds_its_pool() {
     let folder = tempfile::tempdir().unwrap();

@@ -128,16 +128,37 @@ fn the_size_limit_is_for_what_is_kept_and_gzip_is_read_too() {
         (0..5000).for_each(|_| save(1));
         drop(recorder);
         let small = Reader::new().size_limit(20_000);
-        assert_eq!(trace.read(small).total("writes"), Some(5000));
-        let error = small.raw_samples(true).read_from("it", &trace.bytes()[..]).unwrap_err();
+        assert_eq!(trace.read(small.clone()).total("writes"), Some(5000));
+        let error =
+            small.clone().raw_samples(true).read_from("it", &trace.bytes()[..]).unwrap_err();
         assert!(error.to_string().contains("size limit"), "{error}");
 
         let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         gzip.write_all(&trace.bytes()).unwrap();
         let gzipped = gzip.finish().unwrap();
         assert_eq!(read(&gzipped).unwrap().total("writes"), Some(5000));
-        let cut = read(&gzipped[..gzipped.len() / 2]).unwrap();
+        assert_eq!(small.read_from("it", &gzipped[..]).unwrap().total("writes"), Some(5000));
+        let cut = small.read_from("it", &gzipped[..gzipped.len() / 2]).unwrap();
         assert!(cut.total("writes") > Some(100) && warns(&cut, "cut short"), "{cut:?}");
+    });
+}
+
+#[test]
+fn joined_traces_whose_kinds_clash_open_whole() {
+    static SAME_NAME: Kind<1> = Kind::new("writes", [("pages", Unit::Count)]);
+    static SAME_TYPE: Kind<1> = Kind::new("logs", [("written", Unit::Bytes)]);
+    isolated(|| {
+        let mut joined = small_trace();
+        for kind in [&SAME_NAME, &SAME_TYPE] {
+            let (recorder, trace) = start(StackRecorder::builder().register(kind).symbolize(false));
+            kind.record([7]);
+            drop(recorder);
+            joined.extend(trace.bytes());
+        }
+        let profile = read(&joined).unwrap();
+        let totals = ["written", "pages_4", "written_5"].map(|name| profile.total(name));
+        assert_eq!(totals, [Some(15), Some(7), Some(7)], "{profile}");
+        assert!(warns(&profile, "\"logs\" end in _5"), "{profile}");
     });
 }
 

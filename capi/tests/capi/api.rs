@@ -75,6 +75,11 @@ fn a_cancellation_waits_until_the_call_is_over() {
 }
 
 #[test]
+fn stop_waits_for_a_slow_interpreter() {
+    Program::new("tests/capi/programs/slow_interpreter.c", &[]).run();
+}
+
+#[test]
 fn a_panic_becomes_a_status() {
     let status = status::guarded(|| panic!("a planted bug"));
     assert!(matches!(status, status::Status::ErrorInternal), "{status:?}");

@@ -43,7 +43,7 @@ struct Options {
     interval: Option<Duration>,
 
     /// Stop recording after this long, such as 30s [default: at Ctrl-C, or when the processes end]
-    #[arg(short, long, value_name = "TIME", value_parser = time_limit)]
+    #[arg(long, value_name = "TIME", value_parser = time_limit)]
     time_limit: Option<Duration>,
 
     /// Where to save: a .pb.gz, .folded, .svg or .html profile, or a .pftrace or .json.gz timeline

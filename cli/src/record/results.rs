@@ -10,12 +10,13 @@ use stack_recorder::profile::Label;
 
 use crate::failure::{Failure, Result};
 use crate::input::Loaded;
-use crate::output::{Format, Output};
+use crate::output::{Format, Output, format_of};
 use crate::terminal::{self, Progress};
 
 /// A process that cannot be added gets a warning, and costs the others nothing.
 pub struct Results<'a> {
     path: &'a Path,
+    format: Format,
     merged: Merged<'a>,
     is_empty: bool,
 }
@@ -29,9 +30,15 @@ enum Merged<'a> {
 impl<'a> Results<'a> {
     /// Checks the path, so that a mistake shows before anything is recorded.
     pub fn new(path: &'a Path) -> Result<Self> {
-        let merged = match path.extension().is_some_and(|end| end.eq_ignore_ascii_case("pftrace")) {
-            true => Merged::Trace(temporary_file()?),
-            false => Merged::Profile(Box::default(), Output::new(path, None)?),
+        let is_printed = path.as_os_str() == "-";
+        let format =
+            if is_printed { Format::Pprof } else { format_of(path).map_err(Failure::Usage)? };
+        let merged = if format == Format::Trace {
+            Merged::Trace(temporary_file()?)
+        } else {
+            let mut output = Output::new(path, Some(format))?;
+            output.choosing = "a .pb.gz keeps them all";
+            Merged::Profile(Box::default(), output)
         };
         let unwritable = |why: &dyn std::fmt::Display| {
             Failure::Failed(format!("cannot write {}: {why}; choose another -o", path.display()))
@@ -40,20 +47,17 @@ impl<'a> Results<'a> {
             return Err(unwritable(&"it is a folder"));
         }
         // A pipe or a device is written to directly, and needs no room beside it.
-        if path.as_os_str() != "-" && (path.is_file() || !path.exists()) {
+        if !is_printed && (path.is_file() || !path.exists()) {
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
             let probe = tempfile::tempfile_in(folder.unwrap_or(Path::new(".")));
             probe.map_err(|error| unwritable(&error.kind()))?;
         }
-        Ok(Self { path, merged, is_empty: true })
+        Ok(Self { path, format, merged, is_empty: true })
     }
 
     /// Whether the processes must give traces. Otherwise they may give either.
     pub fn needs_traces(&self) -> bool {
-        match &self.merged {
-            Merged::Trace(_) => true,
-            Merged::Profile(_, output) => output.format == Format::Firefox,
-        }
+        matches!(self.format, Format::Trace | Format::Firefox)
     }
 
     /// Adds one process's profile, with the labels that a trace's samples get.
@@ -130,27 +134,28 @@ impl<'a> Results<'a> {
                 "a timeline for ui.perfetto.dev".into()
             }
             Merged::Profile(profile, output) => {
-                let totals = totals(&profile);
+                let totals = totals(&profile, self.format);
                 output.write(Loaded { profile: *profile, base: None, name: name.clone() })?;
                 totals
             }
         };
-        terminal::note(&match name.rsplit('.').next() {
-            Some("-") => return Ok(()),
-            _ if name.ends_with(".json.gz") => {
-                format!("saved {contents}: load {name} at profiler.firefox.com")
-            }
-            Some("svg" | "html") => format!("saved {contents}: open {name} in a browser"),
+        terminal::note(&match self.format {
+            _ if name == "-" => return Ok(()),
+            Format::Firefox => format!("saved {contents}: load {name} at profiler.firefox.com"),
+            Format::Svg | Format::Html => format!("saved {contents}: open {name} in a browser"),
             _ => format!("saved {contents}: see `stackrec view {name}`"),
         });
         Ok(())
     }
 }
 
-fn totals(profile: &Profile) -> String {
-    let totals = profile.sample_types().iter().zip(profile.totals());
-    let totals =
-        totals.map(|(of, total)| format!("{} {}", of.name(), human_value(total, of.unit())));
+/// Of the sample types that the format keeps.
+fn totals(profile: &Profile, format: Format) -> String {
+    let is_kept = |at| format != Format::Folded || Some(at) == profile.default_sample_type_index();
+    let totals = profile.sample_types().iter().zip(profile.totals()).enumerate();
+    let totals = totals
+        .filter(|&(at, _)| is_kept(at))
+        .map(|(_, (of, total))| format!("{} {}", of.name(), human_value(total, of.unit())));
     totals.collect::<Vec<_>>().join(", ")
 }
 

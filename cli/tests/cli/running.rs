@@ -230,7 +230,7 @@ fn mistakes_say_how_to_mend_them() {
     assert!(folder.fails(1, "record --all -k order").contains("orders,threads,wall"));
     assert!(folder.fails(1, "record --all -o no/a.pb.gz").contains("choose another -o"));
     assert!(folder.fails(2, "record --all -o a.txt").contains(".pb.gz"));
-    for arguments in ["record", "record -a -p 1", "record -a -t 5", "record -a -i 1ns"] {
+    for arguments in ["record", "record -a -p 1", "record -a --time-limit 5", "record -a -i 1ns"] {
         assert_eq!(folder.run(arguments).code, Some(2), "{arguments}");
     }
     assert!(!folder.path("stackrec.pb.gz").exists());

@@ -69,6 +69,15 @@ fn a_cut_trace_is_read_named_narrowed_and_converted() {
         assert_eq!(workers.total("sent"), Some(20));
         assert!(workers.samples().all(|at| at.frames().next().unwrap().name().ends_with("::send")));
 
+        folder.run("convert app.pftrace --no-local-symbols --label thread_name=worker -o w.pb.gz");
+        assert_eq!(Profile::read(folder.path("w.pb.gz")).unwrap().total("sent"), Some(20));
+        assert!(folder.fails(2, "convert app.pftrace w.pb.gz -o x.json.gz").contains("cannot mix"));
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut piped = std::process::Command::new(crate::STACKREC);
+        piped.args(["convert", "app.pftrace", "--format=trace", "-o-"]).stdout(writer);
+        assert_eq!(folder.output(&mut piped).code, Some(0));
+
         folder.ok("convert app.pftrace app.pftrace -o named.pftrace");
         let folded = "--no-local-symbols --fold-recursive-prefix --format folded -o -";
         let folded = folder.ok(&format!("convert named.pftrace {folded}"));

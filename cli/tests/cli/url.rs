@@ -29,6 +29,7 @@ fn top_view_and_convert_take_a_url() {
     for (url, words) in [
         (at("me:open-sesame@", "visits"), "set STACKREC_TOKEN"),
         (at("me:sesame@", "visit"), "404 Not Found: no such profile: choose from visits"),
+        (at("", "visits@2?signature=sesame"), "/debug/pprof/visits@2: 401"),
         (at("me:sesame@", ""), "it is a web page"),
         ("http://".into(), "not a valid URL"),
     ] {

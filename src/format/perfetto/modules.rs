@@ -6,9 +6,9 @@ use foldhash::HashMap;
 
 use super::message::ModuleSymbols;
 use super::symbols::{Addresses, FUNCTIONS, LINES, rooted};
-use super::{text, to_hex};
+use super::text;
 use crate::Profile;
-use crate::profile::{Line, LocationRow, Mapping};
+use crate::profile::{Line, LocationRow, Mapping, to_hex};
 
 /// A file as `ModuleSymbols` names it: by its rooted path and its build ID.
 type FileName = (String, String);
@@ -96,14 +96,22 @@ impl Modules {
         self.symbols[file].lines.get(&row.address.wrapping_sub(shift)).copied()
     }
 
-    /// The addresses in these stacks that were never looked up.
+    /// Whether a location was never looked up, or only in vain among a stripped file's exports.
+    fn lacks_name(&self, mapping: u32, row: &LocationRow) -> bool {
+        let detail = self.symbols[self.placements[mapping as usize].file].detail;
+        row.lines == 0
+            && self.lines_of(row).is_none_or(|lines| lines == 0 && detail < Some(FUNCTIONS))
+    }
+
+    /// The addresses in these stacks that may yet get names.
     pub fn unnamed(&self, stacks: impl Iterator<Item = u32>) -> Addresses {
         let each = |mapping: &Mapping| (mapping.clone(), BTreeMap::new());
         let mut modules: Vec<_> = self.profile.mappings.iter().map(each).collect();
         for stack in stacks {
             for (depth, &location) in self.profile.stacks.get(stack).iter().enumerate() {
                 let row = self.profile.locations.get(location);
-                if let (Some(mapping), 0, None) = (row.mapping, row.lines, self.lines_of(row)) {
+                if let Some(mapping) = row.mapping.filter(|&mapping| self.lacks_name(mapping, row))
+                {
                     *modules[mapping as usize].1.entry(row.address).or_default() |= depth > 0;
                 }
             }

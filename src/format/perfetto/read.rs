@@ -11,11 +11,11 @@ use super::packets::{End, Packets};
 use super::sequence::Sequence;
 use super::symbols::{Addresses, FUNCTIONS};
 use super::tally::{Event, Key, Tally, Task};
-use super::{NO_THREAD, Options, SIGNATURE, STATE_CLEARED, VERSION, text, to_hex};
+use super::{NO_THREAD, Options, SIGNATURE, STATE_CLEARED, VERSION, text};
 use crate::Profile;
 use crate::format::human_value;
 use crate::labels::encoding::Value;
-use crate::profile::Mapping;
+use crate::profile::{Mapping, to_hex};
 use crate::symbols::own_frames;
 
 /// `limit` is for what is kept of the trace, not for its length.
@@ -386,6 +386,7 @@ impl Reading {
         builder.set_default_sample_type(&self.default_sample_type).add_comment("read from a trace");
         let mut profile = builder.build();
         let mut seen = foldhash::HashSet::default();
+        self.warnings.append(&mut profile.header.warnings);
         self.warnings.retain(|warning| seen.insert(warning.clone()));
         profile.header.warnings = self.warnings;
         if self.origin.is_some() {

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 
 use super::message::{self, Interned, InternedString};
 use super::modules::Modules;
-use super::{text, to_hex};
-use crate::profile::Mapping;
+use super::text;
+use crate::profile::{Mapping, to_hex};
 
 /// Linux's limit. A mapping can name one long part any number of times.
 const MAX_PATH_BYTES: usize = 4096;

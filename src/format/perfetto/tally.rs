@@ -6,12 +6,10 @@ use std::time::Duration;
 use super::message::Kind;
 use super::{LEVEL, Options, PROCESS_ID, PROCESS_NAME, SUMMED};
 use crate::Profile;
+use crate::format::MAX_SAMPLE_TYPES;
 use crate::labels::encoding::Value;
 use crate::profile::table::{Lists, Rows, Strings};
-use crate::profile::{Label, LocationId, ProfileBuilder, RawDetail, saturate};
-
-/// Each sum of a profile has a value for every sample type.
-const MAX_SAMPLE_TYPES: usize = 1024;
+use crate::profile::{KindId, Label, LocationId, ProfileBuilder, RawDetail, saturate};
 
 /// A thread or a process: its ID, and its name among the tally's names.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -70,6 +68,9 @@ pub(super) struct Tally {
     pub bytes: u64,
     /// Some values inside the range had no moment of their own.
     pub has_summed: bool,
+    /// These two go by the whole trace, so that a time range does not change the labels.
+    first_process: Option<Task>,
+    has_several_processes: bool,
 }
 
 impl Tally {
@@ -92,6 +93,8 @@ impl Tally {
             payloads: Lists::default(),
             bytes: 0,
             has_summed: false,
+            first_process: None,
+            has_several_processes: false,
         }
     }
 
@@ -131,6 +134,7 @@ impl Tally {
 
     /// Adds what is inside the time range. There are as many values as the kind has.
     pub fn add(&mut self, key: Key, values: &mut [i64], event: &Event<'_>) {
+        self.has_several_processes |= *self.first_process.get_or_insert(key.process) != key.process;
         let Some((start, end)) = self.clip(key.kind, values, event) else { return };
         self.has_summed |= event.flags & SUMMED != 0;
         let sum = self.keys.intern(key);
@@ -189,13 +193,11 @@ impl Tally {
         let stacks = std::mem::take(&mut profile.stacks);
         let mut builder = profile.into_builder();
         let mut kinds = Vec::new();
-        for Kind { name, sample_types } in &self.kinds {
-            let types = sample_types.iter().map(|of| (of.name.as_str(), of.unit.as_str()));
-            kinds.push(builder.add_kind(name, types)?);
+        for (number, kind) in (1..).zip(&self.kinds) {
+            kinds.push(add_kind(&mut builder, kind, number)?);
         }
         let keys = self.keys.all();
-        let has_several = keys.iter().any(|key| key.process != keys[0].process);
-        let labels_process = has_several || self.options.process_labels.is_some();
+        let labels_process = self.has_several_processes || self.options.process_labels.is_some();
         let mut raw = std::mem::take(&mut self.raw);
         let parts = |key: &Key| {
             let stack: Vec<_> = stacks.get(key.stack).iter().map(|&id| LocationId(id)).collect();
@@ -244,4 +246,29 @@ impl Tally {
         }
         labels
     }
+}
+
+/// Programs that were recorded together may have given different things one name. The later kind
+/// and its sample types then get its number in the trace after their names.
+fn add_kind(
+    builder: &mut ProfileBuilder,
+    kind: &Kind,
+    number: usize,
+) -> Result<KindId, crate::Error> {
+    let mut add = |suffix: &str| {
+        let names =
+            Vec::from_iter(kind.sample_types.iter().map(|of| format!("{}{suffix}", of.name)));
+        let units = kind.sample_types.iter().map(|of| of.unit.as_str());
+        builder.add_kind(
+            &format!("{}{suffix}", kind.name),
+            names.iter().map(String::as_str).zip(units),
+        )
+    };
+    let clash = match add("") {
+        Ok(added) => return Ok(added),
+        Err(clash) => clash,
+    };
+    let renamed = add(&format!("_{number}"))?;
+    builder.add_warning(format!("{clash}. Here the names of {:?} end in _{number}", kind.name));
+    Ok(renamed)
 }

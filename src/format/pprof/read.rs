@@ -11,6 +11,7 @@ use prost::Message;
 
 use super::wire::{Field, invalid};
 use super::{WARNING, kind_prefix, message};
+use crate::format::MAX_SAMPLE_TYPES;
 use crate::profile::table::{Lists, Rows};
 use crate::profile::{
     FunctionRow, LabelRow, LineRow, LocationRow, Mapping, Period, Profile, SampleRow, SampleType,
@@ -24,7 +25,6 @@ const STRING: u64 = 6;
 const TIME: u64 = 9;
 
 // Without these limits a small file could multiply into any amount of memory or time.
-const MAX_SAMPLE_TYPES: usize = 1024;
 const MAX_INLINED_LINES: usize = 4096;
 const MAX_COMMENTS: usize = 1 << 20;
 /// Paths, comments and the names of sample types, together.

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::pin::pin;
 use std::sync::{Arc, mpsc};
 use std::task::Poll;
@@ -22,6 +22,7 @@ use super::reply::Refusal;
 use super::{PprofService, at_once};
 use crate::Error;
 use crate::expert::{OwnThread, ProfilerScope};
+use crate::serve::loopback::is_loopback;
 
 /// Others wait their turn in the kernel, and take none of the host's descriptors.
 const MAX_CONNECTIONS: usize = 64;
@@ -89,7 +90,11 @@ impl PprofService {
                     listener.set_nonblocking(true)?;
                     let listener = tokio::net::TcpListener::from_std(listener)?;
                     let _ = report.send(Ok(()));
-                    either(self.accept_all(listener, is_loopback(address.ip())), stopped).await;
+                    either(
+                        self.accept_all(listener, is_loopback(&address.ip().to_string())),
+                        stopped,
+                    )
+                    .await;
                     Ok(())
                 })
             };
@@ -155,17 +160,10 @@ async fn either(first: impl Future, second: impl Future) {
     .await;
 }
 
-fn is_loopback(address: IpAddr) -> bool {
-    address.to_canonical().is_loopback()
-}
-
 /// A request without a `Host` passes, since no browser sends one.
 fn names_loopback<B>(request: &Request<B>) -> bool {
     request.headers().get_all(HOST).iter().all(|value| {
-        Authority::try_from(value.as_bytes()).is_ok_and(|authority| {
-            let host = authority.host().trim_matches(['[', ']']);
-            host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(is_loopback)
-        })
+        Authority::try_from(value.as_bytes()).is_ok_and(|authority| is_loopback(authority.host()))
     })
 }
 

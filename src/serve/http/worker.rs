@@ -59,8 +59,7 @@ impl Workers {
             let sample_types = kind.sample_types().iter().map(|(name, unit)| (*name, unit.name()));
             together.add_kind(kind.name(), sample_types)?;
         }
-        let standing = sources.offers().iter().filter(|offer| offer.nature == Nature::Totals);
-        let standing = start(&sources, standing)?;
+        let standing = start(&sources, sources.offers().iter().filter(has_totals))?;
         let (jobs, queue) = mpsc::channel();
         // Starting a thread and stopping a recorder both wait, so neither is left to the executor.
         let dispatch = move || Recorders { sources, standing }.dispatch(queue);
@@ -104,6 +103,17 @@ fn start<'a>(
 ) -> Result<Option<StackRecorder>, Error> {
     let names: Vec<_> = offers.map(|offer| offer.name).collect();
     (!names.is_empty()).then(|| sources.builder(&names, None)?.symbolize(false).start()).transpose()
+}
+
+fn has_totals(offer: &&Offer) -> bool {
+    offer.nature == Nature::Totals
+}
+
+/// What a recorder of the sources with totals has for the endpoint.
+fn totals(recorder: Option<&StackRecorder>, endpoint: &Endpoint) -> Result<Option<Profile>, Error> {
+    let sample_types = endpoint.standing_sample_types();
+    let recorder = recorder.filter(|_| !sample_types.is_empty());
+    recorder.map(|recorder| recorder.snapshot()?.keep_sample_types(&sample_types)).transpose()
 }
 
 fn join(first: Option<Profile>, second: Option<Profile>) -> Result<Profile, Error> {
@@ -161,14 +171,17 @@ impl Recorders {
         let (own, began) = (self.start_own(endpoint)?, Instant::now());
         let own_before = own.as_ref().filter(|_| endpoint.nature() == Nature::Moment);
         let own_before = own_before.map(StackRecorder::snapshot).transpose()?;
-        let totals_before = self.totals(endpoint)?;
+        // Not the standing recorder, which may be too full by now to take new stacks and labels.
+        let counting = start(&self.sources, endpoint.offers.iter().filter(has_totals))?;
+        let totals_before = totals(counting.as_ref(), endpoint)?;
         if client.recv_timeout(time.saturating_sub(began.elapsed()))
             != Err(RecvTimeoutError::Timeout)
         {
             return Err(Error::new("the client hung up"));
         }
         let lasted = began.elapsed();
-        let (own, totals) = (own.map(StackRecorder::stop).transpose()?, self.totals(endpoint)?);
+        let own = own.map(StackRecorder::stop).transpose()?;
+        let totals = totals(counting.as_ref(), endpoint)?;
         let since = |now: Option<Profile>, then: Option<Profile>| match (now, then) {
             (Some(now), Some(then)) => now.subtract(&then).map(Some),
             (now, _) => Ok(now),
@@ -178,18 +191,11 @@ impl Recorders {
 
     /// A recorder of the endpoint's sources that the standing one lacks.
     fn start_own(&self, endpoint: &Endpoint) -> Result<Option<StackRecorder>, Error> {
-        start(&self.sources, endpoint.offers.iter().filter(|offer| offer.nature != Nature::Totals))
+        start(&self.sources, endpoint.offers.iter().filter(|offer| !has_totals(offer)))
     }
 
     fn present(&self, endpoint: &Endpoint) -> Result<Profile, Error> {
         let own = self.start_own(endpoint)?.map(StackRecorder::stop).transpose()?;
-        join(own, self.totals(endpoint)?)
-    }
-
-    /// What the standing recorder has for the endpoint.
-    fn totals(&self, endpoint: &Endpoint) -> Result<Option<Profile>, Error> {
-        let sample_types = endpoint.standing_sample_types();
-        let recorder = self.standing.as_ref().filter(|_| !sample_types.is_empty());
-        recorder.map(|recorder| recorder.snapshot()?.keep_sample_types(&sample_types)).transpose()
+        join(own, totals(self.standing.as_ref(), endpoint)?)
     }
 }

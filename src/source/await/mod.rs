@@ -103,9 +103,9 @@ impl<F: Future> Tracked<F> {
             *this.tracker = None;
             return this.future.poll(context);
         }
-        let task = this.tracker.get_or_insert_with(Tracker::new).task();
-        task.begin_poll();
-        let poll = waker::with_capturing(task, context.waker(), |waker| {
+        let Tracker { task, steady } = this.tracker.get_or_insert_with(Tracker::new);
+        let steady = task.begin_poll().then_some(steady);
+        let poll = waker::with_capturing(task, context.waker(), steady, |waker| {
             this.future.poll(&mut Context::from_waker(waker))
         });
         if poll.is_pending() {

@@ -3,9 +3,12 @@
 //! A clone never equals the waker that a poll is given, so a future that keeps its old waker when
 //! `will_wake` allows takes a new one, with the present stack. Each clone holds one clone of the
 //! executor's waker and nothing else does, so a task lives exactly as long as it would unwrapped.
+//!
+//! Some futures, such as async-io's, wake the waker that they replace. Given a new one at each
+//! poll, such a task would never come to rest. So one that keeps waking itself gets a [`Steady`] one.
 
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{RawWaker, RawWakerVTable, Wake, Waker};
 
 use super::task::Task;
@@ -22,20 +25,25 @@ struct Lent<'a> {
 static LENT: RawWakerVTable = RawWakerVTable::new(clone, wake_by_ref, wake_by_ref, |_| {});
 
 pub(super) fn is_ours(waker: &Waker) -> bool {
-    std::ptr::eq(waker.vtable(), &LENT)
+    std::ptr::eq(waker.vtable(), &LENT) || std::ptr::eq(waker.vtable(), &STEADY)
 }
 
-/// Calls `poll` with a waker that tells the task of its clones and wakes, and passes them on.
+/// Calls `poll` with a waker that tells the task of its clones and wakes, and passes them on. With
+/// `steady`, which is kept from poll to poll, it is the same waker as last time.
 #[inline]
 pub(super) fn with_capturing<R>(
     task: &Arc<Task>,
     executor: &Waker,
+    steady: Option<&mut Weak<Steady>>,
     poll: impl FnOnce(&Waker) -> R,
 ) -> R {
     let lent = Lent { task, executor };
-    // SAFETY: the functions of `LENT` take a `Lent`, which is `Sync` and outlives this waker. The
-    // clones do not point at it.
-    poll(&unsafe { Waker::new((&raw const lent).cast(), &LENT) })
+    poll(&match steady {
+        Some(last) => Steady::waker(last, &lent),
+        // SAFETY: the functions of `LENT` take a `Lent`, which is `Sync` and outlives this waker.
+        // The clones do not point at it.
+        None => unsafe { Waker::new((&raw const lent).cast(), &LENT) },
+    })
 }
 
 /// # Safety
@@ -54,7 +62,7 @@ unsafe fn clone(lent: *const ()) -> RawWaker {
 unsafe fn wake_by_ref(lent: *const ()) {
     // SAFETY: the caller's promise.
     let Lent { task, executor } = *unsafe { &*lent.cast::<Lent<'_>>() };
-    task.woken(&Stack::capture());
+    task.yielded(&Stack::capture());
     executor.wake_by_ref();
 }
 
@@ -71,7 +79,63 @@ impl Wake for Leaf {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.task.woken(&self.stack);
+        self.task.woken(Some(&self.stack));
         self.executor.wake_by_ref();
+    }
+}
+
+/// A waker that equals its clones, and so cannot tell which of them wakes it.
+pub(super) struct Steady {
+    task: Arc<Task>,
+    executor: Waker,
+}
+
+/// Its pointers come from [`Arc::into_raw`], and each waker owns one count.
+static STEADY: RawWakerVTable =
+    RawWakerVTable::new(Steady::clone, Steady::wake, Steady::wake_by_ref, Steady::release);
+
+impl Steady {
+    #[cold]
+    fn waker(last: &mut Weak<Self>, &Lent { task, executor }: &Lent<'_>) -> Waker {
+        let kept = last.upgrade().filter(|steady| steady.executor.will_wake(executor));
+        let steady = kept.unwrap_or_else(|| {
+            let steady = Self { task: task.clone(), executor: executor.clone() };
+            let _profiler = ProfilerScope::enter();
+            Arc::new(steady)
+        });
+        *last = Arc::downgrade(&steady);
+        // SAFETY: the pointer is what `STEADY` takes, and `Steady` is `Send` and `Sync`.
+        unsafe { Waker::new(Arc::into_raw(steady).cast(), &STEADY) }
+    }
+
+    /// # Safety
+    /// For this and the functions below, the pointer is that of a live waker with [`STEADY`].
+    unsafe fn clone(steady: *const ()) -> RawWaker {
+        // SAFETY: the caller's promise.
+        unsafe {
+            (*steady.cast::<Self>()).task.waker_cloned(&Stack::capture());
+            Arc::increment_strong_count(steady.cast::<Self>());
+        }
+        RawWaker::new(steady, &STEADY)
+    }
+
+    unsafe fn wake(steady: *const ()) {
+        // SAFETY: the caller's promise, and the waker is consumed.
+        unsafe {
+            Self::wake_by_ref(steady);
+            Self::release(steady);
+        }
+    }
+
+    unsafe fn wake_by_ref(steady: *const ()) {
+        // SAFETY: the caller's promise.
+        let Self { task, executor } = unsafe { &*steady.cast::<Self>() };
+        task.woken(None);
+        executor.wake_by_ref();
+    }
+
+    unsafe fn release(steady: *const ()) {
+        // SAFETY: the caller's promise, and the waker is consumed.
+        unsafe { Arc::decrement_strong_count(steady.cast::<Self>()) }
     }
 }

@@ -58,11 +58,15 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[inline(never)]
     unsafe fn recorded(&self, layout: Layout, zeroed: bool) -> *mut u8 {
         let mut block = ptr::null_mut();
-        record::allocate(layout.size(), None, || {
-            // SAFETY: the caller's promise.
-            block = unsafe { self.plain(layout, zeroed) };
-            key(block)
-        });
+        record::allocate(
+            layout.size(),
+            || None,
+            || {
+                // SAFETY: the caller's promise.
+                block = unsafe { self.plain(layout, zeroed) };
+                key(block)
+            },
+        );
         block
     }
 }

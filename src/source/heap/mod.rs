@@ -93,7 +93,7 @@ impl Heap {
     /// ```
     #[inline(always)]
     pub fn allocated(address: usize, size: usize, type_name: Option<&str>) {
-        record::allocated(reported(address), size, Some(type_name.unwrap_or("unknown")));
+        Self::allocated_with(address, size, move || type_name);
     }
 
     /// As [`allocated`](Self::allocated), for a type's name that takes work to find. The closure
@@ -104,11 +104,7 @@ impl Heap {
         size: usize,
         type_name: impl FnOnce() -> Option<&'a str>,
     ) {
-        if !record::skips(size) {
-            record::allocated_slow(reported(address), size, Some(type_name().unwrap_or("unknown")));
-            // A tail call would take the caller's frame off the stack.
-            std::hint::black_box(());
-        }
+        record::allocated(reported(address), size, || Some(type_name().unwrap_or("unknown")));
     }
 
     /// Reports that a block is no longer live, from any thread. Call it before the address can be

@@ -19,7 +19,7 @@ pub(super) fn skips(size: usize) -> bool {
 }
 
 #[inline(always)]
-pub(super) fn allocated(key: u64, size: usize, type_name: Option<&str>) {
+pub(super) fn allocated<'a>(key: u64, size: usize, type_name: impl FnOnce() -> Option<&'a str>) {
     if !skips(size) {
         allocated_slow(key, size, type_name);
         // A tail call would take the caller's frame off the stack.
@@ -29,16 +29,20 @@ pub(super) fn allocated(key: u64, size: usize, type_name: Option<&str>) {
 
 #[cold]
 #[inline(never)]
-pub(super) fn allocated_slow(key: u64, size: usize, type_name: Option<&str>) {
+fn allocated_slow<'a>(key: u64, size: usize, type_name: impl FnOnce() -> Option<&'a str>) {
     allocate(size, type_name, || Some(key));
 }
 
 /// Runs and records an allocation that was not skipped, which gives its key unless it fails.
 #[inline(always)]
-pub(super) fn allocate(size: usize, type_name: Option<&str>, run: impl FnOnce() -> Option<u64>) {
-    // The draw is finished first, since the allocator underneath may make draws of its own.
+pub(super) fn allocate<'a>(
+    size: usize,
+    type_name: impl FnOnce() -> Option<&'a str>,
+    run: impl FnOnce() -> Option<u64>,
+) {
+    // The draw is finished first, since either closure may make draws of its own.
     if let (Some(event), Some(key)) = (ALLOCATIONS.sample([1, size as i64]), run()) {
-        keep(event, key, size, type_name);
+        keep(event, key, size, type_name());
     }
 }
 
@@ -63,7 +67,7 @@ pub(super) fn reallocate(
     match realloc() {
         Some(new_key) => {
             drop(old);
-            allocated(new_key, new_size, type_name);
+            allocated(new_key, new_size, || type_name);
         }
         None => old.leave_under(key),
     }

@@ -50,8 +50,11 @@ pub fn describe(image: &Image, address: usize, buffer: &mut [u8]) -> Option<Desc
     let (mut before, mut after) = ([0; code::BEFORE], [0; code::AFTER]);
     image.read(address.wrapping_sub(code::BEFORE), &mut before)?;
     image.read(address, &mut after)?;
-    let stub = code::stub_rule(&before, &after).unwrap_or(Rule::NONE);
-    let rule = if code::is_trampoline(&after) { Rule::SIGNAL } else { stub };
+    let rule = match code::stub_rule(&before, &after) {
+        _ if code::is_trampoline(&after) => Rule::SIGNAL,
+        _ if image.is_loaders_entry(address) => Rule::ROOT,
+        stub => stub.unwrap_or(Rule::NONE),
+    };
     Some(Description { rule, function: address..address, framed_from: address, saved_bytes: 0 })
 }
 

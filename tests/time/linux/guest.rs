@@ -9,6 +9,7 @@ use std::process::Command;
 use stack_recorder::{Cpu, Threads, Wall};
 
 use super::*;
+use crate::in_state;
 use crate::support::isolated;
 use crate::{inside, seconds};
 
@@ -121,7 +122,10 @@ fn errno_never_changes() {
                     assert_eq!(errno.read_volatile(), 12345);
                 }
             }
-            assert!(recorder.stop().unwrap().total("wall") > Some(0));
+            assert!(
+                with_stacks(&in_state(&recorder.stop().unwrap(), "running")).total("wall")
+                    > Some(0)
+            );
         }
     });
 }

@@ -40,6 +40,11 @@ fn assert_elapsed(what: &str, found: f64, waited: Duration, profile: &Profile) {
     assert_between(what, found, waited, profile.duration());
 }
 
+/// The samples that a handler or an unwind gave, and not a frame in brackets.
+fn with_stacks(profile: &Profile) -> Profile {
+    profile.filter(|sample| sample.locations().len() > 1)
+}
+
 fn clock(clock: libc::clockid_t) -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable.
@@ -185,7 +190,7 @@ fn all_actions() -> Vec<libc::sighandler_t> {
 }
 
 /// Runs `body` in a forked child, and gives the child's wait status.
-fn in_forked_child(body: impl FnOnce()) -> i32 {
+pub fn in_forked_child(body: impl FnOnce()) -> i32 {
     // SAFETY: the child runs only `body`, and leaves without the parent's exit handlers.
     unsafe {
         let child = libc::fork();

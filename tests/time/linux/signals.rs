@@ -101,6 +101,24 @@ fn a_handler_installed_later_keeps_its_signal_and_may_call_ours_with_nothing() {
 }
 
 #[test]
+fn a_signal_that_is_reset_before_a_timer_fires_gets_its_handler_back() {
+    isolated(|| {
+        let slow = recorder_of(Cpu::default().interval(ms(10_000)));
+        let (recorder, signal) = start_and_find_signal(slow);
+        // Every timer fires once at its start, and libtest's own thread stays asleep.
+        burn(ms(50));
+        let ours = action_of(signal);
+        // SAFETY: the default action is always valid.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+        for _ in 0..3 {
+            recorder.take().unwrap();
+            assert_eq!(action_of(signal), ours);
+            burn(ms(20));
+        }
+    });
+}
+
+#[test]
 fn a_signal_that_is_blocked_until_after_stop_is_harmless() {
     isolated(|| {
         for wall in [Wall::default(), Wall::itimer()].into_iter().cycle().take(10) {
@@ -187,6 +205,8 @@ fn a_sample_that_interrupts_a_handler_on_the_alternate_stack_does_not_overflow_i
                 "overflow with {room} bytes"
             );
         }
-        assert!(seconds(&recorder.stop().unwrap(), "cpu") > 0.55);
+        burn(ms(50));
+        let profile = recorder.stop().unwrap();
+        assert!(seconds(&profile, "cpu") > 0.55 && seconds(&with_stacks(&profile), "cpu") > 0.0);
     });
 }

@@ -73,7 +73,7 @@ int main(int count, char **paths) {
     API(stackrec_builder_new)(&builder);
     API(stackrec_builder_add_kind)(builder, &kind, NULL);
     API(stackrec_builder_add_heap)(builder, 1);
-    API(stackrec_builder_set)(builder, STACKREC_RAW_SAMPLES, 100);
+    API(stackrec_builder_set)(builder, STACKREC_SET_RAW_SAMPLES, 100);
     assert(API(stackrec_start)(builder, &recorder) == STACKREC_OK);
 
     sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = handle, .sa_flags = SA_SIGINFO}, NULL);

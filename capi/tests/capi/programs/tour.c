@@ -56,8 +56,8 @@ int main(void) {
     OK(stackrec_builder_add_wall(builder, 0));
     OK(stackrec_builder_add_cpu(builder, 2000000));
     OK(stackrec_builder_add_threads(builder));
-    OK(stackrec_builder_set(builder, STACKREC_RAW_SAMPLES, 100000));
-    OK(stackrec_builder_set(builder, STACKREC_THREAD_LABELS, 1));
+    OK(stackrec_builder_set(builder, STACKREC_SET_RAW_SAMPLES, 100000));
+    OK(stackrec_builder_set(builder, STACKREC_SET_THREAD_LABELS, 1));
     OK(stackrec_builder_trace_file(builder, "tour.pftrace"));
     OK(stackrec_start(builder, &recorder));
     CHECK(stackrec_is_enabled(&writes));

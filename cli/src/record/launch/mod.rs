@@ -167,7 +167,7 @@ fn save(session: Session, mut results: Results<'_>, status: Option<ExitStatus>) 
 }
 
 fn without_library(profile: &Profile) -> Profile {
-    profile.drop_frames(|frame| {
+    profile.hide_frames(|frame| {
         frame.location().mapping().is_some_and(|file| library::is_named(file.file_name()))
     })
 }

@@ -76,6 +76,13 @@ int main(int argc, char **argv) {
   LIFE("_exit in a handler") signal(SIGUSR1, leave), raise(SIGUSR1);
   LIFE("crash") sleep(2), *(volatile int *)NULL = 0;
   LIFE("kill") sleep(2), raise(SIGKILL);
+  LIFE("brief children") {
+    for (int i = 0; i < 10; i++) {
+      if (fork() == 0) after(), usleep(70000), raise(SIGKILL);
+      await_child();
+    }
+    return 0;
+  }
   LIFE("end of the main thread") {
     pthread_t thread;
     pthread_create(&thread, NULL, outlive_main, (void *)pthread_self());
@@ -113,6 +120,22 @@ int main(int argc, char **argv) {
   LIFE("unshare") printf("%d\n", unshare(CLONE_NEWUSER));
 
   LIFE("default signals") {
+    for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
+    // Two calls make two stacks, even where every interrupt lands on one instruction.
+    spin(NULL);
+    spin(NULL);
+  }
+  LIFE("ignore signals, and then not") {
+    for (int number = SIGRTMAX - 6; number <= SIGRTMAX; number++) signal(number, SIG_IGN);
+    for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
+    spin(NULL);
+  }
+  LIFE("signals in a child of vfork") {
+    if (vfork() == 0) {
+      for (int number = SIGRTMIN; number <= SIGRTMAX; number++) signal(number, SIG_IGN);
+      _exit(0);
+    }
+    await_child();
     for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
     spin(NULL);
   }

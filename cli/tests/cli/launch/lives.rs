@@ -31,6 +31,15 @@ fn a_crash_or_a_kill_leaves_the_profile_up_to_the_last_flush() {
     });
 }
 
+/// Any one of the ten may get too little of a busy machine to flush.
+#[test]
+fn a_process_that_is_killed_young_leaves_something() {
+    let folder = folder();
+    folder.compile("lives.c", "lives", &[]);
+    let profile = folder.record_unchanged(&["./lives", "brief children"]);
+    assert!(under(&profile, "alloc_space", "after") >= 3 * MEBIBYTE, "{profile}");
+}
+
 #[test]
 fn a_process_ends_with_its_last_thread() {
     live(&["end of the main thread"], MEBIBYTE, is_whole);
@@ -50,7 +59,14 @@ fn a_process_may_drop_its_privileges_or_enter_a_namespace() {
 
 #[test]
 fn a_program_that_changes_every_signal_meets_none_of_ours_and_is_still_sampled() {
-    live(&["default signals", "handle signals", "block signals"], MEBIBYTE, |life, profile| {
+    let lives = [
+        "default signals",
+        "ignore signals, and then not",
+        "signals in a child of vfork",
+        "handle signals",
+        "block signals",
+    ];
+    live(&lives, MEBIBYTE, |life, profile| {
         is_whole(life, profile);
         assert!(under(profile, "cpu", "spin") > 100_000_000, "{life}: {profile}");
     });

@@ -135,6 +135,11 @@ fn a_planted_leak_lock_holder_and_sleep_each_come_first() {
         let mut table = summary.lines().skip_while(|line| !line.starts_with(sample_type));
         assert!(table.nth(1).unwrap().ends_with(first), "{summary}");
     }
+    let heap = folder.run("top stackrec.pb.gz --kind heap").out;
+    assert!(
+        heap.contains("inuse_space") && heap.contains("alloc_space") && !heap.contains("wall"),
+        "{heap}"
+    );
     assert_eq!(under(&profile, "inuse_space", "churn"), 0);
     let holders: BTreeSet<_> = leaves(&profile, "delay")
         .into_iter()
@@ -197,6 +202,26 @@ fn a_c_program_can_open_a_library_that_uses_new() {
 }
 
 #[test]
+fn a_stack_in_a_constructor_is_whole() {
+    let folder = folder();
+    let source = "void *malloc(unsigned long), *block;
+        __attribute__((constructor)) void in_constructor(void) { block = malloc(1 << 20); }";
+    folder.write("late.c", source);
+    support::run(
+        Command::new("cc")
+            .args(["-shared", "-fPIC", "late.c", "-o", "late.so"])
+            .current_dir(&folder.0),
+    );
+    folder.compile("lives.c", "lives", &[]);
+    // Constructors run from the last library to the first, so this one comes after ours.
+    let script = "LD_PRELOAD=./late.so:$LD_PRELOAD exec ./lives plain";
+    folder.record(&["--kinds", "heap"], &["sh", "-c", script]);
+    let sizes =
+        ["in_constructor", "[truncated]"].map(|at| under(&folder.profile(), "alloc_space", at));
+    assert_eq!(sizes, [MEBIBYTE, 0]);
+}
+
+#[test]
 fn a_program_with_malloc_inside_is_told_so() {
     let folder = folder();
     folder.write("own.c", "void *__libc_malloc(unsigned long);\nvoid *malloc(unsigned long size) { return __libc_malloc(size); }");
@@ -211,6 +236,15 @@ fn a_program_with_malloc_inside_is_told_so() {
 }
 
 #[test]
+fn a_dlsym_that_allocates_as_before_glibc_2_34_does_no_harm() {
+    let folder = folder();
+    folder.compile("old_dlsym.c", "old_dlsym.o", &["-c", "-O2"]);
+    folder.compile("lives.c", "old", &["old_dlsym.o", "-rdynamic"]);
+    let profile = folder.record_unchanged(&["./old", "plain"]);
+    assert_eq!(under(&profile, "alloc_space", "after"), MEBIBYTE);
+}
+
+#[test]
 fn a_program_that_links_the_library_records_beside_us() {
     use stack_recorder::{Cpu, StackRecorder, Wall};
 
@@ -218,8 +252,14 @@ fn a_program_that_links_the_library_records_beside_us() {
     fn work() {
         let recorder = StackRecorder::builder().register(Wall::default()).register(Cpu::default());
         let recorder = recorder.symbolize(false).start().unwrap();
-        for step in 0..30_000_000_u64 {
-            std::hint::black_box(step);
+        // SAFETY: `clock_gettime` only writes the time, for which zeros will do until then.
+        let used = || unsafe {
+            let mut time = std::mem::zeroed();
+            libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time);
+            Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+        };
+        while used() < Duration::from_millis(400) {
+            (0..10_000).for_each(|step| _ = std::hint::black_box(step));
         }
         let profile = recorder.stop().unwrap();
         assert_eq!(profile.warnings(), [""; 0]);

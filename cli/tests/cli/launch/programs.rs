@@ -1,5 +1,7 @@
 //! Real programs, with all four kinds on.
 
+use stack_recorder::profile::Label;
+
 use super::*;
 
 /// The part of a sample type whose stacks reach an entry point. The rest is cut short, or has none.
@@ -23,25 +25,41 @@ fn assert_rooted(profile: &Profile) {
     }
 }
 
-fn with_numbers() -> Folder {
-    let (folder, mut random) = (folder(), fastrand::Rng::with_seed(9));
-    folder
-        .write("numbers", String::from_iter((0..400_000).map(|_| format!("{}\n", random.u32(..)))));
-    folder
+/// Records a command on enough `numbers` to keep it busy for half a second, however fast the machine.
+fn record_on_numbers(command: &[&str]) -> Profile {
+    let (folder, mut random, mut numbers) = (folder(), fastrand::Rng::with_seed(9), String::new());
+    let timed =
+        [&["bash", "-c", r#"TIMEFORMAT=%U; time "$@" >/dev/null"#, "bash"], command].concat();
+    for count in (0..).map(|doublings| 200_000 << doublings) {
+        numbers.extend((0..count).map(|_| format!("{}\n", random.u32(..))));
+        folder.write("numbers", &numbers);
+        folder.outcome(&timed);
+        if folder.read("errors").trim().replace(',', ".").parse::<f64>().unwrap() >= 0.5 {
+            break;
+        }
+    }
+    folder.record_unchanged(command)
 }
 
 #[test]
 #[ignore = "needs python3"]
 fn python_with_threads_and_subprocesses() {
     let script = "
-import json, multiprocessing, os, subprocess, threading
-def work(n): return len(json.loads(json.dumps([{'k': str(i)} for i in range(n)])))
+import json, multiprocessing, os, subprocess, threading, time
+def work(n):
+    end = time.thread_time() + 0.2
+    while time.thread_time() < end: rows = json.loads(json.dumps([{'k': str(i)} for i in range(n)]))
+    return len(rows)
 results = []
-threads = [threading.Thread(target=lambda: results.append(work(100_000))) for _ in range(4)]
+threads = [threading.Thread(target=lambda: results.append(work(10_000))) for _ in range(4)]
 for thread in threads: thread.start()
 print(subprocess.run(['echo', 'from a child'], capture_output=True).stdout)
 for thread in threads: thread.join()
-with multiprocessing.Pool(2) as pool: print(results, pool.map(work, [50_000, 60_000]))
+pool = multiprocessing.Pool(2)
+print(results, pool.map(work, [5_000, 6_000]))
+# Left to itself, a pool kills its workers, perhaps before their first flush.
+pool.close()
+pool.join()
 print(sorted(os.listdir('/proc/self/fd')))
 raise SystemExit(3)";
     let profile = folder().record_unchanged(&["/usr/bin/python3", "-c", script]);
@@ -54,7 +72,7 @@ raise SystemExit(3)";
 #[test]
 #[ignore = "needs GNU sort"]
 fn sort_in_parallel() {
-    let profile = with_numbers().record_unchanged(&["sort", "--parallel=2", "-g", "numbers"]);
+    let profile = record_on_numbers(&["sort", "--parallel=2", "-g", "numbers"]);
     assert_rooted(&profile);
     assert!(label_values(&profile, "thread_id").len() >= 2);
 }
@@ -62,7 +80,7 @@ fn sort_in_parallel() {
 #[test]
 #[ignore = "needs xz"]
 fn xz_with_two_threads() {
-    let profile = with_numbers().record_unchanged(&["xz", "-T2", "-1", "-c", "numbers"]);
+    let profile = record_on_numbers(&["xz", "-T2", "-1", "-c", "numbers"]);
     assert_rooted(&profile);
     assert!(label_values(&profile, "thread_id").len() >= 3);
 }
@@ -71,7 +89,7 @@ fn xz_with_two_threads() {
 #[ignore = "needs bash and gzip"]
 fn a_shell_pipeline() {
     let script = "set -o pipefail; sort -g numbers | gzip | gzip -d | uniq | head -3; exit $?";
-    let profile = with_numbers().record_unchanged(&["bash", "-c", script]);
+    let profile = record_on_numbers(&["bash", "-c", script]);
     assert_rooted(&profile);
     let names = label_values(&profile, "process_name");
     assert_eq!(Vec::from_iter(names), ["bash", "gzip", "head", "sort", "uniq"]);
@@ -82,10 +100,13 @@ fn a_shell_pipeline() {
 fn node() {
     let script = "
 const rows = Array.from({length: 200000}, (_, i) => ({i, text: String(i)}));
-require('zlib').gzip(JSON.stringify(rows), (_, bytes) => {
+const text = JSON.stringify(rows), start = process.cpuUsage();
+const pack = () => require('zlib').gzip(text, (_, bytes) => {
+  if (process.cpuUsage(start).user < 500000) return pack();
   console.log(bytes.length, require('child_process').execSync('echo child').toString());
   process.exitCode = 3;
-});";
+});
+pack();";
     let profile = folder().record_unchanged(&["node", "-e", script]);
     // V8's generated code and its garbage collector's assembly have no unwind tables.
     let is_assembly =
@@ -109,13 +130,19 @@ fn redis_under_its_benchmark() {
         redis-server --bind 127.0.0.1 --port {port} --logfile log & server=$!
         until grep -qs 'Ready to accept' log; do kill -0 $server || exit; sleep 0.1; done
         redis-benchmark -h 127.0.0.1 -p {port} -q -n 20000 -d 1000 -t lpush,incr >/dev/null
+        # Those requests are mostly system calls. These are not, and take 0.3 s on any machine.
+        end=$(($(cut -d' ' -f14 /proc/$server/stat) + 30))
+        while (($(cut -d' ' -f14 /proc/$server/stat) < end)); do
+            redis-cli -h 127.0.0.1 -p {port} eval 'for i = 1, 1e7 do end' 0 >/dev/null || exit
+        done
         for request in 'llen mylist' bgsave; do redis-cli -h 127.0.0.1 -p {port} $request; done
         until grep -qs 'saving terminated with success' log; do sleep 0.1; done
         kill $server; wait $server"
     );
     let profile = folder().record_unchanged(&["bash", "-c", &script]);
+    let server = profile.filter_by_label(Label::text("process_name", "redis-server"));
     let server =
-        profile.filter_by_frame(|frame| frame.name() == "aeMain" || frame.name() == "[truncated]");
+        server.filter_by_frame(|frame| frame.name() == "aeMain" || frame.name() == "[truncated]");
     assert_rooted(&server);
     assert!(under(&server, "cpu", "processCommand") > 0, "{server}");
     // The list's 20 MB, which jemalloc holds for it.

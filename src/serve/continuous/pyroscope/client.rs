@@ -1,7 +1,6 @@
 //! One push over HTTP, and what its answer means.
 
 use std::io::Read;
-use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use ureq::http::header::{AUTHORIZATION, RETRY_AFTER};
@@ -13,6 +12,7 @@ use ureq::{Agent, Body};
 
 use super::credentials::Credentials;
 use crate::serve::SinkError;
+use crate::serve::loopback::is_loopback;
 
 /// For each step of a request. With a limit on the whole, ureq would look up the host's name on a
 /// new thread, which would be taken for one of the program's.
@@ -28,8 +28,7 @@ pub(super) struct Client {
 impl Client {
     /// An agent keeps its connection open, so one serves the parts of a profile.
     pub fn agent(&self) -> Agent {
-        let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
-        let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let is_local = self.url.host().is_some_and(is_loopback);
         let config = Agent::config_builder()
             .tls_config(TlsConfig::builder().root_certs(self.roots.clone()).build())
             .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local))

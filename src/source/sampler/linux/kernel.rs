@@ -1,7 +1,8 @@
 //! What the kernel tells about a thread of this process, without disturbing it.
 //!
 //! No file stays open: a descriptor for each thread would use up the program's, and a program that
-//! closes all descriptors would leave us reading one of its own.
+//! closes all descriptors would leave us reading one of its own. That can still happen in the
+//! microseconds of one read.
 
 use std::fs::File;
 use std::io::{self, Read};

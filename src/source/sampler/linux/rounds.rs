@@ -171,11 +171,14 @@ impl Sampler {
         }
     }
 
-    /// Stops sending a signal for which the program has since installed a handler of its own.
+    /// Stops sending a signal whose action the program has since changed.
     fn yield_to_program(&mut self) {
         if self.signal.as_ref().is_some_and(|signal| !signal.is_intact()) {
             self.troubles.note(Trouble::SignalTaken, None);
             self.threads.watched.iter_mut().for_each(Watched::disarm);
+            // First: if the program has only reset it, the same signal is claimed again, and a later
+            // drop would take our new handler for the old one.
+            self.signal = None;
             let may_move = self.plan.signal.is_none();
             self.signal = may_move.then(|| Signal::any(handler::on_cpu_timer).ok()).flatten();
         }

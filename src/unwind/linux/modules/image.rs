@@ -1,5 +1,6 @@
 //! An ELF module as it lies in memory: its code, its unwind tables, and how to recognize it.
 
+use std::mem::offset_of;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -102,6 +103,18 @@ impl Image {
             limit: (self.code.end as u64).saturating_add(page - 1) & !(page - 1),
             file_offset: self.code_file_offset as u64 & !(page - 1),
         }
+    }
+
+    /// Whether this is the loader's entry point, or the few instructions after it that call the
+    /// libraries' constructors. They may have no unwind table. Any context.
+    pub fn is_loaders_entry(&self, address: usize) -> bool {
+        const LENGTH: usize = 128;
+
+        let mut entry = [0; size_of::<usize>()];
+        // SAFETY: only searches an array, in which the kernel always puts this key.
+        self.base == unsafe { libc::getauxval(libc::AT_BASE) } as usize
+            && self.read(self.base + offset_of!(Elf64_Ehdr, e_entry), &mut entry).is_some()
+            && address.wrapping_sub(self.bias).wrapping_sub(usize::from_ne_bytes(entry)) < LENGTH
     }
 
     pub(super) fn is_same_as(&self, other: &Image) -> bool {
