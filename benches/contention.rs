@@ -63,13 +63,13 @@ fn work(mut value: u64, steps: u32) -> u64 {
 
 /// Millions of critical sections a second, with `steps` of work both inside the lock and outside it.
 /// The seconds are the wall clock's, or with `-- contended cpu`, for a busy machine, the process's.
-fn throughput(threads: usize, steps: u32, locked: impl Fn(u32) + Sync) -> f64 {
+fn throughput(threads: usize, steps: u32, locked: impl Fn(u64) + Sync) -> f64 {
     let (stop, start) = (Alone(AtomicBool::new(false)), Barrier::new(threads + 1));
     let run = || {
         let (mut count, mut own) = (0_u64, 1);
         start.wait();
         while !stop.0.load(Relaxed) {
-            locked(steps);
+            locked(count);
             own = black_box(work(own, steps));
             count += 1;
         }
@@ -91,7 +91,7 @@ fn throughput(threads: usize, steps: u32, locked: impl Fn(u32) + Sync) -> f64 {
 
 fn contended_mutex<R: lock_api::RawMutex + Sync>(threads: usize, steps: u32) -> f64 {
     let lock = Alone(lock_api::Mutex::<R, u64>::new(1));
-    throughput(threads, steps, |steps| {
+    throughput(threads, steps, |_| {
         let mut value = lock.0.lock();
         *value = work(*value, steps);
     })
@@ -99,19 +99,43 @@ fn contended_mutex<R: lock_api::RawMutex + Sync>(threads: usize, steps: u32) -> 
 
 fn contended_write<R: lock_api::RawRwLock + Sync>(threads: usize, steps: u32) -> f64 {
     let lock = Alone(lock_api::RwLock::<R, u64>::new(1));
-    throughput(threads, steps, |steps| {
+    throughput(threads, steps, |_| {
         let mut value = lock.0.write();
         *value = work(*value, steps);
     })
 }
 
-fn contended() {
+/// One section in ten writes.
+fn contended_mix<R: lock_api::RawRwLock + Sync>(threads: usize, steps: u32) -> f64 {
+    let lock = Alone(lock_api::RwLock::<R, u64>::new(1));
+    throughput(threads, steps, |count| {
+        if count % 10 == 0 {
+            let mut value = lock.0.write();
+            *value = work(*value, steps);
+        } else {
+            let value = lock.0.read();
+            black_box(work(*value, steps));
+        }
+    })
+}
+
+fn contended(recorder: &str) {
     type Case = fn(usize, u32) -> f64;
-    let locks: [(&str, Case, Case); 2] = [
+    let locks: [(&str, Case, Case); 3] = [
         ("Mutex", contended_mutex::<sync::RawMutex>, contended_mutex::<parking_lot::RawMutex>),
-        ("RwLock", contended_write::<sync::RawRwLock>, contended_write::<parking_lot::RawRwLock>),
+        (
+            "RwLock, write",
+            contended_write::<sync::RawRwLock>,
+            contended_write::<parking_lot::RawRwLock>,
+        ),
+        (
+            "RwLock, mixed",
+            contended_mix::<sync::RawRwLock>,
+            contended_mix::<parking_lot::RawRwLock>,
+        ),
     ];
-    let columns = ["Contended, recorder on", "Threads", "Steps", "Ours, M/s", "parking_lot, M/s"];
+    let title = format!("Contended, recorder {recorder}");
+    let columns = [&*title, "Threads", "Steps", "Ours, M/s", "parking_lot, M/s"];
     heading(&[&columns[..], &["Ratio", "Target"]].concat());
     for (lock, ours, peer) in locks {
         for (threads, steps) in [2, 8].into_iter().flat_map(|n| [(n, 1), (n, 100), (n, 1000)]) {
@@ -135,8 +159,9 @@ fn main() {
         uncontended("on");
     }
     if is_wanted("contended") {
+        contended("off");
         let recorder = start();
-        contended();
+        contended("on");
         let profile = recorder.stop().unwrap();
         let [waits, wait, delay] = ["waits", "wait", "delay"].map(|of| profile.total(of).unwrap());
         let [wait, delay] = [wait, delay].map(|nanoseconds| nanoseconds as f64 / 1e9);

@@ -8,10 +8,11 @@
 //! Those go too, but only from a stack that one of the hooks took. Time spent in them is real.
 
 /// The modules in which the stacks of wakers, the heap and locks are taken, and their files.
-const HOOKS: [(&str, &str); 3] = [
+const HOOKS: [(&str, &str); 4] = [
     ("stack_recorder::source::await::waker::", "/src/source/await/waker.rs"),
     ("stack_recorder::source::heap::record::", "/src/source/heap/record.rs"),
     ("stack_recorder::source::contention::hook::", "/src/source/contention/hook.rs"),
+    ("stack_recorder::source::contention::brief::", "/src/source/contention/brief.rs"),
 ];
 
 /// Crates and C++ namespaces that stand between the user and a hook.

@@ -3,8 +3,8 @@
 use std::cell::UnsafeCell;
 use std::fmt;
 use std::mem::MaybeUninit;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use crate::Stack;
 
@@ -15,6 +15,7 @@ const FULL: u8 = 2;
 /// A place for one stack that nobody ever waits for. Zeros are an empty one.
 pub(super) struct Culprit {
     state: AtomicU8,
+    is_asked_for: AtomicBool,
     stack: UnsafeCell<MaybeUninit<Stack>>,
 }
 
@@ -23,11 +24,25 @@ unsafe impl Sync for Culprit {}
 
 impl Culprit {
     pub const fn new() -> Self {
-        Self { state: AtomicU8::new(EMPTY), stack: UnsafeCell::new(MaybeUninit::zeroed()) }
+        Self {
+            state: AtomicU8::new(EMPTY),
+            is_asked_for: AtomicBool::new(false),
+            stack: UnsafeCell::new(MaybeUninit::zeroed()),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
         self.state.load(SeqCst) == EMPTY
+    }
+
+    /// Asks the next holder to leave its stack, however little it owes.
+    pub fn ask(&self) {
+        self.is_asked_for.store(true, Relaxed);
+    }
+
+    /// Whether a waiter has asked since the last call.
+    pub fn was_asked(&self) -> bool {
+        self.is_asked_for.load(Relaxed) && self.is_asked_for.swap(false, Relaxed)
     }
 
     /// Shows the place to `visit`, unless another thread is at it.

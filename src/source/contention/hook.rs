@@ -59,8 +59,8 @@ const WORTH_A_STACK_NANOS: u64 = 1_000;
 #[derive(Debug)]
 #[repr(C)]
 pub struct LockHook {
-    ledger: Ledger,
-    culprit: Culprit,
+    pub(super) ledger: Ledger,
+    pub(super) culprit: Culprit,
 }
 
 const _: () = assert!(size_of::<LockHook>() <= 32 && align_of::<LockHook>() == 8);
@@ -82,11 +82,7 @@ impl LockHook {
     /// name becomes the label `lock`. Any context.
     #[inline(always)]
     pub fn wait<'a>(&'a self, name: Option<&'a str>) -> LockWait<'a> {
-        let mut wait = LockWait { hook: self, name, open: None };
-        if WAITS.is_enabled() {
-            wait.begin();
-        }
-        wait
+        LockWait::resume(self, name, 0, None)
     }
 
     /// Takes over the waiting that the caller has caused. Call it just before every kind of unlock
@@ -101,12 +97,23 @@ impl LockHook {
     #[inline(never)]
     fn settle(&self) -> Debt {
         let debt = self.ledger.settle(now());
-        if debt.nanoseconds >= WORTH_A_STACK_NANOS && self.ledger.has_waiters() {
+        let is_wanted = self.culprit.was_asked() || debt.nanoseconds >= WORTH_A_STACK_NANOS;
+        if is_wanted && self.ledger.has_waiters() {
             let stack = Some(Stack::capture()).filter(|stack| stack.thread().is_some());
             self.culprit.with(|culprit| mem::replace(culprit, stack));
         }
         self.forget_culprit_if_alone();
         debt
+    }
+
+    /// For a waiter that has got the lock and left the ledger.
+    pub(super) fn charge_culprit(&self, name: Option<&str>, now: u64) {
+        if !self.culprit.is_empty()
+            && let Some(Some(stack)) = self.culprit.with(|culprit| culprit.clone())
+        {
+            charge(self.ledger.settle(now), name, Some(&stack));
+        }
+        self.forget_culprit_if_alone();
     }
 
     /// Whoever has touched the culprit or left the ledger calls this, so the last of them clears it.
@@ -133,7 +140,22 @@ pub struct LockWait<'a> {
     open: Option<(Timer, Option<Entry>)>,
 }
 
-impl LockWait<'_> {
+impl<'a> LockWait<'a> {
+    /// A wait that has lasted `so_far` nanoseconds, and may be in the ledger already.
+    #[inline(always)]
+    pub(super) fn resume(
+        hook: &'a LockHook,
+        name: Option<&'a str>,
+        so_far: u64,
+        entry: Option<Entry>,
+    ) -> Self {
+        let mut wait = Self { hook, name, open: None };
+        if WAITS.is_enabled() || entry.is_some() {
+            wait.begin(so_far, entry);
+        }
+        wait
+    }
+
     /// Ends a wait that got the lock. Any context.
     #[inline(always)]
     pub fn acquired(mut self) {
@@ -143,30 +165,33 @@ impl LockWait<'_> {
     }
 
     #[inline(never)]
-    fn begin(&mut self) {
+    fn begin(&mut self, so_far: u64, entry: Option<Entry>) {
+        let ledger = &self.hook.ledger;
         if !ProfilerScope::is_active()
-            && let Some(event) = WAITS.sample_timed([1, 0])
+            && let Some(event) = WAITS.sample_timed([1, so_far as i64])
         {
             let timer = event.labels(label(self.name).as_slice()).time();
-            self.open = Some((timer, self.hook.ledger.enter(now())));
+            let entry = entry.or_else(|| ledger.enter(now().saturating_sub(so_far)));
+            ledger.count(entry.is_some().into());
+            self.open = Some((timer, entry));
+        } else if let Some(entry) = entry {
+            ledger.leave(entry, now());
+            self.hook.forget_culprit_if_alone();
         }
     }
 
     #[inline(never)]
     fn end(&mut self, acquired: bool) {
         let Some((timer, Some(entry))) = self.open.take() else { return };
-        let LockHook { ledger, culprit } = self.hook;
         // By the timer's reckoning, so that holders owe just what the waiter was given.
         let now = entry.since + timer.stop().as_nanos() as u64;
-        ledger.leave(entry, now);
+        self.hook.ledger.leave(entry, now);
         // After a wait that gave up, the debt is that of a holder who is still there.
-        if acquired
-            && !culprit.is_empty()
-            && let Some(Some(stack)) = culprit.with(|culprit| culprit.clone())
-        {
-            charge(ledger.settle(now), self.name, Some(&stack));
+        if acquired {
+            self.hook.charge_culprit(self.name, now);
+        } else {
+            self.hook.forget_culprit_if_alone();
         }
-        self.hook.forget_culprit_if_alone();
     }
 }
 
@@ -201,7 +226,7 @@ impl LockRelease<'_> {
 }
 
 #[inline(always)]
-fn label(name: Option<&str>) -> Option<(&str, LabelValue<'_>)> {
+pub(super) fn label(name: Option<&str>) -> Option<(&str, LabelValue<'_>)> {
     name.map(|name| ("lock", name.into()))
 }
 

@@ -82,10 +82,12 @@ impl Ledger {
             WAITERS => (word, false),
             _ => ((word | period).wrapping_add(to_base(now) + 1), true),
         });
-        has_room.then(|| {
-            self.arrivals.fetch_add(1, Relaxed);
-            Entry { period, since: now }
-        })
+        has_room.then_some(Entry { period, since: now })
+    }
+
+    /// Adds to the waits that the next holder is charged for. The caller has entered, and not left.
+    pub fn count(&self, waits: u32) {
+        self.arrivals.fetch_add(waits, Relaxed);
     }
 
     /// Ends a wait. Its time stays in the ledger until it is settled.
@@ -149,6 +151,7 @@ mod tests {
                 match random.u8(0..3) {
                     0 => {
                         entries.push(ledger.enter(now).unwrap());
+                        ledger.count(1);
                         expected.waits += 1;
                     }
                     1 if !entries.is_empty() => {

@@ -1,10 +1,12 @@
 //! Who waits for locks, and who makes them wait: the [`Contention`] source, and the hook by which
 //! a lock feeds it.
 
+mod brief;
 mod culprit;
 mod hook;
 mod ledger;
 
+pub(super) use brief::BriefWait;
 pub use hook::{LockHook, LockRelease, LockWait};
 
 use std::time::Duration;

@@ -17,12 +17,12 @@
 
 mod condvar;
 mod profiled;
-mod raw_mutex;
+mod raw;
 
 pub use condvar::{Condvar, WaitTimeoutResult};
 pub use parking_lot::{Once, OnceState, RawThreadId, lock_api};
 pub use profiled::Profiled;
-pub use raw_mutex::RawMutex;
+pub use raw::{RawMutex, RawRwLock};
 
 pub use super::contention::{LockHook, LockRelease, LockWait};
 
@@ -50,8 +50,6 @@ pub type ReentrantMutexGuard<'a, T> = lock_api::ReentrantMutexGuard<'a, RawMutex
 pub type MappedReentrantMutexGuard<'a, T> =
     lock_api::MappedReentrantMutexGuard<'a, RawMutex, RawThreadId, T>;
 
-/// The lock inside a [`RwLock`].
-pub type RawRwLock = Profiled<parking_lot::RawRwLock>;
 /// A lock for many readers or one writer.
 pub type RwLock<T> = lock_api::RwLock<RawRwLock, T>;
 /// Holds a [`RwLock`] for reading until it drops.
@@ -72,7 +70,7 @@ pub const fn named_mutex<T>(name: &'static str, value: T) -> Mutex<T> {
 
 /// A [`RwLock`] whose samples have this name as the label `lock`.
 pub const fn named_rwlock<T>(name: &'static str, value: T) -> RwLock<T> {
-    RwLock::from_raw(RawRwLock::named(name, lock_api::RawRwLock::INIT), value)
+    RwLock::from_raw(RawRwLock::named(name), value)
 }
 
 /// parking_lot's older spelling of `Mutex::new`.
