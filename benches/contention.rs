@@ -140,7 +140,7 @@ fn contended(recorder: &str) {
     for (lock, ours, peer) in locks {
         for (threads, steps) in [2, 8].into_iter().flat_map(|n| [(n, 1), (n, 100), (n, 1000)]) {
             let [ours, peer] =
-                interleaved(11, [&mut || ours(threads, steps), &mut || peer(threads, steps)]);
+                interleaved(21, [&mut || ours(threads, steps), &mut || peer(threads, steps)]);
             let (ratio, verdict) = (ours / peer, if ours >= 0.9 * peer { "" } else { ", MISSED" });
             let figures = format!("{ours:.2} | {peer:.2} | {ratio:.2} | at least 0.9{verdict}");
             println!("| {lock} | {threads} | {steps} | {figures} |");

@@ -7,15 +7,17 @@ use std::thread::{scope, sleep, yield_now};
 use std::time::{Duration, Instant};
 
 use stack_recorder::Contention;
-use stack_recorder::sync::{
-    FairMutex, Mutex, MutexGuard, ReentrantMutex, RwLock, RwLockReadGuard,
-    RwLockUpgradableReadGuard as Upgradable, RwLockWriteGuard,
+use stack_recorder::sync::lock_api::{
+    RwLock, RwLockReadGuard, RwLockUpgradableReadGuard as Upgradable, RwLockWriteGuard,
 };
+use stack_recorder::sync::{FairMutex, Mutex, MutexGuard, Profiled, RawRwLock, ReentrantMutex};
 
+use crate::precedence::Raw;
 use crate::support::isolated;
 use crate::{builder, ms};
 
 const BRIEF: Duration = Duration::from_micros(30);
+const WAYS: u8 = 21;
 
 /// Two numbers that differ only inside a critical section.
 #[derive(Default)]
@@ -41,13 +43,14 @@ struct Locks {
     mutex: Mutex<Twins>,
     fair: FairMutex<Twins>,
     reentrant: ReentrantMutex<std::cell::RefCell<Twins>>,
-    rw: RwLock<Twins>,
+    rw: RwLock<RawRwLock, Twins>,
+    wrapped: RwLock<Profiled<parking_lot::RawRwLock>, Twins>,
     steps: AtomicU64,
 }
 
 impl Locks {
     fn use_somehow(&self, way: u8) {
-        let Self { mutex, fair, reentrant, rw, steps } = self;
+        let Self { mutex, fair, reentrant, rw, wrapped, steps } = self;
         match way {
             0 => mutex.lock().step(steps),
             1 => mutex.try_lock().into_iter().for_each(|mut twins| twins.step(steps)),
@@ -64,6 +67,14 @@ impl Locks {
                 let _outer = reentrant.lock();
                 reentrant.lock().borrow_mut().step(steps);
             }
+            7..14 => self.use_rwlock(rw, way),
+            _ => self.use_rwlock(wrapped, way - 7),
+        }
+    }
+
+    fn use_rwlock(&self, rw: &RwLock<impl Raw, Twins>, way: u8) {
+        let steps = &self.steps;
+        match way {
             7 => rw.write().step(steps),
             8 => rw.try_write_for(BRIEF).into_iter().for_each(|mut twins| twins.step(steps)),
             9 => rw.try_read_until(Instant::now() + BRIEF).into_iter().for_each(|t| t.check()),
@@ -99,7 +110,7 @@ impl Locks {
                 scope.spawn(move || {
                     let mut random = fastrand::Rng::with_seed(seed);
                     while !done.load(Relaxed) {
-                        self.use_somehow(random.u8(..14));
+                        self.use_somehow(random.u8(..WAYS));
                     }
                 });
             }
@@ -110,7 +121,8 @@ impl Locks {
             done.store(true, Relaxed);
         });
         let reentrant = self.reentrant.lock().borrow().1;
-        let made = self.mutex.lock().1 + self.fair.lock().1 + reentrant + self.rw.read().1;
+        let written = self.rw.read().1 + self.wrapped.read().1;
+        let made = self.mutex.lock().1 + self.fair.lock().1 + reentrant + written;
         assert_eq!(made, self.steps.load(Relaxed));
     }
 }
@@ -145,11 +157,22 @@ fn the_two_sides_agree_after_every_way_of_locking() {
 }
 
 #[test]
+fn the_two_sides_agree_when_spinning_is_sampled() {
+    isolated(|| {
+        let recorder = builder(Contention::default()).symbolize(false).start().unwrap();
+        Locks::default().stress(|| sleep(ms(500)));
+        let [_, delay, _, wait] = recorder.stop().unwrap().totals().try_into().unwrap();
+        // A second of waiting has a standard error of 0.3% on each side, and there are about two.
+        assert!((delay - wait).abs() < wait / 33, "delay {delay}, wait {wait}");
+    });
+}
+
+#[test]
 fn a_lock_that_nobody_waits_for_records_nothing() {
     isolated(|| {
         let recorder = builder(Contention::exact()).symbolize(false).start().unwrap();
         let locks = Locks::default();
-        (0..14).for_each(|way| locks.use_somehow(way));
+        (0..WAYS).for_each(|way| locks.use_somehow(way));
         let profile = recorder.stop().unwrap();
         assert_eq!(profile.samples().len(), 0);
     });

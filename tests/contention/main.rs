@@ -4,6 +4,7 @@ mod blame;
 mod condvar;
 mod locks;
 mod other_locks;
+mod precedence;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -91,3 +91,53 @@ impl<'a> BriefWait<'a> {
         self.hook.charge_culprit(self.name, now);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Contention, Labels, StackRecorder};
+
+    const WAITS_MADE: usize = 100_000;
+    const ROUNDS: [u64; 2] = [20_000, 60_000];
+    /// Far above the time that a wait really takes here, which must not matter.
+    const THRESHOLD: f64 = 1e6;
+
+    /// One thread plays both parts, so the truth is known.
+    #[test]
+    fn drawn_rounds_stand_for_all_and_go_to_the_holder() {
+        let start = |threshold| {
+            let contention = Contention::with_threshold(Duration::from_nanos(threshold));
+            StackRecorder::builder().register(contention).symbolize(false).start().unwrap()
+        };
+        let (hook, longest) = (LockHook::new(), ROUNDS.iter().sum());
+        let begin = || BriefWait::begin(&hook, None, now(), longest);
+        assert!(begin().is_none());
+        let fine = start(longest / 2);
+        assert!(begin().is_none());
+        drop(fine);
+
+        let (recorder, holder) = (start(THRESHOLD as u64), Labels::new().with("part", "holder"));
+        for _ in 0..WAITS_MADE {
+            let mut wait = begin().unwrap();
+            if ROUNDS.map(|round| wait.will_spin(round)).contains(&true) {
+                let _holding = holder.enter();
+                hook.release(None).record();
+            }
+            wait.acquired();
+            hook.release(None).record();
+        }
+        let profile = recorder.stop().unwrap();
+
+        let holders = profile.samples().filter(|sample| sample.label("part").is_some());
+        let [contentions, delay] = holders.fold([0, 0], |[count, time], sample| {
+            [count + sample.values()[0], time + sample.values()[1]]
+        });
+        let [waits, wait] = ["waits", "wait"].map(|of| profile.total(of).unwrap());
+        // Each is over five standard errors.
+        let is_near = |found: i64, truth: f64, by: f64| (found as f64 / truth - 1.0).abs() < by;
+        for (count, time) in [(waits, wait), (contentions, delay)] {
+            assert!(is_near(count, WAITS_MADE as f64, 0.125), "{count} waits");
+            assert!(is_near(time, WAITS_MADE as f64 * longest as f64, 0.0625), "{time} ns");
+        }
+    }
+}
