@@ -199,6 +199,36 @@ fn readers_share_the_wait_of_a_writer_in_the_order_in_which_they_leave() {
 }
 
 #[test]
+fn a_reader_that_keeps_nobody_out_is_not_charged() {
+    isolated(|| {
+        let (watch, lock) = (Watch::start(Contention::exact()), RwLock::new(()));
+        scope(|scope| {
+            let upgradable = lock.upgradable_read();
+            scope.spawn(|| writer(&lock));
+            watch.await_waits(1);
+            second_holder(lock.read(), ms(20));
+            first_holder(upgradable, ms(0));
+        });
+        let profile = watch.stop();
+        assert_eq!(at(&profile, "contentions", "first_holder"), 1);
+        assert_eq!(Some(at(&profile, "delay", "first_holder")), profile.total("delay"));
+    });
+}
+
+#[test]
+fn the_reader_owes_the_wait_of_a_writer_that_gave_up() {
+    isolated(|| {
+        let (watch, lock) = (Watch::start(Contention::exact()), RwLock::new(()));
+        let reader = lock.read();
+        assert!(lock.try_write_for(ms(20)).is_none());
+        first_holder(reader, ms(20));
+        let profile = watch.stop();
+        assert_eq!(at(&profile, "contentions", "first_holder"), 1);
+        assert_sides_agree(&profile);
+    });
+}
+
+#[test]
 fn an_upgrade_waits_and_a_downgrade_releases() {
     #[inline(never)]
     fn upgrader(lock: &RwLock<()>, upgraded: &Barrier, watch: &Watch) {
@@ -294,17 +324,21 @@ fn a_deadlock_shows_in_every_profile() {
 #[test]
 fn a_wait_from_before_a_time_without_recorders_is_on_neither_side() {
     isolated(|| {
-        let lock = Mutex::new(());
-        let recorder = scope(|scope| {
-            let (watch, guard) = (Watch::start(Contention::default()), lock.lock());
-            scope.spawn(|| drop(waiter(&lock)));
-            watch.await_waits(1);
-            drop(watch);
-            let recorder = builder(Contention::exact()).symbolize(false).start().unwrap();
-            first_holder(guard, ms(10));
-            recorder
-        });
-        assert_eq!(recorder.stop().unwrap().totals(), [0; 4]);
+        for recorders_between in [0, 15] {
+            let lock = Mutex::new(());
+            let start = || builder(Contention::exact()).symbolize(false).start().unwrap();
+            let recorder = scope(|scope| {
+                let (watch, guard) = (Watch::start(Contention::default()), lock.lock());
+                scope.spawn(|| drop(waiter(&lock)));
+                watch.await_waits(1);
+                drop(watch);
+                (0..recorders_between).for_each(|_| drop(start()));
+                let recorder = start();
+                first_holder(guard, ms(10));
+                recorder
+            });
+            assert_eq!(recorder.stop().unwrap().totals(), [0; 4]);
+        }
     });
 }
 

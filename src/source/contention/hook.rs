@@ -78,6 +78,11 @@ impl LockHook {
         self.ledger.is_clear()
     }
 
+    /// Any context.
+    pub(in crate::source) fn has_waiters(&self) -> bool {
+        self.ledger.has_waiters()
+    }
+
     /// Begins a wait at the caller's stack. Call it once a first try for the lock has failed. The
     /// name becomes the label `lock`. Any context.
     #[inline(always)]
@@ -141,17 +146,17 @@ pub struct LockWait<'a> {
 }
 
 impl<'a> LockWait<'a> {
-    /// A wait that has lasted `so_far` nanoseconds, and may be in the ledger already.
+    /// A wait that has lasted `so_far` nanoseconds, and has an entry if its spinning was `drawn`.
     #[inline(always)]
     pub(super) fn resume(
         hook: &'a LockHook,
         name: Option<&'a str>,
         so_far: u64,
-        entry: Option<Entry>,
+        drawn: Option<Entry>,
     ) -> Self {
         let mut wait = Self { hook, name, open: None };
-        if WAITS.is_enabled() || entry.is_some() {
-            wait.begin(so_far, entry);
+        if WAITS.is_enabled() || drawn.is_some() {
+            wait.begin(so_far, drawn);
         }
         wait
     }
@@ -165,17 +170,19 @@ impl<'a> LockWait<'a> {
     }
 
     #[inline(never)]
-    fn begin(&mut self, so_far: u64, entry: Option<Entry>) {
+    fn begin(&mut self, so_far: u64, drawn: Option<Entry>) {
         let ledger = &self.hook.ledger;
         if !ProfilerScope::is_active()
             && let Some(event) = WAITS.sample_timed([1, so_far as i64])
         {
             let timer = event.labels(label(self.name).as_slice()).time();
-            let entry = entry.or_else(|| ledger.enter(now().saturating_sub(so_far)));
+            let entry = ledger.enter(now().saturating_sub(so_far));
             ledger.count(entry.is_some().into());
             self.open = Some((timer, entry));
-        } else if let Some(entry) = entry {
-            ledger.leave(entry, now());
+        }
+        // The timer left out the time that its stack took, so the earlier entry would owe too much.
+        if let Some(drawn @ Entry { since, .. }) = drawn {
+            ledger.leave(drawn, since);
             self.hook.forget_culprit_if_alone();
         }
     }
@@ -183,9 +190,11 @@ impl<'a> LockWait<'a> {
     #[inline(never)]
     fn end(&mut self, acquired: bool) {
         let Some((timer, Some(entry))) = self.open.take() else { return };
-        // By the timer's reckoning, so that holders owe just what the waiter was given.
-        let now = entry.since + timer.stop().as_nanos() as u64;
-        self.hook.ledger.leave(entry, now);
+        let now = now();
+        // By the timer's reckoning, so that holders owe just what the waiter was given. That may be
+        // later than now, if the waiter was held up between starting it and entering the ledger.
+        let end = entry.since + timer.stop().as_nanos() as u64;
+        self.hook.ledger.leave(entry, end);
         // After a wait that gave up, the debt is that of a holder who is still there.
         if acquired {
             self.hook.charge_culprit(self.name, now);

@@ -9,29 +9,24 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-/// The word holds the base in its high 44 bits, where it wraps by itself; then the period; then the
-/// waiters. It is zero when nobody waits and nothing is owed.
-const BASE_SHIFT: u32 = 20;
-const PERIOD: u64 = 0xf_0000;
+/// The word holds the base in its high 48 bits, where it wraps by itself, and then the waiters. It is
+/// zero when nobody waits and nothing is owed.
+const BASE_SHIFT: u32 = 16;
 const WAITERS: u64 = 0xffff;
 
-/// Times are kept in units of 64 ns, so that 44 bits reach thirteen days.
+/// Times are kept in units of 64 ns, so that 48 bits reach 208 days.
 const UNIT_SHIFT: u32 = 6;
 
 /// A thread may be held up between reading the clock and using it, and then finds a debt below zero.
 /// That is told from a large one by being in the last sixteenth of the range.
 const BELOW_ZERO: u64 = 15 << 60;
 
-static CURRENT_PERIOD: AtomicU64 = AtomicU64::new(0);
+static CURRENT_PERIOD: AtomicU32 = AtomicU32::new(0);
 
 /// Makes every ledger forget its waiters and its debt. Those from before a time without recorders
 /// are in no profile, and those from before a `fork` will never leave.
 pub(super) fn void_all() {
-    CURRENT_PERIOD.fetch_add(WAITERS + 1, Relaxed);
-}
-
-fn current_period() -> u64 {
-    CURRENT_PERIOD.load(Relaxed) & PERIOD
+    CURRENT_PERIOD.fetch_add(1, SeqCst);
 }
 
 fn to_base(nanoseconds: u64) -> u64 {
@@ -48,7 +43,7 @@ pub(super) struct Debt {
 /// A waiter's entry in a ledger.
 #[derive(Debug)]
 pub(super) struct Entry {
-    period: u64,
+    period: u32,
     pub since: u64,
 }
 
@@ -58,11 +53,13 @@ pub(super) struct Ledger {
     word: AtomicU64,
     /// The waits that no holder has been charged for.
     arrivals: AtomicU32,
+    /// The period that the other two belong to.
+    period: AtomicU32,
 }
 
 impl Ledger {
     pub const fn new() -> Self {
-        Self { word: AtomicU64::new(0), arrivals: AtomicU32::new(0) }
+        Self { word: AtomicU64::new(0), arrivals: AtomicU32::new(0), period: AtomicU32::new(0) }
     }
 
     /// Whether nobody waits and nothing is owed.
@@ -77,12 +74,10 @@ impl Ledger {
 
     /// `None` if there are too many waiters to count.
     pub fn enter(&self, now: u64) -> Option<Entry> {
-        let period = current_period();
-        let has_room = self.update(period, |word| match word & WAITERS {
-            WAITERS => (word, false),
-            _ => ((word | period).wrapping_add(to_base(now) + 1), true),
-        });
-        has_room.then_some(Entry { period, since: now })
+        self.update(|word, period| match word & WAITERS {
+            WAITERS => (word, None),
+            _ => (word.wrapping_add(to_base(now) + 1), Some(Entry { period, since: now })),
+        })
     }
 
     /// Adds to the waits that the next holder is charged for. The caller has entered, and not left.
@@ -92,8 +87,7 @@ impl Ledger {
 
     /// Ends a wait. Its time stays in the ledger until it is settled.
     pub fn leave(&self, entry: Entry, now: u64) {
-        let period = current_period();
-        self.update(period, |word| {
+        self.update(|word, period| {
             let is_listed = entry.period == period && word & WAITERS != 0;
             (if is_listed { word.wrapping_sub(to_base(now) + 1) } else { word }, ())
         });
@@ -101,9 +95,9 @@ impl Ledger {
 
     /// Takes over all that is owed.
     pub fn settle(&self, now: u64) -> Debt {
-        let owed = self.update(current_period(), |word| {
+        let owed = self.update(|word, _| {
             let waiters = word & WAITERS;
-            let owed = to_base(now).wrapping_mul(waiters).wrapping_sub(word & !(PERIOD | WAITERS));
+            let owed = to_base(now).wrapping_mul(waiters).wrapping_sub(word & !WAITERS);
             let owed = if owed < BELOW_ZERO { owed } else { 0 };
             (if waiters == 0 { 0 } else { word.wrapping_add(owed) }, owed)
         });
@@ -112,22 +106,25 @@ impl Ledger {
         Debt { waits, nanoseconds: owed >> BASE_SHIFT << UNIT_SHIFT }
     }
 
-    /// Changes the word, which `change` sees as zero if it is from an earlier period.
+    /// Changes the word, once it belongs to the current period, which `change` is told.
     #[inline(always)]
-    fn update<R>(&self, period: u64, change: impl Fn(u64) -> (u64, R)) -> R {
-        let mut word = self.word.load(Relaxed);
+    fn update<R>(&self, change: impl Fn(u64, u32) -> (u64, R)) -> R {
         loop {
-            let is_void = word != 0 && word & PERIOD != period;
-            let (changed, result) = change(if is_void { 0 } else { word });
-            match self.word.compare_exchange_weak(word, changed, SeqCst, Relaxed) {
-                Ok(_) if is_void => self.arrivals.store(0, Relaxed),
-                Ok(_) => {}
-                Err(now) => {
-                    word = now;
-                    continue;
+            // In this order, a word that was written in a later period is never taken for void.
+            let word = self.word.load(SeqCst);
+            let period = self.period.load(SeqCst);
+            let current = CURRENT_PERIOD.load(SeqCst);
+            let replace = |new| self.word.compare_exchange_weak(word, new, SeqCst, Relaxed).is_ok();
+            if period == current {
+                let (changed, result) = change(word, period);
+                if replace(changed) {
+                    return result;
                 }
+            } else if word == 0 {
+                _ = self.period.compare_exchange(period, current, SeqCst, Relaxed);
+            } else if replace(0) {
+                self.arrivals.store(0, Relaxed);
             }
-            return result;
         }
     }
 }
@@ -141,7 +138,7 @@ mod tests {
     #[test]
     fn each_settlement_is_the_waiting_since_the_last_one_also_where_the_clock_wraps() {
         let mut random = fastrand::Rng::with_seed(5);
-        for start in [0, (1 << 44) - 1_000_000, 1 << 55] {
+        for start in [0, (1 << 48) - 1_000_000, 1 << 55] {
             let (ledger, mut now) = (Ledger::new(), start * UNIT);
             let (mut entries, mut expected) = (Vec::new(), Debt::default());
             for _ in 0..20_000 {

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Instant;
 
-use parking_lot_core::{DEFAULT_PARK_TOKEN, ParkResult};
+use parking_lot_core::{DEFAULT_PARK_TOKEN, ParkResult, SpinWait};
 
 use super::waiter::Waiter;
 use super::{Access, DRAINING, Lock, READER, READERS, SLEEPERS, UPGRADABLE, WRITER, YOURS};
@@ -48,34 +48,38 @@ impl Lock {
     /// Adds a share if it fits and none of the bits in `unless` is set.
     #[inline(always)]
     fn add_share(&self, access: Access, unless: usize) -> bool {
-        let if_fits = |state: usize| {
+        let mut backoff = SpinWait::new();
+        loop {
+            let state = self.state.load(Relaxed);
             // The other half of the range is for shares that a release hands over.
             assert!(state <= usize::MAX / 2, "too many readers: guards are being leaked");
-            (access.fits(state) && state & unless == 0).then(|| state + access.share())
-        };
-        self.state.fetch_update(Acquire, Relaxed, if_fits).is_ok()
+            if !access.fits(state) || state & unless != 0 {
+                return false;
+            }
+            let added = state + access.share();
+            if self.state.compare_exchange_weak(state, added, Acquire, Relaxed).is_ok() {
+                return true;
+            }
+            backoff.spin_no_yield();
+        }
     }
 
     #[cold]
     #[inline(never)]
     fn acquire_slow(&self, access: Access, deadline: Option<Instant>) -> bool {
-        if self.try_acquire(access) {
-            return true;
-        }
         let mut waiter = Waiter::new(self);
-        let acquired = self.wait_for_share(access, &mut waiter, deadline)
-            && (access != Access::Write || self.wait_for_readers(0, &mut waiter, deadline));
-        waiter.end(acquired);
-        acquired
+        let has_share = self.wait_for_share(access, &mut waiter, deadline);
+        if has_share && access == Access::Write {
+            return self.outwait_readers(0, waiter, deadline);
+        }
+        waiter.end(has_share);
+        has_share
     }
 
     #[cold]
     #[inline(never)]
     fn upgrade_slow(&self, deadline: Option<Instant>) -> bool {
-        let mut waiter = Waiter::new(self);
-        let acquired = self.wait_for_readers(UPGRADABLE | READER, &mut waiter, deadline);
-        waiter.end(acquired);
-        acquired
+        self.outwait_readers(Access::Upgradable.share(), Waiter::new(self), deadline)
     }
 
     fn wait_for_share(
@@ -114,10 +118,11 @@ impl Lock {
     }
 
     /// For the thread that has set `WRITER`. If it gives up, it is left with the share `otherwise`.
-    fn wait_for_readers(
+    #[inline(always)]
+    fn outwait_readers(
         &self,
         otherwise: usize,
-        waiter: &mut Waiter<'_>,
+        mut waiter: Waiter<'_>,
         deadline: Option<Instant>,
     ) -> bool {
         let announce = || self.state.fetch_or(DRAINING, Relaxed) & READERS != 0;
@@ -131,13 +136,15 @@ impl Lock {
             let result = unsafe {
                 parking_lot_core::park(queue, announce, || {}, |_, _| {}, token, deadline)
             };
-            self.state.fetch_and(!DRAINING, Relaxed);
             if result == ParkResult::TimedOut {
-                // The debt stays, for the readers.
-                self.exchange(WRITER, otherwise, false);
+                // In this order, a reader that leaves meanwhile always finds a flag.
+                waiter.end(false);
+                self.withdraw(otherwise);
                 return false;
             }
+            self.state.fetch_and(!DRAINING, Relaxed);
         }
+        waiter.end(true);
         true
     }
 }

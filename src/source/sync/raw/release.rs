@@ -24,10 +24,10 @@ impl Lock {
     #[inline(never)]
     fn release_slow(&self, held: usize, kept: usize, fair: bool) {
         if !self.has(OWING | SLEEPERS) {
-            return self.exchange(held, kept, fair);
+            return self.exchange(held, kept, 0, fair);
         }
         let release = self.hook.release(self.name);
-        self.exchange(held, kept, fair);
+        self.exchange(held, kept, OWING, fair);
         release.record();
     }
 
@@ -45,6 +45,10 @@ impl Lock {
     #[cold]
     #[inline(never)]
     fn release_reader_slow(&self) {
+        // Those waiters are kept out by another, or are still waking up.
+        if !self.has(WRITER) && self.hook.has_waiters() {
+            return self.leave();
+        }
         self.state.fetch_and(!OWING, Relaxed);
         let release = self.hook.release(self.name);
         self.leave();
@@ -59,9 +63,16 @@ impl Lock {
         }
     }
 
-    /// Replaces a share that has `WRITER` or `UPGRADABLE`, and wakes the sleepers that then fit.
-    pub(super) fn exchange(&self, held: usize, kept: usize, fair: bool) {
-        let exchanged = |state: usize| (state & !OWING) - held + kept;
+    /// Withdraws the claim of a writer that gave up, and leaves it the share `kept`. The readers
+    /// still owe its wait.
+    pub(super) fn withdraw(&self, kept: usize) {
+        self.exchange(WRITER, kept, DRAINING, false);
+    }
+
+    /// Replaces a share that has `WRITER` or `UPGRADABLE`, clears the `flags`, and wakes the sleepers
+    /// that then fit.
+    fn exchange(&self, held: usize, kept: usize, flags: usize, fair: bool) {
+        let exchanged = |state: usize| (state & !flags) - held + kept;
         let if_no_sleepers = |state| (state & SLEEPERS == 0).then(|| exchanged(state));
         if self.state.fetch_update(Release, Relaxed, if_no_sleepers).is_ok() {
             return;

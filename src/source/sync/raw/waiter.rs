@@ -27,14 +27,10 @@ enum Watch<'a> {
 }
 
 impl<'a> Waiter<'a> {
+    /// It is no wait until it pauses or sleeps.
     #[inline(always)]
     pub fn new(lock: &'a Lock) -> Self {
-        let since = now();
-        let watch = match BriefWait::begin(&lock.hook, lock.name, since, ALL_SPINS) {
-            Some(brief) => Watch::Sampled(brief),
-            None => Watch::Exact(lock.hook.wait(lock.name)),
-        };
-        Self { lock, watch: Some(watch), round: 0, since, until: since }
+        Self { lock, watch: None, round: 0, since: 0, until: 0 }
     }
 
     /// Lets a moment pass before the next try. False if it is time to sleep.
@@ -52,9 +48,18 @@ impl<'a> Waiter<'a> {
     }
 
     fn spin(&mut self, nanoseconds: u64) {
-        let is_watched = match &mut self.watch {
-            Some(Watch::Sampled(brief)) => brief.will_spin(nanoseconds),
-            _ => true,
+        let Lock { hook, name, .. } = self.lock;
+        if self.round == 0 {
+            self.since = now();
+            self.until = self.since;
+        }
+        let begin = || match BriefWait::begin(hook, *name, self.since, ALL_SPINS) {
+            Some(brief) => Watch::Sampled(brief),
+            None => Watch::Exact(hook.wait(*name)),
+        };
+        let is_watched = match self.watch.get_or_insert_with(begin) {
+            Watch::Sampled(brief) => brief.will_spin(nanoseconds),
+            Watch::Exact(_) => true,
         };
         if is_watched {
             self.lock.mark_owing();
@@ -74,21 +79,22 @@ impl<'a> Waiter<'a> {
 
     /// From here on the wait may take any time, so it counts exactly, and profiles see it.
     pub fn before_sleep(&mut self) {
-        self.watch = self.watch.take().map(|watch| match watch {
-            Watch::Sampled(brief) => Watch::Exact(brief.outlasted()),
-            exact => exact,
-        });
+        self.watch = Some(Watch::Exact(match self.watch.take() {
+            None => self.lock.hook.wait(self.lock.name),
+            Some(Watch::Sampled(brief)) => brief.outlasted(),
+            Some(Watch::Exact(wait)) => wait,
+        }));
         self.lock.mark_owing();
     }
 
     pub fn after_sleep(&mut self) {
-        (self.round, self.since) = (0, now());
-        self.until = self.since;
+        self.round = 0;
     }
 
     #[inline(always)]
     pub fn end(self, acquired: bool) {
         let may_owe = match self.watch {
+            None => false,
             Some(Watch::Sampled(brief)) => brief.acquired(),
             Some(Watch::Exact(wait)) if acquired => {
                 wait.acquired();
