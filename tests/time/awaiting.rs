@@ -58,18 +58,21 @@ fn noop() -> Context<'static> {
 fn a_tokio_task_shows_its_waits_at_their_functions() {
     isolated(|| {
         let (runtime, recorder) = (tokio::runtime::Runtime::new().unwrap(), start());
-        let task = Await::track(async { (long_wait().await, short_wait().await) });
-        let task = runtime.spawn(Labels::new().with("tenant", "acme").attach(task));
-        let (long, short) = runtime.block_on(task).unwrap();
+        let mut task = Box::pin(Await::track(async { (long_wait().await, short_wait().await) }));
+        let mut polling = Duration::ZERO;
+        let timed = poll_fn(move |context| {
+            let began = Instant::now();
+            let poll = task.as_mut().poll(context);
+            polling += began.elapsed();
+            poll.map(|waits| (waits, polling))
+        });
+        let task = runtime.spawn(Labels::new().with("tenant", "acme").attach(timed));
+        let ((long, short), polling) = runtime.block_on(task).unwrap();
         let profile = recorder.stop().unwrap().filter_by_label(Label::text("tenant", "acme"));
         // A sleep begins inside a poll, whose time is not counted.
-        for (function, least, most) in [("long_wait", 270, long), ("short_wait", 70, short)] {
-            assert_between(
-                function,
-                seconds(&inside(&profile, function), "await"),
-                ms(least),
-                most,
-            );
+        for (function, asked, took) in [("long_wait", 300, long), ("short_wait", 100, short)] {
+            let found = seconds(&inside(&profile, function), "await");
+            assert_between(function, found, ms(asked).saturating_sub(polling), took);
         }
     });
 }

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::net::{TcpListener, TcpStream};
+use std::ops::Range;
 use std::sync::Mutex;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -14,6 +15,17 @@ use crate::{in_state, inside, seconds};
 
 fn wall_of(profile: &Profile, thread: &str) -> f64 {
     seconds(&profile.filter_by_thread(thread), "wall")
+}
+
+/// Checks the median error in the times of several brief events, each given as what was found and
+/// the truth. If the machine stands still across the edge of one, no sampler can tell which side
+/// that time belongs to.
+#[track_caller]
+fn assert_typically_near(what: &str, events: impl IntoIterator<Item = (f64, f64)>, tolerance: f64) {
+    let mut events = Vec::from_iter(events);
+    events.sort_by(|a, b| (a.0 - a.1).abs().total_cmp(&(b.0 - b.1).abs()));
+    let (found, truth) = events[events.len() / 2];
+    assert_near(&format!("{what}, the median of {events:.3?}"), found, truth, tolerance);
 }
 
 #[inline(never)]
@@ -84,7 +96,8 @@ fn a_known_timetable_is_split_within_five_points() {
         let steps: [(&str, fn()); 3] = [("nap", nap), ("compute", compute), ("doze", doze)];
         let (worker, _) = spawn("worker", move || {
             let mut truth = [0.0; 3];
-            for step in (0..3).cycle().take(3 * 16) {
+            // Long enough that a machine that stands still for 100 ms moves only a point or two.
+            for step in (0..3).cycle().take(3 * 48) {
                 let began = Instant::now();
                 steps[step].1();
                 truth[step] += began.elapsed().as_secs_f64();
@@ -242,14 +255,16 @@ fn a_timeline_has_waits_as_adjacent_spans_and_running_where_it_happened() {
         let recorder = builder.raw_samples(100_000).start().unwrap();
         let began = Instant::now();
         let (worker, id) = spawn("worker", move || {
+            let bursts = [(); 5].map(|()| {
+                sleep(ms(400));
+                let from = began.elapsed();
+                burn(ms(100));
+                from..began.elapsed()
+            });
             sleep(ms(400));
-            let from = began.elapsed();
-            burn(ms(100));
-            let to = began.elapsed();
-            sleep(ms(600));
-            from..to
+            bursts
         });
-        let burning = worker.join().unwrap();
+        let bursts = worker.join().unwrap();
         let profile = recorder.stop().unwrap();
         let of =
             |id: u32| profile.raw_samples().filter(move |raw| raw.thread_id() == u64::from(id));
@@ -257,18 +272,19 @@ fn a_timeline_has_waits_as_adjacent_spans_and_running_where_it_happened() {
         let spans: Vec<_> = of(idle).map(|raw| (raw.time(), raw.duration())).collect();
         assert!(spans.windows(2).all(|pair| pair[0].0 + pair[0].1 == pair[1].0), "{spans:?}");
         // Some 200 ms each, though a busy machine holds the sampler up.
-        assert!((5..40).contains(&spans.len()), "{spans:?}");
+        assert!((12..100).contains(&spans.len()), "{spans:?}");
         let covered: Duration = spans.iter().map(|span| span.1).sum();
-        assert_elapsed("spans", covered.as_secs_f64(), ms(1100), &profile);
+        assert_elapsed("spans", covered.as_secs_f64(), ms(2900), &profile);
 
-        let around = burning.start - ms(50)..burning.end + ms(150);
-        let instants =
-            of(id).filter(|raw| raw.duration().is_zero() && around.contains(&raw.time()));
-        let (cpu, wall): (Vec<_>, Vec<_>) = instants.partition(|raw| raw.kind() == "cpu");
-        let [cpu, wall] =
-            [cpu, wall].map(|raws| raws.iter().map(|raw| raw.values()[0]).sum::<i64>());
-        assert_near("cpu", cpu as f64 / 1e9, 0.1, 0.015);
-        assert_near("wall", wall as f64 / 1e9, (burning.end - burning.start).as_secs_f64(), 0.07);
+        let running = |kind: &str, burst: &Range<Duration>| {
+            let around = burst.start - ms(50)..burst.end + ms(150);
+            let instants = of(id).filter(|raw| raw.kind() == kind && raw.duration().is_zero());
+            let near = instants.filter(|raw| around.contains(&raw.time()));
+            near.map(|raw| raw.values()[0] as f64 / 1e9).sum::<f64>()
+        };
+        assert_typically_near("cpu", bursts.iter().map(|it| (running("cpu", it), 0.1)), 0.015);
+        let wall = bursts.iter().map(|it| (running("wall", it), (it.end - it.start).as_secs_f64()));
+        assert_typically_near("wall", wall, 0.07);
     });
 }
 
@@ -277,15 +293,20 @@ fn a_thread_that_wakes_among_hundreds_asleep_is_followed() {
     isolated(|| {
         (0..200).for_each(|_| _ = spawn("idle", rest_for_ever));
         let recorder = recorder_of(Wall::default()).start().unwrap();
-        let (sleeper, _) = spawn("sleeper", || {
-            sleep(ms(1200));
-            let began = Instant::now();
-            burn(ms(150));
-            began.elapsed().as_secs_f64()
+        let sleepers = [1200, 1500, 1800, 2100, 2400].map(|millis| {
+            let name = format!("sleeper-{millis}");
+            let (sleeper, _) = spawn(&name, move || {
+                sleep(ms(millis));
+                let began = Instant::now();
+                burn(ms(150));
+                began.elapsed().as_secs_f64()
+            });
+            (name, sleeper)
         });
-        let truth = sleeper.join().unwrap();
-        let profile = recorder.stop().unwrap();
-        assert_near("burn", seconds(&inside(&profile, "burn"), "wall"), truth, 0.08);
+        let truths = sleepers.map(|(name, sleeper)| (name, sleeper.join().unwrap()));
+        let burning = inside(&recorder.stop().unwrap(), "burn");
+        let bursts = truths.map(|(name, truth)| (wall_of(&burning, &name), truth));
+        assert_typically_near("burn", bursts, 0.08);
     });
 }
 
