@@ -34,7 +34,8 @@ impl Lock {
     /// Gives up a plain reader's share. It can have kept out only a writer that has its claim.
     #[inline(always)]
     pub(super) fn release_reader(&self) {
-        if self.has(OWING | DRAINING) {
+        // The hook comes first, because loading the word that was just exchanged is slow on Intel.
+        if !self.hook.is_idle() && self.has(OWING | DRAINING) {
             self.release_reader_slow();
             black_box(());
         } else {
