@@ -80,7 +80,8 @@ fn sort_in_parallel() {
 #[test]
 #[ignore = "needs xz"]
 fn xz_with_two_threads() {
-    let profile = record_on_numbers(&["xz", "-T2", "-1", "-c", "numbers"]);
+    // A thread takes a whole block, and the least input is less than one of the default size.
+    let profile = record_on_numbers(&["xz", "-T2", "-1", "--block-size=512KiB", "-c", "numbers"]);
     assert_rooted(&profile);
     assert!(label_values(&profile, "thread_id").len() >= 3);
 }
