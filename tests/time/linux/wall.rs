@@ -147,6 +147,44 @@ fn a_sampler_that_runs_late_loses_no_time() {
     });
 }
 
+/// As when a container is throttled. Each thread moves on as soon as the process does, so the
+/// sampler's next look finds it somewhere else.
+fn check_standstill(wall: Wall) {
+    #[inline(never)]
+    fn stand(step: fn(Duration)) -> f64 {
+        let began = Instant::now();
+        step(ms(400));
+        began.elapsed().as_secs_f64()
+    }
+    let recorder = recorder_of(wall.interval(ms(20))).start().unwrap();
+    let me = std::process::id();
+    let script = format!("sleep 0.2; kill -STOP {me}; sleep 0.6; kill -CONT {me}");
+    let (rest, compute): (fn(Duration), fn(Duration)) = (sleep, spin);
+    let jobs = [("waker", rest, compute), ("blocker", compute, rest)];
+    let rounds = [0, 1, 2].map(|round| {
+        let threads = jobs.map(|(job, first, then)| {
+            spawn(&format!("{job}-{round}"), move || (stand(first), then(ms(100))).0).0
+        });
+        run(std::process::Command::new("sh").args(["-c", &script]));
+        threads.map(|thread| thread.join().unwrap())
+    });
+    let standing = inside(&recorder.stop().unwrap(), "::stand");
+    for (at, (job, ..)) in jobs.into_iter().enumerate() {
+        let found = (0..).map(|round| wall_of(&standing, &format!("{job}-{round}")));
+        assert_typically_near(job, found.zip(rounds.map(|truths| truths[at])), 0.2);
+    }
+}
+
+#[test]
+fn a_standstill_goes_to_where_each_thread_stood() {
+    isolated(|| check_standstill(Wall::default()));
+}
+
+#[test]
+fn a_standstill_goes_to_where_each_thread_stood_by_itimer() {
+    isolated(|| check_standstill(Wall::itimer()));
+}
+
 #[test]
 fn threads_made_by_c_and_threads_that_block_signals_are_accounted_for() {
     extern "C" fn c_thread(_: *mut libc::c_void) -> *mut libc::c_void {
@@ -256,10 +294,12 @@ fn a_timeline_has_waits_as_adjacent_spans_and_running_where_it_happened() {
         let began = Instant::now();
         let (worker, id) = spawn("worker", move || {
             let bursts = [(); 5].map(|()| {
+                // A virtual machine may count a standstill as the thread's CPU time.
+                let used = clock(libc::CLOCK_THREAD_CPUTIME_ID);
                 sleep(ms(400));
                 let from = began.elapsed();
                 burn(ms(100));
-                from..began.elapsed()
+                (from..began.elapsed(), clock(libc::CLOCK_THREAD_CPUTIME_ID) - used)
             });
             sleep(ms(400));
             bursts
@@ -282,8 +322,10 @@ fn a_timeline_has_waits_as_adjacent_spans_and_running_where_it_happened() {
             let near = instants.filter(|raw| around.contains(&raw.time()));
             near.map(|raw| raw.values()[0] as f64 / 1e9).sum::<f64>()
         };
-        assert_typically_near("cpu", bursts.iter().map(|it| (running("cpu", it), 0.1)), 0.015);
-        let wall = bursts.iter().map(|it| (running("wall", it), (it.end - it.start).as_secs_f64()));
+        let cpu = bursts.iter().map(|(it, used)| (running("cpu", it), used.as_secs_f64()));
+        assert_typically_near("cpu", cpu, 0.015);
+        let wall =
+            bursts.iter().map(|(it, _)| (running("wall", it), (it.end - it.start).as_secs_f64()));
         assert_typically_near("wall", wall, 0.07);
     });
 }

@@ -7,14 +7,15 @@
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use super::super::{CPU, IDLE, STATE, WALL};
 use super::lock::{Mutex, MutexGuard};
+use super::plan::delay_in;
 use super::state;
 use crate::Stack;
-use crate::expert::PerProcess;
+use crate::expert::{PerProcess, now};
 
 /// How long a wait lasts before it is idle. Few requests take longer, and most pools rest longer.
 pub(super) const IDLE_AFTER: u64 = 1_000_000_000;
@@ -39,6 +40,8 @@ pub(super) struct Alarms {
     /// The last stack and state, and when they were seen.
     pub last: Option<(Stack, &'static str)>,
     pub last_time: u64,
+    /// [`Ledger::delays`] at that time.
+    pub delays: u64,
     /// When the present wait turns idle.
     pub idle_from: u64,
     pub marks_idle: bool,
@@ -119,6 +122,10 @@ pub(super) struct Ledger {
     allows_alarms: AtomicBool,
     /// How many handlers are passing an alarm on.
     alarming: AtomicU32,
+    /// The timer's interval, when it last fired, and the sum of its delays.
+    interval: AtomicU64,
+    fired: AtomicU64,
+    delays: AtomicU64,
 }
 
 impl Default for Ledger {
@@ -128,6 +135,9 @@ impl Default for Ledger {
             lists: (0..LISTS).map(|_| OnceLock::new()).collect(),
             allows_alarms: AtomicBool::new(false),
             alarming: AtomicU32::new(0),
+            interval: AtomicU64::new(0),
+            fired: AtomicU64::new(0),
+            delays: AtomicU64::new(0),
         }
     }
 }
@@ -172,6 +182,16 @@ impl Ledger {
         self.allows_alarms.store(true, SeqCst);
     }
 
+    pub fn expect_alarms(&self, interval: u64) {
+        self.interval.store(interval, Relaxed);
+        self.fired.store(now(), Relaxed);
+    }
+
+    /// How late the timer's alarms have been, in all. Any context.
+    pub fn delays(&self) -> u64 {
+        self.delays.load(SeqCst)
+    }
+
     /// Once this returns, no handler sends another alarm.
     pub fn forbid_alarms(&self) {
         self.allows_alarms.store(false, SeqCst);
@@ -182,6 +202,9 @@ impl Ledger {
 
     /// Sends `SIGALRM` to every thread but this one. Any context, but sets `errno`.
     pub fn alarm_others(&self, me: u32) {
+        let now = now();
+        let pause = now.saturating_sub(self.fired.swap(now, Relaxed));
+        self.delays.fetch_add(delay_in(pause, self.interval.load(Relaxed)), SeqCst);
         self.alarming.fetch_add(1, SeqCst);
         if self.allows_alarms.load(SeqCst) {
             for slot in self.lists.iter().flat_map(slots) {

@@ -45,7 +45,8 @@ pub(super) unsafe extern "C" fn on_alarm(number: i32, info: *mut siginfo_t, cont
     };
     let me = kernel::thread_id();
     // SAFETY: the caller's promise.
-    if unsafe { info.as_ref() }.is_some_and(|info| info.si_code == libc::SI_KERNEL) {
+    let is_first = unsafe { info.as_ref() }.is_some_and(|info| info.si_code == libc::SI_KERNEL);
+    if is_first {
         ledger.alarm_others(me);
     }
     // SAFETY: the caller's promise.
@@ -55,12 +56,18 @@ pub(super) unsafe extern "C" fn on_alarm(number: i32, info: *mut siginfo_t, cont
     {
         // SAFETY: the caller's promise.
         let seen = unsafe { (interrupted_stack(context), arch::interrupted_state(registers)) };
-        let time = now();
-        if seen.1 == state::RUNNING || alarms.last.as_ref().is_some_and(|last| *last != seen) {
+        let (time, delays) = (now(), ledger.delays());
+        let last = alarms.last.take();
+        // The kernel's own signal, however late, comes before its thread can move on.
+        if !is_first && let Some((stack, state)) = &last {
+            let moved_on = alarms.last_time + delays.saturating_sub(alarms.delays);
+            alarms.charge(stack, state, moved_on.min(time));
+        }
+        if seen.1 == state::RUNNING || last.as_ref().is_some_and(|last| *last != seen) {
             alarms.idle_from = time + IDLE_AFTER;
         }
         alarms.charge(&seen.0, seen.1, time);
-        (alarms.last, alarms.last_time) = (Some(seen), time);
+        (alarms.last, alarms.last_time, alarms.delays) = (Some(seen), time, delays);
     }
 }
 

@@ -66,3 +66,10 @@ impl Plan {
         self.polled.into_iter().chain(census).min().map(|interval| interval.min(LONGEST_TICK))
     }
 }
+
+/// How much of a pause between two samples is clearly a delay, as when the process was throttled or
+/// stopped. That time goes to the earlier sample, which is a fair one of where the delay found a
+/// thread: the later sees it woken if its wait ran out meanwhile. Any context.
+pub(super) fn delay_in(pause: u64, interval: u64) -> u64 {
+    pause.saturating_sub(interval.saturating_mul(2))
+}

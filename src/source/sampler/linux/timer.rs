@@ -83,6 +83,7 @@ impl Itimer {
 
     /// Zero stops it.
     pub fn set_interval(&mut self, nanoseconds: u64) {
+        Ledger::get().expect_alarms(nanoseconds);
         self.interval = nanoseconds / 1000;
         let (seconds, rest) = (self.interval / 1_000_000, self.interval % 1_000_000);
         let time = libc::timeval { tv_sec: seconds as _, tv_usec: rest as _ };

@@ -3,7 +3,7 @@
 use super::account::{Account, Alarms, IDLE_AFTER, Ledger, Slot};
 use super::hearing::Hearing;
 use super::kernel::{self, Status};
-use super::plan::Plan;
+use super::plan::{Plan, delay_in};
 use super::state;
 use super::timeline::{Place, Timeline, locate};
 use super::timer::CpuTimer;
@@ -102,7 +102,8 @@ impl Watched {
         }
         let (since, marks_idle) = (self.looked, plan.marks_idle);
         let idle_from = if since == *now { 0 } else { since + IDLE_AFTER };
-        let fresh = Alarms { since, last: None, last_time: since, idle_from, marks_idle };
+        let fresh =
+            Alarms { since, last: None, last_time: since, delays: 0, idle_from, marks_idle };
         let alarms = account.alarms.take().unwrap_or(fresh);
         account.alarms = plan.itimer.map(|_| Alarms { marks_idle, ..alarms });
     }
@@ -186,11 +187,15 @@ impl Watched {
         }
         let place = self.locate(timeline, round);
         let is_fair_sample = round.depth < Depth::Flush && self.looked == round.previous;
-        // A fair sample stands for all the time since the last. Otherwise the clock is the better
-        // witness: the old wait went on, but for the time that the thread ran.
-        let (wait_end, since) = match was_blocked && !is_fair_sample {
-            true => (round.now - used.min(elapsed), round.now),
-            false => (self.looked, self.looked),
+        // A fair sample stands for the time since the last, but for a delay. Otherwise the clock is
+        // the better witness: the old wait went on, but for the time that the thread ran.
+        let interval = round.plan.tick_interval().unwrap_or(u64::MAX);
+        let moved_on = self.looked + delay_in(round.now - round.previous, interval).min(elapsed);
+        let (wait_end, since) = match (was_blocked, was_running) {
+            (true, _) if !is_fair_sample => (round.now - used.min(elapsed), round.now),
+            (true, _) => (moved_on, moved_on),
+            (_, true) => (self.looked, moved_on),
+            _ => (self.looked, self.looked),
         };
         timeline.record_until(wait_end);
         self.owe(if matches!(place, Place::Running) { round.now } else { since } - wait_end);
