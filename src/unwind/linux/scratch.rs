@@ -28,7 +28,8 @@ struct Job<'a> {
 pub fn run(work: &mut dyn FnMut(&mut [u8])) {
     // The kernel judges by the stack pointer whether the alternate stack is in use. Were a signal to
     // arrive while we are off it, the new handler would overwrite the one that called us. SIGSYS
-    // stays open, because a sandbox that raises it while it is blocked kills the process.
+    // stays open, because a sandbox that raises it while it is blocked kills the process. The
+    // sampler also relies on that, to tell this mask from the C library's.
     let mut mask = !(1 << (libc::SIGSYS - 1));
     swap_signal_mask(libc::SIG_BLOCK, &mut mask);
     if let Some(area) = take() {

@@ -142,6 +142,65 @@ fn a_signal_that_is_blocked_until_after_stop_is_harmless() {
     });
 }
 
+/// Runs `body` with the mask that the kernel gives a thread for the signal's handler, as if the
+/// thread had lost its processor there.
+fn as_if_in_handler(signal: i32, body: impl FnOnce()) {
+    // SAFETY: zeros are a valid action, and both it and the old set are writable.
+    unsafe {
+        let (mut action, mut before): (libc::sigaction, u64) = (std::mem::zeroed(), 0);
+        libc::sigaction(signal, std::ptr::null(), &mut action);
+        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, &action.sa_mask, &mut before, 8);
+        body();
+        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &before, 0usize, 8);
+    }
+}
+
+#[test]
+fn our_own_handler_does_not_make_a_thread_seem_to_block_the_signal() {
+    #[inline(never)]
+    fn afterwards() {
+        burn(ms(150));
+        black_box(());
+    }
+    isolated(|| {
+        // The mask is read as a thread is found, again soon after, and when its timer is overdue.
+        for (before, within) in [(0, 0), (30, 0), (30, 50)] {
+            let (recorder, signal) = start_and_find_signal(fast_cpu().symbolize(false));
+            let job = || {
+                burn(ms(before));
+                as_if_in_handler(signal, || {
+                    burn(ms(within));
+                    drop(recorder.snapshot().unwrap());
+                });
+                afterwards();
+            };
+            thread::scope(|scope| scope.spawn(job).join().unwrap());
+            let mut profile = recorder.stop().unwrap();
+            profile.symbolize();
+            assert!(inside(&profile, "[signals blocked]").samples().next().is_none(), "{profile}");
+            assert!(seconds(&inside(&profile, "afterwards"), "cpu") > 0.05, "{profile}");
+        }
+    });
+}
+
+#[test]
+fn a_dump_waits_for_a_thread_to_leave_our_handler() {
+    isolated(|| {
+        let (_recorder, signal) = start_and_find_signal(recorder_of(Threads::default()));
+        let (tell, told) = mpsc::channel();
+        spawn("held", move || {
+            as_if_in_handler(signal, || {
+                tell.send(()).unwrap();
+                spin(ms(200));
+            });
+            hot_loop(&AtomicBool::new(true));
+        });
+        told.recv().unwrap();
+        let dump = Threads::dump().unwrap();
+        assert!(dump.contains("hot_loop") && !dump.contains("[signals blocked]"), "{dump}");
+    });
+}
+
 #[test]
 fn a_thread_that_waits_for_every_signal_gets_none_of_ours() {
     isolated(|| {

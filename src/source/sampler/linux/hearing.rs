@@ -4,11 +4,7 @@
 //! The mask alone does not tell: from entering `sigwait` until it runs again, a thread shows the
 //! signals that it waits for as open.
 
-use super::kernel::{self, Activity, Status};
-
-/// The C library keeps this signal for itself, and lets no program block it. It blocks all signals
-/// only for a moment, as while a thread starts.
-const RESERVED_SIGNAL: i32 = 32;
+use super::kernel::{self, Activity, RESERVED_SIGNAL, Status};
 
 /// More CPU time than it takes to return from a system call.
 const BEYOND_DOUBT: u64 = 100_000;
@@ -30,10 +26,14 @@ impl Hearing {
         matches!(self, Self::Good)
     }
 
-    /// Looks again. A thread that has been deaf must prove that it no longer is.
-    pub fn test(&mut self, thread: u32, signal: i32) {
+    /// Looks again. A thread that has been deaf must prove that it no longer is. Gives `false` if
+    /// our own mask was in the way, so that the question stays open.
+    pub fn test(&mut self, thread: u32, signal: i32) -> bool {
         let before = kernel::cpu_time(thread);
-        let (Some(status), Some(clock)) = (Status::of(thread), before) else { return };
+        let (Some(status), Some(clock)) = (Status::of(thread), before) else { return true };
+        if status.is_masked_by_us() {
+            return false;
+        }
         let activity = kernel::activity(thread);
         let is_deaf = (status.blocks(signal) && !status.blocks(RESERVED_SIGNAL))
             || matches!(activity, Ok(Activity::Blocked { call: libc::SYS_rt_sigtimedwait, .. }));
@@ -52,5 +52,6 @@ impl Hearing {
             }
             _ => Self::Doubtful { sleeps: status.sleeps, clock },
         };
+        true
     }
 }

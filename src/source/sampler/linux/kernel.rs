@@ -77,6 +77,10 @@ fn parse_activity(line: &str) -> Option<Activity> {
     Some(if pc == 0 { Activity::Absent } else { Activity::Blocked { call, sp, pc } })
 }
 
+/// The C library keeps this signal for itself, and lets no program block it. It blocks all signals
+/// only for a moment, as while a thread starts.
+pub(super) const RESERVED_SIGNAL: i32 = 32;
+
 /// Two lines of a thread's `status` file.
 pub(super) struct Status {
     blocked_signals: u64,
@@ -96,7 +100,18 @@ impl Status {
         Some(Self { blocked_signals: field(b"SigBlk:", 16)?, sleeps })
     }
 
+    /// Whether the mask has the signal, other than by our doing.
     pub fn blocks(&self, signal: i32) -> bool {
+        self.has(signal) && !self.is_masked_by_us()
+    }
+
+    /// Whether the thread is in our handler or on the unwinder's stack, whose masks hide its own.
+    /// Unlike a program they block the reserved signal, and unlike the C library not `SIGSYS`.
+    pub fn is_masked_by_us(&self) -> bool {
+        self.has(RESERVED_SIGNAL) && !self.has(libc::SIGSYS)
+    }
+
+    fn has(&self, signal: i32) -> bool {
         self.blocked_signals >> (signal - 1) & 1 == 1
     }
 }

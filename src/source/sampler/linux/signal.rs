@@ -5,6 +5,7 @@ use std::{mem, ptr};
 
 use libc::{SIG_DFL, SIG_IGN, sighandler_t, siginfo_t};
 
+use super::kernel::RESERVED_SIGNAL;
 use crate::Error;
 
 pub(super) type Handler = unsafe extern "C" fn(i32, *mut siginfo_t, *mut c_void);
@@ -71,6 +72,9 @@ impl Signal {
             // SAFETY: as above. A fault while its signal is blocked would skip the crash handler.
             unsafe { libc::sigdelset(&mut ours.sa_mask, fault) };
         }
+        // SAFETY: the set begins with the kernel's word. `sigaddset` refuses this signal, by which
+        // the sampler tells our mask from one of the program's.
+        unsafe { *(&raw mut ours.sa_mask).cast::<u64>() |= 1 << (RESERVED_SIGNAL - 1) };
         let previous = swap_action(number, Some(&ours))?;
         if !is_free(&previous) {
             // Somebody, such as another copy of this library, took it since we looked.

@@ -97,7 +97,9 @@ impl Question<'_> {
         if self.timer.is_none() {
             let signal = round.signal.ok_or(NOT_SAMPLED)?;
             let mut hearing = self.watched.hearing;
-            hearing.test(self.watched.thread.id(), signal);
+            if !hearing.test(self.watched.thread.id(), signal) {
+                return Ok(());
+            }
             if !hearing.is_good() {
                 return Err(SIGNALS_BLOCKED);
             }

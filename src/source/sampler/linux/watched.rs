@@ -58,6 +58,8 @@ pub(super) struct Watched {
     pub hearing: Hearing,
     /// It was seen as it started, and may yet block the signal.
     is_unvetted: bool,
+    /// It was to get a timer, but our mask was in the way of its own.
+    awaits_timer: bool,
     /// Its account has been empty since it last ran.
     is_settled: bool,
 }
@@ -81,6 +83,7 @@ impl Watched {
             timer: None,
             hearing: Hearing::default(),
             is_unvetted: first < round.now,
+            awaits_timer: false,
             is_settled: false,
         };
         watched.adopt(round);
@@ -121,8 +124,8 @@ impl Watched {
     pub fn arm(&mut self, round: &mut Round<'_>) {
         let wanted = round.signal.zip(round.plan.timer_interval());
         let Some((signal, interval)) = wanted.filter(|_| self.timer.is_none()) else { return };
-        self.hearing.test(self.thread.id(), signal);
-        if self.hearing.is_good() {
+        self.awaits_timer = !self.hearing.test(self.thread.id(), signal);
+        if !self.awaits_timer && self.hearing.is_good() {
             self.slot.lock().last_run_clock = self.clock;
             self.timer = self.start_timer(signal, interval, round.troubles);
         }
@@ -154,6 +157,9 @@ impl Watched {
         let used = clock - std::mem::replace(&mut self.clock, clock);
         if used > 0 {
             (self.moved, self.is_settled) = (round.now, false);
+            if self.awaits_timer {
+                self.arm(round);
+            }
         }
         if let Some(mut timeline) = self.timeline.take() {
             self.follow(&mut timeline, used, round);
@@ -265,8 +271,8 @@ impl Watched {
         let is_overdue = self.clock > self.slot.lock().last_run_clock + interval + GRACE;
         if is_overdue && Status::of(self.thread.id()).is_some_and(|status| status.blocks(signal)) {
             self.hearing = Hearing::Deaf;
-        } else if std::mem::take(&mut self.is_unvetted) {
-            self.hearing.test(self.thread.id(), signal);
+        } else if self.is_unvetted {
+            self.is_unvetted = !self.hearing.test(self.thread.id(), signal);
         }
         self.timer.take_if(|_| !self.hearing.is_good());
     }
