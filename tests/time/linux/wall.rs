@@ -159,7 +159,7 @@ fn check_standstill(wall: Wall) {
     let recorder = recorder_of(wall.interval(ms(20))).start().unwrap();
     let me = std::process::id();
     let script = format!("sleep 0.2; kill -STOP {me}; sleep 0.6; kill -CONT {me}");
-    let (rest, compute): (fn(Duration), fn(Duration)) = (sleep, spin);
+    let [rest, compute]: [fn(Duration); 2] = [sleep, spin];
     let jobs = [("waker", rest, compute), ("blocker", compute, rest)];
     let rounds = [0, 1, 2].map(|round| {
         let threads = jobs.map(|(job, first, then)| {
