@@ -1,7 +1,7 @@
 //! Parts for writing a [`Source`](crate::Source) that samples other threads, or runs a thread of
 //! its own. The built-in sources use nothing else that is not at the crate's root.
 
-pub use crate::collect::own::{OwnThread, ProfilerScope};
+pub use crate::collect::own::{OwnThread, ProfilerScope, with_own_descriptors};
 pub use crate::os::PerProcess;
 pub use crate::record::stack::{blocked_stack, interrupted_stack, labeled_stack, named_stack};
 pub use crate::recorder::Draft;

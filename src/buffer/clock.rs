@@ -4,6 +4,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::collect::own::with_own_descriptors;
 use crate::os;
 
 static USE_CYCLES: AtomicBool = AtomicBool::new(false);
@@ -53,7 +54,7 @@ pub(super) struct Clock {
 
 impl Clock {
     pub fn start(&mut self) {
-        if os::cycles_are_steady() {
+        if with_own_descriptors(os::cycles_are_steady) {
             self.earlier = Reading::now();
             self.later = self.earlier;
             USE_CYCLES.store(true, Relaxed);

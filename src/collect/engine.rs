@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::own::OwnThread;
+use super::own::{OwnThread, Pool, with_own_descriptors};
 use super::{LevelSet, Store, Subscriber, enabled};
 use crate::Error;
 use crate::buffer::{Reader, Sample};
@@ -34,6 +34,8 @@ pub(crate) struct Engine {
 struct Ticker {
     thread: OwnThread,
     stop: Arc<AtomicBool>,
+    /// Keeps the threads that open files for us, so that they are not started for each file.
+    _files: Arc<Pool>,
 }
 
 /// What a reading does besides reading.
@@ -89,7 +91,7 @@ impl Engine {
         let mut engine = lock(ENGINE.get());
         modules::refresh();
         if subscriber.looks_at_threads() {
-            engine.reader.refresh_names();
+            engine.refresh_names();
         }
         let now = os::now();
         engine.read_levels(subscriber, Some(levels), now);
@@ -116,7 +118,7 @@ impl Engine {
             return None;
         }
         if os::now() >= pace.names {
-            engine.reader.refresh_names();
+            engine.refresh_names();
             pace.names = os::now() + NAMES_EVERY;
         }
         let now = os::now();
@@ -126,6 +128,10 @@ impl Engine {
         }
         engine.drain(false);
         Some(now)
+    }
+
+    fn refresh_names(&mut self) {
+        with_own_descriptors(|| self.reader.refresh_names());
     }
 
     fn read_levels(&self, subscriber: &Subscriber, mut profile: Option<&mut Store>, now: u64) {
@@ -215,7 +221,7 @@ impl Ticker {
                 pause = engine.tick();
             }
         })?;
-        Ok(Self { thread, stop })
+        Ok(Self { thread, stop, _files: Pool::get() })
     }
 
     fn stop(self) {

@@ -10,6 +10,9 @@ mod local;
 #[cfg_attr(not(tuned), path = "portable.rs")]
 mod platform;
 mod process;
+#[cfg_attr(target_os = "linux", path = "table_linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "table_other.rs")]
+mod table;
 mod thread;
 
 pub(crate) use family::*;
@@ -17,4 +20,5 @@ pub(crate) use local::Local;
 pub(crate) use platform::*;
 pub use process::PerProcess;
 pub(crate) use process::{ForkHook, Process, lock};
+pub(crate) use table::leave_descriptor_table;
 pub use thread::Thread;

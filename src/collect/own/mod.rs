@@ -1,9 +1,17 @@
-//! Keeps the profiler's own threads and work out of the profiles.
+//! Keeps the profiler's own threads and work out of the profiles, and its files out of the
+//! program's table of descriptors.
+
+mod pool;
+mod table;
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
+
+pub(crate) use pool::Pool;
+use table::Table;
+pub use table::with_own_descriptors;
 
 use crate::Error;
 use crate::os::{self, PerProcess, QuietThread, lock};
@@ -22,20 +30,59 @@ pub struct OwnThread {
     parker: std::thread::Thread,
     name: String,
     id: u32,
+    table: Table,
 }
 
 impl OwnThread {
-    /// Starts a thread with this name.
+    /// Starts a thread with this name. It shares the calling thread's file descriptors.
     ///
     /// # Errors
     /// If the system has no thread to give.
     pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<Self, Error> {
+        Self::start(name, false, Box::new(body))
+    }
+
+    /// Starts a thread with an empty table of file descriptors, which only the threads that it
+    /// starts will share. It can keep files open whatever the program closes or duplicates, and no
+    /// child process inherits them.
+    ///
+    /// A descriptor means nothing in another table. So `body` must not bring one in or pass one out,
+    /// nor run code that prints or logs.
+    ///
+    /// Only Linux has such tables, and a sandbox may refuse them. Then the thread shares the
+    /// caller's descriptors, and [`has_own_descriptors`](Self::has_own_descriptors) tells it so.
+    ///
+    /// # Errors
+    /// If the system has no thread to give.
+    pub fn spawn_with_own_descriptors(
+        name: &str,
+        body: impl FnOnce() + Send + 'static,
+    ) -> Result<Self, Error> {
+        Self::start(name, true, Box::new(body))
+    }
+
+    /// Whether the calling thread's file descriptors are out of the program's reach.
+    pub fn has_own_descriptors() -> bool {
+        Table::current() != Table::PROGRAM
+    }
+
+    fn start(
+        name: &str,
+        leaves_table: bool,
+        body: Box<dyn FnOnce() + Send>,
+    ) -> Result<Self, Error> {
         let _profiler = ProfilerScope::enter();
+        let inherited = Table::current();
         let (tell_id, told_id) = mpsc::sync_channel(1);
         let run = move || {
             os::local().own_thread.store(true, Relaxed);
             os::local().in_profiler.store(true, Relaxed);
-            let _ = tell_id.send((os::thread_id(), std::thread::current()));
+            inherited.inherit();
+            if leaves_table {
+                // SAFETY: the thread has just started, and `body` brings no descriptor with it.
+                unsafe { Table::leave() };
+            }
+            let _ = tell_id.send((os::thread_id(), std::thread::current(), Table::current()));
             body();
         };
         // Held until the thread is listed, so that nobody finds it and is told that it is the host's.
@@ -49,10 +96,14 @@ impl OwnThread {
             Error::new(format!("cannot start the thread {name:?} ({cause}): {cure}"))
                 .caused_by(cause)
         })?;
-        let (id, parker) =
+        let (id, parker, table) =
             told_id.recv().map_err(|_| Error::new(format!("the thread {name:?} panicked")))?;
         own.push(id);
-        Ok(Self { handle, parker, name, id })
+        Ok(Self { handle, parker, name, id, table })
+    }
+
+    fn is_gone(&self) -> bool {
+        os::thread_is_gone(self.id)
     }
 
     /// Ends the thread's present or next [`std::thread::park`].
@@ -76,7 +127,7 @@ impl OwnThread {
         if ended_well { Ok(()) } else { Err(Error::new(format!("the thread {name:?} panicked"))) }
     }
 
-    /// Whether the thread with this ID was started by [`spawn`](Self::spawn).
+    /// Whether the thread with this ID is an `OwnThread`.
     pub fn is_own(id: u32) -> bool {
         lock(OWN_THREADS.get()).contains(&id)
     }

@@ -1,0 +1,56 @@
+//! Gives a thread a table of file descriptors of its own, which Linux alone can do.
+
+use libc::{c_long, syscall};
+
+/// Without `/proc`, every number up to the limit on open files is closed, but no more than this
+/// many: some containers set a limit of a billion.
+const MOST_NUMBERS: libc::rlim_t = 1 << 20;
+
+/// Moves the calling thread to a new, empty table, which the threads that it starts will share.
+/// Gives false, and changes nothing, if the kernel or a sandbox does not allow that.
+///
+/// The kernel makes the table as a copy of the old one. Closing the copies does not release the
+/// program's `fcntl` locks, because those belong to the table that took them.
+///
+/// # Safety
+/// Nothing on this thread uses a descriptor that was opened before the call.
+pub(crate) unsafe fn leave_descriptor_table() -> bool {
+    // These calls go straight to the kernel. A sanitizer that wraps `close` would believe that the
+    // program's descriptors had been closed.
+    // SAFETY: descriptors are closed only in a table that this thread alone has, and the caller
+    // promises that nothing here needs them.
+    unsafe {
+        if syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) != 0 {
+            // Linux before 5.9 has no `close_range`.
+            if syscall(libc::SYS_unshare, libc::CLONE_FILES) != 0 {
+                return false;
+            }
+            // Makes room to list the others, if the table is full.
+            syscall(libc::SYS_close, 0);
+            for number in open_numbers() {
+                syscall(libc::SYS_close, number);
+            }
+        }
+        // Numbers 0 to 2 all become the reading end of a pipe, so that a stray message for standard
+        // error cannot land in one of our files.
+        let mut ends = [0; 2];
+        if syscall(libc::SYS_pipe2, ends.as_mut_ptr(), libc::O_CLOEXEC) == 0 {
+            syscall(libc::SYS_dup3, 0, 1, libc::O_CLOEXEC);
+            syscall(libc::SYS_dup3, 0, 2, libc::O_CLOEXEC);
+        }
+    }
+    true
+}
+
+/// Every number that may be open in the calling thread's table.
+fn open_numbers() -> Box<dyn Iterator<Item = c_long>> {
+    if let Ok(entries) = std::fs::read_dir("/proc/thread-self/fd") {
+        let numbers = entries.flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
+        // Collected first, so that the listing's own descriptor is not closed under it.
+        return Box::new(numbers.collect::<Vec<_>>().into_iter());
+    }
+    let mut limit = libc::rlimit { rlim_cur: MOST_NUMBERS, rlim_max: MOST_NUMBERS };
+    // SAFETY: `limit` is writable.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+    Box::new(0..limit.rlim_max.min(MOST_NUMBERS) as c_long)
+}
