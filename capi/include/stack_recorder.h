@@ -341,7 +341,8 @@ enum {
     STACKREC_SET_MEMORY_LIMIT = 2,  /* Bytes; 256 MiB by default. */
     STACKREC_SET_SYMBOLIZE = 3,     /* Whether profiles get names, files and lines; 1 by default. */
     STACKREC_SET_THREAD_LABELS = 4, /* Whether samples get thread_name and thread_id; 0 by default. */
-    STACKREC_SET_RAW_SAMPLES = 5    /* How many samples a profile keeps one by one; 0 by default. */
+    STACKREC_SET_RAW_SAMPLES = 5,   /* How many samples a profile keeps one by one; 0 by default. */
+    STACKREC_SET_INCLUDE_ARGS = 6   /* Whether a trace holds the arguments; 0 by default. */
 };
 
 /* Values are checked by stackrec_start. For an interval, a threshold or a mean, 0 is the default. */

@@ -19,6 +19,7 @@ const SET_MEMORY_LIMIT: c_int = 2;
 const SET_SYMBOLIZE: c_int = 3;
 const SET_THREAD_LABELS: c_int = 4;
 const SET_RAW_SAMPLES: c_int = 5;
+const SET_INCLUDE_ARGS: c_int = 6;
 
 pub struct Builder {
     settings: stack_recorder::Builder,
@@ -129,6 +130,7 @@ extern "C" fn stackrec_builder_set(
             SET_SYMBOLIZE => builder.change(|settings| settings.symbolize(value != 0)),
             SET_THREAD_LABELS => builder.change(|settings| settings.thread_labels(value != 0)),
             SET_RAW_SAMPLES => builder.change(|settings| settings.raw_samples(number)),
+            SET_INCLUDE_ARGS => builder.change(|settings| settings.include_args(value != 0)),
             _ => {
                 let message = format!("{setting} is not a stackrec_setting of this version");
                 return Err(Failure(Status::ErrorUnsupported, message));

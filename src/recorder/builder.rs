@@ -23,6 +23,7 @@ pub struct Builder {
     default_sample_type: Option<String>,
     pub(super) trace: Option<Output>,
     pub(super) flush_interval: Duration,
+    pub(super) include_args: bool,
 }
 
 impl StackRecorder {
@@ -37,6 +38,7 @@ impl StackRecorder {
             default_sample_type: None,
             trace: None,
             flush_interval: Duration::from_millis(200),
+            include_args: false,
         }
     }
 }
@@ -112,7 +114,7 @@ impl Builder {
                 kinds: kinds.iter().map(|&(kind, _)| kind).collect(),
                 default_sample_type: empty.clone().build().header.default_sample_type,
                 thread_labels: self.settings.thread_labels,
-                command_line: command_line(),
+                command_line: command_line(self.include_args),
             };
             Stream::new(output.name(), header, self.settings)
         });

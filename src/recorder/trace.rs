@@ -85,6 +85,13 @@ impl Builder {
         self.flush_interval = interval;
         self
     }
+
+    /// Whether the trace holds the program's arguments, up to 64 KiB of them. By default it names
+    /// only the program, because arguments can hold passwords and traces are passed around.
+    pub fn include_args(mut self, include: bool) -> Self {
+        self.include_args = include;
+        self
+    }
 }
 
 impl StackRecorder {
@@ -121,10 +128,11 @@ impl Running {
     }
 }
 
-/// The first 64 KiB of it.
-pub(super) fn command_line() -> Vec<Vec<u8>> {
-    let mut arguments: Vec<Vec<u8>> =
-        std::env::args_os().map(OsString::into_encoded_bytes).collect();
+/// What the trace says of the command line, up to 64 KiB.
+pub(super) fn command_line(include_args: bool) -> Vec<Vec<u8>> {
+    let words =
+        if include_args { std::env::args_os().collect() } else { Vec::from_iter(program()) };
+    let mut arguments: Vec<Vec<u8>> = words.into_iter().map(OsString::into_encoded_bytes).collect();
     let mut room: usize = 64 << 10;
     arguments.retain_mut(|argument| {
         let has_room = room > 0;
@@ -133,4 +141,13 @@ pub(super) fn command_line() -> Vec<Vec<u8>> {
         has_room
     });
     arguments
+}
+
+/// The first word of the command line. A program that sets its title, as `setproctitle` does, may
+/// have put its arguments there too, so a word with a space gives way to the executable's path.
+fn program() -> Option<OsString> {
+    let is_one_word =
+        |word: &OsString| !word.as_encoded_bytes().iter().any(u8::is_ascii_whitespace);
+    let first = std::env::args_os().next().filter(is_one_word);
+    first.or_else(|| Some(std::env::current_exe().ok()?.into()))
 }

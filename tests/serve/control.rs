@@ -256,3 +256,19 @@ fn another_user_is_refused_by_the_folder_and_by_the_socket() {
         assert!(!ORDERS.is_enabled());
     });
 }
+
+#[test]
+fn a_trace_holds_the_arguments_only_if_the_client_asks() {
+    with_folder(|_| {
+        let _listener = listen();
+        for (include_args, expected) in [(Value::Null, false), (json!(true), true)] {
+            let mut client = Client::new();
+            let params = json!({"kinds": ["orders"], "trace": true, "include_args": include_args});
+            // The header is the first piece of the trace, and may come before the answer.
+            let messages = [client.ask("start", params), client.receive()];
+            let header = messages.iter().find_map(|message| message["params"]["data"].as_str());
+            let header = BASE64_STANDARD.decode(header.unwrap()).unwrap();
+            assert_eq!(String::from_utf8_lossy(&header).contains("--nocapture"), expected);
+        }
+    });
+}

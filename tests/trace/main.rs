@@ -4,6 +4,7 @@ mod disk;
 #[cfg(feature = "firefox")]
 mod firefox;
 mod in_perfetto;
+mod privacy;
 mod reading;
 mod recovery;
 mod released;

@@ -89,7 +89,7 @@ pub fn two_processes(folder: &Path) -> [(i32, Vec<u8>); 2] {
     [10, 20].map(|bytes| {
         let path = folder.join(format!("{bytes}.pftrace"));
         let child = Child::fork(|| {
-            let builder = builder().flush_interval(Duration::from_secs(3600));
+            let builder = builder().flush_interval(Duration::from_secs(3600)).include_args(true);
             let recorder = builder.trace_file(&path).start().unwrap();
             save(bytes);
             on_thread("helper", || log_line(1));
@@ -104,7 +104,7 @@ pub fn two_processes(folder: &Path) -> [(i32, Vec<u8>); 2] {
 fn traces_of_several_processes_join_into_one() {
     isolated(|| {
         let folder = tempfile::tempdir().unwrap();
-        let (parent, parent_trace) = start(builder());
+        let (parent, parent_trace) = start(builder().include_args(true));
         let [(first, one), (second, two)] = two_processes(folder.path());
         save(5);
         drop(parent);

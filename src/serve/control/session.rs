@@ -187,6 +187,7 @@ impl Session<'_> {
             .ok_or_else(|| Fault(INVALID_PARAMS, "give kinds, as describe lists them".into()))?;
         let interval = param(params, "interval_nanos", "a whole number", Value::as_u64)?;
         let trace = param(params, "trace", "true or false", Value::as_bool)?.unwrap_or(false);
+        let include_args = param(params, "include_args", "true or false", Value::as_bool)?;
 
         let builder = self.sources.builder(&kinds, interval.map(Duration::from_nanos));
         let builder = builder.map_err(|error| Fault(INVALID_PARAMS, error.to_string()))?;
@@ -194,6 +195,7 @@ impl Session<'_> {
         let mut builder = builder.thread_labels(true).symbolize(trace);
         if trace {
             builder = builder.trace_writer(self.outbox.clone());
+            builder = builder.include_args(include_args.unwrap_or(false));
         }
         self.recorder = Some(builder.start()?);
         Ok(())
