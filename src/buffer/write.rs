@@ -45,11 +45,11 @@ pub(crate) unsafe fn record(record: &Record<'_>) {
     }
 }
 
-/// Unoptimized, a record needs more stack than a signal handler may have. So a debug build borrows
+/// Unoptimized, a record needs more stack than a signal handler may have. So such a build borrows
 /// one, at the cost of two system calls, and gives `None` if none can be mapped.
 #[inline(always)]
 fn with_enough_stack<R>(work: impl Fn() -> R) -> Option<R> {
-    if cfg!(debug_assertions) {
+    if cfg!(unoptimized) {
         let mut outcome = None;
         // Only a payload can panic, and that must reach its caller as it does in other builds.
         unwind::on_borrowed_stack(&mut |_| outcome = Some(catch_unwind(AssertUnwindSafe(&work))));

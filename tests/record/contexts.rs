@@ -96,7 +96,7 @@ fn in_a_handler_on_the_alternate_stack_of_std() {
 #[test]
 fn a_first_record_uses_little_stack() {
     /// What is left of 8 KiB beside the largest signal frame without AMX, which is 3.5 KiB.
-    const LIMIT: usize = if cfg!(debug_assertions) { 4400 } else { 2048 };
+    const LIMIT: usize = if cfg!(unoptimized) { 4400 } else { 2048 };
     static HANDLER_AT: AtomicUsize = AtomicUsize::new(0);
 
     extern "C" fn measure(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {

@@ -72,7 +72,7 @@ fn ten_million_unique_labels_leave_memory_flat() {
     isolated(|| {
         unique_labels(
             10_000_000,
-            Duration::from_millis(if cfg!(debug_assertions) { 1000 } else { 200 }),
+            Duration::from_millis(if cfg!(unoptimized) { 1000 } else { 200 }),
         )
     });
 }

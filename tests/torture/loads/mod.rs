@@ -91,7 +91,7 @@ fn note() -> [i64; 2] {
 #[inline(never)]
 extern "C-unwind" fn work() {
     NOTES.record(note());
-    let mut turns = if cfg!(debug_assertions) { 10_000 } else { 100_000 };
+    let mut turns = if cfg!(unoptimized) { 10_000 } else { 100_000 };
     while black_box(turns) > 0 {
         turns -= 1;
     }

@@ -12,7 +12,7 @@ use super::{arch, kernel, signal, state};
 use crate::expert::{interrupted_stack, now};
 
 /// The stack that a sample needs, with some to spare. Unoptimized code needs more.
-const STACK_NEEDED: usize = if cfg!(debug_assertions) { 3072 } else { 2048 };
+const STACK_NEEDED: usize = if cfg!(unoptimized) { 3072 } else { 2048 };
 
 /// A thread's CPU timer has fired.
 ///
