@@ -50,6 +50,7 @@ mod kind;
 mod labels;
 mod markers;
 mod os;
+mod panic;
 mod payload;
 pub mod profile;
 mod record;

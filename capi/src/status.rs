@@ -2,9 +2,8 @@
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use stack_recorder::expert::ProfilerScope;
+use stack_recorder::expert::{ProfilerScope, catch_panic};
 
 #[derive(Clone, Copy, Debug)]
 #[repr(i32)]
@@ -58,14 +57,10 @@ pub fn guarded(call: impl FnOnce() -> Result<(), Failure>) -> Status {
     let _profiler = ProfilerScope::enter();
     #[cfg(target_os = "linux")]
     let _uncancellable = Uncancellable::enter();
-    let Failure(status, message) = match catch_unwind(AssertUnwindSafe(call)) {
+    let Failure(status, message) = match catch_panic(call) {
         Ok(Ok(())) => return Status::Ok,
         Ok(Err(failure)) => failure,
-        Err(panic) => {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-            Failure(Status::ErrorInternal, format!("stack-recorder has a bug: {text}"))
-        }
+        Err(text) => Failure(Status::ErrorInternal, format!("stack-recorder has a bug: {text}")),
     };
     // A thread that is past its destructors gets only the status.
     let _ = LAST_ERROR.try_with(|last| last.replace(c_string(&message)));

@@ -8,12 +8,11 @@
 //! in a signal handler, on a small stack, and with the allocator locked.
 
 use std::io;
-use std::panic::catch_unwind;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use stack_recorder::expert::{OwnThread, ProfilerScope, now};
+use stack_recorder::expert::{OwnThread, ProfilerScope, catch_panic, now};
 use stack_recorder::serve::{Sources, control};
 use stack_recorder::{Contention, Cpu, Heap, Threads, Wall};
 
@@ -66,7 +65,7 @@ pub fn start() {
     let run = move || {
         // SAFETY: `gettid` has no arguments and no effects.
         THREAD.store(unsafe { libc::syscall(libc::SYS_gettid) } as u32, SeqCst);
-        let _ = catch_unwind(|| keep(session));
+        let _ = catch_panic(|| keep(session));
         PHASE.store(ABSENT, SeqCst);
     };
     match OwnThread::spawn("stackrec-keeper", run) {

@@ -3,7 +3,6 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Instant;
 
@@ -14,6 +13,7 @@ use crate::buffer::{Individual, Moment, Sample, budget};
 use crate::kind::{DynKind, MAX_VALUES};
 use crate::labels::encoding;
 use crate::os::{Thread, lock};
+use crate::panic::catch_panic;
 use crate::sampling::Chance;
 use crate::unwind::Frame;
 use crate::{Error, LabelValue, Payload};
@@ -217,7 +217,7 @@ impl Shared {
 
             let (values, labels) = (recorded.values, recorded.labels.clone());
             let mut record = Record { recorded: &recorded, values, labels, is_discarded: false };
-            let outcome = catch_unwind(AssertUnwindSafe(|| lock(interpret)(&mut record)));
+            let outcome = catch_panic(|| lock(interpret)(&mut record));
 
             queue = lock(&self.queue);
             if queue.records.pop_front().is_none() {

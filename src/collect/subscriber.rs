@@ -1,6 +1,5 @@
 //! One recorder as the engine sees it: what it wants, and where that goes.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -10,6 +9,7 @@ use super::{LevelSet, Tap};
 use crate::buffer::Sample;
 use crate::kind::{Detail, DynKind, Loss};
 use crate::os::{Thread, lock};
+use crate::panic::catch_panic;
 use crate::record::stack::CAPTURES;
 use crate::sampling::Rate;
 use crate::{Error, Labels};
@@ -91,7 +91,7 @@ impl Subscriber {
             return Some(feed);
         };
         let labels = Labels::from_words(sample.labels.to_vec());
-        let wanted = catch_unwind(AssertUnwindSafe(|| filter(&sample.thread, &labels)));
+        let wanted = catch_panic(|| filter(&sample.thread, &labels));
         if wanted.is_err() {
             lock(&self.store).count(sample.kind, Shortfall::FilterPanicked, 1);
         }

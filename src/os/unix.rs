@@ -2,8 +2,9 @@
 
 use std::ffi::c_void;
 use std::mem::{ManuallyDrop, MaybeUninit};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{io, ptr};
+
+use crate::panic::catch_panic;
 
 pub(crate) fn run_in_forked_children(hook: extern "C" fn()) {
     // SAFETY: the hook is a function of this module, and libc forgets it when that is unloaded.
@@ -30,7 +31,7 @@ impl QuietThread {
         extern "C" fn run(body: *mut c_void) -> *mut c_void {
             // SAFETY: `spawn` leaked this box for this thread alone.
             let body = unsafe { Box::from_raw(body.cast::<Body>()) };
-            ptr::without_provenance_mut(catch_unwind(AssertUnwindSafe(body)).is_err().into())
+            ptr::without_provenance_mut(catch_panic(body).is_err().into())
         }
         let name = std::ffi::CString::new(name)?;
         let body: *mut Body = Box::into_raw(Box::new(Box::new(move || {

@@ -5,7 +5,6 @@ mod source;
 mod trace;
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
 pub use builder::Builder;
@@ -14,6 +13,7 @@ pub use source::{Draft, Source, Subscription};
 use crate::collect::own::ProfilerScope;
 use crate::collect::{Engine, LevelSet, Reading, Store, Subscriber, export};
 use crate::os::{self, Process, lock};
+use crate::panic::catch_panic;
 use crate::profile::{KindId, ProfileBuilder};
 use crate::stream::Stream;
 use crate::symbols::own_frames;
@@ -197,9 +197,5 @@ impl fmt::Debug for StackRecorder {
 
 /// Runs one of a source's hooks, and turns a panic into an error.
 fn run_hook<R>(hook: impl FnOnce() -> R) -> Result<R, Error> {
-    catch_unwind(AssertUnwindSafe(hook)).map_err(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str);
-        let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Error::new(format!("a source panicked: {message}"))
-    })
+    catch_panic(hook).map_err(|message| Error::new(format!("a source panicked: {message}")))
 }

@@ -1,12 +1,12 @@
 //! The thread that writes a trace, and the only code that touches its output.
 
 use std::io::{self, Write};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use super::{Shared, State};
 use crate::os::lock;
+use crate::panic::catch_panic;
 
 /// Small enough that a slow output shows progress, and so is told from a stuck one.
 const PIECE_BYTES: usize = 64 << 10;
@@ -19,8 +19,7 @@ pub(super) fn run(
     interval: Duration,
     collect: impl FnMut() -> Option<u64>,
 ) {
-    let work = AssertUnwindSafe(|| write_until_closed(shared, output, interval, collect));
-    let failure = match catch_unwind(work) {
+    let failure = match catch_panic(|| write_until_closed(shared, output, interval, collect)) {
         Ok(outcome) => outcome.err().map(|cause| format!("writing it failed: {cause}")),
         Err(_) => Some("its output panicked".to_owned()),
     };

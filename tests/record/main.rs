@@ -6,6 +6,7 @@ mod examples;
 mod holds;
 mod labels;
 mod memory;
+mod panics;
 mod payloads;
 mod raw;
 mod recorder;

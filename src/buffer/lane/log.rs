@@ -3,7 +3,7 @@
 //! It is a list of chunks rather than a ring of fixed size, so that a quiet thread costs a page
 //! while a busy one can borrow the logs' whole share of memory to ride out a late collector. The
 //! writer publishes each entry by storing the chunk's new length, and links the next chunk only
-//! when it will never touch this one again. That link is the collector's leave to free it.
+//! when it will never touch this one again. Once `next` is set, the collector may free the chunk.
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
@@ -145,30 +145,32 @@ impl Log {
     /// Reports the entries published since the last call. For the collector.
     pub fn drain(&self, visitor: &mut Visitor<'_>) {
         let begin = |chunk| NonNull::new(chunk).map(|chunk| (chunk, size_of::<Chunk>()));
-        let Some((first, mut at)) = self.reading.get().or_else(|| begin(self.first.load(Acquire)))
+        let Some((chunk, at)) = self.reading.get().or_else(|| begin(self.first.load(Acquire)))
         else {
             return;
         };
         // The last chunk is found first, or a fast writer could keep the collector here for ever.
-        let mut last = first;
+        let mut last = chunk;
+        let mut cursor = Cursor { log: self, chunk, at };
         // SAFETY: chunks stay until this function frees them. Entries before `end` are complete,
         // and a chunk with a link has its final `end` and no writer.
         unsafe {
             while let Some(next) = NonNull::new(last.as_ref().next.load(Acquire)) {
                 last = next;
             }
-            let mut chunk = first;
             loop {
+                let chunk = cursor.chunk;
                 let end = chunk.as_ref().end.load(Acquire);
-                while at < end {
-                    at += report(chunk.byte_add(at).cast(), visitor);
+                while cursor.at < end {
+                    cursor.report_next(visitor);
                 }
                 if chunk == last {
-                    return self.reading.set(Some((chunk, at)));
+                    return;
                 }
-                let next = NonNull::new_unchecked(chunk.as_ref().next.load(Acquire));
+                cursor.chunk = NonNull::new_unchecked(chunk.as_ref().next.load(Acquire));
+                cursor.at = size_of::<Chunk>();
+                cursor.save();
                 POOL.give_back(chunk.as_ref().block);
-                (chunk, at) = (next, size_of::<Chunk>());
             }
         }
     }
@@ -183,31 +185,53 @@ impl Log {
     }
 }
 
-/// Reports one entry and gives its size.
-///
-/// # Safety
-/// [`Log::append`] wrote it, and its table is alive.
-unsafe fn report(start: NonNull<Entry>, visitor: &mut Visitor<'_>) -> usize {
-    // SAFETY: this reads the parts in the order in which they were written.
-    unsafe {
-        let Entry { row, payload_len, parts, cpu } = start.read();
-        let words = start.add(1).cast::<u64>();
-        // A record at another thread's stack says nothing about where that thread ran.
-        let owner = row.context.as_deref().and_then(|context| context.thread);
-        let is_own = owner.is_none_or(|owner| owner.id() == visitor.thread.id());
-        let moment = (parts & TIME != 0).then(|| Moment {
-            end: visitor.clock.nanoseconds(words.cast::<Timestamp>().read()),
-            duration: if parts & DURATION != 0 { words.add(1).read() } else { 0 },
-            cpu: (is_own && cpu != NO_CPU).then_some(cpu),
-            goes_on: false,
-        });
-        let values = words.add(parts.count_ones() as usize);
-        let chance =
-            if parts & CHANCE != 0 { values.sub(1).cast().read() } else { Chance::CERTAIN };
-        let bytes = values.add(row.sums.len());
-        let payload = slice::from_raw_parts(bytes.cast().as_ptr(), payload_len.into());
-        let values = slice::from_raw_parts(values.cast().as_ptr(), row.sums.len());
-        row.report(values, Some(Individual { moment, chance, payload }), visitor);
-        bytes.addr().get() + payload.len().next_multiple_of(8) - start.addr().get()
+/// The collector's position during one [`Log::drain`]. It is saved when it drops, so after a panic
+/// in the visitor the next call goes on from the next entry. Saving it after every entry would keep
+/// taking a cache line from the writer.
+struct Cursor<'a> {
+    log: &'a Log,
+    chunk: NonNull<Chunk>,
+    at: usize,
+}
+
+impl Drop for Cursor<'_> {
+    fn drop(&mut self) {
+        self.save();
+    }
+}
+
+impl Cursor<'_> {
+    fn save(&self) {
+        self.log.reading.set(Some((self.chunk, self.at)));
+    }
+
+    /// Moves past one entry, and then reports it.
+    ///
+    /// # Safety
+    /// [`Log::append`] wrote an entry at this position, and its table is alive.
+    unsafe fn report_next(&mut self, visitor: &mut Visitor<'_>) {
+        // SAFETY: this reads the parts in the order in which they were written.
+        unsafe {
+            let start = self.chunk.byte_add(self.at).cast::<Entry>();
+            let Entry { row, payload_len, parts, cpu } = start.read();
+            let words = start.add(1).cast::<u64>();
+            // A record at another thread's stack says nothing about where that thread ran.
+            let owner = row.context.as_deref().and_then(|context| context.thread);
+            let is_own = owner.is_none_or(|owner| owner.id() == visitor.thread.id());
+            let moment = (parts & TIME != 0).then(|| Moment {
+                end: visitor.clock.nanoseconds(words.cast::<Timestamp>().read()),
+                duration: if parts & DURATION != 0 { words.add(1).read() } else { 0 },
+                cpu: (is_own && cpu != NO_CPU).then_some(cpu),
+                goes_on: false,
+            });
+            let values = words.add(parts.count_ones() as usize);
+            let chance =
+                if parts & CHANCE != 0 { values.sub(1).cast().read() } else { Chance::CERTAIN };
+            let bytes = values.add(row.sums.len());
+            let payload = slice::from_raw_parts(bytes.cast().as_ptr(), payload_len.into());
+            let values = slice::from_raw_parts(values.cast().as_ptr(), row.sums.len());
+            self.at += bytes.addr().get() + payload.len().next_multiple_of(8) - start.addr().get();
+            row.report(values, Some(Individual { moment, chance, payload }), visitor);
+        }
     }
 }

@@ -105,3 +105,29 @@ fn an_overflow_moves_to_a_new_row() {
 fn logged_records_are_reported_once() {
     check(&LOGGED, &[(0, 10), (1, 100)], &[LaneReader::drain_logs, LaneReader::retire]);
 }
+
+#[test]
+fn a_log_goes_on_from_the_next_entry_after_its_visitor_panics() {
+    BUDGET.set_limit(1 << 30);
+    LOGS.set_limit(1 << 30);
+    LOGGED.want(Detail::Record);
+    loom::model(|| {
+        let (lane, mut reader, mut seen) = (Lane::new(), LaneReader::default(), Vec::new());
+        let mut read = |step: Step, panics_at: i64| {
+            let visit = &mut |sample: &Sample<'_>| {
+                seen.push(sample.values[0]);
+                if sample.values[0] == panics_at {
+                    std::panic::resume_unwind(Box::new(()));
+                }
+            };
+            let to = &mut Visitor { thread: Thread::UNKNOWN, clock: &Clock::default(), visit };
+            crate::panic::catch_panic(|| step(&mut reader, &lane, to))
+        };
+        (1..=4).for_each(|value| record(&lane, &LOGGED, 0, value));
+        assert!(read(LaneReader::drain_logs, 3).is_err());
+        // These take the chunks that were just freed.
+        (5..=6).for_each(|value| record(&lane, &LOGGED, 0, value));
+        assert!(read(LaneReader::retire, 0).is_ok());
+        assert_eq!(seen, [1, 2, 3, 4, 5, 6]);
+    });
+}

@@ -1,13 +1,13 @@
 //! The thread that takes each profile, and offers it until the sink accepts it.
 
 use std::hash::{BuildHasher, RandomState};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::{Sink, SinkError};
+use crate::expert::catch_panic;
 use crate::format::printable;
 use crate::{Error, Profile, StackRecorder};
 
@@ -96,7 +96,7 @@ impl Courier {
                 }
                 std::thread::sleep(self.quiet_until.saturating_duration_since(Instant::now()));
             }
-            failure = match catch_unwind(AssertUnwindSafe(|| self.sink.send(profile))) {
+            failure = match catch_panic(|| self.sink.send(profile)) {
                 Ok(Ok(())) => return Ok(()),
                 Ok(Err(failure)) => failure,
                 Err(_) => SinkError::permanent("the sink panicked"),
