@@ -7,7 +7,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use stack_recorder::profile::Label;
 use stack_recorder::serve::{Continuous, Pyroscope, Sink};
-use stack_recorder::{Contention, Cpu, Heap, Profile, StackRecorder, Wall};
+use stack_recorder::{Contention, Cpu, Heap, Kind, Profile, StackRecorder, Unit, Wall};
 
 use crate::receiver::Answer::{Accept, HangUp, Quote, Refuse};
 use crate::receiver::Receiver;
@@ -93,6 +93,84 @@ fn a_refusal_is_not_retried_and_retry_after_holds_at_stop() {
         let log = log.lock().unwrap();
         assert!(log.contains("ERROR a profile was not sent") && log.contains("401"), "{log}");
         assert!(!log.contains("sesame"), "{log}");
+    });
+}
+
+#[test]
+fn a_part_that_is_always_refused_holds_up_nothing() {
+    static FLOOD: Kind<1> = Kind::new("flood", [("flood", Unit::Count)]);
+    const SERIES_LIMIT: &str = "Maximum active series limit exceeded (5000/5000)";
+    isolated(|| {
+        let log = capture_log();
+        for (status, said) in [
+            ("429 Too Many Requests", SERIES_LIMIT),
+            ("429 Too Many Requests", "over the quota"),
+            ("504 Gateway Timeout", ""),
+        ] {
+            log.lock().unwrap().clear();
+            let receiver = Receiver::start(&[], None);
+            receiver.state().refused = Some(("flood", status, said));
+            let recorder = StackRecorder::builder().register(&FLOOD).register(&ORDERS);
+            let recorder = recorder.symbolize(false).start().unwrap();
+            let profiling = Continuous::start(recorder, TICK, sink(&receiver)).unwrap();
+            // First alone in its profile, and then ahead of another part.
+            FLOOD.record([1]);
+            wait_until("it is refused", || !receiver.state().requests.is_empty());
+            FLOOD.record([1]);
+            let mut taken = 0;
+            wait_until("both are given up", || {
+                take_orders(1);
+                taken += 1;
+                wait_until("the order arrives", || receiver.total(ORDERS_TYPE) == taken);
+                log.lock().unwrap().matches("was not sent").count() >= 2
+            });
+            profiling.stop(PATIENCE).unwrap();
+            let retried = log.lock().unwrap().contains("trying again");
+            assert_eq!(retried, said != SERIES_LIMIT, "{said}");
+        }
+    });
+}
+
+#[test]
+fn a_long_outage_loses_nothing_that_was_set_aside() {
+    let receiver = Receiver::start(&[Refuse("503 Service Unavailable"); 40], None);
+    let mut sink = sink(&receiver);
+    for samples in 1..=40 {
+        assert!(sink.send(&wide_profile(samples, 2)).is_err());
+    }
+    sink.send(&wide_profile(0, 2)).unwrap();
+    assert_eq!(receiver.total(ORDERS_TYPE), (1..=40).sum::<i64>());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn each_process_has_series_of_its_own() {
+    isolated(|| {
+        let receiver = Receiver::start(&[Accept, Refuse("503 Service Unavailable")], None);
+        let (mut shared, profile) = (sink(&receiver), wide_profile(1, 1));
+        shared.send(&profile).unwrap();
+        assert!(shared.send(&wide_profile(10, 1)).is_err());
+        for _ in 0..2 {
+            let mut status = -1;
+            // SAFETY: the child uses no lock that the receiver's thread takes, and never returns.
+            unsafe {
+                match libc::fork() {
+                    0 => libc::_exit(shared.send(&profile).is_err().into()),
+                    child => libc::waitpid(child, &mut status, 0),
+                }
+            };
+            assert_eq!(status, 0);
+        }
+        sink(&receiver).tag("process_instance", "mine").unwrap().send(&profile).unwrap();
+
+        // The children have not sent what their parent had left.
+        assert_eq!(receiver.total(ORDERS_TYPE), 4);
+        let state = receiver.state();
+        let tags = state.sums.keys().map(|(_, labels)| &*labels["process_instance"]);
+        // They differ beyond the process IDs, which containers repeat.
+        let tags =
+            std::collections::BTreeSet::from_iter(tags.map(|tag| tag.rsplit('-').next().unwrap()));
+        assert!(tags.len() == 4 && tags.contains("mine"), "{tags:?}");
     });
 }
 

@@ -58,6 +58,8 @@ pub enum Answer {
 pub struct State {
     /// The next answers. After them, everything is accepted.
     pub script: Vec<Answer>,
+    /// Pushes of the series with this name are always refused, with this status and text.
+    pub refused: Option<(&'static str, &'static str, &'static str)>,
     /// When each request came, and its head in lower case.
     pub requests: Vec<(Instant, String)>,
     /// The sum of each series, by its profile type and labels.
@@ -118,7 +120,10 @@ fn serve(stream: impl Read + Write, state: &Mutex<State>) -> std::io::Result<()>
     assert!(lower.contains("\r\ncontent-type: application/proto\r\n"), "{head}");
     state.requests.push((Instant::now(), lower));
     let answer = if state.script.is_empty() { Answer::Accept } else { state.script.remove(0) };
+    let labels = Push::decode(&*body).unwrap().series.remove(0).labels;
+    let refused = state.refused.filter(|(name, ..)| labels.iter().any(|own| own.value == *name));
     let (status, said) = match answer {
+        _ if refused.is_some() => refused.map(|(_, status, said)| (status, said)).unwrap(),
         Answer::Accept if state.ingest(&body) => ("200 OK", ""),
         Answer::Accept => ("429 Too Many Requests", ""),
         Answer::HangUp => return Ok(()),

@@ -49,10 +49,10 @@ impl Courier {
             self.wait_until(due);
             if let Some(Ending { last, .. }) = &mut self.ending {
                 let last = std::mem::replace(last, Ok(Profile::default()));
-                return outcome.and(self.deliver(&last?));
+                return outcome.and(self.deliver(&last?, true));
             }
             let taken = recorder.lock().as_ref().map(StackRecorder::take);
-            match taken.map_or(Ok(()), |profile| self.deliver(&profile?)) {
+            match taken.map_or(Ok(()), |profile| self.deliver(&profile?, false)) {
                 Err(error) if self.ending.is_none() => log::error!("{error}"),
                 delivered => outcome = delivered,
             }
@@ -60,6 +60,7 @@ impl Courier {
             if due < Instant::now() {
                 due = Instant::now() + self.interval;
             }
+            due = due.max(self.quiet_until);
         }
     }
 
@@ -77,8 +78,9 @@ impl Courier {
         }
     }
 
-    /// Offers a profile until it is accepted, refused for good, or out of time.
-    fn deliver(&mut self, profile: &Profile) -> Result<(), Error> {
+    /// Offers a profile until it is accepted, refused for good, or out of time. Unless it is the
+    /// last, it is also enough that the sink keeps what it could not send.
+    fn deliver(&mut self, profile: &Profile, is_last: bool) -> Result<(), Error> {
         for warning in profile.warnings().iter().filter(|&line| !self.warnings.contains(line)) {
             log::warn!("{}", printable(warning));
         }
@@ -103,9 +105,13 @@ impl Courier {
             };
             let Some(asked) = failure.retry_after else { return Err(lost(failure)) };
             let (failed, asked) = (Instant::now(), asked.min(LONGEST_RETRY_AFTER));
+            self.quiet_until = failed + asked.max(first_wait / 2);
+            if failure.is_kept && !is_last {
+                log::warn!("cannot send a profile: {failure}; trying again after the next one");
+                return Ok(());
+            }
             let wait = asked.max(jitter(backoff));
             log::warn!("cannot send a profile: {failure}; trying again in {wait:.1?}");
-            self.quiet_until = failed + asked.max(first_wait / 2);
             self.wait_until(failed + wait);
             backoff = LONGEST_WAIT.min(backoff * 2);
         }

@@ -45,6 +45,9 @@ pub struct SinkError {
     message: String,
     /// `None` is never.
     pub(super) retry_after: Option<Duration>,
+    /// The sink has kept what it could not send, and tries that again at any later call. So the
+    /// next profile need not wait for this one.
+    pub(super) is_kept: bool,
 }
 
 impl SinkError {
@@ -55,12 +58,12 @@ impl SinkError {
 
     /// The profile is to be offered again, and no sooner than this, up to an hour.
     pub fn retry_after(wait: Duration, why: impl fmt::Display) -> Self {
-        Self { message: why.to_string(), retry_after: Some(wait) }
+        Self { message: why.to_string(), retry_after: Some(wait), is_kept: false }
     }
 
     /// The profile is to be given up. Later ones are still offered.
     pub fn permanent(why: impl fmt::Display) -> Self {
-        Self { message: why.to_string(), retry_after: None }
+        Self { message: why.to_string(), retry_after: None, is_kept: false }
     }
 }
 

@@ -18,6 +18,17 @@ use crate::serve::loopback::is_loopback;
 /// new thread, which would be taken for one of the program's.
 const TIME_LIMIT: Option<Duration> = Some(Duration::from_secs(10));
 
+/// In the 429 with which Pyroscope's v1 storage refuses a new series. Its rate limit is a 429 too.
+const SERIES_LIMIT: &str = "series limit";
+
+/// Why a push was not accepted.
+pub(super) enum Rejection {
+    /// The server answered about this part, and may well take another.
+    Part(SinkError),
+    /// The server cannot be reached, or has asked for a pause.
+    Server(SinkError),
+}
+
 pub(super) struct Client {
     pub url: Uri,
     pub roots: RootCerts,
@@ -51,7 +62,7 @@ impl Client {
         }
     }
 
-    pub fn push(&self, agent: &Agent, body: &[u8]) -> Result<(), SinkError> {
+    pub fn push(&self, agent: &Agent, body: &[u8]) -> Result<(), Rejection> {
         let mut request = agent.post(&self.url).content_type("application/proto");
         if let Some(credentials) = &self.credentials {
             request = request.header(AUTHORIZATION, credentials.mask());
@@ -59,19 +70,25 @@ impl Client {
         if let Some(tenant) = &self.tenant {
             request = request.header("x-scope-orgid", tenant);
         }
-        let unreachable = |error| SinkError::temporary(format!("{}: {error}", self.url));
+        let unreachable =
+            |error| Rejection::Server(SinkError::temporary(format!("{}: {error}", self.url)));
         let mut response = request.send(body).map_err(unreachable)?;
         let mut said = Vec::new();
         // The status is the answer. Reading on lets the connection be used again.
         let _ = response.body_mut().as_reader().take(64 << 10).read_to_end(&mut said);
         let said = String::from_utf8_lossy(&said).into_owned();
         let said = self.credentials.iter().fold(said, |said, secret| secret.strike_from(said));
+        let is_series_limit = said.to_ascii_lowercase().contains(SERIES_LIMIT);
         let said: String = said.trim().chars().take(300).collect();
         let why = format!("{} answered {}: {said}", self.url, response.status());
+        let wait = retry_after(&response);
         match response.status().as_u16() {
             200..300 => Ok(()),
-            408 | 429 | 500.. => Err(SinkError::retry_after(retry_after(&response), why)),
-            _ => Err(SinkError::permanent(why)),
+            // Waiting makes no room, and the server has stored the series that came before the limit.
+            429 if is_series_limit => Err(Rejection::Part(SinkError::permanent(why))),
+            429 | 500 if wait.is_zero() => Err(Rejection::Part(SinkError::temporary(why))),
+            408 | 429 | 500.. => Err(Rejection::Server(SinkError::retry_after(wait, why))),
+            _ => Err(Rejection::Part(SinkError::permanent(why))),
         }
     }
 }

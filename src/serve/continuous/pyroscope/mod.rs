@@ -1,31 +1,43 @@
-//! A sink that pushes to Pyroscope. `series` says what is pushed, and `client` how.
+//! A sink that pushes to Pyroscope. `series` says what is pushed, `outbox` when, and `client` how.
 
 mod client;
 mod credentials;
+mod outbox;
 mod series;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
 
 use ureq::http::{HeaderValue, Uri};
 use ureq::tls::{Certificate, PemItem, RootCerts, parse_pem};
 
 use super::{Sink, SinkError};
+use crate::expert::PerProcess;
 use crate::{Error, Profile};
-use client::Client;
+use client::{Client, Rejection};
 use credentials::Credentials;
-use series::{Dates, MAX_LABEL_BYTES, MAX_TAGS, Part};
+use outbox::Outbox;
+use series::{Dates, MAX_LABEL_BYTES, MAX_TAGS};
 
 /// Pyroscope's default rate limit, which the parts of a large profile are spaced to keep.
 const BYTES_PER_SECOND: f64 = 4e6;
 
+/// Gives each process series of its own. Pyroscope's `__session_id__` would not, since the server
+/// deletes that label by default.
+const PROCESS_TAG: &str = "process_instance";
+static PROCESS_INSTANCE: PerProcess<ProcessInstance> = PerProcess::new();
+
 /// Pushes to a Pyroscope server, Grafana Cloud or Grafana Alloy's `pyroscope.receive_http`.
 ///
 /// Each kind goes as a profile of its own, split to stay under Pyroscope's default limits. Network
-/// failures and the statuses 408, 429 and 5xx are tried again, from the first part that was not
-/// accepted. Pyroscope has no use for numeric labels or negative values, and makes a series of each
-/// value of a text label.
+/// failures and the statuses 408, 429 and 5xx are tried again, and a part that the server keeps
+/// refusing does not hold up the others. Pyroscope has no use for numeric labels or negative values,
+/// and makes a series of each value of a text label.
+///
+/// The tag `process_instance` tells processes apart. It is the process's ID and a random number,
+/// unless you give it a value with [`tag`](Self::tag).
 ///
 /// ```
 /// use stack_recorder::serve::Pyroscope;
@@ -40,11 +52,9 @@ const BYTES_PER_SECOND: f64 = 4e6;
 pub struct Pyroscope {
     client: Client,
     tags: BTreeMap<String, String>,
-    /// The start and duration of the latest profile, by which we know it when it comes again.
-    latest: Option<(Option<SystemTime>, Duration)>,
-    /// Its parts that are still to be sent, and the reason if one was refused for good.
-    unsent: VecDeque<Part>,
-    refusal: Option<SinkError>,
+    outbox: Outbox,
+    /// The [`ProcessInstance`] that filled the outbox.
+    outbox_owner: String,
     dates: Dates,
 }
 
@@ -69,9 +79,8 @@ impl Pyroscope {
             )
         })?;
         let client = Client { url, roots: RootCerts::WebPki, credentials: None, tenant: None };
-        let (tags, unsent, dates) = Default::default();
-        Self { client, tags, latest: None, unsent, refusal: None, dates }
-            .tag("service_name", service_name)
+        let (tags, outbox, outbox_owner, dates) = Default::default();
+        Self { client, tags, outbox, outbox_owner, dates }.tag("service_name", service_name)
     }
 
     /// Adds a label to everything that is pushed.
@@ -144,34 +153,34 @@ impl Pyroscope {
 
 impl Sink for Pyroscope {
     fn send(&mut self, profile: &Profile) -> Result<(), SinkError> {
-        let identity = Some((profile.start_time(), profile.duration()));
-        if self.unsent.is_empty() || self.latest != identity {
-            (self.latest, self.refusal) = (identity, None);
-            self.unsent.clear();
-            for parts in series::parts(profile, &self.tags, &mut self.dates) {
-                match parts {
-                    Ok(parts) => self.unsent.extend(parts),
-                    Err(error) => self.refusal = Some(SinkError::permanent(error)),
-                }
-            }
+        let instance = &PROCESS_INSTANCE.get().0;
+        if self.outbox_owner != *instance {
+            // In a forked child, the unsent parts are the parent's to send.
+            (self.outbox, self.outbox_owner) = (Outbox::default(), instance.clone());
         }
-        let agent = self.client.agent();
-        while let Some(part) = self.unsent.front_mut() {
-            let (request, size) = (part.request(&self.tags, &mut self.dates), part.size);
-            match request
-                .map_err(SinkError::permanent)
-                .and_then(|request| self.client.push(&agent, &request))
-            {
-                Err(error) if error.retry_after.is_some() => return Err(error),
-                Err(error) => self.refusal = Some(error),
-                Ok(()) => {}
-            }
-            self.unsent.pop_front();
-            if !self.unsent.is_empty() {
-                std::thread::sleep(Duration::from_secs_f64(size as f64 / BYTES_PER_SECOND));
-            }
-        }
-        self.refusal.take().map_or(Ok(()), Err)
+        let mut tags = self.tags.clone();
+        tags.entry(PROCESS_TAG.into()).or_insert_with(|| instance.clone());
+
+        self.outbox.add(profile, || series::parts(profile, &tags, &mut self.dates));
+        let (agent, mut pause) = (self.client.agent(), Duration::ZERO);
+        self.outbox.send(|part| {
+            std::thread::sleep(pause);
+            pause = Duration::from_secs_f64(part.size as f64 / BYTES_PER_SECOND);
+            let request = part.request(&tags, &mut self.dates);
+            let request = request.map_err(|error| Rejection::Part(SinkError::permanent(error)))?;
+            self.client.push(&agent, &request)
+        })
+    }
+}
+
+/// The process's ID and a random number. The ID alone is the same in many containers.
+struct ProcessInstance(String);
+
+impl Default for ProcessInstance {
+    fn default() -> Self {
+        // Forked children inherit the keys of `RandomState`, so the time tells those apart.
+        let random = RandomState::new().hash_one(SystemTime::now());
+        Self(format!("{}-{random:016x}", std::process::id()))
     }
 }
 
