@@ -9,7 +9,7 @@ use clap::{Args, ValueHint};
 use stack_recorder::format::Reader;
 use stack_recorder::{Error, Profile};
 
-use crate::download;
+use crate::download::{self, Credentials};
 use crate::failure::{Failure, Result};
 use crate::terminal::Progress;
 use crate::trace::{TraceOptions, is_from_trace};
@@ -71,6 +71,10 @@ impl Inputs {
         Ok(())
     }
 
+    fn credentials(&self) -> Result<Credentials> {
+        Credentials::new(self.files.iter().chain(&self.base).filter_map(|path| download::url(path)))
+    }
+
     pub fn load(&self, audience: Audience) -> Result<Loaded> {
         self.check_standard_input()?;
         let reader = Reader::new().size_limit(self.size_limit.as_u64());
@@ -114,7 +118,7 @@ impl Inputs {
         for path in &self.files {
             let _progress = Progress::new(&format!("copying {}", name(path)));
             let input: Box<dyn Read> = match download::url(path) {
-                Some(url) => Box::new(download::open(url)?),
+                Some(url) => Box::new(download::open(url, &self.credentials()?)?),
                 None if is_standard_input(path) => Box::new(std::io::stdin().lock()),
                 None => Box::new(File::open(path).map_err(|error| {
                     Failure::Failed(format!("cannot read {}: {error}", name(path)))
@@ -160,7 +164,7 @@ impl Inputs {
                 1 => format!("reading {}", name(path)),
                 count => format!("reading {number} of {count}: {}", name(path)),
             });
-            let profile = Self::open(path, reader)?;
+            let profile = self.open(path, reader)?;
             match &mut merged {
                 None => merged = Some(profile),
                 // A timeline would show only the traces.
@@ -176,9 +180,10 @@ impl Inputs {
         Ok(merged)
     }
 
-    fn open(path: &Path, reader: &Reader) -> Result<Profile> {
+    fn open(&self, path: &Path, reader: &Reader) -> Result<Profile> {
+        let credentials = self.credentials()?;
         let profile = if let Some(url) = download::url(path) {
-            reader.read_from(&name(path), download::open(url)?)
+            reader.read_from(&name(path), download::open(url, &credentials)?)
         } else if is_standard_input(path) {
             reader.read_from(&name(path), std::io::stdin().lock())
         } else {
@@ -186,6 +191,10 @@ impl Inputs {
         };
         profile.map_err(|error| match kind_of_cause(&error) {
             Some(ErrorKind::FileTooLarge) => Failure::Failed(format!("{error} with --size-limit")),
+            // The message may quote a line of what the server sent.
+            _ if download::url(path).is_some() => {
+                Failure::Failed(credentials.redact(&error.to_string()))
+            }
             _ => error.into(),
         })
     }

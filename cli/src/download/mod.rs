@@ -1,0 +1,117 @@
+//! Fetches an input that is given as a URL.
+
+mod credentials;
+
+use std::io::Read;
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use ureq::http::Uri;
+use ureq::{Agent, ResponseExt};
+
+pub use credentials::Credentials;
+
+use crate::failure::{Failure, Result};
+use credentials::Origin;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+
+/// Beyond the recording itself, which is 30 s unless the URL says otherwise.
+const ANSWER_LIMIT: Duration = Duration::from_secs(120);
+
+/// The argument as a URL, if it is one.
+pub fn url(argument: &Path) -> Option<&str> {
+    let is_web = |scheme: &str| ["http", "https"].contains(&&*scheme.to_ascii_lowercase());
+    argument
+        .to_str()
+        .filter(|text| text.split_once("://").is_some_and(|(scheme, _)| is_web(scheme)))
+}
+
+/// The URL for messages: without its user, its password and its query, which may be a signature.
+pub fn name(url: &str) -> String {
+    let (scheme, rest) = url.split_once("://").unwrap_or_default();
+    // A password with a bare slash or question mark looks like a port, and then like a path.
+    let start = &rest[..rest.find(['/', '?']).unwrap_or(rest.len())];
+    let has_host = start.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok());
+    let before_host = if has_host { start } else { rest }.rfind('@');
+    let rest = &rest[before_host.map_or(0, |at| at + 1)..];
+    format!("{scheme}://{}", rest.split('?').next().unwrap_or(rest))
+}
+
+/// The body of a successful response.
+pub fn open(url: &str, credentials: &Credentials) -> Result<impl Read + use<>> {
+    let failure = |why: String| Failure::Failed(format!("cannot fetch {}: {why}", name(url)));
+    let invalid = || failure("it is not a valid URL".into());
+    let given: Uri = url.parse().map_err(|_| invalid())?;
+    let origin = Origin::of(&given).ok_or_else(invalid)?;
+    if !cfg!(feature = "https") && given.scheme_str() == Some("https") {
+        return Err(failure("this stackrec was built without its feature https".into()));
+    }
+    let get = |url: &Uri, authorization: Option<String>| {
+        let mut request = agent(url).get(without_login(url));
+        if let Some(authorization) = authorization {
+            request = request.header("authorization", authorization);
+        }
+        request.call().map_err(|error| failure(credentials.redact(&error.to_string())))
+    };
+    let mut response = get(&given, credentials.header(&given, &origin))?;
+
+    // ureq drops the header at every redirect. If it was missed where the redirects ended, and that
+    // origin may have one, ask there again.
+    let last = response.get_uri().clone();
+    let origin = Origin::of(&last).unwrap_or(origin);
+    if response.status().is_client_error()
+        && last != without_login(&given)
+        && let Some(authorization) = credentials.header(&given, &origin)
+    {
+        response = get(&last, Some(authorization))?;
+    }
+
+    let (head, body) = response.into_parts();
+    let is = |media: &str| {
+        head.headers
+            .get("content-type")
+            .is_some_and(|of| of.as_bytes().starts_with(media.as_bytes()))
+    };
+    let mut said = String::new();
+    match head.status.as_u16() {
+        200..300 if is("text/html") => {
+            Err(failure("it is a web page; name a profile, such as /debug/pprof/heap".into()))
+        }
+        200..300 => Ok(body.into_reader()),
+        401 => Err(failure(format!("{}; {}", head.status, credentials.advice(&given, &origin)))),
+        _ if is("text/plain")
+            && body.into_reader().take(64 << 10).read_to_string(&mut said).is_ok() =>
+        {
+            // Cut only after redacting, which would miss half of a secret.
+            let said: String = credentials.redact(said.trim()).chars().take(500).collect();
+            Err(failure(format!("{}: {said}", head.status)))
+        }
+        _ => Err(failure(head.status.to_string())),
+    }
+}
+
+/// ureq would send a URL's user and password without decoding their percent escapes.
+fn without_login(url: &Uri) -> Uri {
+    let mut parts = url.clone().into_parts();
+    parts.authority = parts.authority.and_then(|all| all.as_str().rsplit('@').next()?.parse().ok());
+    Uri::from_parts(parts).unwrap_or_default()
+}
+
+fn agent(url: &Uri) -> Agent {
+    let seconds = url.query().unwrap_or_default().split('&').find_map(|pair| {
+        pair.strip_prefix("seconds=").and_then(|seconds| seconds.parse::<u32>().ok())
+    });
+    let recording = Duration::from_secs(seconds.unwrap_or(30).into());
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_local = host.eq_ignore_ascii_case("localhost")
+        || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback());
+    Agent::config_builder()
+        .http_status_as_error(false)
+        .timeout_connect(Some(CONNECT_LIMIT))
+        .timeout_global(Some(recording + ANSWER_LIMIT))
+        .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local))
+        .build()
+        .into()
+}
