@@ -126,10 +126,7 @@ impl<'a> Output<'a> {
     }
 
     fn send_graph<'p>(&self, loaded: &'p Loaded, draw: fn(&FlameGraph<'p>) -> String) -> Result {
-        let mut graph = FlameGraph::new(&loaded.profile);
-        if let Some(base) = &loaded.base {
-            graph = graph.base(base).map_err(|error| loaded.blame(error))?;
-        }
+        let mut graph = flame_graph(loaded)?;
         if let Some(title) = self.title {
             graph = graph.title(title);
         }
@@ -140,6 +137,15 @@ impl<'a> Output<'a> {
         let Some(file) = self.file else { return print(write) };
         let _progress = Progress::new(&format!("writing {}", file.display()));
         Ok(write_atomically(file, write)?)
+    }
+}
+
+/// The profile's flame graph, which is a differential one if there is a base.
+pub fn flame_graph(loaded: &Loaded) -> Result<FlameGraph<'_>> {
+    let graph = FlameGraph::new(&loaded.profile);
+    match &loaded.base {
+        Some(base) => graph.base(base).map_err(|error| loaded.blame(error)),
+        None => Ok(graph),
     }
 }
 

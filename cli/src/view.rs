@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -9,9 +10,9 @@ use clap::Args;
 
 use crate::failure::{Failure, Result};
 use crate::input::{Audience, Inputs};
-use crate::output::{self, Format, Output};
+use crate::output;
 use crate::selection::Selection;
-use crate::terminal;
+use crate::terminal::{self, Progress};
 
 #[derive(Args)]
 pub struct View {
@@ -27,15 +28,21 @@ impl View {
         let mut loaded = self.inputs.load(Audience::People)?;
         self.selection.apply(&mut loaded, Audience::People)?;
 
+        // Drawn before the file is made, so that an interruption leaves nothing.
+        let progress = Progress::new("drawing");
+        let html = output::flame_graph(&loaded)?.to_html();
+        drop(progress);
+        loaded.profile.warnings().iter().for_each(|warning| terminal::warning(warning));
+
         let no_file = |error| {
             let folder = env::temp_dir();
             Failure::Failed(format!("cannot write in {}: {error}; set TMPDIR", folder.display()))
         };
         // Only this user can read it. It outlives us, since the browser opens it later.
         let page = tempfile::Builder::new().prefix("stackrec-").suffix(".html").tempfile();
-        let page = page.map_err(no_file)?.into_temp_path();
-        Output::new(&page, Some(Format::Html))?.write(loaded)?;
-        let page = page.keep().map_err(|failure| no_file(failure.error))?;
+        let mut page = page.map_err(no_file)?;
+        page.write_all(html.as_bytes()).map_err(no_file)?;
+        let (_, page) = page.keep().map_err(|failure| no_file(failure.error))?;
 
         if let Err(why) = open_browser(&page) {
             terminal::note(&format!("{why}, so open this file yourself"));

@@ -46,6 +46,33 @@ fn a_failure_leaves_the_output_file_untouched() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_signal_in_the_middle_of_writing_leaves_nothing() {
+    use std::io::Write;
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::{Command, Stdio};
+
+    let trace = include_bytes!("../../../tests/trace/released/0.1.0.pftrace");
+    let folder = Folder::new();
+    std::fs::create_dir(folder.path("out")).unwrap();
+    folder.write("out/old.pftrace", "older");
+    // A failed allocation ends in SIGABRT.
+    for signal in [libc::SIGTERM, libc::SIGKILL, libc::SIGABRT] {
+        let mut convert = Command::new("sh");
+        convert.args(["-c", "ulimit -c 0; exec $0 convert - -o out/old.pftrace", crate::STACKREC]);
+        let mut child = folder.prepare(&mut convert).stdin(Stdio::piped()).spawn().unwrap();
+        // More than a pipe holds, so the copying has begun when this returns.
+        let mut input = child.stdin.take().unwrap();
+        input.write_all(&trace.repeat(200_000 / trace.len() + 1)).unwrap();
+        // SAFETY: it takes no pointer, and the child has not been waited for.
+        unsafe { libc::kill(child.id() as i32, signal) };
+        assert_eq!(child.wait().unwrap().signal(), Some(signal));
+        assert_eq!(folder.path("out").read_dir().unwrap().count(), 1);
+        assert_eq!(folder.read("out/old.pftrace"), "older");
+    }
+}
+
+#[test]
 fn a_hostile_name_stays_text_in_every_output() {
     const NAME: &str = "</script><b>\x1b[2J\u{9b}\u{202e}\x07";
     let folder = Folder::new();

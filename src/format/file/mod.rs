@@ -1,7 +1,14 @@
 //! Writes a file so that it is either whole or not changed at all.
+//!
+//! The content goes into a file without a name, which the system removes however the process ends.
+//! That file is then linked into place or, where that cannot be done, copied.
+
+#[cfg_attr(target_os = "linux", path = "unnamed_linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "unnamed_other.rs")]
+mod unnamed;
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -12,9 +19,9 @@ use crate::collect::own::ProfilerScope;
 /// Linux gives up on a chain of symbolic links at this length.
 const MAX_LINKS: usize = 40;
 
-/// Writes a file as every writer here does: fills a temporary file beside `path`, and renames it. A
-/// symbolic link is followed, an older file's permissions are kept, and a pipe or a device is written
-/// to directly.
+/// Writes a file as every writer here does: it appears at `path` whole, and nothing is left if the
+/// process dies while `write` runs. A symbolic link is followed, an older file's permissions are
+/// kept, and a pipe or a device is written to directly.
 ///
 /// # Errors
 ///
@@ -45,17 +52,36 @@ fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) ->
         Err(error) => return Err(error),
     };
     let target = follow_links(path);
-    let (file, mut temporary) = Temporary::beside(&target)?;
-    if let Some(permissions) = permissions {
+    let keep_permissions = |file: &File| {
         // A file system without permissions refuses this, and has none to keep.
-        let _ = file.set_permissions(permissions);
-    }
+        let _ = permissions.clone().map(|permissions| file.set_permissions(permissions));
+    };
+    let mut file = unnamed_beside(&target)?;
+    keep_permissions(&file);
     fill(&file, write)?;
     file.sync_data()?;
-    drop(file);
-    fs::rename(&temporary.path, target)?;
-    temporary.renamed = true;
-    Ok(())
+
+    // A link cannot replace a file, so an older one takes a temporary name and a rename.
+    if unnamed::link(&file, &target).is_ok() {
+        return Ok(());
+    }
+    if let Ok(((), linked)) = Temporary::beside(&target, |name| unnamed::link(&file, name)) {
+        return linked.rename(&target);
+    }
+    let (mut copy, temporary) = Temporary::beside(&target, |name| File::create_new(name))?;
+    keep_permissions(&copy);
+    file.rewind()?;
+    io::copy(&mut file, &mut copy)?;
+    copy.sync_data()?;
+    drop(copy);
+    temporary.rename(&target)
+}
+
+fn unnamed_beside(target: &Path) -> io::Result<File> {
+    unnamed::create(&target.with_file_name(".")).or_else(|_| {
+        let (file, _removed_at_once) = Temporary::beside(target, |name| File::create_new(name))?;
+        Ok(file)
+    })
 }
 
 fn fill(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
@@ -82,17 +108,24 @@ struct Temporary {
 }
 
 impl Temporary {
-    fn beside(target: &Path) -> io::Result<(File, Self)> {
+    /// Calls `create` with new names until it finds one that is free.
+    fn beside<T>(target: &Path, create: impl Fn(&Path) -> io::Result<T>) -> io::Result<(T, Self)> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         loop {
             let count = COUNT.fetch_add(1, Ordering::Relaxed);
             let name = format!(".stack-recorder-{}-{count}.tmp", std::process::id());
             let path = target.with_file_name(name);
-            match File::create_new(&path) {
+            match create(&path) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                 created => return Ok((created?, Self { path, renamed: false })),
             }
         }
+    }
+
+    fn rename(mut self, target: &Path) -> io::Result<()> {
+        fs::rename(&self.path, target)?;
+        self.renamed = true;
+        Ok(())
     }
 }
 
