@@ -154,3 +154,32 @@ fn redis_under_its_benchmark() {
         "{server}"
     );
 }
+
+/// Without cgo, Go's threads have none of the C library's thread-local storage.
+#[test]
+#[ignore = "needs go"]
+fn go_with_and_without_cgo() {
+    let folder = folder();
+    let source = r#"package main
+IMPORT
+import ("fmt"; "os"; "os/exec"; "time")
+func main() {
+    done := make(chan int)
+    for worker := 0; worker < 2; worker++ {
+        go func() {
+            for start := time.Now(); len(os.Args) > 1 && time.Since(start) < time.Second/2; {}
+            done <- 1
+        }()
+    }
+    said, failure := exec.Command("echo", "child").Output()
+    fmt.Println(<-done+<-done, string(said), failure)
+}"#;
+    for (cgo, import) in [("CGO_ENABLED=0", ""), ("CGO_ENABLED=1", r#"import "C""#)] {
+        folder.write("main.go", &source.replace("IMPORT", import));
+        let build = [cgo, "CC=cc", "go", "build", "-buildmode=pie", "-o", "go-pie", "main.go"];
+        support::run(Command::new("env").args(build).current_dir(&folder.0));
+        folder.record_unchanged(&["./go-pie"]);
+        let profile = folder.record_unchanged(&["./go-pie", "busy"]);
+        assert!(label_values(&profile, "process_name").contains("go-pie"), "{cgo}: {profile}");
+    }
+}

@@ -32,3 +32,9 @@ pub(super) unsafe fn interrupted_state(context: &ucontext_t) -> &'static str {
         false => state::RUNNING,
     }
 }
+
+/// Whether the thread pointer leads to the C library's data. Go leaves that register alone here.
+#[inline(always)]
+pub(super) fn has_thread_locals() -> bool {
+    true
+}

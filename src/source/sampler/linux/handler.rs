@@ -19,6 +19,9 @@ const STACK_NEEDED: usize = if cfg!(unoptimized) { 3072 } else { 2048 };
 /// # Safety
 /// For both handlers, each pointer is null or what the kernel gave to a handler on this thread.
 pub(super) unsafe extern "C" fn on_cpu_timer(_: i32, _: *mut siginfo_t, context: *mut c_void) {
+    if !arch::has_thread_locals() {
+        return;
+    }
     let _errno = KeptErrno::new();
     // SAFETY: the caller's promise.
     if unsafe { usable(context) }.is_some()
@@ -35,6 +38,9 @@ pub(super) unsafe extern "C" fn on_cpu_timer(_: i32, _: *mut siginfo_t, context:
 
 /// The interval timer has fired, or the thread that it reached has passed it on.
 pub(super) unsafe extern "C" fn on_alarm(number: i32, info: *mut siginfo_t, context: *mut c_void) {
+    if !arch::has_thread_locals() {
+        return;
+    }
     let _errno = KeptErrno::new();
     let Some(ledger) = Ledger::current() else {
         // A forked child has our handler but not our timer, so this alarm is its own.

@@ -26,3 +26,20 @@ pub(super) unsafe fn interrupted_state(context: &ucontext_t) -> &'static str {
         _ => state::RUNNING,
     }
 }
+
+/// Whether the thread pointer leads to the C library's data, `errno` included. Go without cgo points
+/// it at a few words of its own.
+#[inline(always)]
+pub(super) fn has_thread_locals() -> bool {
+    let first_word: usize;
+    // SAFETY: this reads the word at the thread pointer, which every runtime has mapped.
+    unsafe {
+        std::arch::asm!(
+            "mov {}, qword ptr fs:[0]",
+            out(reg) first_word,
+            options(readonly, nostack, preserves_flags),
+        );
+    }
+    // The ABI has that word point at itself. Go leaves it zero.
+    first_word != 0
+}
