@@ -68,7 +68,7 @@ pub fn start() {
         let _ = catch_panic(|| keep(session));
         PHASE.store(ABSENT, SeqCst);
     };
-    match OwnThread::spawn("stackrec-keeper", run) {
+    match OwnThread::spawn_with_own_descriptors("stackrec-keeper", run) {
         Ok(_) => drop(wait_until(|| PHASE.load(SeqCst) != STARTING)),
         Err(error) => {
             PHASE.store(ABSENT, SeqCst);
@@ -130,11 +130,11 @@ pub fn outlive_main_thread() {
 }
 
 fn keep(session: &Session) {
-    if let Err(cause) = leave_descriptors() {
-        return session.complain(&format!(
-            "is not recorded: a thread cannot have descriptors of its own ({cause}); allow \
-             close_range or unshare in the seccomp profile"
-        ));
+    if !OwnThread::has_own_descriptors() {
+        return session.complain(
+            "is not recorded: a thread cannot have descriptors of its own; allow close_range or \
+             unshare in the seccomp profile",
+        );
     }
     let Some(ticket) = session.join() else { return };
     let sources = Sources::none().register(Wall::default()).register(Cpu::default());
@@ -162,30 +162,6 @@ fn keep(session: &Session) {
             wake(&PROGRAM);
         }
     }
-}
-
-/// Gives the calling thread an empty table of descriptors.
-fn leave_descriptors() -> io::Result<()> {
-    let flags = libc::CLOSE_RANGE_UNSHARE;
-    // SAFETY: either way, descriptors are closed only in a table that this thread alone has, and
-    // that nothing on this thread has used.
-    unsafe {
-        if libc::syscall(libc::SYS_close_range, 0, u32::MAX, flags) != 0 {
-            // Before Linux 5.9.
-            if libc::syscall(libc::SYS_unshare, libc::CLONE_FILES) != 0 {
-                return Err(io::Error::last_os_error());
-            }
-            for descriptor in numbers_in("/proc/thread-self/fd")? {
-                libc::close(descriptor as i32);
-            }
-        }
-    }
-    // A stray message for standard error must not land in the trace.
-    for _ in 0..3 {
-        // SAFETY: this only takes the lowest number, for something that cannot be written to.
-        unsafe { libc::epoll_create1(0) };
-    }
-    Ok(())
 }
 
 fn has_program_ended() -> bool {
