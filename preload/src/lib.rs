@@ -3,7 +3,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `next` | Finds the function that each of ours stands in front of |
+//! | `modules`, `next` | Find the function that each of ours stands in front of |
 //! | `memory` | This library's own allocator |
 //! | `session` | What `stackrec` has asked for, and where the traces go |
 //! | `keeper` | The thread that owns the recorder |
@@ -22,6 +22,7 @@ mod keeper;
 mod locks;
 mod malloc;
 mod memory;
+mod modules;
 mod new;
 mod next;
 mod process;
@@ -35,10 +36,11 @@ static CONSTRUCTOR: extern "C" fn() = begin;
 
 extern "C" fn begin() {
     let _errno = next::KeptErrno::new();
-    // A later look-up would take the loader's lock, in a signal handler perhaps.
+    // From here on, no call has to search for the real function.
     exec::real::find_all();
     locks::real::find_all();
     malloc::real::find_all();
+    new::begin();
     process::real::find_all();
     signals::real::find_all();
     if session::begin() {

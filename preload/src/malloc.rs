@@ -12,9 +12,7 @@ use stack_recorder::Allocator;
 
 crate::next::real! {
     fn malloc(size: usize) -> *mut u8;
-    // Before glibc 2.34, a thread's first `dlsym` calls this, and can do without. No second thread
-    // can come upon the look-up, since starting one calls this too.
-    fn calloc(count: usize, size: usize) -> *mut u8 = null_mut();
+    fn calloc(count: usize, size: usize) -> *mut u8;
     fn realloc(block: *mut u8, size: usize) -> *mut u8;
     fn free(block: *mut u8) -> ();
     fn posix_memalign(result: *mut *mut u8, alignment: usize, size: usize) -> c_int;

@@ -2,15 +2,27 @@
 //!
 //! Exceptions pass through these frames. Any context that `new` allows.
 
-use std::ffi::{CStr, CString, c_int, c_void};
-use std::mem::transmute;
-use std::sync::atomic::AtomicPtr;
+use std::ffi::{c_int, c_void};
+use std::mem::{MaybeUninit, transmute};
+use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use stack_recorder::expert::ProfilerScope;
 
 use crate::malloc::{allocating, freeing};
+use crate::modules::{self, Module};
 use crate::next::{self, KeptErrno};
+
+next::real! {
+    fn dlclose(library: *mut c_void) -> c_int;
+}
+
+/// [`begin`] has filled the slots from the libraries that were loaded at the start.
+static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+
+/// Some slots point into a library that was opened with `dlopen`, and that nothing of ours keeps open.
+static MAY_BE_UNLOADED: AtomicBool = AtomicBool::new(false);
 
 /// Every operator takes a size or a block, then up to two words, which are in registers: an
 /// alignment, a size, or a reference to `std::nothrow`. So one type serves for passing any of them on.
@@ -21,13 +33,13 @@ macro_rules! operators {
         #[expect(non_upper_case_globals, reason = "each has the name of its operator")]
         mod slots {
             use super::*;
-            $(pub static $new: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());)*
-            $(pub static $delete: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());)*
+            $(pub static $new: AtomicPtr<c_void> = AtomicPtr::new(null_mut());)*
+            $(pub static $delete: AtomicPtr<c_void> = AtomicPtr::new(null_mut());)*
         }
 
         static ALL: &[(&str, &AtomicPtr<c_void>)] = &[
-            $((concat!(stringify!($new), "\0"), &slots::$new),)*
-            $((concat!(stringify!($delete), "\0"), &slots::$delete),)*
+            $((stringify!($new), &slots::$new),)*
+            $((stringify!($delete), &slots::$delete),)*
         ];
 
         $(
@@ -67,43 +79,41 @@ operators! {
         _ZdaPvSt11align_val_t _ZdaPvmSt11align_val_t _ZdaPvSt11align_val_tRKSt9nothrow_t;
 }
 
+/// Finds the operators of a program that has them from its start.
+pub fn begin() {
+    real::find_all();
+    fill_slots(next::find);
+    HAS_BEGUN.store(true, Relaxed);
+}
+
+fn fill_slots(find: impl Fn(&str) -> Option<*mut c_void>) {
+    for (name, slot) in ALL.iter().filter(|(_, slot)| slot.load(Relaxed).is_null()) {
+        find(name).inspect(|&operator| slot.store(operator, Relaxed));
+    }
+}
+
 #[inline(always)]
 fn get(slot: &AtomicPtr<c_void>) -> *mut c_void {
     let found = slot.load(Relaxed);
-    if found.is_null() { find_all(slot) } else { found }
+    if found.is_null() { find_in_any_library(slot) } else { found }
 }
 
-/// All at once, so that the loader's lock is needed only for the program's first `new`.
+/// For a call that comes before [`begin`], and for a C program that has opened a C++ library.
 #[cold]
-fn find_all(wanted: &AtomicPtr<c_void>) -> *mut c_void {
-    let (_errno, _profiler) = (KeptErrno::new(), ProfilerScope::enter());
-    let missing = || ALL.iter().filter(|(_, slot)| slot.load(Relaxed).is_null());
-    let fill = |find: &dyn Fn(&str) -> *mut c_void| {
-        missing().fold(false, |has_any, (name, slot)| {
-            let found = find(name);
-            let is_real = !found.is_null() && !next::is_ours(found.addr());
-            if is_real {
-                slot.store(found, Relaxed);
-            }
-            has_any | is_real
-        })
-    };
-    fill(&next::find);
-    // A C program that has opened a C++ library has the operators only in that library's scope.
-    for library in libraries() {
-        if !wanted.load(Relaxed).is_null() {
-            break;
-        }
-        // SAFETY: the names are C strings, and nothing new is loaded. A library that has operators
-        // is kept open, so that they stay.
-        unsafe {
-            let handle = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-            if !handle.is_null() && !fill(&|name| libc::dlsym(handle, name.as_ptr().cast())) {
-                libc::dlclose(handle);
-            }
-            libc::dlerror();
-        }
-    }
+fn find_in_any_library(wanted: &AtomicPtr<c_void>) -> *mut c_void {
+    modules::while_none_is_unloaded(&mut || {
+        fill_slots(|name| {
+            // SAFETY: no module is unloaded meanwhile.
+            let libraries = || unsafe { modules::all() }.skip_while(|it| !it.is_ours()).skip(1);
+            let is_runtime = |library: &Module| library.defines("__cxa_throw");
+            // Among libraries that were opened later, the C++ runtimes come first: the operators of
+            // another may be meant for itself alone.
+            let has_begun = HAS_BEGUN.load(Relaxed);
+            let mut all = libraries().filter(|it| has_begun && is_runtime(it)).chain(libraries());
+            all.find_map(|library| library.function(name))
+        });
+    });
+    MAY_BE_UNLOADED.store(true, Relaxed);
     match wanted.load(Relaxed) {
         // Without us, the loader would have ended the program over the missing symbol.
         missing if missing.is_null() => std::process::abort(),
@@ -111,20 +121,33 @@ fn find_all(wanted: &AtomicPtr<c_void>) -> *mut c_void {
     }
 }
 
-/// The names of the loaded libraries, with the C++ runtimes first: another library's operators may
-/// be meant for itself alone.
-fn libraries() -> Vec<CString> {
-    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
-        // SAFETY: the loader gives a module with a name, and the list that we gave it.
-        let (name, all) =
-            unsafe { (CStr::from_ptr((*info).dlpi_name), &mut *all.cast::<Vec<CString>>()) };
-        all.extend(Some(name.to_owned()).filter(|name| !name.is_empty()));
-        0
+/// Keeps the libraries that have the operators from being unloaded. That takes a `dlopen`, which
+/// resets `dlerror`. So it is put off until here, where the program's own call does that too.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlclose(library: *mut c_void) -> c_int {
+    if MAY_BE_UNLOADED.swap(false, Relaxed) {
+        ALL.iter().for_each(|(_, slot)| keep_loaded(slot.load(Relaxed)));
     }
-    let mut all = Vec::<CString>::new();
-    // SAFETY: `add` expects this list.
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut all).cast()) };
-    let is_runtime = |path: &str| path.contains("/libstdc++") || path.contains("/libc++");
-    all.sort_by_key(|path| !is_runtime(&path.to_string_lossy()));
-    all
+    // SAFETY: the program's call.
+    let status = unsafe { real::dlclose(library) };
+    // The library's destructors may have been the first to use an operator.
+    if MAY_BE_UNLOADED.load(Relaxed) {
+        let gone = ALL.iter().filter(|(_, slot)| library_at(slot.load(Relaxed)).is_none());
+        gone.for_each(|(_, slot)| slot.store(null_mut(), Relaxed));
+    }
+    status
+}
+
+fn keep_loaded(address: *mut c_void) {
+    let (_errno, _profiler) = (KeptErrno::new(), ProfilerScope::enter());
+    if let Some(library) = library_at(address) {
+        // SAFETY: the name is the loader's own, and nothing new is loaded.
+        unsafe { libc::dlopen(library.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    }
+}
+
+fn library_at(address: *mut c_void) -> Option<libc::Dl_info> {
+    let mut library = MaybeUninit::uninit();
+    // SAFETY: any address may be asked about, and a success has written the result.
+    unsafe { (libc::dladdr(address, library.as_mut_ptr()) != 0).then(|| library.assume_init()) }
 }

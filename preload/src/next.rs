@@ -1,15 +1,15 @@
 //! Finds the functions that the program would have called without this library.
 
-use std::ffi::{CStr, c_void};
-use std::mem::MaybeUninit;
+use std::ffi::c_void;
+
+use crate::modules;
 
 /// Declares the module `real`, which has the next definition of each of these functions.
 ///
 /// A call is one jump through a slot. Other libraries' constructors run before ours, so a slot
-/// starts out with a function that looks the real one up. If the look-up itself calls the function,
-/// that call gives the value after `=`.
+/// starts out with a function that looks the real one up.
 macro_rules! real {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $(= $meanwhile:expr)?;)*) => {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
         pub mod real {
             use super::*;
 
@@ -36,22 +36,13 @@ macro_rules! real {
                         std::sync::atomic::AtomicPtr::new(first_call as *mut _);
 
                     pub fn find() -> bool {
-                        let found = $crate::next::find(concat!(stringify!($name), "\0"));
-                        if !found.is_null() {
-                            SLOT.store(found, std::sync::atomic::Ordering::Relaxed);
-                        }
-                        !found.is_null()
+                        let found = $crate::next::find(stringify!($name));
+                        let keep = |found| SLOT.store(found, std::sync::atomic::Ordering::Relaxed);
+                        found.map(keep).is_some()
                     }
 
                     #[allow(unreachable_code, reason = "some functions never return")]
                     unsafe extern "C-unwind" fn first_call($($argument: $type),*) -> $result {
-                        $(
-                            static HAS_BEGUN: std::sync::atomic::AtomicBool =
-                                std::sync::atomic::AtomicBool::new(false);
-                            if HAS_BEGUN.swap(true, std::sync::atomic::Ordering::Relaxed) {
-                                return $meanwhile;
-                            }
-                        )?
                         if !find() {
                             std::process::abort();
                         }
@@ -65,27 +56,12 @@ macro_rules! real {
 }
 pub(crate) use real;
 
-/// The next definition of a function, whose name ends in a zero, or null.
-pub fn find(name: &str) -> *mut c_void {
-    let _errno = KeptErrno::new();
-    let Ok(symbol) = CStr::from_bytes_with_nul(name.as_bytes()) else {
-        return std::ptr::null_mut();
-    };
-    // SAFETY: the names are C strings.
-    unsafe {
-        // Before glibc 2.36, `dlsym` gives the versions from 2002, for another layout.
-        let found = match cfg!(target_arch = "x86_64") && name.starts_with("pthread_cond_") {
-            true if !name.contains("clockwait") => {
-                libc::dlvsym(libc::RTLD_NEXT, symbol.as_ptr(), c"GLIBC_2.3.2".as_ptr())
-            }
-            _ => libc::dlsym(libc::RTLD_NEXT, symbol.as_ptr()),
-        };
-        if found.is_null() {
-            // The program must not come across our error.
-            libc::dlerror();
-        }
-        found
-    }
+/// The next definition of a function, as `dlsym(RTLD_NEXT, name)` would give it. Any context.
+pub fn find(name: &str) -> Option<*mut c_void> {
+    // SAFETY: the search ends at the C library, which was loaded at the start. Only our constructor
+    // asks for functions that may be missing, and no library is unloaded that early.
+    let modules = unsafe { modules::all() };
+    modules.skip_while(|module| !module.is_ours()).skip(1).find_map(|module| module.function(name))
 }
 
 /// Whether an address is in this library. Any context.
@@ -99,19 +75,9 @@ pub fn is_ours(address: usize) -> bool {
 }
 
 /// Whether the executable defines this function itself, so that no call reaches ours.
-pub fn is_in_program(name: &CStr) -> bool {
-    const RTLD_DL_SYMENT: i32 = 1;
-    let (mut info, mut symbol) = (MaybeUninit::uninit(), std::ptr::null_mut::<libc::Elf64_Sym>());
-    // SAFETY: the name is a C string, both results are writable, and a symbol that is found is in
-    // the table of a module that stays loaded.
-    unsafe {
-        let first = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-        // An executable that only takes the function's address has a stub, in no section.
-        !is_ours(first.addr())
-            && libc::dladdr1(first, info.as_mut_ptr(), (&raw mut symbol).cast(), RTLD_DL_SYMENT)
-                != 0
-            && symbol.as_ref().is_some_and(|symbol| symbol.st_shndx != 0)
-    }
+pub fn is_in_program(name: &str) -> bool {
+    // SAFETY: the program is never unloaded.
+    unsafe { modules::all() }.next().is_some_and(|program| program.defines(name))
 }
 
 /// Puts `errno` back as it drops. Any context.

@@ -55,7 +55,7 @@ impl Session {
             kinds,
             interval: interval.filter(|interval| !interval.is_zero()),
             folder: OsStr::from_bytes(fields.next()?).into(),
-            has_own_malloc: crate::next::is_in_program(c"malloc"),
+            has_own_malloc: crate::next::is_in_program("malloc"),
         })
     }
 

@@ -1,0 +1,26 @@
+//! The hooks find their real functions without disturbing the dynamic loader.
+
+use super::*;
+
+const LIBRARY: [&str; 3] = ["-DLIBRARY", "-shared", "-fPIC"];
+
+#[test]
+fn a_failed_dlsym_in_a_constructor_does_no_harm_and_keeps_its_message() {
+    let folder = folder();
+    for style in ["-Wl,--hash-style=gnu", "-Wl,--hash-style=sysv"] {
+        folder.compile("loader.c", "early.so", &[&LIBRARY[..], &["-DOPERATORS", style]].concat());
+        folder.compile("loader.c", "loader", &["-Wl,--no-as-needed", "./early.so"]);
+        let said = folder.outcome(&["./loader"]).out;
+        assert_eq!(said, "after the first calls: an error\nin main: an error\n");
+        folder.record_unchanged(&["./loader"]);
+    }
+}
+
+#[test]
+fn the_first_new_may_be_in_a_library_that_is_closed_again() {
+    let folder = folder();
+    folder.compile("loader.c", "first.so", &[&LIBRARY[..], &["-DOPERATORS"]].concat());
+    folder.compile("loader.c", "second.so", &[&LIBRARY[..], &["-DOPERATORS", "-O1"]].concat());
+    folder.compile("loader.c", "loader", &[]);
+    folder.record_unchanged(&["./loader", "./first.so", "./second.so"]);
+}
