@@ -48,28 +48,37 @@ unsafe impl Sync for Site {}
 impl Site {
     /// `None` at the memory limit.
     pub fn new(thread: Thread, frames: &[Frame], labels: &[u64]) -> Option<Self> {
-        let bytes = size_of::<Header>() + size_of_val(frames) + size_of_val(labels);
+        Self::from_parts(thread, &[frames], labels)
+    }
+
+    /// As [`new`](Self::new), for frames that are in several slices.
+    #[inline]
+    pub fn from_parts(thread: Thread, parts: &[&[Frame]], labels: &[u64]) -> Option<Self> {
+        let frames: usize = parts.iter().map(|part| part.len()).sum();
+        let bytes = size_of::<Header>() + frames * size_of::<Frame>() + size_of_val(labels);
         let size = bytes.div_ceil(SMALLEST).next_power_of_two().ilog2() as usize;
         let pool = pool(size)?;
         let block = pool.take()?;
         let header = NonNull::new(pool.address(block))?.cast::<Header>();
         // SAFETY: the block is ours, aligned, and has room for all three parts.
         unsafe {
+            let body = header.add(1).cast::<Frame>().as_ptr();
+            let mut end = body;
+            for part in parts {
+                end.copy_from_nonoverlapping(part.as_ptr(), part.len());
+                end = end.add(part.len());
+            }
+            end.cast::<u64>().copy_from_nonoverlapping(labels.as_ptr(), labels.len());
             header.write(Header {
                 references: AtomicUsize::new(1),
-                stack_hash: hash_frames(frames),
+                stack_hash: hash_frames(slice::from_raw_parts(body, frames)),
                 context_hash: hash_context(thread, labels),
                 thread,
                 block,
                 size: size as u8,
-                frames: frames.len() as u16,
+                frames: frames as u16,
                 labels: labels.len() as u16,
             });
-            let body = header.add(1).cast::<Frame>().as_ptr();
-            body.copy_from_nonoverlapping(frames.as_ptr(), frames.len());
-            body.add(frames.len())
-                .cast::<u64>()
-                .copy_from_nonoverlapping(labels.as_ptr(), labels.len());
         }
         Some(Self(header))
     }

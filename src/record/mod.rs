@@ -3,6 +3,7 @@
 
 mod event;
 mod guards;
+pub(crate) mod mark;
 pub(crate) mod stack;
 
 use std::ffi::c_void;

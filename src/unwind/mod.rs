@@ -13,8 +13,8 @@ mod platform;
 
 pub(crate) use frame::{Frame, Module, ModuleId, Probe};
 pub(crate) use platform::{
-    Registers, StackBounds, Unloadable, after_fork_in_child, modules, on_borrowed_stack, walk,
-    walk_remote,
+    Mark, Registers, StackBounds, Unloadable, after_fork_in_child, modules, on_borrowed_stack,
+    walk, walk_remote,
 };
 
 /// Where the registers that start a walk come from.

@@ -99,6 +99,22 @@ pub(crate) fn on_borrowed_stack(work: &mut dyn FnMut(&mut [u8])) {
     work(&mut []);
 }
 
+/// Here a function that has left by a tail call stays lost.
+#[derive(Debug)]
+pub(crate) struct Mark;
+
+impl Mark {
+    pub const fn new() -> Self {
+        Self
+    }
+
+    pub unsafe fn set(&self) {}
+
+    pub unsafe fn lost_caller(&self, _: &[Frame]) -> Option<(usize, Frame)> {
+        None
+    }
+}
+
 /// Lets a forked child refresh, whatever the parent's other threads were doing. Any context.
 pub(crate) fn after_fork_in_child() {
     modules::unlock();

@@ -70,10 +70,7 @@ fn a_million_unique_labels_stay_within_the_limit() {
 #[ignore = "takes a minute unless it is built with --release"]
 fn ten_million_unique_labels_leave_memory_flat() {
     isolated(|| {
-        unique_labels(
-            10_000_000,
-            Duration::from_millis(if cfg!(unoptimized) { 1000 } else { 200 }),
-        )
+        unique_labels(10_000_000, Duration::from_millis(if cfg!(unoptimized) { 1000 } else { 200 }))
     });
 }
 

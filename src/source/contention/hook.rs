@@ -16,7 +16,7 @@ use super::culprit::Culprit;
 use super::ledger::{Debt, Entry, Ledger};
 use super::{DELAYS, WAITS};
 use crate::expert::{ProfilerScope, now};
-use crate::{LabelValue, Stack, Timer};
+use crate::{Event, LabelValue, Stack, Timer};
 
 /// A holder that owes less than this has waiters that are still spinning, and that will be quick to
 /// take over. Leaving its stack would lengthen its critical section for nothing.
@@ -95,16 +95,43 @@ impl LockHook {
     /// idle, the two cost one load. Any context.
     #[inline(always)]
     pub fn release<'a>(&self, name: Option<&'a str>) -> LockRelease<'a> {
-        LockRelease { name, debt: if self.is_idle() { None } else { Some(self.settle()) } }
+        LockRelease { name, debt: if self.is_idle() { None } else { Some(self.settle_here()) } }
+    }
+
+    /// Does [`release`](Self::release), `unlock` and [`record`](LockRelease::record), but charges the
+    /// stack that `holder` gives, which is asked only if it is needed. The hook must outlive the call.
+    /// Any context, if the closures are fit for it.
+    #[inline(never)]
+    pub fn release_at<R>(
+        &self,
+        name: Option<&str>,
+        holder: impl Fn() -> Stack,
+        unlock: impl FnOnce() -> R,
+    ) -> R {
+        let mut known = None;
+        let debt = self.settle(|| known.insert(holder()).clone());
+        let result = unlock();
+        if let Some(event) = sample(debt) {
+            // Not `unwrap_or_else`, whose frame would be in the stack.
+            let stack = if let Some(stack) = known { stack } else { holder() };
+            event.labels(label(name).as_slice()).at(&stack).record();
+        }
+        result
     }
 
     #[cold]
     #[inline(never)]
-    fn settle(&self) -> Debt {
+    #[expect(clippy::redundant_closure, reason = "the leaf frame must be in this module")]
+    fn settle_here(&self) -> Debt {
+        self.settle(|| Stack::capture())
+    }
+
+    #[inline(always)]
+    fn settle(&self, holder: impl FnOnce() -> Stack) -> Debt {
         let debt = self.ledger.settle(now());
         let is_wanted = self.culprit.was_asked() || debt.nanoseconds >= WORTH_A_STACK_NANOS;
         if is_wanted && self.ledger.has_waiters() {
-            let stack = Some(Stack::capture()).filter(|stack| stack.thread().is_some());
+            let stack = Some(holder()).filter(|stack| stack.thread().is_some());
             self.culprit.with(|culprit| mem::replace(culprit, stack));
         }
         self.forget_culprit_if_alone();
@@ -239,12 +266,18 @@ pub(super) fn label(name: Option<&str>) -> Option<(&str, LabelValue<'_>)> {
     name.map(|name| ("lock", name.into()))
 }
 
+#[inline(always)]
+fn sample<'a>(debt: Debt) -> Option<Event<'a>> {
+    if debt == Debt::default() {
+        return None;
+    }
+    DELAYS.sample([debt.waits.into(), debt.nanoseconds as i64])
+}
+
 #[cold]
 #[inline(never)]
 fn charge(debt: Debt, name: Option<&str>, stack: Option<&Stack>) {
-    if debt != Debt::default()
-        && let Some(event) = DELAYS.sample([debt.waits.into(), debt.nanoseconds as i64])
-    {
+    if let Some(event) = sample(debt) {
         let label = label(name);
         let event = event.labels(label.as_slice());
         match stack {

@@ -3,7 +3,8 @@
 //! From the bottom up: `arch` has the registers and instructions; `memory` reads what may be
 //! unmapped; `scratch` lends a stack for work that needs a big one; `modules` knows what is loaded;
 //! `cfi` reduces a module's unwind tables to a `rule`; `table` remembers rules; `trace` follows them
-//! over the calling thread's stack (`local`, within `bounds`) or a blocked thread's (`remote`).
+//! over the calling thread's stack (`local`, within `bounds`) or a blocked thread's (`remote`), or
+//! over a stack as it was a while ago (`mark`).
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
@@ -12,6 +13,7 @@ mod arch;
 mod bounds;
 mod cfi;
 mod local;
+mod mark;
 mod memory;
 pub(crate) mod modules;
 mod remote;
@@ -26,6 +28,7 @@ mod unloadable;
 pub(crate) use arch::Registers;
 pub(crate) use bounds::StackBounds;
 pub(crate) use local::walk;
+pub(crate) use mark::Mark;
 pub(crate) use modules::after_fork_in_child;
 pub(crate) use remote::walk_remote;
 pub(crate) use scratch::run as on_borrowed_stack;

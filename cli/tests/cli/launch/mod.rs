@@ -1,6 +1,8 @@
 //! `stackrec record -- COMMAND`.
 
 mod lives;
+mod loader;
+mod locks;
 mod programs;
 mod shell;
 
@@ -233,15 +235,6 @@ fn a_program_with_malloc_inside_is_told_so() {
     folder.write("stub.c", "#include <stdlib.h>\nvoid *address(void) { return malloc; }");
     folder.compile("lives.c", "stub", &["stub.c", "-no-pie", "-fno-pie"]);
     assert_eq!(folder.record_unchanged(&["./stub", "plain"]).warnings(), [""; 0]);
-}
-
-#[test]
-fn a_dlsym_that_allocates_as_before_glibc_2_34_does_no_harm() {
-    let folder = folder();
-    folder.compile("old_dlsym.c", "old_dlsym.o", &["-c", "-O2"]);
-    folder.compile("lives.c", "old", &["old_dlsym.o", "-rdynamic"]);
-    let profile = folder.record_unchanged(&["./old", "plain"]);
-    assert_eq!(under(&profile, "alloc_space", "after"), MEBIBYTE);
 }
 
 #[test]

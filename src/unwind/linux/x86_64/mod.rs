@@ -89,6 +89,32 @@ pub(super) fn strip(address: usize) -> usize {
     address
 }
 
+/// Copies `BYTES`, a multiple of 16, from the stack. Rust may not read them, since they are other
+/// functions' variables and padding.
+///
+/// # Safety
+///
+/// That many bytes are readable at `from`, and writable at `to`.
+#[inline(always)]
+pub(super) unsafe fn copy<const BYTES: usize>(from: usize, to: *mut u8) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!(
+            ".set .Lcopied, 0",
+            ".rept {bytes} / 16",
+            "movups .Lcopied({from}), %xmm0",
+            "movups %xmm0, .Lcopied({to})",
+            ".set .Lcopied, .Lcopied + 16",
+            ".endr",
+            bytes = const BYTES,
+            from = in(reg) from,
+            to = in(reg) to,
+            out("xmm0") _,
+            options(att_syntax, nostack, preserves_flags),
+        );
+    }
+}
+
 /// Makes a system call without touching `errno`. A failure is the negated error number.
 ///
 /// # Safety

@@ -1,0 +1,281 @@
+//! pthread's mutexes and rwlocks. Any context that those allow.
+//!
+//! A lock has no room for a [`LockHook`], so the hooks are in a table, by the lock's address. A lock
+//! takes its place in the table when a thread must wait for it, and keeps it until another lock
+//! needs the place and finds it idle. If the place is busy, a wait is recorded without its holder.
+
+mod glibc;
+mod held;
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use libc::{CLOCK_REALTIME, clockid_t, timespec};
+use stack_recorder::expert::{StackMark, named_stack};
+use stack_recorder::sync::LockHook;
+use stack_recorder::{Contention, DynKind, Source, Stack, Thread};
+
+use crate::next::KeptErrno;
+use glibc::{Family, Mutex, RwLock, is_valid_deadline};
+
+type Lock = *mut c_void;
+
+crate::next::real! {
+    fn pthread_mutex_trylock(lock: Lock) -> c_int;
+    fn pthread_mutex_lock(lock: Lock) -> c_int;
+    fn pthread_mutex_timedlock(lock: Lock, until: *const timespec) -> c_int;
+    fn pthread_mutex_clocklock(lock: Lock, clock: clockid_t, until: *const timespec) -> c_int;
+    fn pthread_mutex_unlock(lock: Lock) -> c_int;
+    fn pthread_rwlock_tryrdlock(lock: Lock) -> c_int;
+    fn pthread_rwlock_rdlock(lock: Lock) -> c_int;
+    fn pthread_rwlock_timedrdlock(lock: Lock, until: *const timespec) -> c_int;
+    fn pthread_rwlock_clockrdlock(lock: Lock, clock: clockid_t, until: *const timespec) -> c_int;
+    fn pthread_rwlock_trywrlock(lock: Lock) -> c_int;
+    fn pthread_rwlock_wrlock(lock: Lock) -> c_int;
+    fn pthread_rwlock_timedwrlock(lock: Lock, until: *const timespec) -> c_int;
+    fn pthread_rwlock_clockwrlock(lock: Lock, clock: clockid_t, until: *const timespec) -> c_int;
+    fn pthread_rwlock_unlock(lock: Lock) -> c_int;
+    fn pthread_cond_wait(condition: *mut c_void, lock: Lock) -> c_int;
+    fn pthread_cond_timedwait(condition: *mut c_void, lock: Lock, until: *const timespec) -> c_int;
+    fn pthread_cond_clockwait(
+        condition: *mut c_void, lock: Lock, clock: clockid_t, until: *const timespec
+    ) -> c_int;
+}
+
+/// Two locks that are contended at once have the same place one time in four thousand.
+const PLACE_BITS: u32 = 12;
+
+/// The low bits of an owner word count the waiters, and the rest are the hash of the lock's address.
+const WAITERS: u64 = (1 << 22) - 1;
+
+/// Apart from the hooks, so that the words which every unlock reads take little of the cache.
+static OWNERS: [AtomicU64; 1 << PLACE_BITS] = [const { AtomicU64::new(0) }; 1 << PLACE_BITS];
+static HOOKS: [LockHook; 1 << PLACE_BITS] = [const { LockHook::new() }; 1 << PLACE_BITS];
+
+/// Counts the unlocks in this process that somebody waited for, of locks that others may hold too.
+static SHARED_UNLOCKS: [AtomicU32; 1 << PLACE_BITS] =
+    [const { AtomicU32::new(0) }; 1 << PLACE_BITS];
+
+/// One of `Contention`'s kinds, which are on together.
+static KIND: OnceLock<&DynKind> = OnceLock::new();
+
+pub fn begin() {
+    KIND.get_or_init(|| Contention::default().subscriptions()[0].kind());
+}
+
+#[inline(always)]
+fn is_on() -> bool {
+    KIND.get().is_some_and(|kind| kind.is_enabled())
+}
+
+/// A lock's place, and what the owner word says when the lock has it and no waiter.
+#[inline(always)]
+fn place_of(lock: Lock) -> (usize, u64) {
+    let hash = (lock.addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((hash >> (64 - PLACE_BITS)) as usize, hash & !WAITERS)
+}
+
+/// The lock's hook, if a release may owe something.
+#[inline(always)]
+fn busy_hook(lock: Lock) -> Option<&'static LockHook> {
+    let (place, owner) = place_of(lock);
+    let is_busy = OWNERS[place].load(Relaxed) & !WAITERS == owner && !HOOKS[place].is_idle();
+    is_busy.then_some(&HOOKS[place])
+}
+
+/// Makes the program's call, `block`, for a lock that was found busy.
+///
+/// # Safety
+/// Here and below, `lock` is one of this family.
+#[cold]
+#[inline(never)]
+unsafe fn wait_for<F: Family>(lock: Lock, block: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: the caller's promise.
+    let (is_no_wait, is_shared) = unsafe { (F::answers_at_once(lock), F::is_shared(lock)) };
+    if is_no_wait {
+        return block();
+    }
+    let (place, owner) = place_of(lock);
+    let join = |word: u64| match word & !WAITERS == owner {
+        true => Some(word + 1),
+        false => (word & WAITERS == 0 && HOOKS[place].is_idle()).then_some(owner + 1),
+    };
+    let has_place = OWNERS[place].fetch_update(AcqRel, Acquire, join).is_ok();
+    let apart = LockHook::new();
+    let hook = if has_place { &HOOKS[place] } else { &apart };
+    let unlocks = is_shared.then(|| SHARED_UNLOCKS[place].load(Relaxed));
+    let wait = hook.wait(None);
+    let status = block();
+    if has_acquired(status) {
+        wait.acquired();
+        // If nobody here has unlocked, the waiting would be charged to this thread, its victim.
+        if unlocks.is_some_and(|before| before == SHARED_UNLOCKS[place].load(Relaxed)) {
+            hook.release_at(None, || absent_holder(status), || ());
+        }
+    } else {
+        drop(wait);
+    }
+    if has_place {
+        OWNERS[place].fetch_sub(1, Release);
+    }
+    status
+}
+
+#[inline(always)]
+fn has_acquired(status: c_int) -> bool {
+    status == 0 || status == libc::EOWNERDEAD
+}
+
+/// This allocates, so it is not for the locks inside an allocator. Those are never shared.
+fn absent_holder(status: c_int) -> Stack {
+    let _errno = KeptErrno::new();
+    let why = if status == 0 { "[holder in another process]" } else { "[holder died]" };
+    named_stack(Thread::current(), why)
+}
+
+/// Makes the program's call, `unlock`, and charges the holder for the waiting that it has caused.
+#[cold]
+#[inline(never)]
+unsafe fn release<F: Family>(
+    lock: Lock,
+    hook: &LockHook,
+    mark: Option<&StackMark>,
+    unlock: impl FnOnce() -> c_int,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    let (stays_held, is_shared) = unsafe { (F::stays_held(lock), F::is_shared(lock)) };
+    if stays_held {
+        return unlock();
+    }
+    if is_shared {
+        SHARED_UNLOCKS[place_of(lock).0].fetch_add(1, Relaxed);
+    }
+    let holder = || if let Some(mark) = mark { mark.capture() } else { Stack::capture() };
+    hook.release_at(None, holder, unlock)
+}
+
+/// Makes the program's call, and takes back the entry in [`held`] if it fails. It is not inlined, so
+/// that the hook's frame, which the mark has to copy, is small.
+#[inline(never)]
+fn acquire(lock: Lock, call: impl FnOnce() -> c_int) -> c_int {
+    let status = call();
+    if !has_acquired(status) {
+        held::remove(lock);
+    }
+    status
+}
+
+/// Each of these first finds out whether it will wait, as a rule by a try, which changes nothing if
+/// it finds the lock busy.
+macro_rules! acquiring {
+    (
+        $family:ident, $try:path:
+        $($name:ident($($argument:ident: $type:ty),*) $(if $is_valid:expr)?;)*
+    ) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name(lock: Lock, $($argument: $type),*) -> c_int {
+            // SAFETY: the program's call, with its lock and its deadline.
+            unsafe {
+                let block = move || real::$name(lock, $($argument),*);
+                if !is_on() $(|| !$is_valid)? {
+                    return block();
+                }
+                held::add(lock);
+                acquire(lock, move || match $family::peek(lock) {
+                    None => match $try(lock) {
+                        libc::EBUSY => wait_for::<$family>(lock, block),
+                        status => status,
+                    },
+                    Some(true) => wait_for::<$family>(lock, block),
+                    Some(false) => block(),
+                })
+            }
+        }
+    )*};
+}
+
+acquiring! {
+    Mutex, real::pthread_mutex_trylock:
+    pthread_mutex_lock();
+    pthread_mutex_timedlock(until: *const timespec);
+    pthread_mutex_clocklock(clock: clockid_t, until: *const timespec)
+        if is_valid_deadline(clock, until);
+}
+acquiring! {
+    RwLock, real::pthread_rwlock_tryrdlock:
+    pthread_rwlock_rdlock();
+    pthread_rwlock_timedrdlock(until: *const timespec) if is_valid_deadline(CLOCK_REALTIME, until);
+    pthread_rwlock_clockrdlock(clock: clockid_t, until: *const timespec)
+        if is_valid_deadline(clock, until);
+}
+acquiring! {
+    RwLock, real::pthread_rwlock_trywrlock:
+    pthread_rwlock_wrlock();
+    pthread_rwlock_timedwrlock(until: *const timespec) if is_valid_deadline(CLOCK_REALTIME, until);
+    pthread_rwlock_clockwrlock(clock: clockid_t, until: *const timespec)
+        if is_valid_deadline(clock, until);
+}
+
+/// These never wait, but their callers become holders.
+macro_rules! trying {
+    ($($name:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name(lock: Lock) -> c_int {
+            // SAFETY: the program's call.
+            let call = move || unsafe { real::$name(lock) };
+            if !is_on() {
+                return call();
+            }
+            held::add(lock);
+            acquire(lock, call)
+        }
+    )*};
+}
+
+trying!(pthread_mutex_trylock, pthread_rwlock_tryrdlock, pthread_rwlock_trywrlock);
+
+macro_rules! releasing {
+    ($($family:ident: $name:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name(lock: Lock) -> c_int {
+            // SAFETY: the program's call, with its lock.
+            unsafe {
+                let unlock = move || real::$name(lock);
+                let mark = held::remove(lock);
+                match busy_hook(lock) {
+                    Some(hook) => release::<$family>(lock, hook, mark, unlock),
+                    None => unlock(),
+                }
+            }
+        }
+    )*};
+}
+
+releasing!(Mutex: pthread_mutex_unlock, RwLock: pthread_rwlock_unlock);
+
+/// These unlock the mutex inside the C library, so the holder is charged beforehand. A thread can be
+/// cancelled in them, and then has nothing of ours to drop.
+macro_rules! sleeping {
+    ($($name:ident($($argument:ident: $type:ty),*)),*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name(
+            condition: *mut c_void, lock: Lock, $($argument: $type),*
+        ) -> c_int {
+            // SAFETY: the program's call, with its mutex.
+            unsafe {
+                if let Some(hook) = busy_hook(lock) {
+                    release::<Mutex>(lock, hook, None, || 0);
+                }
+                real::$name(condition, lock, $($argument),*)
+            }
+        }
+    )*};
+}
+
+sleeping!(
+    pthread_cond_wait(),
+    pthread_cond_timedwait(until: *const timespec),
+    pthread_cond_clockwait(clock: clockid_t, until: *const timespec)
+);
