@@ -11,7 +11,8 @@ use crate::kind::{DynKind, MAX_VALUES};
 use crate::labels::encoding::{Decoded, Value};
 use crate::os::Thread;
 use crate::profile::{
-    KindId, Label, LocationId, Mapping, MappingId, ProfileBuilder, RawDetail, saturate, to_hex,
+    KindId, Label, LocationId, Mapping, MappingId, ProfileBuilder, RawDetail, path, saturate,
+    to_hex,
 };
 use crate::unwind::{Frame, ModuleId, modules};
 
@@ -143,6 +144,6 @@ impl Exporter<'_> {
 pub(crate) fn mapping_of(id: ModuleId) -> Option<Mapping> {
     let module = modules::get(id)?;
     let build_id = to_hex(&module.build_id);
-    let (path, addresses) = (module.path.to_string_lossy(), module.start..module.limit);
+    let (path, addresses) = (path::to_text(module.path_bytes()), module.start..module.limit);
     Some(Mapping::new(path, addresses, module.file_offset, build_id))
 }

@@ -9,6 +9,7 @@ mod combine;
 mod copy;
 mod edit;
 mod parts;
+pub(crate) mod path;
 mod raw;
 mod reshape;
 mod select;

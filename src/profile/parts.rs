@@ -2,6 +2,7 @@
 
 use crate::LabelValue;
 use std::ops::Range;
+use std::path::PathBuf;
 
 /// One column of a profile's values, such as `cpu` in `nanoseconds`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +45,8 @@ pub struct Period {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Mapping {
-    /// The file, or a name such as `[vdso]`.
+    /// The file, or a name such as `[vdso]`. A byte that is not UTF-8 is spelled as U+FFFD and two
+    /// hexadecimal digits, so use [`file`](Self::file) to open it.
     pub path: String,
     /// The first address.
     pub start: u64,
@@ -75,6 +77,11 @@ impl Mapping {
         let Range { start, end: limit } = addresses;
         let (path, build_id) = (path.into(), build_id.into());
         Self { path, start, limit, file_offset, build_id, ..Self::default() }
+    }
+
+    /// The path, with the very bytes that the system knows it by.
+    pub fn file(&self) -> PathBuf {
+        super::path::from_bytes(&super::path::to_bytes(&self.path))
     }
 
     /// The last part of the path.

@@ -91,14 +91,16 @@ impl Encoder {
             message::Kind { name: kind.name().into(), sample_types: types.collect() }
         };
         let program = modules::main_program().and_then(modules::get).map(|at| message::Program {
-            path: at.path.to_string_lossy().into(),
+            path: at.path_bytes().into(),
             build_id: at.build_id.clone(),
             start: at.start,
             end: at.limit,
             file_offset: at.file_offset,
         });
         let path = header.command_line.first().map(|first| String::from_utf8_lossy(first));
-        let path = path.or(program.as_ref().map(|at| at.path.as_str().into())).unwrap_or_default();
+        let path = path
+            .or(program.as_ref().map(|at| String::from_utf8_lossy(&at.path)))
+            .unwrap_or_default();
         let name = path.rsplit('/').next().unwrap_or_default();
         let track = Some(self.tracks.process(&header.command_line, name));
         let recording = Some(message::Recording {

@@ -209,7 +209,7 @@ impl Tables {
             let mut mapping = message::Mapping { id, build_id: id, ..Default::default() };
             let mut build_id = Vec::new();
             if let Some(module) = module.and_then(modules::get) {
-                let text = module.path.to_string_lossy().into_owned().into();
+                let text = module.path_bytes().into();
                 interned.mapping_paths.push(InternedString { id, text });
                 (mapping.start, mapping.end) = (module.start, module.limit);
                 (mapping.path, mapping.exact_offset) = (vec![id], module.file_offset);

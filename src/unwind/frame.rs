@@ -22,6 +22,12 @@ pub(crate) struct Module {
     pub file_offset: u64,
 }
 
+impl Module {
+    pub fn path_bytes(&self) -> &[u8] {
+        self.path.as_os_str().as_encoded_bytes()
+    }
+}
+
 /// An address to look up, in the low 48 bits, and the id of its module, in the high 16.
 ///
 /// The address is a return address minus one, or else an exact program counter.

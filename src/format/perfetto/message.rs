@@ -308,8 +308,8 @@ pub(crate) struct SampleType {
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Program {
-    #[prost(string, tag = "1")]
-    pub path: String,
+    #[prost(bytes = "vec", tag = "1")]
+    pub path: Vec<u8>,
     #[prost(bytes = "vec", tag = "2")]
     pub build_id: Vec<u8>,
     #[prost(uint64, tag = "3")]

@@ -8,7 +8,7 @@ use super::message::ModuleSymbols;
 use super::symbols::{Addresses, FUNCTIONS, LINES, rooted};
 use super::text;
 use crate::Profile;
-use crate::profile::{Line, LocationRow, Mapping, to_hex};
+use crate::profile::{Line, LocationRow, Mapping, path, to_hex};
 
 /// A file as `ModuleSymbols` names it: by its rooted path and its build ID.
 type FileName = (String, String);
@@ -73,7 +73,7 @@ impl Modules {
     }
 
     pub fn add_symbols(&mut self, module: &ModuleSymbols, detail: u32) {
-        let file = self.file((rooted(&text(&module.path)), to_hex(&module.build_id)));
+        let file = self.file((rooted(&path::to_text(&module.path)), to_hex(&module.build_id)));
         let symbols = &mut self.symbols[file];
         symbols.detail = Some(symbols.detail.map_or(detail, |known| known.min(detail)));
         for address in &module.addresses {

@@ -15,7 +15,7 @@ use super::{NO_THREAD, Options, SIGNATURE, STATE_CLEARED, VERSION, text};
 use crate::Profile;
 use crate::format::human_value;
 use crate::labels::encoding::Value;
-use crate::profile::{Mapping, to_hex};
+use crate::profile::{Mapping, path, to_hex};
 use crate::symbols::own_frames;
 
 /// `limit` is for what is kept of the trace, not for its length.
@@ -240,7 +240,8 @@ impl Reading {
         self.recording.shift = Some(later_by - i128::from(start));
         self.time(start);
         if let Some(message::Program { path, build_id, start, end, file_offset }) = header.program {
-            let program = Mapping::new(path, start..end, file_offset, to_hex(&build_id));
+            let program =
+                Mapping::new(path::to_text(&path), start..end, file_offset, to_hex(&build_id));
             self.modules.add_mapping(program, 0);
         }
         Ok(())

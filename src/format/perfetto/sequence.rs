@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::message::{self, Interned, InternedString};
 use super::modules::Modules;
 use super::text;
-use crate::profile::{Mapping, to_hex};
+use crate::profile::{Mapping, path, to_hex};
 
 /// Linux's limit. A mapping can name one long part any number of times.
 const MAX_PATH_BYTES: usize = 4096;
@@ -56,7 +56,8 @@ impl Sequence {
         // `start_offset` is where the program begins inside an archive.
         let offset = mapping.exact_offset.wrapping_sub(mapping.start_offset);
         let index = (!path.is_empty()).then(|| {
-            let found = Mapping::new(text(&path), mapping.start..mapping.end, offset, build_id);
+            let found =
+                Mapping::new(path::to_text(&path), mapping.start..mapping.end, offset, build_id);
             modules.add_mapping(found, mapping.load_bias)
         });
         self.mappings.insert(mapping.id, index);

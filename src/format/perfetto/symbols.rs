@@ -6,7 +6,7 @@ use prost::Message;
 
 use super::message::{AddressSymbols, Extension, Line, ModuleSymbols, Packet};
 use crate::Profile;
-use crate::profile::{Location, Mapping};
+use crate::profile::{Location, Mapping, path};
 use crate::symbols::own_frames;
 
 /// A module with more symbols than this gets several packets, each well within readers' limits.
@@ -69,7 +69,8 @@ fn write_module(mapping: &Mapping, locations: &[(Location<'_>, bool)], trace: &m
             bytes += address.encoded_len();
             addresses.push(address);
         }
-        let (path, build_id) = (rooted(&mapping.path).into(), from_hex(&mapping.build_id));
+        let (path, build_id) =
+            (path::to_bytes(&rooted(&mapping.path)), from_hex(&mapping.build_id));
         // With a timestamp it would be sorted among the samples, and name only the earlier ones.
         let packet = Packet {
             module_symbols: Some(ModuleSymbols { path, build_id, addresses }),

@@ -4,6 +4,7 @@
 //! into the profile's tables with the file's numbers in them, and those are checked and replaced at
 //! the end.
 
+use std::borrow::Cow;
 use std::io::{self, BufRead};
 
 use foldhash::HashMap;
@@ -12,6 +13,7 @@ use prost::Message;
 use super::wire::{Field, invalid};
 use super::{WARNING, kind_prefix, message};
 use crate::format::MAX_SAMPLE_TYPES;
+use crate::profile::path::to_text;
 use crate::profile::table::{Lists, Rows};
 use crate::profile::{
     FunctionRow, LabelRow, LineRow, LocationRow, Mapping, Period, Profile, SampleRow, SampleType,
@@ -109,7 +111,9 @@ impl Decoder {
         match field.number {
             SAMPLE => return self.sample(field.content()?),
             STRING => {
-                let text = String::from_utf8_lossy(field.content()?);
+                // Go writes a path as it is, so bytes that are not UTF-8 are kept as in a path.
+                let bytes = field.content()?;
+                let text = str::from_utf8(bytes).map_or_else(|_| to_text(bytes).into(), Cow::from);
                 self.strings.push(self.profile.strings.intern(&text));
                 return Ok(());
             }
