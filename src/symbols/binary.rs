@@ -63,8 +63,9 @@ impl Binary {
 
     fn new(path: &Path, bytes: Mmap) -> io::Result<Self> {
         let elf = parse(&bytes)?;
-        let has = |name| elf.section_by_name(name).and_then(|s| s.file_range()).is_some();
-        let detail = match (has(".debug_info"), has(".symtab")) {
+        let has_dwarf = debug_sections(&elf, ".debug_info").next().is_some();
+        let symbols = elf.section_by_name(".symtab").and_then(|section| section.file_range());
+        let detail = match (has_dwarf, symbols.is_some()) {
             (true, _) => Detail::Lines,
             (false, true) => Detail::Functions,
             (false, false) => Detail::Exports,
@@ -83,6 +84,19 @@ impl Binary {
         crc.update(&self.bytes);
         crc.sum()
     }
+}
+
+/// The sections called `name`, which starts with `.debug_`, that have contents. GNU's older kind of
+/// compression renames them to `.zdebug_`.
+pub(super) fn debug_sections<'data, 'file>(
+    elf: &'file object::File<'data>,
+    name: &str,
+) -> impl Iterator<Item = object::Section<'data, 'file>> {
+    elf.sections().filter(move |section| {
+        let found = section.name().unwrap_or_default();
+        (found == name || found.strip_prefix(".z") == name.strip_prefix('.'))
+            && section.file_range().is_some()
+    })
 }
 
 /// The build ID of the file at `path`, without reading its code or debug info.

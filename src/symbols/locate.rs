@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use object::Object;
+use gimli::{EndianSlice, NativeEndian, Reader};
+use object::{Object, ObjectSection};
 
-use super::binary::{Binary, Detail, read_build_id};
+use super::binary::{Binary, Detail, debug_sections, read_build_id};
 use super::{Module, process};
 use crate::Error;
+use crate::profile::path::{from_bytes, to_bytes};
 use crate::profile::to_hex;
 
 /// Where distributions install debug files.
@@ -29,9 +31,14 @@ pub(super) struct Files {
 impl Files {
     /// The files of `module` on this machine.
     pub fn installed(module: &Module<'_>) -> Result<Self, Error> {
-        let path = Path::new(module.path.strip_suffix(" (deleted)").unwrap_or(&module.path));
+        let path = &module.file();
+        // Other profilers keep the mark that the kernel puts after the path of a deleted file.
+        let unmarked =
+            module.path.strip_suffix(" (deleted)").filter(|_| !module.build_id.is_empty());
+        let unmarked = unmarked.map(|text| from_bytes(&to_bytes(text)));
         let binary = find_binary(module, path).or_else(|reason| {
-            open_build(by_build_id(&module.build_id), &module.build_id).ok_or_else(|| {
+            let others = unmarked.into_iter().chain(by_build_id(&module.build_id));
+            open_build(others, &module.build_id).ok_or_else(|| {
                 Error::new(format!("{module} has no function names: {reason}. {CURE}"))
             })
         })?;
@@ -93,7 +100,6 @@ fn find_binary(module: &Module<'_>, path: &Path) -> Result<Binary, String> {
     };
     match loaded().filter(is_ours) {
         Some(file) => file.handles.iter().find_map(|h| Binary::open(h).ok()).ok_or_else(replaced),
-        None if path != Path::new(&module.path) => Err(replaced()),
         None => at_path(),
     }
 }
@@ -130,7 +136,7 @@ fn find_debug_file(binary: &Binary, home: &Path, known: Detail) -> Option<Binary
     let link = binary.elf().ok()?.gnu_debuglink().ok().flatten();
     let mut paths = Vec::from_iter(by_build_id(&binary.build_id));
     if let Some((name, _)) = link {
-        let name = &*String::from_utf8_lossy(name);
+        let name = &from_bytes(name);
         let real_home = home.canonicalize().ok().filter(|real| real != home);
         for folder in [Some(home), real_home.as_deref()].into_iter().filter_map(|p| p?.parent()) {
             let mirror =
@@ -145,16 +151,32 @@ fn find_debug_file(binary: &Binary, home: &Path, known: Detail) -> Option<Binary
     })
 }
 
+/// The file into which dwz moved a part of this one's DWARF.
 fn find_shared_dwarf(debug: &Binary, catalog: &Catalog) -> Option<Binary> {
-    let (name, build_id) = debug.elf().ok()?.gnu_debugaltlink().ok()??;
-    let build_id = to_hex(build_id);
-    let linked = debug
-        .path
-        .canonicalize()
-        .ok()
-        .and_then(|path| Some(path.parent()?.join(&*String::from_utf8_lossy(name))));
-    let listed = catalog.0.get(&build_id).into_iter().flatten().cloned();
-    open_build(listed.chain(linked).chain(by_build_id(&build_id)), &build_id)
+    let gnu_link = debug.elf().ok()?.gnu_debugaltlink().ok()?;
+    let (name, id) = gnu_link.or_else(|| supplement(debug))?;
+    let hex = to_hex(id);
+    let real_path = debug.path.canonicalize().unwrap_or_default();
+    let linked = real_path.parent().unwrap_or(&real_path).join(from_bytes(name));
+    // The standard form gives the file no build ID, so it is listed among those without one.
+    let key = if gnu_link.is_some() { hex.as_str() } else { "" };
+    let listed = catalog.0.get(key).into_iter().flatten().cloned();
+    let paths = [linked].into_iter().chain(listed).chain(by_build_id(&hex));
+    paths.filter_map(|path| Binary::open(&path).ok()).find(|shared| {
+        shared.build_id == hex || supplement(shared).is_some_and(|found| found == (&[], id))
+    })
+}
+
+/// The file name and the checksum in `.debug_sup`, which is DWARF 5's form of `.gnu_debugaltlink`.
+/// The shared file has the same checksum, and no name.
+fn supplement(file: &Binary) -> Option<(&[u8], &[u8])> {
+    let elf = file.elf().ok()?;
+    let section = debug_sections(&elf, ".debug_sup").next()?.data().ok()?;
+    // A version of two bytes and a flag come first.
+    let mut rest = EndianSlice::new(section.get(3..)?, NativeEndian);
+    let name = rest.read_null_terminated_slice().ok()?;
+    let length = rest.read_uleb128().ok()?;
+    Some((name.slice(), rest.slice().get(..length as usize)?))
 }
 
 /// The ELF files that a user has pointed at, by build ID.
@@ -192,7 +214,8 @@ impl Catalog {
     /// The files with the build ID of `module` or, if it has none, with its file name.
     pub fn files_of(&self, module: &Module<'_>) -> Option<Files> {
         let mut paths: Vec<&PathBuf> = if module.build_id.is_empty() {
-            let name = Path::new(&module.path).file_name()?;
+            let path = module.file();
+            let name = path.file_name()?;
             let is_named = |path: &&PathBuf| {
                 path.file_name() == Some(name)
                     || (path.file_stem() == Some(name)

@@ -7,7 +7,7 @@ use object::Object;
 
 use super::binary::Detail;
 use super::demangle::{demangle, is_mangled};
-use super::dwarf::{Call, Dwarf, Storage};
+use super::dwarf::{self, Call};
 use super::layout::load_bias;
 use super::locate::{CURE, Files, describe_build};
 use super::table::SymbolTable;
@@ -69,20 +69,13 @@ impl Module<'_> {
         let with_symbols = if debug.symbol_table().is_some() { &debug } else { &binary };
         let table = SymbolTable::read(with_symbols);
 
-        let mut damage = None;
-        let storage = Storage::default();
-        let (shared, package) = (files.shared_dwarf.as_ref(), files.dwarf_package.as_ref());
-        let dwarf = (best.detail == Detail::Lines)
-            .then(|| Dwarf::read(best, shared, package, &storage))
-            .and_then(|dwarf| dwarf.map_err(|cause| damage = Some(cause)).ok());
-        let lines = addresses.iter().map(|address| {
-            let address = address.wrapping_sub(bias);
-            let calls = dwarf.as_ref().and_then(|dwarf| {
-                dwarf.calls_at(address).map_err(|cause| damage = Some(cause)).ok()
-            });
-            source_lines(calls.unwrap_or_default(), table.symbol_at(address))
-        });
-        let lines = lines.collect();
+        let addresses: Vec<u64> = addresses.iter().map(|at| at.wrapping_sub(bias)).collect();
+        let (calls, damage) = match best.detail {
+            Detail::Lines => dwarf::calls_at(files, &table, &addresses),
+            _ => (vec![Vec::new(); addresses.len()], None),
+        };
+        let lines = calls.into_iter().zip(addresses);
+        let lines = lines.map(|(calls, at)| source_lines(calls, table.symbol_at(at))).collect();
 
         let detail = match damage {
             None => best.detail,

@@ -21,7 +21,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use crate::Error;
-use crate::collect::own::ProfilerScope;
+use crate::collect::own::{ProfilerScope, with_own_descriptors};
 use crate::profile::{Line, LocationId, Mapping, Profile};
 pub(crate) use binary::Detail;
 use locate::{CURE, Catalog, describe_build};
@@ -42,12 +42,18 @@ impl Profile {
     /// }
     /// ```
     pub fn symbolize(&mut self) {
-        let _profiler = ProfilerScope::enter();
+        with_own_descriptors(|| self.name_unnamed(|module, at| Some(module.resolve(at))));
+    }
+
+    /// Asks `resolve` about each file in which some address has no name.
+    fn name_unnamed(
+        &mut self,
+        resolve: impl Fn(Module<'_>, &[u64]) -> Option<Result<Resolved, Error>>,
+    ) {
         for batch in batches(self) {
-            let mapping = &self.mappings()[batch.mappings[0]];
-            let module = Module(mapping);
-            if !mapping.has_functions && batch.is_incomplete && module.is_file() {
-                let resolved = module.resolve(&batch.addresses);
+            let module = Module(&self.mappings()[batch.mappings[0]]);
+            let is_wanted = !module.has_functions && batch.is_incomplete && module.is_file();
+            if is_wanted && let Some(resolved) = resolve(module, &batch.addresses) {
                 self.apply(&batch, resolved);
             }
         }
@@ -105,7 +111,7 @@ impl Profile {
 
     /// Says why nothing in `catalog` belongs to this profile.
     fn mismatch(&self, path: &Path, catalog: &Catalog) -> String {
-        let is_namesake = |mapping: &&Mapping| path.ends_with(mapping.file_name());
+        let is_namesake = |mapping: &&Mapping| path.file_name() == mapping.file().file_name();
         let Some(wanted) = self.mappings().iter().find(is_namesake).or(self.mappings().first())
         else {
             return "the profile has no mappings, so its addresses belong to no file".into();

@@ -1,6 +1,7 @@
 //! Finds the function around an address in an ELF symbol table.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolKind};
 
@@ -65,12 +66,21 @@ impl<'data> SymbolTable<'data> {
     }
 
     pub fn symbol_at(&self, address: u64) -> Option<&'data [u8]> {
+        self.entry_at(address).map(|entry| entry.name)
+    }
+
+    /// The addresses of the symbol around `address`.
+    pub fn extent_at(&self, address: u64) -> Option<Range<u64>> {
+        self.entry_at(address).map(|entry| entry.start..entry.end)
+    }
+
+    fn entry_at(&self, address: u64) -> Option<&Entry<'data>> {
         let entry = self.0[..self.0.partition_point(|entry| entry.start <= address)].last()?;
-        (address < entry.end).then_some(entry.name)
+        (address < entry.end).then_some(entry)
     }
 }
 
-fn is_executable(flags: SectionFlags) -> bool {
+pub(super) fn is_executable(flags: SectionFlags) -> bool {
     let executable = u64::from(object::elf::SHF_EXECINSTR);
     matches!(flags, SectionFlags::Elf { sh_flags } if sh_flags & executable != 0)
 }

@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod elsewhere;
+mod formats;
 mod libraries;
 mod library;
 mod process;

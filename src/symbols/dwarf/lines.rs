@@ -1,0 +1,63 @@
+//! Finds addresses in a unit's line table.
+
+use super::Result;
+use super::ranges::Code;
+use super::units::Unit;
+
+/// A place in the source.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place {
+    /// A number in the unit's table of files.
+    pub file: Option<u64>,
+    pub line: u32,
+}
+
+/// The place of each of the `sorted` addresses that a live sequence covers, by ascending index.
+pub(super) fn find(unit: Unit<'_, '_>, code: &Code, sorted: &[u64]) -> Result<Vec<(usize, Place)>> {
+    let Some(program) = unit.line_program.clone() else { return Ok(Vec::new()) };
+    let (mut rows, mut found) = (program.rows(), Vec::new());
+    // The previous row of this sequence, and the first address that the sequence has not passed.
+    let (mut previous, mut next) = (None, 0);
+    while let Some((_, row)) = rows.next_row()? {
+        match previous {
+            Some(place) => {
+                while sorted.get(next).is_some_and(|&address| address < row.address()) {
+                    found.push((next, place));
+                    next += 1;
+                }
+            }
+            None if code.contains(row.address()) => {
+                next = sorted.partition_point(|&address| address < row.address());
+            }
+            None => next = sorted.len(),
+        }
+        let line = row.line().map_or(0, |line| line.get() as u32);
+        previous = (!row.end_sequence()).then_some(Place { file: Some(row.file_index()), line });
+    }
+    found.sort_by_key(|&(index, _)| index);
+    found.dedup_by_key(|&mut (index, _)| index);
+    Ok(found)
+}
+
+/// The path of the unit's file with this number.
+pub(super) fn path_of(unit: Unit<'_, '_>, file: u64) -> Option<String> {
+    let header = unit.line_program.as_ref()?.header();
+    let file = header.file(file)?;
+    // Folder 0 is the one in which the compiler ran.
+    let folder = file.directory(header).filter(|_| file.directory_index() != 0);
+    let folder = folder.and_then(|folder| unit.attr_string(folder).ok());
+    let name = unit.attr_string(file.path_name()).ok()?;
+    let parts = [unit.comp_dir, folder, Some(name)].into_iter().flatten();
+    Some(parts.fold(String::new(), |path, part| join(path, &part.to_string_lossy())))
+}
+
+/// Like `Path::join`, but for the system that the file was compiled on, which may be Windows.
+fn join(folder: String, name: &str) -> String {
+    let is_windows = |path: &str| path.starts_with('\\') || path.get(1..3) == Some(":\\");
+    let is_absolute = name.starts_with('/') || name.get(1..3) == Some(":/") || is_windows(name);
+    if is_absolute || folder.is_empty() {
+        return name.to_owned();
+    }
+    let separator = if is_windows(&folder) { '\\' } else { '/' };
+    format!("{}{separator}{name}", folder.strip_suffix(separator).unwrap_or(&folder))
+}
