@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicI64, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
 use crate::Error;
 use crate::os::{PerProcess, lock};
@@ -115,6 +115,7 @@ pub struct DynKind {
     len: usize,
     name: &'static str,
     sample_types: [(&'static str, Unit); MAX_VALUES],
+    pub(crate) holds: Holds,
     pub(crate) losses: Losses,
 }
 
@@ -168,6 +169,12 @@ impl DynKind {
             len: types.len(),
             name,
             sample_types,
+            holds: Holds {
+                bytes: AtomicUsize::new(0),
+                reserve: AtomicPtr::new(std::ptr::null_mut()),
+                untracked: AtomicU64::new(0),
+                unseen_scopes: AtomicU64::new(0),
+            },
             losses: Losses {
                 values: [const { AtomicI64::new(0) }; MAX_VALUES],
                 counts: [const { AtomicU64::new(0) }; Loss::ALL.len()],
@@ -231,20 +238,31 @@ pub(crate) enum Detail {
     Moment,
 }
 
+/// What [`crate::buffer::holds`] keeps for each kind.
+pub(crate) struct Holds {
+    /// The memory of its sites, tallies, keyed holds and open scopes.
+    pub bytes: AtomicUsize,
+    /// The tally for holds that have lost their stacks. Null until the kind is first turned on.
+    pub reserve: AtomicPtr<()>,
+    /// Holds that were left out since the kind was turned on.
+    pub untracked: AtomicU64,
+    /// Timed scopes that are open now, and had no memory to show it.
+    pub unseen_scopes: AtomicU64,
+}
+
 /// A way in which a record falls short of what was asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Loss {
     Labels,
     Stack,
     Detail,
-    Hold,
     CutPayload,
     WrongWidth,
 }
 
 impl Loss {
-    pub const ALL: [Self; 6] =
-        [Self::Labels, Self::Stack, Self::Detail, Self::Hold, Self::CutPayload, Self::WrongWidth];
+    pub const ALL: [Self; 5] =
+        [Self::Labels, Self::Stack, Self::Detail, Self::CutPayload, Self::WrongWidth];
 }
 
 /// What a kind's records could not put in a buffer. It needs no memory, so it cannot run out.

@@ -3,6 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicIsize, AtomicUsize};
 
+use super::pool::{BlockId, Pool};
+use crate::kind::DynKind;
+
 /// Stacks, labels and running sums in the threads' tables.
 pub(crate) static TABLES: Budget = Budget::new();
 /// Holds, timed scopes and captured stacks.
@@ -12,8 +15,8 @@ pub(crate) static LOGS: Budget = Budget::new();
 
 /// Divides the limit. What is left over is for the recorder and its interpreter.
 pub(super) fn set_limit(limit: usize) {
-    for (budget, sixteenths) in [(&TABLES, 6), (&HOLDS, 3), (&LOGS, 2)] {
-        budget.set_limit(limit / 16 * sixteenths);
+    for (budget, parts) in [(&TABLES, 11), (&HOLDS, 7), (&LOGS, 4)] {
+        budget.set_limit(limit / 32 * parts);
     }
 }
 
@@ -38,6 +41,38 @@ pub(crate) fn is_too_full_for_labels(used: usize, limit: usize) -> bool {
     used > limit - limit / 8
 }
 
+/// A kind may use this many times what is still free of [`HOLDS`]. Alone it gets four fifths, and
+/// however much it floods, the next kind gets four fifths of the rest.
+const TIMES_THE_FREE: usize = 4;
+
+/// Takes a block of a pool that [`HOLDS`] pays for, unless the kind has had its part. Any context.
+#[inline]
+pub(super) fn take_for(kind: &DynKind, pool: Pool) -> Option<BlockId> {
+    if kind.holds.bytes.load(Relaxed) / TIMES_THE_FREE > HOLDS.free() {
+        return None;
+    }
+    let block = pool.take()?;
+    kind.holds.bytes.fetch_add(pool.block_size, Relaxed);
+    Some(block)
+}
+
+/// Any context.
+///
+/// # Safety
+/// [`take_for`] gave the block for this kind and pool, and its user is done with it.
+#[inline]
+pub(super) unsafe fn give_back_for(kind: &DynKind, pool: Pool, block: BlockId) {
+    kind.holds.bytes.fetch_sub(pool.block_size, Relaxed);
+    // SAFETY: the caller's promise.
+    unsafe { pool.give_back(block) };
+}
+
+/// Whether a kind that has `bytes` of [`HOLDS`] may make a site with labels. The last of its part is
+/// kept for stacks without them. Any context.
+pub(super) fn has_room_for_labels(bytes: usize) -> bool {
+    bytes / (TIMES_THE_FREE - 1) <= HOLDS.free()
+}
+
 /// One share of the limit. Any context.
 pub(crate) struct Budget {
     limit: AtomicUsize,
@@ -54,12 +89,19 @@ impl Budget {
         self.limit.store(limit, Relaxed);
     }
 
+    #[inline]
     pub(super) fn limit(&self) -> usize {
         self.limit.load(Relaxed)
     }
 
+    #[inline]
     pub(super) fn used(&self) -> usize {
         self.used.load(Relaxed).max(0) as usize
+    }
+
+    #[inline]
+    pub(super) fn free(&self) -> usize {
+        self.limit().saturating_sub(self.used())
     }
 
     /// Takes `bytes` from the share, if it has them.
@@ -80,8 +122,8 @@ impl Budget {
     }
 
     /// From here on, the collector retires tables and writers make no shortcuts.
-    pub(super) fn is_half_used(&self) -> bool {
-        self.used() > self.limit() / 2
+    pub(super) fn is_tight(&self) -> bool {
+        self.used() > self.limit() / 16 * 9
     }
 
     pub(super) fn is_too_full_for_labels(&self) -> bool {

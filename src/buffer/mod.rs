@@ -25,11 +25,12 @@
 //! blocked thread takes no part in this.
 //!
 //! **Threads.** A thread's first record pushes its lanes on a list that the collector adopts. There
-//! is no destructor: the collector frees them once the kernel says that the thread is gone.
+//! is no destructor: the collector frees them once the kernel says that the thread is gone. A row
+//! keeps the name that its thread had; `naming` says how a new name is noticed.
 //!
 //! **Sites and holds.** What outlives a table lives in pools. A *site* is an immutable, counted copy
-//! of a stack, its thread and its labels. A *hold* names a site and some values. The collector
-//! finds holds by scanning their pool, and pins each with a count while it reads it.
+//! of a stack, its thread and its labels. A *tally* names a site, and has the total of the *holds*
+//! that were made there. `holds` has their protocol.
 //!
 //! **Limits.** Each kind of memory has a share of the limit. A record that would pass it drops its
 //! labels, then its stack, and ends in counters inside its kind, which need no memory.
@@ -38,11 +39,13 @@
 
 mod arena;
 pub(crate) mod budget;
+mod capture;
+mod cell;
 pub(crate) mod clock;
 pub(crate) mod holds;
 mod index;
-pub(crate) mod keys;
 mod lane;
+mod naming;
 mod pool;
 mod reader;
 mod sample;
@@ -54,10 +57,12 @@ mod write;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+pub(crate) use capture::{capture, hold};
+pub(crate) use holds::keys;
 pub(crate) use reader::Reader;
 pub(crate) use sample::{Individual, Moment, Place, Record, Sample};
-pub(crate) use site::Site;
-pub(crate) use write::{capture, record, record_here, record_here_inline};
+pub(crate) use site::{CAPTURES, Site};
+pub(crate) use write::{record, record_here, record_here_inline};
 
 /// The deepest stack that a recorder can ask for.
 pub(crate) const MAX_DEPTH: usize = 1024;

@@ -4,6 +4,7 @@
 //! Taking and giving are single operations on that word, so there is no list to suffer from ABA.
 //! A slab's addresses stay readable for ever; only its pages are given back.
 
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
@@ -11,25 +12,28 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use super::budget::Budget;
 use crate::os;
 
-/// A multiple of every page size in use.
+/// The largest slab, and a multiple of every page size in use.
 const SLAB: usize = 64 << 10;
-/// A pool holds up to 1 GiB, or 2^20 of the smallest blocks.
+/// Smaller slabs are mapped, paid for and trimmed in runs of this many bytes.
+const SMALLEST_RUN: usize = 8 << 10;
+/// Unless its directory says otherwise, a pool holds up to 1 GiB or 2^20 blocks.
 const SLABS: usize = 1 << 14;
 
 /// A block's number in its pool: its slab, then its bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct BlockId(pub u32);
 
-struct Slab {
+pub(super) struct Slab {
     free: AtomicU64,
     start: AtomicPtr<u8>,
-    /// It has no pages and no free blocks, and waits for someone to pay for it again.
+    /// The run that begins here has no pages and no free blocks, and waits for someone to pay for
+    /// it again.
     dormant: AtomicBool,
 }
 
 /// A pool's state. It is all zeros at first, so that a static one takes no room in the program's
 /// file and only the part in use is resident.
-pub(super) struct Directory {
+pub(super) struct Directory<Slabs: ?Sized = [Slab; SLABS]> {
     len: AtomicUsize,
     /// Where the last search ended.
     cursor: AtomicUsize,
@@ -37,10 +41,11 @@ pub(super) struct Directory {
     /// that only grows would be searched whole for each new slab.
     worth_searching: AtomicBool,
     dormant: AtomicUsize,
-    slabs: [Slab; SLABS],
+    /// A power of two long.
+    slabs: Slabs,
 }
 
-impl Directory {
+impl<const N: usize> Directory<[Slab; N]> {
     pub const fn new() -> Self {
         Self {
             len: AtomicUsize::new(0),
@@ -53,15 +58,15 @@ impl Directory {
                     start: AtomicPtr::new(ptr::null_mut()),
                     dormant: AtomicBool::new(false),
                 }
-            }; SLABS],
+            }; N],
         }
     }
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Pool {
-    pub directory: &'static Directory,
-    /// A power of two, from 128 bytes to a slab.
+    pub directory: &'static Directory<[Slab]>,
+    /// A power of two, from 16 bytes to a slab.
     pub block_size: usize,
     pub budget: Option<&'static Budget>,
 }
@@ -69,6 +74,20 @@ pub(super) struct Pool {
 impl Pool {
     fn slab_size(&self) -> usize {
         SLAB.min(self.block_size * 64)
+    }
+
+    fn run_size(&self) -> usize {
+        self.slab_size().max(SMALLEST_RUN)
+    }
+
+    fn slabs_in_run(&self) -> usize {
+        self.run_size() / self.slab_size()
+    }
+
+    #[inline]
+    fn slab_of(&self, block: BlockId) -> &'static Slab {
+        let slabs = &self.directory.slabs;
+        &slabs[(block.0 as usize >> 6) & (slabs.len() - 1)]
     }
 
     fn all_free(&self) -> u64 {
@@ -82,7 +101,7 @@ impl Pool {
     /// The address of a block that [`take`](Self::take) gave at some time.
     #[inline]
     pub fn address(&self, block: BlockId) -> *mut u8 {
-        let start = self.directory.slabs[(block.0 as usize >> 6) % SLABS].start.load(Acquire);
+        let start = self.slab_of(block).start.load(Acquire);
         start.wrapping_add((block.0 as usize & 63) * self.block_size)
     }
 
@@ -107,9 +126,16 @@ impl Pool {
 
     #[cold]
     fn take_slow(&self) -> Option<BlockId> {
-        let block = self.search().or_else(|| self.add_slab())?;
+        let block = match self.take_nearby().or_else(|| self.search()) {
+            Some(block) => block,
+            None => self.add_run()?,
+        };
         self.directory.cursor.store(block.0 as usize >> 6, Relaxed);
         Some(block)
+    }
+
+    fn take_nearby(&self) -> Option<BlockId> {
+        self.rest_of_run(self.directory.cursor.load(Relaxed)).find_map(|slab| self.take_from(slab))
     }
 
     fn search(&self) -> Option<BlockId> {
@@ -128,43 +154,65 @@ impl Pool {
         None
     }
 
-    fn add_slab(&self) -> Option<BlockId> {
-        if self.budget.is_some_and(|budget| !budget.charge(self.slab_size())) {
+    fn add_run(&self) -> Option<BlockId> {
+        if self.budget.is_some_and(|budget| !budget.charge(self.run_size())) {
             return None;
         }
-        let Some(slab) = self.wake_slab().or_else(|| self.map_slab()) else {
-            self.refund_slab();
+        let Some(first) = self.wake_run().or_else(|| self.list_run(os::map(self.run_size())?))
+        else {
+            self.refund_run();
             return None;
         };
-        self.directory.slabs[slab].free.store(self.all_free() & !1, Release);
-        // Another thread that adds a slab now leaves the cursor on only one of the two.
-        if self.directory.slabs[self.directory.cursor.swap(slab, Relaxed)].free.load(Relaxed) != 0 {
-            self.directory.worth_searching.store(true, Release);
-        }
-        Some(BlockId((slab as u32) << 6))
+        Some(self.open_run(first))
     }
 
-    fn wake_slab(&self) -> Option<usize> {
+    /// Frees all of a run's blocks but the first, which it gives.
+    fn open_run(&self, first: usize) -> BlockId {
+        let Directory { slabs, cursor, worth_searching, .. } = self.directory;
+        slabs[first].free.store(self.all_free() & !1, Release);
+        let rest = &slabs[first + 1..first + self.slabs_in_run()];
+        rest.iter().for_each(|slab| slab.free.store(self.all_free(), Release));
+        // Another thread that adds a run now leaves the cursor on only one of the two.
+        if self.run_has_room(cursor.swap(first, Relaxed)) {
+            worth_searching.store(true, Release);
+        }
+        BlockId((first as u32) << 6)
+    }
+
+    /// The numbers of this slab and the later ones of its run.
+    fn rest_of_run(&self, slab: usize) -> Range<usize> {
+        slab..(slab + 1).next_multiple_of(self.slabs_in_run())
+    }
+
+    fn run_has_room(&self, slab: usize) -> bool {
+        self.directory.slabs[self.rest_of_run(slab)].iter().any(|slab| slab.free.load(Relaxed) != 0)
+    }
+
+    fn wake_run(&self) -> Option<usize> {
         self.directory.dormant.fetch_update(Acquire, Relaxed, |count| count.checked_sub(1)).ok()?;
         let wake = |slab: &Slab| slab.dormant.load(Relaxed) && slab.dormant.swap(false, Acquire);
-        self.slabs().iter().position(wake)
+        let run = self.slabs().iter().step_by(self.slabs_in_run()).position(wake)?;
+        Some(run * self.slabs_in_run())
     }
 
-    fn map_slab(&self) -> Option<usize> {
-        let start = os::map(self.slab_size())?;
-        let next = |len| (len < SLABS).then_some(len + 1);
-        let Ok(slab) = self.directory.len.fetch_update(AcqRel, Relaxed, next) else {
+    /// Puts a fresh mapping in the directory, and gives the number of its first slab.
+    fn list_run(&self, start: NonNull<u8>) -> Option<usize> {
+        let Directory { slabs, len, .. } = self.directory;
+        let next = |len| (len < slabs.len()).then_some(len + self.slabs_in_run());
+        let Ok(first) = len.fetch_update(AcqRel, Relaxed, next) else {
             // SAFETY: nobody has seen the mapping.
-            unsafe { os::unmap(start, self.slab_size()) };
+            unsafe { os::unmap(start, self.run_size()) };
             return None;
         };
-        self.directory.slabs[slab].start.store(start.as_ptr(), Release);
-        Some(slab)
+        for (at, slab) in slabs[self.rest_of_run(first)].iter().enumerate() {
+            slab.start.store(start.as_ptr().wrapping_add(at * self.slab_size()), Release);
+        }
+        Some(first)
     }
 
-    fn refund_slab(&self) {
+    fn refund_run(&self) {
         if let Some(budget) = self.budget {
-            budget.refund(self.slab_size());
+            budget.refund(self.run_size());
         }
     }
 
@@ -172,19 +220,18 @@ impl Pool {
     /// The block came from [`take`](Self::take), and its user is done with it.
     #[inline]
     pub unsafe fn give_back(&self, block: BlockId) {
-        let slab = &self.directory.slabs[(block.0 as usize >> 6) % SLABS];
-        slab.free.fetch_or(1 << (block.0 & 63), AcqRel);
+        self.slab_of(block).free.fetch_or(1 << (block.0 & 63), AcqRel);
         if !self.directory.worth_searching.load(Relaxed) {
             self.directory.worth_searching.store(true, Release);
         }
     }
 
     /// The blocks that are taken, and perhaps a few that hold only zeros. For the collector.
-    pub fn taken(&self) -> impl Iterator<Item = BlockId> {
+    pub fn taken(self) -> impl Iterator<Item = BlockId> {
         let in_use =
             |slab: &Slab| !slab.start.load(Acquire).is_null() && !slab.dormant.load(Relaxed);
         let slabs = self.slabs().iter().zip(0..).filter(move |(slab, _)| in_use(slab));
-        slabs.flat_map(|(slab, number)| {
+        slabs.flat_map(move |(slab, number)| {
             let taken = self.all_free() & !slab.free.load(Acquire);
             (0..64)
                 .filter(move |bit| taken >> bit & 1 != 0)
@@ -192,17 +239,25 @@ impl Pool {
         })
     }
 
-    /// Gives the pages of empty slabs back to the kernel. For the collector.
+    /// Gives the pages of empty runs back to the kernel. For the collector.
     pub fn trim(&self) {
-        for slab in self.slabs() {
-            if slab.free.load(Relaxed) == self.all_free()
-                && slab.free.compare_exchange(self.all_free(), 0, Acquire, Relaxed).is_ok()
-                && let Some(start) = NonNull::new(slab.start.load(Acquire))
-            {
+        let all_free = self.all_free();
+        let close =
+            |slab: &&Slab| slab.free.compare_exchange(all_free, 0, Acquire, Relaxed).is_ok();
+        for run in self.slabs().chunks(self.slabs_in_run()) {
+            if run.iter().any(|slab| slab.free.load(Relaxed) != all_free) {
+                continue;
+            }
+            let closed = run.iter().take_while(close).count();
+            if closed < run.len() {
+                // Somebody has just taken a block.
+                run[..closed].iter().for_each(|slab| slab.free.store(all_free, Release));
+                self.directory.worth_searching.store(true, Release);
+            } else if let Some(start) = NonNull::new(run[0].start.load(Acquire)) {
                 // SAFETY: every block was free, and now none can be taken.
-                unsafe { os::discard(start, self.slab_size()) };
-                self.refund_slab();
-                slab.dormant.store(true, Release);
+                unsafe { os::discard(start, self.run_size()) };
+                self.refund_run();
+                run[0].dormant.store(true, Release);
                 self.directory.dormant.fetch_add(1, Release);
             }
         }
@@ -215,10 +270,15 @@ mod tests {
 
     #[test]
     fn blocks_are_exclusive_within_the_budget_and_come_back() {
-        static DIRECTORY: Directory = Directory::new();
-        static BUDGET: Budget = Budget::new();
-        BUDGET.set_limit(4 * 64 * 128);
-        let pool = Pool { directory: &DIRECTORY, block_size: 128, budget: Some(&BUDGET) };
+        static DIRECTORIES: [Directory; 2] = [const { Directory::new() }; 2];
+        static BUDGETS: [Budget; 2] = [const { Budget::new() }; 2];
+        for (at, block_size) in [128, 32].into_iter().enumerate() {
+            BUDGETS[at].set_limit(4 * SMALLEST_RUN);
+            check(Pool { directory: &DIRECTORIES[at], block_size, budget: Some(&BUDGETS[at]) });
+        }
+    }
+
+    fn check(pool: Pool) {
         // SAFETY: a block is aligned, and readable for ever.
         let word = |block| unsafe { &*pool.address(block).cast::<AtomicUsize>() };
         std::thread::scope(|scope| {
@@ -240,6 +300,6 @@ mod tests {
             }
         });
         pool.trim();
-        assert_eq!(std::iter::from_fn(|| pool.take()).count(), 4 * 64);
+        assert_eq!(std::iter::from_fn(|| pool.take()).count(), 4 * SMALLEST_RUN / pool.block_size);
     }
 }

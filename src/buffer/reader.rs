@@ -6,9 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::budget::{self, HOLDS, TABLES};
 use super::clock::Clock;
+use super::holds::{Level, timers};
 use super::lane::{self, Lane, LaneReader, Visitor};
-use super::threads::{self, Buffers, LANES};
-use super::{DEPTH, Sample, holds, site};
+use super::threads::{self, Buffers, LANES, ThreadLane};
+use super::{DEPTH, Sample, holds, naming, site};
+use crate::kind::DynKind;
 use crate::os::{self, Thread};
 
 type Visit<'a> = &'a mut dyn FnMut(&Sample<'_>);
@@ -21,6 +23,8 @@ pub(crate) struct Reader {
     clock: Clock,
     /// What was left of the holds' memory after tables were last retired for its sake.
     holds_kept: usize,
+    /// When the threads are next to be told to check their names.
+    names_due: u64,
 }
 
 // SAFETY: what the pointers lead to is shared by the protocol, whichever thread reads it.
@@ -41,7 +45,7 @@ impl Adopted {
         let mut visitor = Visitor { thread: self.thread, clock, visit };
         // SAFETY: only the reader frees the buffers, and it has not.
         let lanes = unsafe { &self.buffers.as_ref().lanes };
-        for (reader, (lane, _)) in self.lanes.iter_mut().zip(lanes) {
+        for (reader, ThreadLane { lane, .. }) in self.lanes.iter_mut().zip(lanes) {
             if !reader.is_empty(lane) {
                 read(reader, lane, &mut visitor);
             }
@@ -93,11 +97,11 @@ impl Reader {
         /// core; threads that turn out to be gone do not count, so any rate of churn is matched.
         const LIVING_PER_ROUND: usize = 128;
 
-        // Tables keep the sites that were made from their rows, held or not. Retiring helps only
+        // Tables keep the sites and tallies that were made from their rows, held or not. Retiring helps only
         // if there are new ones, or it would be tried every round while many are really held.
-        let has_many_sites =
-            HOLDS.is_half_used() && HOLDS.used() > self.holds_kept + HOLDS.limit() / 8;
-        let is_tight = has_many_sites || TABLES.is_half_used();
+        let room = HOLDS.limit().saturating_sub(self.holds_kept);
+        let has_many_sites = HOLDS.is_tight() && HOLDS.used() > self.holds_kept + room / 4;
+        let is_tight = has_many_sites || TABLES.is_tight();
         self.for_each_lane(visit, |reader, lane, visitor| {
             if (is_tight && reader.has_grown(lane))
                 || reader.is_shallower_than(lane, super::depth())
@@ -108,7 +112,8 @@ impl Reader {
             }
         });
         self.free_gone_threads(LIVING_PER_ROUND, visit);
-        if HOLDS.is_half_used() {
+        self.restart_naming();
+        if HOLDS.is_tight() {
             holds::trim();
             site::trim();
         }
@@ -120,13 +125,13 @@ impl Reader {
     /// Reports every value that was recorded before this call and not reported yet.
     pub fn drain(&mut self, visit: Visit<'_>) {
         // Timers go first, because those that are closing record their rest in the lanes.
-        holds::drain_timers(visit);
+        timers::drain(visit);
         self.for_each_lane(visit, LaneReader::drain);
     }
 
     /// Like [`drain`](Self::drain), and gives back all the memory that can be had.
     pub fn drain_and_free(&mut self, visit: Visit<'_>) {
-        holds::drain_timers(visit);
+        timers::drain(visit);
         self.for_each_lane(visit, LaneReader::retire);
         self.free_gone_threads(usize::MAX, visit);
         for trim in [lane::trim_logs, holds::trim, site::trim, threads::trim] {
@@ -134,18 +139,26 @@ impl Reader {
         }
     }
 
-    /// Shows what is held now.
-    pub fn read_levels(&self, visit: Visit<'_>) {
-        holds::read_levels(visit);
+    /// Shows what is held now. `kinds` are those that are on.
+    pub fn read_levels(
+        &self,
+        kinds: impl Iterator<Item = &'static DynKind>,
+        visit: &mut dyn FnMut(Level<'_>),
+    ) {
+        holds::read_levels(kinds, visit);
     }
 
-    /// Looks up the threads' names again, since a thread may record before it is named.
-    pub fn refresh_names(&mut self) {
-        self.adopt();
-        for Adopted { thread, .. } in &mut self.threads {
-            if let Some(name) = os::name_of_thread(thread.id()) {
-                *thread = Thread::new(thread.id(), name);
-            }
+    /// Goes by the clock, because a trace makes the collector's rounds more frequent.
+    fn restart_naming(&mut self) {
+        let now = os::now();
+        if now < self.names_due {
+            return;
+        }
+        self.names_due = now + naming::INTERVAL;
+        for thread in &self.threads {
+            // SAFETY: only the reader frees the buffers, and it has not.
+            let lanes = unsafe { &thread.buffers.as_ref().lanes };
+            lanes.iter().for_each(|lane| lane.naming.restart());
         }
     }
 

@@ -5,11 +5,15 @@ use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicUsize, fence};
 
-use super::budget::HOLDS;
+use super::budget::{self, HOLDS};
 use super::pool::{BlockId, Directory, Pool};
 use crate::hash;
+use crate::kind::DynKind;
 use crate::os::Thread;
 use crate::unwind::Frame;
+
+/// The kind of the stacks that were only captured. It has no values.
+pub(crate) static CAPTURES: DynKind = DynKind::declare("Stack::capture", &[]);
 
 const SMALLEST: usize = 128;
 /// Up to 16 KiB, which holds the deepest stack with a full board of labels.
@@ -31,6 +35,9 @@ struct Header {
     references: AtomicUsize,
     stack_hash: u64,
     context_hash: u64,
+    thread_hash: u64,
+    /// The one that pays for the block.
+    kind: &'static DynKind,
     thread: Thread,
     block: BlockId,
     size: u8,
@@ -54,11 +61,22 @@ impl Site {
     /// As [`new`](Self::new), for frames that are in several slices.
     #[inline]
     pub fn from_parts(thread: Thread, parts: &[&[Frame]], labels: &[u64]) -> Option<Self> {
+        Self::for_kind(&CAPTURES, thread, parts, labels)
+    }
+
+    /// As [`from_parts`](Self::from_parts), in this kind's part of the memory.
+    pub(super) fn for_kind(
+        kind: &'static DynKind,
+        thread: Thread,
+        parts: &[&[Frame]],
+        labels: &[u64],
+    ) -> Option<Self> {
         let frames: usize = parts.iter().map(|part| part.len()).sum();
         let bytes = size_of::<Header>() + frames * size_of::<Frame>() + size_of_val(labels);
         let size = bytes.div_ceil(SMALLEST).next_power_of_two().ilog2() as usize;
         let pool = pool(size)?;
-        let block = pool.take()?;
+        let block = budget::take_for(kind, pool)?;
+        let thread_hash = hash_thread(thread);
         let header = NonNull::new(pool.address(block))?.cast::<Header>();
         // SAFETY: the block is ours, aligned, and has room for all three parts.
         unsafe {
@@ -72,7 +90,9 @@ impl Site {
             header.write(Header {
                 references: AtomicUsize::new(1),
                 stack_hash: hash_frames(slice::from_raw_parts(body, frames)),
-                context_hash: hash_context(thread, labels),
+                context_hash: hash_context(thread_hash, labels),
+                thread_hash,
+                kind,
                 thread,
                 block,
                 size: size as u8,
@@ -92,6 +112,11 @@ impl Site {
     #[inline]
     pub fn thread(&self) -> Thread {
         self.header().thread
+    }
+
+    #[inline]
+    pub(super) fn thread_ref(&self) -> &Thread {
+        &self.header().thread
     }
 
     #[inline]
@@ -126,13 +151,17 @@ impl Site {
     /// What [`context_hash`](Self::context_hash) would be without the labels.
     #[inline]
     pub fn thread_hash(&self) -> u64 {
-        hash_context(self.thread(), &[])
+        self.header().thread_hash
     }
 }
 
-#[inline]
-fn hash_context(thread: Thread, labels: &[u64]) -> u64 {
-    hash::mix(thread.id().into(), if labels.is_empty() { 0 } else { hash::of(labels) }) | 1
+/// Stands for a thread's ID and name. It is never zero.
+pub(super) fn hash_thread(thread: Thread) -> u64 {
+    hash::of(thread) | 1
+}
+
+fn hash_context(thread_hash: u64, labels: &[u64]) -> u64 {
+    if labels.is_empty() { thread_hash } else { hash::mix(thread_hash, hash::of(labels)) | 1 }
 }
 
 #[inline]
@@ -154,10 +183,10 @@ impl Drop for Site {
         if self.header().references.fetch_sub(1, Release) == 1 {
             // Other threads' reads must be over before the block is written again.
             fence(Acquire);
-            let Header { block, size, .. } = *self.header();
+            let Header { kind, block, size, .. } = *self.header();
             if let Some(pool) = pool(size.into()) {
                 // SAFETY: that was the last reference.
-                unsafe { pool.give_back(block) };
+                unsafe { budget::give_back_for(kind, pool, block) };
             }
         }
     }

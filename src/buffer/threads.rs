@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::lane::Lane;
+use super::naming::Naming;
 use super::pool::{BlockId, Directory, Pool};
 use crate::os::{self, Thread};
 use crate::unwind::StackBounds;
@@ -25,10 +26,18 @@ static POOL: Pool = Pool {
 /// The buffers that the collector has not adopted yet.
 static NEW: AtomicPtr<Buffers> = AtomicPtr::new(ptr::null_mut());
 
+/// A lane, with what it keeps from one table to the next.
+pub(super) struct ThreadLane {
+    pub lane: Lane,
+    pub naming: Naming,
+    /// Belong to whoever has claimed the lane.
+    pub bounds: Cell<StackBounds>,
+}
+
 #[repr(C, align(128))]
 pub(super) struct Buffers {
-    /// A lane's bounds belong to whoever has claimed it.
-    pub lanes: [(Lane, Cell<StackBounds>); LANES],
+    pub lanes: [ThreadLane; LANES],
+    /// As it was at its first record.
     pub thread: Thread,
     /// The child of a `vfork` runs on its parent's storage, and may be the one that sets this up.
     /// Then `thread` is not the thread that goes on using it.
@@ -57,7 +66,11 @@ fn add() -> *mut () {
     // whole off the stack.
     let next = unsafe {
         for lane in 0..LANES {
-            (&raw mut (*fresh).lanes[lane]).write((Lane::new(), Cell::new(StackBounds::UNKNOWN)));
+            (&raw mut (*fresh).lanes[lane]).write(ThreadLane {
+                lane: Lane::new(),
+                naming: Naming::new(),
+                bounds: Cell::new(StackBounds::UNKNOWN),
+            });
         }
         (&raw mut (*fresh).thread).write(Thread::current());
         (&raw mut (*fresh).process).write(std::process::id());

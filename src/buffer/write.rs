@@ -5,12 +5,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::InArena;
-use super::budget::{HOLDS, TABLES};
+use super::budget::TABLES;
 use super::lane::{Row, Wanted, Writer};
-use super::{Place, Record, Site, threads};
-use crate::kind::{DynKind, Loss};
+use super::threads::{self, ThreadLane};
+use super::{Place, Record};
+use crate::kind::DynKind;
 use crate::labels::{self, Board, OwnLabels, encoding};
-use crate::os::{self, Thread};
+use crate::os;
 use crate::unwind::{self, Origin, Registers, StackBounds};
 
 /// The commonest record: the caller's stack, and nothing but values. It is [`record`] with all the
@@ -48,7 +49,7 @@ pub(crate) unsafe fn record(record: &Record<'_>) {
 /// Unoptimized, a record needs more stack than a signal handler may have. So such a build borrows
 /// one, at the cost of two system calls, and gives `None` if none can be mapped.
 #[inline(always)]
-fn with_enough_stack<R>(work: impl Fn() -> R) -> Option<R> {
+pub(super) fn with_enough_stack<R>(work: impl Fn() -> R) -> Option<R> {
     if cfg!(unoptimized) {
         let mut outcome = None;
         // Only a payload can panic, and that must reach its caller as it does in other builds.
@@ -70,7 +71,7 @@ unsafe fn write(record: &Record<'_>) {
             record.place,
             record.labels,
             #[inline(always)]
-            |writer, row| {
+            |writer, row, _| {
                 writer.add(row, record);
                 Some(())
             },
@@ -81,64 +82,25 @@ unsafe fn write(record: &Record<'_>) {
     }
 }
 
-/// A place with these labels on top of its own, as a site. `None` at the memory limit, while no
-/// recorder runs, and for the profiler's own threads. A loss of labels is counted against `kind`.
-///
-/// # Safety
-/// As for [`record`].
-#[inline(never)]
-pub(crate) unsafe fn capture(
-    kind: &'static DynKind,
-    place: Place<'_>,
-    labels: OwnLabels<'_>,
-) -> Option<Site> {
-    match place {
-        Place::Site(site) if labels.is_empty() => Some(site.clone()),
-        _ if is_own_stack(place) => None,
-        _ => {
-            // SAFETY: the caller's promise.
-            with_enough_stack(|| unsafe { with_row(kind, place, labels, |_, row| site_of(&row)) })?
-        }
-    }
-}
-
-/// The row keeps the site, so that all holds from one place share it.
-fn site_of(row: &Row) -> Option<Site> {
-    let site = match row.site.take() {
-        Some(site) => site,
-        None => {
-            let context = row.context.as_deref();
-            let thread = context.and_then(|context| context.thread).unwrap_or_else(Thread::current);
-            let labels = context.map_or(&[][..], |context| &context.labels);
-            if !labels.is_empty() && HOLDS.is_too_full_for_labels() {
-                row.kind.losses.count(Loss::Labels);
-                return Site::new(thread, &row.stack.frames, &[]);
-            }
-            Site::new(thread, &row.stack.frames, labels)?
-        }
-    };
-    row.site.set(Some(site.clone()));
-    Some(site)
-}
-
 #[inline(always)]
-fn is_own_stack(place: Place<'_>) -> bool {
+pub(super) fn is_own_stack(place: Place<'_>) -> bool {
     os::local().own_thread.load(Relaxed) && matches!(place, Place::Here(_) | Place::Interrupted(_))
 }
 
 /// Runs `then` on the place's row, in the first lane that is free.
 #[inline(always)]
-unsafe fn with_row<R>(
+pub(super) unsafe fn with_row<R>(
     kind: &'static DynKind,
     place: Place<'_>,
     own_labels: OwnLabels<'_>,
-    then: impl FnOnce(&mut Writer<'_>, InArena<Row>) -> Option<R>,
+    then: impl FnOnce(&mut Writer<'_>, InArena<Row>, &Wanted<'_>) -> Option<R>,
 ) -> Option<R> {
-    let mut lanes = &threads::current()?.lanes[..];
-    let (claim, bounds) = loop {
-        let [(lane, bounds), rest @ ..] = lanes else { return None };
-        match lane.claim() {
-            Some(claim) => break (claim, bounds),
+    let buffers = threads::current()?;
+    let mut lanes = &buffers.lanes[..];
+    let (claim, ThreadLane { naming, bounds, .. }) = loop {
+        let [next, rest @ ..] = lanes else { return None };
+        match next.lane.claim() {
+            Some(claim) => break (claim, next),
             None => lanes = rest,
         }
     };
@@ -146,9 +108,20 @@ unsafe fn with_row<R>(
         (super::depth, &TABLES),
         #[inline(always)]
         |writer| {
+            let (thread, hash_without_labels, hash) = match place {
+                Place::Site(site) => (site.thread_ref(), site.thread_hash(), site.context_hash()),
+                _ => {
+                    // SAFETY: the lane is claimed.
+                    let (thread, hash) = unsafe { naming.current(&buffers.thread) };
+                    (thread, *hash, hash.wrapping_add(Board::current().map_or(0, Board::hash)))
+                }
+            };
+            let hash = labels::hash_with(hash, own_labels);
+            let labels = &|out: &mut dyn FnMut(u64)| spell_labels(place, own_labels, out);
+            let wanted = Wanted { kind, thread, hash, hash_without_labels, labels };
             // SAFETY: the caller's promise.
-            let row = unsafe { find_row(writer, bounds, kind, place, own_labels) }?;
-            then(writer, row)
+            let row = unsafe { find_row(writer, bounds, place, &wanted) }?;
+            then(writer, row, &wanted)
         },
     )
 }
@@ -157,28 +130,17 @@ unsafe fn with_row<R>(
 unsafe fn find_row(
     writer: &mut Writer<'_>,
     bounds: &Cell<StackBounds>,
-    kind: &'static DynKind,
     place: Place<'_>,
-    own_labels: OwnLabels<'_>,
+    wanted: &Wanted<'_>,
 ) -> Option<InArena<Row>> {
-    let labels = &|out: &mut dyn FnMut(u64)| spell_labels(place, own_labels, out);
-    let mut wanted = Wanted { kind, thread: None, hash: 0, hash_without_labels: 0, labels };
-    if let Place::Site(site) = place {
-        wanted.thread = Some(site.thread());
-        wanted.hash_without_labels = site.thread_hash();
-        wanted.hash = site.context_hash();
-    } else if let Some(board) = Board::current() {
-        wanted.hash = board.hash();
-    }
-    wanted.hash = labels::hash_with(wanted.hash, own_labels);
     match place {
         // SAFETY: the caller's promise, and the bounds came with the lane.
-        Place::Here(registers) => unsafe { writer.row_here(registers, bounds, &wanted) },
+        Place::Here(registers) => unsafe { writer.row_here(registers, bounds, wanted) },
         // SAFETY: as above.
         Place::Interrupted(registers) => unsafe {
-            writer.row_by_walk(registers, Origin::Interrupted, bounds, &wanted)
+            writer.row_by_walk(registers, Origin::Interrupted, bounds, wanted)
         },
-        Place::Site(site) => writer.row_of(site.frames(), site.stack_hash(), &wanted),
+        Place::Site(site) => writer.row_of(site.frames(), site.stack_hash(), wanted),
         Place::Lost => None,
     }
 }

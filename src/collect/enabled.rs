@@ -4,7 +4,7 @@ use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::buffer::{self, keys};
+use crate::buffer::{self, holds};
 use crate::kind::{Detail, DynKind};
 use crate::os::{self, ForkHook};
 use crate::sampling::Rate;
@@ -42,18 +42,13 @@ pub(super) fn set(kind: &'static DynKind, rate: Rate, detail: Detail) {
     if !kind.is_enabled() {
         // Records that raced with the last stop, or a parent process, may have left these.
         kind.losses.take();
-        forget_holds(kind);
+        holds::prepare(kind);
     }
     kind.want(detail);
     kind.gate.set(rate);
     if rate == Rate::OFF {
-        forget_holds(kind);
+        holds::forget(kind);
     }
-}
-
-fn forget_holds(kind: &DynKind) {
-    kind.period.fetch_add(1, Relaxed);
-    keys::remove_all(kind);
 }
 
 /// Call it before anything is set up that a child must not inherit.

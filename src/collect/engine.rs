@@ -8,13 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::own::{OwnThread, Pool, with_own_descriptors};
+use super::own::{OwnThread, Pool};
 use super::{LevelSet, Store, Subscriber, enabled};
 use crate::Error;
-use crate::buffer::{Reader, Sample};
+use crate::buffer::holds::Level;
+use crate::buffer::{CAPTURES, Reader, Sample};
 use crate::kind::{Detail, DynKind};
 use crate::os::{self, PerProcess, lock};
-use crate::record::stack::CAPTURES;
 use crate::sampling::Rate;
 use crate::unwind::modules;
 
@@ -48,10 +48,9 @@ pub(crate) enum Reading {
     Last,
 }
 
-/// When a trace's flushes are next to do their costlier parts, on the monotonic clock.
+/// When a trace's flushes are next to do their costlier part, on the monotonic clock.
 #[derive(Default)]
 pub(crate) struct Pace {
-    names: u64,
     levels: u64,
 }
 
@@ -90,9 +89,6 @@ impl Engine {
     pub fn read(subscriber: &Arc<Subscriber>, reading: Reading, levels: &mut Store) -> u64 {
         let mut engine = lock(ENGINE.get());
         modules::refresh();
-        if subscriber.looks_at_threads() {
-            engine.refresh_names();
-        }
         let now = os::now();
         engine.read_levels(subscriber, Some(levels), now);
         engine.drain(reading != Reading::Snapshot);
@@ -108,18 +104,12 @@ impl Engine {
     /// Brings the subscriber's trace up to date, and gives the time up to which it is. `None`
     /// once it has unsubscribed.
     pub fn flush(subscriber: &Arc<Subscriber>, pace: &mut Pace) -> Option<u64> {
-        /// A name costs three system calls.
-        const NAMES_EVERY: u64 = 1_000_000_000;
-        /// With millions of holds, reading them is kept to one part in this many of the time.
+        /// With holds at very many stacks, reading them is kept to one part in this many of the time.
         const LEVELS_SHARE: u64 = 10;
 
         let mut engine = lock(ENGINE.get());
         if !engine.subscribers.iter().any(|other| Arc::ptr_eq(other, subscriber)) {
             return None;
-        }
-        if os::now() >= pace.names {
-            engine.refresh_names();
-            pace.names = os::now() + NAMES_EVERY;
         }
         let now = os::now();
         if now >= pace.levels {
@@ -130,14 +120,9 @@ impl Engine {
         Some(now)
     }
 
-    fn refresh_names(&mut self) {
-        with_own_descriptors(|| self.reader.refresh_names());
-    }
-
     fn read_levels(&self, subscriber: &Subscriber, mut profile: Option<&mut Store>, now: u64) {
-        self.reader.read_levels(&mut |sample| {
-            subscriber.add_level(LevelSet::Held, profile.as_deref_mut(), sample);
-        });
+        let add = &mut |level: Level<'_>| subscriber.add_held(profile.as_deref_mut(), level);
+        self.reader.read_levels(enabled::kinds(), add);
         subscriber.end_levels(LevelSet::Held, now);
     }
 

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use super::sums::{Key, Sums};
 use super::{Settings, Tap};
+use crate::buffer::holds::Shortage;
 use crate::buffer::{Individual, Moment, Sample, budget};
 use crate::kind::{DynKind, Loss};
 use crate::labels::encoding::OVERSIZED;
@@ -18,6 +19,7 @@ use crate::unwind::Frame;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Shortfall {
     Recording(Loss),
+    Held(Shortage),
     RawSample,
     Uninterpreted,
     Deferred,
@@ -41,12 +43,25 @@ impl Shortfall {
                 "samples lost their detail and payloads because the buffers were full; their values \
                  are in the sums as recorded; raise the memory limit or sample the kind"
             }
-            Self::Recording(Loss::Hold) => {
-                "holds were not tracked at the memory limit and are missing; raise it or sample the kind"
-            }
             Self::Recording(Loss::CutPayload) => "payloads were cut to 1024 bytes; write less",
             Self::Recording(Loss::WrongWidth) => {
                 "records had the wrong number of values; give one for each sample type"
+            }
+            Self::Held(Shortage::Labels) => {
+                "holds lost their labels at the memory limit, or share a stack with some that did; \
+                 raise it or use fewer distinct labels"
+            }
+            Self::Held(Shortage::Stack) => {
+                "holds lost their stacks and are under [lost]; raise the memory limit (or \
+                 `ulimit -v`), or sample the kind"
+            }
+            Self::Held(Shortage::Untracked) => {
+                "holds were not tracked at the memory limit, and any that are still held are \
+                 missing; raise it or sample the kind"
+            }
+            Self::Held(Shortage::UnseenScope) => {
+                "open scopes were not tracked at the memory limit, and count only when they end; \
+                 raise it or sample the kind"
             }
             Self::RawSample => {
                 "samples lost their detail because the raw samples were full; their values are in \

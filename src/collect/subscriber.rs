@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use super::interpreter::{Interpreter, Record};
 use super::store::{Shortfall, Store};
 use super::{LevelSet, Tap};
-use crate::buffer::Sample;
+use crate::buffer::holds::Level;
+use crate::buffer::{CAPTURES, Sample};
 use crate::kind::{Detail, DynKind, Loss};
 use crate::os::{Thread, lock};
 use crate::panic::catch_panic;
-use crate::record::stack::CAPTURES;
 use crate::sampling::Rate;
 use crate::{Error, Labels};
 
@@ -78,11 +78,6 @@ impl Subscriber {
         Some((feed.rate, detail))
     }
 
-    pub(super) fn looks_at_threads(&self) -> bool {
-        let has_filter = self.feeds.iter().any(|feed| feed.filter.is_some());
-        self.settings.thread_labels || self.tap.is_some() || has_filter
-    }
-
     /// The feed that takes this sample, if any does.
     fn accept(&self, sample: &Sample<'_>) -> Option<&Feed> {
         let feed = self.feed(sample.kind)?;
@@ -111,6 +106,19 @@ impl Subscriber {
         if self.accept(sample).is_some() {
             profile.into_iter().for_each(|store| store.add(sample));
             self.tap.iter().for_each(|tap| tap.add_level(set, sample));
+        }
+    }
+
+    /// As [`add_level`](Self::add_level), for what a reading of the holds reports.
+    pub(super) fn add_held(&self, profile: Option<&mut Store>, level: Level<'_>) {
+        match level {
+            Level::Held(sample) => self.add_level(LevelSet::Held, profile, &sample),
+            Level::Short(kind, shortage, count) if count > 0 && self.feed(kind).is_some() => {
+                let shortfall = Shortfall::Held(shortage);
+                profile.into_iter().for_each(|store| store.count(kind, shortfall, count));
+                self.tap.iter().for_each(|tap| tap.count_held(kind, shortfall, count));
+            }
+            Level::Short(..) => {}
         }
     }
 

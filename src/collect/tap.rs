@@ -28,6 +28,9 @@ pub(crate) trait Tap: Send + Sync {
     /// Adds to the set's next state.
     fn add_level(&self, set: LevelSet, sample: &Sample<'_>);
 
+    /// Says how the next state of [`LevelSet::Held`] falls short.
+    fn count_held(&self, kind: &DynKind, shortfall: Shortfall, count: u64);
+
     /// The set's next state is complete, and takes the place of the last.
     fn end_levels(&self, set: LevelSet, time: u64);
 }

@@ -88,10 +88,6 @@ pub(crate) fn thread_name() -> [u8; 16] {
     [0; 16]
 }
 
-pub(crate) fn name_of_thread(_: u32) -> Option<Vec<u8>> {
-    None
-}
-
 fn layout(len: usize) -> Option<Layout> {
     Layout::from_size_align(len.max(1), 4096).ok()
 }

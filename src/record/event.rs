@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::guards::{Hold, Timer};
 use super::{Stack, from_caller};
-use crate::buffer::holds::{Held, Opening};
+use crate::buffer::holds::Counted;
 use crate::buffer::{self, Place, Record, Site, keys};
 use crate::kind::{DynKind, Loss, MAX_VALUES};
 use crate::sampling::Chance;
@@ -116,7 +116,7 @@ impl<'a> Event<'a> {
     #[inline(always)]
     pub fn hold(self) -> Hold {
         // SAFETY: the registers are the caller's, whose frame is kept alive.
-        Hold::new(from_caller(|caller| unsafe { self.level(caller) }))
+        Hold::new(from_caller(|caller| unsafe { self.level(caller) }), &self.values)
     }
 
     /// As [`Kind::hold_keyed`](crate::Kind::hold_keyed).
@@ -169,25 +169,17 @@ impl<'a> Event<'a> {
     }
 
     #[inline(never)]
-    unsafe fn level(&self, caller: &Registers) -> Option<Held> {
-        if self.is_the_profilers() {
-            return None;
-        }
+    unsafe fn level(&self, caller: &Registers) -> Option<Counted> {
         // SAFETY: the caller's promise.
-        let site = unsafe { self.site(caller) };
-        let held = Held::level(Opening::new(self.kind, site, &self.values, self.chance));
-        if held.is_none() {
-            self.kind.losses.count(Loss::Hold);
-        }
-        held
+        unsafe { buffer::hold(self.kind, &self.values, self.place(caller), self.labels) }
     }
 
     #[inline(never)]
     unsafe fn keyed_level(&self, key: u64, caller: &Registers) {
         keys::remove(self.kind, key);
         // SAFETY: the caller's promise.
-        if unsafe { self.level(caller) }.is_some_and(|held| !keys::insert(held, key)) {
-            self.kind.losses.count(Loss::Hold);
+        if let Some(counted) = unsafe { self.level(caller) } {
+            keys::insert(counted, &self.values, key);
         }
     }
 

@@ -2,41 +2,48 @@
 
 use std::fmt;
 use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Event;
-use crate::buffer::holds::{Held, Opening};
+use crate::buffer::holds::timers::{OpenScope, Opening};
+use crate::buffer::holds::{Counted, Held};
 use crate::buffer::{self, Place, Record, Site, keys};
-use crate::kind::Loss;
+use crate::kind::{DynKind, MAX_VALUES};
 use crate::os;
 use crate::sampling::Chance;
 
 /// Keeps values in the profile until it drops, which it may do on any thread and in any context.
 /// Made by [`Kind::hold`](crate::Kind::hold); the default one holds nothing.
 ///
-/// A hold counts if its kind has been on ever since it began.
+/// A hold counts if its kind has been on ever since it began. The guard carries the values, so holds
+/// that share a stack and labels take no other memory each.
 #[derive(Debug, Default)]
 #[must_use = "the values are released as soon as this is dropped"]
 pub struct Hold {
-    held: Option<Held>,
+    held: Held,
 }
 
 impl Hold {
     #[inline]
-    pub(super) fn new(held: Option<Held>) -> Self {
-        Self { held }
+    pub(super) fn new(counted: Option<Counted>, values: &[i64; MAX_VALUES]) -> Self {
+        Self { held: Held { counted, values: *values } }
+    }
+
+    #[inline(always)]
+    pub(super) fn take_from(kind: &DynKind, key: u64) -> Self {
+        let mut hold = Self::default();
+        keys::take(kind, key, &mut hold.held);
+        hold
     }
 
     /// Gives up the guard, and leaves the values to count until they are
     /// [released](crate::Kind::release) by this key, as if held under it. Any context.
     #[inline]
-    pub fn leave_under(self, key: u64) {
-        let Some(held) = self.held else { return };
-        let kind = held.opening().kind;
-        keys::remove(kind, key);
-        if !keys::insert(held, key) {
-            kind.losses.count(Loss::Hold);
-        }
+    pub fn leave_under(mut self, key: u64) {
+        let Some(counted) = self.held.counted.take() else { return };
+        keys::remove(counted.kind(), key);
+        keys::insert(counted, &self.held.values, key);
     }
 }
 
@@ -53,7 +60,7 @@ enum State {
     #[default]
     Off,
     /// Where the collector can see it.
-    Open(Held, u64),
+    Open(OpenScope, u64),
     /// There was no memory for that, so all of its time is recorded at the end.
     Unseen(Opening, u64),
 }
@@ -67,9 +74,12 @@ impl Timer {
             *time = 0;
         }
         let start = os::now().saturating_sub(event.last_unscaled.max(0) as u64);
-        Self(match Held::timed(opening, start) {
-            Ok(held) => State::Open(held, start),
-            Err(opening) => State::Unseen(opening, start),
+        Self(match OpenScope::new(opening, start) {
+            Ok(scope) => State::Open(scope, start),
+            Err(opening) => {
+                event.kind.holds.unseen_scopes.fetch_add(1, Relaxed);
+                State::Unseen(opening, start)
+            }
         })
     }
 
@@ -85,8 +95,14 @@ impl Timer {
         let state = mem::take(&mut self.0);
         let (opening, mut stretch, start) = match &state {
             State::Off => return 0,
-            State::Open(held, start) => (held.opening(), held.close(), *start),
-            State::Unseen(opening, start) => (opening, opening.whole_stretch(*start), *start),
+            State::Open(scope, start) => (scope.opening(), scope.close(), *start),
+            State::Unseen(opening, start) => {
+                if opening.is_current() {
+                    let unseen = &opening.kind.holds.unseen_scopes;
+                    _ = unseen.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+                }
+                (opening, opening.whole_stretch(*start), *start)
+            }
         };
         let mut chance = Some(opening.chance);
         let values = &mut stretch.values[..opening.kind.width()];

@@ -103,7 +103,7 @@ impl<const N: usize> Kind<N> {
     /// values go on counting, and [`Hold::leave_under`] can give it another key. Any context.
     #[inline(always)]
     pub fn take_hold(&'static self, key: u64) -> Hold {
-        Hold::new(keys::take(&self.0, key))
+        Hold::take_from(&self.0, key)
     }
 
     /// For the hottest callers, such as an allocator: true if the kind is off or sampling surely skips

@@ -5,14 +5,10 @@ use std::fmt;
 
 use super::from_caller;
 use crate::LabelValue;
-use crate::buffer::{self, Place, Site};
-use crate::kind::DynKind;
+use crate::buffer::{self, CAPTURES, Place, Site};
 use crate::labels::{Board, encoding};
 use crate::os::Thread;
 use crate::unwind::{self, Frame, Registers};
-
-/// The kind under which tables keep the stacks that were only captured. It has no values.
-pub(crate) static CAPTURES: DynKind = DynKind::declare("Stack::capture", &[]);
 
 /// A call stack, with the thread that it was on and that thread's labels.
 ///
@@ -55,12 +51,13 @@ impl Stack {
         }
     }
 
-    fn parts(&self) -> Option<(u32, &[Frame], &[u64])> {
-        self.0.as_ref().map(|site| (site.thread().id(), site.frames(), site.labels()))
+    fn parts(&self) -> Option<(Thread, &[Frame], &[u64])> {
+        self.0.as_ref().map(|site| (site.thread(), site.frames(), site.labels()))
     }
 }
 
-/// Equal stacks have the same frames, on the same thread, inside the same labels. Any context.
+/// Equal stacks have the same frames, on the same thread under the same name, inside the same
+/// labels. Any context.
 impl PartialEq for Stack {
     fn eq(&self, other: &Self) -> bool {
         self.parts() == other.parts()

@@ -119,6 +119,10 @@ impl Tap for Shared {
         self.with_queue(|queue| queue.add_level(set, sample));
     }
 
+    fn count_held(&self, kind: &DynKind, shortfall: Shortfall, count: u64) {
+        self.with_queue(|queue| queue.count_held(kind, shortfall, count));
+    }
+
     fn end_levels(&self, set: LevelSet, time: u64) {
         self.with_queue(|queue| queue.end_levels(set, time));
     }

@@ -91,6 +91,10 @@ impl Queue {
         self.levels[set as usize].next.add(sample);
     }
 
+    pub fn count_held(&mut self, kind: &DynKind, shortfall: Shortfall, count: u64) {
+        self.levels[LevelSet::Held as usize].next.count(kind, shortfall, count);
+    }
+
     pub fn end_levels(&mut self, set: LevelSet, time: u64) {
         let levels = &mut self.levels[set as usize];
         levels.due = Some((levels.next.take(time), time));

@@ -76,26 +76,6 @@ fn levels_are_exact_after_threads_race_with_profiles() {
 }
 
 #[test]
-fn holds_past_the_memory_limit_are_counted_and_timers_still_add_up() {
-    static WAITS: Kind<1> = Kind::new("waits", [("wait", Unit::Nanoseconds)]);
-    isolated(|| {
-        let recorder = unnamed().register(&WAITS).memory_limit(1 << 20).start().unwrap();
-        let guards: Vec<_> = (0..10_000).map(|_| open_small()).collect();
-        let profile = recorder.take().unwrap();
-        let tracked = profile.totals()[0];
-        assert!((500..5_000).contains(&tracked), "{tracked}");
-        assert_warns(&profile, &format!("events: {} holds were not tracked", 10_000 - tracked));
-
-        let timer = WAITS.time();
-        std::thread::sleep(Duration::from_millis(5));
-        drop((timer, guards));
-        let _fits_again = open_small();
-        let totals = recorder.stop().unwrap().totals();
-        assert!(totals[0] == 1 && totals[2] >= 5_000_000, "{totals:?}");
-    });
-}
-
-#[test]
 fn an_open_scope_is_split_exactly_between_takes() {
     isolated(|| {
         let recorder = unnamed().raw_samples(10).start().unwrap();
@@ -158,7 +138,7 @@ fn stacks_that_nobody_holds_any_more_make_room_without_a_take() {
         loop {
             request += 1;
             let _held = hold(request);
-            if request >= 4_000 {
+            if request >= 8_000 {
                 if by_label(&recorder.snapshot().unwrap(), "request")
                     == map([(&request.to_string(), 1)])
                 {

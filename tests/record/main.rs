@@ -5,6 +5,7 @@ mod contexts;
 mod examples;
 mod holds;
 mod labels;
+mod many_holds;
 mod memory;
 mod panics;
 mod payloads;
@@ -13,6 +14,8 @@ mod recorder;
 mod sampling;
 #[path = "../support/mod.rs"]
 mod support;
+#[cfg(target_os = "linux")]
+mod thread_names;
 #[cfg(feature = "tracing")]
 mod tracing_layer;
 
@@ -76,6 +79,12 @@ fn map<const N: usize>(entries: [(&str, i64); N]) -> BTreeMap<String, i64> {
 fn assert_warns(profile: &Profile, text: &str) {
     let warnings = profile.warnings();
     assert!(warnings.iter().any(|warning| warning.contains(text)), "no {text:?} in {warnings:?}");
+}
+
+/// A recorder that also writes a trace, and the trace's file.
+fn with_trace(builder: Builder) -> (StackRecorder, tempfile::NamedTempFile) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    (builder.trace_writer(file.reopen().unwrap()).start().unwrap(), file)
 }
 
 /// Installs a handler that runs on the alternate stack.

@@ -216,7 +216,7 @@ impl Cursor<'_> {
             let Entry { row, payload_len, parts, cpu } = start.read();
             let words = start.add(1).cast::<u64>();
             // A record at another thread's stack says nothing about where that thread ran.
-            let owner = row.context.as_deref().and_then(|context| context.thread);
+            let owner = row.context.as_deref().map(|context| context.thread);
             let is_own = owner.is_none_or(|owner| owner.id() == visitor.thread.id());
             let moment = (parts & TIME != 0).then(|| Moment {
                 end: visitor.clock.nanoseconds(words.cast::<Timestamp>().read()),

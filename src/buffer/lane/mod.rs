@@ -18,19 +18,7 @@ pub(super) use table::{Wanted, Writer};
 mod shared {
     pub use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicUsize};
 
+    pub(super) use crate::buffer::cell::UnsafeCell;
+
     pub const ONE_ENTRY_A_CHUNK: bool = false;
-
-    /// The standard cell, with loom's way of saying where an access begins and ends.
-    pub struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
-
-    impl<T> UnsafeCell<T> {
-        pub fn new(value: T) -> Self {
-            Self(std::cell::UnsafeCell::new(value))
-        }
-
-        #[inline(always)]
-        pub fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
-            access(self.0.get())
-        }
-    }
 }

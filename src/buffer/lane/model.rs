@@ -39,7 +39,8 @@ static LOGGED: DynKind = DynKind::declare("logged", &[("logged", Unit::Count)]);
 type Step = fn(&mut LaneReader, &Lane, &mut Visitor<'_>);
 
 fn record(lane: &Lane, kind: &'static DynKind, stack: u64, value: i64) {
-    let wanted = Wanted { kind, thread: None, hash: 0, hash_without_labels: 0, labels: &|_| {} };
+    let thread = &Thread::UNKNOWN;
+    let wanted = Wanted { kind, thread, hash: 0, hash_without_labels: 0, labels: &|_| {} };
     let written = lane.claim().unwrap().write((|| 4, &BUDGET), |writer| {
         let row = writer.row_of(&[Frame::from_bits(stack)], stack, &wanted)?;
         writer.add(row, &Record::new(kind, &[value], Place::Lost));

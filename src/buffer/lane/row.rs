@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::shared::AtomicI64;
 use crate::buffer::arena::InArena;
 use crate::buffer::clock::Clock;
+use crate::buffer::holds::TallyRef;
 use crate::buffer::index::Hashed;
 use crate::buffer::{Individual, Sample, Site};
 use crate::hash::mix;
@@ -25,8 +26,7 @@ pub(in crate::buffer) struct StoredStack {
 /// Among a million of them in one table, the chance that any two are confused is below 1e-7.
 pub(in crate::buffer) struct Context {
     pub hash: u64,
-    /// `None` for the table's own.
-    pub thread: Option<Thread>,
+    pub thread: Thread,
     pub labels: InArena<[u64]>,
 }
 
@@ -50,15 +50,18 @@ pub(in crate::buffer) struct Row {
     pub context: Option<InArena<Context>>,
     /// The writer's: this stack and context as a site, once somebody has asked for that.
     pub site: Cell<Option<Site>>,
+    /// The writer's: where its latest hold went.
+    pub tally: Cell<Option<TallyRef>>,
     pub stack: InArena<StoredStack>,
     pub kind: &'static DynKind,
-    /// Zero for the table's own thread without labels.
+    /// Zero for the table's own thread, under its first name and without labels.
     pub context_hash: u64,
     pub sums: InArena<[Sum]>,
 }
 
 /// Where the collector sends what it reads from one thread's tables.
 pub(in crate::buffer) struct Visitor<'a> {
+    /// As it was at its first record.
     pub thread: Thread,
     pub clock: &'a Clock,
     pub visit: &'a mut dyn FnMut(&Sample<'_>),
@@ -110,7 +113,7 @@ impl Row {
         (to.visit)(&Sample {
             kind: self.kind,
             frames: &self.stack.frames,
-            thread: context.and_then(|context| context.thread).unwrap_or(to.thread),
+            thread: context.map_or(to.thread, |context| context.thread),
             labels: context.map_or(&[], |context| &context.labels),
             values,
             individual,

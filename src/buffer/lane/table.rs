@@ -95,7 +95,9 @@ impl Table {
         unsafe {
             let this = table.as_ref();
             this.drain(visitor);
-            this.private.with_mut(|_| this.rows().for_each(|row| drop(row.site.take())));
+            this.private.with_mut(|_| {
+                this.rows().for_each(|row| drop((row.site.take(), row.tally.take())))
+            });
             this.log.free();
             drop(ptr::read(&raw const (*table.as_ptr()).arena));
         }
@@ -124,9 +126,9 @@ type Spell<'a> = &'a dyn Fn(&mut dyn FnMut(u64));
 /// Says which context a record has, and can spell it out if the table has not seen it before.
 pub(in crate::buffer) struct Wanted<'a> {
     pub kind: &'static DynKind,
-    /// `None` for the table's own.
-    pub thread: Option<Thread>,
-    /// Stands for the thread and the labels; zero for the table's own thread without any.
+    pub thread: &'a Thread,
+    /// Stands for the thread and the labels; zero for the table's own thread under its first name,
+    /// without any.
     pub hash: u64,
     /// Stands for the thread alone.
     pub hash_without_labels: u64,
@@ -193,7 +195,7 @@ impl Writer<'_> {
         let arena = &self.table.arena;
         if let Some(replay) = &walk.replay
             && seen_before
-            && !arena.budget().is_half_used()
+            && !arena.budget().is_tight()
         {
             // SAFETY: only a walk from a live frame has a replay.
             unsafe { self.own.shortcuts.add(arena, registers, (replay, probes), Cell::new(row)) };
@@ -210,6 +212,15 @@ impl Writer<'_> {
     ) -> Option<InArena<Row>> {
         let (stack, _) = self.stack(frames, hash)?;
         self.row(stack, wanted)
+    }
+
+    /// The row that has the same stack, kind and thread as `row`, but no labels.
+    pub fn row_without_labels(
+        &mut self,
+        row: InArena<Row>,
+        wanted: &Wanted<'_>,
+    ) -> Option<InArena<Row>> {
+        self.row(row.stack, &Wanted { hash: wanted.hash_without_labels, ..*wanted })
     }
 
     /// The stored stack, and whether it was there already.
@@ -259,7 +270,7 @@ impl Writer<'_> {
         let context = match self.own.contexts.find(hash, |context| context.hash == hash) {
             None if hash != 0 => Some(self.add_context(
                 hash,
-                wanted.thread,
+                *wanted.thread,
                 if labeled { wanted.labels } else { &|_| {} },
             )?),
             found => found,
@@ -270,7 +281,7 @@ impl Writer<'_> {
     fn add_context(
         &mut self,
         hash: u64,
-        thread: Option<Thread>,
+        thread: Thread,
         labels: Spell<'_>,
     ) -> Option<InArena<Context>> {
         let arena = &self.table.arena;
@@ -302,9 +313,10 @@ impl Writer<'_> {
         let arena = &self.table.arena;
         self.own.rows.reserve(arena)?;
         let context_hash = context.map_or(0, |context| context.hash);
-        let (older, site, sums) =
-            (self.own.newest, Cell::new(None), arena.repeat(kind.width(), Sum::zero)?);
-        let row = arena.put(Row { older, context, site, stack, kind, context_hash, sums })?;
+        let (older, sums) = (self.own.newest, arena.repeat(kind.width(), Sum::zero)?);
+        let (site, tally) = (Cell::new(None), Cell::new(None));
+        let row =
+            arena.put(Row { older, context, site, tally, stack, kind, context_hash, sums })?;
         let is_it =
             |old: &Row| old.stack.address() == stack.address() && old.is_for(kind, context_hash);
         self.own.rows.insert(row, is_it);

@@ -109,13 +109,6 @@ pub(crate) fn thread_name() -> [u8; 16] {
     name
 }
 
-/// Another thread's present name, if `/proc` tells it.
-pub(crate) fn name_of_thread(id: u32) -> Option<Vec<u8>> {
-    let mut name = std::fs::read(format!("/proc/self/task/{id}/comm")).ok()?;
-    name.pop_if(|last| *last == b'\n');
-    Some(name)
-}
-
 /// Whether the kernel is sure that this process has no such thread. Any context.
 pub(crate) fn thread_is_gone(id: u32) -> bool {
     let arguments = [std::process::id() as usize, id as usize, 0, 0, 0, 0];

@@ -1,0 +1,121 @@
+//! What outlives a table: making a site or a hold of a place. The place's row keeps the site and
+//! the tally, so that all from one place share them. Any context.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::arena::InArena;
+use super::holds::{self, Counted, TallyRef};
+use super::lane::{Row, Wanted, Writer};
+use super::write::{is_own_stack, with_enough_stack, with_row};
+use super::{Place, Site, budget};
+use crate::kind::{DynKind, Loss, MAX_VALUES};
+use crate::labels::OwnLabels;
+
+/// A place with these labels on top of its own, as a site. `None` at the memory limit, while no
+/// recorder runs, and for the profiler's own threads. A loss of labels is counted against `kind`.
+///
+/// # Safety
+/// The place is what [`Place`] says that it is.
+#[inline(never)]
+pub(crate) unsafe fn capture(
+    kind: &'static DynKind,
+    place: Place<'_>,
+    labels: OwnLabels<'_>,
+) -> Option<Site> {
+    match place {
+        Place::Site(site) if labels.is_empty() => Some(site.clone()),
+        _ if is_own_stack(place) => None,
+        // SAFETY: the caller's promise.
+        _ => with_enough_stack(|| unsafe { with_row(kind, place, labels, capture_row) })?,
+    }
+}
+
+#[inline(always)]
+fn capture_row(writer: &mut Writer<'_>, row: InArena<Row>, wanted: &Wanted<'_>) -> Option<Site> {
+    if has_room_for_site(&row, wanted) {
+        return site_of(&row, wanted);
+    }
+    wanted.kind.losses.count(Loss::Labels);
+    site_of(&*writer.row_without_labels(row, wanted)?, wanted)
+}
+
+/// Begins a hold at a place, with these labels on top of its own. `None` for the profiler's own
+/// threads.
+///
+/// # Safety
+/// The place is what [`Place`] says that it is.
+#[inline(always)]
+pub(crate) unsafe fn hold(
+    kind: &'static DynKind,
+    values: &[i64; MAX_VALUES],
+    place: Place<'_>,
+    labels: OwnLabels<'_>,
+) -> Option<Counted> {
+    if is_own_stack(place) {
+        return None;
+    }
+    // SAFETY: the caller's promise.
+    let counted = with_enough_stack(|| unsafe {
+        with_row(
+            kind,
+            place,
+            labels,
+            #[inline(always)]
+            |writer, row, wanted| match row.context_hash == wanted.hash {
+                true => join(&row, values).or_else(|| hold_slow(writer, row, wanted, values)),
+                false => hold_slow(writer, row, wanted, values),
+            },
+        )
+    });
+    counted.flatten().or_else(|| holds::hold_without_stack(kind, values))
+}
+
+/// Adds a hold to the row's tally, if it has one that will do.
+#[inline(always)]
+fn join(row: &Row, values: &[i64; MAX_VALUES]) -> Option<Counted> {
+    // SAFETY: the cell is the writer's, and nothing changes it during this borrow.
+    unsafe { &*row.tally.as_ptr() }.as_ref()?.hold(values)
+}
+
+#[cold]
+#[inline(never)]
+fn hold_slow(
+    writer: &mut Writer<'_>,
+    mut row: InArena<Row>,
+    wanted: &Wanted<'_>,
+    values: &[i64; MAX_VALUES],
+) -> Option<Counted> {
+    if !has_room_for_site(&row, wanted) {
+        row = writer.row_without_labels(row, wanted)?;
+    }
+    let counted = join(&row, values).or_else(|| {
+        let (site, previous) = (site_of(&row, wanted)?, row.tally.take());
+        row.tally.set(TallyRef::new(row.kind, site, values, previous.as_ref()).or(previous));
+        join(&row, values)
+    })?;
+    if row.context_hash != wanted.hash {
+        counted.mark_lost_labels();
+    }
+    Some(counted)
+}
+
+/// False if the row needs a new site with labels, and what memory is left is kept for stacks.
+#[inline(always)]
+fn has_room_for_site(row: &Row, wanted: &Wanted<'_>) -> bool {
+    // SAFETY: the cell is the writer's, and nothing changes it during this borrow.
+    unsafe { &*row.site.as_ptr() }.is_some()
+        || row.context_hash == wanted.hash_without_labels
+        || budget::has_room_for_labels(row.kind.holds.bytes.load(Relaxed))
+}
+
+fn site_of(row: &Row, wanted: &Wanted<'_>) -> Option<Site> {
+    let site = match row.site.take() {
+        Some(site) => site,
+        None => {
+            let labels = row.context.as_deref().map_or(&[][..], |context| &context.labels);
+            Site::for_kind(row.kind, *wanted.thread, &[&row.stack.frames], labels)?
+        }
+    };
+    row.site.set(Some(site.clone()));
+    Some(site)
+}

@@ -1,0 +1,148 @@
+//! Finds holds by their kind and key.
+//!
+//! A keyed hold has an *entry* in place of a guard: its key, its tally's address, and its summed
+//! values if it has any. An entry's words may be read at any time, by anyone who knew its number.
+//!
+//! An allocator asks about every block that it frees, and nearly none is held. So a counting filter
+//! answers first, with one load. Behind it are hash tables of growing size: a key has one bucket in
+//! each, and sits in the first of those that had room. Nothing ever moves, so a slot is claimed and
+//! cleared by one compare-and-swap, and there are no tombstones. A slot is zero, or the high half of
+//! the key's hash with the entry's number plus one. Whoever clears a slot owns its entry.
+
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::shared::{AtomicU64, ENTRIES, INDEX};
+use super::tally::{Counted, Held, Tally};
+use crate::hash;
+use crate::kind::{DynKind, MAX_VALUES};
+
+/// The words of an entry that come before its values.
+const KEY_AND_TALLY: usize = 2;
+
+/// A count that has reached the top stays there, since it no longer knows how many it stands for.
+/// Any context.
+fn count(key: u64, change: i8) {
+    let add = |count: u8| (count < u8::MAX).then_some(count.saturating_add_signed(change));
+    let _ = INDEX.filter(key).fetch_update(Relaxed, Relaxed, add);
+}
+
+/// Any context.
+fn hash_of(kind: &DynKind, key: u64) -> u64 {
+    hash::mix(hash::mix(key, ptr::from_ref(kind).addr() as u64), key)
+}
+
+/// Keeps a hold under a key. If there is no room it is ended, and counted as untracked.
+/// Any context.
+pub(crate) fn insert(counted: Counted, values: &[i64; MAX_VALUES], key: u64) {
+    let kind = counted.kind();
+    let Some(number) = ENTRIES.take(kind, KEY_AND_TALLY + counted.summed().count()) else {
+        kind.holds.untracked.fetch_add(1, Relaxed);
+        return counted.release(values);
+    };
+    let [key_word, tally_word, room @ ..] = ENTRIES.words(number) else { return };
+    for (at, word) in counted.summed().zip(room) {
+        word.store(values[at] as u64, Relaxed);
+    }
+    key_word.store(key, Relaxed);
+    tally_word.store(ptr::from_ref(counted.into_tally()).expose_provenance() as u64, Relaxed);
+
+    let hash = hash_of(kind, key);
+    let filled = hash >> 32 << 32 | u64::from(number + 1);
+    // First, so that the filter never hides a key that is there.
+    count(key, 1);
+    let mut table = 0;
+    while let Some(bucket) = INDEX.bucket_or_new(table, hash) {
+        for slot in bucket {
+            if slot.load(Relaxed) == 0 && slot.compare_exchange(0, filled, Release, Relaxed).is_ok()
+            {
+                return;
+            }
+        }
+        table += 1;
+    }
+    kind.holds.untracked.fetch_add(1, Relaxed);
+    // SAFETY: the entry was filled above, and no slot has it.
+    unsafe { pick_up(number, &mut Held::default()) };
+}
+
+/// Ends the hold under this key, if there is one. Any context.
+#[inline(always)]
+pub(crate) fn remove(kind: &DynKind, key: u64) {
+    if INDEX.filter(key).load(Relaxed) != 0 {
+        remove_slow(kind, key);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn remove_slow(kind: &DynKind, key: u64) {
+    take_slow(kind, key, &mut Held::default());
+}
+
+/// Moves the hold under this key, if there is one, into an empty guard. Any context.
+#[inline(always)]
+pub(crate) fn take(kind: &DynKind, key: u64, into: &mut Held) {
+    if INDEX.filter(key).load(Relaxed) != 0 {
+        take_slow(kind, key, into);
+    }
+}
+
+#[cold]
+fn take_slow(kind: &DynKind, key: u64, into: &mut Held) {
+    let (hash, mut table) = (hash_of(kind, key), 0);
+    while let Some(bucket) = INDEX.bucket(table, hash) {
+        for slot in bucket {
+            if slot.load(Relaxed) >> 32 == hash >> 32
+                && let Some(number) = clear(slot, kind, Some(key))
+            {
+                // SAFETY: `insert` filled the entry, and clearing its slot made it ours.
+                return unsafe { pick_up(number, into) };
+            }
+        }
+        table += 1;
+    }
+}
+
+/// The tally that an entry's second word names. Any context.
+fn tally_in(word: &AtomicU64) -> Option<&'static Tally> {
+    // SAFETY: the word is zero or a tally's address, and tallies stay readable for ever.
+    unsafe { ptr::with_exposed_provenance::<Tally>(word.load(Relaxed) as usize).as_ref() }
+}
+
+/// Clears a slot if its hold is of this kind and key, and gives the entry's number. Any context.
+fn clear(slot: &AtomicU64, kind: &DynKind, key: Option<u64>) -> Option<u32> {
+    let filled = slot.load(Acquire);
+    let number = (filled as u32).checked_sub(1)?;
+    // Another thread may clear the slot and reuse the entry meanwhile. Then the swap fails.
+    let [key_word, tally_word, ..] = ENTRIES.words(number) else { return None };
+    let is_it =
+        key.is_none_or(|key| key_word.load(Relaxed) == key) && tally_in(tally_word)?.is_of(kind);
+    (is_it && slot.compare_exchange(filled, 0, Acquire, Relaxed).is_ok()).then_some(number)
+}
+
+/// Moves an entry's hold into an empty guard, and frees the entry. Any context.
+///
+/// # Safety
+/// The entry is filled and counted in the filter, and is the caller's alone.
+unsafe fn pick_up(number: u32, into: &mut Held) {
+    let [key_word, tally_word, room @ ..] = ENTRIES.words(number) else { return };
+    let Some(tally) = tally_in(tally_word) else { return };
+    count(key_word.load(Relaxed), -1);
+    // SAFETY: the caller's promise.
+    let counted = unsafe { Counted::from_tally(tally) };
+    for (at, word) in counted.summed().zip(room) {
+        into.values[at] = word.load(Relaxed) as i64;
+    }
+    // SAFETY: the caller's promise, and `insert` took the entry for this kind.
+    unsafe { ENTRIES.give_back(counted.kind(), number) };
+    into.counted = Some(counted);
+}
+
+/// Ends all of a kind's keyed holds. For the collector.
+pub(super) fn remove_all(kind: &DynKind) {
+    for number in INDEX.slots().filter_map(|slot| clear(slot, kind, None)) {
+        // SAFETY: `insert` filled the entry, and clearing its slot made it ours.
+        unsafe { pick_up(number, &mut Held::default()) };
+    }
+}

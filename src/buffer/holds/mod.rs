@@ -1,0 +1,106 @@
+//! Values that count while they are held, and scopes that count while they last.
+//!
+//! ```text
+//! Hold guard ───────────────────────┐
+//! filter ─> index slot ─> entry ────┼─> tally ─> site
+//! the row of a thread's table ──────┘
+//! ```
+//!
+//! | File | Job |
+//! |---|---|
+//! | `tally` | The total of all holds from one row. A guard needs no other memory |
+//! | `keys` | The entry that stands in for the guard of a keyed hold, and how it is found |
+//! | `timers` | Open timed scopes, each in a block of its own |
+//! | `shared` | The memory that those three use. `model` replaces it, to check them with loom |
+//!
+//! At the memory limit a hold loses its labels, and then its stack: it joins a tally that each kind
+//! has in reserve. Only a keyed hold can be lost whole, when there is no room for its entry. Every
+//! reading of the levels reports each such [`Shortage`] anew.
+
+pub(crate) mod keys;
+#[cfg(test)]
+mod model;
+mod shared;
+mod tally;
+pub(crate) mod timers;
+
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+pub(super) use shared::trim;
+use tally::Tally;
+pub(super) use tally::TallyRef;
+pub(crate) use tally::{Counted, Held};
+
+use super::Sample;
+use crate::kind::{DynKind, MAX_VALUES};
+
+/// A way in which the present levels fall short.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Shortage {
+    /// Holds that are shown without their labels.
+    Labels,
+    /// Holds that are shown without their stacks.
+    Stack,
+    /// Holds that were left out. Nobody can tell whether they have been released since.
+    Untracked,
+    /// Open scopes whose time so far cannot be read.
+    UnseenScope,
+}
+
+/// What a reading of the levels reports.
+pub(crate) enum Level<'a> {
+    Held(Sample<'a>),
+    Short(&'static DynKind, Shortage, u64),
+}
+
+/// The tally for a kind's holds that have lost their stacks. Any context.
+fn reserve_of(kind: &DynKind) -> Option<&'static Tally> {
+    // SAFETY: the pointer is null, or a tally that `prepare` leaked.
+    unsafe { kind.holds.reserve.load(Acquire).cast::<Tally>().as_ref() }
+}
+
+/// A hold that has no stack, and so needs no memory. Any context.
+#[cold]
+pub(super) fn hold_without_stack(kind: &DynKind, values: &[i64; MAX_VALUES]) -> Option<Counted> {
+    let held = reserve_of(kind).map(|tally| tally.add(values));
+    if held.is_none() {
+        kind.holds.untracked.fetch_add(1, Relaxed);
+    }
+    held
+}
+
+/// Forgets all of a kind's holds and open scopes. For the collector.
+pub(crate) fn forget(kind: &DynKind) {
+    kind.period.fetch_add(1, Relaxed);
+    if kind.holds.bytes.load(Relaxed) > 0 {
+        keys::remove_all(kind);
+    }
+    kind.holds.untracked.store(0, Relaxed);
+    kind.holds.unseen_scopes.store(0, Relaxed);
+}
+
+/// Call it just before a kind is turned on. For the collector.
+pub(crate) fn prepare(kind: &'static DynKind) {
+    forget(kind);
+    // If guards from an earlier period still point at the old reserve, it is left to them.
+    if !reserve_of(kind).is_some_and(Tally::renew_if_empty) {
+        let reserve = ptr::from_ref(Tally::leak_reserve(kind));
+        kind.holds.reserve.store(reserve.cast_mut().cast(), Release);
+    }
+}
+
+/// Shows what is held now. `kinds` are those that are on. For the collector.
+pub(super) fn read_levels(
+    kinds: impl Iterator<Item = &'static DynKind>,
+    visit: &mut dyn FnMut(Level<'_>),
+) {
+    tally::read_all(visit);
+    for kind in kinds {
+        if let Some(reserve) = reserve_of(kind) {
+            reserve.read(visit);
+        }
+        visit(Level::Short(kind, Shortage::Untracked, kind.holds.untracked.load(Relaxed)));
+        visit(Level::Short(kind, Shortage::UnseenScope, kind.holds.unseen_scopes.load(Relaxed)));
+    }
+}

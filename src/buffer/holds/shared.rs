@@ -1,0 +1,179 @@
+//! The memory, the atomics and the clock of holds and timers: all that `model` replaces.
+//! Any context, except what says that it is the collector's.
+
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+pub(super) use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicPtr, AtomicU8};
+pub(super) use std::thread::yield_now;
+
+use super::tally::Tally;
+use super::timers::Scope;
+use crate::buffer::budget::{self, HOLDS};
+pub(super) use crate::buffer::cell::UnsafeCell;
+use crate::buffer::pool::{BlockId, Directory, Pool, Slab};
+use crate::kind::DynKind;
+use crate::os;
+pub(super) use crate::os::now;
+
+static TALLY_DIRECTORY: Directory = Directory::new();
+static SCOPE_DIRECTORY: Directory = Directory::new();
+
+// SAFETY: zeros are a free tally.
+pub(super) const TALLIES: Blocks<Tally> = unsafe { Blocks::new(&TALLY_DIRECTORY) };
+// SAFETY: zeros are a free scope.
+pub(super) const SCOPES: Blocks<Scope> = unsafe { Blocks::new(&SCOPE_DIRECTORY) };
+pub(super) const ENTRIES: Entries = Entries;
+pub(super) const INDEX: Index = Index;
+
+/// Gives the pages of empty slabs back to the kernel. For the collector.
+pub(in crate::buffer) fn trim() {
+    let entries = (0..Entries::SIZES).map(Entries::pool);
+    entries.chain([TALLIES.0, SCOPES.0]).for_each(|pool| pool.trim());
+}
+
+/// A pool of `T`s, each of which is charged to a kind.
+pub(super) struct Blocks<T>(Pool, PhantomData<fn() -> T>);
+
+impl<T: 'static> Blocks<T> {
+    /// # Safety
+    /// Zeros are a valid `T`, and the directory is no other pool's.
+    const unsafe fn new(directory: &'static Directory) -> Self {
+        const { assert!(size_of::<T>() <= 128 && align_of::<T>() <= 128) };
+        Self(Pool { directory, block_size: 128, budget: Some(&HOLDS) }, PhantomData)
+    }
+
+    /// `None` at the memory limit.
+    #[inline]
+    pub fn take(&self, kind: &DynKind) -> Option<BlockId> {
+        budget::take_for(kind, self.0)
+    }
+
+    /// A block that [`take`](Self::take) gave at some time.
+    #[inline]
+    pub fn get(&self, block: BlockId) -> &'static T {
+        // SAFETY: the pool's blocks are aligned, large enough and readable for ever, and hold zeros
+        // or a `T`.
+        unsafe { &*self.0.address(block).cast() }
+    }
+
+    /// # Safety
+    /// The block was taken for this kind, and its user is done with it.
+    #[inline]
+    pub unsafe fn give_back(&self, kind: &DynKind, block: BlockId) {
+        // SAFETY: the caller's promise.
+        unsafe { budget::give_back_for(kind, self.0, block) }
+    }
+
+    /// The blocks that are taken, and perhaps a few that hold only zeros. For the collector.
+    pub fn taken(&self) -> impl Iterator<Item = BlockId> + use<T> {
+        self.0.taken()
+    }
+}
+
+/// The entries of keyed holds, in a pool for each size. An entry's number is its block's, followed
+/// by two bits for its size.
+pub(super) struct Entries;
+
+impl Entries {
+    /// 2, 4, 8 and 16 words.
+    const SIZES: usize = 4;
+
+    #[inline]
+    fn pool(size: usize) -> Pool {
+        /// Each has room for 2^23 entries.
+        static DIRECTORIES: [Directory<[Slab; 1 << 17]>; Entries::SIZES] =
+            [const { Directory::new() }; Entries::SIZES];
+        let size = size % Self::SIZES;
+        Pool { directory: &DIRECTORIES[size], block_size: 16 << size, budget: Some(&HOLDS) }
+    }
+
+    /// An entry of at least this many words, from 2 to 16. `None` at the memory limit.
+    #[inline]
+    pub fn take(&self, kind: &DynKind, words: usize) -> Option<u32> {
+        let size = (words - 1).checked_ilog2()?;
+        Some(budget::take_for(kind, Self::pool(size as usize))?.0 << 2 | size)
+    }
+
+    /// An entry that [`take`](Self::take) gave at some time.
+    #[inline]
+    pub fn words(&self, number: u32) -> &'static [AtomicU64] {
+        let pool = Self::pool(number as usize);
+        let start = pool.address(BlockId(number >> 2)).cast();
+        // SAFETY: the pool's blocks are aligned, this long, and readable for ever.
+        unsafe { std::slice::from_raw_parts(start, pool.block_size / 8) }
+    }
+
+    /// # Safety
+    /// The entry was taken for this kind, and its user is done with it.
+    #[inline]
+    pub unsafe fn give_back(&self, kind: &DynKind, number: u32) {
+        // SAFETY: the caller's promise.
+        unsafe { budget::give_back_for(kind, Self::pool(number as usize), BlockId(number >> 2)) }
+    }
+}
+
+/// The filter and the hash tables by which entries are found.
+pub(super) struct Index;
+
+/// A heap of 1 GiB sampled each 512 KiB has 2,048 keys, so 3% of other keys get past the filter.
+const FILTER_BITS: u32 = 16;
+static FILTER: [AtomicU8; 1 << FILTER_BITS] = [const { AtomicU8::new(0) }; 1 << FILTER_BITS];
+
+type Bucket = [AtomicU64; 16];
+
+/// The last of these has as many slots as there can be entries.
+const TABLES: usize = 7;
+static STARTS: [AtomicPtr<Bucket>; TABLES] = [const { AtomicPtr::new(ptr::null_mut()) }; TABLES];
+
+impl Index {
+    /// Neighbouring blocks, which tend to be freed together, share a cache line of the filter. Only
+    /// the mebibyte that they are in is hashed.
+    #[inline(always)]
+    pub fn filter(&self, key: u64) -> &'static AtomicU8 {
+        let region = (key >> (FILTER_BITS + 4)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        &FILTER[((region >> (64 - FILTER_BITS)) ^ (key >> 4)) as usize % FILTER.len()]
+    }
+
+    /// The hash's bucket in a table. `None` if there is no such table yet.
+    #[inline]
+    pub fn bucket(&self, table: usize, hash: u64) -> Option<&'static Bucket> {
+        buckets(table)?.get(hash as usize % buckets_in(table))
+    }
+
+    /// As [`bucket`](Self::bucket), but adds the table if it can.
+    #[inline]
+    pub fn bucket_or_new(&self, table: usize, hash: u64) -> Option<&'static Bucket> {
+        self.bucket(table, hash)
+            .or_else(|| add_table(table).and_then(|()| self.bucket(table, hash)))
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = &'static AtomicU64> + use<> {
+        (0..TABLES).map_while(buckets).flatten().flatten()
+    }
+}
+
+const fn buckets_in(table: usize) -> usize {
+    512 << (2 * table)
+}
+
+#[inline]
+fn buckets(table: usize) -> Option<&'static [Bucket]> {
+    let start = NonNull::new(STARTS.get(table)?.load(Acquire))?;
+    // SAFETY: `add_table` mapped this many buckets, and they are never unmapped.
+    Some(unsafe { NonNull::slice_from_raw_parts(start, buckets_in(table)).as_ref() })
+}
+
+/// The tables are outside the limit: they are never given back, so a charge for them would follow
+/// every later recorder. Their size is bounded by that of the entries.
+#[cold]
+fn add_table(table: usize) -> Option<()> {
+    let (link, len) = (STARTS.get(table)?, buckets_in(table) * size_of::<Bucket>());
+    let start = os::map(len)?;
+    if link.compare_exchange(ptr::null_mut(), start.as_ptr().cast(), AcqRel, Acquire).is_err() {
+        // SAFETY: nobody has seen the mapping.
+        unsafe { os::unmap(start, len) };
+    }
+    Some(())
+}

@@ -1,0 +1,309 @@
+//! A tally: the total of all the holds that one row of a thread's table has made.
+//!
+//! Most holds from one place have the same values, so a tally keeps those once, and counts the
+//! holds. Beginning or ending one is then a single atomic operation. When a hold comes whose values
+//! differ, the row gets a new tally in which the values that differed are *summed*: each hold adds
+//! its own, and takes them away again. The old tally lasts until its holds have ended.
+//!
+//! Only the thread that has claimed the row's lane adds a hold. Any thread may end one. The
+//! collector finds tallies by scanning their pool, and pins each with a reference while it reads
+//! it. Whoever takes `state` to zero frees the tally, and a state of zero cannot be pinned.
+//!
+//! Everything here may run in any context, except what says that it is the collector's.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::{fmt, ptr};
+
+use super::shared::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
+use super::shared::{TALLIES, UnsafeCell};
+use crate::buffer::holds::{Level, Shortage};
+use crate::buffer::pool::BlockId;
+use crate::buffer::{Sample, Site};
+use crate::kind::{DynKind, MAX_VALUES};
+
+/// `state` has the row's and the collector's references in its low byte, and the holds above that.
+const REFERENCE: u64 = 1;
+const HOLD: u64 = 1 << 8;
+
+/// Zeros are a free tally. Its atomics may be read at any time, by anyone who ever knew its address.
+#[derive(Default)]
+pub(super) struct Tally {
+    state: AtomicU64,
+    /// For a summed value, its sum. For any other, what each hold has.
+    values: [AtomicI64; MAX_VALUES],
+    /// At least the magnitude of every value that was ever added to a sum.
+    largest: AtomicU64,
+    /// The kind's address, for a search by key, which has no reference yet.
+    kind: AtomicUsize,
+    period: AtomicU32,
+    /// Some hold came here because there was no room for its labels.
+    lost_labels: AtomicBool,
+    /// Written before `state` leaves zero, and read only under a reference or a hold.
+    header: UnsafeCell<Option<Header>>,
+}
+
+struct Header {
+    kind: &'static DynKind,
+    /// `None` in a kind's reserve.
+    site: Option<Site>,
+    block: BlockId,
+    /// A bit for each value that is summed.
+    summed: u8,
+}
+
+/// The positions of the bits that are set.
+#[inline(always)]
+fn positions(mut bits: u8) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (bits != 0).then_some(bits.trailing_zeros() as usize % MAX_VALUES);
+        bits &= bits.wrapping_sub(1);
+        lowest
+    })
+}
+
+impl Tally {
+    /// The caller has a reference or a hold.
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        // SAFETY: `open` set it, and it stays unchanged until `state` is back at zero.
+        self.header.with(|header| unsafe { (*header).as_ref().unwrap_unchecked() })
+    }
+
+    /// Fills a free tally that is the caller's own, and gives it one reference.
+    fn open(&self, header: Header, values: &[i64; MAX_VALUES]) {
+        for (at, (slot, &value)) in self.values.iter().zip(values).enumerate() {
+            slot.store(if header.summed >> at & 1 == 0 { value } else { 0 }, Relaxed);
+        }
+        self.largest.store(0, Relaxed);
+        self.kind.store(ptr::from_ref(header.kind).addr(), Relaxed);
+        self.period.store(header.kind.period.load(Relaxed), Relaxed);
+        self.lost_labels.store(false, Relaxed);
+        // SAFETY: nobody reads the header while `state` is zero.
+        self.header.with_mut(|place| unsafe { place.write(Some(header)) });
+        self.state.store(REFERENCE, Release);
+    }
+
+    /// A tally without a site, which takes any values from any thread. Its one reference is never
+    /// given up. For the collector.
+    pub fn leak_reserve(kind: &'static DynKind) -> &'static Self {
+        let tally: &Self = Box::leak(Box::default());
+        let summed = u8::MAX >> (MAX_VALUES - kind.width().max(1));
+        tally.open(Header { kind, site: None, block: BlockId(0), summed }, &[0; MAX_VALUES]);
+        tally
+    }
+
+    /// Moves a reserve to its kind's present period, unless it has holds. For the collector.
+    pub fn renew_if_empty(&self) -> bool {
+        let is_empty = self.state.load(Acquire) < HOLD;
+        if is_empty {
+            self.period.store(self.header().kind.period.load(Relaxed), Relaxed);
+        }
+        is_empty
+    }
+
+    /// Begins a hold. The caller has a reference, and the values that are not summed are the tally's.
+    #[inline(always)]
+    pub fn add(&'static self, values: &[i64; MAX_VALUES]) -> Counted {
+        self.state.fetch_add(HOLD, Relaxed);
+        for at in positions(self.header().summed) {
+            self.values[at].fetch_add(values[at], Relaxed);
+        }
+        Counted(self)
+    }
+
+    /// Gives up a [`REFERENCE`] or a [`HOLD`].
+    #[inline(always)]
+    fn leave(&self, share: u64) {
+        // Everybody's reads of the header must be over before the last one drops it.
+        if self.state.fetch_sub(share, AcqRel) == share {
+            self.free();
+        }
+    }
+
+    #[cold]
+    fn free(&self) {
+        // SAFETY: `state` is zero, so nobody else reads the header.
+        if let Some(header) = self.header.with_mut(|header| unsafe { (*header).take() }) {
+            // SAFETY: a reserve never gets here, so the block is the pool's, and it has no users.
+            unsafe { TALLIES.give_back(header.kind, header.block) };
+        }
+    }
+
+    /// Whether it is this kind's. The answer is stale if the tally may have been freed.
+    pub fn is_of(&self, kind: &DynKind) -> bool {
+        self.kind.load(Relaxed) == ptr::from_ref(kind).addr()
+    }
+
+    /// Whether the kind has been on ever since the tally began.
+    #[inline(always)]
+    fn is_current(&self) -> bool {
+        self.period.load(Relaxed) == self.header().kind.period.load(Relaxed)
+    }
+
+    /// Reports the total. Of a hold that begins or ends meanwhile, each summed value may be in it
+    /// or not. The caller has a reference. For the collector.
+    pub fn read(&self, visit: &mut dyn FnMut(Level<'_>)) {
+        let Header { kind, ref site, summed, .. } = *self.header();
+        let holds = self.state.load(Relaxed) / HOLD;
+        if holds == 0 || !kind.is_enabled() || !self.is_current() {
+            return;
+        }
+        let mut totals = [0; MAX_VALUES];
+        let totals = &mut totals[..kind.width()];
+        for (at, total) in totals.iter_mut().enumerate() {
+            let times = if summed >> at & 1 == 0 { holds as i64 } else { 1 };
+            *total = self.values[at].load(Relaxed).saturating_mul(times);
+        }
+        visit(Level::Held(Sample::at(site.as_ref(), kind, totals)));
+        if site.is_none() {
+            visit(Level::Short(kind, Shortage::Stack, holds));
+        } else if self.lost_labels.load(Relaxed) {
+            visit(Level::Short(kind, Shortage::Labels, holds));
+        }
+    }
+}
+
+/// A reference that keeps a tally while it has no holds: a row's, or the collector's.
+pub(in crate::buffer) struct TallyRef(&'static Tally);
+
+impl TallyRef {
+    /// A tally that will accept these values, in place of the `previous` one, which did not. `None`
+    /// at the memory limit.
+    pub fn new(
+        kind: &'static DynKind,
+        site: Site,
+        values: &[i64; MAX_VALUES],
+        previous: Option<&Self>,
+    ) -> Option<Self> {
+        let summed = previous.map_or(0, |old| old.0.header().summed | old.differences(values));
+        let block = TALLIES.take(kind)?;
+        let tally = TALLIES.get(block);
+        tally.open(Header { kind, site: Some(site), block, summed }, values);
+        Some(Self(tally))
+    }
+
+    /// A bit for each value that is not summed, and is not the tally's.
+    #[inline(always)]
+    fn differences(&self, values: &[i64; MAX_VALUES]) -> u8 {
+        let Header { kind, summed, .. } = *self.0.header();
+        let (mut bits, mut at) = (0, 0);
+        while at < kind.width().min(MAX_VALUES) {
+            bits |= u8::from(self.0.values[at].load(Relaxed) != values[at]) << at;
+            at += 1;
+        }
+        bits & !summed
+    }
+
+    /// Begins a hold, unless it needs another tally. For the row's writer.
+    #[inline(always)]
+    pub fn hold(&self, values: &[i64; MAX_VALUES]) -> Option<Counted> {
+        let fits = self.0.is_current() && self.differences(values) == 0 && self.can_sum(values);
+        if fits { Some(self.0.add(values)) } else { None }
+    }
+
+    /// Whether the sums stay in range with this hold, in whatever order the holds end.
+    #[inline(always)]
+    fn can_sum(&self, values: &[i64; MAX_VALUES]) -> bool {
+        let Tally { state, largest, .. } = self.0;
+        let summed = self.0.header().summed;
+        if summed == 0 {
+            return true;
+        }
+        let mut bound = largest.load(Relaxed);
+        for at in positions(summed) {
+            bound = bound.max(values[at].unsigned_abs());
+        }
+        largest.store(bound, Relaxed);
+        let others = state.load(Relaxed) / HOLD;
+        others == 0 || bound.saturating_mul(others + 1) <= i64::MAX as u64
+    }
+
+    /// A reference to the tally in this block, if there is one.
+    fn pin(block: BlockId) -> Option<Self> {
+        let tally = TALLIES.get(block);
+        let add = |state| (state >= HOLD).then_some(state + REFERENCE);
+        tally.state.fetch_update(Acquire, Relaxed, add).ok().map(|_| Self(tally))
+    }
+}
+
+impl Drop for TallyRef {
+    fn drop(&mut self) {
+        self.0.leave(REFERENCE);
+    }
+}
+
+/// Reports every tally of the pool that has holds. For the collector.
+pub(super) fn read_all(visit: &mut dyn FnMut(Level<'_>)) {
+    TALLIES.taken().filter_map(TallyRef::pin).for_each(|pinned| pinned.0.read(visit));
+}
+
+/// A hold that a tally counts, on its way to a guard or an entry that will keep its values. It is one
+/// word, so that the layers in between need little of a signal handler's stack.
+#[must_use = "the hold never ends unless it is released"]
+pub(crate) struct Counted(&'static Tally);
+
+// SAFETY: a hold only reads its tally's header, and changes the rest atomically.
+unsafe impl Send for Counted {}
+// SAFETY: as above.
+unsafe impl Sync for Counted {}
+impl std::panic::UnwindSafe for Counted {}
+impl std::panic::RefUnwindSafe for Counted {}
+
+impl Counted {
+    #[inline]
+    pub fn kind(&self) -> &'static DynKind {
+        self.0.header().kind
+    }
+
+    /// Says that the hold had labels which its tally does not have.
+    pub(in crate::buffer) fn mark_lost_labels(&self) {
+        self.0.lost_labels.store(true, Relaxed);
+    }
+
+    /// The positions of the values that [`release`](Self::release) needs.
+    #[inline]
+    pub(super) fn summed(&self) -> impl Iterator<Item = usize> + use<> {
+        positions(self.0.header().summed)
+    }
+
+    /// Ends the hold, which began with these values.
+    #[inline]
+    pub(super) fn release(self, values: &[i64; MAX_VALUES]) {
+        for at in self.summed() {
+            self.0.values[at].fetch_sub(values[at], Relaxed);
+        }
+        self.0.leave(HOLD);
+    }
+
+    pub(super) fn into_tally(self) -> &'static Tally {
+        self.0
+    }
+
+    /// # Safety
+    /// The tally came from [`Self::into_tally`], and this undoes that only once.
+    pub(super) unsafe fn from_tally(tally: &'static Tally) -> Self {
+        Self(tally)
+    }
+}
+
+/// A hold with its values, which ends when it drops. The default one holds nothing.
+#[derive(Default)]
+pub(crate) struct Held {
+    pub counted: Option<Counted>,
+    pub values: [i64; MAX_VALUES],
+}
+
+impl Drop for Held {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(counted) = self.counted.take() {
+            counted.release(&self.values);
+        }
+    }
+}
+
+impl fmt::Debug for Held {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Held").field(&self.counted.as_ref().map(Counted::kind)).finish()
+    }
+}

@@ -1,0 +1,167 @@
+//! Timed scopes that are still open, where the collector can take their time so far.
+//!
+//! The collector finds scopes by scanning their pool, and pins each with a reference while it reads
+//! it. Whoever drops the last reference frees the block, and a count of zero cannot be pinned.
+
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use super::shared::{AtomicU32, AtomicU64, SCOPES, UnsafeCell, now, yield_now};
+use crate::buffer::pool::BlockId;
+use crate::buffer::{Individual, Moment, Sample, Site};
+use crate::kind::{DynKind, MAX_VALUES};
+use crate::sampling::Chance;
+
+/// In `since`: the owner has taken the last of the time.
+const CLOSED: u64 = u64::MAX - 1;
+/// In `since`: nothing has been reported yet, so the opening values are still due.
+const FRESH: u64 = 1 << 62;
+
+/// Zeros are a free scope. Its atomics may be read at any time, by anyone who ever knew its number.
+pub(super) struct Scope {
+    /// The owner's reference, and the collector's while it reads. Zero while the block is free.
+    references: AtomicU32,
+    /// The time up to which the scope has been reported. The owner and the collector each move
+    /// it on with one atomic operation and report the difference, so none is reported twice.
+    since: AtomicU64,
+    /// Written before `references` leaves zero, and read only under a reference.
+    opening: UnsafeCell<MaybeUninit<Opening>>,
+}
+
+impl Default for Scope {
+    fn default() -> Self {
+        let opening = UnsafeCell::new(MaybeUninit::uninit());
+        Self { references: AtomicU32::new(0), since: AtomicU64::new(0), opening }
+    }
+}
+
+/// What a timed scope began with. Any context.
+pub(crate) struct Opening {
+    pub kind: &'static DynKind,
+    period: u32,
+    /// `None` if the stack was lost.
+    pub site: Option<Site>,
+    pub chance: Chance,
+    pub values: [i64; MAX_VALUES],
+}
+
+/// What a timed scope has to report.
+pub(crate) struct Stretch {
+    pub values: [i64; MAX_VALUES],
+    pub end: u64,
+    pub duration: u64,
+}
+
+impl Opening {
+    #[inline]
+    pub fn new(
+        kind: &'static DynKind,
+        site: Option<Site>,
+        values: &[i64; MAX_VALUES],
+        chance: Chance,
+    ) -> Self {
+        Self { kind, period: kind.period.load(Relaxed), site, chance, values: *values }
+    }
+
+    /// Whether the kind has been on ever since.
+    pub fn is_current(&self) -> bool {
+        self.kind.is_enabled() && self.kind.period.load(Relaxed) == self.period
+    }
+
+    /// All of a scope that began at `start` and ends now.
+    pub fn whole_stretch(&self, start: u64) -> Stretch {
+        self.stretch(start | FRESH, now())
+    }
+
+    /// The time goes to the kind's last value.
+    fn stretch(&self, since: u64, end: u64) -> Stretch {
+        let mut values = if since & FRESH != 0 { self.values } else { [0; MAX_VALUES] };
+        let duration = end.saturating_sub(since & !FRESH);
+        if let Some(time) = values[..self.kind.width()].last_mut() {
+            *time = self.chance.scale(duration as i64);
+        }
+        Stretch { values, end, duration }
+    }
+}
+
+/// One reference to an open scope. Any context.
+pub(crate) struct OpenScope(BlockId);
+
+impl OpenScope {
+    /// A scope that began at `start`. At the memory limit the opening is handed back.
+    #[inline]
+    pub fn new(opening: Opening, start: u64) -> Result<Self, Opening> {
+        let Some(block) = SCOPES.take(opening.kind) else { return Err(opening) };
+        let scope = SCOPES.get(block);
+        let place = scope.opening.with_mut(|place| place.cast::<Opening>());
+        // SAFETY: the block is ours and has no references, so nobody reads the opening.
+        unsafe { place.write(opening) };
+        scope.since.store(start | FRESH, Relaxed);
+        scope.references.store(1, Release);
+        Ok(Self(block))
+    }
+
+    #[inline]
+    pub fn opening(&self) -> &Opening {
+        // SAFETY: our reference keeps it initialized and unchanged.
+        SCOPES.get(self.0).opening.with(|opening| unsafe { (*opening).assume_init_ref() })
+    }
+
+    /// Ends the scope, and gives what the collector has not reported.
+    pub fn close(&self) -> Stretch {
+        let since = SCOPES.get(self.0).since.swap(CLOSED, Relaxed);
+        self.opening().stretch(since, now())
+    }
+
+    /// A reference to the scope in this block, if there is one.
+    fn pin(block: BlockId) -> Option<Self> {
+        let add = |references| (references > 0).then_some(references + 1);
+        SCOPES.get(block).references.fetch_update(Acquire, Relaxed, add).ok().map(|_| Self(block))
+    }
+}
+
+impl Drop for OpenScope {
+    #[inline]
+    fn drop(&mut self) {
+        let scope = SCOPES.get(self.0);
+        if scope.references.fetch_sub(1, AcqRel) == 1 {
+            // SAFETY: that was the last reference, and a count of zero cannot be pinned.
+            unsafe {
+                let kind = self.opening().kind;
+                scope.opening.with_mut(|opening| (*opening).assume_init_drop());
+                SCOPES.give_back(kind, self.0);
+            }
+        }
+    }
+}
+
+/// Takes the time so far of every open scope. For the collector.
+pub(in crate::buffer) fn drain(visit: &mut dyn FnMut(&Sample<'_>)) {
+    /// For owners that have closed a scope but lost the processor before they recorded it.
+    const PATIENCE: u64 = 20_000_000;
+
+    let time = now();
+    let pinned = SCOPES.taken().filter_map(OpenScope::pin);
+    for open in pinned.filter(|open| open.opening().is_current()) {
+        let (scope, opening) = (SCOPES.get(open.0), open.opening());
+        let advance = |since| (since != CLOSED && since & !FRESH < time).then_some(time);
+        if let Ok(since) = scope.since.fetch_update(Relaxed, Relaxed, advance) {
+            let Stretch { values, end, duration } = opening.stretch(since, time);
+            let moment = Some(Moment { end, duration, cpu: None, goes_on: true });
+            let individual = Some(Individual { moment, chance: opening.chance, payload: &[] });
+            let values = &values[..opening.kind.width()];
+            visit(&Sample {
+                individual,
+                ..Sample::at(opening.site.as_ref(), opening.kind, values)
+            });
+        }
+        // The owner keeps its reference until its time is in a lane. If this is a recorder's last
+        // reading, no later one would find it there.
+        while scope.since.load(Relaxed) == CLOSED
+            && scope.references.load(Acquire) > 1
+            && now() < time + PATIENCE
+        {
+            yield_now();
+        }
+    }
+}

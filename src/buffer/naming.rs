@@ -1,0 +1,66 @@
+//! Notices that a thread has a new name, so that its later records go to rows of their own.
+//!
+//! Only a system call can tell a thread its name, and that costs several records. So a lane counts
+//! its records, and asks for a few of them. The collector sets the count back to zero at a fixed
+//! interval, whoever is or is not reading. A thread that records little asks every time.
+//!
+//! Any context.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::site::hash_thread;
+use crate::os::Thread;
+
+/// Nanoseconds between two restarts of the count.
+pub(super) const INTERVAL: u64 = 50_000_000;
+/// So many records after each restart all ask. That takes a few microseconds of each interval.
+const FIRST: u32 = 16;
+/// After those, one in so many asks, which adds less than a nanosecond to a record.
+const EVERY: u32 = 512;
+
+/// One lane's knowledge of its thread's name.
+pub(super) struct Naming {
+    /// Both sides use plain stores. If the writer's hides a restart, the next one makes up for it.
+    records: AtomicU32,
+    /// The thread as it was last seen, and a hash of that. Belongs to whoever has claimed the lane.
+    known: UnsafeCell<(Thread, u64)>,
+}
+
+impl Naming {
+    pub fn new() -> Self {
+        Self { records: AtomicU32::new(0), known: UnsafeCell::new((Thread::UNKNOWN, 0)) }
+    }
+
+    /// Counts a record, and gives the calling thread with a hash that stands for it. The hash is
+    /// zero while the thread is as it was at its `first` record.
+    ///
+    /// # Safety
+    /// The caller has claimed the lane, and does not call this again while it uses the result.
+    #[inline(always)]
+    pub unsafe fn current(&self, first: &Thread) -> &(Thread, u64) {
+        let records = self.records.load(Relaxed);
+        self.records.store(records.wrapping_add(1), Relaxed);
+        // SAFETY: the caller's promise.
+        let known = unsafe { &mut *self.known.get() };
+        if records < FIRST || records % EVERY == 0 {
+            ask(known, first);
+        }
+        known
+    }
+
+    /// Makes the next records ask. For the collector.
+    pub fn restart(&self) {
+        if self.records.load(Relaxed) != 0 {
+            self.records.store(0, Relaxed);
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn ask(known: &mut (Thread, u64), first: &Thread) {
+    let thread = Thread::current();
+    *known = (thread, if thread == *first { 0 } else { hash_thread(thread) });
+}
