@@ -1,5 +1,6 @@
 //! The ways in which a command ends early, and their exit codes.
 
+use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use crate::terminal;
@@ -33,6 +34,13 @@ impl Failure {
 
 impl From<stack_recorder::Error> for Failure {
     fn from(error: stack_recorder::Error) -> Self {
-        Self::Failed(error.to_string())
+        let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref());
+        Self::Failed(format!("{error}{}", cause.map_or("", size_limit_hint)))
     }
+}
+
+/// The library's refusals of large inputs end in "raise the limit". This says how.
+pub fn size_limit_hint(cause: &io::Error) -> &'static str {
+    let is_ours = cause.kind() == ErrorKind::FileTooLarge && cause.raw_os_error().is_none();
+    if is_ours { " with --size-limit" } else { "" }
 }

@@ -33,7 +33,7 @@ pub struct Inputs {
     #[arg(long)]
     no_local_symbols: bool,
 
-    /// Refuse an input that is larger than this once decompressed
+    /// Refuse an input that is larger than this once decompressed. More than the default also lets small inputs expand further
     #[arg(long, value_name = "SIZE", default_value = "1GiB")]
     size_limit: ByteSize,
 
@@ -189,13 +189,12 @@ impl Inputs {
         } else {
             reader.read(path)
         };
-        profile.map_err(|error| match kind_of_cause(&error) {
-            Some(ErrorKind::FileTooLarge) => Failure::Failed(format!("{error} with --size-limit")),
+        profile.map_err(|error| match Failure::from(error) {
             // The message may quote a line of what the server sent.
-            _ if download::url(path).is_some() => {
-                Failure::Failed(credentials.redact(&error.to_string()))
+            Failure::Failed(message) if download::url(path).is_some() => {
+                Failure::Failed(credentials.redact(&message))
             }
-            _ => error.into(),
+            failure => failure,
         })
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::ValueEnum;
 use stack_recorder::format::{FirefoxProfile, FlameGraph, write_atomically};
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, size_limit_hint};
 use crate::input::{Audience, Inputs, Loaded};
 use crate::terminal::{self, Progress};
 
@@ -176,6 +176,9 @@ pub fn print_styled(text: &str) -> Result {
 fn unprintable(error: io::Error) -> Failure {
     match error.kind() {
         ErrorKind::BrokenPipe => Failure::ClosedPipe,
-        _ => Failure::Failed(format!("cannot write to standard output: {error}")),
+        _ => Failure::Failed(format!(
+            "cannot write to standard output: {error}{}",
+            size_limit_hint(&error)
+        )),
     }
 }

@@ -18,6 +18,9 @@ use crate::terminal::{self, Progress};
 
 const DEFAULT_ROWS: usize = 15;
 
+/// There is one for each label key and sample type, and a small file can have thousands of each.
+const MAX_TABLES: usize = 2048;
+
 #[derive(Args)]
 pub struct Top {
     /// What a row stands for: function, line, label (a table for each key) or label=KEY
@@ -86,6 +89,17 @@ impl Top {
             Grouping::Line => vec![GroupBy::Line],
             Grouping::Label(_) => keys.iter().map(|key| GroupBy::Label(key)).collect(),
         };
+        let types = match self.selection.sample_types.len() {
+            0 => loaded.profile.sample_types().len(),
+            chosen => chosen,
+        };
+        if types * groupings.len() > MAX_TABLES {
+            return Err(Failure::Failed(format!(
+                "{}: it would take more than the limit of {MAX_TABLES} tables: \
+                 choose with --by label=KEY",
+                loaded.name
+            )));
+        }
         let is_change = loaded.base.is_some();
         let wholes = magnitudes(loaded.base.as_ref().unwrap_or(&loaded.profile));
         self.selection.narrow(&mut loaded, Audience::People)?;
@@ -100,8 +114,11 @@ impl Top {
             if !seen.insert(name) {
                 repeated.insert(name);
             } else if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-                let whole =
-                    wholes.iter().find(|whole| whole.0 == name).map_or(0.0, |whole| whole.1);
+                // Subtracting may have changed the power of ten in the unit.
+                let whole = wholes.iter().find(|(of, _)| of.name() == name);
+                let whole = whole.map_or(0.0, |(of, sum)| {
+                    sum * 10f64.powi((of.exponent() - sample_type.exponent()).min(f64::MAX_10_EXP))
+                });
                 for &by in &groupings {
                     let (rows, rows_left_out) = self.order_and_cut(profile.top(name, by)?);
                     tables.push(Table { sample_type, by, total, whole, rows, rows_left_out });
@@ -150,10 +167,10 @@ impl Top {
 }
 
 /// For each sample type, the sum of its values without their signs.
-fn magnitudes(profile: &Profile) -> Vec<(String, f64)> {
+fn magnitudes(profile: &Profile) -> Vec<(SampleType, f64)> {
     let columns = profile.sample_types().iter().enumerate();
     let sum = |column: usize| profile.samples().map(|s| (s.values()[column] as f64).abs()).sum();
-    columns.map(|(column, sample_type)| (sample_type.name().to_owned(), sum(column))).collect()
+    columns.map(|(column, sample_type)| (sample_type.clone(), sum(column))).collect()
 }
 
 impl Table<'_> {
@@ -168,10 +185,11 @@ impl Table<'_> {
         };
 
         let mut total = amount(self.total);
-        if total.ends_with(|c: char| c.is_ascii_digit()) && !matches!(unit, "" | "count") {
+        let is_count = matches!(unit, "" | "count") || self.sample_type.exponent() != 0;
+        if total.ends_with(|c: char| c.is_ascii_digit()) && !is_count {
             total = format!("{total} {}", printable(unit));
         }
-        let whole = human_value(self.whole as i64, unit);
+        let whole = human_value(self.whole.round() as i64, unit);
         let context = match is_change {
             true => format!(" since a base of {whole}"),
             false if whole != human_value(self.total, unit) => format!(" (percentages of {whole})"),

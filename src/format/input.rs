@@ -6,8 +6,8 @@ use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
 
+use super::limits::{self, DEFAULT_SIZE_LIMIT, Input, MEMORY};
 use super::{folded, human_value, perfetto, pprof, printable};
-use crate::profile::Sample;
 use crate::{Error, Profile};
 
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -40,8 +40,8 @@ impl Profile {
     ///
     /// # Errors
     ///
-    /// If the file cannot be read, is not a whole and valid profile, or decompresses to more than
-    /// 1 GiB. The message names the file and the cause.
+    /// If the file cannot be read, is not a whole and valid profile, decompresses to more than
+    /// 1 GiB, or expands out of all proportion to its size. The message names the file and the cause.
     pub fn read(path: impl AsRef<Path>) -> Result<Profile, Error> {
         Reader::new().read(path)
     }
@@ -72,11 +72,14 @@ impl Default for Reader {
 impl Reader {
     /// A reader with a size limit of 1 GiB.
     pub const fn new() -> Self {
-        Self { size_limit: 1 << 30, trace: perfetto::Options::DEFAULT }
+        Self { size_limit: DEFAULT_SIZE_LIMIT, trace: perfetto::Options::DEFAULT }
     }
 
     /// Refuses an input that is larger than this many bytes once decompressed. The size is checked
     /// before anything is decoded.
+    ///
+    /// An input is also refused if its stacks, names or tables are out of all proportion to its
+    /// size. A limit above 1 GiB allows that many times more of those too.
     #[must_use]
     pub const fn size_limit(self, bytes: u64) -> Self {
         Self { size_limit: bytes, ..self }
@@ -109,7 +112,8 @@ impl Reader {
         let head = head(&mut input)?;
         let input = head.chain(input);
         if is_our_trace(&head) {
-            return self.decode_packets(open_trace(input)?);
+            let (source, input) = Input::of_stream(input, self.size_limit);
+            return self.decode_packets(open_trace(input)?, &source);
         }
         let (mut input, mut bytes) = (input.take(self.size_limit.saturating_add(1)), Vec::new());
         if let Err(error) = input.read_to_end(&mut bytes) {
@@ -126,12 +130,13 @@ impl Reader {
     fn decode(&self, mut input: impl Read + Seek, size: u64) -> io::Result<Profile> {
         let head = head(&mut input)?;
         input.rewind()?;
+        let source = Input::of_size(size, self.size_limit);
         if is_our_trace(&head) {
-            return self.decode_packets(open_trace(input)?);
+            return self.decode_packets(open_trace(input)?, &source);
         }
         self.check_size(size)?;
         if !head.starts_with(GZIP) {
-            return self.decode_content(&mut input.take(self.size_limit));
+            return self.decode_content(&mut input.take(self.size_limit), &source);
         }
         // Decompressing twice is cheap beside decoding, and refuses a bomb in no memory at all.
         if size.saturating_mul(MAX_GZIP_RATIO) > self.size_limit {
@@ -140,42 +145,23 @@ impl Reader {
             self.check_size(io::copy(&mut content, &mut io::sink())?)?;
             input.rewind()?;
         }
-        self.decode_content(&mut Gunzip::new(input))
+        self.decode_content(&mut Gunzip::new(input), &source)
     }
 
-    fn decode_content(&self, input: &mut dyn Read) -> io::Result<Profile> {
+    fn decode_content(&self, input: &mut dyn Read, source: &Input) -> io::Result<Profile> {
         let head = head(input)?;
         let content = BufReader::with_capacity(BUFFER_BYTES, head.chain(input));
         if is_trace(&head) {
-            return self.decode_packets(content);
+            return self.decode_packets(content, source);
         }
-        let profile = decode_sums(&head, content)?;
+        let profile = decode_sums(&head, content, source)?;
         self.trace.check_without_trace()?;
-        self.check_frames(profile)
+        limits::admit(profile, source.size())
     }
 
-    fn decode_packets(&self, packets: impl BufRead) -> io::Result<Profile> {
-        self.check_frames(perfetto::read(packets, self.trace, self.size_limit)?)
-    }
-
-    /// Each byte of a file can name a location with thousands of inlined calls, and whatever shows a
-    /// stack spells them all out.
-    fn check_frames(&self, profile: Profile) -> io::Result<Profile> {
-        let lines = Vec::from_iter(profile.locations().map(|at| at.lines().len().max(1) as u64));
-        let entries: u64 = profile.samples().map(|sample| sample.locations().len() as u64).sum();
-        let frames_of =
-            |sample: Sample<'_>| sample.locations().map(|at| lines[at.id().index()]).sum::<u64>();
-        let limit = self.size_limit.max(entries);
-        if entries.saturating_mul(lines.iter().copied().max().unwrap_or(0)) > limit
-            && profile.samples().map(frames_of).sum::<u64>() > limit
-        {
-            let message = format!(
-                "with their inlined calls, its stacks have over {limit} frames, one for each byte \
-                 of the size limit; raise the limit"
-            );
-            return Err(io::Error::new(ErrorKind::FileTooLarge, message));
-        }
-        Ok(profile)
+    fn decode_packets(&self, packets: impl BufRead, source: &Input) -> io::Result<Profile> {
+        let profile = perfetto::read(packets, self.trace, source)?;
+        limits::admit(profile, source.size())
     }
 
     fn check_size(&self, size: u64) -> io::Result<()> {
@@ -239,18 +225,18 @@ pub(super) fn open_trace<'a>(mut input: impl Read + 'a) -> io::Result<impl BufRe
     Ok(BufReader::with_capacity(BUFFER_BYTES, Cursor::new(head).chain(content)))
 }
 
-fn decode_sums(head: &[u8], content: impl BufRead) -> io::Result<Profile> {
+fn decode_sums(head: &[u8], content: impl BufRead, source: &Input) -> io::Result<Profile> {
     if head.is_empty() {
         Err(io::Error::other("it is empty"))
     } else if let Some(unit) = utf16_order(head) {
-        let text = from_utf16(content, unit)?;
-        decode_text(text.as_bytes(), text.as_bytes())
+        let text = from_utf16(content, unit, source)?;
+        decode_text(text.as_bytes(), text.as_bytes(), source)
     } else if is_text(head) {
-        decode_text(head, content)
+        decode_text(head, content, source)
     } else if let Some((_, what)) = OTHER_FORMATS.iter().find(|other| head.starts_with(other.0)) {
         Err(io::Error::other(*what))
     } else {
-        pprof::read(content)
+        pprof::read(content, source)
     }
 }
 
@@ -270,9 +256,10 @@ fn utf16_order(head: &[u8]) -> Option<fn([u8; 2]) -> u16> {
     }
 }
 
-fn from_utf16(mut input: impl Read, unit: fn([u8; 2]) -> u16) -> io::Result<String> {
+fn from_utf16(input: impl Read, unit: fn([u8; 2]) -> u16, source: &Input) -> io::Result<String> {
     let mut bytes = Vec::new();
-    input.read_to_end(&mut bytes)?;
+    input.take(MEMORY.of(source.size()).saturating_add(1)).read_to_end(&mut bytes)?;
+    MEMORY.check(bytes.len() as u64, source.size())?;
     let (pairs, []) = bytes.as_chunks() else { return Err(ErrorKind::UnexpectedEof.into()) };
     let characters = char::decode_utf16(pairs.iter().map(|&pair| unit(pair)));
     Ok(characters.map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect())
@@ -284,13 +271,14 @@ fn is_text(head: &[u8]) -> bool {
     let is_binary = |byte: &u8| matches!(byte, 0..=6 | 8 | 0x0e..=0x1a | 0x1c..=0x1f);
     let line = head.trim_ascii_start().split(|&byte| byte == b'\n').next().unwrap_or_default();
     let mut words = line.trim_ascii_end().rsplit(u8::is_ascii_whitespace);
-    let has_value = words.next().is_some_and(|last| last.iter().all(u8::is_ascii_digit));
+    let has_value =
+        words.next().is_some_and(|last| last.iter().all(|c| b"0123456789.e+-".contains(c)));
     !head.iter().any(is_binary) || (!head.contains(&0) && has_value && str::from_utf8(line).is_ok())
 }
 
 /// A function may be called `<html>`, so text is called something else only once it fails to read.
-fn decode_text(head: &[u8], text: impl BufRead) -> io::Result<Profile> {
-    folded::read(text).map_err(|error| {
+fn decode_text(head: &[u8], text: impl BufRead, source: &Input) -> io::Result<Profile> {
+    folded::read(text, source).map_err(|error| {
         let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
         let starts = |prefixes: &[&str]| {
             let start = |prefix: &str| head.get(..prefix.len()).unwrap_or_default();

@@ -7,6 +7,7 @@ mod firefox;
 mod flame;
 mod folded;
 mod input;
+mod limits;
 pub(crate) mod perfetto;
 mod pprof;
 mod runtime;

@@ -70,8 +70,8 @@ fn write_table<'a>(
     let value = |sum: i128| human_value(saturate(sum), sample_type.unit());
     let total = value(rows.iter().map(|row| row.1).sum());
     write!(f, "\n\n{}: {total}", printable(sample_type.name()))?;
-    if total.ends_with(|c: char| c.is_ascii_digit()) && !matches!(sample_type.unit(), "" | "count")
-    {
+    let is_count = matches!(sample_type.unit(), "" | "count") || sample_type.exponent() != 0;
+    if total.ends_with(|c: char| c.is_ascii_digit()) && !is_count {
         write!(f, " {}", printable(sample_type.unit()))?;
     }
 

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::profile::scale::count_exponent;
+
 /// Makes text from a profile safe to show on one line of a terminal: control characters and those
 /// that reorder text become escapes such as `\n` and `\u{1b}`.
 ///
@@ -32,7 +34,7 @@ const SIZES: &[(&str, f64)] = &[
 ];
 
 /// A time or a size to three digits in a unit that suits it, and any other value in full, without
-/// its unit.
+/// its unit. A count with an [exponent](crate::profile::SampleType::exponent) shows its fraction.
 ///
 /// ```
 /// use stack_recorder::format::human_value;
@@ -40,6 +42,7 @@ const SIZES: &[(&str, f64)] = &[
 /// assert_eq!(human_value(1_250_000, "nanoseconds"), "1.25 ms");
 /// assert_eq!(human_value(-3 << 20, "bytes"), "-3.00 MiB");
 /// assert_eq!(human_value(1_250_000, "count"), "1,250,000");
+/// assert_eq!(human_value(406, "1e-1 count"), "40.6");
 /// ```
 pub fn human_value(value: i64, unit: &str) -> String {
     let (scales, own) = match unit {
@@ -51,7 +54,10 @@ pub fn human_value(value: i64, unit: &str) -> String {
         "bytes" | "byte" => (SIZES, 0),
         "kilobytes" | "kilobyte" => (SIZES, 1),
         "megabytes" | "megabyte" => (SIZES, 2),
-        _ => return grouped(value),
+        _ => match count_exponent(unit) {
+            None | Some(0) => return grouped(value),
+            Some(exponent) => return scaled_count(value, exponent),
+        },
     };
     let base = value as f64 * scales[own].1;
     // The first scale at which the value rounds to fewer than four digits.
@@ -63,6 +69,25 @@ pub fn human_value(value: i64, unit: &str) -> String {
         ..9.995 => format!("{scaled:.2} {name}"),
         ..99.95 => format!("{scaled:.1} {name}"),
         _ => format!("{} {name}", grouped(scaled.round() as i64)),
+    }
+}
+
+/// To three decimal places or four digits, whichever says more.
+fn scaled_count(value: i64, exponent: i32) -> String {
+    let trim = |digits: &str| digits.trim_end_matches('0').trim_end_matches('.').to_owned();
+    let count: f64 = format!("{value}e{exponent}").parse().unwrap_or_default();
+    match count.abs() {
+        size @ 1e-6..1.0 => trim(&format!("{count:.*}", (3.0 - size.log10().floor()) as usize)),
+        1.0..1e15 => {
+            let text = format!("{count:.3}");
+            let (whole, fraction) = text.split_at(text.len() - ".000".len());
+            grouped(whole.parse().unwrap_or_default()) + &trim(fraction)
+        }
+        _ => {
+            let text = format!("{count:.3e}");
+            let (digits, power) = text.split_at(text.find('e').unwrap_or(text.len()));
+            trim(digits) + power
+        }
     }
 }
 
@@ -92,6 +117,11 @@ mod tests {
             (-100, "rows", "-100"),
             (-100_000, "rows", "-100,000"),
             (0, "bytes", "0"),
+            (-12_345_678, "1e-4 count", "-1,234.568"),
+            (400, "1e-1 count", "40"),
+            (123_456, "1e-8 count", "0.001235"),
+            (15, "1e-13 count", "1.5e-12"),
+            (2, "1e30 count", "2e30"),
         ] {
             assert_eq!(human_value(value, unit), expected);
         }

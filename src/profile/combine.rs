@@ -3,6 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::copy::Copier;
+use super::scale::{CommonScale, count_exponent};
 use super::{Mapping, Period, Profile, SampleType};
 use crate::Error;
 
@@ -11,7 +12,8 @@ impl Profile {
     ///
     /// Sample types are matched by name, and those that one side lacks are zero there. A file that
     /// two processes loaded at different addresses becomes one mapping. The start is the earlier
-    /// one, durations add up, and raw samples keep their moments.
+    /// one, durations add up, and raw samples keep their moments. Counts with different
+    /// [exponents](SampleType::exponent) are brought to one.
     ///
     /// ```no_run
     /// use stack_recorder::Profile;
@@ -28,6 +30,9 @@ impl Profile {
     /// If a sample type has different units in the two. This profile is then as it was.
     pub fn merge(&mut self, other: &Profile) -> Result<(), Error> {
         let mut columns = matching_columns(self.sample_types(), other.sample_types())?;
+        let scale = CommonScale::of(self, other);
+        scale.apply(self);
+        let other = &*scale.applied_to(other);
         let mut added = Vec::new();
         for (column, sample_type) in columns.iter_mut().zip(other.sample_types()) {
             if column.is_none() {
@@ -65,12 +70,15 @@ impl Profile {
                  compare profiles of the same kind"
             )));
         }
-        let mut difference = Profile { header: self.header.clone(), ..Profile::default() };
+        let scale = CommonScale::of(self, base);
+        let (profile, base) = (&*scale.applied_to(self), &*scale.applied_to(base));
+        let mut difference = Profile { header: profile.header.clone(), ..Profile::default() };
         let mut copier =
-            difference.copier_from(self, (0..self.sample_types().len()).map(Some).collect());
+            difference.copier_from(profile, (0..self.sample_types().len()).map(Some).collect());
         copier.samples(i64::saturating_add, |_| true);
         copier.raw_samples(0, |_, _| true);
         difference.copier_from(base, columns).samples(i64::saturating_sub, |_| true);
+        difference.header.add_input(&base.header);
         if !lacking.is_empty() {
             difference.add_warning(format!(
                 "the base lacks {lacking:?}, so nothing was subtracted there"
@@ -135,6 +143,7 @@ impl Profile {
                 ours.clone_from(theirs);
             }
         }
+        ours.add_input(theirs);
         add_new(&mut ours.comments, &theirs.comments);
         add_new(&mut ours.warnings, &theirs.warnings);
     }
@@ -162,13 +171,16 @@ fn matching_columns(
     let find = |SampleType { name, unit, .. }: &SampleType| {
         let mut named = (0..ours.len()).filter(|&at| !taken[at] && ours[at].name == *name);
         let Some(first) = named.clone().next() else { return Ok(None) };
-        let column = named.find(|&at| ours[at].unit == *unit).ok_or_else(|| {
-            Error::new(format!(
-                "sample type {name:?} is in {:?} in one profile and in {unit:?} in the other: \
+        let are_counts = |own: &str| count_exponent(own).and(count_exponent(unit)).is_some();
+        let column = named
+            .find(|&at| ours[at].unit == *unit || are_counts(&ours[at].unit))
+            .ok_or_else(|| {
+                Error::new(format!(
+                    "sample type {name:?} is in {:?} in one profile and in {unit:?} in the other: \
                  leave it out of one",
-                ours[first].unit
-            ))
-        })?;
+                    ours[first].unit
+                ))
+            })?;
         taken[column] = true;
         Ok(Some(column))
     };

@@ -12,6 +12,7 @@ mod parts;
 pub(crate) mod path;
 mod raw;
 mod reshape;
+pub(crate) mod scale;
 mod select;
 pub(crate) mod table;
 mod top;
@@ -76,6 +77,27 @@ pub(crate) struct Header {
     pub(crate) drop_frames: String,
     pub(crate) keep_frames: String,
     pub(crate) doc_url: String,
+    /// `None` unless all of the profile was read from inputs. No file holds this.
+    pub(crate) input: Option<InputSize>,
+}
+
+/// What the limits on a profile that was read are reckoned from.
+#[derive(Clone, Copy)]
+pub(crate) struct InputSize {
+    /// As stored, so before decompression.
+    pub(crate) bytes: u64,
+    /// The reader's setting.
+    pub(crate) size_limit: u64,
+}
+
+impl Header {
+    /// Notes that the profile has taken in what another holds.
+    fn add_input(&mut self, other: &Header) {
+        self.input = self.input.zip(other.input).map(|(ours, theirs)| InputSize {
+            bytes: ours.bytes.saturating_add(theirs.bytes),
+            size_limit: ours.size_limit.max(theirs.size_limit),
+        });
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -23,6 +23,12 @@ impl SampleType {
         &self.unit
     }
 
+    /// The power of ten in a unit such as `1e-3 count`, in which folded stacks with fractions are
+    /// held: there, the value 406 stands for 0.406. It is zero for any other unit.
+    pub fn exponent(&self) -> i32 {
+        super::scale::count_exponent(&self.unit).unwrap_or(0)
+    }
+
     /// The kind of sample that has this value. Empty in other producers' profiles.
     pub fn kind(&self) -> &str {
         &self.kind

@@ -117,6 +117,17 @@ impl<'a> RawSample<'a> {
         self.profile.raw.payloads.get(self.row.payload)
     }
 
+    /// Its number among the profile's stacks.
+    pub(crate) fn stack(&self) -> u32 {
+        self.row.stack
+    }
+
+    /// Its number among the profile's label sets.
+    #[cfg(feature = "firefox")]
+    pub(crate) fn label_set(&self) -> u32 {
+        self.row.labels
+    }
+
     /// The same stack and labels as a sum, with a value for every sample type.
     pub(super) fn as_sample(&self, values: &'a [i64]) -> Sample<'a> {
         let row = SampleRow { stack: self.row.stack, labels: self.row.labels };

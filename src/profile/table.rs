@@ -129,6 +129,13 @@ impl<T: Copy + Hash + Eq> Lists<T> {
         &self.items[span(&self.ends, id)]
     }
 
+    pub(crate) fn get_mut(&mut self, id: u32) -> &mut [T] {
+        if self.index.covered > 0 {
+            self.drop_index();
+        }
+        &mut self.items[span(&self.ends, id)]
+    }
+
     /// The items of every list.
     pub(crate) fn items_mut(&mut self) -> &mut [T] {
         self.drop_index();

@@ -1,40 +1,8 @@
 use stack_recorder::Profile;
 use stack_recorder::format::Reader;
 
+use crate::wire::{field, file, location, numbers, varint};
 use crate::{gunzip, gzip, read, to_folded, to_pprof};
-
-fn varint(mut value: u64) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    while value >= 0x80 {
-        bytes.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    bytes.push(value as u8);
-    bytes
-}
-
-fn field(number: u64, content: &[u8]) -> Vec<u8> {
-    [&varint(number << 3 | 2), &varint(content.len() as u64), content].concat()
-}
-
-fn numbers(fields: &[(u64, u64)]) -> Vec<u8> {
-    fields
-        .iter()
-        .flat_map(|&(number, value)| [varint(number << 3), varint(value)].concat())
-        .collect()
-}
-
-/// A valid file with location 1 in function `f`, followed by `more`.
-fn file(more: &[Vec<u8>]) -> Vec<u8> {
-    let strings = ["", "samples", "count", "f"].map(|text| field(6, text.as_bytes())).concat();
-    let function = field(5, &numbers(&[(1, 1), (2, 3)]));
-    [field(1, &numbers(&[(1, 1), (2, 2)])), strings, function, location(1, 1), more.concat()]
-        .concat()
-}
-
-fn location(id: u64, function: u64) -> Vec<u8> {
-    field(4, &[numbers(&[(1, id)]), field(4, &numbers(&[(1, function)]))].concat())
-}
 
 #[test]
 fn any_ids_unpacked_values_and_unknown_fields_are_read() {
@@ -71,8 +39,9 @@ fn each_bad_file_gets_one_line_with_its_name_and_the_cause() {
             b"a 1\n\nb \x1b[2J\n".to_vec(),
             r"line 3 is not a folded stack such as `main;work 42`: b \u{1b}",
         ),
-        (b"a 1,234".to_vec(), "line 1 is not"),
-        (b"a 99999999999999999999".to_vec(), "does not fit"),
+        (b"a 1,234".to_vec(), "line 1 has a comma"),
+        (b"a 1\nb 1e999".to_vec(), "line 2 is not"),
+        (b"a NaN".to_vec(), "line 1 is not"),
         (vec![b'a'; 17 << 20], "longer than the limit"),
         (b"\x7fELF\x02\x01\x01\0".to_vec(), "a program or library"),
         (gzip(&gzip(&file(&[]))), "gzipped twice"),
@@ -122,19 +91,6 @@ fn the_size_limit_is_on_the_decompressed_bytes_and_exact() {
     }
     let endless = Reader::new().size_limit(1 << 20).read_from("input", std::io::repeat(b'a'));
     assert!(endless.unwrap_err().to_string().contains("size limit"));
-}
-
-#[test]
-fn inlined_calls_cannot_multiply_a_small_file() {
-    let inlined =
-        field(4, &[numbers(&[(1, 2)]), field(4, &numbers(&[(1, 1)])).repeat(4096)].concat());
-    let with_depth = |depth| {
-        let sample = field(2, &[field(1, &vec![2; depth]), numbers(&[(2, 1)])].concat());
-        Reader::new().read_from("input", &file(&[inlined.clone(), sample])[..])
-    };
-    assert_eq!(with_depth(1000).unwrap().totals(), [1]);
-    let message = with_depth(1_000_000).unwrap_err().to_string();
-    assert!(message.contains("over 1073741824 frames"), "{message}");
 }
 
 #[test]

@@ -6,11 +6,13 @@ mod support;
 mod bad_input;
 mod building;
 mod corpus;
+mod expansion;
 mod folded;
 mod pprof;
 mod properties;
 mod summary;
 mod transforms;
+mod wire;
 
 use stack_recorder::format::Reader;
 use stack_recorder::{Error, Profile};

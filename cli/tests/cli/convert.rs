@@ -23,6 +23,17 @@ fn the_format_follows_the_extension_and_the_content() {
 }
 
 #[test]
+fn fractions_are_shown_and_compared_as_they_were_written() {
+    let folder = Folder::new();
+    folder.write("seconds.folded", "main;parse 4.5\nmain;save 0.25\n");
+    let words = |arguments| Vec::from_iter(folder.ok(arguments).split_whitespace()).join(" ");
+    let merged = words("top seconds.folded a.folded");
+    assert!(merged.starts_with("samples: 8.75 flat") && merged.contains("7.5 85.7%"), "{merged}");
+    let change = words("top seconds.folded --base a.folded");
+    assert!(change.contains("a base of 4 ") && change.contains("+1.5 +37.5%"), "{change}");
+}
+
+#[test]
 fn a_failure_leaves_the_output_file_untouched() {
     let folder = Folder::new();
     folder.write("page.pb.gz", "<!doctype html><h1>502</h1>");

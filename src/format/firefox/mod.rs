@@ -75,10 +75,11 @@ impl<'a> FirefoxProfile<'a> {
     ///
     /// # Errors
     ///
-    /// If the stream does.
+    /// If the stream does, or the profile was read from a small file and the timeline would be huge.
     pub fn write_to(&self, out: impl Write) -> io::Result<()> {
+        let timeline = tracks::draw(self)?;
         let mut json = BufWriter::with_capacity(64 << 10, GzEncoder::new(out, Compression::fast()));
-        serde_json::to_writer(&mut json, &tracks::draw(self))?;
+        serde_json::to_writer(&mut json, &timeline)?;
         json.into_inner()?.finish()?.flush()
     }
 }

@@ -1,11 +1,13 @@
 //! Draws a profile's entries on the viewer's tracks, which it calls threads.
 
+use std::io;
 use std::time::UNIX_EPOCH;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use fxprof_processed_profile::{
-    self as fx, CategoryColor, CategoryHandle, CpuDelta, FrameFlags, FrameInfo, MarkerTiming,
-    ProcessHandle, SamplingInterval, StackHandle, ThreadHandle, Timestamp, WeightType,
+    self as fx, CategoryColor, CategoryHandle, CpuDelta, FrameFlags, FrameHandle, FrameInfo,
+    MarkerTiming, ProcessHandle, SamplingInterval, StackHandle, ThreadHandle, Timestamp,
+    WeightType,
 };
 
 use super::FirefoxProfile;
@@ -13,11 +15,19 @@ use super::entries::{Entries, Entry, Task};
 use super::spans::{Span, join_pieces};
 use super::threads::{Life, lives};
 use crate::Profile;
+use crate::format::limits::TIMELINE;
 use crate::format::runtime::{Owner, owner};
+use crate::profile::scale::{count_digits, shift};
 
 const MILLISECOND: u64 = 1_000_000;
 /// A weight has 32 bits, so a larger value becomes several samples: up to 2 TiB of bytes.
 const MOST_PARTS: usize = 1024;
+
+// About how much memory each part of a timeline takes, for `TIMELINE`.
+const ENTRY_BYTES: u64 = 128;
+const SAMPLE_BYTES: u64 = 48;
+const TRACK_BYTES: u64 = 4096;
+const NODE_BYTES: u64 = 64;
 
 /// What a track shows the samples of.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -35,33 +45,51 @@ struct Canvas<'a> {
     profile: &'a Profile,
     entries: &'a Entries<'a>,
     lives: Vec<Life<'a>>,
-    /// For each of the profile's locations, outermost first.
-    frames: Vec<Vec<FrameInfo>>,
+    /// For each of the profile's locations, outermost first, with the lengths of their names.
+    frames: Vec<Vec<(FrameInfo, usize)>>,
+    /// For each sample type, the value that makes a weight of one.
+    weight_units: Vec<i128>,
+    /// Each track has its own frames and call tree. These are the latest that it was given.
+    newest: HashMap<ThreadHandle, (Option<FrameHandle>, Option<StackHandle>)>,
+    /// The label sets that the markers of each track have had.
+    marked: HashSet<(ThreadHandle, u32)>,
+    /// About how much memory the timeline takes so far.
+    bytes: u64,
     processes: HashMap<Task<'a>, ProcessHandle>,
     /// By subject and sample type. A profile of markers alone has none.
     tracks: HashMap<(Subject, Option<usize>), ThreadHandle>,
     stacks: HashMap<Place<'a>, Option<StackHandle>>,
-    /// Weights are whole milliseconds, so what is left over goes to the stack's next sample.
+    /// Weights are whole numbers, so what is left over goes to the stack's next sample.
     carried: HashMap<Place<'a>, i128>,
     /// The viewer opens at the first main thread.
     has_selection: bool,
 }
 
-pub(super) fn draw(options: &FirefoxProfile<'_>) -> fx::Profile {
-    let (profile, entries) = (options.profile, &Entries::new(options.profile));
+pub(super) fn draw(options: &FirefoxProfile<'_>) -> io::Result<fx::Profile> {
+    let profile = options.profile;
+    let values = profile.values.iter().filter(|&&value| value != 0).count();
+    let bytes = ENTRY_BYTES * values.max(profile.raw_samples().len()) as u64;
+    TIMELINE.check_for(bytes, profile)?;
+    let entries = &Entries::new(profile);
     let (lives, life_of_entry) = lives(&entries.all, options.reuse_threads);
     let start = profile.start_time().unwrap_or(UNIX_EPOCH).into();
     let name = options.name.unwrap_or(entries.program);
     let mut out = fx::Profile::new(name, start, SamplingInterval::from_nanos(MILLISECOND));
     out.set_symbolicated(true);
     let frames = frames(profile, &mut out);
-    let (processes, tracks, stacks, carried, has_selection) = Default::default();
+    let weight_units =
+        (0..profile.sample_types().len()).map(|at| weight_unit(profile, at)).collect();
+    let (newest, marked, processes, tracks, stacks, carried, has_selection) = Default::default();
     let mut canvas = Canvas {
         out,
         profile,
         entries,
         lives,
         frames,
+        weight_units,
+        newest,
+        marked,
+        bytes,
         processes,
         tracks,
         stacks,
@@ -74,15 +102,29 @@ pub(super) fn draw(options: &FirefoxProfile<'_>) -> fx::Profile {
         if let Some(cpu) = entry.raw.and_then(|raw| raw.cpu()).filter(|_| options.per_cpu_threads) {
             canvas.add_sample(entry, Subject::Processor(cpu));
         }
+        TIMELINE.check_for(canvas.bytes, profile)?;
     }
     let category = canvas.out.add_category("Spans", CategoryColor::Purple);
     for (first, end) in join_pieces(&entries.all) {
         canvas.add_marker(&entries.all[first], (life_of_entry[first], end), category);
+        TIMELINE.check_for(canvas.bytes, profile)?;
     }
-    canvas.out
+    Ok(canvas.out)
 }
 
-fn frames(profile: &Profile, out: &mut fx::Profile) -> Vec<Vec<FrameInfo>> {
+/// Times are weighed in milliseconds. A count with a fraction may have 15 digits, and keeps 9.
+fn weight_unit(profile: &Profile, column: usize) -> i128 {
+    match &profile.sample_types()[column] {
+        of if of.unit() == "nanoseconds" => MILLISECOND.into(),
+        of if of.exponent() != 0 => {
+            let sum = profile.samples().map(|sample| i128::from(sample.values()[column]).abs());
+            shift(1, count_digits(sum.sum()) - 9)
+        }
+        _ => 1,
+    }
+}
+
+fn frames(profile: &Profile, out: &mut fx::Profile) -> Vec<Vec<(FrameInfo, usize)>> {
     let user = out.add_category("Application", CategoryColor::Yellow);
     let runtime = out.add_category("Runtime", CategoryColor::Blue);
     let system = out.add_category("System", CategoryColor::Orange);
@@ -97,9 +139,9 @@ fn frames(profile: &Profile, out: &mut fx::Profile) -> Vec<Vec<FrameInfo>> {
     profile.locations().map(|at| at.frames().rev().map(&mut describe).collect()).collect()
 }
 
-fn named_frame(name: &str, category: CategoryHandle, out: &mut fx::Profile) -> FrameInfo {
+fn named_frame(name: &str, category: CategoryHandle, out: &mut fx::Profile) -> (FrameInfo, usize) {
     let frame = fx::Frame::Label(out.intern_string(name));
-    FrameInfo { frame, category_pair: category.into(), flags: FrameFlags::empty() }
+    (FrameInfo { frame, category_pair: category.into(), flags: FrameFlags::empty() }, name.len())
 }
 
 fn at(nanoseconds: u64) -> Timestamp {
@@ -122,8 +164,8 @@ impl<'a> Canvas<'a> {
             _ => MILLISECOND,
         };
         let mut rest = i128::from(value);
-        if sample_type.unit() == "nanoseconds" {
-            let (carried, unit) = (self.carried.entry(place).or_default(), i128::from(MILLISECOND));
+        if let unit @ 2.. = self.weight_units[column] {
+            let carried = self.carried.entry(place).or_default();
             *carried += rest;
             rest = (*carried + unit / 2).div_euclid(unit);
             *carried -= rest * unit;
@@ -132,6 +174,7 @@ impl<'a> Canvas<'a> {
             let part = rest.clamp(i32::MIN.into(), i32::MAX.into());
             let busy = CpuDelta::from_nanos(std::mem::take(&mut busy));
             self.out.add_sample(track, at(entry.start), stack, busy, part as i32);
+            self.bytes += SAMPLE_BYTES;
             rest -= part;
             if rest == 0 {
                 break;
@@ -147,6 +190,11 @@ impl<'a> Canvas<'a> {
             true => MarkerTiming::Interval(at(first.start), at(end)),
             false => MarkerTiming::Instant(at(end)),
         };
+        // Each track gets its own copy of the labels' text.
+        let label_bytes = raw.labels().map(|label| label.key.len() + label.value_with_unit().len());
+        if self.marked.insert((track, raw.label_set())) {
+            self.bytes += label_bytes.sum::<usize>() as u64;
+        }
         let span = Span::new(raw, of, &mut self.out);
         let (marker, stack) =
             (self.out.add_marker(track, timing, span), self.stack((track, None, first.stack)));
@@ -159,7 +207,21 @@ impl<'a> Canvas<'a> {
             let root = root.map(|name| named_frame(name, CategoryHandle::OTHER, &mut self.out));
             let locations = self.entries.stacks.get(stack).iter();
             let frames = locations.flat_map(|&id| &self.frames[id as usize]).cloned();
-            self.out.intern_stack_frames(track, root.into_iter().chain(frames))
+            // Handles count up, so one above the newest is new.
+            let (newest_frame, newest_node) = self.newest.entry(track).or_default();
+            root.into_iter().chain(frames).fold(None, |parent, (frame, name_bytes)| {
+                let frame = self.out.intern_frame(track, frame);
+                let node = Some(self.out.intern_stack(track, parent, frame));
+                if Some(frame) > *newest_frame {
+                    *newest_frame = Some(frame);
+                    self.bytes += NODE_BYTES + name_bytes as u64;
+                }
+                if node > *newest_node {
+                    *newest_node = node;
+                    self.bytes += NODE_BYTES;
+                }
+                node
+            })
         })
     }
 
@@ -178,6 +240,7 @@ impl<'a> Canvas<'a> {
                 (Task { id: 0, name: "CPUs" }, id, format!("CPU {id}"), 0, false)
             }
         };
+        let process_name_bytes = process.name.len();
         let add_process = || self.out.add_process(process.name, process.id, at(0));
         let process = *self.processes.entry(process).or_insert_with(add_process);
         let track = self.out.add_thread(process, id, at(start), is_main);
@@ -193,6 +256,7 @@ impl<'a> Canvas<'a> {
             }
         }
         self.out.set_thread_name(track, &name);
+        self.bytes += TRACK_BYTES + (name.len() + process_name_bytes) as u64;
         if is_main && !std::mem::replace(&mut self.has_selection, true) {
             self.out.add_initial_selected_thread(track);
         }

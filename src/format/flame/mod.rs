@@ -8,11 +8,13 @@ mod json;
 mod picture;
 mod tree;
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use super::file::write_atomically;
 use super::printable;
 use crate::collect::own::ProfilerScope;
+use crate::profile::scale::CommonScale;
 use crate::{Error, Profile};
 use tree::Tree;
 
@@ -35,8 +37,8 @@ const STYLE: &str = include_str!("viewer.css");
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct FlameGraph<'a> {
-    profile: &'a Profile,
-    base: Option<&'a Profile>,
+    profile: Cow<'a, Profile>,
+    base: Option<Cow<'a, Profile>>,
     title: String,
     sample_type: Option<usize>,
 }
@@ -48,7 +50,7 @@ impl<'a> FlameGraph<'a> {
         let program = profile.mappings().first().map(|mapping| mapping.file_name());
         let is_file = |name: &&str| !name.is_empty() && !name.starts_with('[');
         let title = program.filter(is_file).unwrap_or("Flame graph").to_owned();
-        Self { profile, base: None, title, sample_type: None }
+        Self { profile: Cow::Borrowed(profile), base: None, title, sample_type: None }
     }
 
     /// Shows the change since `base`: red where a frame grew and blue where it shrank. Each stack is
@@ -58,8 +60,13 @@ impl<'a> FlameGraph<'a> {
     /// # Errors
     ///
     /// If the two profiles have no sample type of the same name and unit.
-    pub fn base(self, base: &'a Profile) -> Result<Self, Error> {
-        if self.profile.sample_types().iter().all(|own| tree::column_in(base, own).is_none()) {
+    pub fn base(mut self, base: &'a Profile) -> Result<Self, Error> {
+        let scale = CommonScale::of(&self.profile, base);
+        if let Cow::Owned(rescaled) = scale.applied_to(&self.profile) {
+            self.profile = Cow::Owned(rescaled);
+        }
+        let base = scale.applied_to(base);
+        if self.profile.sample_types().iter().all(|own| tree::column_in(&base, own).is_none()) {
             let list = |profile: &Profile| {
                 let types = profile.sample_types().iter();
                 let types: Vec<_> = types.map(|t| format!("{}/{}", t.name(), t.unit())).collect();
@@ -67,8 +74,8 @@ impl<'a> FlameGraph<'a> {
             };
             return Err(Error::new(format!(
                 "the profile has the sample types {} and the base {}: choose a base that shares one",
-                list(self.profile),
-                list(base)
+                list(&self.profile),
+                list(&base)
             )));
         }
         Ok(Self { base: Some(base), ..self })
@@ -156,8 +163,8 @@ impl<'a> FlameGraph<'a> {
     }
 
     /// The tree, the sample type to show first, and the script that shows them.
-    fn render(&self) -> (Tree<'a>, usize, String) {
-        let tree = Tree::new(self.profile, self.base);
+    fn render(&self) -> (Tree<'_>, usize, String) {
+        let tree = Tree::new(&self.profile, self.base.as_deref());
         let default = self.profile.default_sample_type_index().unwrap_or(0);
         // Rather than open on nothing, take a type that has something to show.
         let first = self.sample_type.unwrap_or_else(|| {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::read::Reading;
 use crate::format::Reader;
 use crate::format::input::{explain, open_trace};
+use crate::format::limits::Input;
 use crate::{Error, Profile};
 
 #[derive(Clone, Copy, Debug)]
@@ -148,7 +149,9 @@ impl Reader {
         symbolize: impl FnOnce(&mut Profile),
     ) -> Result<Vec<String>, Error> {
         let mut output = Output { inner: io::BufWriter::new(output), has_failed: false };
-        let copied = open_trace(input).and_then(|input| self.copy(input, &mut output, symbolize));
+        let (source, input) = Input::of_stream(input, self.size_limit);
+        let copied =
+            open_trace(input).and_then(|input| Self::copy(input, &source, &mut output, symbolize));
         copied.map_err(|cause| match output.has_failed {
             true => Error::new(format!("cannot write the trace: {cause}")).caused_by(cause),
             false => explain(name, cause),
@@ -156,12 +159,12 @@ impl Reader {
     }
 
     fn copy(
-        &self,
         input: impl BufRead,
+        source: &Input,
         output: &mut Output<impl Write>,
         symbolize: impl FnOnce(&mut Profile),
     ) -> io::Result<Vec<String>> {
-        let mut reading = Reading::new(Options::DEFAULT, self.size_limit);
+        let mut reading = Reading::new(Options::DEFAULT, source);
         reading.read_all(input, |packet| output.attempt(|out| out.write_all(packet)))?;
         let (addresses, mut warnings) = reading.into_unnamed();
         let mut symbols = Vec::new();

@@ -6,6 +6,7 @@ use prost::{Message, decode_length_delimiter};
 
 use super::SIGNATURE;
 use super::message::Packet;
+use crate::format::limits::{Input, MESSAGE};
 
 /// Starts every packet: field 1, with a length.
 pub(super) const TAG: u8 = 0x0a;
@@ -44,6 +45,7 @@ pub(super) enum End {
 
 pub(super) struct Packets<R> {
     input: R,
+    source: Input,
     /// The last packet as it was in the input, with its tag and length.
     pub bytes: Vec<u8>,
     /// Where in the input the last whole packet ends.
@@ -51,8 +53,8 @@ pub(super) struct Packets<R> {
 }
 
 impl<R: BufRead> Packets<R> {
-    pub fn new(input: R) -> Self {
-        Self { input, bytes: Vec::new(), offset: 0 }
+    pub fn new(input: R, source: Input) -> Self {
+        Self { input, source, bytes: Vec::new(), offset: 0 }
     }
 
     /// Reads the next packet into `packet`, or says why there is none.
@@ -86,6 +88,7 @@ impl<R: BufRead> Packets<R> {
         if (&mut self.input).take(length as u64).read_to_end(&mut self.bytes)? < length {
             return Ok(Some(End::Cut));
         }
+        MESSAGE.check(length as u64, self.source.size())?;
         packet.clear();
         if let Err(error) = packet.merge(&self.bytes[start..]) {
             return damaged(&error.to_string());

@@ -14,17 +14,18 @@ use super::tally::{Event, Key, Tally, Task};
 use super::{NO_THREAD, Options, SIGNATURE, STATE_CLEARED, VERSION, text};
 use crate::Profile;
 use crate::format::human_value;
+use crate::format::limits::{FRAMES, Input, MEMORY, NAMES};
 use crate::labels::encoding::Value;
 use crate::profile::{Mapping, path, to_hex};
 use crate::symbols::own_frames;
 
-/// `limit` is for what is kept of the trace, not for its length.
+/// The source's size limit is for what is kept of the trace, not for its length.
 pub(in crate::format) fn read(
     input: impl BufRead,
     options: Options,
-    limit: u64,
+    source: &Input,
 ) -> io::Result<Profile> {
-    let mut reading = Reading::new(options, limit);
+    let mut reading = Reading::new(options, source);
     reading.read_all(input, |_| Ok(()))?;
     reading.into_profile()
 }
@@ -49,7 +50,9 @@ struct Recording {
 
 pub(super) struct Reading {
     options: Options,
-    limit: u64,
+    source: Input,
+    /// The bytes of function names that frames have used, counted at each use.
+    name_bytes: u64,
     recording: Recording,
     modules: Modules,
     tally: Tally,
@@ -67,10 +70,11 @@ pub(super) struct Reading {
 }
 
 impl Reading {
-    pub fn new(options: Options, limit: u64) -> Self {
+    pub fn new(options: Options, source: &Input) -> Self {
         Self {
             options,
-            limit,
+            source: source.clone(),
+            name_bytes: 0,
             recording: Recording::default(),
             modules: Modules::default(),
             tally: Tally::new(options),
@@ -91,7 +95,8 @@ impl Reading {
         input: impl BufRead,
         mut copy: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
-        let (mut packets, mut packet) = (Packets::new(input), Packet::default());
+        let (mut packets, mut packet) =
+            (Packets::new(input, self.source.clone()), Packet::default());
         let end = loop {
             if let Some(end) = packets.next(&mut packet)? {
                 break end;
@@ -117,6 +122,7 @@ impl Reading {
                 "the trace is damaged at byte {offset} ({why}), and was read only up to there"
             )),
         }
+        FRAMES.check(self.tally.steps_to_fill(&self.modules.profile.stacks), self.source.size())?;
         self.account_for_gaps(is_ours)
     }
 
@@ -149,10 +155,12 @@ impl Reading {
     }
 
     fn check_size(&self) -> io::Result<()> {
-        if self.tally.bytes <= self.limit {
-            return Ok(());
+        let size = self.source.size();
+        if self.tally.bytes <= size.size_limit {
+            NAMES.check(self.name_bytes, size)?;
+            return MEMORY.check(self.tally.bytes, size);
         }
-        let limit = human_value(self.limit.try_into().unwrap_or(i64::MAX), "bytes");
+        let limit = human_value(size.size_limit.try_into().unwrap_or(i64::MAX), "bytes");
         let message = format!(
             "what would be kept of it is over the size limit of {limit}; \
              choose a time range, or raise the limit"
@@ -163,8 +171,10 @@ impl Reading {
     fn end_recording(&mut self) {
         let Recording { is_ours, pid, has_stopped, mut warnings, .. } =
             std::mem::take(&mut self.recording);
+        self.tally.bytes += warnings.iter().map(|text| 24 + text.len() as u64).sum::<u64>();
         self.warnings.append(&mut warnings);
         if is_ours && !has_stopped {
+            self.tally.bytes += 128;
             let whose = if pid == 0 { String::new() } else { format!(" of process {pid}") };
             self.warnings.push(format!(
                 "the trace{whose} ends at its last flush: its recorder was killed, or had not stopped"
@@ -194,6 +204,8 @@ impl Reading {
         }
         if let Some(symbols) = &packet.module_symbols {
             let detail = if self.recording.is_ours { extension.symbol_detail } else { FUNCTIONS };
+            let lines: usize = symbols.addresses.iter().map(|address| address.lines.len()).sum();
+            self.tally.bytes += 24 * lines as u64;
             self.modules.add_symbols(symbols, detail);
         }
         if let Some(Checkpoint { warnings, is_last }) = extension.checkpoint.take() {
@@ -300,6 +312,7 @@ impl Reading {
             self.tally.bytes += sequence.intern(interned, &mut self.modules) as u64;
         }
         if let Some(set) = extension.new_labels.take() {
+            self.tally.bytes += (set.labels.len() * size_of::<(String, Value)>()) as u64;
             let labels = set.labels.into_iter().map(|label| {
                 let text_value = || Value::Text(text(&label.text.unwrap_or_default()).into());
                 (text(&label.key).into_owned(), label.number.map_or_else(text_value, Value::Number))
@@ -325,7 +338,10 @@ impl Reading {
         let Self { recording, options, values, .. } = self;
         let sequence = recording.sequences.get_mut(&sequence)?;
         let kind = foreign_kind.or(sequence.kind)?;
-        let stack = sequence.stack(sample.callstack, &mut self.modules)?;
+        let stack = sequence.stack(sample.callstack, &mut self.modules, &mut |name_bytes| {
+            self.name_bytes += name_bytes as u64;
+            self.name_bytes <= NAMES.of(self.source.size())
+        })?;
         let labels = match extension.labels {
             0 => 0,
             id => *sequence.label_sets.get(&id)?,

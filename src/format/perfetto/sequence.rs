@@ -10,6 +10,8 @@ use crate::profile::{Mapping, path, to_hex};
 /// Linux's limit. A mapping can name one long part any number of times.
 const MAX_PATH_BYTES: usize = 4096;
 
+type MayCopy<'a> = &'a mut dyn FnMut(usize) -> bool;
+
 #[derive(Default)]
 pub(super) struct Sequence {
     /// An index into the tally's kinds.
@@ -64,26 +66,35 @@ impl Sequence {
         3 * path.len()
     }
 
-    /// The profile's stack, unless the callstack or one of its frames was never defined.
-    pub fn stack(&mut self, callstack: u64, modules: &mut Modules) -> Option<u32> {
+    /// The profile's stack, unless the callstack or one of its frames was never defined, or
+    /// `may_copy` refuses a name of some length.
+    pub fn stack(
+        &mut self,
+        callstack: u64,
+        modules: &mut Modules,
+        may_copy: MayCopy<'_>,
+    ) -> Option<u32> {
         if let Some(&known) = self.stacks.get(&callstack) {
             return Some(known);
         }
         let frames = self.callstacks.remove(&callstack)?;
-        let locations = frames.iter().rev().map(|&frame| self.location(frame, modules));
+        let locations = frames.iter().rev().map(|&frame| self.location(frame, modules, may_copy));
         let locations = locations.collect::<Option<Vec<u32>>>()?;
         let stack = modules.profile.stacks.intern(&locations);
         self.stacks.insert(callstack, stack);
         Some(stack)
     }
 
-    fn location(&mut self, id: u64, modules: &mut Modules) -> Option<u32> {
+    fn location(&mut self, id: u64, modules: &mut Modules, may_copy: MayCopy<'_>) -> Option<u32> {
         if let Some(&known) = self.locations.get(&id) {
             return Some(known);
         }
         let frame = self.frames.remove(&id)?;
         let mapping = self.mappings.get(&frame.mapping).copied().flatten();
         let name = self.function_names.get(&frame.function_name).map_or(&[][..], |name| name);
+        if !may_copy(name.len()) {
+            return None;
+        }
         let location = modules.add_location(mapping, frame.relative_pc.unwrap_or(0), &text(name));
         self.locations.insert(id, location);
         Some(location)

@@ -126,6 +126,25 @@ impl Tally {
         self.keys.all().iter().map(|key| key.stack)
     }
 
+    /// What [`fill`](Self::fill) will cost: a step for each frame and label of each sum and raw
+    /// sample, and for each 16 bytes of their text.
+    pub fn steps_to_fill(&self, stacks: &Lists<u32>) -> u64 {
+        let of_text = |text: &str| 1 + text.len() as u64 / 16;
+        let of_label = |(key, value): &(String, Value)| match value {
+            Value::Text(text) => of_text(key) + of_text(text),
+            Value::Number(_) => of_text(key),
+        };
+        let of_sets = self.label_sets.all().iter().map(|set| set.iter().map(of_label).sum());
+        let of_sets: Vec<u64> = of_sets.collect();
+        let of_task = |task: Task| of_text(self.names.get(task.name));
+        let of_key = |key: &Key| {
+            let tasks = of_task(key.process) + key.thread.map_or(0, of_task);
+            stacks.get(key.stack).len() as u64 + of_sets[key.labels as usize] + tasks
+        };
+        let raw = self.raw.iter().map(|raw| of_key(self.keys.get(raw.sum)) + of_task(raw.thread));
+        self.keys.all().iter().map(of_key).chain(raw).fold(0, u64::saturating_add)
+    }
+
     /// The part of the time from `start` to `end` that is in the range.
     pub fn clamp(&self, start: i64, end: i64) -> (i64, i64) {
         let start = start.max(self.from).min(end);

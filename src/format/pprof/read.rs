@@ -13,6 +13,7 @@ use prost::Message;
 use super::wire::{Field, invalid};
 use super::{WARNING, kind_prefix, message};
 use crate::format::MAX_SAMPLE_TYPES;
+use crate::format::limits::{Input, MEMORY, MESSAGE};
 use crate::profile::path::to_text;
 use crate::profile::table::{Lists, Rows};
 use crate::profile::{
@@ -35,10 +36,15 @@ const MAX_HEADER_TEXT_BYTES: usize = 64 << 20;
 /// Until it is resolved, a stack entry from here on is a position in `Decoder::large_ids`.
 const LARGE: u32 = 1 << 31;
 
-pub(in crate::format) fn read(mut input: impl BufRead) -> io::Result<Profile> {
-    let (mut decoder, mut field) = (Decoder::default(), Field::default());
-    while field.read_next(&mut input)? {
+pub(in crate::format) fn read(mut content: impl BufRead, input: &Input) -> io::Result<Profile> {
+    let (mut field, size) = (Field::default(), input.size());
+    let mut decoder = Decoder { share_stacks_from: MEMORY.of(size) / 2, ..Decoder::default() };
+    while field.read_next(&mut content)? {
+        if field.number != STRING {
+            MESSAGE.check(field.bytes.len() as u64, size)?;
+        }
         decoder.decode(&field)?;
+        MEMORY.check(decoder.bytes, size)?;
     }
     decoder.finish()
 }
@@ -100,6 +106,10 @@ struct Decoder {
     /// How many values each sample has.
     width: Option<usize>,
     header_text_bytes: usize,
+    /// About how much memory all that takes, and will take in the profile.
+    bytes: u64,
+    /// Looking for an equal stack is slow, so it is done only once `bytes` has reached this.
+    share_stacks_from: u64,
     // Kept to save allocating for each sample.
     sample: message::Sample,
     stack: Vec<u32>,
@@ -115,6 +125,7 @@ impl Decoder {
                 let bytes = field.content()?;
                 let text = str::from_utf8(bytes).map_or_else(|_| to_text(bytes).into(), Cow::from);
                 self.strings.push(self.profile.strings.intern(&text));
+                self.bytes += 16 + text.len() as u64;
                 return Ok(());
             }
             TIME if self.rest.time_nanos != 0 => {
@@ -122,6 +133,8 @@ impl Decoder {
             }
             _ => self.rest.merge(&field.bytes[..]).map_err(invalid)?,
         }
+        // The worst case is a location with lines of four bytes, each of which becomes two rows.
+        self.bytes += 64 + 12 * field.bytes.len() as u64;
         let rest = &self.rest;
         match field.number {
             MAPPING => self.mappings.add("mapping", rest.mapping.last().map_or(0, |new| new.id)),
@@ -157,10 +170,17 @@ impl Decoder {
         self.labels
             .extend(label.iter().map(|label| [label.key, label.str, label.num, label.num_unit]));
         self.labels.retain(|label| label[1..] != [0; 3]);
-        let stack = self.profile.stacks.push(&self.stack);
-        self.profile
-            .samples
-            .push(SampleRow { stack, labels: self.label_sets.intern(&self.labels) });
+
+        let (known_stacks, known_sets) = (self.profile.stacks.len(), self.label_sets.len());
+        let stack = match self.bytes < self.share_stacks_from {
+            true => self.profile.stacks.push(&self.stack),
+            false => self.profile.stacks.intern(&self.stack),
+        };
+        let labels = self.label_sets.intern(&self.labels);
+        let stack_bytes = if stack == known_stacks { 16 + 4 * self.stack.len() } else { 0 };
+        let label_bytes = if labels == known_sets { 32 + 56 * self.labels.len() } else { 0 };
+        self.bytes += (8 + 8 * value.len() + stack_bytes + label_bytes) as u64;
+        self.profile.samples.push(SampleRow { stack, labels });
         self.profile.values.extend(value);
         Ok(())
     }
