@@ -36,7 +36,9 @@ pub(crate) fn export(
     modules::main_program().and_then(|module| exporter.mapping(module));
     exporter.add_sums(accumulated)?;
     exporter.add_sums(levels)?;
-    exporter.add_raw_samples(accumulated)
+    exporter.add_raw_samples(accumulated)?;
+    builder.restore_block_sizes();
+    Ok(())
 }
 
 struct Exporter<'a> {

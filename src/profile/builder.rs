@@ -222,6 +222,11 @@ impl ProfileBuilder {
         self
     }
 
+    /// As [`Profile::restore_block_sizes`].
+    pub(crate) fn restore_block_sizes(&mut self) {
+        self.profile.restore_block_sizes();
+    }
+
     /// Finishes the profile.
     pub fn build(mut self) -> Profile {
         self.profile.drop_indexes();

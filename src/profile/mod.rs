@@ -4,6 +4,7 @@
 //! value for each [`SampleType`]. A location stands for several [`Frame`]s where calls were inlined.
 #![forbid(unsafe_code)]
 
+mod block_sizes;
 mod builder;
 mod combine;
 mod copy;

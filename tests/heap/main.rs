@@ -4,6 +4,7 @@ mod exact;
 mod hooks;
 mod hosts;
 mod sampled;
+mod sizes;
 mod stacks;
 #[path = "../support/mod.rs"]
 mod support;

@@ -30,7 +30,7 @@ fn descend(depth: u32) {
 /// deep recursion 100, and after the time that this gives, this thread sends 1.
 fn record(folder: &Folder) -> Duration {
     let builder = StackRecorder::builder().register(&SENT).register(Markers::default());
-    let builder = builder.max_depth(20).symbolize(false);
+    let builder = builder.max_depth(20).symbolize(false).include_args(true);
     let recorder = builder.trace_file(folder.path("app.pftrace")).start().unwrap();
     for _ in 0..2 {
         let worker = std::thread::Builder::new().name("worker".into());

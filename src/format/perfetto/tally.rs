@@ -247,6 +247,7 @@ impl Tally {
             let values = self.raw_values.get(raw.values);
             builder.add_raw_sample(kind, values, &stack, &labels, &detail)?;
         }
+        builder.restore_block_sizes();
         Ok(builder)
     }
 

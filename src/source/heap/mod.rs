@@ -5,6 +5,7 @@
 
 mod allocator;
 mod record;
+mod sizes;
 
 pub use allocator::Allocator;
 
@@ -23,8 +24,9 @@ const DEFAULT_MEAN: u64 = 512 << 10;
 /// | `alloc_objects`, `alloc_space` | Blocks and bytes allocated, whether or not they were freed |
 /// | `inuse_objects`, `inuse_space` | Those that are still live when the profile is taken |
 ///
-/// Each sample has the label `bytes`, the size of one of its blocks. The blocks come from a global
-/// [`Allocator`], or from an allocator of your own through [`Heap::allocated`].
+/// Each sample has the label `bytes`, the size of one of its blocks. Beyond a stack's first seven
+/// sizes it is rounded up, by less than a quarter; the values never are. The blocks come from a
+/// global [`Allocator`], or from an allocator of your own through [`Heap::allocated`].
 ///
 /// ```
 /// use stack_recorder::{Allocator, Heap, StackRecorder};

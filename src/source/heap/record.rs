@@ -2,6 +2,7 @@
 //!
 //! Symbolization knows a heap stack by this module's name, and then trims the allocator's frames.
 
+use super::sizes;
 use crate::expert::ProfilerScope;
 use crate::{Event, Kind, Unit};
 
@@ -78,12 +79,15 @@ fn keep(event: Event<'_>, key: u64, size: usize, type_name: Option<&str>) {
     if ProfilerScope::is_active() {
         return;
     }
-    let labels = [("bytes", size.into()), ("type", type_name.unwrap_or_default().into())];
+    let bytes = sizes::label(size);
+    let labels = [("bytes", bytes.into()), ("type", type_name.unwrap_or_default().into())];
     let labels = if type_name.is_some() { &labels[..] } else { &labels[..1] };
     if let &[objects, space] = event.values()
         && let Some(live) = LIVE.sample([objects, space])
     {
         live.labels(labels).hold_keyed(key);
     }
-    event.labels(labels).record();
+    // A raw sample gets its true size back from the payload, in `Profile::restore_block_sizes`.
+    let true_size = (size as i64).to_le_bytes();
+    event.labels(labels).record_with(&if bytes == size { &[][..] } else { &true_size[..] });
 }
