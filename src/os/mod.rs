@@ -5,6 +5,10 @@
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(not(unix), path = "not_unix.rs")]
 mod family;
+#[cfg_attr(unix, path = "files_unix.rs")]
+#[cfg_attr(not(unix), path = "files_other.rs")]
+#[allow(dead_code, reason = "only the optional features have sockets")]
+mod files;
 mod local;
 #[cfg_attr(tuned, path = "linux/mod.rs")]
 #[cfg_attr(not(tuned), path = "portable.rs")]
@@ -16,6 +20,7 @@ mod table;
 mod thread;
 
 pub(crate) use family::*;
+pub(crate) use files::*;
 pub(crate) use local::Local;
 pub(crate) use platform::*;
 pub use process::PerProcess;

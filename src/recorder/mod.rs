@@ -3,6 +3,7 @@
 mod builder;
 mod source;
 mod trace;
+mod trace_file;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -10,7 +11,7 @@ use std::sync::{Arc, Mutex};
 pub use builder::Builder;
 pub use source::{Draft, Source, Subscription};
 
-use crate::collect::own::ProfilerScope;
+use crate::collect::own::{ProfilerScope, with_own_descriptors};
 use crate::collect::{Engine, LevelSet, Reading, Store, Subscriber, export};
 use crate::os::{self, Process, lock};
 use crate::panic::catch_panic;
@@ -167,7 +168,7 @@ impl Running {
         }
         let mut profile = builder.build();
         if self.symbolize {
-            profile.symbolize();
+            with_own_descriptors(|| profile.symbolize());
         }
         own_frames::leave_to_viewers(&mut profile);
         Ok(profile)

@@ -1,17 +1,18 @@
 //! A recorder's trace: its settings, and flushing it.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::trace_file::TraceFile;
 use super::{Builder, Running, StackRecorder};
 use crate::Error;
 use crate::collect::own::ProfilerScope;
 use crate::collect::{Engine, Pace};
 use crate::format::printable;
 use crate::os::lock;
+use crate::stream::Stream;
 
 /// Where a trace goes.
 pub(super) enum Output {
@@ -23,25 +24,29 @@ impl Output {
     /// What messages call the trace.
     pub fn name(&self) -> String {
         match self {
-            Self::File(path) => format!("the trace {}", printable(&path.to_string_lossy())),
+            Self::File(path) => trace_at(path),
             Self::Writer(_) => "the trace".into(),
         }
     }
 
-    fn open(self) -> Result<Box<dyn Write + Send>, Error> {
+    fn open(self, stream: &Stream) -> Result<Box<dyn Write + Send>, Error> {
         let name = self.name();
         let file = match self {
             Self::Writer(writer) => return Ok(writer),
-            Self::File(path) => File::create(path),
+            Self::File(path) => TraceFile::open(&path),
         };
-        Ok(Box::new(file.map_err(|cause| {
-            let cure = match cause.kind() {
-                ErrorKind::NotFound => "create its folder first",
-                _ => "choose another path",
-            };
-            Error::new(format!("cannot create {name}: {cause}; {cure}")).caused_by(cause)
-        })?))
+        let file = file.map_err(|cause| {
+            Error::new(format!("cannot create {name}: {cause}")).caused_by(cause)
+        })?;
+        if let Some(path) = &file.other_path {
+            stream.set_actual_name(trace_at(path));
+        }
+        Ok(Box::new(file))
     }
+}
+
+fn trace_at(path: &Path) -> String {
+    format!("the trace {}", printable(&path.to_string_lossy()))
 }
 
 /// # Traces
@@ -49,7 +54,11 @@ impl Builder {
     /// Also streams every sample to this file as it is recorded, with its time, thread, processor,
     /// labels and payload. The file is a Perfetto trace, which by custom ends in `.pftrace`.
     /// [`Profile::read`](crate::Profile::read) and `stackrec` read it too, even if the process was
-    /// killed. `start` creates the file, in place of any older one.
+    /// killed.
+    ///
+    /// `start` creates the file, which only its owner can read. An older `app.pftrace` is kept as
+    /// `app.old1.pftrace`, and up to five are kept in all. If another recorder is writing the file,
+    /// in any process, this one writes `app.writer2.pftrace` and its profiles say so.
     ///
     /// No recording thread ever waits for the disk. While it is behind, samples are written as sums.
     /// If it fails, the trace ends there, and the recorder's profiles have a warning.
@@ -59,7 +68,9 @@ impl Builder {
     ///
     /// static SENT: Kind<1> = Kind::new("sent", [("sent", Unit::Bytes)]);
     ///
-    /// let path = std::env::temp_dir().join("sent.pftrace");
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let folder = folder.path();
+    /// let path = folder.join("sent.pftrace");
     /// let recorder = StackRecorder::builder().register(&SENT).trace_file(&path).start()?;
     /// SENT.record([1500]);
     /// recorder.stop()?;
@@ -118,7 +129,7 @@ impl Running {
         let Some(stream) = &self.stream else { return Ok(()) };
         let (subscriber, sources) = (self.subscriber.clone(), self.sources.clone());
         let mut pace = Pace::default();
-        stream.open(output.open()?, interval, move || {
+        stream.open(output.open(stream)?, interval, move || {
             // Whoever has the sources is taking a profile, or stopping and waiting for this thread.
             if let Ok(mut sources) = sources.try_lock() {
                 sources.before_flush();

@@ -1,4 +1,4 @@
-//! Profiles of a running service. Each part has a feature, and uses only the public API.
+//! Profiles of a running service. Each part has a feature, and records only through the public API.
 //! `docs/services.md` is the manual.
 //!
 //! | Feature | Item | Job |

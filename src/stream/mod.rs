@@ -16,14 +16,14 @@ mod tracks;
 mod writer;
 
 use std::io::Write;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 pub(crate) use encoder::Header;
 use queue::Queue;
 
 use crate::buffer::Sample;
-use crate::collect::own::OwnThread;
+use crate::collect::own::{OwnThread, with_own_descriptors};
 use crate::collect::{LevelSet, Settings, Shortfall, Tap};
 use crate::kind::DynKind;
 use crate::os::lock;
@@ -133,6 +133,8 @@ pub(crate) struct Stream {
     shared: Arc<Shared>,
     /// What messages call the trace.
     name: String,
+    /// What they call it instead, if another recorder was writing the file that was asked for.
+    actual_name: OnceLock<String>,
     thread: Mutex<Option<OwnThread>>,
 }
 
@@ -140,7 +142,16 @@ impl Stream {
     /// Samples are queued until it is opened.
     pub fn new(name: String, header: Header, settings: Settings) -> Self {
         let shared = Shared { header, settings, state: Mutex::default(), changed: Condvar::new() };
-        Self { shared: Arc::new(shared), name, thread: Mutex::default() }
+        Self {
+            shared: Arc::new(shared),
+            name,
+            actual_name: OnceLock::new(),
+            thread: Mutex::default(),
+        }
+    }
+
+    pub fn set_actual_name(&self, name: String) {
+        let _ = self.actual_name.set(name);
     }
 
     pub fn tap(&self) -> Arc<dyn Tap> {
@@ -170,11 +181,14 @@ impl Stream {
     pub fn warnings(&self) -> Vec<String> {
         let state = lock(&self.shared.state);
         let failure = state.failure.as_ref().map(|why| self.explain(why));
-        state.queue.iter().flat_map(Queue::own_warnings).chain(failure).collect()
+        let moved = self.actual_name.get().map(|actual| {
+            format!("another recorder was writing {}, so this one writes {actual}", self.name)
+        });
+        state.queue.iter().flat_map(Queue::own_warnings).chain(moved).chain(failure).collect()
     }
 
     fn explain(&self, why: &str) -> String {
-        format!("{} is incomplete: {why}", self.name)
+        format!("{} is incomplete: {why}", self.actual_name.get().unwrap_or(&self.name))
     }
 
     /// Writes all that was reported up to `time`, and waits for that.
@@ -220,7 +234,8 @@ impl Stream {
         self.hurry();
         let mut symbols = Vec::new();
         if let Some(addresses) = addresses.filter(|_| symbolize) {
-            self.note(&addresses.write_symbols(Profile::symbolize, &mut symbols));
+            let symbolize = |profile: &mut Profile| with_own_descriptors(|| profile.symbolize());
+            self.note(&addresses.write_symbols(symbolize, &mut symbols));
         }
         let slow = self.shared.with_queue(|queue| {
             queue.encoder.out.append(&mut symbols);

@@ -32,6 +32,11 @@ fn listen() -> Listener {
     control::listen(Sources::default().register(&ORDERS)).unwrap()
 }
 
+/// Apart from the threads that hold its socket.
+fn only_the_listener_runs() -> bool {
+    own_threads().iter().filter(|&name| name != "stackrec-files").eq(["stackrec-listen"])
+}
+
 fn socket() -> PathBuf {
     control::sockets().unwrap().pop().unwrap().path
 }
@@ -76,7 +81,7 @@ fn profile_in(result: &Value) -> Profile {
 fn nothing_is_on_until_a_client_asks_and_nothing_is_left() {
     with_folder(|folder| {
         let listener = listen();
-        assert_eq!(own_threads(), ["stackrec-listen"]);
+        assert!(only_the_listener_runs(), "{:?}", own_threads());
         assert_eq!(fs::metadata(folder).unwrap().permissions().mode() & 0o777, 0o700);
 
         let mut client = Client::new();
@@ -109,7 +114,7 @@ fn a_client_that_hangs_up_ends_its_recording() {
         client.call("start", json!({"kinds": ["orders", "wall"], "interval_nanos": 5_000_000}));
         assert!(ORDERS.is_enabled());
         drop(client);
-        wait_until("only the listener is left", || own_threads() == ["stackrec-listen"]);
+        wait_until("only the listener is left", only_the_listener_runs);
         assert!(!ORDERS.is_enabled());
     });
 }

@@ -1,6 +1,7 @@
 //! Keeps the profiler's own threads and work out of the profiles, and its files out of the
 //! program's table of descriptors.
 
+mod descriptor;
 mod pool;
 mod table;
 
@@ -9,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
+pub(crate) use descriptor::Descriptor;
 pub(crate) use pool::Pool;
 use table::Table;
 pub use table::with_own_descriptors;

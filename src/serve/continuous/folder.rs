@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{Sink, SinkError};
+use crate::expert::with_own_descriptors;
 use crate::{Error, Profile};
 
 /// The year 9999, beyond which a date cannot be written.
@@ -86,10 +87,12 @@ impl Sink for Folder {
         let start = humantime::format_rfc3339_micros(start.clamp(UNIX_EPOCH, UNIX_EPOCH + LATEST));
         let start = start.to_string().replace(['-', ':'], "");
         let path = self.path.join(format!("profile-{start}-{}.pb.gz", std::process::id()));
-        // If someone has removed the folder and it cannot be made again, writing says so.
-        let _ = fs::create_dir_all(&self.path);
-        profile.write_pprof(&path)?;
-        if let Err(error) = self.rotate(&path) {
+        let rotated = with_own_descriptors(|| {
+            // If someone has removed the folder and it cannot be made again, writing says so.
+            let _ = fs::create_dir_all(&self.path);
+            profile.write_pprof(&path).map(|()| self.rotate(&path))
+        })?;
+        if let Err(error) = rotated {
             log::warn!("cannot remove old profiles from {:?}: {error}", self.path);
         }
         Ok(())

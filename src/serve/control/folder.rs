@@ -6,17 +6,17 @@
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Pid, geteuid, test_kill_process};
 
-use super::descriptor::Descriptor;
-use crate::{Error, expert};
+use super::peer::Peer;
+use crate::collect::own::Descriptor;
+use crate::{Error, expert, os};
 
 const VARIABLE: &str = "STACK_RECORDER_SOCKET_DIR";
 
@@ -103,15 +103,17 @@ impl Folder {
             }
             _ => self.check()?,
         }
-        let bind = || {
+        let path = self.path.join(format!("{}-{:016x}.sock", std::process::id(), expert::now()));
+        let listener = Descriptor::open(|| {
             self.sweep()?;
-            let name = format!("{}-{:016x}.sock", std::process::id(), expert::now());
-            let path = self.path.join(name);
             let listener = UnixListener::bind(&path)?;
             listener.set_nonblocking(true)?;
-            Ok(Bound { listener: Descriptor::new(listener)?, path })
-        };
-        bind().map_err(|cause: io::Error| self.refusal(&cause).caused_by(cause))
+            Ok(listener)
+        });
+        Ok(Bound {
+            listener: listener.map_err(|cause| self.refusal(&cause).caused_by(cause))?,
+            path,
+        })
     }
 }
 
@@ -147,28 +149,24 @@ pub(super) struct Bound {
 impl Bound {
     pub fn is_reachable(&self) -> bool {
         // A process that has dropped its privileges cannot see the file, though clients can.
-        self.listener.get().is_ok() && !matches!(self.path.try_exists(), Ok(false))
+        self.listener.with(|_| Ok(())).is_ok() && !matches!(self.path.try_exists(), Ok(false))
     }
 
-    /// Waits in `poll`. A blocked `accept` would reserve the lowest free descriptor, and the host's
-    /// `dup2` to that number would fail.
-    pub fn accept(&self, limit: Duration) -> io::Result<Option<Descriptor<UnixStream>>> {
-        let Ok(listener) = self.listener.get() else { return Ok(None) };
-        let limit = Timespec::try_from(limit).map_err(io::Error::other)?;
-        poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&limit))?;
-        match self.listener.get().map(UnixListener::accept) {
-            Ok(Ok((peer, _))) => Descriptor::new(peer).map(Some),
-            Ok(Err(error)) if error.kind() != ErrorKind::WouldBlock => Err(error),
-            _ => Ok(None),
+    /// `None` if nobody connected in that time.
+    pub fn accept(&self, limit: Duration) -> io::Result<Option<Peer>> {
+        self.listener.wait(|listener| os::wait_for_connection(listener, limit))?;
+        match self.listener.derive(|listener| Ok(listener.accept()?.0)) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+            accepted => accepted.map(Peer::new).map(Some),
         }
     }
 
     /// Wakes the thread that is in `accept`, and removes the file.
     pub fn close(&self) {
-        let _ = match self.listener.get() {
-            Ok(listener) => net::shutdown(listener, net::Shutdown::Both),
-            Err(_) => knock(&self.path),
-        };
+        if self.listener.with(os::stop_listening).is_err() {
+            // The program has closed the descriptor, but the wait keeps the socket itself alive.
+            let _ = knock(&self.path);
+        }
         let _ = fs::remove_file(&self.path);
     }
 }

@@ -5,13 +5,11 @@
 //! `$STACK_RECORDER_SOCKET_DIR` or else `/tmp/stack-recorder-UID`, and a peer with another user ID
 //! is refused. Linux only.
 
-mod descriptor;
 mod folder;
+mod peer;
 mod session;
 
 use std::fmt;
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
@@ -24,8 +22,8 @@ pub use folder::{Socket, sockets};
 use super::Sources;
 use crate::Error;
 use crate::expert::{OwnThread, ProfilerScope};
-use descriptor::Descriptor;
 use folder::{Bound, Folder};
+use peer::Peer;
 
 /// Each has a thread and perhaps a recorder.
 const MAX_CONNECTIONS: usize = 16;
@@ -39,11 +37,11 @@ const PAUSE: Duration = Duration::from_millis(250);
 /// How long dropping a listener waits for its threads. One may be busy looking up names.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// Makes this process reachable until the result is dropped. Until a client connects, that costs a
-/// descriptor and a sleeping thread, and no kind is on.
+/// Makes this process reachable until the result is dropped. Until a client connects, that costs
+/// three sleeping threads and none of the program's descriptors, and no kind is on.
 ///
-/// A forked child is reachable once it calls this itself. If the program closes the socket's
-/// descriptor or removes its file, a new socket is made.
+/// A forked child is reachable once it calls this itself. If the socket's file is removed, a new
+/// socket is made.
 ///
 /// ```no_run
 /// use stack_recorder::serve::{Sources, control};
@@ -78,7 +76,7 @@ struct Shared {
     folder: Folder,
     bound: Mutex<Arc<Bound>>,
     stopping: AtomicBool,
-    connections: Mutex<Vec<(Weak<Descriptor<UnixStream>>, OwnThread)>>,
+    connections: Mutex<Vec<(Weak<Peer>, OwnThread)>>,
 }
 
 impl Shared {
@@ -98,11 +96,11 @@ impl Shared {
         }
     }
 
-    fn converse(&self, peer: &Arc<Descriptor<UnixStream>>) {
+    fn converse(&self, peer: &Arc<Peer>) {
         session::serve(&self.sources, peer, &self.stopping);
     }
 
-    fn admit(self: &Arc<Self>, peer: Option<Descriptor<UnixStream>>) {
+    fn admit(self: &Arc<Self>, peer: Option<Peer>) {
         let Some(peer) = peer.map(Arc::new) else { return };
         if peer.user() != Some(self.folder.user) {
             return session::refuse(&peer, "only the user who runs this process may profile it");
@@ -139,12 +137,12 @@ impl Drop for Listener {
         let peers = || connections.iter().filter_map(|(peer, _)| peer.upgrade());
         // Each session then sends what it has recorded, and ends.
         for peer in peers() {
-            let _ = peer.get().and_then(|stream| stream.shutdown(Shutdown::Read));
+            peer.stop_reading();
         }
         let deadline = Instant::now() + PATIENCE;
         while Arc::strong_count(&shared) > 1 {
             if Instant::now() > deadline {
-                return peers().for_each(|peer| session::hang_up(&peer));
+                return peers().for_each(|peer| peer.hang_up());
             }
             std::thread::sleep(Duration::from_micros(200));
         }

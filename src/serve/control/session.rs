@@ -1,8 +1,6 @@
 //! One client's requests. A connection has at most one recording, which ends with it.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -13,7 +11,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::descriptor::Descriptor;
+use super::peer::Peer;
+use crate::expert::with_own_descriptors;
 use crate::serve::Sources;
 use crate::{Error, Profile, StackRecorder};
 
@@ -28,8 +27,6 @@ const INVALID_REQUEST: i32 = -32600;
 const METHOD_NOT_FOUND: i32 = -32601;
 const INVALID_PARAMS: i32 = -32602;
 const FAILED: i32 = -32000;
-
-type Peer = Arc<Descriptor<UnixStream>>;
 
 struct Fault(i32, String);
 
@@ -53,37 +50,32 @@ fn failure(code: i32, message: impl Into<String>) -> Value {
 }
 
 /// Tells a client why it will not be served. One line fits in a new socket, so this cannot block.
-pub(super) fn refuse(peer: &Peer, why: &str) {
+pub(super) fn refuse(peer: &Arc<Peer>, why: &str) {
     let _ = Outbox::new(peer).send(&failure(FAILED, why));
 }
 
-pub(super) fn serve(sources: &Sources, peer: &Peer, stopping: &AtomicBool) {
+pub(super) fn serve(sources: &Sources, peer: &Arc<Peer>, stopping: &AtomicBool) {
     let mut session = Session { sources, outbox: Outbox::new(peer), recorder: None };
     // Whatever went wrong, there is nobody left to tell.
     let _ = session.answer_all(peer);
     if stopping.load(SeqCst) {
         session.take_leave();
     }
-    hang_up(peer);
-}
-
-/// A forked child may hold the descriptor too, so closing ours would not end the connection.
-pub(super) fn hang_up(peer: &Peer) {
-    let _ = peer.get().and_then(|stream| stream.shutdown(Shutdown::Both));
+    peer.hang_up();
 }
 
 /// Sends whole messages, for the session and for its trace.
 #[derive(Clone)]
-struct Outbox(Arc<Mutex<Peer>>);
+struct Outbox(Arc<Mutex<Arc<Peer>>>);
 
 impl Outbox {
-    fn new(peer: &Peer) -> Self {
+    fn new(peer: &Arc<Peer>) -> Self {
         Self(Arc::new(Mutex::new(peer.clone())))
     }
 
     fn send(&self, message: &Value) -> io::Result<()> {
         let line = format!("{message}\n");
-        (&**self.0.lock()).write_all(line.as_bytes())
+        self.0.lock().send(line.as_bytes())
     }
 
     fn notify(&self, method: &str, params: Value) -> io::Result<()> {
@@ -110,8 +102,8 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    fn answer_all(&mut self, peer: &Peer) -> io::Result<()> {
-        peer.get()?.set_write_timeout(Some(WRITE_LIMIT))?;
+    fn answer_all(&mut self, peer: &Arc<Peer>) -> io::Result<()> {
+        peer.set_write_limit(WRITE_LIMIT)?;
         let mut input = BufReader::new(&**peer);
         loop {
             let mut line = Vec::new();
@@ -168,7 +160,7 @@ impl Session<'_> {
             "snapshot" => encode(&self.recorder.as_ref().ok_or_else(idle)?.snapshot()?),
             "stop" => {
                 let mut profile = self.recorder.take().ok_or_else(idle)?.stop()?;
-                profile.symbolize();
+                with_own_descriptors(|| profile.symbolize());
                 encode(&profile)
             }
             _ => Err(Fault(

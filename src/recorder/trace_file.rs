@@ -1,0 +1,188 @@
+//! Opens a trace's file without destroying an older trace, and without sharing it with another writer.
+//!
+//! A writer holds a lock on its file for as long as it writes. A newcomer opens the path without
+//! truncating it, and tries that lock:
+//!
+//! | It finds | It does |
+//! |---|---|
+//! | An empty file, perhaps one that it has just created | Writes there |
+//! | A file with content | Renames it to `NAME.old1.EXT` while it holds the lock, and starts over |
+//! | A locked file | Tries `NAME.writer2.EXT` in the same way, and so on |
+//! | A pipe, a device, or a descriptor's link such as `/dev/stdout` | Writes there, or fails if it is locked |
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::collect::own::Descriptor;
+use crate::os;
+
+/// How many older traces are kept for a path.
+const KEPT: usize = 5;
+
+/// A trace that was written for less time than this may come from a crash loop.
+const BRIEF_RUN: Duration = Duration::from_secs(600);
+
+/// The most recorders that can write at once for one path: one for each worker of a large server.
+const MAX_WRITERS: usize = 1024;
+
+/// Each further attempt at one name means that another process has just renamed the file.
+const MAX_ATTEMPTS: usize = 100;
+
+/// The kernel's own limit on a chain of symbolic links.
+const MAX_LINKS: usize = 40;
+
+pub(super) struct TraceFile {
+    file: Descriptor<File>,
+    /// Where the trace goes, if another writer has the path that was asked for.
+    pub other_path: Option<PathBuf>,
+}
+
+impl TraceFile {
+    /// An error's message ends in the cure.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        // `/proc/thread-self` means the calling thread, and another thread opens the file.
+        let of_caller = path.starts_with("/proc/thread-self").then(|| in_real_folder(path));
+        let path = of_caller.as_deref().unwrap_or(path);
+        let mut other_path = None;
+        let file = Descriptor::open(|| {
+            let Some(target) = follow_links(path) else { return claim_stream(open(path)?) };
+            // The kernel follows the links again, since it refuses some that are not to be trusted.
+            if let Some(file) = claim(path, &target)? {
+                return Ok(file);
+            }
+            for writer in 2..=MAX_WRITERS {
+                let sibling = tagged(&target, &format!("writer{writer}"));
+                if let Some(file) = claim(&sibling, &sibling)? {
+                    other_path = Some(sibling);
+                    return Ok(file);
+                }
+            }
+            Err(io::Error::other(format!(
+                "{MAX_WRITERS} recorders are writing it; choose another path"
+            )))
+        })?;
+        Ok(Self { file, other_path })
+    }
+}
+
+impl Write for TraceFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.with(|mut file| file.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    os::open_to_append(path).map_err(|cause| {
+        let cure = match cause.kind() {
+            ErrorKind::NotFound => "create its folder first",
+            _ => "choose another path",
+        };
+        io::Error::new(cause.kind(), format!("{cause}; {cure}"))
+    })
+}
+
+/// Gives a locked, empty file at `path`, which leads to `target`. `None` if another writer has it.
+fn claim(path: &Path, target: &Path) -> io::Result<Option<File>> {
+    for _ in 0..MAX_ATTEMPTS {
+        let file = open(path)?;
+        if !file.metadata()?.is_file() {
+            return claim_stream(file).map(Some);
+        }
+        if !os::try_lock(&file) {
+            return Ok(None);
+        }
+        // Read under the lock, since the last holder may have written to the file or renamed it.
+        let found = file.metadata()?;
+        if !os::is_at(&found, target) {
+            continue;
+        }
+        if found.len() == 0 {
+            os::make_private(&file);
+            return Ok(Some(file));
+        }
+        keep_as_older(target).map_err(|cause| {
+            let message = format!(
+                "the file that is there cannot be kept as {:?} ({cause}); move it away, or choose \
+                 a path in a folder that this user can write",
+                older(target, 1)
+            );
+            io::Error::new(cause.kind(), message)
+        })?;
+    }
+    Ok(None)
+}
+
+/// For what cannot be renamed, and has no place beside it for a second writer.
+fn claim_stream(file: File) -> io::Result<File> {
+    if os::keeps_nothing(&file.metadata()?) || os::try_lock(&file) {
+        return Ok(file);
+    }
+    let message = "another recorder is writing to it; give each recorder a path of its own";
+    Err(io::Error::new(ErrorKind::ResourceBusy, message))
+}
+
+/// Renames the file to `old1`, after moving the older ones up to the first free number.
+///
+/// If none is free, the last is replaced. But a crash loop would soon push out the trace of the
+/// crash that began it. So when the last but one is of a brief run, that is replaced instead.
+fn keep_as_older(path: &Path) -> io::Result<()> {
+    let free = (1..=KEPT).find(|&age| fs::symlink_metadata(older(path, age)).is_err());
+    let last =
+        free.unwrap_or_else(|| if is_brief(&older(path, KEPT - 1)) { KEPT - 1 } else { KEPT });
+    for age in (1..last).rev() {
+        fs::rename(older(path, age), older(path, age + 1))?;
+    }
+    fs::rename(path, older(path, 1))
+}
+
+/// On a file system that does not say when a file was created, every run counts as brief.
+fn is_brief(trace: &Path) -> bool {
+    let run = || {
+        let file = fs::metadata(trace).ok()?;
+        file.modified().ok()?.duration_since(file.created().ok()?).ok()
+    };
+    run().is_none_or(|run| run < BRIEF_RUN)
+}
+
+fn older(path: &Path, age: usize) -> PathBuf {
+    tagged(path, &format!("old{age}"))
+}
+
+/// `app.pftrace` becomes `app.TAG.pftrace`.
+fn tagged(path: &Path, tag: &str) -> PathBuf {
+    let mut name = path.file_stem().unwrap_or_default().to_owned();
+    for part in [tag.as_ref()].into_iter().chain(path.extension()) {
+        name.push(".");
+        name.push(part);
+    }
+    path.with_file_name(name)
+}
+
+/// The name that a chain of symbolic links ends at, which need not exist. `None` if the chain leads
+/// through one of a process's descriptors, whose file is not ours to rename.
+fn follow_links(path: &Path) -> Option<PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        let real = in_real_folder(&path);
+        let folder = real.parent().unwrap_or(&real);
+        if folder == Path::new("/dev/fd") || folder.starts_with("/proc") && folder.ends_with("fd") {
+            return None;
+        }
+        let Ok(link) = fs::read_link(&path) else { break };
+        path.pop();
+        path.push(link);
+    }
+    Some(path)
+}
+
+/// The path with the links in its folder resolved, if that folder exists.
+fn in_real_folder(path: &Path) -> PathBuf {
+    let real = || Some(fs::canonicalize(path.parent()?).ok()?.join(path.file_name()?));
+    real().unwrap_or_else(|| path.to_owned())
+}

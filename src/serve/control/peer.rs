@@ -1,0 +1,57 @@
+//! The connection to one client.
+
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use crate::collect::own::Descriptor;
+
+pub(super) struct Peer(Descriptor<UnixStream>);
+
+impl Peer {
+    pub fn new(stream: Descriptor<UnixStream>) -> Self {
+        Self(stream)
+    }
+
+    /// The client's user ID, as the kernel noted it on connecting.
+    pub fn user(&self) -> Option<u32> {
+        self.0.with(|stream| Ok(user_of(stream))).ok()?
+    }
+
+    pub fn set_write_limit(&self, limit: Duration) -> io::Result<()> {
+        self.0.with(|stream| stream.set_write_timeout(Some(limit)))
+    }
+
+    pub fn send(&self, bytes: &[u8]) -> io::Result<()> {
+        self.0.wait(|mut stream| stream.write_all(bytes))
+    }
+
+    /// Makes the present read and all later ones find the end of the stream.
+    pub fn stop_reading(&self) {
+        let _ = self.0.with(|stream| stream.shutdown(Shutdown::Read));
+    }
+
+    /// Ends the connection now, whoever else still holds it.
+    pub fn hang_up(&self) {
+        let _ = self.0.with(|stream| stream.shutdown(Shutdown::Both));
+    }
+}
+
+impl Read for &Peer {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.wait(|mut stream| stream.read(buffer))
+    }
+}
+
+#[expect(unsafe_code, reason = "rustix cannot represent a peer in another PID namespace")]
+fn user_of(stream: &UnixStream) -> Option<u32> {
+    let socket = stream.as_raw_fd();
+    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let (to, mut size) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `size` bytes to `peer`, for which any bytes are valid.
+    let status =
+        unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, to, &mut size) };
+    (status == 0).then_some(peer.uid)
+}
