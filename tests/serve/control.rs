@@ -12,6 +12,7 @@ use stack_recorder::Profile;
 use stack_recorder::serve::Sources;
 use stack_recorder::serve::control::{self, Listener};
 
+use crate::descriptors::{assert_untouched, open_descriptors, take_every_number};
 use crate::support::isolated;
 use crate::{ORDERS, own_threads, parse, take_orders, total_under, wait_until};
 
@@ -275,5 +276,20 @@ fn a_trace_holds_the_arguments_only_if_the_client_asks() {
             let header = BASE64_STANDARD.decode(header.unwrap()).unwrap();
             assert_eq!(String::from_utf8_lossy(&header).contains("--nocapture"), expected);
         }
+    });
+}
+
+#[test]
+fn the_socket_and_its_clients_take_none_of_the_programs_descriptors() {
+    with_folder(|_| {
+        let before = open_descriptors();
+        let listener = listen();
+        assert_eq!(open_descriptors(), before);
+        let (path, data) = (socket(), take_every_number());
+        let (before, mut client) = (open_descriptors().len(), Client::new());
+        client.call("start", json!({"kinds": ["orders"]}));
+        assert_eq!((socket(), open_descriptors().len()), (path, before + 1));
+        drop(listener);
+        assert_untouched(&data);
     });
 }

@@ -11,6 +11,7 @@ use stack_recorder::serve::{PprofServer, PprofService, Sources};
 use stack_recorder::{Cpu, Heap, Kind, Profile, StackRecorder, Unit, Wall};
 
 use crate::browser::Browser;
+use crate::descriptors::{assert_untouched, open_descriptors, take_every_number};
 use crate::support::{example, go_pprof, isolated};
 use crate::wire::Pprof;
 use crate::{ORDERS, own_threads, parse, take_orders, total_under, wait_until, work};
@@ -227,14 +228,15 @@ fn requests_are_limited_and_a_client_that_hangs_up_ends_its_recording() {
     isolated(|| {
         let server = server();
         for address in [server.address(), in_axum(service())] {
-            let idle = own_threads().len();
+            let working = || own_threads().iter().filter(|&name| name != "stackrec-files").count();
+            let idle = working();
             let clients = [(); 16].map(|()| ask(address, "wall?seconds=600"));
             wait_until("all sixteen record", || requests_under_way() == 16);
             let refusal = get(address, "heap");
             assert!(refusal.status == 429 && refusal.has("retry-after: 5"), "{}", refusal.head);
 
             drop(clients);
-            wait_until("the requests and the sampler have ended", || own_threads().len() == idle);
+            wait_until("the requests and the sampler have ended", || working() == idle);
             assert_eq!(get(address, "orders").status, 200);
             wait_until("that has ended", || requests_under_way() == 0);
         }
@@ -305,6 +307,44 @@ fn the_server_wants_a_local_host_and_its_token() {
             assert_eq!(status("localhost", authorization), expected, "{authorization}");
         }
         assert!(!format!("{:?}", service().bearer_token("sesame")).contains("sesame"));
+    });
+}
+
+#[test]
+fn off_loopback_the_arguments_need_a_token() {
+    isolated(|| {
+        let status = |service: PprofService, path: &str| {
+            let server = service.serve_on("0.0.0.0:0").unwrap();
+            let address = ([127, 0, 0, 1], server.address().port()).into();
+            Reply::read(send(
+                address,
+                &format!("GET /debug/pprof/{path}"),
+                "Authorization: Bearer a",
+            ))
+            .status
+        };
+        assert_eq!([status(service(), "cmdline"), status(service(), "")], [403, 200]);
+        assert_eq!(status(service().bearer_token("a"), "cmdline"), 200);
+    });
+}
+
+#[test]
+fn the_server_takes_none_of_the_programs_descriptors() {
+    isolated(|| {
+        let (before, server) = (open_descriptors(), server());
+        assert_eq!(open_descriptors(), before);
+        let data = take_every_number();
+        let before = open_descriptors().len();
+        let _client = ask(server.address(), "orders?seconds=600");
+        wait_until("it records", || requests_under_way() == 1);
+        assert_eq!(open_descriptors().len(), before + 1);
+        assert_eq!(get(server.address(), "cmdline").status, 200);
+
+        let address = server.address();
+        drop(server);
+        assert_untouched(&data);
+        assert_eq!(own_threads(), [""; 0]);
+        assert!(std::net::TcpListener::bind(address).is_ok(), "the port is still taken");
     });
 }
 

@@ -9,6 +9,8 @@ mod support;
 mod browser;
 mod continuous;
 mod control;
+#[path = "../support/descriptors.rs"]
+mod descriptors;
 mod http;
 mod pyroscope;
 mod receiver;

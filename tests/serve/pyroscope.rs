@@ -9,6 +9,7 @@ use stack_recorder::profile::Label;
 use stack_recorder::serve::{Continuous, Pyroscope, Sink};
 use stack_recorder::{Contention, Cpu, Heap, Kind, Profile, StackRecorder, Unit, Wall};
 
+use crate::descriptors::open_descriptors;
 use crate::receiver::Answer::{Accept, HangUp, Quote, Refuse};
 use crate::receiver::Receiver;
 use crate::support::{isolated, run};
@@ -280,4 +281,18 @@ fn https_trusts_only_the_given_certificates() {
     assert!(distrust.contains("certificate"), "{distrust}");
     sink.root_certificates(pem).unwrap().send(&profile).unwrap();
     assert_eq!(receiver.total(ORDERS_TYPE), 3);
+}
+
+#[test]
+fn a_push_takes_none_of_the_programs_descriptors() {
+    isolated(|| {
+        let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", server.local_addr().unwrap());
+        let (mut sink, before) = (Pyroscope::new(&url, "shop").unwrap(), open_descriptors().len());
+        let push = std::thread::spawn(move || sink.send(&wide_profile(1, 1)));
+        let connection = server.accept().unwrap();
+        assert_eq!(open_descriptors().len(), before + 1);
+        drop(connection);
+        assert!(push.join().unwrap().is_err());
+    });
 }

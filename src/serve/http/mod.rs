@@ -3,6 +3,8 @@
 //! The host's executor only parses a request (`route`) and waits on a channel. Recording, looking up
 //! names and encoding happen on threads of our own (`worker`).
 
+#[cfg(feature = "http-server")]
+mod connection;
 mod endpoint;
 mod reply;
 mod route;

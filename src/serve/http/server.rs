@@ -1,40 +1,34 @@
-//! A server for programs without one: hyper, on a small runtime with one thread of our own.
+//! A server for programs without one. One thread accepts connections, and each gets a thread too.
 
-use std::future::poll_fn;
-use std::io;
+use std::fmt;
+use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
-use std::pin::pin;
-use std::sync::{Arc, mpsc};
-use std::task::Poll;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_channel::oneshot;
 use http::header::HOST;
 use http::uri::Authority;
 use http::{Request, StatusCode};
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::TcpStream;
-use tokio::sync::Notify;
-use tokio::task::JoinSet;
 
+use super::connection::Connection;
 use super::reply::Refusal;
-use super::{PprofService, at_once};
-use crate::Error;
+use super::route::{self, Route};
+use super::{Answer, PprofService, at_once};
+use crate::collect::own::Descriptor;
 use crate::expert::{OwnThread, ProfilerScope};
 use crate::serve::loopback::is_loopback;
+use crate::{Error, os};
 
-/// Others wait their turn in the kernel, and take none of the host's descriptors.
+/// Others wait their turn in the kernel.
 const MAX_CONNECTIONS: usize = 64;
 
-/// How long a client may take to send its request, and to read the response.
-const REQUEST_LIMIT: Duration = Duration::from_secs(10);
-const RESPONSE_LIMIT: Duration = Duration::from_secs(60);
+/// How long a server may take to notice that it is dropped, where its wait cannot be interrupted.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
-const MAX_REQUEST_BYTES: usize = 16 << 10;
-
-/// The pause after a failure such as a lack of descriptors, which would otherwise make us spin.
-const PAUSE: Duration = Duration::from_millis(100);
+/// The pause when no connection can be taken, which would otherwise make us spin.
+const PAUSE: Duration = Duration::from_millis(20);
 
 /// # The standalone server
 impl PprofService {
@@ -61,6 +55,7 @@ impl PprofService {
 
     /// As [`serve`](Self::serve), on any address, such as `0.0.0.0:6060` for a scraper. Off loopback
     /// every `Host` is accepted, and there is no TLS: consider a [token](Self::bearer_token).
+    /// Without one, `cmdline` is refused there, since arguments can hold passwords.
     ///
     /// # Errors
     /// If the address is not this machine's, or is taken.
@@ -75,89 +70,82 @@ impl PprofService {
         let choices: Vec<_> = choices.collect();
         let place = choices.first().map_or("that address".into(), SocketAddr::to_string);
         let failure = |cause| failure(&place, cause);
-        let listener = TcpListener::bind(&*choices).map_err(failure)?;
-        let address = listener.local_addr().map_err(failure)?;
+        let listen = || {
+            let listener = TcpListener::bind(&*choices)?;
+            listener.set_nonblocking(true).map(|()| listener)
+        };
+        let listener = Descriptor::open(listen).map_err(failure)?;
+        let address = listener.with(TcpListener::local_addr).map_err(failure)?;
 
-        let ((stop, stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
+        let port = Arc::new(Port { listener, is_closed: AtomicBool::new(false) });
+        let (accepting, is_local) = (port.clone(), is_loopback(&address.ip().to_string()));
         let thread = OwnThread::spawn("stackrec-http", move || {
-            let workers = self.workers.clone();
-            let run = || {
-                let runtime = tokio::runtime::Builder::new_current_thread()
-                    .enable_io()
-                    .enable_time()
-                    .build()?;
-                runtime.block_on(async {
-                    listener.set_nonblocking(true)?;
-                    let listener = tokio::net::TcpListener::from_std(listener)?;
-                    let _ = report.send(Ok(()));
-                    either(
-                        self.accept_all(listener, is_loopback(&address.ip().to_string())),
-                        stopped,
-                    )
-                    .await;
-                    Ok(())
-                })
-            };
-            let _ = report.send(run());
+            self.accept_all(&accepting, is_local);
             // The application may have kept a clone of the service.
-            if let Some(workers) = Arc::into_inner(workers) {
+            if let Some(workers) = Arc::into_inner(self.workers) {
                 workers.join();
             }
         })?;
-        started.recv().unwrap_or_else(|gone| Err(io::Error::other(gone))).map_err(failure)?;
-        Ok(PprofServer { address, running: Some((stop, thread)), process: std::process::id() })
+        Ok(PprofServer { address, running: Some((port, thread)), process: std::process::id() })
     }
 
-    async fn accept_all(self, listener: tokio::net::TcpListener, checks_host: bool) {
-        let mut connections = JoinSet::new();
-        loop {
-            while connections.try_join_next().is_some() {}
-            if connections.len() >= MAX_CONNECTIONS {
-                connections.join_next().await;
+    fn accept_all(&self, port: &Port, is_local: bool) {
+        let mut clients: Vec<(Weak<Connection>, OwnThread)> = Vec::new();
+        while !port.is_closed.load(SeqCst) {
+            for (_, thread) in clients.extract_if(.., |(client, _)| client.strong_count() == 0) {
+                let _ = thread.join();
             }
-            match listener.accept().await {
-                Ok((stream, _)) => {
-                    drop(connections.spawn(self.clone().converse(stream, checks_host)))
+            let accepted = (clients.len() < MAX_CONNECTIONS).then(|| port.accept());
+            match accepted {
+                Some(Ok(connection)) => {
+                    let (service, connection) = (self.clone(), Arc::new(connection));
+                    let client = Arc::downgrade(&connection);
+                    let serve =
+                        move || connection.serve(|request| service.answer(request, is_local));
+                    // If there is no thread for it, the connection is closed.
+                    clients
+                        .extend(OwnThread::spawn("stackrec-client", serve).map(|it| (client, it)));
                 }
-                Err(_) => tokio::time::sleep(PAUSE).await,
+                Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
+                _ => std::thread::park_timeout(PAUSE),
             }
         }
+        for (client, thread) in &clients {
+            client.upgrade().inspect(|connection| connection.close());
+            thread.unpark();
+        }
+        clients.into_iter().for_each(|(_, thread)| drop(thread.join()));
     }
 
-    /// One request to a connection, so that each step has a time limit and no client sits idle.
-    async fn converse(self, stream: TcpStream, checks_host: bool) {
-        let answered = Arc::new(Notify::new());
-        let service = hyper::service::service_fn(|request| {
-            let answer = match checks_host && !names_loopback(&request) {
-                true => Err(Refusal::new(
-                    StatusCode::FORBIDDEN,
-                    "the Host must be localhost or a loopback address",
-                )),
-                false => self.respond(&request),
-            };
-            let (answer, answered) = (answer.unwrap_or_else(at_once), answered.clone());
-            async move { answer.await.inspect(|_| answered.notify_one()) }
-        });
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(REQUEST_LIMIT);
-        http.keep_alive(false).max_buf_size(MAX_REQUEST_BYTES);
-        let overdue = async {
-            answered.notified().await;
-            tokio::time::sleep(RESPONSE_LIMIT).await;
-        };
-        either(http.serve_connection(TokioIo::new(stream), service), overdue).await;
+    fn answer<B>(&self, request: &Request<B>, is_local: bool) -> Answer {
+        let forbid = |why| at_once(Refusal::new(StatusCode::FORBIDDEN, why));
+        let route = || route::parse(&self.sources, request.method(), request.uri());
+        if is_local && !names_loopback(request) {
+            forbid("the Host must be localhost or a loopback address")
+        } else if !is_local && self.token.is_none() && matches!(route(), Ok(Route::CommandLine)) {
+            forbid("arguments can hold passwords: serve on loopback, or set a bearer token")
+        } else {
+            self.respond(request).unwrap_or_else(at_once)
+        }
     }
 }
 
-/// Ends as soon as one of the two does.
-async fn either(first: impl Future, second: impl Future) {
-    let (mut first, mut second) = (pin!(first), pin!(second));
-    poll_fn(|context| {
-        let is_ready =
-            first.as_mut().poll(context).is_ready() || second.as_mut().poll(context).is_ready();
-        if is_ready { Poll::Ready(()) } else { Poll::Pending }
-    })
-    .await;
+struct Port {
+    listener: Descriptor<TcpListener>,
+    is_closed: AtomicBool,
+}
+
+impl Port {
+    /// Fails with `WouldBlock` if nobody has connected for a while.
+    fn accept(&self) -> io::Result<Connection> {
+        self.listener.wait(|listener| os::wait_for_connection(listener, LOOK_AGAIN))?;
+        self.listener.derive(|listener| Ok(listener.accept()?.0)).map(Connection::new)
+    }
+
+    fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+        let _ = self.listener.with(os::stop_listening);
+    }
 }
 
 /// A request without a `Host` passes, since no browser sends one.
@@ -169,11 +157,10 @@ fn names_loopback<B>(request: &Request<B>) -> bool {
 
 /// A running server, from [`PprofService::serve`]. Dropping it closes the port, ends the requests
 /// that are under way, and waits for its threads.
-#[derive(Debug)]
 #[must_use = "the server stops as soon as this is dropped"]
 pub struct PprofServer {
     address: SocketAddr,
-    running: Option<(oneshot::Sender<()>, OwnThread)>,
+    running: Option<(Arc<Port>, OwnThread)>,
     process: u32,
 }
 
@@ -187,12 +174,20 @@ impl PprofServer {
 impl Drop for PprofServer {
     fn drop(&mut self) {
         match self.running.take() {
-            Some((stop, thread)) if self.process == std::process::id() => {
-                drop(stop);
+            Some((port, thread)) if self.process == std::process::id() => {
+                let _profiler = ProfilerScope::enter();
+                port.close();
+                thread.unpark();
                 let _ = thread.join();
             }
             // A forked child has no such thread to wait for.
             inherited => std::mem::forget(inherited),
         }
+    }
+}
+
+impl fmt::Debug for PprofServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PprofServer").field("address", &self.address).finish_non_exhaustive()
     }
 }

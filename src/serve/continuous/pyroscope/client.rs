@@ -6,16 +6,15 @@ use std::time::{Duration, SystemTime};
 use ureq::http::header::{AUTHORIZATION, RETRY_AFTER};
 use ureq::http::{HeaderValue, Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::unversioned::resolver::DefaultResolver;
-use ureq::unversioned::transport::{Connector, DefaultConnector};
+use ureq::unversioned::transport::Connector;
 use ureq::{Agent, Body};
 
 use super::credentials::Credentials;
+use super::socket::{OwnResolver, connector};
 use crate::serve::SinkError;
 use crate::serve::loopback::is_loopback;
 
-/// For each step of a request. With a limit on the whole, ureq would look up the host's name on a
-/// new thread, which would be taken for one of the program's.
+/// For each step of a request.
 const TIME_LIMIT: Option<Duration> = Some(Duration::from_secs(10));
 
 /// In the 429 with which Pyroscope's v1 storage refuses a new series. Its rate limit is a 429 too.
@@ -55,10 +54,9 @@ impl Client {
             .build();
         match self.credentials.clone() {
             Some(credentials) => {
-                let connector = DefaultConnector::new().chain(credentials);
-                Agent::with_parts(config, connector, DefaultResolver::default())
+                Agent::with_parts(config, connector().chain(credentials), OwnResolver)
             }
-            None => config.into(),
+            None => Agent::with_parts(config, connector(), OwnResolver),
         }
     }
 

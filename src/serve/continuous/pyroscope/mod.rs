@@ -4,6 +4,7 @@ mod client;
 mod credentials;
 mod outbox;
 mod series;
+mod socket;
 
 use std::collections::BTreeMap;
 use std::fmt;
