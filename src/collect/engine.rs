@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::own::{OwnThread, Pool};
-use super::{LevelSet, Store, Subscriber, enabled};
+use super::{LevelSet, Store, Subscriber, enabled, exit};
 use crate::Error;
 use crate::buffer::holds::Level;
 use crate::buffer::{CAPTURES, Reader, Sample};
@@ -197,8 +197,10 @@ impl Ticker {
         let stopped = stop.clone();
         let thread = OwnThread::spawn("stackrec", move || {
             let mut pause = LOGGING_TICK;
+            let start_tasks_if_exiting = exit::watch();
             loop {
                 std::thread::park_timeout(pause);
+                start_tasks_if_exiting();
                 let mut engine = lock(ENGINE.get());
                 if stopped.load(Relaxed) || engine.subscribers.is_empty() {
                     return;

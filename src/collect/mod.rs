@@ -3,6 +3,7 @@
 
 mod enabled;
 mod engine;
+pub(crate) mod exit;
 mod export;
 mod interpreter;
 pub(crate) mod own;

@@ -10,6 +10,15 @@ mod family;
 #[allow(dead_code, reason = "only the optional features have sockets")]
 mod files;
 mod local;
+#[cfg_attr(
+    all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")),
+    path = "pin_glibc.rs"
+)]
+#[cfg_attr(
+    not(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static"))),
+    path = "pin_other.rs"
+)]
+mod pin;
 #[cfg_attr(tuned, path = "linux/mod.rs")]
 #[cfg_attr(not(tuned), path = "portable.rs")]
 mod platform;
@@ -22,6 +31,7 @@ mod thread;
 pub(crate) use family::*;
 pub(crate) use files::*;
 pub(crate) use local::Local;
+pub(crate) use pin::stay_loaded;
 pub(crate) use platform::*;
 pub use process::PerProcess;
 pub(crate) use process::{ForkHook, Process, lock};

@@ -4,6 +4,9 @@ use crate::panic::catch_panic;
 
 pub(crate) fn run_in_forked_children(_: extern "C" fn()) {}
 
+/// On Windows `process::exit` ends the other threads before any handler could run.
+pub(crate) fn run_at_exit(_: extern "C" fn()) {}
+
 /// Dropping this lets the thread run on.
 #[derive(Debug)]
 pub(crate) struct QuietThread(std::thread::JoinHandle<bool>);

@@ -69,6 +69,16 @@ impl<T: Default + Send + Sync> PerProcess<T> {
     }
 }
 
+impl<T> PerProcess<T> {
+    /// This process's value, if it has made one. Allocates nothing and changes nothing, so it is safe
+    /// in the child of a `vfork` too.
+    pub(crate) fn get_if_made(&'static self) -> Option<&'static T> {
+        // SAFETY: a published value is never freed.
+        let (owner, value) = unsafe { self.current.load(Acquire).as_ref() }?;
+        (*owner == Process::current()).then_some(value)
+    }
+}
+
 impl<T> fmt::Debug for PerProcess<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PerProcess").finish_non_exhaustive()

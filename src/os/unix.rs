@@ -11,6 +11,12 @@ pub(crate) fn run_in_forked_children(hook: extern "C" fn()) {
     unsafe { libc::pthread_atfork(None, None, Some(hook)) };
 }
 
+/// Has `exit` call this, before the handlers that were registered earlier.
+pub(crate) fn run_at_exit(handler: extern "C" fn()) {
+    // SAFETY: the handler is in this library, and libc runs and forgets it if that is unloaded.
+    unsafe { libc::atexit(handler) };
+}
+
 /// A thread that takes none of the host's signals. Dropping this lets it run on.
 ///
 /// It is not a `std::thread`, because those start under a lock of the standard library's, which a

@@ -135,14 +135,16 @@ impl Builder {
         // From here on, dropping the recorder undoes what has been done.
         let (process, symbolize, sources) = (Process::current(), self.symbolize, Arc::default());
         let running = Running { subscriber, sources, stream, empty, kinds, symbolize };
-        let recorder = StackRecorder { running: Some(running), process };
+        let running = Arc::new(running);
+        let mut recorder = StackRecorder { running: Some(running.clone()), at_exit: None, process };
         for mut source in self.sources {
             run_hook(|| source.start())??;
-            lock(&recorder.running()?.sources).started.push(source);
+            lock(&running.sources).started.push(source);
         }
         // Last, so that a start that fails leaves an older file as it was.
         if let Some(output) = self.trace {
-            recorder.running()?.open_trace(output, self.flush_interval)?;
+            running.open_trace(output, self.flush_interval)?;
+            recorder.at_exit = running.end_trace_at_exit();
         }
         Ok(recorder)
     }

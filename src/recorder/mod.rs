@@ -11,7 +11,8 @@ use std::sync::{Arc, Mutex};
 pub use builder::Builder;
 pub use source::{Draft, Source, Subscription};
 
-use crate::collect::own::{ProfilerScope, with_own_descriptors};
+use crate::collect::exit::AtExit;
+use crate::collect::own::ProfilerScope;
 use crate::collect::{Engine, LevelSet, Reading, Store, Subscriber, export};
 use crate::os::{self, Process, lock};
 use crate::panic::catch_panic;
@@ -43,7 +44,9 @@ use crate::{DynKind, Error, Profile};
 #[must_use = "recording stops as soon as this is dropped"]
 pub struct StackRecorder {
     /// `None` once stopped.
-    running: Option<Running>,
+    running: Option<Arc<Running>>,
+    /// Writes the end of the trace, if the process exits without stopping the recorder.
+    at_exit: Option<AtExit>,
     process: Process,
 }
 
@@ -65,6 +68,7 @@ struct Sources {
     started: Vec<Box<dyn Source>>,
     /// The first since the last profile.
     flush_failure: Option<String>,
+    is_stopped: bool,
 }
 
 impl Sources {
@@ -117,7 +121,7 @@ impl StackRecorder {
     }
 
     fn running(&self) -> Result<&Running, Error> {
-        self.running.as_ref().filter(|_| self.process == Process::current()).ok_or_else(|| {
+        self.running.as_deref().filter(|_| self.process == Process::current()).ok_or_else(|| {
             Error::new("this recorder belongs to the parent process: start a new one after fork")
         })
     }
@@ -125,8 +129,12 @@ impl StackRecorder {
 
 impl Running {
     fn gather(&self, reading: Reading) -> Gathered {
+        self.gather_from(&mut lock(&self.sources), reading)
+    }
+
+    fn gather_from(&self, sources: &mut Sources, reading: Reading) -> Gathered {
         let subscriber = &self.subscriber;
-        let Sources { started: sources, flush_failure } = &mut *lock(&self.sources);
+        let Sources { started: sources, flush_failure, is_stopped } = sources;
         let warnings = Vec::from_iter(flush_failure.take());
         let mut draft = Draft { subscriber, levels: Store::new(subscriber.settings), warnings };
         for source in sources.iter_mut() {
@@ -138,6 +146,7 @@ impl Running {
                 sources.iter_mut().rev().filter_map(|source| run_hook(|| source.stop()).err());
             draft.warnings.extend(failures.map(|error| error.to_string()));
             sources.clear();
+            *is_stopped = true;
         }
         let Draft { mut levels, mut warnings, .. } = draft;
         subscriber.end_levels(LevelSet::Drafted, os::now());
@@ -168,7 +177,7 @@ impl Running {
         }
         let mut profile = builder.build();
         if self.symbolize {
-            with_own_descriptors(|| profile.symbolize());
+            profile.symbolize();
         }
         own_frames::leave_to_viewers(&mut profile);
         Ok(profile)
@@ -178,12 +187,12 @@ impl Running {
 impl Drop for StackRecorder {
     fn drop(&mut self) {
         let _profiler = ProfilerScope::enter();
-        match self.running.take() {
-            Some(running) if self.process == Process::current() => {
-                drop(running.gather(Reading::Last))
-            }
+        let (running, at_exit) = (self.running.take(), self.at_exit.take());
+        if self.process != Process::current() {
             // The parent's threads are not here to be joined, and may have held any of its locks.
-            inherited => std::mem::forget(inherited),
+            std::mem::forget((running, at_exit));
+        } else if let Some(running) = running {
+            running.gather(Reading::Last);
         }
     }
 }

@@ -3,13 +3,15 @@
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::trace_file::TraceFile;
 use super::{Builder, Running, StackRecorder};
 use crate::Error;
-use crate::collect::own::ProfilerScope;
-use crate::collect::{Engine, Pace};
+use crate::collect::exit::AtExit;
+use crate::collect::own::{OwnThread, ProfilerScope};
+use crate::collect::{Engine, Pace, Reading};
 use crate::format::printable;
 use crate::os::lock;
 use crate::stream::Stream;
@@ -59,6 +61,9 @@ impl Builder {
     /// `start` creates the file, which only its owner can read. An older `app.pftrace` is kept as
     /// `app.old1.pftrace`, and up to five are kept in all. If another recorder is writing the file,
     /// in any process, this one writes `app.writer2.pftrace` and its profiles say so.
+    ///
+    /// If the process calls `exit` without stopping the recorder, the end of the trace is still
+    /// written, in no more than five seconds.
     ///
     /// No recording thread ever waits for the disk. While it is behind, samples are written as sums.
     /// If it fails, the trace ends there, and the recorder's profiles have a warning.
@@ -136,6 +141,24 @@ impl Running {
             }
             Engine::flush(&subscriber, &mut pace)
         })
+    }
+
+    /// The recorder is left running, since one of the program's exit handlers may yet use it.
+    pub(super) fn end_trace_at_exit(self: &Arc<Self>) -> Option<AtExit> {
+        // Such a thread belongs to a tool, like the preload library, that stops the recorder itself
+        // and does so later: after the program's destructors.
+        if OwnThread::has_own_descriptors() {
+            return None;
+        }
+        let running = Arc::downgrade(self);
+        Some(AtExit::new(move || {
+            let Some(running) = running.upgrade() else { return };
+            let sources = &mut *lock(&running.sources);
+            if let (Some(stream), false) = (&running.stream, sources.is_stopped) {
+                let end = running.gather_from(sources, Reading::Snapshot).end;
+                stream.end_for_exit(end, running.symbolize);
+            }
+        }))
     }
 }
 

@@ -23,7 +23,7 @@ pub(crate) use encoder::Header;
 use queue::Queue;
 
 use crate::buffer::Sample;
-use crate::collect::own::{OwnThread, with_own_descriptors};
+use crate::collect::own::OwnThread;
 use crate::collect::{LevelSet, Settings, Shortfall, Tap};
 use crate::kind::DynKind;
 use crate::os::lock;
@@ -45,7 +45,8 @@ struct State {
     awaited: u64,
     /// Why the trace ended early.
     failure: Option<String>,
-    /// The recorder is stopping, and does the last flush itself.
+    /// The recorder is stopping or the process is exiting. The writer does no more flushes of its own,
+    /// and takes bytes only when they are awaited, so that an exit never finds it in mid-packet.
     is_ending: bool,
     /// The writer is to drop the output, and whether it has.
     is_closing: bool,
@@ -193,6 +194,7 @@ impl Stream {
 
     /// Writes all that was reported up to `time`, and waits for that.
     pub fn flush(&self, time: u64) -> Result<(), Error> {
+        self.hurry();
         // What was put off goes only into a queue with room, or calls could pile it up.
         let has_room = |state: &State| state.queue.as_ref().is_none_or(Queue::has_room);
         let is_flushed = self.shared.wait(has_room) && {
@@ -221,10 +223,8 @@ impl Stream {
         self.shared.wait(|state| state.flushed >= goal || state.failure.is_some())
     }
 
-    /// Ends the trace at `time`, after the recorder's last sample, and gives its warnings. A writer
-    /// that is stuck is left behind, and ends when its output returns.
-    pub fn finish(&self, time: u64, symbolize: bool) -> Vec<String> {
-        let Some(thread) = lock(&self.thread).take() else { return Vec::new() };
+    /// Queues the last samples, the names and the last checkpoint. Gives the queue's warnings.
+    fn queue_ending(&self, time: u64, symbolize: bool) -> Option<Vec<String>> {
         lock(&self.shared.state).is_ending = true;
         let addresses = self.shared.with_queue(|queue| {
             queue.flush(time, true);
@@ -234,14 +234,27 @@ impl Stream {
         self.hurry();
         let mut symbols = Vec::new();
         if let Some(addresses) = addresses.filter(|_| symbolize) {
-            let symbolize = |profile: &mut Profile| with_own_descriptors(|| profile.symbolize());
-            self.note(&addresses.write_symbols(symbolize, &mut symbols));
+            self.note(&addresses.write_symbols(Profile::symbolize, &mut symbols));
         }
-        let slow = self.shared.with_queue(|queue| {
+        self.shared.with_queue(|queue| {
             queue.encoder.out.append(&mut symbols);
             queue.checkpoint(time, true);
-            queue.own_warnings().collect::<Vec<_>>()
-        });
+            queue.own_warnings().collect()
+        })
+    }
+
+    /// Makes the trace whole up to `time`, and waits for that. Only `flush` and `finish` add to it
+    /// afterwards.
+    pub fn end_for_exit(&self, time: u64, symbolize: bool) {
+        self.queue_ending(time, symbolize);
+        self.wait_for_queue();
+    }
+
+    /// Ends the trace at `time`, after the recorder's last sample, and gives its warnings. A writer
+    /// that is stuck is left behind, and ends when its output returns.
+    pub fn finish(&self, time: u64, symbolize: bool) -> Vec<String> {
+        let Some(thread) = lock(&self.thread).take() else { return Vec::new() };
+        let slow = self.queue_ending(time, symbolize);
         self.shared.change(|state| state.is_closing = true);
         if self.shared.wait(|state| state.is_closed) {
             let _ = thread.join();

@@ -65,7 +65,7 @@ fn write_until_closed(
         let waited = shared.changed.wait_timeout_while(lock(&shared.state), pause, |state| {
             let queue = state.queue.as_ref();
             let has_batch = queue.is_some_and(|of| of.encoder.out.len() >= of.batch_bytes());
-            !has_batch && !state.is_closing && state.awaited <= state.flushed
+            !is_wanted(state) && (state.is_ending || !has_batch)
         });
         drop(waited.unwrap_or_else(PoisonError::into_inner));
         if last_flush.elapsed() >= interval {
@@ -79,9 +79,15 @@ fn write_until_closed(
     }
 }
 
+/// Whether somebody is waiting for what is queued.
+fn is_wanted(state: &State) -> bool {
+    state.is_closing || state.awaited > state.flushed
+}
+
 /// Swaps the empty `batch` for what is queued. Gives whether that is the last.
 fn take(state: &mut State, batch: &mut Vec<u8>) -> bool {
-    if let Some(queue) = &mut state.queue {
+    let may_write = !state.is_ending || is_wanted(state);
+    if let Some(queue) = state.queue.as_mut().filter(|_| may_write) {
         std::mem::swap(&mut queue.encoder.out, batch);
         queue.in_flight = batch.len();
         state.taken += batch.len() as u64;

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use stack_recorder::serve::{Continuous, Folder, Sink, SinkError};
 use stack_recorder::{Kind, Labels, Profile, StackRecorder, Unit};
 
+use crate::descriptors::harmed_rounds_of_dup2;
 use crate::support::isolated;
 use crate::{
     ORDERS, PATIENCE, TICK, capture_log, orders_recorder, own_threads, take_orders, wait_until,
@@ -130,4 +131,70 @@ fn a_folder_keeps_the_newest_by_count_and_size() {
     send(folder.max_bytes(1), 14);
     assert_eq!(kept(), [14]);
     assert!(Folder::new(path.join("profile-of-mine.pb.gz")).is_err());
+}
+
+#[test]
+fn a_folder_and_its_names_take_none_of_the_programs_descriptors() {
+    isolated(|| {
+        let (folder, (tell, told)) = (tempfile::tempdir().unwrap(), mpsc::channel());
+        let mut files = Folder::new(folder.path()).unwrap().max_files(2);
+        let sink = move |profile: &Profile| files.send(profile).map(|()| _ = tell.send(()));
+        let recorder = StackRecorder::builder().register(&ORDERS).start().unwrap();
+        take_orders(1);
+        let _profiling = Continuous::start(recorder, TICK, sink).unwrap();
+        let mut written = 0;
+        let is_enough = || {
+            written += told.try_iter().count();
+            written >= 5
+        };
+        assert_eq!(harmed_rounds_of_dup2(is_enough), 0);
+    });
+}
+
+/// Runs `program` in a forked child, and gives the status with which it exits.
+fn exit_status_of(program: impl FnOnce()) -> Option<i32> {
+    let mut status = 0;
+    // SAFETY: the tests that call this run alone, the child never returns, and `status` is writable.
+    unsafe {
+        match libc::fork() {
+            0 => {
+                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(program));
+                libc::_exit(1);
+            }
+            child => libc::waitpid(child, &mut status, 0),
+        };
+    }
+    libc::WIFEXITED(status).then(|| libc::WEXITSTATUS(status))
+}
+
+#[test]
+fn exit_sends_the_open_interval_and_a_childs_exit_does_not() {
+    isolated(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let status = exit_status_of(|| {
+            let sink = Folder::new(folder.path()).unwrap();
+            let _profiling = Continuous::start(orders_recorder(), Duration::MAX, sink).unwrap();
+            take_orders(3);
+            assert_eq!(exit_status_of(|| std::process::exit(6)), Some(6));
+            take_orders(4);
+            std::process::exit(7);
+        });
+        let files = fs::read_dir(folder.path()).unwrap().flatten();
+        let totals = files.map(|file| Profile::read(file.path()).unwrap().totals()[0]);
+        assert_eq!((status, Vec::from_iter(totals)), (Some(7), vec![7]));
+    });
+}
+
+#[test]
+fn exit_gives_up_on_a_sink_that_needs_a_lock_that_it_holds() {
+    static LOCK: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    isolated(|| {
+        let status = exit_status_of(|| {
+            let _held = LOCK.lock();
+            let sink = |_: &Profile| LOCK.lock().map(drop).map_err(SinkError::permanent);
+            let _profiling = Continuous::start(orders_recorder(), Duration::MAX, sink).unwrap();
+            std::process::exit(7);
+        });
+        assert_eq!(status, Some(7));
+    });
 }

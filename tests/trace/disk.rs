@@ -25,10 +25,6 @@ impl Write for Gated {
     }
 }
 
-fn thread_count() -> usize {
-    std::fs::read_dir("/proc/self/task").unwrap().count()
-}
-
 #[test]
 fn a_full_disk_leaves_the_sums_intact_with_a_warning() {
     isolated(|| {

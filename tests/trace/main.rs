@@ -1,9 +1,14 @@
 //! Streaming a trace, and reading it back: by us, by Perfetto and by the Firefox Profiler.
 
+#[path = "../support/descriptors.rs"]
+mod descriptors;
 mod disk;
+mod exit;
 #[cfg(feature = "firefox")]
 mod firefox;
 mod in_perfetto;
+mod older;
+mod own_table;
 mod privacy;
 mod reading;
 mod recovery;
@@ -97,6 +102,10 @@ fn at_leaf(profile: &Profile, sample_type: &str, function: &str) -> i64 {
 
 fn warns(profile: &Profile, text: &str) -> bool {
     profile.warnings().iter().any(|warning| warning.contains(text))
+}
+
+fn thread_count() -> usize {
+    std::fs::read_dir("/proc/self/task").unwrap().count()
 }
 
 fn pause(milliseconds: u64) {

@@ -1,5 +1,6 @@
 //! What a trace gives away, and to whom.
 
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 
 use crate::support::{isolated, program, run};
@@ -33,4 +34,17 @@ fn arguments_in_a_process_title_stay_out_too() {
         let mut command = program(&std::env::current_exe().unwrap());
         assert!(run(command.arg0(TITLE).args(["--exact", &name])).contains("1 passed"));
     }
+}
+
+#[test]
+fn only_its_owner_can_read_a_trace() {
+    isolated(|| {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, older) in [("new", None), ("empty", Some("")), ("replaced", Some("older"))] {
+            let path = folder.path().join(name);
+            older.inspect(|older| std::fs::write(&path, older).unwrap());
+            drop(builder().trace_file(&path).start().unwrap());
+            assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o600, "{name}");
+        }
+    });
 }

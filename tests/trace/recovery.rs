@@ -33,6 +33,19 @@ impl Child {
         // SAFETY: the child is ours, and no status is asked for.
         unsafe { libc::waitpid(pid, std::ptr::null_mut(), 0) }
     }
+
+    /// Waits for it to exit by itself, and gives its exit status.
+    pub fn status(self) -> i32 {
+        let mut status = 0;
+        // SAFETY: the child is ours, and `status` is writable.
+        wait_until(
+            "the child exits",
+            || unsafe { libc::waitpid(self.0, &mut status, libc::WNOHANG) } != 0,
+        );
+        std::mem::forget(self);
+        assert!(libc::WIFEXITED(status), "the child died of signal {}", libc::WTERMSIG(status));
+        libc::WEXITSTATUS(status)
+    }
 }
 
 impl Drop for Child {

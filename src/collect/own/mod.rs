@@ -38,9 +38,17 @@ pub struct OwnThread {
 impl OwnThread {
     /// Starts a thread with this name. It shares the calling thread's file descriptors.
     ///
+    /// A shared library that has called this stays loaded after `dlclose`, since the thread may still
+    /// be running its code.
+    ///
     /// # Errors
     /// If the system has no thread to give.
     pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<Self, Error> {
+        // The thread that started one of ours may be waiting for it, and holding the loader's lock.
+        if !os::local().own_thread.load(Relaxed) {
+            let _profiler = ProfilerScope::enter();
+            os::stay_loaded();
+        }
         Self::start(name, false, Box::new(body))
     }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::{Sink, SinkError};
+use crate::collect::exit::AtExit;
 use crate::expert::catch_panic;
 use crate::format::printable;
 use crate::{Error, Profile, StackRecorder};
@@ -45,6 +46,7 @@ impl Courier {
     /// Fails if anything that was unsent when the program asked to stop stays so.
     pub fn run(mut self, recorder: &Mutex<Option<StackRecorder>>) -> Result<(), Error> {
         let (mut due, mut outcome) = (Instant::now() + self.interval, Ok(()));
+        let mut is_first = true;
         loop {
             self.wait_until(due);
             if let Some(Ending { last, .. }) = &mut self.ending {
@@ -55,6 +57,10 @@ impl Courier {
             match taken.map_or(Ok(()), |profile| self.deliver(&profile?, false)) {
                 Err(error) if self.ending.is_none() => log::error!("{error}"),
                 delivered => outcome = delivered,
+            }
+            if std::mem::take(&mut is_first) {
+                // The sink may have set up a library, such as OpenSSL, that tears itself down at exit.
+                AtExit::run_before_other_handlers();
             }
             due += self.interval;
             if due < Instant::now() {

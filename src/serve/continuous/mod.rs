@@ -10,6 +10,7 @@ mod folder;
 mod pyroscope;
 mod sink;
 
+use std::fmt;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,7 @@ pub use folder::Folder;
 pub use pyroscope::Pyroscope;
 pub use sink::{Sink, SinkError};
 
+use crate::collect::exit::{AtExit, EXIT_LIMIT};
 use crate::expert::{OwnThread, ProfilerScope};
 use crate::{Error, StackRecorder};
 use courier::{Courier, Ending};
@@ -29,15 +31,15 @@ const MIN_INTERVAL: Duration = Duration::from_millis(10);
 /// Intervals and time limits are cut to this, which any clock can add.
 const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// The time limit of a drop. Service managers allow ten seconds or more for a program to end.
-const DROP_LIMIT: Duration = Duration::from_secs(5);
-
 /// Continuous profiling: [`take`](StackRecorder::take)s a profile at every interval, on a thread of
 /// its own, and hands it to a [`Sink`].
 ///
 /// A sink that is slow or down never stalls the program. Its profile is offered again after waits
 /// that grow from half a second to a minute, and the next profile covers all the time since, so
 /// totals are kept and memory is bounded. Failures and profiles' warnings go to the `log` crate.
+///
+/// If the process calls `exit` without stopping this, the last interval is still sent, in no more
+/// than five seconds.
 ///
 /// ```
 /// use stack_recorder::serve::{Continuous, Folder};
@@ -52,21 +54,20 @@ const DROP_LIMIT: Duration = Duration::from_secs(5);
 /// profiling.stop(Duration::from_secs(5))?;
 /// # Ok::<(), stack_recorder::Error>(())
 /// ```
-#[derive(Debug)]
 #[must_use = "profiling stops as soon as this is dropped"]
 pub struct Continuous {
-    /// `None` once stopped.
-    running: Option<Running>,
+    /// `None` once stopped. It stays locked while it is being stopped, so that an exit and a `stop`
+    /// wait for each other.
+    running: Arc<Mutex<Option<Running>>>,
+    at_exit: Option<AtExit>,
     process: u32,
 }
 
-#[derive(Debug)]
 struct Running {
     /// Shared, so that it can be stopped while the thread is stuck in the sink.
     recorder: Arc<Mutex<Option<StackRecorder>>>,
     ending: mpsc::Sender<Ending>,
-    /// In a mutex only so that a `Continuous` is `Sync`.
-    outcome: Mutex<mpsc::Receiver<Result<(), Error>>>,
+    outcome: mpsc::Receiver<Result<(), Error>>,
     thread: OwnThread,
 }
 
@@ -93,8 +94,14 @@ impl Continuous {
         let shared = recorder.clone();
         let thread =
             OwnThread::spawn("stackrec-push", move || drop(report.send(courier.run(&shared))))?;
-        let running = Running { recorder, ending, outcome: Mutex::new(outcome), thread };
-        Ok(Self { running: Some(running), process: std::process::id() })
+        let running = Arc::new(Mutex::new(Some(Running { recorder, ending, outcome, thread })));
+        let shared = running.clone();
+        let at_exit = AtExit::new(move || {
+            if let Err(error) = Running::stop(&shared, EXIT_LIMIT) {
+                log::error!("{error}");
+            }
+        });
+        Ok(Self { running, at_exit: Some(at_exit), process: std::process::id() })
     }
 
     /// Stops the recorder and sends what is left, in no more than this time. Dropping does the same,
@@ -109,12 +116,21 @@ impl Continuous {
 
     fn finish(&mut self, limit: Duration) -> Result<(), Error> {
         let _profiler = ProfilerScope::enter();
-        let Some(running) = self.running.take() else { return Ok(()) };
+        let Some(at_exit) = self.at_exit.take() else { return Ok(()) };
         if self.process != std::process::id() {
-            std::mem::forget(running);
+            std::mem::forget((self.running.clone(), at_exit));
             return Err(Error::new("this belongs to the parent process: start anew after fork"));
         }
-        let Running { recorder, ending, outcome, thread } = running;
+        Running::stop(&self.running, limit)
+    }
+}
+
+impl Running {
+    fn stop(running: &Mutex<Option<Self>>, limit: Duration) -> Result<(), Error> {
+        let mut running = running.lock();
+        let Some(Self { recorder, ending, outcome, thread }) = running.take() else {
+            return Ok(());
+        };
         let deadline = Instant::now() + limit.min(FOREVER);
         // Looking up names takes time too, so it is not done here.
         let stopper = OwnThread::spawn("stackrec-stop", move || {
@@ -123,8 +139,7 @@ impl Continuous {
                 let _ = ending.send(Ending { last, deadline });
             }
         })?;
-        let outcome =
-            outcome.into_inner().recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        let outcome = outcome.recv_timeout(deadline.saturating_duration_since(Instant::now()));
         let outcome = outcome.map_err(|_| {
             Error::new(format!(
                 "the last profile was not sent within {limit:?}: the sink is too slow"
@@ -137,8 +152,14 @@ impl Continuous {
 impl Drop for Continuous {
     fn drop(&mut self) {
         let is_ours = self.process == std::process::id();
-        if let (Err(error), true) = (self.finish(DROP_LIMIT), is_ours) {
+        if let (Err(error), true) = (self.finish(EXIT_LIMIT), is_ours) {
             log::error!("{error}");
         }
+    }
+}
+
+impl fmt::Debug for Continuous {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Continuous").field("process", &self.process).finish_non_exhaustive()
     }
 }

@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::peer::Peer;
-use crate::expert::with_own_descriptors;
 use crate::serve::Sources;
 use crate::{Error, Profile, StackRecorder};
 
@@ -160,7 +159,7 @@ impl Session<'_> {
             "snapshot" => encode(&self.recorder.as_ref().ok_or_else(idle)?.snapshot()?),
             "stop" => {
                 let mut profile = self.recorder.take().ok_or_else(idle)?.stop()?;
-                with_own_descriptors(|| profile.symbolize());
+                profile.symbolize();
                 encode(&profile)
             }
             _ => Err(Fault(
