@@ -70,6 +70,25 @@ fn a_plugin_that_declared_a_kind_can_be_closed() {
 }
 
 #[test]
+fn a_trace_is_whole_after_its_plugin_is_closed_and_main_returns() {
+    let source = "tests/capi/programs/never_stops.c";
+    let include = format!("-I{}/include", PREFIX.display());
+    let archive = format!("{}/lib/libstack_recorder.a", PREFIX.display());
+    let flags = ["-DPLUGIN", "-shared", "-fPIC", &include, &archive, "-lpthread", "-ldl", "-lm"];
+    let plugin = Program::with_only(source, &flags);
+    let host = Program::with_only(source, &["-pthread", "-ldl"]);
+    for more in [&[][..], &["with arguments"]] {
+        let mut command = host.command("./program");
+        command.arg(plugin.0.path().join("program")).args(more);
+        let (status, output) = support::run_within(&mut command, std::time::Duration::from_secs(60));
+        assert_eq!(status.code(), Some(7), "{output}");
+        assert_eq!(host.profile("app.pftrace").total("alloc_space"), Some(48));
+        let trace = std::fs::read(host.0.path().join("app.pftrace")).unwrap();
+        assert_eq!(String::from_utf8_lossy(&trace).contains("with arguments"), !more.is_empty());
+    }
+}
+
+#[test]
 fn a_cancellation_waits_until_the_call_is_over() {
     Program::new("tests/capi/programs/cancelled.c", &[]).run();
 }
