@@ -38,7 +38,7 @@
 //! | `stream` | Writes a recorder's samples to a trace as it runs |
 //! | `recorder` | [`StackRecorder`], its builder, and the [`Source`] trait |
 //! | `source`, `markers` | The built-in sources, which use only the public API and [`expert`] |
-//! | `serve` | Profiles of a running service, behind features; it too uses only the public API |
+//! | `serve` | Profiles of a running service, behind features; it too records only through the public API |
 
 mod buffer;
 mod collect;

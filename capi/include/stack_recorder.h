@@ -369,7 +369,9 @@ stackrec_status stackrec_builder_add_heap(stackrec_builder *builder, uint64_t me
 /* The same, keeping each block with a probability, whatever its size. */
 stackrec_status stackrec_builder_add_heap_by_probability(stackrec_builder *builder,
                                                          double probability);
-/* Also streams every sample to a Perfetto trace, which survives a crash. */
+/* Also streams every sample to a Perfetto trace, which survives a crash. An older app.pftrace is
+ * kept as app.old1.pftrace. If the recorder still runs at exit, the end of the trace is written
+ * then, so an interpreter's context must outlive main. */
 stackrec_status stackrec_builder_trace_file(stackrec_builder *builder, const char *path);
 
 /* Starts recording, and frees the builder even if that fails. Several recorders may run at once. A

@@ -80,7 +80,8 @@ fn a_trace_is_whole_after_its_plugin_is_closed_and_main_returns() {
     for more in [&[][..], &["with arguments"]] {
         let mut command = host.command("./program");
         command.arg(plugin.0.path().join("program")).args(more);
-        let (status, output) = support::run_within(&mut command, std::time::Duration::from_secs(60));
+        let (status, output) =
+            support::run_within(&mut command, std::time::Duration::from_secs(60));
         assert_eq!(status.code(), Some(7), "{output}");
         assert_eq!(host.profile("app.pftrace").total("alloc_space"), Some(48));
         let trace = std::fs::read(host.0.path().join("app.pftrace")).unwrap();
