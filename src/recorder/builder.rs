@@ -136,7 +136,8 @@ impl Builder {
         let (process, symbolize, sources) = (Process::current(), self.symbolize, Arc::default());
         let running = Running { subscriber, sources, stream, empty, kinds, symbolize };
         let running = Arc::new(running);
-        let mut recorder = StackRecorder { running: Some(running.clone()), at_exit: None, process };
+        let mut recorder =
+            StackRecorder { running: Some(running.clone()), at_exit: None, process, symbolize };
         for mut source in self.sources {
             run_hook(|| source.start())??;
             lock(&running.sources).started.push(source);

@@ -48,6 +48,8 @@ pub struct StackRecorder {
     /// Writes the end of the trace, if the process exits without stopping the recorder.
     at_exit: Option<AtExit>,
     process: Process,
+    /// Whether profiles get names. The trace has a setting of its own, in `Running`.
+    symbolize: bool,
 }
 
 /// A recorder's kinds, each with its number in the recorder's profiles.
@@ -97,7 +99,7 @@ impl StackRecorder {
     /// In a child that inherited the recorder through `fork`. Other trouble never costs the
     /// profile, and is in its [warnings](Profile::warnings).
     pub fn snapshot(&self) -> Result<Profile, Error> {
-        self.running()?.profile(Reading::Snapshot)
+        self.running()?.profile(Reading::Snapshot, self.symbolize)
     }
 
     /// What has accumulated, which then starts again from nothing. Its memory is given back.
@@ -105,7 +107,7 @@ impl StackRecorder {
     /// # Errors
     /// As for [`snapshot`](Self::snapshot).
     pub fn take(&self) -> Result<Profile, Error> {
-        self.running()?.profile(Reading::Take)
+        self.running()?.profile(Reading::Take, self.symbolize)
     }
 
     /// Stops, and gives what has accumulated. After the last recorder stops, the library has no
@@ -115,9 +117,20 @@ impl StackRecorder {
     /// As for [`snapshot`](Self::snapshot).
     pub fn stop(mut self) -> Result<Profile, Error> {
         let _profiler = ProfilerScope::enter();
-        let profile = self.running()?.profile(Reading::Last);
+        let profile = self.running()?.profile(Reading::Last, self.symbolize);
         self.running = None;
         profile
+    }
+
+    /// Makes profiles come without names. If they had names, gives the function that adds them, for
+    /// a caller that cannot always wait for it.
+    #[cfg(feature = "continuous")]
+    pub(crate) fn leave_names_to_caller(&mut self) -> Option<fn(&mut Profile)> {
+        std::mem::take(&mut self.symbolize).then_some(|profile| {
+            profile.header.drop_frames = Default::default();
+            profile.symbolize();
+            own_frames::leave_to_viewers(profile);
+        })
     }
 
     fn running(&self) -> Result<&Running, Error> {
@@ -166,7 +179,7 @@ impl Running {
         Gathered { accumulated, levels, warnings, end }
     }
 
-    fn profile(&self, reading: Reading) -> Result<Profile, Error> {
+    fn profile(&self, reading: Reading, symbolize: bool) -> Result<Profile, Error> {
         let _profiler = ProfilerScope::enter();
         let Gathered { accumulated, levels, warnings, end } = self.gather(reading);
         let mut builder = self.empty.clone();
@@ -176,7 +189,7 @@ impl Running {
             builder.add_warning(warning);
         }
         let mut profile = builder.build();
-        if self.symbolize {
+        if symbolize {
             profile.symbolize();
         }
         own_frames::leave_to_viewers(&mut profile);

@@ -1,14 +1,14 @@
 //! The thread that takes each profile, and offers it until the sink accepts it.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::{Sink, SinkError};
 use crate::collect::exit::AtExit;
-use crate::expert::catch_panic;
+use crate::expert::{OwnThread, catch_panic};
 use crate::format::printable;
 use crate::{Error, Profile, StackRecorder};
 
@@ -19,14 +19,28 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// A server that asks for more patience than this is tried again all the same.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
+/// How often we look whether the program has asked to stop, while names are looked up.
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
+
 /// The program's request to stop.
 pub(super) struct Ending {
-    pub last: Result<Profile, Error>,
-    pub deadline: Instant,
+    last: Result<Profile, Error>,
+    deadline: Instant,
+    /// Names are given up at this time, which leaves a quarter of the whole for sending.
+    names_deadline: Instant,
+}
+
+impl Ending {
+    pub fn new(last: Result<Profile, Error>, deadline: Instant) -> Self {
+        let for_sending = deadline.saturating_duration_since(Instant::now()) / 4;
+        Self { last, deadline, names_deadline: deadline - for_sending }
+    }
 }
 
 pub(super) struct Courier {
     sink: Box<dyn Sink>,
+    /// `None` if the profiles are to have no names.
+    add_names: Option<fn(&mut Profile)>,
     interval: Duration,
     endings: Receiver<Ending>,
     /// Set once the program has asked to stop.
@@ -38,9 +52,14 @@ pub(super) struct Courier {
 }
 
 impl Courier {
-    pub fn new(sink: Box<dyn Sink>, interval: Duration, endings: Receiver<Ending>) -> Self {
+    pub fn new(
+        sink: Box<dyn Sink>,
+        add_names: Option<fn(&mut Profile)>,
+        interval: Duration,
+        endings: Receiver<Ending>,
+    ) -> Self {
         let quiet_until = Instant::now();
-        Self { sink, interval, endings, ending: None, quiet_until, warnings: Vec::new() }
+        Self { sink, add_names, interval, endings, ending: None, quiet_until, warnings: Vec::new() }
     }
 
     /// Fails if anything that was unsent when the program asked to stop stays so.
@@ -51,9 +70,11 @@ impl Courier {
             self.wait_until(due);
             if let Some(Ending { last, .. }) = &mut self.ending {
                 let last = std::mem::replace(last, Ok(Profile::default()));
-                return outcome.and(self.deliver(&last?, true));
+                let last = self.named(last?);
+                return outcome.and(self.deliver(&last, true));
             }
             let taken = recorder.lock().as_ref().map(StackRecorder::take);
+            let taken = taken.map(|profile| profile.map(|profile| self.named(profile)));
             match taken.map_or(Ok(()), |profile| self.deliver(&profile?, false)) {
                 Err(error) if self.ending.is_none() => log::error!("{error}"),
                 delivered => outcome = delivered,
@@ -70,6 +91,37 @@ impl Courier {
         }
     }
 
+    /// The profile with its names, unless the program is ending and cannot wait for them. They are
+    /// looked up on another thread, since that cannot be interrupted and can take many seconds.
+    fn named(&mut self, mut profile: Profile) -> Profile {
+        let Some(add_names) = self.add_names else { return profile };
+        let (mut copy, (tell, told)) = (profile.clone(), mpsc::channel());
+        let work = move || {
+            add_names(&mut copy);
+            let _ = tell.send(copy);
+        };
+        let Ok(thread) = OwnThread::spawn("stackrec-names", work) else {
+            add_names(&mut profile);
+            return profile;
+        };
+        while self.ending.as_ref().is_none_or(|ending| Instant::now() < ending.names_deadline) {
+            match told.recv_timeout(LOOK_AGAIN) {
+                Ok(named) => {
+                    let _ = thread.join();
+                    return named;
+                }
+                Err(RecvTimeoutError::Timeout) => self.wait_until(Instant::now()),
+                // The look-up panicked, and has said so.
+                Err(RecvTimeoutError::Disconnected) => return profile,
+            }
+        }
+        profile.add_warning(
+            "there was no time to look up names: stackrec finds them later, or give \
+             Continuous::stop more time",
+        );
+        profile
+    }
+
     /// Returns early if the program asks to stop, or has.
     fn wait_until(&mut self, time: Instant) {
         if self.ending.is_none() {
@@ -78,7 +130,7 @@ impl Courier {
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
                     let last = Err(Error::new("the recorder could not be stopped"));
-                    self.ending = Some(Ending { last, deadline: Instant::now() });
+                    self.ending = Some(Ending::new(last, Instant::now()));
                 }
             }
         }
@@ -127,4 +179,25 @@ impl Courier {
 /// From half of the wait to all of it, so that a fleet does not come back at one moment.
 fn jitter(wait: Duration) -> Duration {
     wait.mul_f64(0.5 + (RandomState::new().hash_one(()) % 1024) as f64 / 2048.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_profile_whose_names_take_too_long_is_sent_without_them() {
+        let (tell, told) = mpsc::channel();
+        let sink = move |profile: &Profile| Ok(tell.send(profile.warnings().join("\n"))?);
+        let never_done = |_: &mut Profile| std::thread::sleep(Duration::from_secs(60));
+        let (end, endings) = mpsc::channel();
+        let mut ending =
+            Ending::new(Ok(Profile::default()), Instant::now() + Duration::from_secs(30));
+        ending.names_deadline = Instant::now() + Duration::from_millis(100);
+        end.send(ending).unwrap();
+        let courier =
+            Courier::new(Box::new(sink), Some(never_done), Duration::from_secs(60), endings);
+        courier.run(&Mutex::new(None)).unwrap();
+        assert!(told.recv().unwrap().contains("no time to look up names"));
+    }
 }

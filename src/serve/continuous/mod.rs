@@ -77,7 +77,7 @@ impl Continuous {
     /// # Errors
     /// If the interval is under 10 ms, or the system has no thread to give.
     pub fn start(
-        recorder: StackRecorder,
+        mut recorder: StackRecorder,
         interval: Duration,
         sink: impl Sink,
     ) -> Result<Self, Error> {
@@ -88,9 +88,10 @@ impl Continuous {
             );
             return Err(Error::new(why));
         }
+        let add_names = recorder.leave_names_to_caller();
         let recorder = Arc::new(Mutex::new(Some(recorder)));
         let ((ending, endings), (report, outcome)) = (mpsc::channel(), mpsc::channel());
-        let courier = Courier::new(Box::new(sink), interval.min(FOREVER), endings);
+        let courier = Courier::new(Box::new(sink), add_names, interval.min(FOREVER), endings);
         let shared = recorder.clone();
         let thread =
             OwnThread::spawn("stackrec-push", move || drop(report.send(courier.run(&shared))))?;
@@ -105,7 +106,7 @@ impl Continuous {
     }
 
     /// Stops the recorder and sends what is left, in no more than this time. Dropping does the same,
-    /// with five seconds.
+    /// with five seconds. If names cannot be looked up in time, the profile is sent without them.
     ///
     /// # Errors
     /// If the sink did not accept all that was left in time, and in a child that inherited this
@@ -132,11 +133,11 @@ impl Running {
             return Ok(());
         };
         let deadline = Instant::now() + limit.min(FOREVER);
-        // Looking up names takes time too, so it is not done here.
+        // Stopping may wait for a source or an interpreter, so it is not done here.
         let stopper = OwnThread::spawn("stackrec-stop", move || {
             let recorder = recorder.lock().take();
             if let Some(last) = recorder.map(StackRecorder::stop) {
-                let _ = ending.send(Ending { last, deadline });
+                let _ = ending.send(Ending::new(last, deadline));
             }
         })?;
         let outcome = outcome.recv_timeout(deadline.saturating_duration_since(Instant::now()));
