@@ -8,11 +8,19 @@ pub use crate::record::mark::StackMark;
 pub use crate::record::stack::{
     blocked_stack, interrupted_stack, labeled_stack, named_stack, stack_hash,
 };
-pub use crate::recorder::Draft;
+pub use crate::recorder::{Draft, Handover};
 
 /// Nanoseconds on the clock that times raw samples, for [`Event::ended`](crate::Event::ended).
 /// Unlike an [`Instant`](std::time::Instant), it fits in an atomic. Any context.
 #[inline]
 pub fn now() -> u64 {
     crate::os::now()
+}
+
+/// How many of the sampler's signals the calling thread has taken, modulo 2³². A call that failed with
+/// `EINTR` while this changed was interrupted by a sample, as with
+/// [`Wall::itimer`](crate::Wall::itimer). Any context.
+#[inline]
+pub fn sampling_signals() -> u32 {
+    crate::os::local().sampling_signals.load(std::sync::atomic::Ordering::Relaxed)
 }

@@ -2,7 +2,7 @@
 //! any context.
 
 use std::arch::naked_asm;
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 
 use crate::keeper;
 use crate::next::KeptErrno;
@@ -16,16 +16,52 @@ crate::next::real! {
     fn execvp(name: Text, arguments: List) -> c_int;
     fn execvpe(name: Text, arguments: List, environment: List) -> c_int;
     fn fexecve(file: c_int, arguments: List, environment: List) -> c_int;
+    fn execveat(folder: c_int, path: Text, arguments: List, environment: List, flags: c_int) -> c_int;
 }
 
 /// A search of `PATH` tries many files that are not there, and none of them is worth a new trace.
 fn if_it_exists(path: Text, exec: impl FnOnce() -> c_int) -> c_int {
-    let errno = KeptErrno::new();
+    if is_missing(path) { exec() } else { keeper::without(exec) }
+}
+
+/// The same for the functions that do the search themselves.
+///
+/// # Safety
+/// `name` is a C string.
+unsafe fn if_it_is_in_path(name: Text, exec: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: the caller's promise.
+    let bytes = unsafe { CStr::from_ptr(name) }.to_bytes_with_nul();
+    match bytes.contains(&b'/') {
+        true => if_it_exists(name, exec),
+        false if is_missing_from_path(bytes) => exec(),
+        false => keeper::without(exec),
+    }
+}
+
+fn is_missing(path: Text) -> bool {
+    let _errno = KeptErrno::new();
     // SAFETY: the kernel checks the address.
-    let is_missing = unsafe { libc::access(path, libc::F_OK) } != 0
-        && std::io::Error::last_os_error().raw_os_error() == Some(libc::ENOENT);
-    drop(errno);
-    if is_missing { exec() } else { keeper::without(exec) }
+    let is_refused = unsafe { libc::access(path, libc::F_OK) } != 0;
+    let error = std::io::Error::last_os_error().raw_os_error();
+    is_refused && matches!(error, Some(libc::ENOENT | libc::ENOTDIR))
+}
+
+/// `name` ends in a zero. Where this cannot tell, it gives false.
+#[inline(never)]
+fn is_missing_from_path(name: &[u8]) -> bool {
+    // SAFETY: the result is null or a C string, which the C library is about to read too.
+    let folders = unsafe { libc::getenv(c"PATH".as_ptr()).as_ref().map(|it| CStr::from_ptr(it)) };
+    // Short, since the caller may be on a small stack.
+    let mut buffer = [0; 512];
+    let is_missing_from = |folder: &[u8]| {
+        let folder = if folder.is_empty() { b"." } else { folder };
+        let path = folder.iter().chain(b"/").chain(name);
+        let fits = folder.len() + name.len() < buffer.len();
+        buffer.iter_mut().zip(path).for_each(|(to, &byte)| *to = byte);
+        fits && is_missing(buffer.as_ptr().cast())
+    };
+    folders
+        .is_some_and(|folders| folders.to_bytes().split(|&byte| byte == b':').all(is_missing_from))
 }
 
 #[unsafe(no_mangle)]
@@ -43,19 +79,31 @@ unsafe extern "C" fn execve(path: Text, arguments: List, environment: List) -> c
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execvp(name: Text, arguments: List) -> c_int {
     // SAFETY: as above.
-    keeper::without(|| unsafe { real::execvp(name, arguments) })
+    unsafe { if_it_is_in_path(name, || real::execvp(name, arguments)) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execvpe(name: Text, arguments: List, environment: List) -> c_int {
     // SAFETY: as above.
-    keeper::without(|| unsafe { real::execvpe(name, arguments, environment) })
+    unsafe { if_it_is_in_path(name, || real::execvpe(name, arguments, environment)) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn fexecve(file: c_int, arguments: List, environment: List) -> c_int {
     // SAFETY: as above.
     keeper::without(|| unsafe { real::fexecve(file, arguments, environment) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn execveat(
+    folder: c_int,
+    path: Text,
+    arguments: List,
+    environment: List,
+    flags: c_int,
+) -> c_int {
+    // SAFETY: as above.
+    keeper::without(|| unsafe { real::execveat(folder, path, arguments, environment, flags) })
 }
 
 /// `execle` has the environment after the null that ends the arguments.

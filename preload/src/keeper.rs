@@ -6,18 +6,23 @@
 //!
 //! The program's threads only ask the keeper to stop, and wait for a limited time. They can do that
 //! in a signal handler, on a small stack, and with the allocator locked.
+//!
+//! Some calls need the keeper gone, and another starts after them. Each keeper writes a trace of its
+//! own, and a [`Handover`] carries the heap's live blocks from one to the next.
 
 use std::io;
-use std::sync::atomic::AtomicU32;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
-use stack_recorder::expert::{OwnThread, ProfilerScope, catch_panic, now};
+use stack_recorder::expert::{Handover, OwnThread, PerProcess, ProfilerScope, catch_panic, now};
 use stack_recorder::serve::{Sources, control};
-use stack_recorder::{Contention, Cpu, Heap, Threads, Wall};
+use stack_recorder::{Contention, Cpu, Heap, Source, Threads};
 
-use crate::next::KeptErrno;
-use crate::session::{self, Session};
+use crate::follower;
+use crate::next::{KeptErrno, Uncancellable};
+use crate::session::{self, Session, Ticket};
 
 /// How often the keeper looks whether the recording is over.
 const ROUND: Duration = Duration::from_millis(100);
@@ -45,6 +50,13 @@ static PHASE: AtomicU32 = AtomicU32::new(ABSENT);
 static PROCESS: AtomicU32 = AtomicU32::new(0);
 static THREAD: AtomicU32 = AtomicU32::new(0);
 
+/// How many threads are inside [`without`], and whether the last to leave must start a keeper.
+static CALLERS: AtomicU32 = AtomicU32::new(0);
+static MUST_RESTART: AtomicBool = AtomicBool::new(false);
+
+/// There for as long as the recording goes on, from the first keeper to the last.
+static HANDOVER: PerProcess<Mutex<Option<Handover>>> = PerProcess::new();
+
 /// Whether threads of the program are left. Only after [`outlive_main_thread`] is it `WATCHED`.
 static PROGRAM: AtomicU32 = AtomicU32::new(ALIVE);
 const ALIVE: u32 = 0;
@@ -54,18 +66,19 @@ const ENDED: u32 = 2;
 /// Starts recording this process, which has no keeper.
 pub fn start() {
     let Some(session) = session::get() else { return };
-    let (_errno, _profiler) = (KeptErrno::new(), ProfilerScope::enter());
-    if PROCESS.swap(std::process::id(), SeqCst) != std::process::id() {
+    let _guards = (KeptErrno::new(), ProfilerScope::enter(), Uncancellable::new());
+    // This is zero after an `exec`, and the parent's after a `fork`.
+    let last_process = PROCESS.swap(std::process::id(), SeqCst);
+    if last_process != std::process::id() {
         PROGRAM.store(ALIVE, SeqCst);
-    } else if PROGRAM.load(SeqCst) != ALIVE {
-        // The thread that was to end the last keeper has gone with it.
-        return;
+        CALLERS.store(0, SeqCst);
+        MUST_RESTART.store(false, SeqCst);
     }
     PHASE.store(STARTING, SeqCst);
     let run = move || {
         // SAFETY: `gettid` has no arguments and no effects.
         THREAD.store(unsafe { libc::syscall(libc::SYS_gettid) } as u32, SeqCst);
-        let _ = catch_panic(|| keep(session));
+        let _ = catch_panic(|| keep(session, last_process));
         PHASE.store(ABSENT, SeqCst);
     };
     match OwnThread::spawn_with_own_descriptors("stackrec-keeper", run) {
@@ -75,13 +88,21 @@ pub fn start() {
             session.complain(&format!("is not recorded: {error}"));
         }
     }
+    // The thread that was to end the last keeper has gone with it.
+    if PROGRAM.load(SeqCst) != ALIVE {
+        outlive_main_thread();
+    }
 }
 
 /// Ends the trace, and waits until no thread of ours is left. Gives whether this call did that, so
 /// that its caller may [`start`] again. Any context.
 pub fn stop() -> bool {
-    let Some(keeper) = thread() else { return false };
     let _errno = KeptErrno::new();
+    // Another thread may be starting a keeper. If it is this one, it has been interrupted.
+    if !is_parents() && !ProfilerScope::is_active() {
+        wait_until(|| PHASE.load(SeqCst) != STARTING);
+    }
+    let Some(keeper) = thread() else { return false };
     let has_asked = PHASE.compare_exchange(RUNNING, STOPPING, SeqCst, SeqCst).is_ok();
     wake(&PHASE);
     // SAFETY: signal 0 is never delivered.
@@ -91,9 +112,18 @@ pub fn stop() -> bool {
 
 /// Makes a call with no thread of ours in the process, and records on if it returns.
 pub fn without<R>(call: impl FnOnce() -> R) -> R {
-    let has_stopped = stop();
+    if is_parents() {
+        return call();
+    }
+    let process = std::process::id();
+    CALLERS.fetch_add(1, SeqCst);
+    if stop() {
+        MUST_RESTART.store(true, SeqCst);
+    }
     let result = call();
-    if has_stopped {
+    // `daemon` returns in a child, which has started a keeper of its own.
+    let is_last = std::process::id() == process && CALLERS.fetch_sub(1, SeqCst) == 1;
+    if is_last && MUST_RESTART.swap(false, SeqCst) {
         start();
     }
     result
@@ -122,33 +152,46 @@ pub fn outlive_main_thread() {
         while PROGRAM.load(SeqCst) != ENDED && PHASE.load(SeqCst) != ABSENT {
             sleep_while(&PROGRAM, WATCHED, ROUND);
         }
-        stop();
+        if PROGRAM.load(SeqCst) == ENDED {
+            stop();
+        }
     };
     if OwnThread::spawn("stackrec-last", run).is_err() {
         stop();
     }
 }
 
-fn keep(session: &Session) {
+fn keep(session: &Session, last_process: u32) {
     if !OwnThread::has_own_descriptors() {
         return session.complain(
             "is not recorded: a thread cannot have descriptors of its own; allow close_range or \
              unshare in the seccomp profile",
         );
     }
-    let Some(ticket) = session.join() else { return };
-    let sources = Sources::none().register(Wall::default()).register(Cpu::default());
+    let sources = Sources::none().register(session.wall()).register(Cpu::default());
     let sources = sources.register(Threads::default()).register(Heap::default());
     // Being reachable is an extra, which a process under another user or root may have to do without.
-    let _reachable = control::listen(sources.register(Contention::default()));
-    let failed = |error| session.complain(&format!("is not recorded: {error}"));
-    let mut recorder = session.record().map_err(failed).ok();
+    // It outlasts the recording, so that `--pid` finds the children that a daemon forks later.
+    let listener = control::listen(sources.register(Contention::default())).ok();
+
+    let ticket = session.join();
+    let mut handover = HANDOVER.get().lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let mut recorder = ticket.as_ref().and_then(|_| {
+        let failed = |error| session.complain(&format!("is not recorded: {error}"));
+        session.record(handover.get_or_insert_with(hand_over_live_blocks)).map_err(failed).ok()
+    });
+    if listener.is_some() {
+        let (this, parent) = (std::process::id(), std::os::unix::process::parent_id());
+        follower::wait_for_any([this, last_process, parent], last_process != this);
+    }
 
     PHASE.store(RUNNING, SeqCst);
     let mut round = FIRST_ROUND;
     while PHASE.load(SeqCst) == RUNNING {
         sleep_while(&PHASE, RUNNING, round);
-        recorder.take_if(|_| !ticket.is_valid());
+        if !ticket.as_ref().is_some_and(Ticket::is_valid) {
+            (recorder, *handover) = (None, None);
+        }
         if let Some(recorder) = &recorder
             && round < ROUND
             && PHASE.load(SeqCst) == RUNNING
@@ -162,6 +205,12 @@ fn keep(session: &Session) {
             wake(&PROGRAM);
         }
     }
+}
+
+fn hand_over_live_blocks() -> Handover {
+    let subscriptions = Heap::default().subscriptions();
+    let live = subscriptions.iter().map(|it| it.kind()).find(|kind| kind.name() == "live_heap");
+    Handover::new(live.expect("the heap has a kind for its live blocks"))
 }
 
 fn has_program_ended() -> bool {

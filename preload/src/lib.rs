@@ -7,10 +7,12 @@
 //! | `memory` | This library's own allocator |
 //! | `session` | What `stackrec` has asked for, and where the traces go |
 //! | `keeper` | The thread that owns the recorder |
+//! | `follower` | Lets `stackrec record --pid` record a new process from its start |
 //! | `malloc`, `new` | Feed `Heap` |
 //! | `locks` | Feeds `Contention` |
 //! | `exec`, `process` | Stop and start the keeper as the process changes |
 //! | `signals` | Keeps the sampling signal working, and harmless |
+//! | `itimer`, `sleeps` | Do the same for `SIGALRM`, with `--itimer` |
 #![cfg(all(
     target_os = "linux",
     target_env = "gnu",
@@ -18,6 +20,8 @@
 ))]
 
 mod exec;
+mod follower;
+mod itimer;
 mod keeper;
 mod locks;
 mod malloc;
@@ -28,6 +32,7 @@ mod next;
 mod process;
 mod session;
 mod signals;
+mod sleeps;
 
 /// The loader runs this after the other libraries' constructors, and before the program's.
 #[used]
@@ -38,11 +43,13 @@ extern "C" fn begin() {
     let _errno = next::KeptErrno::new();
     // From here on, no call has to search for the real function.
     exec::real::find_all();
+    itimer::real::find_all();
     locks::real::find_all();
     malloc::real::find_all();
     new::begin();
     process::real::find_all();
     signals::real::find_all();
+    sleeps::real::find_all();
     if session::begin() {
         locks::begin();
         process::begin();

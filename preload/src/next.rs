@@ -1,6 +1,6 @@
 //! Finds the functions that the program would have called without this library.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 
 use crate::modules;
 
@@ -94,5 +94,30 @@ impl Drop for KeptErrno {
     fn drop(&mut self) {
         // SAFETY: as above.
         unsafe { *libc::__errno_location() = self.0 };
+    }
+}
+
+/// Keeps the thread from being cancelled until it drops. The calls that we stand in front of are no
+/// cancellation points, and must not become so because we open a file in them.
+pub struct Uncancellable(c_int);
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(new: c_int, old: *mut c_int) -> c_int;
+}
+
+impl Uncancellable {
+    pub fn new() -> Self {
+        const PTHREAD_CANCEL_DISABLE: c_int = 1;
+        let mut before = 0;
+        // SAFETY: the old state is writable.
+        unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut before) };
+        Self(before)
+    }
+}
+
+impl Drop for Uncancellable {
+    fn drop(&mut self) {
+        // SAFETY: as above.
+        unsafe { pthread_setcancelstate(self.0, &mut 0) };
     }
 }

@@ -12,6 +12,7 @@ use crate::next::KeptErrno;
 
 crate::next::real! {
     fn _exit(status: c_int) -> !;
+    fn daemon(keeps_folder: c_int, keeps_files: c_int) -> c_int;
     fn unshare(flags: c_int) -> c_int;
     fn setns(namespace: c_int, flags: c_int) -> c_int;
     fn setuid(user: uid_t) -> c_int;
@@ -67,6 +68,7 @@ extern "C" fn start() {
         // SAFETY: the key exists, and its value is never used.
         unsafe { libc::pthread_setspecific(key, ptr::dangling()) };
     }
+    crate::itimer::after_fork();
     keeper::start();
 }
 
@@ -99,6 +101,8 @@ const UNSHARED_ALONE: c_int =
 const ENTERED_ALONE: c_int = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWTIME;
 
 alone_if! {
+    // The parent leaves by a call inside the C library, which would cut its trace short.
+    daemon(keeps_folder: c_int, keeps_files: c_int) if true;
     unshare(flags: c_int) if flags & UNSHARED_ALONE != 0;
     setns(namespace: c_int, flags: c_int) if flags == 0 || flags & ENTERED_ALONE != 0;
     setuid(user: uid_t) if capabilities_differ();

@@ -32,6 +32,9 @@ static SAMPLING: AtomicI32 = AtomicI32::new(0);
 
 /// Installs a handler, unless the request is dropped.
 fn handle<R>(number: c_int, handler: sighandler_t, install: impl FnOnce() -> R) -> Option<R> {
+    if number == libc::SIGALRM {
+        return crate::itimer::handle(handler, install);
+    }
     if crate::next::is_ours(handler) {
         SAMPLING.store(number, Relaxed);
     } else if number != 0 && number == SAMPLING.load(Relaxed) {

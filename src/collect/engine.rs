@@ -29,6 +29,8 @@ pub(crate) struct Engine {
     reader: Reader,
     subscribers: Vec<Arc<Subscriber>>,
     ticker: Option<Ticker>,
+    /// Kinds that stay on without a subscriber, once for each `Handover`.
+    kept_on: Vec<&'static DynKind>,
 }
 
 struct Ticker {
@@ -157,10 +159,33 @@ impl Engine {
         })
     }
 
+    /// Leaves the kind on when its last subscriber goes, so that its holds are not forgotten.
+    pub fn keep_on(kind: &'static DynKind) {
+        lock(ENGINE.get()).kept_on.push(kind);
+    }
+
+    /// Undoes one [`keep_on`](Self::keep_on).
+    pub fn stop_keeping_on(kind: &'static DynKind) {
+        let mut engine = lock(ENGINE.get());
+        if let Some(at) = engine.kept_on.iter().position(|kept| kept.is(kind)) {
+            engine.kept_on.swap_remove(at);
+        }
+        if kind.is_enabled() && !engine.is_kept_on(kind) {
+            let (rate, detail) = engine.wanted(kind);
+            enabled::set(kind, rate, detail);
+        }
+    }
+
+    fn is_kept_on(&self, kind: &DynKind) -> bool {
+        self.kept_on.iter().any(|kept| kept.is(kind))
+    }
+
     fn update_kinds(&self, of: &Subscriber) {
         for feed in &of.feeds {
             let (rate, detail) = self.wanted(feed.kind);
-            enabled::set(feed.kind, rate, detail);
+            if rate != Rate::OFF || !self.is_kept_on(feed.kind) {
+                enabled::set(feed.kind, rate, detail);
+            }
         }
     }
 

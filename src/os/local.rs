@@ -1,6 +1,6 @@
 //! The few words that the library keeps in each thread's own storage.
 
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 /// All zeros when a thread starts, and never destroyed, so it is there for a thread's first
 /// instruction and its last destructor alike.
@@ -14,6 +14,8 @@ pub(crate) struct Local {
     pub buffers: AtomicPtr<()>,
     /// Where this thread publishes its labels, once it has had any.
     pub board: AtomicPtr<()>,
+    /// How many of the sampler's signals the thread has taken.
+    pub sampling_signals: AtomicU32,
     /// The thread is the profiler's own, so its stack stays out of every profile.
     pub own_thread: AtomicBool,
     /// The thread is running the profiler's code at the moment.

@@ -11,7 +11,7 @@ use crate::collect::own::ProfilerScope;
 use crate::collect::{Engine, Settings, Subscriber};
 use crate::os::{Process, lock};
 use crate::profile::ProfileBuilder;
-use crate::stream::{Header, Stream};
+use crate::stream::{Header, Stream, WrittenHolds};
 use crate::{Error, Profile};
 
 /// Sets up a [`StackRecorder`].
@@ -24,6 +24,7 @@ pub struct Builder {
     pub(super) trace: Option<Output>,
     pub(super) flush_interval: Duration,
     pub(super) include_args: bool,
+    pub(super) written_holds: WrittenHolds,
 }
 
 impl StackRecorder {
@@ -39,6 +40,7 @@ impl StackRecorder {
             trace: None,
             flush_interval: Duration::from_millis(200),
             include_args: false,
+            written_holds: WrittenHolds::default(),
         }
     }
 }
@@ -115,6 +117,7 @@ impl Builder {
                 default_sample_type: empty.clone().build().header.default_sample_type,
                 thread_labels: self.settings.thread_labels,
                 command_line: command_line(self.include_args),
+                written_holds: self.written_holds.clone(),
             };
             Stream::new(output.name(), header, self.settings)
         });

@@ -1,6 +1,7 @@
 //! [`StackRecorder`]: a subscription to the process's engine, from which profiles are taken.
 
 mod builder;
+mod handover;
 mod source;
 mod trace;
 mod trace_file;
@@ -9,6 +10,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 pub use builder::Builder;
+pub use handover::Handover;
 pub use source::{Draft, Source, Subscription};
 
 use crate::collect::exit::AtExit;

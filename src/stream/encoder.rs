@@ -3,6 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::interned::{SeenFrames, Tables, extension};
+use super::queue::WrittenHolds;
 use super::tracks::{Piece, Tracks};
 use crate::buffer::Moment;
 use crate::collect::Key;
@@ -20,6 +21,8 @@ pub(crate) struct Header {
     pub default_sample_type: String,
     pub thread_labels: bool,
     pub command_line: Vec<Vec<u8>>,
+    /// What an earlier trace has said is held, and this one does not say again.
+    pub written_holds: WrittenHolds,
 }
 
 /// A sample's particulars.
@@ -169,6 +172,13 @@ impl Encoder {
         }
         if tables.bytes > bytes {
             self.limit_tables();
+        }
+    }
+
+    /// Adds values that an earlier trace has to the running totals that viewers show.
+    pub fn add_to_totals(&mut self, kind: &DynKind, values: &[i64]) {
+        if let Some(sequence) = self.sequences.iter().find(|of| of.kind.is(kind)) {
+            self.tracks.count(sequence.first_column, values);
         }
     }
 

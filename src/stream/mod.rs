@@ -21,6 +21,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 pub(crate) use encoder::Header;
 use queue::Queue;
+pub(crate) use queue::WrittenHolds;
 
 use crate::buffer::Sample;
 use crate::collect::own::OwnThread;

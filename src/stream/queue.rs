@@ -1,6 +1,8 @@
 //! What waits to be written, within a limit. While the output is behind, samples are summed instead
 //! of queued, so a slow disk costs their moments and never their values.
 
+use std::fmt;
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use super::encoder::{Detail, Encoder, Header};
@@ -9,7 +11,7 @@ use crate::collect::{Key, LevelSet, Settings, Shortfall, Store};
 use crate::format::perfetto::message::Checkpoint;
 use crate::format::perfetto::{LEVEL, SUMMED};
 use crate::kind::{DynKind, MAX_VALUES};
-use crate::os;
+use crate::os::{self, lock};
 use crate::profile::saturate;
 use crate::unwind::Frame;
 
@@ -25,6 +27,16 @@ struct Levels {
     next: Store,
 }
 
+/// The state of [`LevelSet::Held`] at the end of a trace, for the next trace to start from.
+#[derive(Clone, Default)]
+pub(crate) struct WrittenHolds(Arc<Mutex<Option<Store>>>);
+
+impl fmt::Debug for WrittenHolds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WrittenHolds").finish_non_exhaustive()
+    }
+}
+
 pub(super) struct Queue {
     pub encoder: Encoder,
     /// Bytes that the writer has taken and still holds.
@@ -33,6 +45,7 @@ pub(super) struct Queue {
     /// The samples for which there was no room.
     backlog: Store,
     levels: [Levels; 2],
+    written_holds: WrittenHolds,
     /// Has no sums, only the count of each shortfall since the start.
     shortfalls: Store,
     notes: Vec<String>,
@@ -46,7 +59,7 @@ impl Queue {
             let memory_limit = settings.memory_limit / part;
             Store::new(Settings { memory_limit, thread_labels: true, raw_samples: 0, ..settings })
         };
-        Self {
+        let mut queue = Self {
             encoder: Encoder::new(header, start, share / 4),
             in_flight: 0,
             byte_limit: (share / 2).max(64 << 10),
@@ -55,7 +68,16 @@ impl Queue {
             shortfalls: store(8),
             notes: Vec::new(),
             written_warnings: Vec::new(),
+            written_holds: header.written_holds.clone(),
+        };
+        if let Some(earlier) = lock(&header.written_holds.0).take() {
+            for (key, sums) in earlier.sums.iter() {
+                let values = Vec::from_iter(sums.iter().copied().map(saturate));
+                queue.encoder.add_to_totals(key.kind, &values);
+            }
+            queue.levels[LevelSet::Held as usize].written = earlier;
         }
+        queue
     }
 
     /// The writer is woken for this much, without waiting for a flush.
@@ -148,6 +170,13 @@ impl Queue {
             self.written_warnings.clone_from(&warnings);
         }
         self.encoder.checkpoint(time, Checkpoint { warnings, is_last });
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        let written = self.levels[LevelSet::Held as usize].written.take(os::now());
+        *lock(&self.written_holds.0) = Some(written);
     }
 }
 

@@ -46,6 +46,10 @@ struct Options {
     #[arg(long, value_name = "TIME", value_parser = time_limit)]
     time_limit: Option<Duration>,
 
+    /// Put each process's arguments in a .pftrace timeline; they may hold passwords
+    #[arg(long)]
+    include_args: bool,
+
     /// Where to save: a .pb.gz, .folded, .svg or .html profile, or a .pftrace or .json.gz timeline
     #[arg(short, long, value_name = "OUT", value_hint = ValueHint::FilePath)]
     #[arg(default_value = "stackrec.pb.gz")]
@@ -59,6 +63,9 @@ impl Record {
         }
         let mut results = Results::new(&self.options.output)?;
         attach::record(self.pid, &self.options, &mut results)?;
+        if let Some(profile) = results.profile() {
+            *profile = launch::without_library(profile);
+        }
         results.save()
     }
 }

@@ -45,6 +45,11 @@ pub struct Launch {
     #[arg(default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     iterations: u32,
 
+    /// Sample wall with SIGALRM where /proc does not tell where threads are blocked, as under gVisor;
+    /// some blocking calls then fail with EINTR
+    #[arg(long, conflicts_with_all = ["pid", "all"])]
+    itimer: bool,
+
     /// Run and record this dynamically linked program, with its descendants
     #[arg(group = "target", trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
@@ -64,11 +69,13 @@ impl Launch {
         if options.output == Path::new("-") {
             return Err(Failure::Usage("standard output is the command's: give -o a file".into()));
         }
-        let kinds = kinds(&options.kinds)?;
+        let mut words = kinds(&options.kinds)?;
+        words.extend(self.itimer.then_some("itimer"));
+        words.extend(options.include_args.then_some("include-args"));
         let results = Results::new(&options.output)?;
         let path = program::find(&self.command[0], self.variable("PATH"))?;
         let (folder, library) = library::extract()?;
-        let session = Session::new(&folder, &kinds, options.interval)?;
+        let session = Session::new(&folder, &words, options.interval)?;
         let command = || self.prepare(&path, &library, &session);
 
         let signals = Signals::hold();
@@ -166,7 +173,8 @@ fn save(session: Session, mut results: Results<'_>, status: Option<ExitStatus>) 
     results.save()
 }
 
-fn without_library(profile: &Profile) -> Profile {
+/// Hides the preload library's frames.
+pub(super) fn without_library(profile: &Profile) -> Profile {
     profile.hide_frames(|frame| {
         frame.location().mapping().is_some_and(|file| library::is_named(file.file_name()))
     })

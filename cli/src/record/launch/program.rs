@@ -89,13 +89,24 @@ fn privileges(program: &Path) -> Option<String> {
     let file = fs::metadata(program).ok().filter(fs::Metadata::is_file)?;
     let has = |bits: u32| file.mode() & bits == bits;
     let has_capabilities = || getxattr(program, "security.capability", &mut [0_u8; 32][..]).is_ok();
-    let what = match () {
-        () if has(libc::S_ISUID) && file.uid() != getuid().as_raw() => "is setuid",
-        () if has(libc::S_ISGID | libc::S_IXGRP) && file.gid() != getgid().as_raw() => "is setgid",
-        () if !getuid().is_root() && has_capabilities() => "has file capabilities",
+    let (what, as_user) = match () {
+        () if has(libc::S_ISUID) && file.uid() != getuid().as_raw() => {
+            ("is setuid", "as its owner")
+        }
+        () if has(libc::S_ISGID | libc::S_IXGRP) && file.gid() != getgid().as_raw() => {
+            ("is setgid", "with its group")
+        }
+        () if !getuid().is_root() && has_capabilities() => ("has file capabilities", "as root"),
         () => return None,
     };
-    Some(format!("{what}, so the loader preloads nothing into it: record a plain copy of it"))
+    let cure = match access(program, Access::READ_OK) {
+        Ok(()) => format!(
+            "record a copy made by `cp`, which runs without those privileges, or if it needs them, \
+             run stackrec {as_user}"
+        ),
+        Err(_) => format!("run stackrec {as_user}"),
+    };
+    Some(format!("{what}, so the loader preloads nothing into it: {cure}"))
 }
 
 /// What cannot be read is left to the kernel.

@@ -43,7 +43,8 @@ pub struct Collected {
 }
 
 impl Session {
-    pub fn new(place: &Path, kinds: &[&str], interval: Option<Duration>) -> Result<Self> {
+    /// `words` are the kinds and the options, as the preload library spells them.
+    pub fn new(place: &Path, words: &[&str], interval: Option<Duration>) -> Result<Self> {
         let make = || {
             // The standard library seeds this from the kernel's generator.
             let secret = format!("run-{:016x}", RandomState::new().hash_one(0));
@@ -56,7 +57,7 @@ impl Session {
         };
         let (folder, recording) = make().map_err(|error| unusable(place, &error))?;
         let interval = interval.unwrap_or_default().as_nanos();
-        let mut request = OsString::from(format!("{}:{interval}:", kinds.join(",")));
+        let mut request = OsString::from(format!("{}:{interval}:", words.join(",")));
         request.push(folder.path());
         Ok(Self { folder, recording, request })
     }

@@ -1,9 +1,12 @@
 //! `stackrec record -- COMMAND`.
 
+mod daemon;
+mod itimer;
 mod lives;
 mod loader;
 mod locks;
 mod programs;
+mod restarts;
 mod shell;
 
 use std::collections::BTreeSet;

@@ -1,6 +1,6 @@
 //! Options, input, signals, and commands that cannot be recorded.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Stdio};
@@ -17,12 +17,12 @@ fn start(folder: &Folder, options: &[&str], script: &str) -> (Child, String) {
     (stackrec, id)
 }
 
-fn wait_until(mut is_done: impl FnMut() -> bool) {
+pub(super) fn wait_until(mut is_done: impl FnMut() -> bool) {
     let pause = || std::thread::sleep(Duration::from_millis(10));
     assert!((0..6000).any(|_| is_done() || (pause(), false).1), "a minute has passed");
 }
 
-fn status_of(stackrec: &mut Child) -> ExitStatus {
+pub(super) fn status_of(stackrec: &mut Child) -> ExitStatus {
     wait_until(|| stackrec.try_wait().unwrap().is_some());
     stackrec.wait().unwrap()
 }
@@ -125,6 +125,37 @@ fn a_trace_has_names_and_the_interval_that_was_asked_for() {
     // A thread's timer fires once at its start, whatever the interval.
     let stacks = [fine, coarse].map(|profile| profile.samples().filter(has_stack).count());
     assert!(stacks[0] > 1 && stacks[1] <= 1, "{stacks:?}");
+}
+
+#[test]
+fn arguments_are_in_no_output_unless_they_are_asked_for() {
+    const SECRET: &str = "open-sesame";
+    let folder = folder();
+    // The script shows whether the traces in the temporary folder have them.
+    let script = r#"sleep 0.2; cat "${STACKREC_RECORD##*:}"/*.pftrace >temporary"#;
+    let has_secret = |name: &str| {
+        let mut bytes = fs::read(folder.path(name)).unwrap();
+        if name.ends_with(".gz") {
+            let packed = std::mem::take(&mut bytes);
+            flate2::read::GzDecoder::new(&*packed).read_to_end(&mut bytes).unwrap();
+        }
+        String::from_utf8_lossy(&bytes).contains(SECRET)
+    };
+    let record = |options: &[&str]| folder.record(options, &["sh", "-c", script, "sh", SECRET]);
+    for output in ["a.pftrace", "a.pb.gz", "a.json.gz", "a.html"] {
+        assert!(record(&["-o", output]).status.success());
+        assert_eq!([output, "temporary", "errors"].map(has_secret), [false; 3], "{output}");
+    }
+    assert!(record(&["--include-args", "-o", "a.pftrace"]).status.success());
+    assert_eq!(["a.pftrace", "temporary"].map(has_secret), [true; 2]);
+
+    let (mut stackrec, id) = start(&folder, &[], &format!("read line # {SECRET}"));
+    for (option, expected) in [("", false), ("--include-args ", true)] {
+        folder.ok(&format!("record --pid {id} --time-limit 200ms {option}-o b.pftrace"));
+        assert_eq!(has_secret("b.pftrace"), expected);
+    }
+    drop(stackrec.stdin.take());
+    status_of(&mut stackrec);
 }
 
 #[test]

@@ -22,6 +22,7 @@ pub(super) unsafe extern "C" fn on_cpu_timer(_: i32, _: *mut siginfo_t, context:
     if !arch::has_thread_locals() {
         return;
     }
+    count_signal();
     let _errno = KeptErrno::new();
     // SAFETY: the caller's promise.
     if unsafe { usable(context) }.is_some()
@@ -41,6 +42,7 @@ pub(super) unsafe extern "C" fn on_alarm(number: i32, info: *mut siginfo_t, cont
     if !arch::has_thread_locals() {
         return;
     }
+    count_signal();
     let _errno = KeptErrno::new();
     let Some(ledger) = Ledger::current() else {
         // A forked child has our handler but not our timer, so this alarm is its own.
@@ -104,4 +106,10 @@ impl Drop for KeptErrno {
         // SAFETY: as above.
         unsafe { *libc::__errno_location() = self.0 };
     }
+}
+
+/// For [`sampling_signals`](crate::expert::sampling_signals).
+#[inline(always)]
+fn count_signal() {
+    crate::os::local().sampling_signals.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
 }
