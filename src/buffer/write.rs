@@ -113,7 +113,11 @@ pub(super) unsafe fn with_row<R>(
                 _ => {
                     // SAFETY: the lane is claimed.
                     let (thread, hash) = unsafe { naming.current(&buffers.thread) };
-                    (thread, *hash, hash.wrapping_add(Board::current().map_or(0, Board::hash)))
+                    (
+                        thread,
+                        *hash,
+                        hash.wrapping_add(Board::current().map_or(0, |board| board.stack.hash())),
+                    )
                 }
             };
             let hash = labels::hash_with(hash, own_labels);
@@ -149,7 +153,7 @@ fn spell_labels(place: Place<'_>, own_labels: OwnLabels<'_>, out: &mut dyn FnMut
     if let Place::Site(site) = place {
         site.labels().iter().for_each(|&word| out(word));
     } else if let Some(board) = Board::current() {
-        board.words().iter().for_each(|word| out(word.load(Relaxed)));
+        board.stack.words().iter().for_each(|word| out(word.load(Relaxed)));
     }
     for &(key, value) in own_labels {
         encoding::write_label(key, value, out);

@@ -112,7 +112,7 @@ impl Labels {
 
     /// The labels that the calling thread is inside.
     pub fn current() -> Self {
-        let published = Board::current().map(Board::words).unwrap_or_default();
+        let published = Board::current().map(|board| board.stack.words()).unwrap_or_default();
         let words: Vec<u64> = published.iter().map(|word| word.load(Relaxed)).collect();
         // Each key goes in once, or a task that spawns its successor would pile them up.
         let Decoded { labels, .. } = Decoded::new(&words);
@@ -146,7 +146,7 @@ impl Labels {
         let mut pushed = None;
         if !self.words.is_empty() {
             let board = Board::current().or_else(Board::claim);
-            pushed = board.and_then(|board| board.push(&self.words, self.hash));
+            pushed = board.and_then(|board| board.stack.push(&self.words, self.hash));
             if pushed.is_none() || self.cut {
                 encoding::count_oversized();
             }
@@ -174,7 +174,7 @@ impl Drop for LabelScope {
     #[inline]
     fn drop(&mut self) {
         if let (Some(pushed), Some(board)) = (&self.pushed, Board::current()) {
-            board.pop(pushed);
+            board.stack.pop(pushed);
         }
     }
 }

@@ -85,7 +85,7 @@ fn is_innermost(span: &Id) -> bool {
     let is_on_top = |entry: &Entered| {
         let pushed = entry.scope.as_ref().and_then(|scope| scope.pushed.as_ref());
         entry.span == *span
-            && Board::current().zip(pushed).is_some_and(|(board, set)| board.ends_with(set))
+            && Board::current().zip(pushed).is_some_and(|(board, set)| board.stack.ends_with(set))
     };
     ENTERED.try_with(|entered| entered.borrow().last().is_some_and(is_on_top)).unwrap_or(false)
 }

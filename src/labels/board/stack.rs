@@ -1,0 +1,131 @@
+//! A stack of encoded labels, with one writer and a sequence lock.
+//!
+//! Entering a set copies it on top and leaving it pops it, so nothing here points at memory that
+//! could be freed. Each set is followed by a hash of all the sets up to it, which lets a record tell
+//! label sets apart with one load.
+//!
+//! The owner is the only writer. Its signal handlers see a whole stack at every instruction, because
+//! one store of `state` publishes each change. Another thread copies the words, and keeps the copy
+//! if neither `state` nor the topmost hash has changed meanwhile.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::shared::{AtomicU64, TRIES, WORDS, fence};
+use crate::hash;
+use crate::labels::encoding::SKIP_ONE_WORD;
+
+/// `state` holds the number of words in use, a flag for a push under way, and a count of changes.
+const LEN: u64 = 0x1ff;
+const PUSHING: u64 = 0x200;
+const CHANGE: u64 = 0x400;
+
+const _: () = assert!(WORDS as u64 <= LEN);
+
+/// Zeros are an empty one.
+#[repr(C)]
+pub(crate) struct LabelStack {
+    state: AtomicU64,
+    words: [AtomicU64; WORDS],
+}
+
+/// Where a set lies on its stack.
+#[derive(Debug)]
+pub(in crate::labels) struct Pushed {
+    start: usize,
+    end: usize,
+    hash: u64,
+}
+
+impl LabelStack {
+    #[cfg(test)]
+    #[allow(dead_code, reason = "only the model makes one, the real ones are mapped")]
+    pub fn new() -> Self {
+        Self { state: AtomicU64::default(), words: std::array::from_fn(|_| AtomicU64::default()) }
+    }
+
+    /// Empties it for a new owner. Any context.
+    pub(super) fn clear(&self) {
+        self.state.store((self.state.load(Relaxed) & !(LEN | PUSHING)) + CHANGE, Release);
+    }
+
+    /// Takes another stack's sets. Only for a process that has one thread. Any context.
+    pub(super) fn copy_from(&self, other: &Self) {
+        let pairs = other.words().iter().zip(&self.words);
+        pairs.for_each(|(from, to)| to.store(from.load(Relaxed), Relaxed));
+        self.state.store(other.state.load(Relaxed) & !PUSHING, Release);
+    }
+
+    /// The hash of the first `len` words; zero for none. Any context.
+    #[inline(always)]
+    fn hash_at(&self, len: usize) -> u64 {
+        match self.words.get(len.wrapping_sub(1)) {
+            Some(word) => word.load(Relaxed),
+            None => 0,
+        }
+    }
+
+    /// Tells the owner's present labels from all others; zero for none. Any context.
+    #[inline(always)]
+    pub fn hash(&self) -> u64 {
+        self.hash_at((self.state.load(Acquire) & LEN) as usize)
+    }
+
+    /// The owner's present labels. Any context.
+    pub fn words(&self) -> &[AtomicU64] {
+        &self.words[..(self.state.load(Acquire) & LEN) as usize]
+    }
+
+    /// Refuses a set that does not fit, and a signal handler's that would land on one which is
+    /// half written. For the owner. Any context.
+    #[inline]
+    pub(in crate::labels) fn push(&self, set: &[u64], set_hash: u64) -> Option<Pushed> {
+        let state = self.state.load(Relaxed);
+        let start = (state & LEN) as usize;
+        let end = start + set.len() + 2;
+        let [body @ .., skip, trailer] = self.words.get(start..end)? else { return None };
+        if state & PUSHING != 0 {
+            return None;
+        }
+        self.state.store(state | PUSHING, Relaxed);
+        // A reader that sees any word below also sees that `state` has moved since the last pop.
+        fence(Release);
+        let hash = hash::mix(self.hash_at(start), set_hash) | 1;
+        body.iter().zip(set).for_each(|(to, &word)| to.store(word, Relaxed));
+        skip.store(SKIP_ONE_WORD, Relaxed);
+        // A reader that sees this hash also sees the words that it stands for.
+        trailer.store(hash, Release);
+        self.state.store((state & !LEN).wrapping_add(CHANGE) | end as u64, Release);
+        Some(Pushed { start, end, hash })
+    }
+
+    /// Whether the set is on top. For the owner.
+    #[cfg(feature = "tracing")]
+    pub(in crate::labels) fn ends_with(&self, set: &Pushed) -> bool {
+        self.hash() == set.hash
+    }
+
+    /// Pops a set and any above it, unless it went with one below it. For the owner. Any context.
+    #[inline]
+    pub(in crate::labels) fn pop(&self, set: &Pushed) {
+        let state = self.state.load(Relaxed);
+        if (state & LEN) as usize >= set.end && self.hash_at(set.end) == set.hash {
+            self.state.store((state & !LEN).wrapping_add(CHANGE) | set.start as u64, Release);
+        }
+    }
+
+    /// Copies the words from another thread. `None` if the owner kept changing them.
+    pub(super) fn read(&self) -> Option<Vec<u64>> {
+        let attempt = |_| {
+            let state = self.state.load(Acquire) & !PUSHING;
+            let used = &self.words[..(state & LEN) as usize];
+            // The count of changes is not enough. If a signal handler pushes and pops just after the
+            // owner has loaded `state`, the owner's store takes the count back, and a value recurs.
+            let top = || used.last().map(|hash| hash.load(Acquire));
+            let hash = top();
+            let words = used.iter().map(|word| word.load(Relaxed)).collect();
+            fence(Acquire);
+            (self.state.load(Acquire) & !PUSHING == state && top() == hash).then_some(words)
+        };
+        (0..TRIES).find_map(attempt)
+    }
+}
