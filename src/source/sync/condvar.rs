@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot_core::{DEFAULT_PARK_TOKEN, DEFAULT_UNPARK_TOKEN, UnparkResult};
 
 use super::lock_api::RawMutex as _;
-use super::{MutexGuard, RawMutex};
+use super::{MutexGuard, RawMutex, parking};
 
 /// Lets threads sleep until another tells them that something has changed. It never wakes one
 /// without cause.
@@ -66,7 +66,7 @@ impl Condvar {
             DEFAULT_UNPARK_TOKEN
         };
         // SAFETY: the address is ours, and the closure neither panics nor parks.
-        unsafe { parking_lot_core::unpark_one(self.queue(), note_rest) }.unparked_threads != 0
+        unsafe { parking::unpark_one(self.queue(), note_rest) }.unparked_threads != 0
     }
 
     /// Wakes all sleeping threads, and says how many there were.
@@ -83,7 +83,7 @@ impl Condvar {
         };
         let all = |_| parking_lot_core::FilterOp::Unpark;
         // SAFETY: the address is ours, and the closures neither panic nor park.
-        unsafe { parking_lot_core::unpark_filter(self.queue(), all, note_none) }.unparked_threads
+        unsafe { parking::unpark_filter(self.queue(), all, note_none) }.unparked_threads
     }
 
     /// Releases the mutex and sleeps, in one step, until notified. Then retakes the mutex.
@@ -187,14 +187,7 @@ impl Condvar {
         let give_up = |_, was_last: bool| self.may_have_sleepers.store(!was_last, Relaxed);
         // SAFETY: the address is ours, and none of the closures panics or parks.
         let result = unsafe {
-            parking_lot_core::park(
-                self.queue(),
-                join,
-                unlock,
-                give_up,
-                DEFAULT_PARK_TOKEN,
-                deadline,
-            )
+            parking::park(self.queue(), join, unlock, give_up, DEFAULT_PARK_TOKEN, deadline)
         };
         mutex.lock();
         WaitTimeoutResult(!result.is_unparked())

@@ -14,8 +14,11 @@
 //!
 //! The methods are documented on [`lock_api::Mutex`] and [`lock_api::RwLock`]. For any other lock
 //! there are [`Profiled`] and [`LockHook`].
+//!
+//! On Linux, [`Mutex`], [`RwLock`] and [`Condvar`] never allocate, so a global allocator may use them.
 
 mod condvar;
+mod parking;
 mod profiled;
 mod raw;
 

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use parking_lot_core::{DEFAULT_PARK_TOKEN, ParkResult, SpinWait};
 
-use super::waiter::Waiter;
-use super::{Access, DRAINING, Lock, READER, READERS, SLEEPERS, UPGRADABLE, WRITER, YOURS};
+use super::shared::{Waiter, park};
+use super::state::{Access, DRAINING, Lock, READER, READERS, SLEEPERS, UPGRADABLE, WRITER, YOURS};
 
 impl Lock {
     /// Takes a share if that needs no waiting.
@@ -106,9 +106,7 @@ impl Lock {
             waiter.before_sleep();
             let (queue, token) = (self.queue(), access.token());
             // SAFETY: the address is ours, and none of the closures panics or parks.
-            match unsafe {
-                parking_lot_core::park(queue, announce, || {}, give_up, token, deadline)
-            } {
+            match unsafe { park(queue, announce, || {}, give_up, token, deadline) } {
                 ParkResult::Unparked(YOURS) => break,
                 ParkResult::TimedOut => return false,
                 _ => waiter.after_sleep(),
@@ -133,9 +131,7 @@ impl Lock {
             waiter.before_sleep();
             let (queue, token) = (self.writers_queue(), DEFAULT_PARK_TOKEN);
             // SAFETY: the address is ours, and none of the closures panics or parks.
-            let result = unsafe {
-                parking_lot_core::park(queue, announce, || {}, |_, _| {}, token, deadline)
-            };
+            let result = unsafe { park(queue, announce, || {}, |_, _| {}, token, deadline) };
             if result == ParkResult::TimedOut {
                 // In this order, a reader that leaves meanwhile always finds a flag.
                 waiter.end(false);

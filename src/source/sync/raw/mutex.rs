@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use super::Access::Write;
-use super::{Lock, SLEEPERS, WRITER};
+use super::state::Access::Write;
+use super::state::{Lock, SLEEPERS, WRITER};
 use crate::sync::lock_api::{self, RawMutex as _};
 
 /// The lock inside a [`Mutex`](crate::sync::Mutex). Like parking_lot's, it spins briefly before it

@@ -6,7 +6,10 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 
 use parking_lot_core::{FilterOp, UnparkResult};
 
-use super::{Access, DRAINING, Lock, OWING, READER, READERS, SLEEPERS, TRY_AGAIN, WRITER, YOURS};
+use super::shared::{unpark_filter, unpark_one};
+use super::state::{
+    Access, DRAINING, Lock, OWING, READER, READERS, SLEEPERS, TRY_AGAIN, WRITER, YOURS,
+};
 
 impl Lock {
     /// Gives up the writer's or the upgradable reader's share, and keeps the lesser share `kept`. A
@@ -103,12 +106,12 @@ impl Lock {
             if hands_over { YOURS } else { TRY_AGAIN }
         };
         // SAFETY: the address is ours, and the closures neither panic nor park.
-        unsafe { parking_lot_core::unpark_filter(self.queue(), choose, unlock) };
+        unsafe { unpark_filter(self.queue(), choose, unlock) };
     }
 }
 
 #[cold]
 fn wake_writer(queue: usize) {
     // SAFETY: the address is a lock's, and the closure neither panics nor parks.
-    unsafe { parking_lot_core::unpark_one(queue, |_| TRY_AGAIN) };
+    unsafe { unpark_one(queue, |_| TRY_AGAIN) };
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use super::Access::{Read, Recursive, Upgradable, Write};
-use super::{Lock, READERS, SLEEPERS, WRITER};
+use super::state::Access::{Read, Recursive, Upgradable, Write};
+use super::state::{Lock, READERS, SLEEPERS, WRITER};
 use crate::sync::lock_api;
 
 /// The lock inside a [`RwLock`](crate::sync::RwLock). Like parking_lot's, it keeps new readers out

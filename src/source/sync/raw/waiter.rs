@@ -2,7 +2,7 @@
 
 use std::hint::spin_loop;
 
-use super::Lock;
+use super::state::Lock;
 use crate::expert::now;
 use crate::source::contention::{BriefWait, LockWait};
 
