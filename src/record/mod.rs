@@ -3,8 +3,8 @@
 
 mod event;
 mod guards;
-pub(crate) mod mark;
 pub(crate) mod stack;
+pub(crate) mod tail_calls;
 
 use std::ffi::c_void;
 

@@ -14,7 +14,7 @@ mod platform;
 pub(crate) use frame::{Frame, Module, ModuleId, Probe};
 pub(crate) use platform::{
     Mark, Registers, StackBounds, Unloadable, after_fork_in_child, modules, on_borrowed_stack,
-    walk, walk_remote,
+    skipped_between, walk, walk_remote,
 };
 
 /// Where the registers that start a walk come from.

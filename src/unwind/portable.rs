@@ -99,6 +99,10 @@ pub(crate) fn on_borrowed_stack(work: &mut dyn FnMut(&mut [u8])) {
     work(&mut []);
 }
 
+pub(crate) fn skipped_between(_: Frame, _: Frame) -> Option<Frame> {
+    None
+}
+
 /// Here a function that has left by a tail call stays lost.
 #[derive(Debug)]
 pub(crate) struct Mark;

@@ -143,3 +143,12 @@ fn sampling_needs_no_dynamic_thread_storage_while_some_thread_panics() {
     assert_eq!(run(program.command("./program").args(addresses)), "0 lookups\n");
     assert!(share(&program.profile("mid_panic.pb.gz"), "cpu", "main") > 0.5);
 }
+
+#[test]
+fn a_holder_that_jumps_to_its_unlock_function_is_named() {
+    let program = Program::new("tests/capi/programs/tail_unlock.c", &["-O2"]);
+    program.run();
+    let profile = program.profile("locks.pb.gz");
+    assert!(share(&profile, "delay", "holder") > 0.99, "{profile}");
+    assert_eq!(stacks(&profile, "delay")[0].0[..3], ["unlock", "holder", "main"]);
+}

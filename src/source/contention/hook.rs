@@ -121,9 +121,11 @@ impl LockHook {
 
     #[cold]
     #[inline(never)]
-    #[expect(clippy::redundant_closure, reason = "the leaf frame must be in this module")]
     fn settle_here(&self) -> Debt {
-        self.settle(|| Stack::capture())
+        self.settle(|| {
+            let stack = Stack::capture();
+            stack.with_tail_callers().unwrap_or(stack)
+        })
     }
 
     #[inline(always)]
@@ -280,7 +282,9 @@ fn charge(debt: Debt, name: Option<&str>, stack: Option<&Stack>) {
     if let Some(event) = sample(debt) {
         let label = label(name);
         let event = event.labels(label.as_slice());
-        match stack {
+        // The holder may have ended in a jump to the function that unlocks.
+        let restored = if stack.is_none() { Stack::capture().with_tail_callers() } else { None };
+        match stack.or(restored.as_ref()) {
             Some(stack) => event.at(stack).record(),
             None => event.record(),
         }

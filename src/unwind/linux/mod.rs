@@ -4,7 +4,7 @@
 //! unmapped; `scratch` lends a stack for work that needs a big one; `modules` knows what is loaded;
 //! `cfi` reduces a module's unwind tables to a `rule`; `table` remembers rules; `trace` follows them
 //! over the calling thread's stack (`local`, within `bounds`) or a blocked thread's (`remote`), or
-//! over a stack as it was a while ago (`mark`).
+//! over a stack as it was a while ago (`mark`). That and `tail_call` find functions that have jumped away.
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
@@ -20,6 +20,7 @@ mod remote;
 mod rule;
 mod scratch;
 mod table;
+mod tail_call;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -32,6 +33,7 @@ pub(crate) use mark::Mark;
 pub(crate) use modules::after_fork_in_child;
 pub(crate) use remote::walk_remote;
 pub(crate) use scratch::run as on_borrowed_stack;
+pub(crate) use tail_call::skipped_between;
 pub(crate) use unloadable::Unloadable;
 
 /// The size of a stack slot.

@@ -1,10 +1,37 @@
-//! A note of who is running, for a stack that will be captured after a tail call.
+//! Puts functions back into a stack that they have left by a tail call. Any context.
 
 use std::marker::PhantomData;
 
 use super::Stack;
 use crate::buffer::Site;
-use crate::unwind::Mark;
+use crate::unwind::{self, Frame, Mark};
+
+/// How many frames from the leaf are checked: the profiler's own, and a few wrappers of a lock.
+const CHECKED_FRAMES: usize = if cfg!(unoptimized) { 16 } else { 8 };
+
+impl Stack {
+    /// The stack with the functions near its leaf that the instructions of their callers name, or
+    /// `None` if no function is missing.
+    #[inline(never)]
+    pub(crate) fn with_tail_callers(&self) -> Option<Self> {
+        let frames = self.0.as_ref()?.frames();
+        let mut restored: Option<Self> = None;
+        // From the root's end, so that an insertion does not move the places that are still to come.
+        for index in (1..frames.len().min(CHECKED_FRAMES)).rev() {
+            if let Some(skipped) = unwind::skipped_between(frames[index - 1], frames[index]) {
+                restored = restored.as_ref().unwrap_or(self).with_frame(index, skipped);
+            }
+        }
+        restored
+    }
+
+    fn with_frame(&self, index: usize, frame: Frame) -> Option<Self> {
+        let site = self.0.as_ref()?;
+        let (inner, outer) = site.frames().split_at(index);
+        let site = Site::from_parts(site.thread(), &[inner, &[frame], outer], site.labels())?;
+        Some(Self(Some(site)))
+    }
+}
 
 /// Keeps a function in the stack of a hook that it reaches by a tail call.
 ///
@@ -43,13 +70,10 @@ impl StackMark {
 
     #[inline(never)]
     fn restore(&self, stack: Stack) -> Stack {
-        let restored = stack.0.as_ref().and_then(|site| {
-            // SAFETY: as in `set`.
-            let (index, lost) = unsafe { self.mark.lost_caller(site.frames()) }?;
-            let (inner, outer) = site.frames().split_at(index);
-            Site::from_parts(site.thread(), &[inner, &[lost], outer], site.labels())
-        });
-        restored.map_or(stack, |site| Stack(Some(site)))
+        // SAFETY: as in `set`.
+        let lost =
+            stack.0.as_ref().and_then(|site| unsafe { self.mark.lost_caller(site.frames()) });
+        lost.and_then(|(index, frame)| stack.with_frame(index, frame)).unwrap_or(stack)
     }
 }
 
