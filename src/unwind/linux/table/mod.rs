@@ -3,13 +3,15 @@
 //! An address has a home entry, chosen by its low bits: that costs one instruction on the walk's
 //! critical path, and keeps neighbouring code in neighbouring cache lines. If the home is taken, the
 //! address goes to a bucket chosen by a hash, where it may evict another.
-//!
-//! A writer claims an entry by swapping its frame for `BUSY`, stores the rule, then the new frame. A
-//! reader loads the frame, the rule, and the frame again, and takes a change for a miss. Nobody
-//! waits, so a writer that is interrupted, or lost in a fork, costs one entry.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+mod entry;
+#[cfg(test)]
+mod model;
+
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use entry::{EMPTY, Entry, Version};
 
 use super::rule::Rule;
 use crate::unwind::{Frame, ModuleId};
@@ -19,41 +21,18 @@ const ENTRIES: usize = 1 << 15;
 /// Two cache lines.
 const BUCKET: usize = 8;
 
-/// With the rule of a new entry, this says truly that address zero has no module and no caller.
-const EMPTY: u64 = 0;
-/// An address that no code has, in no module.
-const BUSY: u64 = Frame::ADDRESS_MASK;
-
-struct Entry {
-    frame: AtomicU64,
-    rule: AtomicU64,
-}
-
 #[repr(align(128))]
 struct Table([Entry; ENTRIES]);
 
 static TABLE: Table =
     Table([const { Entry { frame: AtomicU64::new(EMPTY), rule: AtomicU64::new(0) } }; ENTRIES]);
 
-impl Entry {
-    #[inline]
-    fn get(&self, address: usize) -> Option<(Frame, Rule)> {
-        let frame = self.frame.load(Acquire);
-        // Acquire: if this is a later writer's rule, the next load sees that writer's claim.
-        let rule = self.rule.load(Acquire);
-        if frame & Frame::ADDRESS_MASK == address as u64 && self.frame.load(Relaxed) == frame {
-            Some((Frame::from_bits(frame), Rule(rule)))
-        } else {
-            None
-        }
-    }
+static VERSION: Version = Version(AtomicU64::new(0));
 
-    fn replace(&self, old: u64, new: u64, rule: Rule) {
-        if old != BUSY && self.frame.compare_exchange(old, BUSY, Acquire, Relaxed).is_ok() {
-            self.rule.store(rule.0, Release);
-            self.frame.store(new, Release);
-        }
-    }
+#[inline(always)]
+fn get(entry: &Entry, address: usize) -> Option<(Frame, Rule)> {
+    let (frame, rule) = entry.get(address, &VERSION)?;
+    Some((Frame::from_bits(frame), Rule(rule)))
 }
 
 /// The home of the address before `next`. Calls are rarely less than four bytes apart, so each four
@@ -74,18 +53,19 @@ fn bucket(address: usize) -> &'static [Entry] {
 /// Looks for the address before `next` in its home, where most are.
 #[inline]
 pub fn get_at_home(next: usize) -> Option<(Frame, Rule)> {
-    home(next).get(next.wrapping_sub(1))
+    get(home(next), next.wrapping_sub(1))
 }
 
-/// Looks in the only other place where the address can be.
+/// Looks in the only other place where the address can be. Then tries its home again, since a write
+/// to any entry makes a reader miss.
 #[inline]
 pub fn get_displaced(address: usize) -> Option<(Frame, Rule)> {
     for entry in bucket(address) {
-        if let Some(found) = entry.get(address) {
+        if let Some(found) = get(entry, address) {
             return Some(found);
         }
     }
-    None
+    get_at_home(address.wrapping_add(1))
 }
 
 pub fn insert(frame: Frame, rule: Rule) {
@@ -95,9 +75,9 @@ pub fn insert(frame: Frame, rule: Rule) {
     let address = frame.address() as usize;
     let entry = std::iter::once(home(address + 1))
         .chain(bucket(address))
-        .find(|entry| entry.frame.load(Relaxed) == EMPTY || entry.get(address).is_some())
+        .find(|entry| entry.frame.load(Relaxed) == EMPTY || get(entry, address).is_some())
         .unwrap_or_else(|| &bucket(address)[EVICTIONS.fetch_add(1, Relaxed) % BUCKET]);
-    entry.replace(entry.frame.load(Relaxed), frame.to_bits(), rule);
+    entry.replace(entry.frame.load(Relaxed), (frame.to_bits(), rule.0), &VERSION);
 }
 
 /// Drops a module's rules.
@@ -106,7 +86,7 @@ pub fn forget(module: ModuleId) {
     for entry in &TABLE.0 {
         let frame = entry.frame.load(Relaxed);
         if frame >> 48 == u64::from(module.0.get()) {
-            entry.replace(frame, EMPTY, Rule::NONE);
+            entry.replace(frame, (EMPTY, Rule::NONE.0), &VERSION);
         }
     }
 }
