@@ -9,6 +9,7 @@ pub use crate::record::stack::{
 };
 pub use crate::record::tail_calls::StackMark;
 pub use crate::recorder::{Draft, Handover};
+pub use crate::symbols::{save_deleted_files, symbolize_from_saved_files};
 
 /// Nanoseconds on the clock that times raw samples, for [`Event::ended`](crate::Event::ended).
 /// Unlike an [`Instant`](std::time::Instant), it fits in an atomic. Any context.

@@ -189,6 +189,9 @@ fn keep(session: &Session, last_process: u32) {
     let mut round = FIRST_ROUND;
     while PHASE.load(SeqCst) == RUNNING {
         sleep_while(&PHASE, RUNNING, round);
+        if recorder.is_some() && PHASE.load(SeqCst) == RUNNING {
+            session.save_deleted_files();
+        }
         if !ticket.as_ref().is_some_and(Ticket::is_valid) {
             (recorder, *handover) = (None, None);
         }
@@ -204,6 +207,9 @@ fn keep(session: &Session, last_process: u32) {
             PROGRAM.store(ENDED, SeqCst);
             wake(&PROGRAM);
         }
+    }
+    if recorder.is_some() {
+        session.save_deleted_files();
     }
 }
 

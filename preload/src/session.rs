@@ -6,6 +6,7 @@
 //!   `itimer` and `include-args`. An interval of 0 asks for the default.
 //! - Recording goes on for as long as `stackrec` has the lock on `FOLDER/recording`.
 //! - Each recorder writes `FOLDER/TIME-PID.pftrace`, and has the lock on it until the trace is whole.
+//! - A program or library whose file is deleted or replaced is copied to `FOLDER/NAME.elf`.
 //! - A process that cannot record says why in `FOLDER/TIME-PID.error`.
 
 use std::ffi::OsStr;
@@ -17,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use stack_recorder::expert::{Draft, Handover, now};
+use stack_recorder::expert::{Draft, Handover, now, save_deleted_files};
 use stack_recorder::{Builder, Contention, Cpu, Error, Heap, Source, StackRecorder};
 use stack_recorder::{Subscription, Wall};
 
@@ -153,6 +154,11 @@ impl Session {
         }
         let builder = builder.max_depth(DEPTH).thread_labels(true).symbolize(false);
         builder.flush_interval(FLUSH_INTERVAL).include_args(self.includes_args)
+    }
+
+    /// `stackrec` looks up names after the process has gone, and would not find these files.
+    pub fn save_deleted_files(&self) {
+        save_deleted_files(&self.folder);
     }
 
     /// Tells `stackrec` what went wrong, since the program's own output is not ours to use.

@@ -16,9 +16,10 @@ use crate::buffer::{CAPTURES, Reader, Sample};
 use crate::kind::{Detail, DynKind};
 use crate::os::{self, PerProcess, lock};
 use crate::sampling::Rate;
+use crate::symbols::OpenFiles;
 use crate::unwind::modules;
 
-/// How soon a new library can be unwound, and a dead thread's memory comes back.
+/// How soon a new library's file is opened, and a dead thread's memory comes back.
 const TICK: Duration = Duration::from_millis(50);
 /// While records are logged: at a million a second, a tick's worth still fits in the processor's
 /// cache.
@@ -231,6 +232,8 @@ impl Ticker {
                     return;
                 }
                 pause = engine.tick();
+                drop(engine);
+                OpenFiles::update();
             }
         })?;
         Ok(Self { thread, stop, _files: Pool::get() })

@@ -12,6 +12,7 @@ use crate::collect::{Engine, Settings, Subscriber};
 use crate::os::{Process, lock};
 use crate::profile::ProfileBuilder;
 use crate::stream::{Header, Stream, WrittenHolds};
+use crate::symbols::OpenFiles;
 use crate::{Error, Profile};
 
 /// Sets up a [`StackRecorder`].
@@ -137,7 +138,15 @@ impl Builder {
 
         // From here on, dropping the recorder undoes what has been done.
         let (process, symbolize, sources) = (Process::current(), self.symbolize, Arc::default());
-        let running = Running { subscriber, sources, stream, empty, kinds, symbolize };
+        let running = Running {
+            subscriber,
+            sources,
+            stream,
+            empty,
+            kinds,
+            symbolize,
+            _files: OpenFiles::hold(),
+        };
         let running = Arc::new(running);
         let mut recorder =
             StackRecorder { running: Some(running.clone()), at_exit: None, process, symbolize };

@@ -20,7 +20,7 @@ use crate::os::{self, Process, lock};
 use crate::panic::catch_panic;
 use crate::profile::{KindId, ProfileBuilder};
 use crate::stream::Stream;
-use crate::symbols::own_frames;
+use crate::symbols::{OpenFiles, own_frames};
 use crate::{DynKind, Error, Profile};
 
 /// Gathers what is recorded in the kinds that it has registered, and gives it as profiles.
@@ -65,6 +65,8 @@ struct Running {
     empty: ProfileBuilder,
     kinds: Kinds,
     symbolize: bool,
+    /// Lets the last profile, too, be named from files that have been deleted.
+    _files: Arc<OpenFiles>,
 }
 
 #[derive(Default)]

@@ -40,7 +40,13 @@ pub(super) struct Binary {
 
 impl Binary {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let (mut file, size) = open_elf(path)?;
+        Self::read(path, &open_elf(path)?)
+    }
+
+    /// A file that is open already, and is or was at `path`.
+    pub fn read(path: &Path, mut file: &File) -> io::Result<Self> {
+        let size = file.metadata()?.len();
+        file.rewind()?;
         let bytes = if size <= LARGEST_COPY {
             let mut copy = MmapMut::map_anon(size as usize)?;
             file.read_exact(&mut copy)?;
@@ -49,7 +55,7 @@ impl Binary {
             // SAFETY: the bytes must not change while mapped. The kernel refuses writes to a running
             // program, and linkers and package managers replace a file rather than rewrite it. The
             // dynamic loader relies on the same.
-            unsafe { Mmap::map(&file)? }
+            unsafe { Mmap::map(file)? }
         };
         Self::new(path, bytes)
     }
@@ -101,27 +107,27 @@ pub(super) fn debug_sections<'data, 'file>(
 
 /// The build ID of the file at `path`, without reading its code or debug info.
 pub(super) fn read_build_id(path: &Path) -> io::Result<String> {
-    let file = ReadCache::new(open_elf(path)?.0);
+    let file = ReadCache::new(open_elf(path)?);
     let elf = object::File::parse(&file).map_err(damaged)?;
     Ok(to_hex(elf.build_id().map_err(damaged)?.unwrap_or_default()))
 }
 
 /// Opens `path` only if it is a regular file. It may come from anyone's profile, and merely opening
 /// a FIFO or a device can block or have effects.
-fn open_elf(path: &Path) -> io::Result<(File, u64)> {
+pub(super) fn open_elf(path: &Path) -> io::Result<File> {
     let not_elf = || io::Error::other("it is not an ELF file");
-    let size = |metadata: std::fs::Metadata| match metadata.len() {
+    let check = |metadata: std::fs::Metadata| match metadata.len() {
         _ if !metadata.is_file() => Err(io::Error::other("it is not a regular file")),
         ..SMALLEST_ELF => Err(not_elf()),
-        size => Ok(size),
+        _ => Ok(()),
     };
-    size(path.metadata()?)?;
+    check(path.metadata()?)?;
     let mut file = process::open_without_blocking(path)?;
-    let size = size(file.metadata()?)?;
+    check(file.metadata()?)?;
     let mut magic = [0; 4];
     file.read_exact(&mut magic)?;
     file.rewind()?;
-    if magic == object::elf::ELFMAG { Ok((file, size)) } else { Err(not_elf()) }
+    if magic == object::elf::ELFMAG { Ok(file) } else { Err(not_elf()) }
 }
 
 fn parse(bytes: &[u8]) -> io::Result<object::File<'_>> {

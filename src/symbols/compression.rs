@@ -1,10 +1,15 @@
 //! Unpacks compressed sections. `object` could, but would bring a second deflate library.
 
 use std::io::{self, Read};
+use std::num::NonZeroUsize;
 
 use flate2::bufread::ZlibDecoder;
 use object::{CompressedData, CompressionFormat};
 use ruzstd::decoding::StreamingDecoder;
+use xz4rust::{DICT_SIZE_MIN, DICT_SIZE_PROFILE_9, XzDecoder, XzReader};
+
+/// Several times the largest program's table of symbols.
+const MAX_XZ_OUTPUT: u64 = 256 << 20;
 
 /// `None` if the section is not compressed.
 pub(super) fn unpack(section: CompressedData<'_>) -> io::Result<Option<Vec<u8>>> {
@@ -31,6 +36,17 @@ pub(super) fn unpack(section: CompressedData<'_>) -> io::Result<Option<Vec<u8>>>
         true => Ok(Some(bytes)),
         false => Err(io::Error::other("a compressed section is cut short")),
     }
+}
+
+/// Unpacks `.gnu_debugdata`, which does not state its size.
+pub(super) fn unpack_xz(section: &[u8]) -> io::Result<Vec<u8>> {
+    let decoder = XzDecoder::in_heap_with_alloc_dict_size(DICT_SIZE_MIN, DICT_SIZE_PROFILE_9);
+    let buffer_size = const { NonZeroUsize::new(8 << 10).unwrap() };
+    let input = io::Cursor::new(section.to_vec());
+    let reader = XzReader::new_with_buffer_size_and_decoder(input, buffer_size, decoder);
+    let mut bytes = Vec::new();
+    reader.take(MAX_XZ_OUTPUT).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 #[cfg(test)]

@@ -8,7 +8,8 @@ use gimli::{EndianSlice, NativeEndian, Reader};
 use object::{Object, ObjectSection};
 
 use super::binary::{Binary, Detail, debug_sections, read_build_id};
-use super::{Module, process};
+use super::compression::unpack_xz;
+use super::{Module, loaded, process};
 use crate::Error;
 use crate::profile::path::{from_bytes, to_bytes};
 use crate::profile::to_hex;
@@ -26,30 +27,45 @@ pub(super) struct Files {
     pub shared_dwarf: Option<Binary>,
     /// Split DWARF, packed into a `.dwp` file.
     pub dwarf_package: Option<Binary>,
+    /// If `binary` is only a stand-in, what to say about the addresses that it cannot name.
+    pub shortfall: Option<String>,
 }
 
 impl Files {
     /// The files of `module` on this machine.
     pub fn installed(module: &Module<'_>) -> Result<Self, Error> {
         let path = &module.file();
+        let reason = match find_binary(module, path) {
+            Ok(binary) => return Ok(Self::at(binary, path)),
+            Err(reason) => reason,
+        };
         // Other profilers keep the mark that the kernel puts after the path of a deleted file.
         let unmarked =
             module.path.strip_suffix(" (deleted)").filter(|_| !module.build_id.is_empty());
         let unmarked = unmarked.map(|text| from_bytes(&to_bytes(text)));
-        let binary = find_binary(module, path).or_else(|reason| {
-            let others = unmarked.into_iter().chain(by_build_id(&module.build_id));
-            open_build(others, &module.build_id).ok_or_else(|| {
-                Error::new(format!("{module} has no function names: {reason}. {CURE}"))
-            })
-        })?;
-        Ok(Self::around(binary, None, path, &Catalog::default()))
+        let others = unmarked.into_iter().chain(by_build_id(&module.build_id));
+        if let Some(binary) = open_build(others, &module.build_id) {
+            return Ok(Self::at(binary, path));
+        }
+        let shortfall = format!("{module} lacks function names: {reason}. {CURE}");
+        match loaded::exports(module) {
+            Some(binary) => Ok(Self { shortfall: Some(shortfall), ..Self::at(binary, path) }),
+            None => Err(Error::new(shortfall)),
+        }
+    }
+
+    /// `binary`, which is or was at `home`, and the files that go with it.
+    pub fn at(binary: Binary, home: &Path) -> Self {
+        Self::around(binary, None, home, &Catalog::default())
     }
 
     /// Looks for the files that go with `binary`, which is or was at `home`.
     fn around(binary: Binary, debug: Option<Binary>, home: &Path, catalog: &Catalog) -> Self {
         let debug = match debug.as_ref().unwrap_or(&binary).detail {
             Detail::Lines => debug,
-            known => find_debug_file(&binary, home, known).or(debug),
+            known => {
+                find_debug_file(&binary, home, known).or(debug).or_else(|| mini_debug_info(&binary))
+            }
         };
         let best = debug.as_ref().unwrap_or(&binary);
         let shared_dwarf = find_shared_dwarf(best, catalog);
@@ -59,7 +75,7 @@ impl Files {
             path.push(".dwp");
             Binary::open(path.as_ref()).ok()
         });
-        Self { binary, debug, shared_dwarf, dwarf_package }
+        Self { binary, debug, shared_dwarf, dwarf_package, shortfall: None }
     }
 
     /// The file that says most.
@@ -68,6 +84,7 @@ impl Files {
     }
 }
 
+pub(super) const REPLACED: &str = "the file was deleted or replaced after it was loaded";
 pub(super) const CURE: &str = "Symbolize the profile from an unstripped file of the same build";
 
 /// The program or library itself, or the reason why it cannot be had.
@@ -83,25 +100,27 @@ fn find_binary(module: &Module<'_>, path: &Path) -> Result<Binary, String> {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err("the file is missing".into()),
         Err(cause) => Err(cause.to_string()),
     };
-    let loaded = || process::loaded_file(module.start, module.file_offset);
+    let mapped = || process::loaded_file(module.start, module.file_offset);
     if !module.build_id.is_empty() {
-        return at_path().or_else(|reason| {
-            let handles = loaded().map(|file| file.handles).unwrap_or_default();
-            // Without /proc/self/maps to tell, it may still be the program.
-            open_build(handles.into_iter().chain(std::env::current_exe()), &module.build_id)
-                .ok_or(reason)
+        return at_path().or_else(|reason| match loaded::file(module) {
+            Some(found) => found.map_err(|_| reason),
+            None => {
+                let handles = mapped().map(|file| file.handles).unwrap_or_default();
+                open_build(handles, &module.build_id).ok_or(reason)
+            }
         });
     }
 
-    // With no build ID to compare, only the kernel can tell that a file has been replaced.
-    let replaced = || "the file was deleted or replaced after it was loaded".to_owned();
+    // With no build ID to compare, only this process can tell that a file has been replaced.
+    if let Some(found) = loaded::file(module) {
+        return found.map_err(String::from);
+    }
     let is_ours = |file: &process::LoadedFile| {
         file.path == path || path.canonicalize().is_ok_and(|path| path == file.path)
     };
-    match loaded().filter(is_ours) {
-        Some(file) => file.handles.iter().find_map(|h| Binary::open(h).ok()).ok_or_else(replaced),
-        None => at_path(),
-    }
+    let Some(file) = mapped().filter(is_ours) else { return at_path() };
+    let binary = file.handles.iter().find_map(|handle| Binary::open(handle).ok());
+    binary.ok_or_else(|| REPLACED.to_owned())
 }
 
 fn of_build(binary: Binary, build_id: &str) -> Result<Binary, String> {
@@ -149,6 +168,14 @@ fn find_debug_file(binary: &Binary, home: &Path, known: Detail) -> Option<Binary
             && debug.build_id == binary.build_id
             && (!binary.build_id.is_empty() || link.is_some_and(|(_, crc)| crc == debug.crc()))
     })
+}
+
+/// The symbols that Fedora and its kin leave in a stripped file, as a compressed ELF file of their
+/// own. It lists only the functions that are not exported.
+fn mini_debug_info(binary: &Binary) -> Option<Binary> {
+    let packed = binary.elf().ok()?.section_by_name(".gnu_debugdata")?.data().ok()?;
+    let unpacked = Binary::from_image(&binary.path, &unpack_xz(packed).ok()?).ok()?;
+    (unpacked.detail > binary.detail).then_some(unpacked)
 }
 
 /// The file into which dwz moved a part of this one's DWARF.

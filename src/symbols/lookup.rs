@@ -60,14 +60,14 @@ impl Module<'_> {
     pub(super) fn resolve_in(&self, files: &Files, addresses: &[u64]) -> Result<Resolved, Error> {
         let best = files.best();
         let failed = |why: &dyn fmt::Display| {
-            Error::new(format!("{self} has no function names from {:?}: {why}. {CURE}", best.path))
+            Error::new(format!("{self} lacks function names from {:?}: {why}. {CURE}", best.path))
         };
         let binary = files.binary.elf().map_err(|cause| failed(&cause))?;
         let debug = best.elf().map_err(|cause| failed(&cause))?;
         let bias = load_bias(&binary, self)
             .ok_or_else(|| failed(&"that file has no code where the profile says"))?;
-        let with_symbols = if debug.symbol_table().is_some() { &debug } else { &binary };
-        let table = SymbolTable::read(with_symbols);
+        let has_symbols = debug.symbol_table().is_some() || binary.symbol_table().is_some();
+        let table = SymbolTable::read(&binary, files.debug.is_some().then_some(&debug));
 
         let addresses: Vec<u64> = addresses.iter().map(|at| at.wrapping_sub(bias)).collect();
         let (calls, damage) = match best.detail {
@@ -75,11 +75,12 @@ impl Module<'_> {
             _ => (vec![Vec::new(); addresses.len()], None),
         };
         let lines = calls.into_iter().zip(addresses);
-        let lines = lines.map(|(calls, at)| source_lines(calls, table.symbol_at(at))).collect();
+        let lines: Vec<_> =
+            lines.map(|(calls, at)| source_lines(calls, table.symbol_at(at))).collect();
 
         let detail = match damage {
             None => best.detail,
-            Some(_) if with_symbols.symbol_table().is_some() => Detail::Functions,
+            Some(_) if has_symbols => Detail::Functions,
             Some(_) => Detail::Exports,
         };
         let warning = damage.map(|cause| {
@@ -88,7 +89,8 @@ impl Module<'_> {
                 best.path
             )
         });
-        Ok(Resolved { lines, detail, warning })
+        let shortfall = files.shortfall.clone().filter(|_| lines.iter().any(Vec::is_empty));
+        Ok(Resolved { lines, detail, warning: warning.or(shortfall) })
     }
 
     pub(super) fn size(&self) -> u64 {

@@ -1,18 +1,22 @@
 //! Addresses to functions, files and lines, from a profile's mappings alone.
 //!
 //! `locate` finds a module's files and checks their build IDs, `layout` turns addresses in the
-//! process into the file's own, and `lookup` asks `dwarf` and `table` about them. One module is open
-//! at a time, and nothing is kept afterwards. All of this allocates and reads files.
+//! process into the file's own, and `lookup` asks `dwarf` and `table` about them. One module is
+//! parsed at a time, and nothing of it is kept afterwards. `loaded` and `saved` stand in for files that
+//! have been deleted. All of this allocates and reads files.
 
 mod binary;
 mod compression;
 mod demangle;
 mod dwarf;
 mod layout;
+#[cfg_attr(not(tuned), path = "loaded/portable.rs")]
+mod loaded;
 mod locate;
 mod lookup;
 pub(crate) mod own_frames;
 mod process;
+mod saved;
 #[cfg(not(tuned))]
 mod system;
 mod table;
@@ -24,8 +28,11 @@ use crate::Error;
 use crate::collect::own::{ProfilerScope, with_own_descriptors};
 use crate::profile::{Line, LocationId, Mapping, Profile};
 pub(crate) use binary::Detail;
+pub(crate) use loaded::OpenFiles;
+pub use loaded::save_deleted_files;
 use locate::{CURE, Catalog, describe_build};
 pub(crate) use lookup::{Module, Resolved, SourceLine};
+pub use saved::symbolize_from_saved_files;
 
 impl Profile {
     /// Names the profile's addresses from the programs, libraries and debug files on this machine.

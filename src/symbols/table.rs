@@ -15,35 +15,10 @@ struct Entry<'data> {
 pub(super) struct SymbolTable<'data>(Vec<Entry<'data>>);
 
 impl<'data> SymbolTable<'data> {
-    /// Reads the full table, or the exports of a stripped file.
-    pub fn read(elf: &object::File<'data>) -> Self {
-        let complete = elf.symbol_table().is_some();
-        let symbols = if complete { elf.symbols() } else { elf.dynamic_symbols() };
-        let mut entries: Vec<_> = symbols
-            .filter_map(|symbol| {
-                let index = symbol.section_index()?;
-                let section = || elf.section_by_index(index).ok();
-                let is_code = match symbol.kind() {
-                    SymbolKind::Text => true,
-                    // A label in assembly, unless it is Arm's `$x` or a compiler's `.L1`.
-                    SymbolKind::Unknown | SymbolKind::Label => {
-                        is_executable(section()?.flags())
-                            && !matches!(symbol.name_bytes().ok()?, [b'$' | b'.', ..])
-                    }
-                    _ => false,
-                };
-                let name = is_code.then(|| symbol.name_bytes())?.ok()?;
-                let (start, sized) = (symbol.address(), symbol.size() > 0);
-                // A symbol without a size reaches to the next one. Among exports that would claim
-                // all the private functions in between.
-                let end = match (sized, complete) {
-                    (true, _) => start.saturating_add(symbol.size()),
-                    (false, true) => section()?.address().saturating_add(section()?.size()),
-                    (false, false) => return None,
-                };
-                (!name.is_empty()).then_some((Entry { start, end, name }, sized))
-            })
-            .collect();
+    /// Reads the full table of a file, or its exports if it is stripped. Its debug file may add more.
+    pub fn read(binary: &object::File<'data>, debug: Option<&object::File<'data>>) -> Self {
+        let mut entries: Vec<_> =
+            debug.into_iter().chain([binary]).flat_map(code_symbols).collect();
 
         // Of several names for one function, people know `read` better than `__libc_read`.
         let rank = |&(Entry { name, .. }, sized): &(Entry<'data>, bool)| {
@@ -78,6 +53,35 @@ impl<'data> SymbolTable<'data> {
         let entry = self.0[..self.0.partition_point(|entry| entry.start <= address)].last()?;
         (address < entry.end).then_some(entry)
     }
+}
+
+/// Each symbol, and whether it has a size of its own.
+fn code_symbols<'data>(elf: &object::File<'data>) -> impl Iterator<Item = (Entry<'data>, bool)> {
+    let complete = elf.symbol_table().is_some();
+    let symbols = if complete { elf.symbols() } else { elf.dynamic_symbols() };
+    symbols.filter_map(move |symbol| {
+        let index = symbol.section_index()?;
+        let section = || elf.section_by_index(index).ok();
+        let is_code = match symbol.kind() {
+            SymbolKind::Text => true,
+            // A label in assembly, unless it is Arm's `$x` or a compiler's `.L1`.
+            SymbolKind::Unknown | SymbolKind::Label => {
+                is_executable(section()?.flags())
+                    && !matches!(symbol.name_bytes().ok()?, [b'$' | b'.', ..])
+            }
+            _ => false,
+        };
+        let name = is_code.then(|| symbol.name_bytes())?.ok()?;
+        let (start, sized) = (symbol.address(), symbol.size() > 0);
+        // A symbol without a size reaches to the next one. Among exports that would claim
+        // all the private functions in between.
+        let end = match (sized, complete) {
+            (true, _) => start.saturating_add(symbol.size()),
+            (false, true) => section()?.address().saturating_add(section()?.size()),
+            (false, false) => return None,
+        };
+        (!name.is_empty()).then_some((Entry { start, end, name }, sized))
+    })
 }
 
 pub(super) fn is_executable(flags: SectionFlags) -> bool {

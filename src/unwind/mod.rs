@@ -1,8 +1,9 @@
 //! Turns registers into a stack of addresses, without frame pointers, locks or allocation.
 //!
 //! [`walk`] may run in any context. It finds each caller by a rule from a process-wide table, and
-//! works a missing rule out from the module's unwind tables. [`modules`] learns of libraries in
-//! ordinary context. `docs/unwinding.md` has the whole design and its limits.
+//! works a missing rule out from the module's unwind tables. It learns of a new library when it
+//! first meets its code, and keeps it in [`modules`].
+//! `docs/unwinding.md` has the whole design and its limits.
 
 mod frame;
 mod registry;

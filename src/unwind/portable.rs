@@ -158,9 +158,8 @@ pub(crate) mod modules {
             false
         });
         for module in loaded {
-            if KNOWN.find(|known| *known.module == module).is_none() {
-                KNOWN.add(|id| Known { id, module: Arc::new(module), loaded: true.into() });
-            }
+            let make = |id| Known { id, module: Arc::new(module.clone()), loaded: true.into() };
+            KNOWN.add(|known| *known.module == module, |id| Some(Box::leak(Box::new(make(id)))));
         }
         unlock();
     }

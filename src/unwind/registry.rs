@@ -1,14 +1,15 @@
 //! A list that only grows, and so gives each module an id for the life of the process. It is read
-//! in any context, without a lock.
+//! and added to in any context, without a lock.
 
 use std::num::NonZeroU16;
-use std::ptr::null_mut;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::ptr::{from_ref, null_mut};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU16};
 
 use super::ModuleId;
 
 pub(super) struct Registry<T: 'static> {
+    /// Every entry up to this id is there.
     last: AtomicU16,
     /// By id. Only the pages in use are resident.
     entries: [AtomicPtr<T>; 1 << 16],
@@ -19,20 +20,35 @@ impl<T: Sync> Registry<T> {
         Self { last: AtomicU16::new(0), entries: [const { AtomicPtr::new(null_mut()) }; 1 << 16] }
     }
 
-    /// Adds an entry, unless the ids have run out. Callers take turns. Ordinary context.
-    pub fn add(&self, entry: impl FnOnce(ModuleId) -> T) -> Option<ModuleId> {
-        // Zero means no module, and the last id belongs to `Frame::TRUNCATED`.
-        let next =
-            NonZeroU16::new(self.last.load(Acquire) + 1).filter(|&id| id < NonZeroU16::MAX)?;
-        let entry = Box::into_raw(Box::new(entry(ModuleId(next))));
-        self.entries[usize::from(next.get())].store(entry, Release);
-        self.last.store(next.get(), Release);
-        Some(ModuleId(next))
+    /// Gives the entry that `is_same` takes. If there is none, adds the one that `make` gives, unless
+    /// the ids have run out. `make` is called again if another thread takes the id first.
+    pub fn add(
+        &self,
+        is_same: impl Fn(&T) -> bool,
+        mut make: impl FnMut(ModuleId) -> Option<&'static T>,
+    ) -> Option<&'static T> {
+        loop {
+            let last = self.last.load(Acquire);
+            if let Some(found) = self.find(&is_same) {
+                return Some(found);
+            }
+            // Zero means no module, and the last id belongs to `Frame::TRUNCATED`.
+            let next = NonZeroU16::new(last + 1).filter(|&id| id < NonZeroU16::MAX)?;
+            let entry = make(ModuleId(next))?;
+            let slot = &self.entries[usize::from(next.get())];
+            let taken =
+                slot.compare_exchange(null_mut(), from_ref(entry).cast_mut(), AcqRel, Acquire);
+            // A loser does this too, since the winner may be the thread that it has interrupted.
+            self.last.fetch_max(next.get(), Release);
+            if taken.is_ok() {
+                return Some(entry);
+            }
+        }
     }
 
     #[inline]
     pub fn get(&self, id: ModuleId) -> Option<&'static T> {
-        // SAFETY: an entry is null or a leaked box, which was filled before it was stored.
+        // SAFETY: an entry is null, or was a `&'static T` when it was stored.
         unsafe { self.entries[id.0.get() as usize].load(Acquire).as_ref() }
     }
 
@@ -46,6 +62,13 @@ impl<T: Sync> Registry<T> {
             }
             id -= 1;
         }
+    }
+
+    /// The entries in order, without the first `skipped`.
+    #[cfg(tuned)]
+    pub fn after(&self, skipped: usize) -> impl Iterator<Item = &'static T> {
+        let ids = (1..=self.last.load(Acquire)).skip(skipped);
+        ids.filter_map(|id| self.get(ModuleId(NonZeroU16::new(id)?)))
     }
 
     /// The earliest entry's id.

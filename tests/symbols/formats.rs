@@ -123,3 +123,23 @@ fn dwarf_that_was_shared_in_the_standard_way_is_found() {
         assert_frames(&library, &full_frames("one"), "dwz");
     });
 }
+
+#[test]
+#[ignore = "needs objcopy, strip and xz"]
+fn the_compressed_symbols_in_a_stripped_file_are_read() {
+    isolated(|| {
+        let folder = tempdir().unwrap();
+        let library = build(folder.path(), "one", &[]);
+        for command in [
+            "objcopy --only-keep-debug libone.so mini",
+            "objcopy --strip-all --keep-symbol one_hidden mini",
+            "xz mini",
+            "strip libone.so",
+            "objcopy --add-section .gnu_debugdata=mini.xz libone.so",
+        ] {
+            let (tool, arguments) = command.split_once(' ').unwrap();
+            run(Command::new(tool).current_dir(&folder).args(arguments.split(' ')));
+        }
+        assert_frames(&library, &["one_hidden", "one_entry"].map(String::from), "MiniDebugInfo");
+    });
+}

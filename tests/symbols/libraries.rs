@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::process::Command;
-use std::time::Duration;
 
 use tempfile::tempdir;
 
@@ -63,13 +62,31 @@ fn libraries_that_took_turns_at_one_address_keep_their_own_names() {
         let recorder = start();
         for (prefix, path) in &paths {
             let library = Library::load(path);
-            // A library keeps its names once it has been loaded for a moment.
-            std::thread::sleep(Duration::from_millis(500));
             library.call(prefix);
         }
         let profile = recorder.stop().unwrap();
         assert_eq!(frames_in(&profile, "libone.so"), full_frames("one"));
         assert_eq!(frames_in(&profile, "libtwo.so"), full_frames("two"));
+    });
+}
+
+#[test]
+#[ignore = "needs glibc 2.35"]
+fn libraries_that_differ_only_in_private_names_and_paths_are_told_apart() {
+    isolated(|| {
+        let folder = tempdir().unwrap();
+        let builds = ["aaa", "bbb"].map(|private| {
+            let flags = [&format!("-Done_hidden={private}"), "-g0", "-Wl,--build-id=none"];
+            let path = folder.path().join(private);
+            fs::rename(build(folder.path(), "one", &flags), &path).unwrap();
+            (private, path)
+        });
+        let recorder = start();
+        builds.iter().cycle().take(4).for_each(|(_, path)| Library::load(path).call("one"));
+        let profile = recorder.stop().unwrap();
+        for (private, _) in builds {
+            assert_eq!(frames_in(&profile, private), [private, "one_entry"]);
+        }
     });
 }
 
@@ -89,22 +106,22 @@ fn a_library_replaced_while_loaded_never_gets_the_new_names() {
             if fs::File::open(any_mapping.path()).is_ok() {
                 assert_eq!(frames_in(&profile, "libold.so"), full_frames("old"), "{flag}");
             } else {
-                assert_eq!(frames_in(&profile, "libold.so"), ["?", "?"], "{flag}");
-                assert_warns(&profile, &["libold.so", "has no function names"]);
+                assert_eq!(frames_in(&profile, "libold.so"), ["?", "old_entry"], "{flag}");
+                assert_warns(&profile, &["libold.so", "lacks function names"]);
             }
         }
     });
 }
 
 #[test]
-fn a_library_unloaded_and_then_replaced_or_deleted_keeps_its_addresses() {
+fn a_library_unloaded_and_then_replaced_or_deleted_names_only_its_exports() {
     isolated(|| {
         let folder = tempdir().unwrap();
         let [old, new] = ["old", "new"].map(|prefix| build(folder.path(), prefix, &[]));
         let profile = addresses(&old, "old");
         let check = |reason| {
             let profile = symbolized(profile.clone());
-            assert_eq!(frames_in(&profile, "libold.so"), ["?", "?"]);
+            assert_eq!(frames_in(&profile, "libold.so"), ["?", "old_entry"]);
             assert!(!mapping(&profile, "libold.so").has_functions);
             assert_warns(
                 &profile,

@@ -30,7 +30,7 @@ pub struct Library(*mut c_void);
 
 impl Library {
     pub fn load(path: &Path) -> Self {
-        let name = CString::new(path.to_str().unwrap()).unwrap();
+        let name = CString::new(path.as_os_str().as_encoded_bytes()).unwrap();
         // SAFETY: the name is a C string, and the fixtures run no code when loaded.
         let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW) };
         assert!(!handle.is_null(), "cannot load {path:?}");

@@ -1,6 +1,8 @@
 //! Names, files and lines of real programs and libraries, through the real recorder.
 #![cfg(target_os = "linux")]
 
+#[cfg(not(stack_recorder_portable))]
+mod deleted;
 mod elsewhere;
 mod formats;
 mod libraries;

@@ -18,14 +18,13 @@ fn twins(build_id: &str) -> [Built; 2] {
 }
 
 #[test]
-fn a_library_loaded_after_start_is_soon_unwound_through() {
+fn a_library_loaded_after_start_is_unwound_through_at_once() {
     isolated(|| {
         let built = fixture::build("frames.c", "libframes.so", &[]);
         let recorder = oracle::start();
-        let with_alloca = built.open().function(c"with_alloca");
-        // Five times what is promised, for a busy machine.
-        std::thread::sleep(Duration::from_secs(1));
-        (0..5).for_each(|_| with_alloca(check, 16));
+        let library = built.open();
+        (0..5).for_each(|_| library.function(c"with_alloca")(check, 16));
+        library.close();
         oracle::assert_exact(&recorder);
     });
 }
@@ -54,8 +53,6 @@ fn libraries_that_take_turns_at_one_address_keep_their_own_rules() {
             let mut addresses = HashSet::new();
             for turn in 0..8 {
                 let library = twins[turn % 2].open();
-                // Taking a profile looks for new libraries.
-                drop(recorder.snapshot().unwrap());
                 let twin = library.function(c"twin");
                 (0..5).for_each(|_| twin(check, 0));
                 addresses.insert(twin as usize);
@@ -102,9 +99,6 @@ fn no_frame_is_named_after_the_library_that_was_there_before() {
                 let twin = (first + calls) % 2;
                 let library = twins[twin].open();
                 (0..3).for_each(|_| library.function(c"twin")(COUNT[twin], 0));
-                if calls < 12 {
-                    drop(recorder.snapshot().unwrap());
-                }
                 library.close();
                 calls += 3;
             }
@@ -121,8 +115,7 @@ fn no_frame_is_named_after_the_library_that_was_there_before() {
         let profile = recorder.stop().unwrap();
         assert_eq!(profile.totals().iter().sum::<i64>(), calls);
         let named = correctly_named(&profile);
-        println!("{named:?} of {calls} calls were named");
-        assert!(named[0] > 0 && named[1] > 0, "{named:?} of {calls}");
+        assert_eq!(named[0] + named[1], calls, "{named:?}");
     });
 }
 

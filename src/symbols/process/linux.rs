@@ -28,8 +28,9 @@ pub fn loaded_file(start: u64, file_offset: u64) -> Option<LoadedFile> {
         if !(low..high).contains(&start) || offset.wrapping_add(start - low) != file_offset {
             return None;
         }
-        let listed = fields.nth(2)?.trim_ascii_start();
-        let deleted = listed.strip_suffix(b" (deleted)");
+        let listed = &unescape(fields.nth(2)?.trim_ascii_start())[..];
+        let exists = || Path::new(OsStr::from_bytes(listed)).exists();
+        let deleted = listed.strip_suffix(b" (deleted)").filter(|_| !exists());
         let path = PathBuf::from(OsStr::from_bytes(deleted.unwrap_or(listed)));
 
         let mut handles = Vec::new();
@@ -43,6 +44,18 @@ pub fn loaded_file(start: u64, file_offset: u64) -> Option<LoadedFile> {
         handles.push(format!("/proc/self/map_files/{low:x}-{high:x}").into());
         path.is_absolute().then_some(LoadedFile { path, handles })
     })
+}
+
+/// The kernel escapes a line feed in a path, and nothing else.
+fn unescape(mut listed: &[u8]) -> Vec<u8> {
+    let mut path = Vec::new();
+    while let [first, rest @ ..] = listed {
+        let (byte, rest) =
+            listed.strip_prefix(br"\012").map_or((*first, rest), |rest| (b'\n', rest));
+        path.push(byte);
+        listed = rest;
+    }
+    path
 }
 
 /// The ELF image that the kernel maps into every process.

@@ -20,6 +20,14 @@ pub fn read(address: usize, buffer: &mut [u8]) -> Option<()> {
     if gather(&[range(address, buffer.len())], buffer) == buffer.len() { Some(()) } else { None }
 }
 
+/// Fills as much of `buffer`, which is no longer than a page, as is readable from `address` on. Gives
+/// how many bytes that was.
+pub fn read_some(address: usize, buffer: &mut [u8]) -> usize {
+    let first = buffer.len().min(PAGE - address % PAGE);
+    let rest = range(address.wrapping_add(first), buffer.len() - first);
+    gather(&[range(address, first), rest], buffer)
+}
+
 pub fn word(address: usize) -> Option<usize> {
     let mut bytes = [0; WORD];
     let copied = gather(&[range(address, WORD)], &mut bytes);

@@ -167,12 +167,14 @@ fn look_further(address: usize) -> (Frame, Rule) {
 #[inline(never)]
 fn learn(address: usize) -> (Frame, Rule) {
     let mut found = (Frame::new(address, None), Rule::NONE);
-    // Generated code comes here on every walk, so it is spared the scratch stack.
     if modules::last_at(address).is_none() {
         if arch::HAS_LOOSE_TRAMPOLINE && is_trampoline(address) {
-            found.1 = Rule::SIGNAL;
+            return (found.0, Rule::SIGNAL);
         }
-        return found;
+        // Generated code comes here on every walk, so it is spared the scratch stack.
+        if !modules::may_find(address) {
+            return found;
+        }
     }
     scratch::run(&mut |buffer| {
         let Some(module) = modules::loaded_at(address, buffer) else { return };
@@ -180,11 +182,12 @@ fn learn(address: usize) -> (Frame, Rule) {
         let mut rule = description.as_ref().map_or(Rule::NONE, |description| description.rule);
         if !module.image.permanent {
             // What we have just read may be another library's.
-            if !module.image.is_loaded(buffer) {
+            if !module.is_loaded_using(buffer) {
                 return;
             }
             rule = rule.in_unloadable_module();
         }
+        module.note_frame();
         found = (Frame::new(address, Some(module.id)), rule);
         if description.is_some() {
             table::insert(found.0, rule);

@@ -116,15 +116,15 @@ fn cut(trace: &mut Trace, frames: &mut [Frame], at: usize) {
 unsafe fn is_loaded(id: ModuleId, live: bool) -> bool {
     let Some(module) = modules::known(id) else { return false };
     // SAFETY: the caller's promise.
-    if live && let Some(answer) = unsafe { module.image.is_loaded_under_live_frame() } {
+    if live && let Some(answer) = unsafe { module.is_loaded_under_live_frame() } {
         return answer;
     }
-    // Room for any usual build ID.
-    let mut small = [0; 32];
+    // Room for any usual build ID, and for enough of a path.
+    let mut small = [0; 64];
     if module.image.mark.len() <= small.len() {
-        return module.image.is_loaded(&mut small);
+        return module.is_loaded_using(&mut small);
     }
     let mut answer = false;
-    scratch::run(&mut |buffer| answer = module.image.is_loaded(buffer));
+    scratch::run(&mut |buffer| answer = module.is_loaded_using(buffer));
     answer
 }

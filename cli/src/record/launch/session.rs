@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{FlockOperation, flock};
+use stack_recorder::expert::symbolize_from_saved_files;
 use stack_recorder::format::Reader;
 use tempfile::TempDir;
 
@@ -35,7 +36,7 @@ pub struct Session {
 }
 
 pub struct Collected {
-    /// The traces one after another, without names.
+    /// The traces one after another, with names only for files that are gone.
     pub all: File,
     pub traces: usize,
     pub still_running: usize,
@@ -87,9 +88,10 @@ impl Session {
             while is_being_written(&trace) && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_millis(2));
             }
-            // Names come later, so that a library which many processes share is read only once.
+            // Other names come later, so that a library which many processes share is read only once.
+            let name_deleted = |profile: &mut _| symbolize_from_saved_files(profile, folder.path());
             if trace.metadata().is_ok_and(|trace| trace.len() > 0) {
-                match reader.copy_trace("a process's trace", trace, &all, |_| ()) {
+                match reader.copy_trace("a process's trace", trace, &all, name_deleted) {
                     Ok(_) => traces += 1,
                     Err(error) => complaints.push(error.to_string()),
                 }

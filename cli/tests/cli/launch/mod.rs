@@ -5,6 +5,7 @@ mod itimer;
 mod lives;
 mod loader;
 mod locks;
+mod names;
 mod programs;
 mod restarts;
 mod shell;

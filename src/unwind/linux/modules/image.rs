@@ -1,20 +1,25 @@
 //! An ELF module as it lies in memory: its code, its unwind tables, and how to recognize it.
+//! Any context.
 
 use std::mem::offset_of;
 use std::ops::Range;
-use std::path::PathBuf;
 
 use libc::{Elf64_Ehdr, Elf64_Phdr, PF_R, PF_X, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE};
 
-use crate::unwind::Module;
-use crate::unwind::platform::{PAGE, arch, memory};
+use super::discover::Object;
+use crate::unwind::platform::{PAGE, memory};
 
 /// More program headers, or longer notes, than any linker writes.
-const MAX_HEADERS: usize = 256;
+const MAX_HEADERS: usize = 128;
 const MAX_NOTES: usize = PAGE;
+/// Linkers write up to five segments. Any beyond these are read by system calls.
+const MAX_READABLE: usize = 6;
 
-#[derive(Debug)]
-pub struct Image {
+/// Room for any module's mark.
+pub type MarkBuffer = [u8; PAGE];
+
+#[derive(Clone, Debug)]
+pub struct Image<'m> {
     /// From the first executable byte to the last; empty in a library of data.
     pub code: Range<usize>,
     pub index: Option<FdeIndex>,
@@ -22,20 +27,24 @@ pub struct Image {
     pub permanent: bool,
     /// Bytes that tell it from any other module: its build ID, or else its first page, which holds
     /// the exact sizes of its parts and the first of its symbols.
-    pub mark: Vec<u8>,
+    pub mark: &'m [u8],
     pub(super) mark_address: usize,
-    has_build_id: bool,
+    /// Where the mark is in the module's file.
+    pub mark_file_offset: u64,
+    mark_length: usize,
+    pub(super) has_build_id: bool,
     /// What is added to the file's addresses.
-    pub(super) bias: usize,
+    pub bias: usize,
     /// Its lowest page.
     base: usize,
-    pub(super) dynamic: Range<usize>,
-    readable: Vec<Range<usize>>,
-    code_file_offset: usize,
+    /// Where its dynamic section is, or zero.
+    pub(super) dynamic: usize,
+    readable: [Range<usize>; MAX_READABLE],
+    pub(super) code_file_offset: usize,
 }
 
 /// The sorted table in `.eh_frame_hdr`: rows of a function's address and its FDE's.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct FdeIndex {
     /// What both 32-bit columns are relative to.
     pub base: usize,
@@ -43,66 +52,78 @@ pub struct FdeIndex {
     pub count: usize,
 }
 
-impl Image {
-    /// The module whose ELF header is mapped at `address`.
-    pub(super) fn at(address: usize) -> Option<Image> {
+impl Image<'_> {
+    /// The module whose ELF header is mapped at `address`. Its mark has yet to be read.
+    pub(super) fn at(address: usize) -> Option<Image<'static>> {
         // SAFETY: the header is made of integers.
-        let header = unsafe { read_array::<Elf64_Ehdr>(address, 1) }?.pop()?;
+        let [header] = unsafe { read_array::<Elf64_Ehdr, 1>(address, 1) }?;
         if !header.e_ident.starts_with(b"\x7fELF") {
             return None;
         }
-        let headers = address.wrapping_add(header.e_phoff as usize);
-        let headers = program_headers(headers, header.e_phnum.into())?;
+        let count = usize::from(header.e_phnum).min(MAX_HEADERS);
+        let headers =
+            &program_headers(address.wrapping_add(header.e_phoff as usize), count)?[..count];
         let first = headers.iter().find(|header| header.p_type == PT_LOAD)?;
-        Self::new(address.wrapping_sub(first.p_vaddr as usize & !(PAGE - 1)), &headers)
+        Self::new(address.wrapping_sub(first.p_vaddr as usize & !(PAGE - 1)), headers)
     }
 
-    /// The executable, given where its program headers are.
-    pub(super) fn with_headers_at(address: usize, count: usize) -> Option<Image> {
-        let headers = program_headers(address, count)?;
+    /// The executable, given where its program headers are. Its mark has yet to be read.
+    pub(super) fn with_headers_at(address: usize, count: usize) -> Option<Image<'static>> {
+        let count = count.min(MAX_HEADERS);
+        let headers = &program_headers(address, count)?[..count];
         match headers.iter().find(|header| header.p_type == libc::PT_PHDR) {
-            Some(own) => Self::new(address.wrapping_sub(own.p_vaddr as usize), &headers),
+            Some(own) => Self::new(address.wrapping_sub(own.p_vaddr as usize), headers),
             None => Self::at(address & !(PAGE - 1)),
         }
     }
 
-    fn new(bias: usize, headers: &[Elf64_Phdr]) -> Option<Image> {
+    fn new(bias: usize, headers: &[Elf64_Phdr]) -> Option<Image<'static>> {
         let of_type = |kind| headers.iter().filter(move |header| header.p_type == kind);
         let loads = |flag| of_type(PT_LOAD).filter(move |header| header.p_flags & flag != 0);
         let span = |header: &Elf64_Phdr| {
             let start = bias.wrapping_add(header.p_vaddr as usize);
             start..start.saturating_add(header.p_memsz as usize)
         };
-        let first = span(of_type(PT_LOAD).next()?);
+        let first = of_type(PT_LOAD).next()?;
         let code = loads(PF_X).map(span).reduce(|a, b| a.start..b.end).unwrap_or(0..0);
-        let build_id = of_type(PT_NOTE).find_map(|notes| build_id_in(span(notes), notes.p_align));
+        let build_id = of_type(PT_NOTE)
+            .find_map(|notes| Some((notes, build_id_in(span(notes), notes.p_align)?)));
         let has_build_id = build_id.is_some();
-        let mark = build_id.unwrap_or(first.start..first.start + first.len().min(PAGE));
+        let (segment, mark) = build_id.unwrap_or((first, 0..span(first).len().min(PAGE)));
+        let mut readable = loads(PF_R).map(span);
         Some(Image {
             code,
             index: of_type(PT_GNU_EH_FRAME).next().and_then(|header| fde_index(span(header))),
             permanent: false,
-            mark: read_bytes(mark.start, mark.len())?,
-            mark_address: mark.start,
+            mark: &[],
+            mark_address: span(segment).start.wrapping_add(mark.start),
+            mark_file_offset: segment.p_offset.wrapping_add(mark.start as u64),
+            mark_length: mark.len(),
             has_build_id,
             bias,
-            base: first.start & !(PAGE - 1),
-            dynamic: of_type(PT_DYNAMIC).next().map_or(0..0, span),
-            readable: loads(PF_R).map(span).collect(),
+            base: span(first).start & !(PAGE - 1),
+            dynamic: of_type(PT_DYNAMIC).next().map_or(0, |header| span(header).start),
+            readable: std::array::from_fn(|_| readable.next().unwrap_or(0..0)),
             code_file_offset: loads(PF_X).next().map_or(0, |code| code.p_offset as usize),
         })
     }
 
-    pub(super) fn describe(&self, path: PathBuf) -> Module {
-        // SAFETY: only searches an array.
-        let page = unsafe { libc::getauxval(libc::AT_PAGESZ) };
-        Module {
-            path,
-            build_id: if self.has_build_id { self.mark.clone() } else { Vec::new() },
-            start: self.code.start as u64 & !(page - 1),
-            limit: (self.code.end as u64).saturating_add(page - 1) & !(page - 1),
-            file_offset: self.code_file_offset as u64 & !(page - 1),
-        }
+    /// Reads the mark into `buffer`.
+    pub(super) fn with_mark(self, buffer: &mut MarkBuffer) -> Option<Image<'_>> {
+        let mark = &mut buffer[..self.mark_length];
+        memory::read(self.mark_address, mark)?;
+        Some(self.marked_by(mark))
+    }
+
+    pub(super) fn marked_by<'m>(&self, mark: &'m [u8]) -> Image<'m> {
+        Image { mark, ..self.clone() }
+    }
+
+    /// Its code, as the kernel has mapped it.
+    pub fn code_pages(&self) -> Range<usize> {
+        // SAFETY: only searches an array, in which the kernel always puts this key.
+        let page = unsafe { libc::getauxval(libc::AT_PAGESZ) } as usize;
+        self.code.start & !(page - 1)..self.code.end.saturating_add(page - 1) & !(page - 1)
     }
 
     /// Whether this is the loader's entry point, or the few instructions after it that call the
@@ -118,8 +139,7 @@ impl Image {
     }
 
     pub(super) fn is_same_as(&self, other: &Image) -> bool {
-        (&self.code, self.mark_address, &self.mark)
-            == (&other.code, other.mark_address, &other.mark)
+        (&self.code, self.mark_address, self.mark) == (&other.code, other.mark_address, other.mark)
     }
 
     /// Any context.
@@ -140,20 +160,20 @@ impl Image {
         Some(())
     }
 
-    /// Whether this module is at its address now. `buffer` has room for the mark. Any context.
-    pub fn is_loaded(&self, buffer: &mut [u8]) -> bool {
+    /// Whether this module, or a copy of it, is at its address now. `buffer` has room for the mark. Any context.
+    pub(super) fn is_loaded(&self, buffer: &mut [u8]) -> bool {
         let found = &mut buffer[..self.mark.len()];
         memory::read(self.mark_address, found).is_some() && *found == *self.mark
     }
 
-    /// The same without a system call, or `None` if only one can tell. Any context.
+    /// The same without a system call, or `None` if only one can tell. `object` is the library that
+    /// has the first byte of `self.code`. Any context.
     ///
     /// # Safety
     ///
     /// The calling thread has a live frame in `self.code`, so that whichever library is there
     /// cannot be unloaded meanwhile.
-    pub unsafe fn is_loaded_under_live_frame(&self) -> Option<bool> {
-        let object = object_at(self.code.start)?;
+    pub(super) unsafe fn is_loaded_as(&self, object: &Object) -> Option<bool> {
         let mark_end = self.mark_address + self.mark.len();
         if object.start != self.base || object.end < self.code.end || mark_end > self.base + PAGE {
             return None;
@@ -166,39 +186,17 @@ impl Image {
     }
 }
 
-/// The addresses of the module that holds `address`, if the C library can tell without a lock.
-/// Any context.
-fn object_at(address: usize) -> Option<Range<usize>> {
-    /// glibc's `struct dl_find_object`.
-    #[repr(C)]
-    struct Found {
-        flags: u64,
-        start: usize,
-        end: usize,
-        rest: [usize; 9],
-    }
-    type Find = unsafe extern "C" fn(usize, *mut Found) -> i32;
-
-    // SAFETY: the address is zero or that of `_dl_find_object`, which has this signature and fills
-    // these fields when it succeeds.
-    unsafe {
-        let find = std::mem::transmute::<usize, Option<Find>>(arch::dl_find_object())?;
-        let mut found = std::mem::MaybeUninit::<Found>::uninit();
-        let found = found.as_mut_ptr();
-        if find(address, found) == 0 { Some((*found).start..(*found).end) } else { None }
-    }
-}
-
-fn program_headers(address: usize, count: usize) -> Option<Vec<Elf64_Phdr>> {
+fn program_headers(address: usize, count: usize) -> Option<[Elf64_Phdr; MAX_HEADERS]> {
     // SAFETY: a program header is made of integers.
-    unsafe { read_array(address, count.min(MAX_HEADERS)) }
+    unsafe { read_array(address, count) }
 }
 
-/// Where the GNU build ID is among these notes.
+/// Where the GNU build ID is, from the start of these notes.
 fn build_id_in(notes: Range<usize>, alignment: u64) -> Option<Range<usize>> {
     const NT_GNU_BUILD_ID: usize = 3;
 
-    let bytes = read_bytes(notes.start, notes.len().min(MAX_NOTES))?;
+    let bytes = &mut [0; MAX_NOTES][..notes.len().min(MAX_NOTES)];
+    memory::read(notes.start, bytes)?;
     let field = |at: usize| Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
     let alignment = if alignment == 8 { 8 } else { 4 };
     let mut at = 0;
@@ -207,8 +205,7 @@ fn build_id_in(notes: Range<usize>, alignment: u64) -> Option<Range<usize>> {
         let start = name.end.next_multiple_of(alignment);
         let end = start + field(at + 4)?;
         if field(at + 8)? == NT_GNU_BUILD_ID && bytes.get(name)? == b"GNU\0" {
-            return (start < end && end <= bytes.len())
-                .then(|| notes.start + start..notes.start + end);
+            return (start < end && end <= bytes.len()).then_some(start..end);
         }
         at = end.next_multiple_of(alignment);
     }
@@ -224,17 +221,17 @@ fn fde_index(section: Range<usize>) -> Option<FdeIndex> {
     Some(FdeIndex { base: section.start, rows: section.start + 12, count })
 }
 
-pub(super) fn read_bytes(address: usize, length: usize) -> Option<Vec<u8>> {
-    let mut bytes = vec![0; length];
-    memory::read(address, &mut bytes).map(|()| bytes)
-}
-
+/// `count` items from `address`, and then zeroes.
+///
 /// # Safety
 ///
-/// Any bytes are a valid `T`.
-unsafe fn read_array<T>(address: usize, count: usize) -> Option<Vec<T>> {
-    let bytes = read_bytes(address, count * size_of::<T>())?;
-    // SAFETY: each chunk is as long as a `T`, and the caller vouches for its contents.
-    let item = |chunk: &[u8]| unsafe { chunk.as_ptr().cast::<T>().read_unaligned() };
-    Some(bytes.chunks_exact(size_of::<T>()).map(item).collect())
+/// Any bytes are a valid `T`, and it has no padding.
+unsafe fn read_array<T, const N: usize>(address: usize, count: usize) -> Option<[T; N]> {
+    // SAFETY: the caller vouches for any contents, and the slice lies within the array.
+    unsafe {
+        let mut items = std::mem::zeroed::<[T; N]>();
+        let length = count.min(N) * size_of::<T>();
+        memory::read(address, std::slice::from_raw_parts_mut(items.as_mut_ptr().cast(), length))?;
+        Some(items)
+    }
 }

@@ -6,27 +6,17 @@
 //! its mark are all still there after we have read them.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::ffi::CStr;
+use std::os::unix::ffi::OsStringExt;
 
-use super::image::{Image, read_bytes};
-use super::path;
-use crate::unwind::Module;
-use crate::unwind::platform::{PAGE, WORD, memory};
+use super::image::{Image, MarkBuffer};
+use super::link_map::{DT_DEBUG, DT_NEEDED, DT_SONAME, DT_STRTAB, MAX_MODULES};
+use super::link_map::{Dynamic, Entry, PathBuffer, c_string, words};
+use super::{VDSO, add, discover};
+use crate::unwind::platform::{WORD, memory};
 
-/// Ends the scan of a list that changes under us into a cycle.
-const MAX_MODULES: usize = 1 << 14;
 /// glibc's limit for `dlmopen`.
 const MAX_NAMESPACES: usize = 16;
-/// In bytes: thousands of entries.
-const MAX_DYNAMIC: usize = 64 << 10;
-
-const DT_NEEDED: usize = 1;
-const DT_HASH: usize = 4;
-const DT_STRTAB: usize = 5;
-const DT_SYMTAB: usize = 6;
-const DT_SONAME: usize = 14;
-const DT_DEBUG: usize = 21;
-const DT_GNU_HASH: usize = 0x6fff_fef5;
 
 /// The bytes that a scan depended on and that can change. While they stand, nothing new is loaded.
 #[derive(Default)]
@@ -58,15 +48,15 @@ impl Watch {
     }
 }
 
-/// Gives each loaded module to `found`, the executable first.
-pub fn scan(found: fn(Image, Module)) -> Watch {
-    let mut scan = Scan { found, watch: Watch::default(), skipped: Vec::new(), missed: false };
+/// Adds each loaded module to those that are known, the executable first.
+pub fn scan() -> Watch {
+    let mut scan = Scan::default();
     scan.watch.complete = scan.process().is_some() && !scan.missed;
     scan.watch
 }
 
+#[derive(Default)]
 struct Scan {
-    found: fn(Image, Module),
     watch: Watch,
     /// The dynamic sections of the modules that are found without the loader.
     skipped: Vec<usize>,
@@ -79,24 +69,27 @@ impl Scan {
         // SAFETY: only searches an array.
         let auxiliary = |key| unsafe { libc::getauxval(key) } as usize;
         let program = Image::with_headers_at(auxiliary(libc::AT_PHDR), auxiliary(libc::AT_PHNUM))?;
-        let dynamic = Dynamic::of(&program)?;
-        let path = path::of_program(program.code.start);
-        self.add_from_kernel(program, path);
+        let dynamic = Dynamic::of(&program);
+        self.add_from_kernel(program, &program_name())?;
         if let Some(vdso) = Image::at(auxiliary(libc::AT_SYSINFO_EHDR)) {
-            self.add_from_kernel(vdso, "[vdso]".into());
+            self.add_from_kernel(vdso, VDSO)?;
         }
 
         // A static executable has no list.
         let mut namespace = dynamic.values(DT_DEBUG).next().unwrap_or(0);
-        let mut needed = Some(dynamic.names(DT_NEEDED).collect());
-        for _ in 0..MAX_NAMESPACES {
+        let mut needed = Some(names(dynamic, DT_NEEDED).collect());
+        for index in 0..MAX_NAMESPACES {
             if namespace == 0 {
                 break;
             }
             // `struct r_debug`, which has a link to the next from version 2 on.
             let [version, first, _, _, loader_bias] = words(namespace)?;
             self.watch.add_words(namespace, &[version, first]);
-            self.list(namespace + WORD, first, loader_bias, needed.take())?;
+            let listed = self.list(namespace + WORD, first, loader_bias, needed.take());
+            if index == 0 {
+                discover::begin(namespace + WORD);
+            }
+            listed?;
             let link = namespace + 5 * WORD;
             namespace = 0;
             if version as u32 >= 2 {
@@ -107,11 +100,10 @@ impl Scan {
         Some(())
     }
 
-    fn add_from_kernel(&mut self, mut image: Image, path: PathBuf) {
+    fn add_from_kernel(&mut self, mut image: Image, name: &[u8]) -> Option<()> {
         image.permanent = true;
-        self.skipped.push(image.dynamic.start);
-        let module = image.describe(path);
-        (self.found)(image, module);
+        self.skipped.push(image.dynamic);
+        add(&image.with_mark(&mut [0; size_of::<MarkBuffer>()])?, name, || true).map(drop)
     }
 
     /// Scans one namespace, whose first entry `link` points to. In the program's own, `needed` has
@@ -124,17 +116,30 @@ impl Scan {
         needed: Option<HashSet<Vec<u8>>>,
     ) -> Option<()> {
         let mut start_up = needed.map(|needed| StartUp::new(needed, loader_bias));
+        let (mut mark, mut name) = ([0; size_of::<MarkBuffer>()], [0; size_of::<PathBuffer>()]);
         for _ in 0..MAX_MODULES {
             if address == 0 {
                 return Some(());
             }
-            let entry = Entry::read(link, address)?;
+            let entry = Entry::read(address)?;
             if entry.dynamic != 0 && !self.skipped.contains(&entry.dynamic) {
-                let image = entry.image();
+                let (name, image) = (entry.name(&mut name)?, entry.image(&mut mark));
                 start_up.take_if(|start_up| {
-                    image.as_ref().and_then(|image| start_up.includes(&entry, image)) != Some(true)
+                    !image.as_ref().is_some_and(|image| start_up.includes(name, image))
                 });
-                let added = image.and_then(|image| self.add(&entry, image, start_up.is_some()));
+                let is_listed = || memory::word(link) == Some(address) && entry.is_unchanged(name);
+                let added = image.and_then(|mut image| {
+                    image.permanent =
+                        start_up.is_some() || image.has_code_at(scan as *const () as usize);
+                    if !image.permanent {
+                        self.watch.add(image.mark_address, image.mark);
+                    }
+                    if image.code.is_empty() {
+                        Some(())
+                    } else {
+                        add(&image, name, is_listed).map(drop)
+                    }
+                });
                 self.missed |= added.is_none();
             }
             if entry.next == 0 || start_up.as_ref().is_none_or(StartUp::may_be_over) {
@@ -144,73 +149,16 @@ impl Scan {
         }
         None
     }
-
-    /// `None` if the module did not stay put.
-    fn add(&mut self, entry: &Entry, mut image: Image, from_start_up: bool) -> Option<()> {
-        image.permanent = from_start_up || image.has_code_at(scan as *const () as usize);
-        let module = image.describe(path::of_library(&entry.name, image.code.start));
-        if !image.permanent {
-            // Twice, in case two libraries take turns at this address as fast as we read.
-            let mut buffer = vec![0; image.mark.len()];
-            if !(0..2).all(|_| entry.is_still_listed() && image.is_loaded(&mut buffer)) {
-                return None;
-            }
-            self.watch.add(image.mark_address, &image.mark);
-        }
-        if !image.code.is_empty() {
-            (self.found)(image, module);
-        }
-        Some(())
-    }
 }
 
-/// The public part of a `struct link_map`.
-struct Entry {
-    /// The word that points to this entry.
-    link: usize,
-    address: usize,
-    bias: usize,
-    name_address: usize,
-    dynamic: usize,
-    next: usize,
-    name: Vec<u8>,
-}
-
-impl Entry {
-    fn read(link: usize, address: usize) -> Option<Entry> {
-        let [bias, name_address, dynamic, next] = words(address)?;
-        let name = if name_address == 0 { Vec::new() } else { c_string(name_address)? };
-        Some(Entry { link, address, bias, name_address, dynamic, next, name })
-    }
-
-    fn words(&self) -> [usize; 4] {
-        [self.bias, self.name_address, self.dynamic, self.next]
-    }
-
-    fn link_to_next(&self) -> usize {
-        self.address + 3 * WORD
-    }
-
-    /// `None` for a module that is being unmapped.
-    fn image(&self) -> Option<Image> {
-        // The header is at the bias, unless the library was linked for a fixed address.
-        let at = |header| Image::at(header).filter(|image| image.dynamic.start == self.dynamic);
-        at(self.bias).or_else(|| at(self.first_table()? & !(PAGE - 1)))
-    }
-
-    /// The lowest of the tables that linkers put right behind the headers.
-    fn first_table(&self) -> Option<usize> {
-        let entries = (0..MAX_DYNAMIC).step_by(2 * WORD).map_while(|at| words(self.dynamic + at));
-        let entries = entries.take_while(|&[tag, _]| tag != 0);
-        let tables = entries.filter(|[tag, _]| [DT_HASH, DT_SYMTAB, DT_GNU_HASH].contains(tag));
-        tables.map(|[_, address]| relocated(address, self.bias)).min()
-    }
-
-    fn is_still_listed(&self) -> bool {
-        memory::word(self.link) == Some(self.address)
-            && Entry::read(self.link, self.address)
-                .is_some_and(|now| now.dynamic == self.dynamic && now.name == self.name)
-    }
+/// The path by which the executable was started. The loader's list has none for it.
+fn program_name() -> Vec<u8> {
+    std::env::current_exe().map(|path| path.into_os_string().into_vec()).unwrap_or_else(|_| {
+        // SAFETY: the entry is null, or the string that was given to `execve`, which is never freed.
+        let name = unsafe { (libc::getauxval(libc::AT_EXECFN) as *const libc::c_char).as_ref() };
+        // SAFETY: as above.
+        name.map_or(c"", |name| unsafe { CStr::from_ptr(name) }).to_bytes().to_vec()
+    })
 }
 
 /// Tells the libraries that were loaded at start-up, and so are never unloaded, from the rest.
@@ -231,18 +179,18 @@ impl StartUp {
     }
 
     /// Asked of each library in the list's order, until it says no.
-    fn includes(&mut self, entry: &Entry, image: &Image) -> Option<bool> {
-        let file_name = entry.name.rsplit(|&byte| byte == b'/').next()?;
-        let names = [file_name.to_vec(), entry.name.clone()];
+    fn includes(&mut self, name: &[u8], image: &Image) -> bool {
+        let file_name = name.rsplit(|&byte| byte == b'/').next().unwrap_or(name);
+        let own_names = [file_name.to_vec(), name.to_vec()];
         let awaited = |name| self.needed.contains(name) && !self.provided.contains(name);
-        if self.past_loader && !names.iter().any(awaited) {
-            return Some(false);
+        if self.past_loader && !own_names.iter().any(awaited) {
+            return false;
         }
-        let dynamic = Dynamic::of(image)?;
-        self.past_loader |= entry.bias == self.loader_bias;
-        self.provided.extend(names.into_iter().chain(dynamic.names(DT_SONAME)));
-        self.needed.extend(dynamic.names(DT_NEEDED));
-        Some(true)
+        let dynamic = Dynamic::of(image);
+        self.past_loader |= image.bias == self.loader_bias;
+        self.provided.extend(own_names.into_iter().chain(names(dynamic, DT_SONAME)));
+        self.needed.extend(names(dynamic, DT_NEEDED));
+        true
     }
 
     /// Whether the next entry could be one that `dlopen` made.
@@ -251,53 +199,10 @@ impl StartUp {
     }
 }
 
-/// A module's dynamic section.
-struct Dynamic {
-    entries: Vec<[usize; 2]>,
-    bias: usize,
-}
-
-impl Dynamic {
-    fn of(image: &Image) -> Option<Dynamic> {
-        let bytes = read_bytes(image.dynamic.start, image.dynamic.len().min(MAX_DYNAMIC))?;
-        let entries = bytes.chunks_exact(2 * WORD).map(to_words).take_while(|&[tag, _]| tag != 0);
-        Some(Dynamic { entries: entries.collect(), bias: image.bias })
-    }
-
-    fn values(&self, tag: usize) -> impl Iterator<Item = usize> {
-        self.entries.iter().filter(move |entry| entry[0] == tag).map(|entry| entry[1])
-    }
-
-    fn names(&self, tag: usize) -> impl Iterator<Item = Vec<u8>> {
-        let strings = relocated(self.values(DT_STRTAB).next().unwrap_or(0), self.bias);
-        self.values(tag).filter_map(move |offset| c_string(strings.wrapping_add(offset)))
-    }
-}
-
-/// An address from a dynamic section. glibc relocates those in place, where it can; musl does not.
-fn relocated(address: usize, bias: usize) -> usize {
-    if address < bias { address.wrapping_add(bias) } else { address }
-}
-
-fn words<const N: usize>(address: usize) -> Option<[usize; N]> {
-    read_bytes(address, N * WORD).as_deref().map(to_words)
-}
-
-fn to_words<const N: usize>(bytes: &[u8]) -> [usize; N] {
-    let (words, _) = bytes.as_chunks();
-    std::array::from_fn(|n| usize::from_ne_bytes(words[n]))
-}
-
-fn c_string(mut address: usize) -> Option<Vec<u8>> {
-    let mut string = Vec::new();
-    while string.len() < libc::PATH_MAX as usize {
-        // Never across a page boundary, since the string may end just before one.
-        let chunk = read_bytes(address, (PAGE - address % PAGE).min(256))?;
-        string.extend(chunk.iter().take_while(|&&byte| byte != 0));
-        if chunk.contains(&0) {
-            return Some(string);
-        }
-        address += chunk.len();
-    }
-    None
+/// The strings that the entries with this tag refer to.
+fn names(dynamic: Dynamic, tag: usize) -> impl Iterator<Item = Vec<u8>> {
+    let strings = dynamic.table(DT_STRTAB).unwrap_or(0);
+    dynamic.values(tag).filter_map(move |offset| {
+        c_string(strings.wrapping_add(offset), &mut [0; size_of::<PathBuffer>()]).map(Vec::from)
+    })
 }

@@ -1,9 +1,18 @@
 //! Every program and library that has been seen in this process.
 //!
-//! The list only grows, and its entries never change, so walks read it in any context without a
-//! lock. It does not say what is loaded now: [`Image::is_loaded`] asks the memory itself.
+//! The list only grows, and its entries never change, so walks read it and add to it in any context,
+//! without a lock. It does not say what is loaded now: [`Known::is_loaded`] asks the memory itself.
+//!
+//! A module gets in by one of two ways. [`refresh`] has `loader` scan all that is loaded, and a walk
+//! that meets unknown code has `discover` look for that one library. Both read the loader's
+//! `link_map` and the module's `image`, and keep those, its `path` and its `exports` in the `arena`.
 
+mod arena;
+mod discover;
+mod exports;
 mod image;
+mod known;
+mod link_map;
 mod loader;
 mod path;
 
@@ -12,23 +21,25 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Arc, Mutex, PoisonError};
 
+pub(super) use discover::may_find;
+#[cfg(test)]
+pub(super) use discover::search_list;
 pub(super) use image::Image;
+use image::MarkBuffer;
+pub(crate) use known::Known;
+use link_map::PathBuffer;
 use loader::Watch;
 
 use super::{scratch, table};
 use crate::unwind::registry::Registry;
 pub(crate) use crate::unwind::{Module, ModuleId};
 
-pub(super) struct Known {
-    pub id: ModuleId,
-    pub image: Image,
-    module: Arc<Module>,
-}
+/// The name and the path of the vDSO, which has no file.
+const VDSO: &[u8] = b"[vdso]";
 
 static KNOWN: Registry<Known> = Registry::new();
 
-/// Its lock also guards additions to the list. It is behind a pointer so that a forked child can
-/// abandon it to the thread that held it.
+/// It is behind a pointer so that a forked child can abandon its lock to the thread that held it.
 static WATCH: AtomicPtr<Mutex<Watch>> = AtomicPtr::new(null_mut());
 
 /// Learns of the libraries that were loaded since the last call. If there are none, it costs one
@@ -37,7 +48,7 @@ pub(crate) fn refresh() {
     let mut watch = watch().lock().unwrap_or_else(PoisonError::into_inner);
     scratch::reserve();
     if !watch.is_unchanged() {
-        *watch = loader::scan(add);
+        *watch = loader::scan();
     }
 }
 
@@ -48,7 +59,12 @@ pub(crate) fn release() {
 
 /// A module's description, which outlasts the module.
 pub(crate) fn get(id: ModuleId) -> Option<Arc<Module>> {
-    known(id).map(|known| Arc::clone(&known.module))
+    known(id).map(|known| Arc::new(known.describe()))
+}
+
+/// The modules in the order in which they became known, without the first `skipped`.
+pub(crate) fn all_after(skipped: usize) -> impl Iterator<Item = &'static Known> {
+    KNOWN.after(skipped)
 }
 
 /// The executable, once [`refresh`] has run. A scan finds it first, or finds nothing.
@@ -73,20 +89,51 @@ fn watch() -> &'static Mutex<Watch> {
     unsafe { &*WATCH.load(Acquire) }
 }
 
-/// Gives a module an id, unless it has one. Called with the watch locked.
-fn add(image: Image, module: Module) {
-    let is_twin = |known: &Known| known.image.is_same_as(&image);
-    // A permanent module is still the same one after its file has been renamed.
-    let same_file = |known: &Known| image.permanent || known.module.path == module.path;
-    if KNOWN.find(|known| is_twin(known) && same_file(known)).is_some() {
-        return;
+/// Gives a module an id, unless it has one. The loader opened it as `name`, and `is_listed` says
+/// whether its list still has it under that name. `None` if the module did not stay put while it was
+/// read, or there is no room. Any context, with 32 KiB of stack.
+fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'static Known> {
+    let is_twin = |known: &Known| known.image.is_same_as(image);
+    let is_same =
+        |known: &Known| is_twin(known) && (known.image.permanent || known.name.to_bytes() == name);
+    if let Some(known) = KNOWN.find(is_same) {
+        return Some(known);
     }
+    // Twice, in case two libraries take turns at this address as fast as we read.
+    let stays_put = || {
+        let is_loaded = || image.is_loaded(&mut [0; size_of::<MarkBuffer>()]);
+        image.permanent || (0..2).all(|_| is_listed() && is_loaded())
+    };
+    let mut buffer = [0; size_of::<PathBuffer>()];
+    let found = path::of(image, name, &mut buffer);
+    if !stays_put() {
+        return None;
+    }
+    // A library that comes back at another address shares what was kept of it.
+    let earlier = KNOWN.find(|known| known.image.mark == image.mark && known.exports.is_some());
+    let exports = match earlier {
+        Some(earlier) => earlier.exports,
+        None if image.permanent => None,
+        None => exports::keep(image, found.is_missing).filter(|_| stays_put()),
+    };
+    let path = if name == VDSO { VDSO } else { arena::copy(found.path)? };
+    let (image, name) = (image.marked_by(arena::copy(image.mark)?), arena::copy_terminated(name)?);
+    let replaced = KNOWN.find(|known| is_twin(known) && !is_same(known));
+    let added = KNOWN.add(is_same, |id| {
+        arena::keep(Known {
+            id,
+            image: image.clone(),
+            name,
+            path,
+            exports,
+            has_frames: false.into(),
+        })
+    });
     // A copy of one file under another name: from now on, frames name the one that is in use.
-    let replaced = KNOWN.find(is_twin);
-    KNOWN.add(|id| Known { id, image, module: Arc::new(module) });
     if let Some(replaced) = replaced {
         table::forget(replaced.id);
     }
+    added
 }
 
 /// Any context.
@@ -108,7 +155,7 @@ pub(super) fn last_at(address: usize) -> Option<&'static Known> {
 
 /// The module that has code at `address` now. Any context, on a scratch stack.
 pub(super) fn loaded_at(address: usize, buffer: &mut [u8]) -> Option<&'static Known> {
-    KNOWN.find(|Known { image, .. }| {
-        image.has_code_at(address) && (image.permanent || image.is_loaded(buffer))
-    })
+    let known =
+        KNOWN.find(|known| known.image.has_code_at(address) && known.is_loaded_using(buffer));
+    known.or_else(|| discover::library_at(address))
 }

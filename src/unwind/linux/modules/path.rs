@@ -1,43 +1,62 @@
-//! Finds the absolute path of a loaded module, with or without `/proc`.
+//! Finds the absolute path of a loaded module, with or without `/proc`, and opens no descriptor.
+//! Any context.
 
-use std::ffi::{CStr, OsStr};
-use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::io::Write;
 
-/// The executable, which has code at `address`.
-pub fn of_program(address: usize) -> PathBuf {
-    mapped_at(address).or_else(|| std::env::current_exe().ok()).unwrap_or_else(|| {
-        // SAFETY: the entry is null, or the string that was given to `execve`, which is never freed.
-        let name = unsafe { (libc::getauxval(libc::AT_EXECFN) as *const libc::c_char).as_ref() };
-        // SAFETY: as above.
-        let name = name.map_or(c"", |name| unsafe { CStr::from_ptr(name) });
-        resolve(Path::new(OsStr::from_bytes(name.to_bytes())))
-    })
+use super::image::Image;
+use super::link_map::PathBuffer;
+use crate::unwind::platform::arch::syscall;
+
+/// What the kernel puts after the path of a file that has none any more.
+const DELETED: &[u8] = b" (deleted)";
+
+pub struct Found<'b> {
+    pub path: &'b [u8],
+    /// Whether no file is there, as for a library that was unlinked or came from a memfd.
+    pub is_missing: bool,
 }
 
-/// The library that the loader calls `name`, which has code at `address`.
-pub fn of_library(name: &[u8], address: usize) -> PathBuf {
-    let name = Path::new(OsStr::from_bytes(name));
-    // The working directory may have changed since a relative name was opened.
-    name.is_relative().then(|| mapped_at(address)).flatten().unwrap_or_else(|| resolve(name))
+/// Where the module's file is or was. `name` is the path by which it was opened.
+pub fn of<'b>(image: &Image, name: &[u8], buffer: &'b mut PathBuffer) -> Found<'b> {
+    // The kernel knows best: links and the working directory may have changed since `name` was used.
+    let length = mapped_file(image, buffer).unwrap_or_else(|| absolute(name, buffer));
+    buffer[length] = 0;
+    let arguments = [libc::AT_FDCWD as usize, buffer.as_ptr() as usize, libc::F_OK as _, 0, 0, 0];
+    // SAFETY: the kernel only reads the path, which is terminated.
+    let is_missing = unsafe { syscall(libc::SYS_faccessat, &arguments) } < 0;
+    let path = &buffer[..length];
+    Found { path: path.strip_suffix(DELETED).filter(|_| is_missing).unwrap_or(path), is_missing }
 }
 
-fn resolve(name: &Path) -> PathBuf {
-    name.canonicalize().or_else(|_| std::path::absolute(name)).unwrap_or_else(|_| name.to_owned())
+/// Anyone may read the links in their own `map_files`, though following one takes a privilege. In a
+/// `/proc` of another PID namespace, `self` is either this process or missing.
+fn mapped_file(image: &Image, buffer: &mut PathBuffer) -> Option<usize> {
+    let (pages, mut link) = (image.code_pages(), [0; 64]);
+    write!(&mut link[..], "/proc/self/map_files/{:x}-{:x}", pages.start, pages.end).ok()?;
+    let (from, to) = (link.as_ptr() as usize, buffer.as_mut_ptr() as usize);
+    let arguments = [libc::AT_FDCWD as usize, from, to, buffer.len(), 0, 0];
+    // SAFETY: `link` ends in zeroes, and the kernel writes within `buffer`.
+    let length = usize::try_from(unsafe { syscall(libc::SYS_readlinkat, &arguments) }).ok()?;
+    (length < buffer.len() && buffer[0] == b'/').then_some(length)
 }
 
-/// The file that the kernel says is mapped at `address`.
-fn mapped_at(address: usize) -> Option<PathBuf> {
-    let maps = BufReader::new(File::open("/proc/self/maps").ok()?);
-    let line = maps.split(b'\n').map_while(Result::ok).find(|line| {
-        let mut bounds = line.split(|byte| b"- ".contains(byte)).map(|digits| {
-            usize::from_str_radix(str::from_utf8(digits).unwrap_or(""), 16).unwrap_or(0)
-        });
-        (bounds.next().unwrap_or(0)..bounds.next().unwrap_or(0)).contains(&address)
-    })?;
-    // The path is the only field with a slash in it.
-    let path = &line[line.iter().position(|&byte| byte == b'/')?..];
-    Some(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into())
+/// Puts `name` in the buffer, behind the working directory if it is relative. Gives the length, which
+/// leaves room for a terminator.
+fn absolute(name: &[u8], buffer: &mut PathBuffer) -> usize {
+    let mut start = 0;
+    if !name.starts_with(b"/") {
+        let arguments = [buffer.as_mut_ptr() as usize, buffer.len(), 0, 0, 0, 0];
+        // SAFETY: the kernel writes within `buffer`.
+        let with_terminator = unsafe { syscall(libc::SYS_getcwd, &arguments) };
+        if with_terminator > 1 && buffer[0] == b'/' {
+            start = if with_terminator == 2 { 1 } else { with_terminator as usize };
+            buffer[start - 1] = b'/';
+        }
+    }
+    let name = name.strip_prefix(b"./").unwrap_or(name);
+    let room = buffer.len() - 1;
+    let end = room.min(start + name.len());
+    let start = start.min(end);
+    buffer[start..end].copy_from_slice(&name[..end - start]);
+    end
 }

@@ -126,6 +126,17 @@ fn modules_are_described_as_the_kernel_maps_them() {
 }
 
 #[test]
+#[cfg(not(target_feature = "crt-static"))]
+fn a_module_is_found_in_the_loader_s_list_where_the_c_library_cannot_be_asked() {
+    modules::refresh();
+    for address in [libc::atoi as *const () as usize, oracle as *const () as usize] {
+        let found = modules::search_list(address).map(|known| known.id);
+        assert_eq!(found, Some(modules::last_at(address).unwrap().id));
+    }
+    assert!(modules::search_list(Registers::here().sp).is_none());
+}
+
+#[test]
 #[cfg(target_arch = "x86_64")]
 fn a_first_walk_uses_little_of_the_callers_stack() {
     const PAINTED: usize = 16 << 10;

@@ -1,0 +1,28 @@
+//! Without the tuned unwinder, a module's file is found only by its path.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Module;
+use super::binary::Binary;
+
+pub(crate) struct OpenFiles;
+
+impl OpenFiles {
+    pub fn hold() -> Arc<Self> {
+        Arc::new(Self)
+    }
+
+    pub fn update() {}
+}
+
+/// Would copy the programs and libraries whose files are gone. On this platform it does nothing.
+pub fn save_deleted_files(_folder: &Path) {}
+
+pub(super) fn file(_: &Module<'_>) -> Option<Result<Binary, &'static str>> {
+    None
+}
+
+pub(super) fn exports(_: &Module<'_>) -> Option<Binary> {
+    None
+}

@@ -1,0 +1,89 @@
+//! A module's table of exported symbols, which is in its memory. It is all that is left to name a
+//! library by once its file cannot be opened. Any context.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use libc::Elf64_Sym;
+
+use super::arena;
+use super::image::Image;
+use super::link_map::{DT_GNU_HASH, DT_HASH, DT_STRSZ, DT_STRTAB, DT_SYMTAB, Dynamic};
+use crate::unwind::platform::{WORD, memory};
+
+/// Tables up to this size are copied just in case: about 1,000 functions. A plugin can be unloaded
+/// and deleted before any thread of ours gets to open its file.
+const SMALL: usize = 64 << 10;
+/// The most that all copies together may take. Larger tables are not believed either.
+const BUDGET: usize = 32 << 20;
+
+static COPIED: AtomicUsize = AtomicUsize::new(0);
+
+/// The contents of `.dynsym` and `.dynstr`.
+#[derive(Clone, Copy)]
+pub(crate) struct Exports<Bytes> {
+    pub symbols: Bytes,
+    pub names: Bytes,
+}
+
+/// The address and size of each table.
+type Places = Exports<(usize, usize)>;
+
+/// A copy that outlasts the module, if the tables are small or the file is missing already.
+pub fn keep(image: &Image, is_missing: bool) -> Option<Exports<&'static [u8]>> {
+    let places = locate(image)?;
+    let size = places.symbols.1 + places.names.1;
+    if size > SMALL && !is_missing {
+        return None;
+    }
+    let within_budget = |copied| Some(copied + size).filter(|&total| total <= BUDGET);
+    COPIED.fetch_update(Relaxed, Relaxed, within_budget).ok()?;
+    let copy = |(address, size)| {
+        let bytes = arena::zeroed(size)?;
+        memory::read(address, bytes).map(|()| &*bytes)
+    };
+    Some(Exports { symbols: copy(places.symbols)?, names: copy(places.names)? })
+}
+
+/// A copy on the heap. Ordinary context.
+pub fn read(image: &Image) -> Option<Exports<Vec<u8>>> {
+    let places = locate(image)?;
+    let copy = |(address, size)| {
+        let mut bytes = vec![0; size];
+        memory::read(address, &mut bytes).map(|()| bytes)
+    };
+    Some(Exports { symbols: copy(places.symbols)?, names: copy(places.names)? })
+}
+
+fn locate(image: &Image) -> Option<Places> {
+    let dynamic = Dynamic::of(image);
+    let count = match dynamic.table(DT_GNU_HASH) {
+        Some(table) => count_by_gnu_hash(table)?,
+        None => field(dynamic.table(DT_HASH)?, 1)?,
+    };
+    let symbols = (dynamic.table(DT_SYMTAB)?, count * size_of::<Elf64_Sym>());
+    let names = (dynamic.table(DT_STRTAB)?, dynamic.values(DT_STRSZ).next()?);
+    (symbols.1 <= BUDGET && names.1 <= BUDGET).then_some(Exports { symbols, names })
+}
+
+/// Only a hash table tells how many symbols there are. GNU's has a header, a Bloom filter, each
+/// bucket's first symbol, and then a hash for each symbol, whose low bit marks a bucket's last.
+fn count_by_gnu_hash(table: usize) -> Option<usize> {
+    let (bucket_count, first_hashed) = (field(table, 0)?, field(table, 1)?);
+    let buckets = table.wrapping_add(16 + field(table, 2)? * WORD);
+    // Symbols are in the order of their buckets, so the last bucket that is used has the last symbol.
+    let mut starts = (0..bucket_count).rev().map_while(|bucket| field(buckets, bucket));
+    let Some(start) = starts.find(|&start| start != 0) else { return Some(first_hashed) };
+    let mut last = start;
+    while field(buckets, bucket_count + last.checked_sub(first_hashed)?)? & 1 == 0 {
+        last += 1;
+    }
+    Some(last + 1)
+}
+
+/// An item of an array of 32-bit numbers.
+fn field(array: usize, index: usize) -> Option<usize> {
+    let mut bytes = [0; 4];
+    memory::read(array.wrapping_add(4 * index), &mut bytes)?;
+    Some(u32::from_ne_bytes(bytes) as usize)
+}

@@ -1,0 +1,106 @@
+//! What is remembered of one module, for the life of the process.
+
+use std::ffi::{CStr, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::discover::object_at;
+use super::exports::{self, Exports};
+use super::image::{Image, MarkBuffer};
+use crate::unwind::platform::memory;
+use crate::unwind::{Module, ModuleId};
+
+pub(crate) struct Known {
+    pub id: ModuleId,
+    pub image: Image<'static>,
+    /// The path by which the loader opened it.
+    pub(super) name: &'static CStr,
+    /// Where its file was when we first saw it.
+    pub(super) path: &'static [u8],
+    pub(super) exports: Option<Exports<&'static [u8]>>,
+    pub(super) has_frames: AtomicBool,
+}
+
+impl Known {
+    pub fn describe(&self) -> Module {
+        let (image, pages) = (&self.image, self.image.code_pages());
+        Module {
+            path: self.path().to_owned(),
+            build_id: self.build_id().to_vec(),
+            start: pages.start as u64,
+            limit: pages.end as u64,
+            file_offset: image.code_file_offset.wrapping_sub(image.code.start - pages.start) as u64,
+        }
+    }
+
+    pub fn path(&self) -> &'static Path {
+        Path::new(OsStr::from_bytes(self.path))
+    }
+
+    /// The path that was given to the loader, such as `/proc/self/fd/5`.
+    pub fn opened_as(&self) -> &'static Path {
+        Path::new(OsStr::from_bytes(self.name.to_bytes()))
+    }
+
+    /// Empty if it has none.
+    pub fn build_id(&self) -> &'static [u8] {
+        if self.image.has_build_id { self.image.mark } else { &[] }
+    }
+
+    /// Whether it is in memory now.
+    pub fn is_loaded(&self) -> bool {
+        self.is_loaded_using(&mut [0; size_of::<MarkBuffer>()])
+    }
+
+    /// The same, given a buffer that has room for the mark. Any context.
+    pub fn is_loaded_using(&self, buffer: &mut [u8]) -> bool {
+        self.image.permanent || (self.image.is_loaded(buffer) && self.has_its_name(buffer))
+    }
+
+    /// Tells the module from a copy of it, or from another file that begins alike, where the C library
+    /// can say what is loaded. Only as much of the end of the name as fits in `buffer` is compared.
+    fn has_its_name(&self, buffer: &mut [u8]) -> bool {
+        let Some(object) = object_at(self.image.code.start) else { return true };
+        let Some(loaded) = memory::word(object.name_field()) else { return false };
+        let name = self.name.to_bytes_with_nul();
+        let skipped = name.len().saturating_sub(buffer.len());
+        let found = &mut buffer[..name.len() - skipped];
+        memory::read(loaded.wrapping_add(skipped), found).is_some() && *found == name[skipped..]
+    }
+
+    /// The same without a system call, or `None` if only one can tell. Any context.
+    ///
+    /// # Safety
+    ///
+    /// The calling thread has a live frame in the module's code, so that whichever library is there
+    /// cannot be unloaded meanwhile.
+    pub unsafe fn is_loaded_under_live_frame(&self) -> Option<bool> {
+        let object = object_at(self.image.code.start)?;
+        // SAFETY: the caller's promise. If `is_loaded_as` answers, `object` is the library with the
+        // live frame, so the loader keeps its entry and its name. `strcmp` is safe in any context.
+        unsafe {
+            let name = || *(object.name_field() as *const *const c_char);
+            Some(self.image.is_loaded_as(&object)? && libc::strcmp(name(), self.name.as_ptr()) == 0)
+        }
+    }
+
+    /// Whether any walk has passed through it.
+    pub fn has_frames(&self) -> bool {
+        self.has_frames.load(Relaxed)
+    }
+
+    /// Any context.
+    pub fn note_frame(&self) {
+        self.has_frames.store(true, Relaxed);
+    }
+
+    /// Its exported symbols, unless they were not copied and it has been unloaded.
+    pub fn exports(&self) -> Option<Exports<Vec<u8>>> {
+        if let Some(Exports { symbols, names }) = self.exports {
+            return Some(Exports { symbols: symbols.to_vec(), names: names.to_vec() });
+        }
+        self.is_loaded().then(|| exports::read(&self.image))?.filter(|_| self.is_loaded())
+    }
+}
