@@ -1,5 +1,6 @@
 //! Requests to an async service are slow, and its threads show nothing but an idle executor.
-//! `Await` shows the tasks: they queue for a pool that has only two connections.
+//! `Await` shows the tasks: they queue for a pool that has only two connections. And
+//! `await_branches` shows what their timeout hides: a call for recommendations that never answers.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -19,9 +20,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
     }
     let profile = recorder.stop()?;
 
-    for step in ["check_token", "get_connection", "run_query"] {
+    println!("{:<16}{:>8}{:>17}", "", "await", "await_branches");
+    for step in ["check_token", "get_connection", "run_query", "recommend"] {
         let inside = profile.filter_by_frame(|frame| frame.name().contains(step));
-        println!("{step:<16}{:>5} ms", inside.total("await").unwrap_or(0) / 1_000_000);
+        let millis = |sample_type| inside.total(sample_type).unwrap_or(0) / 1_000_000;
+        println!("{step:<16}{:>5} ms{:>14} ms", millis("await"), millis("await_branches"));
     }
     profile.write_pprof("tokio_tasks.pb.gz")?;
     println!("\nNext: go tool pprof -http=: tokio_tasks.pb.gz");
@@ -30,8 +33,10 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
 async fn handle_request(pool: Arc<Semaphore>) -> Result<(), AcquireError> {
     check_token().await;
-    let _connection = get_connection(&pool).await?;
+    let connection = get_connection(&pool).await?;
     run_query().await;
+    drop(connection);
+    let _ = tokio::time::timeout(Duration::from_millis(100), recommend()).await;
     Ok(())
 }
 
@@ -45,4 +50,8 @@ async fn get_connection(pool: &Semaphore) -> Result<SemaphorePermit<'_>, Acquire
 
 async fn run_query() {
     tokio::time::sleep(Duration::from_millis(50)).await;
+}
+
+async fn recommend() {
+    tokio::time::sleep(Duration::from_secs(3600)).await;
 }

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::own::{OwnThread, Pool};
+use super::undecided::UndecidedSpans;
 use super::{LevelSet, Store, Subscriber, enabled, exit};
 use crate::Error;
 use crate::buffer::holds::Level;
@@ -32,6 +33,7 @@ pub(crate) struct Engine {
     ticker: Option<Ticker>,
     /// Kinds that stay on without a subscriber, once for each `Handover`.
     kept_on: Vec<&'static DynKind>,
+    undecided: UndecidedSpans,
 }
 
 struct Ticker {
@@ -82,6 +84,7 @@ impl Engine {
         engine.reader.configure(depth.max(engine.depth()), memory_limit.max(engine.memory_limit()));
         engine.drain(deepens);
         lock(&subscriber.store).begin();
+        engine.undecided().subscribe(subscriber, os::now());
         engine.subscribers.push(subscriber.clone());
         engine.update_kinds(subscriber);
         Ok(())
@@ -94,6 +97,7 @@ impl Engine {
         modules::refresh();
         let now = os::now();
         engine.read_levels(subscriber, Some(levels), now);
+        engine.undecided().read(subscriber, reading, levels);
         engine.drain(reading != Reading::Snapshot);
         if reading == Reading::Last
             && let Some(ticker) = engine.unsubscribe(subscriber)
@@ -119,8 +123,15 @@ impl Engine {
             engine.read_levels(subscriber, None, now);
             pace.levels = now + (os::now() - now) * LEVELS_SHARE;
         }
+        engine.undecided().flush(subscriber);
         engine.drain(false);
         Some(now)
+    }
+
+    /// The spans that are still undecided, once every subscriber has had the others.
+    fn undecided(&mut self) -> &mut UndecidedSpans {
+        self.undecided.collect(&self.subscribers);
+        &mut self.undecided
     }
 
     fn read_levels(&self, subscriber: &Subscriber, mut profile: Option<&mut Store>, now: u64) {

@@ -11,6 +11,7 @@ mod store;
 mod subscriber;
 mod sums;
 mod tap;
+mod undecided;
 
 pub(crate) use engine::{Engine, Pace, Reading};
 pub(crate) use export::{export, mapping_of};
@@ -19,3 +20,4 @@ pub(crate) use store::{Shortfall, Store};
 pub(crate) use subscriber::{Filter, Interpret, Settings, Subscriber};
 pub(crate) use sums::Key;
 pub(crate) use tap::{LevelSet, Tap};
+pub(crate) use undecided::Undecided;

@@ -101,6 +101,22 @@ impl Subscriber {
         }
     }
 
+    /// Adds a sample to one profile, and not to the trace.
+    pub(super) fn add_to(&self, profile: &mut Store, sample: &Sample<'_>) {
+        if self.accept(sample).is_some() {
+            profile.add(sample);
+        }
+    }
+
+    /// Adds a sample to the trace, and to no profile.
+    pub(super) fn add_to_trace(&self, sample: &Sample<'_>) {
+        if let Some(tap) = &self.tap
+            && self.accept(sample).is_some()
+        {
+            tap.add(sample);
+        }
+    }
+
     /// Adds a sample to the set's next state in the trace, and to the one profile that shows it.
     pub fn add_level(&self, set: LevelSet, profile: Option<&mut Store>, sample: &Sample<'_>) {
         if self.accept(sample).is_some() {

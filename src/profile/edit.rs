@@ -45,15 +45,28 @@ impl Profile {
         if cuts.iter().all(|&(_, count)| count == 0) {
             return;
         }
+        self.rewrite_stacks(|profile, number, stack, trimmed| {
+            let (pushed, count) = cuts[number];
+            let (names, addresses) = stack.split_at(pushed);
+            trimmed.extend(names);
+            profile.skip_frames(addresses, count, trimmed);
+        });
+    }
+
+    /// Replaces each stack with the locations that `rewrite` pushes. It gets the stack's number and
+    /// its locations, leaf first, and may add locations to the profile but not look at its stacks.
+    /// Samples that become equal are summed.
+    pub(crate) fn rewrite_stacks(
+        &mut self,
+        mut rewrite: impl FnMut(&mut Self, usize, &[u32], &mut Vec<u32>),
+    ) {
         let old_stacks = std::mem::take(&mut self.stacks);
-        let mut trimmed = Vec::new();
+        let mut new = Vec::new();
         let new_ids: Vec<u32> = (0..old_stacks.len())
             .map(|stack| {
-                let (pushed, count) = cuts[stack as usize];
-                let (names, addresses) = old_stacks.get(stack).split_at(pushed);
-                names.clone_into(&mut trimmed);
-                self.skip_frames(addresses, count, &mut trimmed);
-                self.stacks.intern(&trimmed)
+                new.clear();
+                rewrite(self, stack as usize, old_stacks.get(stack), &mut new);
+                self.stacks.intern(&new)
             })
             .collect();
         drop(old_stacks);

@@ -165,7 +165,9 @@ impl Encoder {
 
         // The last piece of a marked span may have no length either, but it has no count.
         let is_marker = || kind.name() == MARKERS.0 && values.first() != Some(&0);
-        if flags == 0 && (moment.duration > 0 || is_marker()) {
+        // Each branch of a task's wait has its slice from the first value, `await_branches`.
+        let is_drawn_already = || values.first() == Some(&0) && kind.name() == "await";
+        if flags == 0 && (moment.duration > 0 || is_marker()) && !is_drawn_already() {
             let (thread, identity) = (key.thread.id(), hash::of((key.frames, key.labels)));
             let piece = Piece { kind, thread, identity, labels: tables.label_set(labels), moment };
             self.tracks.add_piece(&piece, &mut self.out);

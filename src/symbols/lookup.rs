@@ -5,6 +5,7 @@ use std::ops::Deref;
 
 use object::Object;
 
+use super::async_frames;
 use super::binary::Detail;
 use super::demangle::{demangle, is_mangled};
 use super::dwarf::{self, Call};
@@ -75,8 +76,9 @@ impl Module<'_> {
             _ => (vec![Vec::new(); addresses.len()], None),
         };
         let lines = calls.into_iter().zip(addresses);
-        let lines: Vec<_> =
+        let mut lines: Vec<_> =
             lines.map(|(calls, at)| source_lines(calls, table.symbol_at(at))).collect();
+        async_frames::add_places(&mut lines);
 
         let detail = match damage {
             None => best.detail,

@@ -5,10 +5,12 @@
 //! parsed at a time, and nothing of it is kept afterwards. `loaded` and `saved` stand in for files that
 //! have been deleted. All of this allocates and reads files.
 
+mod async_frames;
 mod binary;
 mod compression;
 mod demangle;
 mod dwarf;
+pub(crate) mod forks;
 mod layout;
 #[cfg_attr(not(tuned), path = "loaded/portable.rs")]
 mod loaded;
@@ -64,7 +66,7 @@ impl Profile {
                 self.apply(&batch, resolved);
             }
         }
-        self.drop_own_frames();
+        self.finish_frames();
     }
 
     /// Names the profile's addresses from `path`: an unstripped program or library, its debug file,
@@ -112,7 +114,7 @@ impl Profile {
         for (batch, resolved) in results {
             self.apply(&batch, resolved);
         }
-        self.drop_own_frames();
+        self.finish_frames();
         Ok(())
     }
 
@@ -171,7 +173,14 @@ impl Profile {
         }
     }
 
-    pub(crate) fn drop_own_frames(&mut self) {
+    /// Does the work on stacks that has to wait until their frames have names.
+    pub(crate) fn finish_frames(&mut self) {
+        async_frames::warn_if_missing(self);
+        forks::merge(self);
+        self.drop_own_frames();
+    }
+
+    fn drop_own_frames(&mut self) {
         self.trim_leaf_frames(|frames| {
             own_frames::count_at_leaf(frames.map(|frame| {
                 let Line { function, file, .. } = frame.source();

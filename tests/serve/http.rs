@@ -149,6 +149,8 @@ fn it_is_a_service_for_hyper_too() {
 fn each_endpoint_passes_the_checks_of_parca_and_alloy() {
     const HEAP: &str = "alloc_objects:count:space:bytes alloc_space:bytes:space:bytes \
         inuse_objects:count:space:bytes inuse_space:bytes:space:bytes";
+    const AWAIT: &str =
+        "await_branches:nanoseconds:await:nanoseconds await:nanoseconds:await:nanoseconds";
     const LOCKS: &str = "contentions:count:contentions:count delay:nanoseconds:contentions:count";
     isolated(|| {
         let server = server();
@@ -162,7 +164,7 @@ fn each_endpoint_passes_the_checks_of_parca_and_alloy() {
             ("threads", "threads", "threads:count:threads:count"),
             ("profile?seconds=1", "profile", "cpu:nanoseconds:cpu:nanoseconds"),
             ("wall?seconds=1", "wall", "wall:nanoseconds:wall:nanoseconds"),
-            ("await?seconds=1", "await", "await:nanoseconds:await:nanoseconds"),
+            ("await?seconds=1", "await", AWAIT),
             ("orders?seconds=1", "orders-delta", "orders:count:sold:bytes sold:bytes:sold:bytes"),
         ];
         let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as i64;

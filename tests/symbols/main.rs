@@ -11,6 +11,7 @@ mod process;
 mod programs;
 #[path = "../support/mod.rs"]
 mod support;
+mod tasks;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -12,8 +12,12 @@ use crate::{assert_warns, fixture, frames_in, library, place, split};
 
 const SAVE: &str = "<program::store::Table as program::store::Save>::save";
 
-/// Compiles `program.rs` to `folder/program`, against the library that this test was built with.
 fn build(folder: &Path, options: &[&str]) -> PathBuf {
+    build_fixture("program.rs", folder, options)
+}
+
+/// Compiles a fixture to `folder/program`, against the library that this test was built with.
+pub fn build_fixture(source: &str, folder: &Path, options: &[&str]) -> PathBuf {
     let test = std::env::current_exe().unwrap();
     let modified = |path: &Path| path.metadata().unwrap().modified().unwrap();
     let files = fs::read_dir(test.parent().unwrap()).unwrap().map(|entry| entry.unwrap().path());
@@ -30,7 +34,7 @@ fn build(folder: &Path, options: &[&str]) -> PathBuf {
     rustc.args(["--edition=2024", "-Clink-arg=-Wl,--build-id", "-L"]).arg(test.parent().unwrap());
     rustc.arg(format!("--extern=stack_recorder={}", rlib.display()));
     rustc.args(options.iter().map(|option| format!("-C{option}")));
-    run(rustc.arg(fixture("program.rs")).arg("-o").arg(&path));
+    run(rustc.arg(fixture(source)).arg("-o").arg(&path));
     path
 }
 

@@ -18,11 +18,12 @@ use crate::worker::Usage;
 const INTERVAL: Duration = Duration::from_millis(1);
 
 /// The sample types whose values add up from profile to profile.
-const SUMMED: [&str; 13] = [
+const SUMMED: [&str; 14] = [
     "notes",
     "weight",
     "wall",
     "cpu",
+    "await_branches",
     "await",
     "contentions",
     "delay",

@@ -407,7 +407,7 @@ impl Reading {
         self.warnings.retain(|warning| seen.insert(warning.clone()));
         profile.header.warnings = self.warnings;
         if self.origin.is_some() {
-            profile.drop_own_frames();
+            profile.finish_frames();
             own_frames::leave_to_viewers(&mut profile);
         }
         Ok(profile)

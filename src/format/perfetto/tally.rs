@@ -231,6 +231,13 @@ impl Tally {
                 builder.add_sample(kind, &values, &stack, &labels)?;
             }
         }
+        // Spans that were written provisionally, and then withdrawn, add up to nothing.
+        raw.retain(|raw| {
+            let (first, kind) = (self.firsts[raw.sum as usize], self.keys.get(raw.sum).kind);
+            raw.duration == 0
+                || self.kinds[kind as usize].name != "await"
+                || self.sums[first..][..self.width(kind)].iter().any(|&sum| sum != 0)
+        });
         raw.sort_by_key(|raw| raw.start);
         for raw in raw {
             let early = start.saturating_sub(raw.start).max(0) as u64;

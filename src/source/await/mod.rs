@@ -2,8 +2,14 @@
 //!
 //! A future that is pending has no stack. But while it is polled, the chain of `.await`s is on the
 //! polling thread's stack, and the future at its end clones the waker in order to be woken. So
-//! `waker` captures the stack in each clone, and `task` charges the wait to the clone that ends it.
+//! `waker` captures the stack in each clone, and `clock` charges each wait to the clones that are
+//! alive during it.
 
+mod branches;
+mod charge;
+mod clock;
+mod doubt;
+mod restless;
 mod task;
 mod waker;
 
@@ -14,7 +20,9 @@ use self::task::Tracker;
 use crate::expert::Draft;
 use crate::{Kind, Source, Subscription, Unit};
 
-static AWAIT: Kind<1> = Kind::new("await", [("await", Unit::Nanoseconds)]);
+/// `await` is last, since viewers show a kind's last sample type by default.
+static AWAIT: Kind<2> =
+    Kind::new("await", [("await_branches", Unit::Nanoseconds), ("await", Unit::Nanoseconds)]);
 
 /// The time that futures spend pending, as the sample type `await`, on any executor and platform.
 ///
@@ -22,9 +30,13 @@ static AWAIT: Kind<1> = Kind::new("await", [("await", Unit::Nanoseconds)]);
 /// and its value is the nanoseconds between polls. The label `state` is `waiting` until the task is
 /// woken, and `scheduled` from then until the executor polls it.
 ///
-/// A task that waits for several things at once is charged once, to the one that wakes it. If it is
-/// still pending when a profile is taken, the time so far goes to the first that it polled. A wait
-/// that began while no recorder had `Await` is not seen.
+/// A task that waits for several things at once is charged once, to the one that wakes it. Until
+/// one does, the time shows at the frames that they share, under `[one of several branches]`. The
+/// sample type `await_branches` counts the same time in full at each of them, so it shows what a
+/// `timeout` or a `select!` gave up on. A wait that began while no recorder had `Await` is not seen.
+///
+/// An optimized build inlines most async functions, so their frames need debug information: set
+/// `debug = "limited"` under `[profile.release]` in `Cargo.toml`.
 ///
 /// ```
 /// use stack_recorder::{Await, StackRecorder};
@@ -96,7 +108,9 @@ impl<F: Future> Future for Tracked<F> {
 }
 
 impl<F: Future> Tracked<F> {
+    /// Never inlined: `symbols::async_frames` looks for this frame.
     #[cold]
+    #[inline(never)]
     fn poll_tracked(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
         if !AWAIT.is_enabled() || waker::is_ours(context.waker()) {
@@ -104,12 +118,16 @@ impl<F: Future> Tracked<F> {
             return this.future.poll(context);
         }
         let Tracker { task, steady } = this.tracker.get_or_insert_with(Tracker::new);
-        let steady = task.begin_poll().then_some(steady);
-        let poll = waker::with_capturing(task, context.waker(), steady, |waker| {
+        let is_steady = task.clock().is_none_or(|mut clock| clock.begin_poll());
+        let kept = is_steady.then_some(&mut *steady);
+        let poll = waker::with_capturing(task, context.waker(), kept, |waker| {
             this.future.poll(&mut Context::from_waker(waker))
         });
-        if poll.is_pending() {
-            task.suspend();
+        if let Some(mut clock) = task.clock() {
+            match poll {
+                Poll::Pending => clock.suspend(steady.strong_count() > 0),
+                Poll::Ready(_) => clock.finish(),
+            }
         }
         poll
     }

@@ -5,12 +5,14 @@
 //! executor's waker and nothing else does, so a task lives exactly as long as it would unwrapped.
 //!
 //! Some futures, such as async-io's, wake the waker that they replace. Given a new one at each
-//! poll, such a task would never come to rest. So one that keeps waking itself gets a [`Steady`] one.
+//! poll, such a task would never come to rest. So one that keeps waking itself gets a [`Steady`] one:
+//! see `restless`.
 
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Weak};
 use std::task::{RawWaker, RawWakerVTable, Wake, Waker};
 
+use super::branches::CloneId;
 use super::task::Task;
 use crate::Stack;
 use crate::expert::ProfilerScope;
@@ -48,43 +50,75 @@ pub(super) fn with_capturing<R>(
 
 /// # Safety
 /// For this and `wake_by_ref`, the pointer is to a live [`Lent`].
+#[inline(never)]
 unsafe fn clone(lent: *const ()) -> RawWaker {
     // SAFETY: the caller's promise.
     let Lent { task, executor } = *unsafe { &*lent.cast::<Lent<'_>>() };
     let stack = Stack::capture();
-    task.waker_cloned(&stack);
-    let leaf = Leaf { task: task.clone(), stack, executor: executor.clone() };
-    let _profiler = ProfilerScope::enter();
-    let waker = ManuallyDrop::new(Waker::from(Arc::new(leaf)));
-    RawWaker::new(waker.data(), waker.vtable())
+    let id = task.clock().map(|mut clock| clock.waker_cloned(stack));
+    Leaf::raw_waker(task, executor, id)
 }
 
 unsafe fn wake_by_ref(lent: *const ()) {
     // SAFETY: the caller's promise.
     let Lent { task, executor } = *unsafe { &*lent.cast::<Lent<'_>>() };
-    task.yielded(&Stack::capture());
+    let stack = Stack::capture();
+    if let Some(mut clock) = task.clock() {
+        clock.yielded(stack);
+    }
     executor.wake_by_ref();
 }
 
-/// The clone that a pending future keeps.
+/// The clone that a pending future keeps. Its own clones share it.
 struct Leaf {
     task: Arc<Task>,
-    stack: Stack,
+    /// `None` if the task has nothing more to learn of this clone.
+    id: Option<CloneId>,
     executor: Waker,
 }
 
+impl Leaf {
+    fn raw_waker(task: &Arc<Task>, executor: &Waker, id: Option<CloneId>) -> RawWaker {
+        let leaf = Self { task: task.clone(), id, executor: executor.clone() };
+        let _profiler = ProfilerScope::enter();
+        let waker = ManuallyDrop::new(Waker::from(Arc::new(leaf)));
+        RawWaker::new(waker.data(), waker.vtable())
+    }
+}
+
 impl Wake for Leaf {
+    /// Reports the wake and the end of the clone at once, and before the task can be polled again.
     fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
+        let mut leaf = match Arc::try_unwrap(self) {
+            Ok(last) => last,
+            Err(shared) => return shared.wake_by_ref(),
+        };
+        if let (Some(id), Some(mut clock)) = (leaf.id.take(), leaf.task.clock()) {
+            clock.woken(id);
+            clock.waker_gone(id);
+        }
+        leaf.executor.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.task.woken(Some(&self.stack));
+        if let (Some(id), Some(mut clock)) = (self.id, self.task.clock()) {
+            clock.woken(id);
+        }
         self.executor.wake_by_ref();
     }
 }
 
-/// A waker that equals its clones, and so cannot tell which of them wakes it.
+impl Drop for Leaf {
+    fn drop(&mut self) {
+        if let Some(id) = self.id
+            && let Some(mut clock) = self.task.clock()
+        {
+            clock.waker_gone(id);
+        }
+    }
+}
+
+/// A waker whose clones may equal it. It cannot tell which of those wakes it.
 pub(super) struct Steady {
     task: Arc<Task>,
     executor: Waker,
@@ -110,12 +144,17 @@ impl Steady {
 
     /// # Safety
     /// For this and the functions below, the pointer is that of a live waker with [`STEADY`].
+    #[inline(never)]
     unsafe fn clone(steady: *const ()) -> RawWaker {
         // SAFETY: the caller's promise.
-        unsafe {
-            (*steady.cast::<Self>()).task.waker_cloned(&Stack::capture());
-            Arc::increment_strong_count(steady.cast::<Self>());
+        let Self { task, executor } = unsafe { &*steady.cast::<Self>() };
+        let stack = Stack::capture();
+        let id = task.clock().and_then(|mut clock| clock.steady_waker_cloned(stack));
+        if id.is_some() {
+            return Leaf::raw_waker(task, executor, id);
         }
+        // SAFETY: the caller's promise.
+        unsafe { Arc::increment_strong_count(steady.cast::<Self>()) };
         RawWaker::new(steady, &STEADY)
     }
 
@@ -130,7 +169,9 @@ impl Steady {
     unsafe fn wake_by_ref(steady: *const ()) {
         // SAFETY: the caller's promise.
         let Self { task, executor } = unsafe { &*steady.cast::<Self>() };
-        task.woken(None);
+        if let Some(mut clock) = task.clock() {
+            clock.woken_by_steady();
+        }
         executor.wake_by_ref();
     }
 

@@ -1,5 +1,8 @@
 //! `Await` on tokio, and on an executor of a few lines whose every step the test controls.
 
+mod branches;
+mod looking;
+
 use std::future::{pending, poll_fn};
 use std::pin::pin;
 use std::sync::Arc;
@@ -9,7 +12,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use stack_recorder::{Await, Labels, StackRecorder, profile::Label};
+use stack_recorder::{Await, Labels, Profile, StackRecorder, profile::Label};
 use tokio::sync::oneshot;
 
 use crate::support::{example, isolated, run};
@@ -52,6 +55,26 @@ impl Wake for Executor {
 
 fn noop() -> Context<'static> {
     Context::from_waker(Waker::noop())
+}
+
+const SEVERAL: &str = "[one of several branches]";
+
+/// Polls a future that must not finish, and then leaves it waiting for this long.
+#[track_caller]
+fn poll_and_wait(future: std::pin::Pin<&mut impl Future>, millis: u64) {
+    assert!(future.poll(&mut noop()).is_pending());
+    sleep(ms(millis));
+}
+
+fn one_thread_runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap()
+}
+
+/// The part of all waiting in `await` that this sample type has inside the function.
+fn share(profile: &Profile, sample_type: &str, function: &str) -> f64 {
+    let waiting = in_state(profile, "waiting");
+    assert!(seconds(&waiting, "await") > 0.0, "{profile}");
+    seconds(&inside(&waiting, function), sample_type) / seconds(&waiting, "await")
 }
 
 #[test]
@@ -138,7 +161,7 @@ fn a_pending_task_is_in_each_recorders_own_period_until_it_is_cancelled() {
 #[test]
 fn stacks_start_at_the_future_that_took_the_waker() {
     fn keep_waker(context: &mut Context<'_>) -> Poll<()> {
-        drop(context.waker().clone());
+        std::mem::forget(context.waker().clone());
         Poll::Pending
     }
     fn wake_at_once(context: &mut Context<'_>) -> Poll<()> {
@@ -162,7 +185,7 @@ fn stacks_start_at_the_future_that_took_the_waker() {
             })
             .collect();
         leaves.sort();
-        assert_eq!(leaves, ["keep_waker waiting", "wake_at_once scheduled", "{{closure}} waiting"]);
+        assert_eq!(leaves, ["[no waker] waiting", "keep_waker waiting", "wake_at_once scheduled"]);
     });
 }
 
@@ -219,6 +242,31 @@ fn a_future_that_wakes_the_waker_it_replaces_comes_to_rest() {
 }
 
 #[test]
+fn a_branch_beside_a_future_that_wakes_what_it_replaces_keeps_its_own_waits() {
+    isolated(|| {
+        let (executor, mut kept) = (Arc::new(Executor::default()), None);
+        let (waker, (reply, receiver)) = (Waker::from(executor.clone()), oneshot::channel());
+        let recorder = start();
+        let mut task = pin!(Await::track(async {
+            let socket = poll_fn(move |it| wake_the_replaced(&mut kept, it));
+            tokio::select! { biased; () = socket => {}, () = second_leaf(receiver) => {} }
+        }));
+        let mut is_quiet = |_: &usize| {
+            assert!(task.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+            executor.0.swap(0, Relaxed) == 0
+        };
+        assert!(is_quiet(&0) && (0..5).find(is_quiet).is_some());
+        recorder.take().unwrap();
+        sleep(ms(50));
+        reply.send(()).unwrap();
+
+        let profile = recorder.stop().unwrap();
+        assert_eq!(share(&profile, "await", "second_leaf"), 1.0, "{profile}");
+        assert_eq!(share(&profile, "await_branches", "wake_the_replaced"), 1.0, "{profile}");
+    });
+}
+
+#[test]
 #[cfg(tuned)]
 fn a_child_forked_during_a_flush_can_poll_and_drop_its_tasks() {
     isolated(|| {
@@ -239,13 +287,15 @@ fn a_child_forked_during_a_flush_can_poll_and_drop_its_tasks() {
 }
 
 #[test]
-fn the_tokio_example_finds_its_pool() {
+fn the_tokio_example_finds_its_pool_and_its_timeout() {
     let folder = tempfile::tempdir().unwrap();
     let output = run(std::process::Command::new(example("tokio_tasks")).current_dir(&folder));
-    let millis = |step: &str| -> u64 {
+    let column = |step: &str, word: usize| -> u64 {
         let line = output.lines().find(|line| line.starts_with(step)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+        line.split_whitespace().nth(word).unwrap().parse().unwrap()
     };
+    let millis = |step| column(step, 1);
+    assert!(column("recommend", 3) >= 1800, "{output}");
     assert!(millis("run_query") >= 900, "{output}");
     assert!(millis("get_connection") > 2 * millis("run_query"), "{output}");
 }

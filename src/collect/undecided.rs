@@ -1,0 +1,189 @@
+//! Spans of time whose stack is known only when they end.
+//!
+//! A task that waits for several things at once is charged to the one that wakes it. Until then its
+//! time cannot be recorded, since a record goes to every recorder and cannot be taken back. Yet a
+//! profile or a trace that is made meanwhile must have that time. So the source opens an
+//! [`Undecided`] span, and the engine keeps track of how much of it each recorder has had.
+//!
+//! | A recorder's | Gets the time so far at the `interim` stack | When the span is decided |
+//! |---|---|---|
+//! | `snapshot` | In that one profile | All of the time goes to the real stack |
+//! | Trace | As a sample at each flush | One negative sample withdraws those, and all of the time goes to the real stack |
+//! | `take` or `stop` | For good | The rest of the time goes to the real stack |
+//!
+//! So each recorder gets every nanosecond once, its trace adds up to its profiles, and nothing that
+//! one recorder does changes what another one sees.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::{Reading, Store, Subscriber};
+use crate::Stack;
+use crate::buffer::{Individual, Moment, Sample};
+use crate::kind::{DynKind, MAX_VALUES};
+use crate::os::{PerProcess, lock};
+use crate::sampling::Chance;
+use crate::unwind::Frame;
+
+/// The spans that the engine has not seen yet. They wait here so that opening one never has to wait
+/// for the engine's lock.
+static OPENED: PerProcess<Mutex<Vec<Arc<Undecided>>>> = PerProcess::new();
+
+/// A span whose nanoseconds go to the last value of its kind. Times are on the monotonic clock.
+pub(crate) struct Undecided {
+    kind: &'static DynKind,
+    interim: Stack,
+    start: u64,
+    /// Does not change once `stack` is set.
+    end: AtomicU64,
+    stack: OnceLock<Stack>,
+}
+
+impl Undecided {
+    /// For a source's hooks. The engine forgets decided spans at its next reading, so a span that is
+    /// opened only just before a reading cannot pile up.
+    pub fn open(kind: &'static DynKind, interim: Stack, start: u64) -> Arc<Self> {
+        let (end, stack) = (AtomicU64::new(start), OnceLock::new());
+        let span = Arc::new(Self { kind, interim, start, end, stack });
+        lock(OPENED.get()).push(span.clone());
+        span
+    }
+
+    /// Says that the span has lasted until `end`, at least.
+    pub fn extend(&self, end: u64) {
+        self.end.store(end, Relaxed);
+    }
+
+    /// Ends the span where it was last extended to.
+    pub fn decide(&self, stack: Stack) {
+        let _ = self.stack.set(stack);
+    }
+
+    /// Calls `add` with the time from `start` to `end`, if there is any, multiplied by `sign`.
+    fn piece(
+        &self,
+        stack: &Stack,
+        (start, end): (u64, u64),
+        sign: i64,
+        add: impl FnOnce(&Sample<'_>),
+    ) {
+        let Some(duration) = end.checked_sub(start).filter(|&duration| duration > 0) else {
+            return;
+        };
+        let mut values = [0; MAX_VALUES];
+        let values = &mut values[..self.kind.width()];
+        values[values.len() - 1] = sign * duration as i64;
+        let moment = Some(Moment { end, duration, cpu: None, goes_on: false });
+        let individual = Some(Individual { moment, chance: Chance::CERTAIN, payload: &[] });
+        add(&Sample { individual, ..Sample::at(stack.0.as_ref(), self.kind, values) });
+    }
+}
+
+/// How much of a span one recorder has had.
+struct Progress {
+    /// The address of its [`Subscriber`].
+    subscriber: usize,
+    /// The time before this is in its profiles for good, or is before its start.
+    settled: u64,
+    /// Its trace has the time from `settled` to this at the interim stack.
+    traced: u64,
+}
+
+struct Entry {
+    span: Arc<Undecided>,
+    /// A recorder that is not here has had nothing.
+    progress: Vec<Progress>,
+}
+
+impl Entry {
+    fn seen_by(&mut self, subscriber: &Subscriber) -> (&Undecided, &mut Progress) {
+        let subscriber = std::ptr::from_ref(subscriber).addr();
+        let known = self.progress.iter().position(|of| of.subscriber == subscriber);
+        let index = known.unwrap_or_else(|| {
+            let start = self.span.start;
+            self.progress.push(Progress { subscriber, settled: start, traced: start });
+            self.progress.len() - 1
+        });
+        (&self.span, &mut self.progress[index])
+    }
+
+    /// Gives a recorder the time so far for good: at the real stack, if that is known.
+    fn settle(&mut self, subscriber: &Subscriber) {
+        let (span, progress) = self.seen_by(subscriber);
+        // The stack is read first, since `end` is final once it is set.
+        let stack = span.stack.get().unwrap_or(&span.interim);
+        let end = span.end.load(Relaxed).max(progress.settled);
+        let traced = (progress.settled, progress.traced);
+        span.piece(&span.interim, traced, -1, |sample| add_to_trace(subscriber, sample));
+        span.piece(stack, (progress.settled, end), 1, |sample| subscriber.add(sample));
+        (progress.settled, progress.traced) = (end, end);
+    }
+}
+
+fn add_to_trace(subscriber: &Subscriber, sample: &Sample<'_>) {
+    let depth = subscriber.settings.depth;
+    if sample.frames.len() > depth {
+        let frames = &[&sample.frames[..depth], &[Frame::TRUNCATED]].concat();
+        subscriber.add_to_trace(&Sample { frames, ..*sample });
+    } else {
+        subscriber.add_to_trace(sample);
+    }
+}
+
+/// The engine's list of undecided spans.
+#[derive(Default)]
+pub(super) struct UndecidedSpans(Vec<Entry>);
+
+impl UndecidedSpans {
+    /// Gives every recorder the spans that have been decided, and leaves the others.
+    pub fn collect(&mut self, subscribers: &[Arc<Subscriber>]) {
+        let opened = std::mem::take(&mut *lock(OPENED.get()));
+        self.0.extend(opened.into_iter().map(|span| Entry { span, progress: Vec::new() }));
+        self.0.retain_mut(|entry| {
+            let is_decided = entry.span.stack.get().is_some();
+            if is_decided {
+                subscribers.iter().for_each(|subscriber| entry.settle(subscriber));
+            }
+            !is_decided
+        });
+        self.0.shrink_to_fit();
+    }
+
+    /// Keeps the time before `now` from a new recorder.
+    pub fn subscribe(&mut self, subscriber: &Subscriber, now: u64) {
+        for entry in &mut self.0 {
+            let (span, progress) = entry.seen_by(subscriber);
+            let start = span.start.max(now);
+            (progress.settled, progress.traced) = (start, start);
+        }
+    }
+
+    /// Adds the time so far to the profile that a recorder is taking. `snapshot` holds what is in
+    /// this profile alone.
+    pub fn read(&mut self, subscriber: &Subscriber, reading: Reading, snapshot: &mut Store) {
+        for entry in &mut self.0 {
+            if reading == Reading::Snapshot {
+                let (span, progress) = entry.seen_by(subscriber);
+                let so_far = (progress.settled, span.end.load(Relaxed));
+                span.piece(&span.interim, so_far, 1, |sample| subscriber.add_to(snapshot, sample));
+            } else {
+                entry.settle(subscriber);
+            }
+            if reading == Reading::Last {
+                let address = std::ptr::from_ref(subscriber).addr();
+                entry.progress.retain(|of| of.subscriber != address);
+            }
+        }
+    }
+
+    /// Adds the time so far to a recorder's trace.
+    pub fn flush(&mut self, subscriber: &Subscriber) {
+        for entry in &mut self.0 {
+            let (span, progress) = entry.seen_by(subscriber);
+            let end = span.end.load(Relaxed).max(progress.traced);
+            let new = (std::mem::replace(&mut progress.traced, end), end);
+            span.piece(&span.interim, new, 1, |sample| add_to_trace(subscriber, sample));
+        }
+    }
+}
