@@ -1,5 +1,8 @@
 //! Gives a thread a table of file descriptors of its own, which Linux alone can do.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use libc::{c_long, syscall};
 
 /// Without `/proc`, every number up to the limit on open files is closed, but no more than this
@@ -39,7 +42,27 @@ pub(crate) unsafe fn leave_descriptor_table() -> bool {
             syscall(libc::SYS_dup3, 0, 2, libc::O_CLOEXEC);
         }
     }
+    if cfg!(target_env = "gnu") {
+        let_malloc_read_its_setting();
+    }
     true
+}
+
+/// The first time that glibc's `malloc` shrinks a thread's heap, it opens
+/// `/proc/sys/vm/overcommit_memory`. That could be on one of our threads that share the program's
+/// table, so this brings it about here, once.
+fn let_malloc_read_its_setting() {
+    /// Each block is too small to get a mapping of its own, and together they are more than a heap
+    /// keeps unused by default.
+    const BLOCK_BYTES: usize = 100 << 10;
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    if !IS_DONE.swap(true, Relaxed) {
+        // SAFETY: each block is freed once, and never used.
+        unsafe {
+            let blocks = std::hint::black_box([(); 4].map(|()| libc::malloc(BLOCK_BYTES)));
+            blocks.into_iter().for_each(|block| libc::free(block));
+        }
+    }
 }
 
 /// Every number that may be open in the calling thread's table.

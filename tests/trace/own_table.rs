@@ -39,7 +39,6 @@ fn a_trace_goes_on_after_the_program_closes_and_reuses_every_descriptor() {
 fn no_round_of_a_dup2_loop_is_harmed() {
     isolated(|| {
         let folder = tempfile::tempdir().unwrap();
-        let _standing = builder().start().unwrap();
         let recordings = AtomicUsize::new(0);
         std::thread::scope(|scope| {
             scope.spawn(|| {
