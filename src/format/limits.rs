@@ -9,6 +9,7 @@ use std::io::{self, ErrorKind, Read};
 use std::rc::Rc;
 
 use super::human_value;
+use crate::profile::table::Rows;
 use crate::profile::{InputSize, Profile};
 
 pub(super) const DEFAULT_SIZE_LIMIT: u64 = 1 << 30;
@@ -165,15 +166,18 @@ fn name_bytes(profile: &Profile) -> u64 {
 }
 
 fn call_tree_exceeds(profile: &Profile, frames_at_location: &[u64], limit: u64) -> bool {
-    let (mut children, mut frames) = (foldhash::HashMap::default(), 0);
+    // Each node's parent and location. Node 0 is the root, and `nodes[n]` is node `n + 1`.
+    let (mut nodes, mut frames) = (Rows::<(u32, u32)>::default(), 0);
     for stack in 0..profile.stacks.len() {
         let mut node = 0;
         for &location in profile.stacks.get(stack).iter().rev() {
-            let next = children.len() as u32 + 1;
-            node = *children.entry((node, location)).or_insert_with(|| {
-                frames += frames_at_location[location as usize];
-                next
-            });
+            let known = nodes.len();
+            // A new stack's nodes follow one another, so a deep one is walked again without hashing.
+            node = 1 + match nodes.all().get(node as usize) {
+                Some(&next) if next == (node, location) => node,
+                _ => nodes.intern((node, location)),
+            };
+            frames += if node > known { frames_at_location[location as usize] } else { 0 };
             if frames > limit {
                 return true;
             }

@@ -28,6 +28,8 @@ const ENTRY_BYTES: u64 = 128;
 const SAMPLE_BYTES: u64 = 48;
 const TRACK_BYTES: u64 = 4096;
 const NODE_BYTES: u64 = 64;
+/// Finding a node again takes no memory, but so much time that it is charged too.
+const LOOKUP_BYTES: u64 = 8;
 
 /// What a track shows the samples of.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -212,6 +214,7 @@ impl<'a> Canvas<'a> {
             root.into_iter().chain(frames).fold(None, |parent, (frame, name_bytes)| {
                 let frame = self.out.intern_frame(track, frame);
                 let node = Some(self.out.intern_stack(track, parent, frame));
+                self.bytes += LOOKUP_BYTES;
                 if Some(frame) > *newest_frame {
                     *newest_frame = Some(frame);
                     self.bytes += NODE_BYTES + name_bytes as u64;

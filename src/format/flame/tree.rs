@@ -174,6 +174,11 @@ impl<'a> Trie<'a> {
     }
 
     fn child(&mut self, parent: u32, function: u32) -> u32 {
+        // A new stack's nodes follow one another, so a deep one is walked again without hashing.
+        let next = self.nodes.get(parent as usize + 1);
+        if next.is_some_and(|next| (next.parent, next.function) == (parent, function)) {
+            return parent + 1;
+        }
         *self.child_by_function.entry((parent, function)).or_insert_with(|| {
             let depth = self.nodes[parent as usize].depth + 1;
             self.nodes.push(Node { parent, function, depth });

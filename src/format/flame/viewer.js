@@ -44,7 +44,7 @@ const SCALES = [
 function humanValue(value, unit) {
   const exponent = /^1e(-?\d+) count$/.exec(unit)?.[1];
   if (exponent && value !== 0) {
-    const count = Number(`${BigInt(value)}e${exponent}`);
+    const count = Number(`${value}e${exponent}`);
     const size = Math.abs(count);
     if (size < 1e-6 || size >= 1e15) return count.toExponential(3).replace(/\.?0*e\+?/, "e");
     return count.toLocaleString("en-US", size < 1 ? { maximumSignificantDigits: 4 } : {});
