@@ -4,9 +4,7 @@
 pub use crate::collect::own::{OwnThread, ProfilerScope, with_own_descriptors};
 pub use crate::os::PerProcess;
 pub use crate::panic::catch_panic;
-pub use crate::record::stack::{
-    blocked_stack, interrupted_stack, labeled_stack, named_stack, stack_hash,
-};
+pub use crate::record::stack::{blocked_stack, interrupted_stack, labeled_stack, named_stack};
 pub use crate::record::tail_calls::StackMark;
 pub use crate::recorder::{Draft, Handover};
 pub use crate::symbols::{save_deleted_files, symbolize_from_saved_files};

@@ -39,19 +39,6 @@ fn capture_row(writer: &mut Writer<'_>, row: InArena<Row>, wanted: &Wanted<'_>) 
     site_of(&*writer.row_without_labels(row, wanted)?, wanted)
 }
 
-/// The hash of a place's frames. `None` as for [`capture`].
-///
-/// # Safety
-/// The place is what [`Place`] says that it is.
-#[inline(always)]
-pub(crate) unsafe fn stack_hash(kind: &'static DynKind, place: Place<'_>) -> Option<u64> {
-    if is_own_stack(place) {
-        return None;
-    }
-    // SAFETY: the caller's promise.
-    with_enough_stack(|| unsafe { with_row(kind, place, &[], |_, row, _| Some(row.stack.hash)) })?
-}
-
 /// Begins a hold at a place, with these labels on top of its own. `None` for the profiler's own
 /// threads.
 ///

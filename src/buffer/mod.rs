@@ -57,7 +57,7 @@ mod write;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub(crate) use capture::{capture, hold, stack_hash};
+pub(crate) use capture::{capture, hold};
 pub(crate) use holds::keys;
 pub(crate) use reader::Reader;
 pub(crate) use sample::{Individual, Moment, Place, Record, Sample};

@@ -122,8 +122,15 @@ impl<'a> Event<'a> {
     /// As [`Kind::hold_keyed`](crate::Kind::hold_keyed).
     #[inline(always)]
     pub fn hold_keyed(self, key: u64) {
+        self.hold_keyed_and_hash_stack(key);
+    }
+
+    /// Also gives a hash of the hold's frames, which is the same on every thread. `None` if it has
+    /// lost them.
+    #[inline(always)]
+    pub(crate) fn hold_keyed_and_hash_stack(self, key: u64) -> Option<u64> {
         // SAFETY: the registers are the caller's, whose frame is kept alive.
-        from_caller(|caller| unsafe { self.keyed_level(key, caller) });
+        from_caller(|caller| unsafe { self.keyed_level(key, caller) })
     }
 
     /// As [`Kind::time`](crate::Kind::time), for a kind of any size. The last value is the time:
@@ -175,12 +182,13 @@ impl<'a> Event<'a> {
     }
 
     #[inline(never)]
-    unsafe fn keyed_level(&self, key: u64, caller: &Registers) {
+    unsafe fn keyed_level(&self, key: u64, caller: &Registers) -> Option<u64> {
         keys::remove(self.kind, key);
         // SAFETY: the caller's promise.
-        if let Some(counted) = unsafe { self.level(caller) } {
-            keys::insert(counted, &self.values, key);
-        }
+        let counted = unsafe { self.level(caller) }?;
+        let stack_hash = counted.stack_hash();
+        keys::insert(counted, &self.values, key);
+        stack_hash
     }
 
     #[inline(never)]

@@ -73,14 +73,6 @@ impl fmt::Debug for Stack {
     }
 }
 
-/// A hash of the caller's frames, which is the same on every thread. Unlike a [`Stack`], it holds no
-/// memory. `None` while no recorder runs, and at the memory limit. Any context.
-#[inline(always)]
-pub fn stack_hash() -> Option<u64> {
-    // SAFETY: the registers are the caller's, whose frame is kept alive.
-    from_caller(|caller| unsafe { buffer::stack_hash(&CAPTURES, Place::Here(caller)) })
-}
-
 /// The stack that a signal interrupted, with the calling thread's labels. Any context.
 ///
 /// # Safety

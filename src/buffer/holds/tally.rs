@@ -250,6 +250,12 @@ impl std::panic::UnwindSafe for Counted {}
 impl std::panic::RefUnwindSafe for Counted {}
 
 impl Counted {
+    /// `None` for a hold that has lost its stack.
+    #[inline(always)]
+    pub fn stack_hash(&self) -> Option<u64> {
+        self.0.header().site.as_ref().map(Site::stack_hash)
+    }
+
     #[inline]
     pub fn kind(&self) -> &'static DynKind {
         self.0.header().kind

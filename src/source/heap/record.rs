@@ -79,15 +79,18 @@ fn keep(event: Event<'_>, key: u64, size: usize, type_name: Option<&str>) {
     if ProfilerScope::is_active() {
         return;
     }
-    let bytes = sizes::label(size);
-    let labels = [("bytes", bytes.into()), ("type", type_name.unwrap_or_default().into())];
-    let labels = if type_name.is_some() { &labels[..] } else { &labels[..1] };
-    if let &[objects, space] = event.values()
-        && let Some(live) = LIVE.sample([objects, space])
-    {
-        live.labels(labels).hold_keyed(key);
-    }
+    let labels = |bytes: usize| [("bytes", bytes.into()), ("type", type_name.unwrap_or("").into())];
+    let label_count = if type_name.is_some() { 2 } else { 1 };
+    let bytes = sizes::with_label(
+        size,
+        #[inline(always)]
+        |bytes| {
+            let live = LIVE.sample(event.values().try_into().ok()?)?;
+            live.labels(&labels(bytes)[..label_count]).hold_keyed_and_hash_stack(key)
+        },
+    );
     // A raw sample gets its true size back from the payload, in `Profile::restore_block_sizes`.
     let true_size = (size as i64).to_le_bytes();
-    event.labels(labels).record_with(&if bytes == size { &[][..] } else { &true_size[..] });
+    let payload = if bytes == size { &[][..] } else { &true_size[..] };
+    event.labels(&labels(bytes)[..label_count]).record_with(&payload);
 }

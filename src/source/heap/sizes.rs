@@ -5,13 +5,15 @@
 //! would otherwise fill every recorder. The tables are the process's and are never emptied, since a
 //! recorder that runs for days would collect new sizes each time that they were.
 //!
-//! They hold only fingerprints, and each word stands by itself, so all accesses are relaxed. A race
+//! The stack is known only once a block has been held, which takes the label. Looking the stack up
+//! beforehand would cost a fifth of a record, so the label is guessed, and corrected if need be.
+//!
+//! The tables hold only fingerprints, and each word stands by itself, so all accesses are relaxed. A race
 //! or a collision changes at most whether one label is rounded.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::expert::stack_hash;
 use crate::hash::mix;
 
 /// With the stack's fingerprint, this many fill half a cache line.
@@ -35,28 +37,32 @@ struct StackSizes {
 static STACKS: [StackSizes; PARTS[0] + PARTS[1] + PARTS[2]] =
     [const { StackSizes::new() }; PARTS[0] + PARTS[1] + PARTS[2]];
 
-/// Sizes that were found to be exact, each with the stack pointer at which that was. Finding out
-/// which stack is running costs a fifth of a record, and this saves it. Two stacks of one depth
-/// share an entry, so each may get the exact sizes of the other as well.
-static RECENT: [AtomicU32; 4096] = [const { AtomicU32::new(0) }; 4096];
+/// What wrong guesses have taught, by the stack pointer, which stands in for the stack: that sizes
+/// are rounded there (under the size zero), and that a certain size is not.
+static HINTS: [AtomicU32; 4096] = [const { AtomicU32::new(0) }; 4096];
 
-/// The label for a block that the calling stack has allocated.
+/// Calls `hold` with the block's label, and gives that label. `hold` gives the hash of the stack.
+/// After a wrong guess it is called again, and must then replace what it did.
 #[inline(always)]
-pub(super) fn label(size: usize) -> usize {
+pub(super) fn with_label(size: usize, hold: impl Fn(usize) -> Option<u64>) -> usize {
     let class = class_of(size);
-    if class == size {
-        return size;
+    let stack_pointer = (&raw const class).addr() as u64;
+    let hint = |size: usize| {
+        let hash = mix(stack_pointer, size as u64);
+        (&HINTS[hash as usize % HINTS.len()], fingerprint(hash))
+    };
+    let has = |(word, value): (&AtomicU32, u32)| word.load(Relaxed) == value;
+
+    let guess = if class != size && has(hint(0)) && !has(hint(size)) { class } else { size };
+    let stack = hold(guess);
+    let is_exact = class == size || stack.is_some_and(|stack| is_exact(stack, size));
+    let label = if is_exact { size } else { class };
+    if label != guess {
+        let (word, value) = hint(if is_exact { size } else { 0 });
+        word.store(value, Relaxed);
+        hold(label);
     }
-    let stack_pointer = (&raw const class).addr();
-    let hash = mix(stack_pointer as u64, size as u64);
-    let recent = &RECENT[hash as usize % RECENT.len()];
-    if recent.load(Relaxed) != fingerprint(hash) {
-        if !stack_hash().is_some_and(|stack| is_exact(stack, size)) {
-            return class;
-        }
-        recent.store(fingerprint(hash), Relaxed);
-    }
-    size
+    label
 }
 
 /// The size rounded up, by less than a quarter.
