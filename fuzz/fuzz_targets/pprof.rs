@@ -16,14 +16,17 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Ok(profile) => profile,
         Err(error) => return assert!(!error.to_string().contains(char::is_control), "{error:?}"),
     };
-    let again = Reader::new().read_from("output", &encode(&profile)[..]).unwrap();
+    let again =
+        Reader::new().size_limit(u64::MAX).read_from("output", &encode(&profile)[..]).unwrap();
     assert_eq!(again.sample_types(), profile.sample_types());
     assert_eq!(again.mappings(), profile.mappings());
     let samples = |profile: &Profile| format!("{:?}", Vec::from_iter(profile.samples()));
     assert_eq!(samples(&again), samples(&profile));
 
     assert!(!profile.to_string().contains(|c: char| c.is_control() && c != '\n'));
-    profile.write_folded_to(std::io::sink()).unwrap();
+    if let Err(error) = profile.write_folded_to(std::io::sink()) {
+        assert_eq!(error.kind(), std::io::ErrorKind::FileTooLarge);
+    }
     assert!(FlameGraph::new(&profile).to_svg().ends_with("</svg>\n"));
     if let Some(first) = profile.sample_types().first() {
         profile.top(first.name(), GroupBy::Line).unwrap();

@@ -31,6 +31,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert_eq!(part.sample_types(), whole.sample_types());
         assert!(part.raw_samples().all(|raw| raw.time() <= part.duration()));
         let timeline = FirefoxProfile::new(&part).reuse_threads(true).per_cpu_threads(true);
-        timeline.write_to(std::io::sink()).unwrap();
+        if let Err(error) = timeline.write_to(std::io::sink()) {
+            assert_eq!(error.kind(), std::io::ErrorKind::FileTooLarge);
+        }
     }
 });
