@@ -1,12 +1,12 @@
 //! Parts for writing a [`Source`](crate::Source) that samples other threads, or runs a thread of
-//! its own. The built-in sources use nothing else that is not at the crate's root.
+//! its own.
 
 pub use crate::collect::own::{OwnThread, ProfilerScope, with_own_descriptors};
 pub use crate::os::PerProcess;
 pub use crate::panic::catch_panic;
 pub use crate::record::stack::{blocked_stack, interrupted_stack, labeled_stack, named_stack};
 pub use crate::record::tail_calls::StackMark;
-pub use crate::recorder::{Draft, Handover};
+pub use crate::recorder::{Draft, Handover, Outlet};
 pub use crate::symbols::{save_deleted_files, symbolize_from_saved_files};
 
 /// Nanoseconds on the clock that times raw samples, for [`Event::ended`](crate::Event::ended).

@@ -37,7 +37,7 @@
 //! | [`format`](mod@format) | Profiles to and from bytes |
 //! | `stream` | Writes a recorder's samples to a trace as it runs |
 //! | `recorder` | [`StackRecorder`], its builder, and the [`Source`] trait |
-//! | `source`, `markers` | The built-in sources, which use only the public API and [`expert`] |
+//! | `source`, `markers` | The built-in sources, which record through the public API and [`expert`] |
 //! | `serve` | Profiles of a running service, behind features; it too records only through the public API |
 
 mod buffer;

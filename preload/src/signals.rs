@@ -1,7 +1,7 @@
 //! Keeps the sampling signal out of what a program does to all signals at once.
 //!
-//! - Daemons, and children about to `exec`, set every signal back to its default action. For this
-//!   one that would be death at the next sample.
+//! - Daemons, and children about to `exec`, set every signal back to its default action. Samples
+//!   would be lost until the sampler's next round, and a real-time signal would kill.
 //! - Libraries block every signal in their workers, whose running time would then have no stack.
 //!
 //! A program that handles or ignores this signal gets its way, and recording starts anew with

@@ -93,7 +93,11 @@ impl Subscriber {
         wanted.unwrap_or(true).then_some(feed)
     }
 
-    pub(super) fn add(&self, sample: &Sample<'_>) {
+    pub fn accepts(&self, sample: &Sample<'_>) -> bool {
+        self.accept(sample).is_some()
+    }
+
+    pub fn add(&self, sample: &Sample<'_>) {
         match self.accept(sample).map(|feed| &feed.interpreter) {
             Some(Some(interpreter)) if sample.individual.is_some() => interpreter.push(sample),
             Some(_) => lock(&self.store).add(sample),
@@ -119,7 +123,7 @@ impl Subscriber {
 
     /// Adds a sample to the set's next state in the trace, and to the one profile that shows it.
     pub fn add_level(&self, set: LevelSet, profile: Option<&mut Store>, sample: &Sample<'_>) {
-        if self.accept(sample).is_some() {
+        if self.accepts(sample) {
             profile.into_iter().for_each(|store| store.add(sample));
             self.tap.iter().for_each(|tap| tap.add_level(set, sample));
         }

@@ -63,8 +63,9 @@ const SYSTEM_FUNCTIONS: &[&str] = &[
     "poll",
     "read",
     "write",
-    // It stands for the callers that were cut off, and says less than any frame that was kept.
+    // These stand for frames that are not known, and say less than any frame that is.
     "[truncated]",
+    "[waiting for a core]",
 ];
 
 pub(super) fn owner(frame: &Frame<'_>) -> Owner {

@@ -98,15 +98,22 @@ pub fn blocked_stack(thread: Thread, pc: usize, sp: usize) -> Stack {
     }
     let mut frames = vec![Frame::TRUNCATED; buffer::depth() + 1];
     let len = unwind::walk_remote(pc, sp, &mut frames);
-    Stack(Site::new(thread, &frames[..len], &Board::read(thread.id())))
+    stack_of_frames(thread, &frames[..len], None)
 }
 
 /// A stack of one frame that is only a name, such as `[signals blocked]`, with the thread's present
 /// labels: for values whose real stack cannot be had.
 pub fn named_stack(thread: Thread, name: &str) -> Stack {
+    stack_of_frames(thread, &[], Some(name))
+}
+
+/// These frames, below a leaf that is only a name if there is one, with the thread's present labels.
+pub(crate) fn stack_of_frames(thread: Thread, frames: &[Frame], leaf: Option<&str>) -> Stack {
     let mut labels = Board::read(thread.id());
-    encoding::write_frame(name, &mut |word| labels.push(word));
-    Stack(Site::new(thread, &[], &labels))
+    if let Some(name) = leaf {
+        encoding::write_frame(name, &mut |word| labels.push(word));
+    }
+    Stack(Site::new(thread, frames, &labels))
 }
 
 /// The same stack with these labels on top of its own, for [`Draft::add`](crate::expert::Draft::add).

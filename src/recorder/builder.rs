@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::trace::{Output, command_line};
-use super::{Kinds, Running, Source, StackRecorder, Subscription, run_hook};
+use super::{Kinds, Outlet, Running, Source, StackRecorder, Subscription, run_hook};
 use crate::buffer::MAX_DEPTH;
 use crate::collect::own::ProfilerScope;
 use crate::collect::{Engine, Settings, Subscriber};
@@ -151,7 +151,7 @@ impl Builder {
         let mut recorder =
             StackRecorder { running: Some(running.clone()), at_exit: None, process, symbolize };
         for mut source in self.sources {
-            run_hook(|| source.start())??;
+            Outlet::while_starting(&running.subscriber, || run_hook(|| source.start()))??;
             lock(&running.sources).started.push(source);
         }
         // Last, so that a start that fails leaves an older file as it was.

@@ -2,6 +2,7 @@
 
 mod builder;
 mod handover;
+mod outlet;
 mod source;
 mod trace;
 mod trace_file;
@@ -11,6 +12,7 @@ use std::sync::{Arc, Mutex};
 
 pub use builder::Builder;
 pub use handover::Handover;
+pub use outlet::Outlet;
 pub use source::{Draft, Source, Subscription};
 
 use crate::collect::exit::AtExit;
@@ -153,7 +155,8 @@ impl Running {
         let subscriber = &self.subscriber;
         let Sources { started: sources, flush_failure, is_stopped } = sources;
         let warnings = Vec::from_iter(flush_failure.take());
-        let mut draft = Draft { subscriber, levels: Store::new(subscriber.settings), warnings };
+        let levels = Store::new(subscriber.settings);
+        let mut draft = Draft { subscriber, reading, levels, warnings };
         for source in sources.iter_mut() {
             let failure = run_hook(|| source.before_profile(&mut draft)).err();
             draft.warnings.extend(failure.map(|error| error.to_string()));

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use crate::buffer::Sample;
-use crate::collect::{Filter, Interpret, LevelSet, Record, Store, Subscriber};
+use crate::collect::{Filter, Interpret, LevelSet, Reading, Record, Store, Subscriber};
 use crate::os::Thread;
 use crate::{DynKind, Error, Kind, Labels, Sampling, Stack};
 
@@ -175,6 +175,7 @@ impl fmt::Debug for Subscription {
 /// The profile that is about to be taken, as a [`Source`] can add to it.
 pub struct Draft<'a> {
     pub(super) subscriber: &'a Subscriber,
+    pub(super) reading: Reading,
     pub(super) levels: Store,
     pub(super) warnings: Vec<String>,
 }
@@ -186,6 +187,31 @@ impl Draft<'_> {
     pub fn add<const N: usize>(&mut self, kind: &'static Kind<N>, stack: &Stack, values: [i64; N]) {
         let sample = Sample::at(stack.0.as_ref(), kind.into(), &values);
         self.subscriber.add_level(LevelSet::Drafted, Some(&mut self.levels), &sample);
+    }
+
+    /// Shows values in this one profile, and in no trace: for a [snapshot](Self::is_snapshot)'s
+    /// estimate of values that will be recorded later.
+    pub fn preview<const N: usize>(
+        &mut self,
+        kind: &'static Kind<N>,
+        stack: &Stack,
+        values: [i64; N],
+    ) {
+        let sample = Sample::at(stack.0.as_ref(), kind.into(), &values);
+        if self.subscriber.accepts(&sample) {
+            self.levels.add(&sample);
+        }
+    }
+
+    /// Whether the profile is a [`snapshot`](crate::StackRecorder::snapshot), whose values will all
+    /// be in the next profile again.
+    pub fn is_snapshot(&self) -> bool {
+        self.reading == Reading::Snapshot
+    }
+
+    /// Whether the recorder is stopping, so that no value can be left for a later profile.
+    pub fn is_last(&self) -> bool {
+        self.reading == Reading::Last
     }
 
     /// Adds a line to the profile's [warnings](crate::Profile::warnings).

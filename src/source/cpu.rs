@@ -46,7 +46,7 @@ impl Cpu {
     }
 
     /// The signal that samples running threads: a real-time one, `SIGPROF`, `SIGVTALRM`, `SIGURG`,
-    /// `SIGUSR1` or `SIGUSR2`. By default it is a real-time signal that nothing else handles.
+    /// `SIGUSR1` or `SIGUSR2`. By default it is `SIGURG`, or another if the program handles that.
     ///
     /// `Cpu`, [`Wall`](crate::Wall) and [`Threads`](crate::Threads) share one signal. `start` fails
     /// if the program handles or ignores this one, or a running source has named another.
@@ -62,7 +62,7 @@ impl Source for Cpu {
     }
 
     fn before_start(&mut self) {
-        self.0.flush();
+        self.0.before_start();
     }
 
     fn start(&mut self) -> Result<(), Error> {

@@ -11,7 +11,7 @@ use crate::{Error, Labels, Source, Subscription, Thread};
 ///
 /// A stack is where a thread was, and its value is the nanoseconds spent there. Each thread's values
 /// add up to its lifetime under the recorder, so ten threads give ten seconds a second. The label
-/// `state` is `running` (on a processor, or waiting for one), or names the system call, as in
+/// `state` is `running` (on a processor, or preempted), or names the system call, as in
 /// `blocked in futex`.
 ///
 /// Threads need no registration, and may have been made by C code or have blocked long ago. No
@@ -30,7 +30,7 @@ use crate::{Error, Labels, Source, Subscription, Thread};
 /// ```
 ///
 /// `start` fails on other systems than Linux, and where `/proc/self/task/TID/syscall` cannot be
-/// read: without `/proc`, or after `setuid`. [`Wall::itimer`] works without it.
+/// read: without `/proc`, after `setuid`, with file capabilities, or under gVisor. [`Wall::itimer`] works without it.
 #[derive(Clone)]
 #[must_use = "a source does nothing until a recorder registers it"]
 pub struct Wall {
@@ -119,7 +119,7 @@ impl Source for Wall {
     }
 
     fn before_start(&mut self) {
-        self.member.flush();
+        self.member.before_start();
     }
 
     fn start(&mut self) -> Result<(), Error> {

@@ -6,9 +6,11 @@
 mod platform;
 
 use std::ops::RangeInclusive;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::expert::{Draft, now};
+use crate::expert::{Draft, Outlet, now};
 use crate::{Error, Kind, Unit};
 
 pub(super) static WALL: Kind<1> = Kind::new("wall", [("wall", Unit::Nanoseconds)]);
@@ -57,22 +59,47 @@ pub(super) struct Request {
     pub marks_idle: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct ClientId(u64);
+
+/// A source that has started, as the sampler knows it.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(tuned), expect(dead_code, reason = "only the sampler reads these"))]
+struct Client {
+    id: ClientId,
+    request: Request,
+    outlet: Outlet,
+    /// When its recorder began. Earlier time and earlier trouble are no concern of its profiles.
+    since: u64,
+}
+
+/// Why a client's recorder is making a profile.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Occasion {
+    Snapshot,
+    Take,
+    Stop,
+}
+
 /// One source's dealings with the sampler. Its methods are the hooks of a `Source`.
 #[derive(Clone, Debug)]
 pub(super) struct Member {
     pub request: Request,
-    /// Trouble from before this time is no concern of its profiles.
-    started: u64,
+    /// The time of `before_start`.
+    since: Option<u64>,
+    client: Option<Client>,
 }
 
 impl Member {
     pub fn new(job: Job) -> Self {
         let interval = Duration::from_millis(10);
-        Self { request: Request { job, interval, signal: None, marks_idle: false }, started: 0 }
+        let request = Request { job, interval, signal: None, marks_idle: false };
+        Self { request, since: None, client: None }
     }
 
-    pub fn flush(&self) {
-        platform::flush();
+    pub fn before_start(&mut self) {
+        platform::before_join(self.request.job);
+        self.since = Some(now());
     }
 
     pub fn start(&mut self) -> Result<(), Error> {
@@ -85,25 +112,32 @@ impl Member {
                 INTERVALS.end()
             )));
         }
-        self.started = now();
-        platform::join(self.request)
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let client = Client {
+            id: ClientId(NEXT_ID.fetch_add(1, Relaxed)),
+            request: self.request,
+            outlet: Outlet::of_starting_recorder(),
+            since: self.since.unwrap_or_else(now),
+        };
+        platform::join(client.clone())?;
+        self.client = Some(client);
+        Ok(())
+    }
+
+    pub fn flush(&self) {
+        self.client.iter().for_each(|client| platform::flush(client.id));
     }
 
     pub fn before_profile(&self, draft: &mut Draft<'_>) {
-        match self.request.job {
-            Job::Threads => {
-                for stack in platform::stacks() {
-                    draft.add(&THREADS, &stack, [1]);
-                }
-            }
-            Job::Wall(_) | Job::Cpu => platform::flush(),
-        }
-        for warning in platform::warnings(self.request.job, self.started) {
-            draft.warn(warning);
-        }
+        let occasion = match (draft.is_snapshot(), draft.is_last()) {
+            (true, _) => Occasion::Snapshot,
+            (_, true) => Occasion::Stop,
+            _ => Occasion::Take,
+        };
+        self.client.iter().for_each(|client| platform::complete(client, occasion, draft));
     }
 
-    pub fn stop(&self) {
-        platform::leave(self.request);
+    pub fn stop(&mut self) {
+        self.client.take().into_iter().for_each(|client| platform::leave(client.id));
     }
 }

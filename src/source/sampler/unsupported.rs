@@ -1,25 +1,22 @@
 //! Platforms on which other threads cannot be sampled. Nothing can join, so there is nothing to do.
 
-use super::{Job, Request};
-use crate::{Error, Stack};
+use super::{Client, ClientId, Job, Occasion};
+use crate::Error;
+use crate::expert::Draft;
 
-pub(super) fn join(request: Request) -> Result<(), Error> {
+pub(super) fn before_join(_: Job) {}
+
+pub(super) fn join(client: Client) -> Result<(), Error> {
     Err(Error::new(format!(
         "{} needs Linux on x86-64 or aarch64, and this is {} on {}: leave it out on this platform",
-        request.job.name(),
+        client.request.job.name(),
         std::env::consts::OS,
         std::env::consts::ARCH
     )))
 }
 
-pub(super) fn leave(_: Request) {}
+pub(super) fn leave(_: ClientId) {}
 
-pub(super) fn flush() {}
+pub(super) fn flush(_: ClientId) {}
 
-pub(super) fn stacks() -> Vec<Stack> {
-    Vec::new()
-}
-
-pub(super) fn warnings(_: Job, _since: u64) -> Vec<String> {
-    Vec::new()
-}
+pub(super) fn complete(_: &Client, _: Occasion, _: &mut Draft<'_>) {}

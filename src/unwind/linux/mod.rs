@@ -5,6 +5,7 @@
 //! `cfi` reduces a module's unwind tables to a `rule`; `table` remembers rules; `trace` follows them
 //! over the calling thread's stack (`local`, within `bounds`) or a blocked thread's (`remote`), or
 //! over a stack as it was a while ago (`mark`). That and `tail_call` find functions that have jumped away.
+//! `footprint` finds the call in which a woken thread stands.
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
@@ -12,6 +13,7 @@ mod arch;
 
 mod bounds;
 mod cfi;
+mod footprint;
 mod local;
 mod mark;
 mod memory;
@@ -28,6 +30,7 @@ mod unloadable;
 
 pub(crate) use arch::Registers;
 pub(crate) use bounds::StackBounds;
+pub(crate) use footprint::Footprint;
 pub(crate) use local::walk;
 pub(crate) use mark::Mark;
 pub(crate) use modules::after_fork_in_child;

@@ -26,11 +26,14 @@ const FAR: usize = 64 << 10;
 /// Writes the stack of a thread that is blocked at `pc` and `sp` into `frames`, as
 /// [`walk`](super::walk) does, and gives their number.
 pub(crate) fn walk_remote(pc: usize, sp: usize, frames: &mut [Frame]) -> usize {
-    let (leaf, bytes) = ((pc, sp), [0; PAGES * PAGE]);
-    let mut stack = OtherStack { start: 0, length: 0, bytes, leaf, caller_instead: None };
+    walk(&mut OtherStack::new((pc, sp)), frames)
+}
+
+pub(super) fn walk(stack: &mut OtherStack, frames: &mut [Frame]) -> usize {
+    let (pc, sp) = stack.leaf;
     let mut attempts = 0;
     loop {
-        let mut trace = trace(pc, sp, &mut stack, frames);
+        let mut trace = trace(pc, sp, stack, frames);
         attempts += 1;
         // SAFETY: the frames are not claimed to be live.
         let verdict = unsafe { unloadable::verify(&mut trace, frames, false) };
@@ -45,7 +48,7 @@ pub(crate) fn walk_remote(pc: usize, sp: usize, frames: &mut [Frame]) -> usize {
     }
 }
 
-struct OtherStack {
+pub(super) struct OtherStack {
     /// A copy of `length` bytes from `start`.
     start: usize,
     length: usize,
@@ -54,9 +57,16 @@ struct OtherStack {
     leaf: (usize, usize),
     /// The address to show for the leaf's caller, if its function is known but not its call.
     caller_instead: Option<usize>,
+    /// The address and value of each word that was read, in that order.
+    pub reads: Vec<(usize, usize)>,
 }
 
 impl OtherStack {
+    pub fn new(leaf: (usize, usize)) -> Self {
+        let bytes = [0; PAGES * PAGE];
+        Self { start: 0, length: 0, bytes, leaf, caller_instead: None, reads: Vec::new() }
+    }
+
     fn copied(&self, address: usize) -> Option<usize> {
         let bytes = self.bytes[..self.length].get(address.wrapping_sub(self.start)..)?;
         bytes.first_chunk().copied().map(usize::from_ne_bytes)
@@ -65,14 +75,16 @@ impl OtherStack {
 
 impl Stack for OtherStack {
     fn word(&mut self, address: usize) -> Option<usize> {
-        self.copied(address).or_else(|| {
+        let word = self.copied(address).or_else(|| {
             // A range for each page, so that the copy ends where the stack does.
             self.start = address & !(PAGE - 1);
             let page = |n| memory::range(self.start.wrapping_add(n * PAGE), PAGE);
             self.length =
                 memory::gather(&std::array::from_fn::<_, PAGES, _>(page), &mut self.bytes);
             self.copied(address)
-        })
+        })?;
+        self.reads.push((address, word));
+        Some(word)
     }
 
     /// The kernel does not tell the frame pointer, so the frame is sized from its prologue, and the

@@ -153,6 +153,33 @@ fn a_thousand_starts_and_stops_leave_no_thread_timer_descriptor_or_handler() {
 }
 
 #[test]
+fn a_program_that_picks_its_own_descriptor_numbers_is_never_harmed() {
+    isolated(|| {
+        // Threads that keep waking make the sampler open files at every round.
+        for _ in 0..4 {
+            spawn("restless", || {
+                loop {
+                    thread::sleep(ms(1));
+                }
+            });
+        }
+        let file = tempfile::tempfile().unwrap();
+        let recorder = fast().start().unwrap();
+        // SAFETY: no other thread of this process uses the lowest free descriptor.
+        unsafe {
+            let lowest = libc::dup(file.as_raw_fd());
+            for round in 0..100_000 {
+                libc::close(lowest);
+                assert_eq!(libc::dup2(file.as_raw_fd(), lowest), lowest, "round {round}");
+                black_box([0u8; 4096]);
+                assert_eq!(libc::write(lowest, c"x".as_ptr().cast(), 1), 1, "round {round}");
+            }
+        }
+        assert_eq!(recorder.stop().unwrap().warnings(), [""; 0]);
+    });
+}
+
+#[test]
 fn exec_without_fork_inherits_nothing_that_kills() {
     isolated(|| {
         for run in 0..200 {

@@ -1,7 +1,11 @@
 //! The sources that sample threads, and the threads that the tests give them.
 
+mod alt_stack;
 mod cpu;
+mod crowded;
 mod guest;
+mod looking;
+mod names;
 mod restricted;
 mod signals;
 mod threads;

@@ -37,6 +37,7 @@ fn a_signal_that_is_taken_is_passed_over_or_refused() {
         assert!(refusal(Cpu::default().signal(favourite)).contains("already handles"));
 
         (libc::SIGRTMIN()..=libc::SIGRTMAX()).for_each(|signal| handle(signal, programs));
+        handle(libc::SIGWINCH, programs);
         assert!(refusal(Wall::default()).contains("every real-time signal"));
         let named = recorder_of(Wall::default().signal(libc::SIGPROF)).register(Cpu::default());
         let (_recorder, signal) = start_and_find_signal(named);
@@ -115,6 +116,72 @@ fn a_signal_that_is_reset_before_a_timer_fires_gets_its_handler_back() {
             assert_eq!(action_of(signal), ours);
             burn(ms(20));
         }
+    });
+}
+
+fn set_every_action(action: libc::sighandler_t) {
+    for signal in (1..=libc::SIGRTMAX()).filter(|&signal| signal != libc::SIGCHLD) {
+        // SAFETY: both actions are always valid.
+        unsafe { libc::signal(signal, action) };
+    }
+}
+
+#[test]
+fn resetting_every_signal_kills_nothing_and_sampling_goes_on() {
+    let preparations: [fn(); 3] = [
+        || {},
+        || set_every_action(libc::SIG_IGN),
+        // As Go does, or a second copy of the library.
+        || handle(libc::SIGURG, programs),
+    ];
+    isolated(|| {
+        for (case, prepare) in preparations.into_iter().enumerate() {
+            let status = in_forked_child(|| {
+                // SAFETY: it touches no memory. Without a terminal, SIGWINCH is free to use.
+                unsafe { libc::setsid() };
+                prepare();
+                let recorder =
+                    recorder_of(Wall::default()).register(Cpu::default().interval(ms(1)));
+                let recorder = recorder.start().unwrap();
+                for _ in 0..20 {
+                    set_every_action(libc::SIG_DFL);
+                    burn(ms(10));
+                }
+                thread::sleep(ms(50));
+                recorder.take().unwrap();
+                burn(ms(100));
+                let profile = recorder.stop().unwrap();
+                assert!(seconds(&inside(&profile, "burn"), "cpu") > 0.08, "{profile}");
+                assert_eq!((profile.warnings().len(), CALLS.load(Relaxed)), (0, 0), "{profile}");
+            });
+            assert_eq!(status, 0, "case {case}");
+        }
+    });
+}
+
+#[test]
+fn a_program_that_uses_sigurg_gets_all_of_its_own_and_none_of_ours() {
+    isolated(|| {
+        handle(libc::SIGURG, programs);
+        let recorder = fast_cpu().start().unwrap();
+        for _ in 0..200 {
+            burn(ms(1));
+            // SAFETY: the signal has a handler.
+            unsafe { libc::raise(libc::SIGURG) };
+        }
+        let profile = recorder.stop().unwrap();
+        assert_eq!(CALLS.load(Relaxed), 200);
+        assert!(seconds(&inside(&profile, "burn"), "cpu") > 0.15, "{profile}");
+    });
+}
+
+#[test]
+fn an_ignored_signal_is_given_back_ignored() {
+    isolated(|| {
+        set_every_action(libc::SIG_IGN);
+        let (recorder, signal) = start_and_find_signal(fast_cpu());
+        drop(recorder);
+        assert_eq!((signal, action_of(signal)), (libc::SIGURG, libc::SIG_IGN));
     });
 }
 

@@ -4,16 +4,17 @@
 //! signal. It only ever *tries* the account's lock: if the sampler has that, the time simply waits
 //! for the next signal. Slots are reused and never freed, so a late signal finds a valid one or none.
 
+use std::ops::Range;
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use super::super::{CPU, IDLE, STATE, WALL};
+use super::alt_stack::AltStacks;
 use super::lock::{Mutex, MutexGuard};
+use super::piece::Measure;
 use super::plan::delay_in;
-use super::state;
 use crate::Stack;
 use crate::expert::{PerProcess, now};
 
@@ -24,13 +25,30 @@ pub(super) const IDLE_AFTER: u64 = 1_000_000_000;
 pub(super) struct Account {
     /// The thread's CPU time up to which `cpu` has been recorded, while that is on.
     pub cpu_since: Option<u64>,
-    /// Wall-clock time in which rounds found the thread running.
+    /// Wall-clock time in which rounds found the thread running, and the stretch of its CPU clock
+    /// that went with that time.
     pub wall_owed: u64,
-    /// Where the CPU timer last found the thread, and at what CPU time.
+    pub wall_owed_for: Range<u64>,
+    /// When its CPU timer expires, while it has one.
+    pub schedule: Option<Schedule>,
+    /// Where a CPU timer last found the thread, and at what CPU time.
     pub last_run: Option<Stack>,
     pub last_run_clock: u64,
+    /// The first sample since the sampler took this. Debts from before it are paid at its stack.
+    pub next_run: Option<Stack>,
     /// While the interval timer is on.
     pub alarms: Option<Alarms>,
+    /// Whether the thread's alternate stack is known to hold a sample beside another handler.
+    pub has_room: bool,
+}
+
+/// The expiries of a CPU timer, on the thread's CPU clock.
+#[derive(Clone, Copy)]
+pub(super) struct Schedule {
+    pub next: u64,
+    pub interval: u64,
+    /// The kernel's tick. It notices an expiry at the next one.
+    pub tick: u64,
 }
 
 /// What the interval timer has found out about a thread.
@@ -40,7 +58,9 @@ pub(super) struct Alarms {
     /// The last stack and state, and when they were seen.
     pub last: Option<(Stack, &'static str)>,
     pub last_time: u64,
-    /// [`Ledger::delays`] at that time.
+    /// As [`Account::next_run`].
+    pub next: Option<(Stack, Measure)>,
+    /// [`Accounts::delays`] at `last_time`.
     pub delays: u64,
     /// When the present wait turns idle.
     pub idle_from: u64,
@@ -48,47 +68,88 @@ pub(super) struct Alarms {
 }
 
 impl Account {
-    /// Whether [`charge_running`](Self::charge_running) would record anything. Any context.
+    /// Takes the sample that a CPU timer's signal has found at this CPU time. Any context.
+    pub fn sample(&mut self, stack: Stack, clock: u64, when: u64) {
+        // A signal before the expiry is from a dump's timer, and so is no fair sample.
+        if let Some(schedule) = self.schedule.as_mut().filter(|schedule| schedule.next <= clock) {
+            let expiry = schedule.pass(clock);
+            // A brief thread may get no other sample, so the first takes all that there is.
+            let until = if self.last_run.is_some() { expiry } else { clock };
+            self.charge_running(&stack, until, when);
+            if self.next_run.is_none() {
+                self.next_run = Some(stack.clone());
+            }
+        }
+        (self.last_run, self.last_run_clock) = (Some(stack), clock);
+    }
+
+    /// Whether there is anything to record up to this CPU time.
     pub fn is_due(&self, clock: u64) -> bool {
         self.wall_owed > 0 || self.cpu_since.is_some_and(|since| since < clock)
     }
 
-    /// Records the CPU time up to `clock`, and the wall-clock time owed. Any context.
+    /// Records the CPU time up to `clock`, and the wall-clock time that went with it. Any context.
     pub fn charge_running(&mut self, stack: &Stack, clock: u64, when: u64) {
-        if let Some(since) = &mut self.cpu_since
-            && *since < clock
-        {
-            record_cpu(stack, clock - std::mem::replace(since, clock), when);
+        Measure::Cpu.record(stack, self.take_cpu(clock), when);
+        Measure::RUNNING.record(stack, self.take_wall(clock), when);
+    }
+
+    /// Any context.
+    pub fn take_cpu(&mut self, clock: u64) -> u64 {
+        match &mut self.cpu_since {
+            Some(since) if *since < clock => clock - std::mem::replace(since, clock),
+            _ => 0,
         }
-        let owed = std::mem::take(&mut self.wall_owed);
-        record_wall(stack, state::RUNNING, false, owed, when);
+    }
+
+    /// Any context.
+    pub fn take_wall(&mut self, clock: u64) -> u64 {
+        let Range { start, end } = self.wall_owed_for;
+        let time = match clock {
+            _ if clock >= end => self.wall_owed,
+            _ if clock <= start => 0,
+            _ => {
+                let share = u128::from(self.wall_owed) * u128::from(clock - start);
+                (share / u128::from(end - start)) as u64
+            }
+        };
+        self.wall_owed -= time;
+        self.wall_owed_for.start = start.max(clock.min(end));
+        time
+    }
+}
+
+impl Schedule {
+    /// Moves past a signal that came at this CPU time, and gives the last expiry that its stack
+    /// stands for. Any context.
+    ///
+    /// A sample is worth whole intervals. If it took the time up to its signal, a long system call,
+    /// which delays the signal until it returns, would gain half an interval from its successor. The
+    /// call's last tick came half a tick before its end on average, and no later expiry is the call's.
+    fn pass(&mut self, clock: u64) -> u64 {
+        let missed = |until: u64| until.saturating_sub(self.next) / self.interval * self.interval;
+        let expiry = self.next + missed(clock.saturating_sub(self.tick / 2));
+        self.next += missed(clock) + self.interval;
+        expiry
     }
 }
 
 impl Alarms {
     /// Records the time up to `end`. Any context.
     pub fn charge(&mut self, stack: &Stack, state: &'static str, end: u64) {
-        let is_idle = self.marks_idle && self.since >= self.idle_from;
-        record_wall(stack, state, is_idle, end.saturating_sub(self.since), end);
-        self.since = self.since.max(end);
+        self.measure(state).record(stack, self.take(end), end);
     }
-}
 
-/// Any context.
-pub(super) fn record_cpu(stack: &Stack, time: u64, when: u64) {
-    if let Some(event) = CPU.sample([time as i64]) {
-        event.at(stack).ended(when).record();
+    /// Any context.
+    pub fn measure(&self, state: &'static str) -> Measure {
+        Measure::Wall { state, is_idle: self.marks_idle && self.since >= self.idle_from }
     }
-}
 
-/// In a timeline a wait is a span, and running is a sample at one moment. Any context.
-pub(super) fn record_wall(stack: &Stack, state: &str, is_idle: bool, time: u64, end: u64) {
-    if time > 0
-        && let Some(event) = WALL.sample([time as i64])
-    {
-        let labels = [(STATE, state.into()), (IDLE, "true".into())];
-        let span = Duration::from_nanos(if state == state::RUNNING { 0 } else { time });
-        event.at(stack).labels(&labels[..=is_idle.into()]).lasting(span).ended(end).record();
+    /// Any context.
+    pub fn take(&mut self, end: u64) -> u64 {
+        let time = end.saturating_sub(self.since);
+        self.since += time;
+        time
     }
 }
 
@@ -116,9 +177,10 @@ impl Slot {
 const LISTS: usize = 1024;
 
 /// The accounts of one process.
-pub(super) struct Ledger {
+pub(super) struct Accounts {
     process: u32,
     lists: Box<[OnceLock<Box<Slot>>]>,
+    pub alt_stacks: AltStacks,
     allows_alarms: AtomicBool,
     /// How many handlers are passing an alarm on.
     alarming: AtomicU32,
@@ -128,11 +190,12 @@ pub(super) struct Ledger {
     delays: AtomicU64,
 }
 
-impl Default for Ledger {
+impl Default for Accounts {
     fn default() -> Self {
         Self {
             process: std::process::id(),
             lists: (0..LISTS).map(|_| OnceLock::new()).collect(),
+            alt_stacks: AltStacks::default(),
             allows_alarms: AtomicBool::new(false),
             alarming: AtomicU32::new(0),
             interval: AtomicU64::new(0),
@@ -142,24 +205,24 @@ impl Default for Ledger {
     }
 }
 
-/// For handlers, which must not make a ledger.
-static CURRENT: AtomicPtr<Ledger> = AtomicPtr::new(ptr::null_mut());
+/// For handlers, which must not make one.
+static CURRENT: AtomicPtr<Accounts> = AtomicPtr::new(ptr::null_mut());
 
-impl Ledger {
+impl Accounts {
     pub fn get() -> &'static Self {
-        static LEDGER: PerProcess<Ledger> = PerProcess::new();
-        let ledger = LEDGER.get();
-        CURRENT.store(ptr::from_ref(ledger).cast_mut(), Release);
-        ledger
+        static ACCOUNTS: PerProcess<Accounts> = PerProcess::new();
+        let accounts = ACCOUNTS.get();
+        CURRENT.store(ptr::from_ref(accounts).cast_mut(), Release);
+        accounts
     }
 
     /// `None` in a forked child that has not started sampling. Any context.
     pub fn current() -> Option<&'static Self> {
-        // SAFETY: the pointer is null or to a ledger, and those are never freed.
+        // SAFETY: the pointer is null or from `get`, whose values are never freed.
         unsafe { CURRENT.load(Acquire).as_ref() }.filter(|it| it.process == std::process::id())
     }
 
-    /// For the sampler, under its lock.
+    /// For the sampler's thread alone.
     pub fn open(&self, thread: u32) -> &Slot {
         let mut link = &self.lists[thread as usize % LISTS];
         loop {

@@ -2,152 +2,185 @@
 //!
 //! # Who does what
 //!
-//! The **ticker** is a thread of ours that makes a *round* at every interval: it finds new threads,
-//! reads each thread's CPU clock, and unwinds those that have blocked somewhere new. It keeps a
-//! blocked thread's time itself. The time of a running thread it adds to that thread's *account*.
+//! The **sampler's thread** makes a *round* at every interval: it finds new threads, reads each
+//! thread's CPU clock, and unwinds those that have blocked somewhere new. It keeps a blocked thread's
+//! time itself. The time of a running thread it adds to that thread's *account*. It alone opens
+//! files, in a descriptor table of its own.
 //!
 //! The **handlers** run on the program's threads, when a thread's CPU timer fires or the interval
 //! timer is passed on. Each captures its stack and records there what its account holds.
 //!
-//! A **recorder's thread** makes a round too, before a profile and before another recorder starts,
-//! and records all that is still kept back. Time is moved and never copied, under the sampler's lock
-//! or an account's, so each nanosecond is recorded once, and within the period that it belongs to.
+//! A **recorder's thread** sends requests to the sampler's thread, one at a time, and waits. Before a
+//! profile it asks for a *cut*, which `clients` explains. Time is moved and never copied, so each
+//! recorder gets each nanosecond of its period once.
 //!
-//! From the bottom up: `arch` and `state` name what a thread is doing; `kernel`, `census` and
-//! `hearing` ask about threads; `signal` and `timer` own what we borrow from the process; `lock`, `account` and `handler`
-//! run in handlers; `plan` merges the requests; `watched` and `timeline` follow one thread; `unseen`
-//! finds the CPU time that they missed; `rounds` drives them all; `snapshot` serves `Threads`.
+//! | Modules, from the bottom up | Job |
+//! |---|---|
+//! | `arch`, `state`, `kernel`, `signal_set`, `procfs`, `thread_list` | Ask the kernel about threads |
+//! | `signal`, `timer`, `nesting`, `alt_stack` | Borrow from the process, without harm |
+//! | `lock`, `piece`, `account`, `handler` | Run in signal handlers |
+//! | `plan`, `clients`, `trouble`, `round` | What the recorders want, and what they are owed |
+//! | `signal_mask`, `locator`, `timeline`, `watched` | Follow one thread |
+//! | `unseen`, `threads`, `snapshot` | Follow all threads |
+//! | `sampler` | Answers the requests, and makes the rounds |
 
 mod account;
+mod alt_stack;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
-mod census;
+mod clients;
 mod handler;
-mod hearing;
 mod kernel;
+mod locator;
 mod lock;
+mod nesting;
+mod piece;
 mod plan;
-mod rounds;
+mod procfs;
+mod round;
+mod sampler;
 mod signal;
+mod signal_mask;
+mod signal_set;
 mod snapshot;
 mod state;
+mod thread_list;
+mod threads;
 mod timeline;
 mod timer;
 mod trouble;
 mod unseen;
 mod watched;
 
-use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use self::plan::Plan;
-use self::rounds::Sampler;
-use super::{Job, Request};
-use crate::expert::{OwnThread, PerProcess};
+use self::account::Accounts;
+use self::sampler::{Sampler, Starter};
+use self::signal_set::SignalSet;
+use super::{Client, ClientId, Job, Occasion, THREADS};
+use crate::expert::{Draft, OwnThread, PerProcess};
 use crate::{Error, Stack};
 
-#[derive(Default)]
-struct Shared {
-    requests: Vec<Request>,
-    sampler: Sampler,
-    ticker: Option<Ticker>,
-}
+const HAS_PANICKED: &str = "the sampler's thread has panicked: stop all recorders and start anew";
 
-fn shared() -> MutexGuard<'static, Shared> {
-    static SHARED: PerProcess<Mutex<Shared>> = PerProcess::new();
-    SHARED.get().lock().unwrap_or_else(PoisonError::into_inner)
-}
+type Request = Box<dyn FnOnce(&mut Sampler) + Send>;
 
-pub(super) fn join(request: Request) -> Result<(), Error> {
-    let mut shared = shared();
-    shared.requests.push(request);
-    let outcome = shared.follow_requests();
-    drop(shared);
-    outcome.inspect_err(|_| leave(request))
-}
-
-pub(super) fn leave(request: Request) {
-    let mut shared = shared();
-    if let Some(at) = shared.requests.iter().position(|other| *other == request) {
-        shared.requests.remove(at);
-    }
-    // Asking for less takes nothing new from the process, so it cannot fail.
-    let _ = shared.follow_requests();
-    if shared.requests.is_empty() {
-        shared.sampler = Sampler::default();
-    }
-    if shared.sampler.tick_interval().is_none()
-        && let Some(ticker) = shared.ticker.take()
-    {
-        drop(shared);
-        ticker.stop();
-    }
-}
-
-/// Records all the time that has passed and is not recorded yet.
-pub(super) fn flush() {
-    shared().sampler.flush();
-}
-
-/// Every thread's present stack, labelled with its state.
-pub(super) fn stacks() -> Vec<Stack> {
-    shared().sampler.stacks()
-}
-
-pub(super) fn warnings(job: Job, since: u64) -> Vec<String> {
-    shared().sampler.warnings(job, since)
-}
-
-impl Shared {
-    fn follow_requests(&mut self) -> Result<(), Error> {
-        self.sampler.adopt(Plan::of(&self.requests)?)?;
-        match &self.ticker {
-            Some(ticker) => ticker.thread.unpark(),
-            None if self.sampler.tick_interval().is_some() => self.ticker = Some(Ticker::start()?),
-            None => {}
-        }
-        Ok(())
-    }
-}
-
-struct Ticker {
+/// The sampler's thread, which runs for as long as it has clients.
+struct Service {
+    requests: Sender<Request>,
     thread: OwnThread,
-    stop: Arc<AtomicBool>,
+    clients: usize,
 }
 
-impl Ticker {
+fn service() -> MutexGuard<'static, Option<Service>> {
+    static SERVICE: PerProcess<Mutex<Option<Service>>> = PerProcess::new();
+    SERVICE.get().lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps the time so far from a recorder that is about to start.
+pub(super) fn before_join(job: Job) {
+    let caller = kernel::thread_id();
+    if let Some(service) = &*service() {
+        service.ask(None, move |sampler| sampler.cut(job, None, caller));
+    }
+}
+
+pub(super) fn join(client: Client) -> Result<(), Error> {
+    let mut slot = service();
+    let mut service = slot.take().map_or_else(Service::start, Ok)?;
+    let has_room = Accounts::get().alt_stacks.make_room_here();
+    let starter = Starter { id: kernel::thread_id(), mask: SignalSet::blocked_here(), has_room };
+    let outcome = service.ask(None, move |sampler| sampler.join(client, starter));
+    let outcome = outcome.unwrap_or_else(|| Err(Error::new(HAS_PANICKED)));
+    service.clients += usize::from(outcome.is_ok());
+    *slot = service.unless_unused();
+    outcome
+}
+
+pub(super) fn leave(client: ClientId) {
+    let mut slot = service();
+    let Some(mut service) = slot.take() else { return };
+    service.ask(Some(client), move |sampler| sampler.leave(client));
+    service.clients -= 1;
+    *slot = service.unless_unused();
+}
+
+/// Records all the time whose stack is known.
+pub(super) fn flush(client: ClientId) {
+    if let Some(service) = &*service() {
+        service.ask(Some(client), Sampler::flush);
+    }
+}
+
+/// Completes a client's profile.
+pub(super) fn complete(client: &Client, occasion: Occasion, draft: &mut Draft<'_>) {
+    let Some(service) = &*service() else { return };
+    let (id, job, since, caller) =
+        (client.id, client.request.job, client.since, kernel::thread_id());
+    let own_stack = (job == Job::Threads).then(Stack::capture);
+    let answer = service.ask(Some(id), move |sampler| {
+        let (stacks, previews) = match own_stack {
+            Some(stack) => (sampler.stacks((caller, stack)), Vec::new()),
+            None => (Vec::new(), sampler.cut(job, Some((id, occasion)), caller)),
+        };
+        (stacks, previews, sampler.warnings(job, since))
+    });
+    let Some((stacks, previews, warnings)) = answer else { return draft.warn(HAS_PANICKED) };
+    stacks.iter().for_each(|stack| draft.add(&THREADS, stack, [1]));
+    previews.iter().for_each(|piece| piece.preview_in(draft));
+    warnings.into_iter().for_each(|warning| draft.warn(warning));
+}
+
+impl Service {
     fn start() -> Result<Self, Error> {
-        let stop = Arc::new(AtomicBool::new(false));
-        let stopped = stop.clone();
-        let thread = OwnThread::spawn("stackrec-time", move || Self::run(&stopped))?;
-        Ok(Self { thread, stop })
+        let (requests, received) = mpsc::channel();
+        let thread = OwnThread::spawn_with_own_descriptors("stackrec-time", || serve(received))?;
+        Ok(Self { requests, thread, clients: 0 })
     }
 
-    fn run(stop: &AtomicBool) {
-        let random = RandomState::new();
-        for round in 0u64.. {
-            let mut shared = shared();
-            let interval = shared.sampler.tick_interval();
-            let Some(interval) = interval.filter(|_| !stop.load(Relaxed)) else { return };
-            let began = Instant::now();
-            shared.sampler.tick();
-            drop(shared);
-            // From half the interval to one and a half: a fixed one would keep step with a periodic
-            // program. Resting for as long as the round took leaves the lock to others half the time.
-            let period = Duration::from_nanos(interval / 2 + random.hash_one(round) % interval);
-            let took = began.elapsed();
-            std::thread::park_timeout(period.saturating_sub(took).max(took.min(period)));
+    /// Has the sampler's thread do some work, and then delivers what is owed to single recorders.
+    /// `None` if that thread has panicked.
+    fn ask<R: Send + 'static>(
+        &self,
+        client: Option<ClientId>,
+        work: impl FnOnce(&mut Sampler) -> R + Send + 'static,
+    ) -> Option<R> {
+        let (reply, replied) = mpsc::sync_channel(1);
+        let request = move |sampler: &mut Sampler| {
+            let answer = work(sampler);
+            let _ = reply.send((answer, sampler.take_deliveries(client)));
+        };
+        self.requests.send(Box::new(request)).ok()?;
+        let (answer, deliveries) = replied.recv().ok()?;
+        for (outlet, pieces) in deliveries {
+            pieces.iter().for_each(|piece| piece.send_to(&outlet));
         }
+        Some(answer)
     }
 
-    fn stop(self) {
-        self.stop.store(true, Relaxed);
-        self.thread.unpark();
-        // A panic on that thread has been printed, and cost only detail: a flush finds the time.
+    /// Ends the thread if it has no clients.
+    fn unless_unused(self) -> Option<Self> {
+        if self.clients > 0 {
+            return Some(self);
+        }
+        drop(self.requests);
+        // A panic there has been reported to each client that asked for anything since.
         let _ = self.thread.join();
+        Accounts::get().alt_stacks.free_unused(|_| false);
+        None
+    }
+}
+
+fn serve(requests: Receiver<Request>) {
+    let mut sampler = Sampler::default();
+    loop {
+        match requests.recv_timeout(sampler.keep_time().unwrap_or(Duration::MAX)) {
+            Ok(request) => request(&mut sampler),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
     }
 }

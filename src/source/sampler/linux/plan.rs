@@ -5,7 +5,7 @@ use crate::Error;
 
 /// How often new threads are looked for on behalf of `Cpu`. Its interval does not matter here,
 /// since a thread's first sample brings all the time that it has used.
-const CENSUS_INTERVAL: u64 = 10_000_000;
+const SCAN_INTERVAL: u64 = 10_000_000;
 
 /// The longest pause between rounds, so that waits can be recorded as often as timelines need.
 const LONGEST_TICK: u64 = 100_000_000;
@@ -62,8 +62,8 @@ impl Plan {
 
     /// The mean time between rounds, if there are any.
     pub fn tick_interval(&self) -> Option<u64> {
-        let census = self.cpu.or(self.itimer).map(|_| CENSUS_INTERVAL);
-        self.polled.into_iter().chain(census).min().map(|interval| interval.min(LONGEST_TICK))
+        let scan = self.cpu.or(self.itimer).map(|_| SCAN_INTERVAL);
+        self.polled.into_iter().chain(scan).min().map(|interval| interval.min(LONGEST_TICK))
     }
 }
 

@@ -1,11 +1,16 @@
 //! Borrows a signal that the program does not use, and gives it back as it was.
+//!
+//! A program may reset every signal to its default action at any moment. So the first choices are
+//! the signals whose default is to be ignored, and which programs therefore take as harmless.
 
 use std::ffi::c_void;
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
 use std::{mem, ptr};
 
 use libc::{SIG_DFL, SIG_IGN, sighandler_t, siginfo_t};
 
-use super::kernel::RESERVED_SIGNAL;
+use super::signal_set::SignalSet;
 use crate::Error;
 
 pub(super) type Handler = unsafe extern "C" fn(i32, *mut siginfo_t, *mut c_void);
@@ -18,6 +23,8 @@ const SPARED_AT_THE_TOP: i32 = 4;
 pub(super) struct Signal {
     number: i32,
     handler: sighandler_t,
+    /// `SIG_DFL` or `SIG_IGN`.
+    before: sighandler_t,
 }
 
 impl Signal {
@@ -42,46 +49,54 @@ impl Signal {
         })
     }
 
-    /// Any free real-time signal.
-    pub fn any(handler: Handler) -> Result<Self, Error> {
-        let all = (libc::SIGRTMIN()..=libc::SIGRTMAX() - SPARED_AT_THE_TOP).rev();
-        // One that is blocked here may be in use without a handler, through `signalfd` or `sigwait`.
-        let (blocked, open): (Vec<_>, Vec<_>) = all.partition(|&number| is_blocked_here(number));
-        open.into_iter().chain(blocked).find_map(|number| Self::claim(number, handler)).ok_or_else(
-            || {
-                Error::new(
-                    "the program handles or ignores every real-time signal: name a free signal, \
-                     such as SIGPROF",
-                )
-            },
-        )
+    /// The most harmless signal that is free. One that the program's threads block may be in use
+    /// without a handler, through `signalfd` or `sigwait`, so those in `usual_mask` come last.
+    pub fn any(handler: Handler, usual_mask: SignalSet) -> Result<Self, Error> {
+        let all = [libc::SIGURG, libc::SIGWINCH].into_iter();
+        let all = all.chain((libc::SIGRTMIN()..=libc::SIGRTMAX() - SPARED_AT_THE_TOP).rev());
+        let (blocked, open): (Vec<_>, Vec<_>) = all.partition(|&number| usual_mask.has(number));
+        let claim = |number| match number {
+            // A terminal sends this as it is resized. With a handler, it would interrupt calls.
+            libc::SIGWINCH if has_terminal() => None,
+            // To ignore these two is to leave them as they are.
+            libc::SIGURG | libc::SIGWINCH => Self::claim_from(&[SIG_DFL, SIG_IGN], number, handler),
+            _ => Self::claim(number, handler),
+        };
+        open.into_iter().chain(blocked).find_map(claim).ok_or_else(|| {
+            Error::new(
+                "the program handles SIGURG, and handles or ignores every real-time signal: name a \
+                 free signal, such as SIGPROF",
+            )
+        })
     }
 
     /// This signal, unless the program handles or ignores it.
     pub fn claim(number: i32, handler: Handler) -> Option<Self> {
+        Self::claim_from(&[SIG_DFL], number, handler)
+    }
+
+    fn claim_from(free: &[sighandler_t], number: i32, handler: Handler) -> Option<Self> {
         let handler = handler as sighandler_t;
         // A forked child inherits our handler, with nothing behind it.
-        let is_free = |action: &libc::sigaction| [SIG_DFL, handler].contains(&action.sa_sigaction);
+        let is_free =
+            |it: &libc::sigaction| it.sa_sigaction == handler || free.contains(&it.sa_sigaction);
         swap_action(number, None).filter(is_free)?;
         let mut ours = action(handler);
         // Go's threads have small stacks, and require every handler to use the alternate one.
         ours.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
-        // SAFETY: the set is writable. With all signals blocked, no handler can pile up on ours.
-        unsafe { libc::sigfillset(&mut ours.sa_mask) };
-        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS] {
-            // SAFETY: as above. A fault while its signal is blocked would skip the crash handler.
-            unsafe { libc::sigdelset(&mut ours.sa_mask, fault) };
-        }
-        // SAFETY: the set begins with the kernel's word. `sigaddset` refuses this signal, by which
-        // the sampler tells our mask from one of the program's.
-        unsafe { *(&raw mut ours.sa_mask).cast::<u64>() |= 1 << (RESERVED_SIGNAL - 1) };
+        // With these blocked, no handler can pile up on ours. They include the reserved signal, which
+        // `sigaddset` refuses: by that the sampler tells our mask from one of the program's.
+        let mask = SignalSet(u64::MAX) - SignalSet::FAULTS;
+        // SAFETY: the C library's set begins with the kernel's.
+        unsafe { *(&raw mut ours.sa_mask).cast::<SignalSet>() = mask };
         let previous = swap_action(number, Some(&ours))?;
         if !is_free(&previous) {
             // Somebody, such as another copy of this library, took it since we looked.
             swap_action(number, Some(&previous));
             return None;
         }
-        Some(Self { number, handler })
+        let before = if previous.sa_sigaction == SIG_IGN { SIG_IGN } else { SIG_DFL };
+        Some(Self { number, handler, before })
     }
 
     pub fn number(&self) -> i32 {
@@ -92,6 +107,12 @@ impl Signal {
     pub fn is_intact(&self) -> bool {
         swap_action(self.number, None).is_some_and(|now| now.sa_sigaction == self.handler)
     }
+
+    /// Whether the signal has no handler at all.
+    pub fn is_reset(&self) -> bool {
+        swap_action(self.number, None)
+            .is_some_and(|now| [SIG_DFL, SIG_IGN].contains(&now.sa_sigaction))
+    }
 }
 
 impl Drop for Signal {
@@ -99,7 +120,7 @@ impl Drop for Signal {
         if self.is_intact() {
             // Ignoring a signal discards it wherever it is pending, even on a thread that blocks it.
             swap_action(self.number, Some(&action(SIG_IGN)));
-            restore_default(self.number);
+            swap_action(self.number, Some(&action(self.before)));
         }
     }
 }
@@ -125,11 +146,7 @@ fn swap_action(number: i32, new: Option<&libc::sigaction>) -> Option<libc::sigac
         .then_some(old)
 }
 
-fn is_blocked_here(number: i32) -> bool {
-    let mut mask = action(SIG_DFL).sa_mask;
-    // SAFETY: the set is writable, and without a new one nothing changes.
-    unsafe {
-        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &mut mask);
-        libc::sigismember(&mask, number) == 1
-    }
+/// Whether the process has a controlling terminal.
+fn has_terminal() -> bool {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty").is_ok()
 }

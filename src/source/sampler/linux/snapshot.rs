@@ -1,13 +1,14 @@
 //! Every thread's stack at one moment, or as near to one as running threads allow.
 
-use std::time::Duration;
+use std::collections::HashMap;
 
 use super::super::STATE;
-use super::timeline::{Place, locate};
+use super::locator::{Hints, Place};
+use super::round::Round;
+use super::state;
 use super::timer::CpuTimer;
-use super::trouble::{NOT_SAMPLED, SIGNALS_BLOCKED, Trouble, UNREADABLE};
-use super::watched::{Round, Watched};
-use super::{kernel, state};
+use super::trouble::{NOT_SAMPLED, Trouble, UNREADABLE};
+use super::watched::Watched;
 use crate::Stack;
 use crate::expert::{labeled_stack, named_stack, now};
 
@@ -17,9 +18,17 @@ const PATIENCE: u64 = 1_000_000_000;
 /// The same for a thread that may as well be blocked, for all that the kernel tells.
 const BLIND_PATIENCE: u64 = 50_000_000;
 
+/// A dump in the making. Rounds go on between its steps.
+pub(super) struct Snapshot {
+    open: HashMap<u32, Question>,
+    /// Each labelled with its thread's state.
+    pub stacks: Vec<Stack>,
+    /// When the first step ended. The time that it took over many threads is held against none.
+    began: Option<u64>,
+}
+
 /// A thread whose stack is not known yet.
-struct Question<'a> {
-    watched: &'a Watched,
+struct Question {
     /// Its CPU time when it was asked. A later sample is the answer.
     asked: u64,
     timer: Option<CpuTimer>,
@@ -31,80 +40,76 @@ enum Answer {
     NotYet,
 }
 
-pub(super) fn stacks(threads: &mut [Watched], round: &mut Round<'_>) -> Vec<Stack> {
-    let mut open: Vec<_> = threads
-        .iter_mut()
-        .map(|watched| {
-            watched.rename();
-            Question { asked: watched.clock, watched, timer: None }
-        })
-        .collect();
-    let (mut stacks, began) = (Vec::new(), now());
-    // The time that a first pass over many threads takes is not held against any of them.
-    let mut waited = 0;
-    loop {
-        open.retain_mut(|question| match question.pursue(waited, round) {
-            Answer::At(stack, state) => {
-                stacks.push(labeled_stack(&stack, &[(STATE, state.into())]));
-                false
+impl Snapshot {
+    /// The caller, which waits for this, has given its own stack.
+    pub fn new(threads: &[Watched], caller: (u32, Stack)) -> Self {
+        let mut snapshot = Self { open: HashMap::new(), stacks: Vec::new(), began: None };
+        for watched in threads {
+            if watched.id == caller.0 {
+                snapshot.stacks.push(in_state(&caller.1, state::RUNNING));
+            } else if let Some(asked) = watched.read_clock() {
+                snapshot.open.insert(watched.id, Question { asked, timer: None });
             }
-            Answer::Gone => false,
-            Answer::NotYet => true,
-        });
-        if open.is_empty() {
-            return stacks;
         }
-        std::thread::sleep(Duration::from_millis(1));
-        waited = now() - began;
+        snapshot
+    }
+
+    /// Looks for the threads that are still missing, and says whether any are left.
+    pub fn step(&mut self, threads: &mut [Watched], round: &mut Round<'_>) -> bool {
+        let waited = self.began.map_or(0, |began| now() - began);
+        let mut open = std::mem::take(&mut self.open);
+        for watched in threads {
+            let Some(mut question) = open.remove(&watched.id) else { continue };
+            match question.pursue(watched, waited, round) {
+                Answer::At(stack, state) => self.stacks.push(in_state(&stack, state)),
+                Answer::Gone => {}
+                Answer::NotYet => drop(self.open.insert(watched.id, question)),
+            }
+        }
+        self.began.get_or_insert_with(now);
+        !self.open.is_empty()
     }
 }
 
-impl Question<'_> {
-    fn pursue(&mut self, waited: u64, round: &mut Round<'_>) -> Answer {
-        let thread = self.watched.thread;
-        if thread.id() == kernel::thread_id() {
-            return Answer::At(Stack::capture(), state::RUNNING);
-        }
-        let Some(mut clock) = kernel::cpu_time(thread.id()) else { return Answer::Gone };
-        let place = locate(thread, &mut clock, None);
-        let account = self.watched.slot.lock();
-        let sampled = account.last_run.clone().filter(|_| account.last_run_clock > self.asked);
+fn in_state(stack: &Stack, state: &str) -> Stack {
+    labeled_stack(stack, &[(STATE, state.into())])
+}
+
+impl Question {
+    fn pursue(&mut self, watched: &mut Watched, waited: u64, round: &mut Round<'_>) -> Answer {
+        let Some(mut clock) = watched.read_clock() else { return Answer::Gone };
+        let account = watched.slot.lock();
+        let (last_run, is_fresh) = (account.last_run.clone(), account.last_run_clock > self.asked);
         let alarmed = account.alarms.as_ref().and_then(|alarms| alarms.last.clone());
         drop(account);
-        let instead = |name, state| Answer::At(named_stack(thread, name), state);
-        match (place, sampled, alarmed) {
+        let hints = Hints { last_wait: None, last_run: last_run.as_ref() };
+        let place = watched.locator.locate(round.procfs, &mut clock, hints);
+        let (frame, state) = match (place, last_run.filter(|_| is_fresh), alarmed) {
             (Ok(Place::Blocked(stack, state)), ..) | (Err(_), _, Some((stack, state))) => {
-                Answer::At(stack, state)
+                return Answer::At(stack, state);
             }
-            (Ok(Place::Absent), ..) => Answer::Gone,
-            (_, Some(stack), _) => Answer::At(stack, state::RUNNING),
-            (Ok(Place::Running), ..) => match self.ask(round) {
-                Err(reason) => instead(reason, state::RUNNING),
-                Ok(()) if waited > PATIENCE => instead(NOT_SAMPLED, state::RUNNING),
-                Ok(()) => Answer::NotYet,
+            (Ok(Place::Absent), ..) => return Answer::Gone,
+            (_, Some(stack), _) => return Answer::At(stack, state::RUNNING),
+            (Ok(Place::Running), ..) => match self.ask(watched, round) {
+                Err(frame) => (frame, state::RUNNING),
+                Ok(()) if waited > PATIENCE => (NOT_SAMPLED, state::RUNNING),
+                Ok(()) => return Answer::NotYet,
             },
-            (Err(_), ..) if waited < BLIND_PATIENCE && self.ask(round).is_ok() => Answer::NotYet,
-            (Err(error), ..) => {
-                round.troubles.note(Trouble::Unreadable, Some(error));
-                instead(UNREADABLE, state::UNKNOWN)
+            (Err(_), ..) if waited < BLIND_PATIENCE && self.ask(watched, round).is_ok() => {
+                return Answer::NotYet;
             }
-        }
+            (Err(error), ..) => {
+                round.troubles.note(Trouble::of_reading(round.procfs), Some(error));
+                (UNREADABLE, state::UNKNOWN)
+            }
+        };
+        watched.locator.rename(round.procfs);
+        Answer::At(named_stack(watched.locator.thread, frame), state)
     }
 
-    /// Sets a timer that fires once, as soon as the thread is running: a signal sent outright could
-    /// find it blocked. The error is the frame to show if it cannot be asked.
-    fn ask(&mut self, round: &mut Round<'_>) -> Result<(), &'static str> {
+    fn ask(&mut self, watched: &Watched, round: &mut Round<'_>) -> Result<(), &'static str> {
         if self.timer.is_none() {
-            let signal = round.signal.ok_or(NOT_SAMPLED)?;
-            let mut hearing = self.watched.hearing;
-            if !hearing.test(self.watched.thread.id(), signal) {
-                return Ok(());
-            }
-            if !hearing.is_good() {
-                return Err(SIGNALS_BLOCKED);
-            }
-            let timer = self.watched.start_timer(signal, 0, round.troubles);
-            self.timer = Some(timer.ok_or(NOT_SAMPLED)?);
+            self.timer = watched.request_sample(round)?;
         }
         Ok(())
     }

@@ -1,63 +1,13 @@
-//! Divides one thread's wall-clock time between its waits and its running, without signalling it.
+//! One thread's present wait, and how much of it has been recorded.
 
-use std::io;
+use std::ops::Range;
 
-use super::account::{IDLE_AFTER, record_wall};
-use super::kernel::{self, Activity};
-use super::{state, trouble};
-use crate::expert::{blocked_stack, named_stack};
-use crate::{Stack, Thread};
-
-/// Where a thread was found.
-pub(super) enum Place {
-    Running,
-    Blocked(Stack, &'static str),
-    /// It has ended, or never had code of the program's.
-    Absent,
-}
-
-/// Finds a thread whose CPU time was just read as `clock`, and keeps that up to date. A stack counts
-/// only if the thread did not run while it was read, or if it is the `familiar` one, which a torn
-/// reading would not give.
-pub(super) fn locate(
-    thread: Thread,
-    clock: &mut u64,
-    familiar: Option<&Stack>,
-) -> io::Result<Place> {
-    /// A thread that wakes during each of these is as good as running.
-    const ATTEMPTS: usize = 3;
-
-    for _ in 0..ATTEMPTS {
-        let (stack, call) = match kernel::activity(thread.id()) {
-            Ok(Activity::Blocked { call, sp, pc }) => (blocked_stack(thread, pc, sp), call),
-            Ok(Activity::Running) => break,
-            Err(error) if kernel::cpu_time(thread.id()).is_some() && !is_exiting(&error) => {
-                return Err(error);
-            }
-            Ok(Activity::Absent) | Err(_) => return Ok(Place::Absent),
-        };
-        let Some(after) = kernel::cpu_time(thread.id()) else { return Ok(Place::Absent) };
-        if after == *clock || familiar == Some(&stack) {
-            // If it has moved, the old clock makes the next round look again.
-            return Ok(Place::Blocked(stack, state::blocked_in(call)));
-        }
-        *clock = after.max(*clock);
-    }
-    Ok(Place::Running)
-}
-
-/// A thread that is on its way out has a clock a little longer than it has readable files. Ours
-/// tell that from a refusal.
-fn is_exiting(error: &io::Error) -> bool {
-    error.raw_os_error() != Some(libc::EMFILE) && kernel::activity(kernel::thread_id()).is_ok()
-}
-
-impl Place {
-    /// For a thread that the kernel would not tell about.
-    pub fn unreadable(thread: Thread) -> Self {
-        Self::Blocked(named_stack(thread, trouble::UNREADABLE), state::UNKNOWN)
-    }
-}
+use super::account::IDLE_AFTER;
+use super::clients::Clients;
+use super::locator::Place;
+use super::piece::{Measure, Piece};
+use super::state;
+use crate::Stack;
 
 pub(super) struct Timeline {
     /// `None` until the first look.
@@ -77,6 +27,10 @@ impl Timeline {
         self.place.as_ref()
     }
 
+    pub fn is_running(&self) -> bool {
+        matches!(self.place, Some(Place::Running))
+    }
+
     pub fn stack(&self) -> Option<&Stack> {
         match &self.place {
             Some(Place::Blocked(stack, _)) => Some(stack),
@@ -88,14 +42,32 @@ impl Timeline {
         matches!(self.place, Some(Place::Blocked(_, state::UNKNOWN) | Place::Absent))
     }
 
+    /// What has not been recorded of the present wait, if there is one, within this span.
+    pub fn pieces(&self, span: Range<u64>) -> impl Iterator<Item = Piece> {
+        let (start, end) = (span.start.max(self.since), span.end);
+        let turn = if self.marks_idle { self.idle_from.max(start).min(end) } else { end };
+        [(start..turn, false), (turn.max(start)..end, true)].into_iter().filter_map(
+            |(part, is_idle)| {
+                let Some(Place::Blocked(stack, state)) = &self.place else { return None };
+                let (measure, end) = (Measure::Wall { state, is_idle }, part.end);
+                (!part.is_empty()).then(|| Piece {
+                    measure,
+                    stack: stack.clone(),
+                    time: end - part.start,
+                    end,
+                })
+            },
+        )
+    }
+
     /// Records the present wait, if there is one, up to `end`.
-    pub fn record_until(&mut self, end: u64) {
-        if let Some(Place::Blocked(stack, state)) = &self.place
-            && self.since < end
-        {
-            let turn = if self.marks_idle { self.idle_from.clamp(self.since, end) } else { end };
-            record_wall(stack, state, false, turn - self.since, turn);
-            record_wall(stack, state, true, end - turn, end);
+    pub fn record_until(&mut self, end: u64, clients: &mut Clients) {
+        if self.stack().is_some() && self.since < end {
+            let (common, private) = clients.divide(self.since..end);
+            for (client, span) in private {
+                clients.send(client, self.pieces(span));
+            }
+            self.pieces(common).for_each(|piece| piece.record());
             self.since = end;
         }
     }

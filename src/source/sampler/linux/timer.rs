@@ -2,9 +2,9 @@
 
 use std::{io, mem, ptr};
 
-use super::account::Ledger;
+use super::account::Accounts;
 use super::signal::Signal;
-use super::{handler, kernel};
+use super::{arch, kernel};
 use crate::Error;
 
 const SECOND: u64 = 1_000_000_000;
@@ -66,24 +66,23 @@ pub(super) struct Itimer {
 }
 
 impl Itimer {
-    pub fn start(interval: u64) -> Result<Self, Error> {
+    /// It does not fire until it is given an interval.
+    pub fn claim() -> Result<Self, Error> {
         let refusal = |what| {
             Error::new(format!("Wall::itimer() cannot start, because {what}: use Wall::default()"))
         };
         if microseconds(read_itimer().it_value) != 0 {
             return Err(refusal("the program has set ITIMER_REAL or an alarm"));
         }
-        let signal = Signal::claim(libc::SIGALRM, handler::on_alarm)
+        let signal = Signal::claim(libc::SIGALRM, arch::on_alarm)
             .ok_or_else(|| refusal("the program handles or ignores SIGALRM"))?;
-        Ledger::get().allow_alarms();
-        let mut timer = Self { signal, interval: 0 };
-        timer.set_interval(interval);
-        Ok(timer)
+        Accounts::get().allow_alarms();
+        Ok(Self { signal, interval: 0 })
     }
 
     /// Zero stops it.
     pub fn set_interval(&mut self, nanoseconds: u64) {
-        Ledger::get().expect_alarms(nanoseconds);
+        Accounts::get().expect_alarms(nanoseconds);
         self.interval = nanoseconds / 1000;
         let (seconds, rest) = (self.interval / 1_000_000, self.interval % 1_000_000);
         let time = libc::timeval { tv_sec: seconds as _, tv_usec: rest as _ };
@@ -108,7 +107,7 @@ impl Drop for Itimer {
             self.set_interval(0);
         }
         // A handler that passed the signal on after its default action was back would kill us.
-        Ledger::get().forbid_alarms();
+        Accounts::get().forbid_alarms();
     }
 }
 

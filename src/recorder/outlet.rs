@@ -1,0 +1,56 @@
+//! [`Outlet`]: a way for a source to record for its own recorder alone.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use crate::buffer::{Individual, Moment, Sample};
+use crate::collect::Subscriber;
+use crate::sampling::Chance;
+use crate::{Kind, Stack};
+
+thread_local! {
+    static STARTING: RefCell<Outlet> = const { RefCell::new(Outlet(Weak::new())) };
+}
+
+/// One recorder, as a [`Source`](crate::Source) can record for it alone.
+///
+/// What is recorded in a kind goes to every recorder. This is for values that only some of them are
+/// owed, such as time from before another one started.
+#[derive(Clone, Debug)]
+pub struct Outlet(Weak<Subscriber>);
+
+impl Outlet {
+    /// Inside [`Source::start`](crate::Source::start), the recorder that is starting. Anywhere else,
+    /// an outlet that leads nowhere.
+    pub fn of_starting_recorder() -> Self {
+        STARTING.with_borrow(Self::clone)
+    }
+
+    /// Runs a source's `start`, which must not unwind, for this recorder.
+    pub(super) fn while_starting<R>(subscriber: &Arc<Subscriber>, start: impl FnOnce() -> R) -> R {
+        let outer = STARTING.replace(Self(Arc::downgrade(subscriber)));
+        let result = start();
+        STARTING.set(outer);
+        result
+    }
+
+    /// Adds the values to the recorder's profile and trace, as an event that lasted for this span of
+    /// [`now`](crate::expert::now). It takes locks, and runs the recorder's filter on the calling
+    /// thread. Once the recorder has stopped, it does nothing.
+    pub fn record<const N: usize>(
+        &self,
+        kind: &'static Kind<N>,
+        stack: &Stack,
+        values: [i64; N],
+        span: Range<u64>,
+    ) {
+        let duration = span.end.saturating_sub(span.start);
+        let moment = Some(Moment { end: span.end, duration, cpu: None, goes_on: false });
+        let individual = Some(Individual { moment, chance: Chance::CERTAIN, payload: &[] });
+        if let Some(subscriber) = self.0.upgrade() {
+            subscriber
+                .add(&Sample { individual, ..Sample::at(stack.0.as_ref(), kind.into(), &values) });
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! What `/proc/self/task` tells about the threads of this process, without disturbing them.
+//!
+//! Only the sampler's thread uses this. It has a descriptor table of its own, so it keeps the
+//! directory open, and can still read it after the program has called `chroot` or unmounted `/proc`.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use libc::c_long;
+use nix::dir::Dir;
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::{Mode, fstat};
+
+use super::signal_set::{RESERVED_SIGNAL, SignalSet};
+use crate::Thread;
+use crate::expert::OwnThread;
+
+const READ: OFlag = OFlag::O_RDONLY.union(OFlag::O_CLOEXEC);
+
+#[derive(Default)]
+pub(super) struct Procfs {
+    /// `None` until it could be opened, and for as long as the program can close our descriptors.
+    directory: Option<OwnedFd>,
+    /// If `/proc` was mounted in an outer PID namespace, as after `unshare --pid`: each thread's
+    /// number there, by its ID here.
+    outer_ids: Option<HashMap<u32, u32>>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Activity {
+    /// On a processor, or waiting for one.
+    Running,
+    /// Outside a system call, `call` is negative.
+    Blocked { call: c_long, sp: usize, pc: usize },
+    /// It has no user code: a main thread that has exited, or a worker of io_uring.
+    Absent,
+}
+
+/// How often a thread has left its processor.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Switches {
+    pub sleeps: u64,
+    pub preemptions: u64,
+}
+
+/// Some lines of a thread's `status` file.
+pub(super) struct Status {
+    pub blocked_signals: SignalSet,
+    pub switches: Switches,
+}
+
+impl Procfs {
+    fn in_directory<R>(&mut self, work: impl FnOnce(&OwnedFd) -> nix::Result<R>) -> io::Result<R> {
+        if let Some(directory) = &self.directory {
+            return Ok(work(directory)?);
+        }
+        let directory = File::open("/proc/self/task")?.into();
+        if std::fs::read_link("/proc/self")? == Path::new(&std::process::id().to_string()) {
+            self.outer_ids = None;
+        } else {
+            self.outer_ids.get_or_insert_default();
+        }
+        let result = work(&directory);
+        self.directory = OwnThread::has_own_descriptors().then_some(directory);
+        Ok(result?)
+    }
+
+    /// How many threads there are. The directory has a link for each, so this is far cheaper than
+    /// a list.
+    pub fn thread_count(&mut self) -> io::Result<usize> {
+        self.in_directory(|directory| Ok((fstat(directory)?.st_nlink as usize).saturating_sub(2)))
+    }
+
+    /// The IDs of all threads.
+    pub fn threads(&mut self) -> io::Result<Vec<u32>> {
+        let listing = self.in_directory(|within| Dir::openat(within, ".", READ, Mode::empty()))?;
+        let entries = listing.into_iter().map_while(Result::ok);
+        let listed = entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok());
+        let Some(known) = &self.outer_ids else { return Ok(listed.collect()) };
+
+        let known: HashMap<u32, u32> = known.iter().map(|(&id, &outer)| (outer, id)).collect();
+        let with_id =
+            |outer| Some((known.get(&outer).copied().or_else(|| self.innermost_id(outer))?, outer));
+        let outer_ids = listed.filter_map(with_id).collect();
+        Ok(self.outer_ids.insert(outer_ids).keys().copied().collect())
+    }
+
+    /// The ID by which a thread knows itself.
+    fn innermost_id(&mut self, outer: u32) -> Option<u32> {
+        let buffer = &mut [0; 8192];
+        let ids = field(self.read_entry(outer, "status", buffer).ok()?, "NSpid:")?;
+        ids.split_ascii_whitespace().last()?.parse().ok()
+    }
+
+    fn read<'a>(&mut self, thread: u32, file: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+        let entry = match &self.outer_ids {
+            Some(outer_ids) => *outer_ids.get(&thread).ok_or(io::ErrorKind::NotFound)?,
+            None => thread,
+        };
+        self.read_entry(entry, file, buffer)
+    }
+
+    /// The kernel makes these files whole at the first read.
+    fn read_entry<'a>(&mut self, entry: u32, file: &str, to: &'a mut [u8]) -> io::Result<&'a [u8]> {
+        let path = format!("{entry}/{file}");
+        let file = self.in_directory(|within| openat(within, &*path, READ, Mode::empty()))?;
+        let len = File::from(file).read(to)?;
+        Ok(&to[..len])
+    }
+
+    /// The thread under its present name.
+    pub fn named(&mut self, thread: u32) -> Option<Thread> {
+        let buffer = &mut [0; 64];
+        let name = self.read(thread, "comm", buffer).ok()?;
+        Some(Thread::new(thread, name.strip_suffix(b"\n").unwrap_or(name)))
+    }
+
+    pub fn activity(&mut self, thread: u32) -> io::Result<Activity> {
+        let buffer = &mut [0; 256];
+        let line = str::from_utf8(self.read(thread, "syscall", buffer)?).ok();
+        line.and_then(parse_activity).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    }
+
+    pub fn status(&mut self, thread: u32) -> Option<Status> {
+        let buffer = &mut [0; 8192];
+        let text = self.read(thread, "status", buffer).ok()?;
+        let number = |name, radix| u64::from_str_radix(field(text, name)?, radix).ok();
+        let switches = Switches {
+            sleeps: number("voluntary_ctxt_switches:", 10).unwrap_or(0),
+            preemptions: number("nonvoluntary_ctxt_switches:", 10).unwrap_or(0),
+        };
+        Some(Status { blocked_signals: SignalSet(number("SigBlk:", 16)?), switches })
+    }
+}
+
+fn field<'a>(status: &'a [u8], name: &str) -> Option<&'a str> {
+    let mut lines = status.split(|&byte| byte == b'\n');
+    str::from_utf8(lines.find_map(|line| line.strip_prefix(name.as_bytes()))?.trim_ascii()).ok()
+}
+
+/// The line is `running`, or the call's number, its arguments if any, and the two pointers.
+fn parse_activity(line: &str) -> Option<Activity> {
+    let mut words = line.split_ascii_whitespace();
+    let call = match words.next()? {
+        "running" => return Some(Activity::Running),
+        number => number.parse().ok()?,
+    };
+    let mut last = || usize::from_str_radix(words.next_back()?.strip_prefix("0x")?, 16).ok();
+    let (pc, sp) = (last()?, last()?);
+    Some(if pc == 0 { Activity::Absent } else { Activity::Blocked { call, sp, pc } })
+}
+
+impl Status {
+    /// Whether the mask has the signal, other than by our doing.
+    pub fn blocks(&self, signal: i32) -> bool {
+        self.blocked_signals.has(signal) && !self.is_masked_by_us()
+    }
+
+    /// Whether the thread is in our handler or on the unwinder's stack, whose masks hide its own.
+    /// Unlike a program they block the reserved signal, and unlike the C library not `SIGSYS`.
+    pub fn is_masked_by_us(&self) -> bool {
+        self.blocked_signals.has(RESERVED_SIGNAL) && !self.blocked_signals.has(libc::SIGSYS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_the_syscall_file_is_understood() {
+        let blocked = |call| Some(Activity::Blocked { call, sp: 0x7ffc, pc: 0x55aa });
+        for (line, expected) in [
+            ("running\n", Some(Activity::Running)),
+            ("202 0x1 0x89 0x0 0x0 0x0 0xffffffff 0x7ffc 0x55aa\n", blocked(202)),
+            ("-1 0x7ffc 0x55aa\n", blocked(-1)),
+            ("-1 0x0 0x0\n", Some(Activity::Absent)),
+            ("202 0x1\n", None),
+            ("", None),
+        ] {
+            assert_eq!(parse_activity(line), expected, "{line:?}");
+        }
+    }
+}

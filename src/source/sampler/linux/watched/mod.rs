@@ -1,0 +1,386 @@
+//! One of the program's threads, from the round that finds it to the one that finds it gone.
+//!
+//! This file divides its time at each round. `timer` keeps its CPU timer going, and `tail` estimates
+//! the time that has no stack yet when a recorder needs it.
+
+mod tail;
+mod timer;
+
+use std::ops::Range;
+
+use super::account::{Account, Accounts, Alarms, IDLE_AFTER, Slot};
+use super::clients::{Clients, Debts};
+use super::locator::{Hints, Locator, Place};
+use super::piece::Measure;
+use super::plan::delay_in;
+use super::round::Round;
+use super::signal_mask::SignalMask;
+use super::timeline::Timeline;
+use super::timer::CpuTimer;
+use super::trouble::{NOT_SAMPLED, SIGNALS_BLOCKED, Trouble};
+use super::{kernel, state};
+use crate::Stack;
+use crate::expert::{named_stack, now};
+
+/// How much more than its interval a timer may take before we ask why: two of the slowest kernel's
+/// ticks.
+const GRACE: u64 = 20_000_000;
+
+/// Another thread may rename a sleeping one, as a rule just after starting it. So a sleeper's name is
+/// read again when its age has doubled, and at least this often.
+const LONGEST_UNNAMED: u64 = 10_000_000_000;
+
+pub(super) struct Watched {
+    pub id: u32,
+    pub slot: &'static Slot,
+    pub locator: Locator,
+    /// Its CPU time at the last look, and at the last look that found it off its processor.
+    pub clock: u64,
+    rested_clock: u64,
+    /// When it started, unless that was before sampling did.
+    born: Option<u64>,
+    /// When it was last looked at, last seen to have run, and last asked its name while asleep.
+    looked: u64,
+    moved: u64,
+    named: u64,
+    /// Whether it has run since sampling began.
+    has_run: bool,
+    /// While `Wall::default()` is on.
+    timeline: Option<Timeline>,
+    /// Its wait is to be unwound again, though it has not moved.
+    is_stale: bool,
+    /// Time from before a cut, which its next sample will place.
+    cpu_debts: Debts,
+    wall_debts: Debts,
+    timer: Option<CpuTimer>,
+    mask: SignalMask,
+    /// It was seen as it started, and may yet block the signal.
+    is_unvetted: bool,
+    /// It is to get a timer as soon as that is safe.
+    awaits_timer: bool,
+    /// Its timer has been checked since it last ran.
+    is_checked: bool,
+}
+
+impl Watched {
+    /// A thread that was found neither by the scan at the time `first`, when sampling began, nor by
+    /// that at the time `since`. `None` if it is gone again.
+    pub fn new(id: u32, (first, since): (u64, u64), round: &mut Round<'_>) -> Option<Self> {
+        // Zero for a new thread. An old one that was overlooked must not bring all its past.
+        let clock = kernel::cpu_time(id)?.saturating_sub(now() - first);
+        let is_new = first < round.now;
+        let mut watched = Self {
+            id,
+            slot: Accounts::get().open(id),
+            locator: Locator::new(id, round.procfs),
+            clock,
+            rested_clock: clock,
+            born: is_new.then_some(since),
+            looked: since,
+            moved: round.now,
+            named: round.now,
+            has_run: is_new,
+            timeline: round.plan.polled.map(|_| Timeline::new(round.plan.marks_idle)),
+            is_stale: false,
+            cpu_debts: Debts::default(),
+            wall_debts: Debts::default(),
+            timer: None,
+            mask: SignalMask::default(),
+            is_unvetted: is_new,
+            awaits_timer: false,
+            is_checked: false,
+        };
+        watched.open_accounts(clock, since, round);
+        watched.arm(round);
+        Some(watched)
+    }
+
+    /// Starts and ends its accounts as a new plan says. Those that go on are not disturbed.
+    pub fn adopt(&mut self, round: &mut Round<'_>) {
+        // If it is gone, the next round sees to it.
+        let clock = kernel::cpu_time(self.id).map_or(self.clock, |clock| clock.max(self.clock));
+        self.open_accounts(clock, round.now, round);
+        match (&mut self.timeline, round.plan.polled) {
+            (_, None) => self.timeline = None,
+            (Some(timeline), _) => {
+                // A new recorder may want deeper stacks.
+                (timeline.marks_idle, self.is_stale) = (round.plan.marks_idle, true);
+            }
+            (None, _) => {
+                (self.clock, self.looked) = (clock, round.now);
+                let mut timeline = Timeline::new(round.plan.marks_idle);
+                timeline.enter(self.locate(None, round), round.now, true);
+                self.timeline = Some(timeline);
+            }
+        }
+        self.arm(round);
+    }
+
+    /// Any that the plan newly has begin at this CPU time and this time.
+    fn open_accounts(&mut self, clock: u64, since: u64, Round { plan, now, .. }: &Round<'_>) {
+        let mut account = self.slot.lock();
+        account.cpu_since = plan.cpu.map(|_| account.cpu_since.unwrap_or(clock));
+        if plan.polled.is_none() || account.wall_owed == 0 {
+            (account.wall_owed, account.wall_owed_for) = (0, clock..clock);
+        }
+        let fresh = Alarms {
+            since,
+            last: None,
+            last_time: since,
+            next: None,
+            delays: 0,
+            idle_from: if since == *now { 0 } else { since + IDLE_AFTER },
+            marks_idle: plan.marks_idle,
+        };
+        let alarms = account.alarms.take().unwrap_or(fresh);
+        account.alarms = plan.itimer.map(|_| Alarms { marks_idle: plan.marks_idle, ..alarms });
+    }
+
+    /// Whether a round may pass it by. The pause is at most a 32nd of the time that it has been
+    /// asleep, which bounds the error in that wait.
+    pub fn is_dormant(&self, now: u64) -> bool {
+        (now - self.looked) * 32 < self.looked - self.moved.min(self.looked)
+            && !self.timeline.as_ref().is_some_and(Timeline::is_running)
+    }
+
+    /// Its CPU time, unless it is gone. A clock that has gone back is a new thread's with the same ID.
+    pub fn read_clock(&self) -> Option<u64> {
+        kernel::cpu_time(self.id).filter(|&clock| clock >= self.clock)
+    }
+
+    /// Accounts for the time since the last look. Gives `false` if the thread is gone.
+    pub fn look(&mut self, round: &mut Round<'_>) -> bool {
+        let Some(clock) = self.read_clock() else { return false };
+        let used = clock - std::mem::replace(&mut self.clock, clock);
+        if used > 0 {
+            (self.moved, self.has_run, self.is_checked) = (round.now, true, false);
+            if self.awaits_timer {
+                self.arm(round);
+            }
+        }
+        if !self.cpu_debts.is_empty() || !self.wall_debts.is_empty() {
+            self.pay_debts(&mut self.slot.lock(), round.clients);
+        }
+        if let Some(mut timeline) = self.timeline.take() {
+            self.follow(&mut timeline, used, round);
+            if round.is_sweep {
+                timeline.record_until(round.now, round.clients);
+            }
+            self.timeline = Some(timeline);
+        }
+        if used == 0 || self.timeline.as_ref().is_some_and(|timeline| !timeline.is_running()) {
+            self.rested_clock = self.clock;
+        }
+        self.looked = round.now;
+        if round.is_sweep {
+            self.sweep(round);
+        }
+        true
+    }
+
+    fn follow(&mut self, timeline: &mut Timeline, used: u64, round: &mut Round<'_>) {
+        let elapsed = round.now - self.looked;
+        let (was_running, was_blocked) = (timeline.is_running(), timeline.stack().is_some());
+        // A thread that has not run is where it was, and so is one that has done nothing but run.
+        if was_running && (used == 0 || used >= elapsed - elapsed / 64) {
+            return self.owe(self.looked..round.now, round.clients);
+        }
+        if used == 0 && timeline.place().is_some() {
+            return self.refresh_if_stale(timeline, round);
+        }
+        let place = self.locate(timeline.stack(), round);
+        // A sample stands for the time since the last round, but for a delay. If rounds have passed
+        // the thread by, its clock is the better witness: the wait went on, but for the time it ran.
+        let interval = round.plan.tick_interval().unwrap_or(u64::MAX);
+        let moved_on = self.looked + delay_in(round.now - round.previous, interval).min(elapsed);
+        let (wait_end, since) = match (was_blocked, was_running) {
+            (true, _) if self.looked < round.previous => (round.now - used.min(elapsed), round.now),
+            (true, _) => (moved_on, moved_on),
+            (_, true) => (self.looked, moved_on),
+            _ => (self.looked, self.looked),
+        };
+        timeline.record_until(wait_end, round.clients);
+        let ran_until = if matches!(place, Place::Running) { round.now } else { since };
+        self.owe(wait_end..ran_until, round.clients);
+        timeline.enter(place, since, false);
+    }
+
+    /// For a thread that has not run since its wait was unwound.
+    fn refresh_if_stale(&mut self, timeline: &mut Timeline, round: &mut Round<'_>) {
+        if self.is_stale
+            && let place @ Place::Blocked(..) = self.locate(timeline.stack(), round)
+        {
+            timeline.refresh(place);
+        }
+    }
+
+    fn locate(&mut self, last_wait: Option<&Stack>, round: &mut Round<'_>) -> Place {
+        let mut clock = self.clock;
+        let place = self.locate_at(&mut clock, last_wait, round);
+        (self.clock, self.is_stale) = (clock, false);
+        place
+    }
+
+    /// Where it is, without moving the marks of its last look. Its CPU time was just read as `clock`.
+    fn locate_at(
+        &mut self,
+        clock: &mut u64,
+        last_wait: Option<&Stack>,
+        round: &mut Round<'_>,
+    ) -> Place {
+        if round.caller == Some(self.id) {
+            return Place::Running;
+        }
+        let last_run = self.slot.lock().last_run.clone();
+        let hints = Hints { last_wait, last_run: last_run.as_ref() };
+        self.locator.locate(round.procfs, clock, hints).unwrap_or_else(|error| {
+            round.troubles.note(Trouble::of_reading(round.procfs), Some(error));
+            Place::unreadable(self.locator.thread)
+        })
+    }
+
+    /// Leaves a span of running time to its next sample.
+    fn owe(&mut self, span: Range<u64>, clients: &mut Clients) {
+        if span.is_empty() {
+            return;
+        }
+        let (common, private) = clients.divide(span);
+        let mut account = self.slot.lock();
+        account.wall_owed += common.end - common.start;
+        account.wall_owed_for.end = self.clock.max(account.wall_owed_for.end);
+        if !private.is_empty() {
+            self.pay_debts(&mut account, clients);
+        }
+        for (client, part) in private {
+            self.wall_debts.add(client, part.end - part.start, part.end);
+        }
+        self.is_checked = false;
+    }
+
+    /// Pays its debts if it has had a sample since they arose. New ones then wait for a new sample.
+    fn pay_debts(&mut self, account: &mut Account, clients: &mut Clients) {
+        if let Some(stack) = account.next_run.take() {
+            self.pay_running_debts(stack, account, clients);
+        }
+        if let Some((stack, measure)) = account.alarms.as_mut().and_then(|it| it.next.take()) {
+            self.wall_debts.pay(measure, &[stack], clients);
+        }
+    }
+
+    fn pay_running_debts(&mut self, stack: Stack, account: &Account, clients: &mut Clients) {
+        let stack = &[stack];
+        self.cpu_debts.pay(Measure::Cpu, stack, clients);
+        if account.alarms.is_none() {
+            self.wall_debts.pay(Measure::RUNNING, stack, clients);
+        }
+    }
+
+    /// Records its present wait as far as the rounds have followed it.
+    pub fn flush(&mut self, clients: &mut Clients) {
+        if let Some(timeline) = &mut self.timeline {
+            timeline.record_until(self.looked, clients);
+        }
+    }
+
+    /// Records the time for which no sample will come.
+    fn sweep(&mut self, round: &mut Round<'_>) {
+        if let Some(timeline) = &self.timeline {
+            self.is_stale |= timeline.is_unknown();
+            let age = self.born.map_or(LONGEST_UNNAMED, |born| self.named - born);
+            if round.now - self.named > age.min(LONGEST_UNNAMED) {
+                self.named = round.now;
+                self.is_stale |= self.locator.rename(round.procfs);
+            }
+        }
+        if let Some(frame) = self.why_no_alarms(round) {
+            let stack = self.named_stack(frame, round);
+            self.close_alarms(
+                &mut self.slot.lock(),
+                (stack, state::UNKNOWN),
+                round.now,
+                round.clients,
+            );
+        }
+        if !self.is_checked {
+            self.check_timer(round);
+            if self.timer.is_none() && !self.awaits_timer {
+                self.close_running(None, round);
+            }
+        }
+    }
+
+    /// The frame for a thread that the interval timer cannot reach.
+    fn why_no_alarms(&self, round: &mut Round<'_>) -> Option<&'static str> {
+        let is_blocked = self.is_alarm_overdue(round)? && self.blocks(libc::SIGALRM, round);
+        if is_blocked { Some(SIGNALS_BLOCKED) } else { round.is_itimer_lost.then_some(NOT_SAMPLED) }
+    }
+
+    /// `None` unless the interval timer is on.
+    fn is_alarm_overdue(&self, round: &Round<'_>) -> Option<bool> {
+        let interval = round.plan.itimer?;
+        Some(round.now > self.slot.lock().alarms.as_ref()?.last_time + interval + GRACE)
+    }
+
+    /// Charges all that waits for an alarm, up to `end`.
+    fn close_alarms(
+        &mut self,
+        account: &mut Account,
+        (stack, state): (Stack, &'static str),
+        end: u64,
+        clients: &mut Clients,
+    ) {
+        self.pay_debts(account, clients);
+        if let Some(alarms) = &mut account.alarms {
+            let measure = alarms.measure(state);
+            alarms.charge(&stack, state, end);
+            self.wall_debts.pay(measure, &[stack], clients);
+        }
+    }
+
+    /// Charges all that waits for a CPU sample to this stack, or to a frame that says why it has none.
+    fn close_running(&mut self, stack: Option<Stack>, round: &mut Round<'_>) {
+        let mut account = self.slot.lock();
+        self.pay_debts(&mut account, round.clients);
+        let clock = self.clock.max(account.last_run_clock).max(account.wall_owed_for.end);
+        if account.is_due(clock) || !self.cpu_debts.is_empty() || !self.wall_debts.is_empty() {
+            let stack = stack.unwrap_or_else(|| self.named_stack(self.why_no_sample(), round));
+            account.charge_running(&stack, clock, self.moved);
+            self.pay_running_debts(stack, &account, round.clients);
+        }
+    }
+
+    fn why_no_sample(&self) -> &'static str {
+        if self.mask.is_open() { NOT_SAMPLED } else { SIGNALS_BLOCKED }
+    }
+
+    fn named_stack(&mut self, frame: &str, round: &mut Round<'_>) -> Stack {
+        self.locator.rename(round.procfs);
+        named_stack(self.locator.thread, frame)
+    }
+
+    /// Records all that is left of a thread that is gone. Gives the CPU time that it is known to have
+    /// used, and where it last ran.
+    pub fn end(&mut self, round: &mut Round<'_>) -> (u64, Option<Stack>) {
+        // The first look was given a whole interval, so the last is given none. Of the rounds that
+        // passed it by, it probably saw half.
+        let end = self.looked.midpoint(round.previous);
+        if let Some(timeline) = &mut self.timeline {
+            timeline.record_until(end, round.clients);
+        }
+        let last_run = self.slot.lock().last_run.clone();
+        self.close_running(last_run.clone().filter(|_| self.timer.is_some()), round);
+        let mut account = self.slot.lock();
+        if let Some(last) = account.alarms.as_mut().map(|alarms| alarms.last.take()) {
+            let last =
+                last.unwrap_or_else(|| (self.named_stack(NOT_SAMPLED, round), state::UNKNOWN));
+            self.close_alarms(&mut account, last, end, round.clients);
+        }
+        (self.clock.max(account.cpu_since.unwrap_or(0)), last_run)
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        self.slot.close();
+    }
+}

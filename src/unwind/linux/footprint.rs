@@ -1,0 +1,172 @@
+//! Finds the call in which a woken thread still stands, from its stack's memory alone.
+//!
+//! The kernel does not give the registers of a thread that waits for a processor. But each call
+//! leaves its return address on the stack, and the next call from the same frame overwrites it. So
+//! if all the return addresses of an earlier wait are still in place, the thread has made no other
+//! call from any of those frames. If it is known to be inside some call, then it is inside that one.
+
+use super::remote::{self, Call, OtherStack, call_returning_to, describe};
+use super::trace::Stack;
+use super::{WORD, arch, modules};
+use crate::unwind::Frame;
+
+/// The largest frame through which [`Footprint::follow`] goes.
+const LARGEST_FRAME: usize = 8 << 10;
+
+/// The same where the function is not known, so that every return address in reach must be looked up.
+const SMALL_FRAME: usize = 512;
+
+/// A blocked thread's stack, and where on it the return addresses were.
+pub(crate) struct Footprint {
+    /// Leaf first.
+    frames: Vec<Frame>,
+    /// For each frame whose return address was read from the stack: its index, and the slot's address.
+    slots: Vec<(usize, usize)>,
+}
+
+impl Footprint {
+    /// Walks the stack of a thread that is blocked at `pc` and `sp`, to at most `depth` frames.
+    pub fn of_blocked(pc: usize, sp: usize, depth: usize) -> Self {
+        let mut frames = vec![Frame::TRUNCATED; depth + 1];
+        let mut stack = OtherStack::new((pc, sp));
+        let len = remote::walk(&mut stack, &mut frames);
+        frames.truncate(len);
+        frames.shrink_to_fit();
+
+        let mut reads = &stack.reads[..];
+        let mut slot_of = |frame: &Frame| {
+            let at = reads.iter().position(|&(_, word)| returns_to(word, *frame))?;
+            let slot = reads[at].0;
+            reads = &reads[at + 1..];
+            Some(slot)
+        };
+        let callers = frames.iter().enumerate().skip(1);
+        let slots = callers.filter_map(|(at, frame)| Some((at, slot_of(frame)?))).collect();
+        Self { frames, slots }
+    }
+
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames
+    }
+
+    /// Whether these frames, of a running thread, end in one of the functions that made this call.
+    pub fn passes_through(&self, running: &[Frame]) -> bool {
+        running.len() < self.frames.len() && self.frames.ends_with(running.get(1..).unwrap_or(&[]))
+    }
+
+    /// Compares the stack with this from the root. Gives the position in `slots` of the first return
+    /// address that has changed, if any has.
+    fn first_change(&self, stack: &mut OtherStack) -> Option<usize> {
+        let has_changed = |&(at, slot): &(usize, usize)| {
+            !stack.word(slot).is_some_and(|word| returns_to(word, self.frames[at]))
+        };
+        // Read from the leaf, because the stack is copied in that direction.
+        let changes: Vec<bool> = self.slots.iter().map(has_changed).collect();
+        changes.iter().rposition(|&has_changed| has_changed)
+    }
+
+    /// Of a stack that was cut short, the part that is left may outlast the calls.
+    fn is_whole(&self) -> bool {
+        self.frames.last() != Some(&Frame::TRUNCATED) && !self.slots.is_empty()
+    }
+
+    /// Those of the footprints whose return addresses are all still in place.
+    ///
+    /// There can be more than one if a call through a pointer has gone to different functions, and
+    /// the later one's frames happen to leave the earlier one's return addresses alone.
+    pub fn intact<T>(known: &[(Self, T)]) -> Vec<&(Self, T)> {
+        let stack = &mut OtherStack::new((0, 0));
+        known.iter().filter(|(it, _)| it.is_whole() && it.first_change(stack).is_none()).collect()
+    }
+
+    /// The outer frames that all these footprints share, leaf first.
+    pub fn shared<'a>(all: impl Iterator<Item = &'a Self>) -> &'a [Frame] {
+        let share = |a: &'a [Frame], b: &'a [Frame]| {
+            let pairs = a.iter().rev().zip(b.iter().rev());
+            &a[a.len() - pairs.take_while(|(a, b)| a == b).count()..]
+        };
+        all.map(Self::frames).reduce(share).unwrap_or_default()
+    }
+
+    /// The outer frames of a thread that stands in a call which none of the footprints has, leaf
+    /// first. They are those that it still shares with one, and then as many as can be proved.
+    pub fn follow<'a>(known: impl Iterator<Item = &'a Self>, depth: usize) -> Vec<Frame> {
+        let stack = &mut OtherStack::new((0, 0));
+        let changes = known.filter(|it| it.is_whole());
+        let changes = changes.filter_map(|it| Some((it, it.first_change(stack)?)));
+        let fork = changes.max_by_key(|(it, change)| it.slots.len() - change);
+        let Some((shared, next)) = fork.and_then(|(it, change)| it.fork(change, stack)) else {
+            return Vec::new();
+        };
+        let calls = std::iter::successors(next, |&call| next_call(call, stack));
+        let mut frames: Vec<_> =
+            calls.take(depth.saturating_sub(shared.len())).map(frame_of).collect();
+        frames.reverse();
+        frames.extend(shared);
+        frames
+    }
+
+    /// Finds where the stack has parted from this footprint, given its [first
+    /// change](Self::first_change). Gives the frames outside that point, and the first new call.
+    fn fork(&self, change: usize, stack: &mut OtherStack) -> Option<(&[Frame], Option<Return>)> {
+        // With a link register, the place of a return address is up to the function that is called.
+        let can_descend = arch::SIGNAL_LINK.is_none();
+        let function_of = |at: usize| Some(describe(self.frames[at].address() as usize)?.function);
+
+        // If the new word returns to the same function, that function has made another call.
+        let (at, slot) = self.slots[change];
+        if let Some(address) = stack.word(slot).map(arch::strip)
+            && function_of(at)?.contains(&address.wrapping_sub(1))
+        {
+            return Some((&self.frames[at + 1..], can_descend.then_some(Return { address, slot })));
+        }
+        // Otherwise a call through a pointer has gone elsewhere, and what is below it is left over.
+        let is_computed = |&&(at, _): &&(usize, usize)| {
+            call_returning_to(self.frames[at].address() as usize + 1) == Some(Call::Computed)
+        };
+        let &(at, slot) = self.slots[change + 1..].iter().find(is_computed)?;
+        let old = function_of(at - 1)?;
+        let mut fitting =
+            calls_below(slot, SMALL_FRAME, |address| can_descend && !old.contains(&address), stack);
+        Some((&self.frames[at..], fitting.pop().filter(|_| fitting.is_empty())))
+    }
+}
+
+/// A return address, and where it is on the stack.
+#[derive(Clone, Copy)]
+struct Return {
+    address: usize,
+    slot: usize,
+}
+
+fn frame_of(Return { address, .. }: Return) -> Frame {
+    Frame::new(address - 1, modules::last_at(address - 1).map(|module| module.id))
+}
+
+fn returns_to(word: usize, frame: Frame) -> bool {
+    arch::strip(word).wrapping_sub(1) as u64 == frame.address()
+}
+
+/// The call that this call's callee has made in turn, if the instruction names the callee.
+fn next_call(call: Return, stack: &mut OtherStack) -> Option<Return> {
+    let Call::To(callee) = call_returning_to(call.address)? else { return None };
+    let function = describe(callee)?.function;
+    calls_below(call.slot, LARGEST_FRAME, |address| function.contains(&address), stack).pop()
+}
+
+/// The return addresses within `reach` below a slot, in code that `is_wanted`, whose frames would
+/// end exactly at that slot.
+fn calls_below(
+    slot: usize,
+    reach: usize,
+    is_wanted: impl Fn(usize) -> bool,
+    stack: &mut OtherStack,
+) -> Vec<Return> {
+    let fitting = |inner: usize| {
+        let address = stack.word(inner).filter(|word| is_wanted(word.wrapping_sub(1)))?;
+        call_returning_to(address)?;
+        let size = describe(address - 1)?.least_size(address - 1)?;
+        (inner + size == slot).then_some(Return { address, slot: inner })
+    };
+    (slot.saturating_sub(reach)..slot).step_by(WORD).filter_map(fitting).collect()
+}

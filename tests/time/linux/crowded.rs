@@ -1,0 +1,106 @@
+//! Where time goes while threads wait for a processor.
+
+use std::sync::Mutex;
+
+use stack_recorder::Wall;
+
+use super::*;
+use crate::support::isolated;
+use crate::{inside, seconds};
+
+/// Confines the calling thread to the first processor that the process may use.
+fn crowd_in() {
+    // SAFETY: zeros are a valid set, which is writable and has the size that is given.
+    unsafe {
+        let (mut allowed, mut first) = (std::mem::zeroed(), std::mem::zeroed());
+        let size = size_of::<libc::cpu_set_t>();
+        libc::sched_getaffinity(0, size, &mut allowed);
+        libc::CPU_SET((0..).find(|&cpu| libc::CPU_ISSET(cpu, &allowed)).unwrap(), &mut first);
+        assert_eq!(libc::sched_setaffinity(0, size, &first), 0);
+    }
+}
+
+/// Runs the steps in turn on a thread that waits behind busy ones whenever it wakes, and checks each
+/// one's share of the time.
+fn check_steps<const N: usize>(steps: [(&'static str, fn()); N]) {
+    let _busy = [(); 2].map(|()| Hot::after("busy", crowd_in));
+    let recorder = recorder_of(Wall::default().interval(ms(4))).start().unwrap();
+    let (worker, _) = spawn("worker", move || {
+        crowd_in();
+        // SAFETY: the parameters are readable. A batch thread preempts nobody as it wakes.
+        unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
+        let (mut truth, end) = ([0.0; N], Instant::now() + ms(4000));
+        for step in (0..N).cycle().take_while(|_| Instant::now() < end) {
+            let began = Instant::now();
+            steps[step].1();
+            truth[step] += began.elapsed().as_secs_f64();
+        }
+        truth
+    });
+    let truth = worker.join().unwrap();
+    let profile = recorder.stop().unwrap().filter_by_thread("worker");
+    let lifetime: f64 = truth.iter().sum();
+    println!("{truth:.2?}\n{profile}");
+    for ((step, _), truth) in steps.into_iter().zip(truth) {
+        assert_near(step, seconds(&inside(&profile, step), "wall"), truth, 0.1 * lifetime);
+    }
+    assert_near(
+        "not sampled",
+        seconds(&inside(&profile, "[not sampled]"), "wall"),
+        0.0,
+        0.1 * lifetime,
+    );
+}
+
+#[inline(never)]
+fn nap() {
+    thread::sleep(ms(1));
+    black_box(());
+}
+
+#[test]
+fn waiting_for_a_core_after_a_short_lock_wait_goes_to_that_wait() {
+    static LOCK: Mutex<()> = Mutex::new(());
+    #[inline(never)]
+    fn take_lock() {
+        drop(LOCK.lock());
+        black_box(());
+    }
+    isolated(|| {
+        spawn("holder", || {
+            loop {
+                let held = LOCK.lock();
+                thread::sleep(Duration::from_micros(300));
+                drop(held);
+                thread::sleep(Duration::from_micros(100));
+            }
+        });
+        check_steps([("::nap", nap), ("::take_lock", take_lock)]);
+    });
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_wait_too_short_ever_to_be_seen_gets_the_time_after_it() {
+    #[inline(never)]
+    fn blink() {
+        let time = libc::timespec { tv_sec: 0, tv_nsec: 5_000 };
+        // SAFETY: the time is readable, and the rest is not asked for.
+        unsafe {
+            libc::prctl(libc::PR_SET_TIMERSLACK, 1);
+            libc::nanosleep(&time, std::ptr::null_mut());
+        }
+        black_box(());
+    }
+    isolated(|| check_steps([("::nap", nap), ("::blink", blink)]));
+}
+
+#[test]
+fn being_preempted_goes_to_the_code_that_was_running() {
+    #[inline(never)]
+    fn compute() {
+        burn(ms(15));
+        black_box(());
+    }
+    isolated(|| check_steps([("::nap", nap), ("::compute", compute)]));
+}
