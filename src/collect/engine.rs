@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::own::{OwnThread, Pool};
+use super::own::{OwnThread, Pool, with_own_descriptors};
 use super::undecided::UndecidedSpans;
 use super::{LevelSet, Store, Subscriber, enabled, exit};
 use crate::Error;
@@ -78,7 +78,7 @@ impl Engine {
         if engine.ticker.is_none() {
             engine.ticker = Some(Ticker::start()?);
         }
-        modules::refresh();
+        refresh_modules();
         let deepens = engine.depth() < subscriber.settings.depth;
         let (depth, memory_limit) = (subscriber.settings.depth, subscriber.settings.memory_limit);
         engine.reader.configure(depth.max(engine.depth()), memory_limit.max(engine.memory_limit()));
@@ -94,7 +94,7 @@ impl Engine {
     /// time of this reading.
     pub fn read(subscriber: &Arc<Subscriber>, reading: Reading, levels: &mut Store) -> u64 {
         let mut engine = lock(ENGINE.get());
-        modules::refresh();
+        refresh_modules();
         let now = os::now();
         engine.read_levels(subscriber, Some(levels), now);
         engine.undecided().read(subscriber, reading, levels);
@@ -218,9 +218,16 @@ impl Engine {
 
     /// Gives the time until the next.
     fn tick(&mut self) -> Duration {
-        modules::refresh();
+        refresh_modules();
         self.reader.tend(&mut deliver(&self.subscribers));
         if enabled::kinds().any(|kind| kind.wants(Detail::Record)) { LOGGING_TICK } else { TICK }
+    }
+}
+
+fn refresh_modules() {
+    match modules::refresh_needs_descriptors() {
+        true => with_own_descriptors(modules::refresh),
+        false => modules::refresh(),
     }
 }
 

@@ -206,6 +206,10 @@ pub(crate) mod modules {
             as u64
     }
 
+    pub(crate) fn refresh_needs_descriptors() -> bool {
+        false
+    }
+
     /// There is nothing to give back.
     pub(crate) fn release() {}
 

@@ -71,6 +71,15 @@ pub fn gather(ranges: &[iovec], buffer: &mut [u8]) -> usize {
     }
 }
 
+/// Whether reads go through a pipe, which takes two of the calling thread's descriptors for a moment.
+pub fn needs_pipe() -> bool {
+    // SAFETY: with no ranges, the kernel reads and writes nothing.
+    unsafe {
+        let thread = syscall(libc::SYS_gettid, &[0; 6]) as usize;
+        syscall(libc::SYS_process_vm_readv, &[thread, 0, 0, 0, 0, 0]) < 0
+    }
+}
+
 /// For sandboxes and emulators that refuse `process_vm_readv`: `write` checks its source too. The
 /// pipe is made anew each time, since the host may close any descriptor that we keep.
 #[cold]

@@ -30,7 +30,7 @@ pub(crate) use known::Known;
 use link_map::PathBuffer;
 use loader::Watch;
 
-use super::{scratch, table};
+use super::{memory, scratch, table};
 use crate::unwind::registry::Registry;
 pub(crate) use crate::unwind::{Module, ModuleId};
 
@@ -50,6 +50,11 @@ pub(crate) fn refresh() {
     if !watch.is_unchanged() {
         *watch = loader::scan();
     }
+}
+
+/// Whether [`refresh`] would open descriptors, as it does in a sandbox that refuses `process_vm_readv`.
+pub(crate) fn refresh_needs_descriptors() -> bool {
+    memory::needs_pipe()
 }
 
 /// Gives back the pooled stacks. A walk that is still under way, or comes later, maps its own.
