@@ -40,12 +40,12 @@ pub(super) fn find(
     while !entries.is_empty() {
         let (entry, depth) = (entries.next_offset(), entries.next_depth());
         let Some(abbreviation) = entries.read_abbreviation()? else { continue };
+        while parents.pop_if(|parent| parent.depth >= depth).is_some() {}
         let is_inlined = abbreviation.tag() == gimli::DW_TAG_inlined_subroutine;
         if !is_inlined && abbreviation.tag() != gimli::DW_TAG_subprogram {
             entries.skip_attributes(abbreviation.attributes())?;
             continue;
         }
-        while parents.pop_if(|parent| parent.depth >= depth).is_some() {}
         let caller = parents.last().filter(|parent| parent.has_addresses).map(|it| it.entry);
         if is_inlined && caller.is_none() {
             entries.skip_attributes(abbreviation.attributes())?;
@@ -59,7 +59,7 @@ pub(super) fn find(
                 let chain = &mut chains[index];
                 if !is_inlined {
                     let agreement = Some(agreement(&range, symbols.extent_at(sorted[index])));
-                    if agreement <= agreements[index] {
+                    if agreement < agreements[index] {
                         continue;
                     }
                     agreements[index] = agreement;
