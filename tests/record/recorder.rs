@@ -77,7 +77,8 @@ fn recorders_overlap_and_each_sees_its_own_time() {
         assert_eq!(first.stop().unwrap().totals(), [1, 1000]);
         EVENTS.record([1, 10_000]);
         assert_eq!(second.snapshot().unwrap().totals(), [3, 11_100]);
-        assert_eq!(thread_count(), threads + 1);
+        // The engine's thread, and up to two that open files for it.
+        assert!((1..=3).contains(&(thread_count() - threads)), "{}", thread_count() - threads);
         drop(second);
         assert!(!EVENTS.is_enabled());
         assert_eq!(thread_count(), threads);
