@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::Path;
 
-use stack_recorder::Profile;
 use stack_recorder::format::{Reader, human_value, write_atomically};
 use stack_recorder::profile::Label;
+use stack_recorder::{Error, Profile};
 
 use crate::failure::{Failure, Result};
 use crate::input::Loaded;
@@ -18,6 +18,9 @@ pub struct Results<'a> {
     path: &'a Path,
     format: Format,
     merged: Merged<'a>,
+    /// The profiles that came without names. They get those together, so that a library which many
+    /// processes share is read only once.
+    nameless: Option<Profile>,
     is_empty: bool,
 }
 
@@ -52,7 +55,7 @@ impl<'a> Results<'a> {
             let probe = tempfile::tempfile_in(folder.unwrap_or(Path::new(".")));
             probe.map_err(|error| unwritable(&error.kind()))?;
         }
-        Ok(Self { path, format, merged, is_empty: true })
+        Ok(Self { path, format, merged, nameless: None, is_empty: true })
     }
 
     /// Whether the processes must give traces. Otherwise they may give either.
@@ -64,7 +67,11 @@ impl<'a> Results<'a> {
     pub fn add_profile(&mut self, id: u32, name: &str, profile: &Profile) {
         let profile = profile.with_label(Label::number("process_id", id.into(), ""));
         let profile = profile.with_label(Label::text("process_name", name));
-        self.merge(&format!("process {id}"), profile);
+        let has_names = profile.mappings().iter().any(|mapping| mapping.has_functions);
+        if has_names || merge_side_by_side(self.nameless.get_or_insert_default(), &profile).is_err()
+        {
+            self.merge(&format!("process {id}"), profile);
+        }
     }
 
     /// Adds a trace, which may be cut short and lack names. Messages call it by `name`.
@@ -89,21 +96,21 @@ impl<'a> Results<'a> {
     fn merge(&mut self, name: &str, mut profile: Profile) {
         let Merged::Profile(merged, _) = &mut self.merged else { return };
         profile.symbolize();
-        let span = |profile: &Profile| profile.start_time().map(|at| at + profile.duration());
-        let end = span(merged).max(span(&profile));
-        if let Err(error) = merged.merge(&profile) {
-            return terminal::warning(&format!("{name} is left out: {error}"));
+        match merge_side_by_side(merged, &profile) {
+            Ok(()) => self.is_empty = false,
+            Err(error) => terminal::warning(&format!("{name} is left out: {error}")),
         }
-        // The processes ran side by side, so their durations do not add up.
-        let whole = end.zip(merged.start_time()).and_then(|(end, at)| end.duration_since(at).ok());
-        let mut builder = std::mem::take(&mut **merged).into_builder();
-        builder.set_duration(whole.unwrap_or_default());
-        **merged = builder.build();
-        self.is_empty = false;
+    }
+
+    fn merge_nameless(&mut self) {
+        if let Some(nameless) = self.nameless.take() {
+            self.merge("a process", nameless);
+        }
     }
 
     /// What has been added, unless that is nothing or is to be saved as a trace.
     pub fn profile(&mut self) -> Option<&mut Profile> {
+        self.merge_nameless();
         match &mut self.merged {
             Merged::Profile(profile, _) if !self.is_empty => Some(profile),
             _ => None,
@@ -119,7 +126,8 @@ impl<'a> Results<'a> {
     }
 
     /// Writes the file, and says what is in it and how to see it.
-    pub fn save(self) -> Result {
+    pub fn save(mut self) -> Result {
+        self.merge_nameless();
         if self.is_empty {
             return Err(Failure::Failed("nothing was recorded, so nothing is saved".into()));
         }
@@ -147,6 +155,18 @@ impl<'a> Results<'a> {
         });
         Ok(())
     }
+}
+
+/// The processes ran side by side, so their durations do not add up.
+fn merge_side_by_side(merged: &mut Profile, other: &Profile) -> std::result::Result<(), Error> {
+    let span = |profile: &Profile| profile.start_time().map(|at| at + profile.duration());
+    let end = span(merged).max(span(other));
+    merged.merge(other)?;
+    let whole = end.zip(merged.start_time()).and_then(|(end, at)| end.duration_since(at).ok());
+    let mut builder = std::mem::take(merged).into_builder();
+    builder.set_duration(whole.unwrap_or_default());
+    *merged = builder.build();
+    Ok(())
 }
 
 /// Of the sample types that the format keeps.

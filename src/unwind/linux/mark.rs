@@ -16,7 +16,7 @@ use crate::unwind::Frame;
 
 /// The copy holds the frames that will have returned: the hook's that sets the mark, and those of
 /// two or three small wrappers around it. Unoptimized, the hook's frame alone is large.
-const COPIED_WORDS: usize = if cfg!(unoptimized) { 64 } else { 12 };
+const COPIED_WORDS: usize = if cfg!(unoptimized) { 64 } else { 10 };
 
 /// How many frames from the leaf of the marked stack are looked at.
 const MARKED_FRAMES: usize = 8;
@@ -52,24 +52,36 @@ impl Mark {
     #[inline(always)]
     pub unsafe fn set(&self) {
         let Registers { pc, sp, fp, .. } = Registers::here();
-        let is_in_one_page = sp % PAGE <= PAGE - COPIED_WORDS * WORD;
-        if is_in_one_page || self.has_room_above(sp) {
-            self.pc.set(pc);
-            self.sp.set(sp);
-            self.fp.set(fp);
-            // SAFETY: the words are in the page of a live frame, or else within this thread's stack.
-            unsafe { arch::copy::<{ COPIED_WORDS * WORD }>(sp, self.words.as_ptr().cast()) };
+        if sp % PAGE <= PAGE - COPIED_WORDS * WORD {
+            // SAFETY: the words are in the page of a live frame.
+            unsafe { self.copy(pc, sp, fp) };
         } else {
-            self.pc.set(0);
+            self.set_across_pages(pc, sp, fp);
         }
     }
 
+    /// This does all the rest, so that the usual case saves no registers for the call.
     #[cold]
-    fn has_room_above(&self, sp: usize) -> bool {
+    #[inline(never)]
+    fn set_across_pages(&self, pc: usize, sp: usize, fp: usize) {
         let mut bounds = self.bounds.get();
-        let top = bounds.top_above(sp);
+        match bounds.top_above(sp) {
+            // SAFETY: the words are between a live frame and the top of this thread's stack.
+            Some(top) if top - sp >= COPIED_WORDS * WORD => unsafe { self.copy(pc, sp, fp) },
+            _ => self.pc.set(0),
+        }
         self.bounds.set(bounds);
-        top.is_some_and(|top| top - sp >= COPIED_WORDS * WORD)
+    }
+
+    /// # Safety
+    /// [`COPIED_WORDS`] are readable at `sp`.
+    #[inline(always)]
+    unsafe fn copy(&self, pc: usize, sp: usize, fp: usize) {
+        self.pc.set(pc);
+        self.sp.set(sp);
+        self.fp.set(fp);
+        // SAFETY: the caller's promise, and `words` has that size.
+        unsafe { arch::copy::<{ COPIED_WORDS * WORD }>(sp, self.words.as_ptr().cast()) };
     }
 
     /// The frame that is missing from `later`, a stack of this thread, and the index that it should

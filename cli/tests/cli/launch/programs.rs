@@ -175,7 +175,7 @@ func main() {
     fmt.Println(<-done+<-done, string(said), failure)
 }"#;
     for (cgo, import) in [("CGO_ENABLED=0", ""), ("CGO_ENABLED=1", r#"import "C""#)] {
-        folder.write("main.go", &source.replace("IMPORT", import));
+        folder.write("main.go", source.replace("IMPORT", import));
         let build = [cgo, "CC=cc", "go", "build", "-buildmode=pie", "-o", "go-pie", "main.go"];
         support::run(Command::new("env").args(build).current_dir(&folder.0));
         folder.record_unchanged(&["./go-pie"]);

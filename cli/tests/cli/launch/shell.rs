@@ -185,7 +185,11 @@ fn a_command_that_cannot_be_recorded_gets_a_message_and_no_profile() {
     fs::copy(folder.path("static"), folder.path("setuid")).unwrap();
     if std::os::unix::fs::chown(folder.path("setuid"), Some(65534), None).is_ok() {
         fs::set_permissions(folder.path("setuid"), Permissions::from_mode(0o4755)).unwrap();
-        cases.push(("-- ./setuid", 1, "./setuid is setuid"));
+        cases.push((
+            "-- ./setuid",
+            1,
+            "./setuid is setuid, so the loader preloads nothing into it: record a copy",
+        ));
     }
     for (arguments, code, expected) in cases {
         let message = folder.fails(code, &format!("record {arguments}"));
