@@ -182,11 +182,19 @@ impl Drop for LabelScope {
 /// Labels given to a single record.
 pub(crate) type OwnLabels<'a> = &'a [(&'a str, LabelValue<'a>)];
 
+/// The two `state` labels of `Await`, which every poll of a task records. [`hash_with`] knows them by
+/// their address, since hashing their text would be a tenth of that poll's cost.
+pub(crate) static TASK_STATES: [(&str, LabelValue<'_>); 2] =
+    [("state", LabelValue::Text("waiting")), ("state", LabelValue::Text("scheduled"))];
+
 /// The hash of `outer` with a record's own labels on top. Any context.
 #[inline]
 pub(crate) fn hash_with(outer: u64, own: OwnLabels<'_>) -> u64 {
     if own.is_empty() {
         return outer;
+    }
+    if own.len() == 1 && TASK_STATES.as_ptr_range().contains(&own.as_ptr()) {
+        return hash::mix(outer, own.as_ptr().addr() as u64) | 1;
     }
     own.iter().for_each(|&(key, value)| encoding::count_if_oversized(key, value));
     hash::of((outer, own)) | 1

@@ -7,10 +7,20 @@ use super::AWAIT;
 use crate::Stack;
 use crate::collect::Undecided;
 use crate::expert::{ProfilerScope, labeled_stack};
+use crate::labels::{OwnLabels, TASK_STATES};
 
-/// The values of the label `state`.
-pub(super) const WAITING: &str = "waiting";
-pub(super) const SCHEDULED: &str = "scheduled";
+/// A value of the label `state`, as its place in [`TASK_STATES`].
+#[derive(Clone, Copy)]
+pub(super) enum Phase {
+    Waiting,
+    Scheduled,
+}
+
+impl Phase {
+    fn label(self) -> OwnLabels<'static> {
+        std::slice::from_ref(&TASK_STATES[self as usize])
+    }
+}
 
 /// Which of the two sample types a record adds to.
 #[derive(Clone, Copy)]
@@ -23,7 +33,8 @@ pub(super) enum Columns {
 }
 
 /// Records the time from `start` to `end`.
-pub(super) fn record(stack: &Stack, state: &str, columns: Columns, (start, end): (u64, u64)) {
+#[inline]
+pub(super) fn record(stack: &Stack, phase: Phase, columns: Columns, (start, end): (u64, u64)) {
     let time = end.saturating_sub(start);
     let values = match columns {
         Columns::Branch => [time as i64, 0],
@@ -31,8 +42,8 @@ pub(super) fn record(stack: &Stack, state: &str, columns: Columns, (start, end):
         Columns::Both => [time as i64; 2],
     };
     if let Some(event) = AWAIT.sample(values) {
-        let labels = [("state", state.into())];
-        event.at(stack).labels(&labels).lasting(Duration::from_nanos(time)).ended(end).record();
+        let event = event.at(stack).labels(phase.label());
+        event.lasting(Duration::from_nanos(time)).ended(end).record();
     }
 }
 
@@ -64,12 +75,12 @@ impl Owed {
     pub fn pay(self, stack: &Stack) {
         match self.shown {
             Some(span) => span.decide(waiting_at(stack)),
-            None => record(stack, WAITING, Columns::Task, (self.start, self.end)),
+            None => record(stack, Phase::Waiting, Columns::Task, (self.start, self.end)),
         }
     }
 }
 
 fn waiting_at(stack: &Stack) -> Stack {
     let _profiler = ProfilerScope::enter();
-    labeled_stack(stack, &[("state", WAITING.into())])
+    labeled_stack(stack, Phase::Waiting.label())
 }

@@ -15,7 +15,7 @@
 //! [`Clock::flush`] changes when time is recorded, and never where.
 
 use super::branches::{Branches, CloneId, is_same, shared, sole, with_leaf};
-use super::charge::{Columns, Owed, SCHEDULED, WAITING, record};
+use super::charge::{Columns, Owed, Phase, record};
 use super::doubt::Doubt;
 use super::restless::Restlessness;
 use crate::Stack;
@@ -160,7 +160,7 @@ impl Clock {
             WokenBy::Branch(id) => self.branches.stack(*id),
             WokenBy::Other(stack) => Some(stack),
         };
-        stack.into_iter().for_each(|stack| record(stack, SCHEDULED, Columns::Both, span));
+        stack.into_iter().for_each(|stack| record(stack, Phase::Scheduled, Columns::Both, span));
     }
 
     /// Records a span of the wait in both sample types. `cause` gets it in `await`, with what is owed.
@@ -169,17 +169,24 @@ impl Clock {
         let mut is_paid = false;
         for branch in self.branches.alive() {
             let is_cause = !is_paid && is_same(branch, cause);
-            record(branch, WAITING, if is_cause { Columns::Both } else { Columns::Branch }, span);
+            record(
+                branch,
+                Phase::Waiting,
+                if is_cause { Columns::Both } else { Columns::Branch },
+                span,
+            );
             is_paid |= is_cause;
         }
         if !is_paid {
-            record(cause, WAITING, Columns::Task, span);
+            record(cause, Phase::Waiting, Columns::Task, span);
         }
     }
 
     /// Records a span of the wait in `await_branches` alone, and gives all that is then owed.
     fn charge_branches(&self, span: (u64, u64), owed: Option<Owed>) -> Owed {
-        self.branches.alive().for_each(|branch| record(branch, WAITING, Columns::Branch, span));
+        self.branches
+            .alive()
+            .for_each(|branch| record(branch, Phase::Waiting, Columns::Branch, span));
         let mut owed = owed.unwrap_or(Owed::since(span.0));
         owed.extend(span.1);
         owed
@@ -210,11 +217,11 @@ impl Clock {
         let State::Waiting { since, owed } = &mut self.state else { return };
         let (stack, span) = (stack.clone(), (*since, now()));
         if self.branches.alive_count() > 0 {
-            return record(&stack, WAITING, Columns::Branch, span);
+            return record(&stack, Phase::Waiting, Columns::Branch, span);
         }
         // The task stays where it is, but nothing is left to wake it.
         owed.take().into_iter().for_each(|owed| owed.pay(&stack));
-        record(&stack, WAITING, Columns::Both, span);
+        record(&stack, Phase::Waiting, Columns::Both, span);
         *since = span.1;
         self.branches.add_unnumbered(with_leaf(&stack, NO_WAKER));
     }
