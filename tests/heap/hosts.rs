@@ -27,6 +27,10 @@ fn take_while_churning(builder: stack_recorder::Builder, steps: usize) -> Vec<i6
     assert_eq!(watched_totals(&last)[2..], [0, 0]);
     profiles.push(last);
     assert_eq!(sum(profiles.iter().map(watched_totals))[..2], counted[..2]);
+    for profile in &profiles {
+        let lost = profile.filter_by_frame(|frame| frame.name() == "[lost]");
+        assert_eq!(lost.samples().len(), 0, "{profile}");
+    }
     let with_stacks = profiles.iter().map(|all| all.filter(|sample| sample.locations().len() > 1));
     with_stacks.map(|profile| profile.total("cpu").unwrap_or(0)).collect()
 }

@@ -42,3 +42,9 @@ fn in_a_process_that_runs_pprof_rs() {
     let loads = loads::named("locks,tasks");
     torture(|| Settings { seconds: 2.0, cores: 0.5, profiler: Profiler::Both, loads });
 }
+
+#[test]
+fn signals_that_interrupt_records_cost_no_stack() {
+    let loads = loads::named("signals,garbage,locks");
+    torture(|| Settings { seconds: 2.0, cores: 1.0, profiler: Profiler::Ours, loads });
+}

@@ -78,6 +78,7 @@ struct Sums {
     thread_cpu: HashMap<(&'static str, i64), i64>,
     /// Wall-clock and CPU time.
     lost: [i64; 2],
+    lost_samples: u64,
     named_in_twins: u64,
     /// Without their subjects and numbers.
     warnings: BTreeSet<String>,
@@ -120,6 +121,9 @@ impl Profiling {
         let noted = [0, 1].map(|at| loads::noted()[at] - self.noted_before[at]);
         assert_eq!([sums.totals["notes"], sums.totals["weight"]], noted, "recorded, and noted");
         assert_eq!(last.total("held"), Some(0), "held after every release");
+        if usage.iter().all(|load| load.name != "exhaustion") {
+            assert_eq!(sums.lost_samples, 0, "samples under [lost]: {:?}", sums.warnings);
+        }
         let main = [("main", sums.main_thread_wall, sums.duration)];
         assert_time_is_kept("wall", &main, sums.lost[0]);
         let cpu = usage.iter().map(|&Usage { name, thread, cpu }| {
@@ -161,6 +165,7 @@ impl Sums {
         let [wall, cpu] = ["wall", "cpu"].map(|name| profile.sample_type_index(name).unwrap());
         for sample in profile.samples() {
             if sample.frames().next().is_some_and(|leaf| leaf.name() == "[lost]") {
+                self.lost_samples += 1;
                 self.lost[0] += sample.values()[wall];
                 self.lost[1] += sample.values()[cpu];
             }

@@ -60,6 +60,38 @@ pub extern "C" fn record_interrupted(_: i32, _: *mut siginfo_t, context: *mut c_
 }
 
 #[test]
+fn from_inside_a_record_that_a_signal_interrupts() {
+    use std::os::unix::thread::JoinHandleExt;
+    use std::sync::atomic::AtomicUsize;
+
+    static HANDLED: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn record_and_count(_: i32, _: *mut siginfo_t, context: *mut c_void) {
+        unsafe { HITS.record_interrupted(context, [1]) };
+        HANDLED.fetch_add(1, SeqCst);
+    }
+    isolated(|| {
+        oracle::handle(SIGUSR1, 0, record_and_count);
+        let recorder = oracle::start();
+        let (tell, told) = std::sync::mpsc::channel();
+        let worker = std::thread::spawn(move || {
+            tell.send(oracle::root()).unwrap();
+            while HANDLED.load(SeqCst) < 200 {
+                HITS.record([1]);
+            }
+            unsafe { libc::signal(SIGUSR1, libc::SIG_IGN) };
+        });
+        let root = told.recv().unwrap();
+        while !worker.is_finished() {
+            unsafe { libc::pthread_kill(worker.as_pthread_t(), SIGUSR1) };
+            std::thread::sleep(std::time::Duration::from_micros(200));
+        }
+        for stack in oracle::counts(&recorder.stop().unwrap(), 0).keys() {
+            assert_eq!(stack.last(), Some(&root), "{stack:x?}");
+        }
+    });
+}
+
+#[test]
 fn first_records_fit_beside_the_signal_frame_on_a_small_alternate_stack() {
     /// Of 8 KiB, this leaves 3.5 for the kernel's signal frame and 2 for the handler itself.
     const BUDGET: usize = 2560;

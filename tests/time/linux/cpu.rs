@@ -1,6 +1,6 @@
 //! What `Cpu` reports.
 
-use stack_recorder::Cpu;
+use stack_recorder::{Cpu, Kind, Unit};
 
 use super::*;
 use crate::support::isolated;
@@ -77,6 +77,25 @@ fn threads_that_live_less_than_an_interval_are_in_the_total_and_at_their_stacks(
         });
         assert!(seconds(&profile, "cpu") >= 3.95, "{profile}");
         assert!(seconds(&inside(&profile, "burn"), "cpu") > 2.0, "{profile}");
+    });
+}
+
+#[test]
+fn samples_that_interrupt_records_have_their_stacks() {
+    static EVENTS: Kind<1> = Kind::new("events", [("events", Unit::Count)]);
+    #[inline(never)]
+    fn keep_recording() {
+        let end = clock(libc::CLOCK_THREAD_CPUTIME_ID) + ms(300);
+        while clock(libc::CLOCK_THREAD_CPUTIME_ID) < end {
+            (0..1000).for_each(|_| EVENTS.record([1]));
+        }
+    }
+    isolated(|| {
+        let recorder =
+            recorder_of(Cpu::default().interval(ms(1))).register(&EVENTS).start().unwrap();
+        keep_recording();
+        let profile = recorder.stop().unwrap();
+        assert_near("cpu", seconds(&inside(&profile, "keep_recording"), "cpu"), 0.3, 0.05);
     });
 }
 
