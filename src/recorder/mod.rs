@@ -148,15 +148,16 @@ impl StackRecorder {
 
 impl Running {
     fn gather(&self, reading: Reading) -> Gathered {
-        self.gather_from(&mut lock(&self.sources), reading)
+        self.gather_from(&mut lock(&self.sources), reading, reading)
     }
 
-    fn gather_from(&self, sources: &mut Sources, reading: Reading) -> Gathered {
+    /// The sources are told that the reading is `announced`.
+    fn gather_from(&self, sources: &mut Sources, reading: Reading, announced: Reading) -> Gathered {
         let subscriber = &self.subscriber;
         let Sources { started: sources, flush_failure, is_stopped } = sources;
         let warnings = Vec::from_iter(flush_failure.take());
         let levels = Store::new(subscriber.settings);
-        let mut draft = Draft { subscriber, reading, levels, warnings };
+        let mut draft = Draft { subscriber, reading: announced, levels, warnings };
         for source in sources.iter_mut() {
             let failure = run_hook(|| source.before_profile(&mut draft)).err();
             draft.warnings.extend(failure.map(|error| error.to_string()));

@@ -1,6 +1,7 @@
 //! [`Outlet`]: a way for a source to record for its own recorder alone.
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
@@ -10,7 +11,9 @@ use crate::sampling::Chance;
 use crate::{Kind, Stack};
 
 thread_local! {
-    static STARTING: RefCell<Outlet> = const { RefCell::new(Outlet(Weak::new())) };
+    // It has no destructor, so that a recorder can start in an exit handler.
+    static STARTING: RefCell<ManuallyDrop<Outlet>> =
+        const { RefCell::new(ManuallyDrop::new(Outlet(Weak::new()))) };
 }
 
 /// One recorder, as a [`Source`](crate::Source) can record for it alone.
@@ -24,14 +27,14 @@ impl Outlet {
     /// Inside [`Source::start`](crate::Source::start), the recorder that is starting. Anywhere else,
     /// an outlet that leads nowhere.
     pub fn of_starting_recorder() -> Self {
-        STARTING.with_borrow(Self::clone)
+        STARTING.with_borrow(|outlet| Self::clone(outlet))
     }
 
     /// Runs a source's `start`, which must not unwind, for this recorder.
     pub(super) fn while_starting<R>(subscriber: &Arc<Subscriber>, start: impl FnOnce() -> R) -> R {
-        let outer = STARTING.replace(Self(Arc::downgrade(subscriber)));
+        let outer = STARTING.replace(ManuallyDrop::new(Self(Arc::downgrade(subscriber))));
         let result = start();
-        STARTING.set(outer);
+        drop(ManuallyDrop::into_inner(STARTING.replace(outer)));
         result
     }
 

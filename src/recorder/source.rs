@@ -209,7 +209,7 @@ impl Draft<'_> {
         self.reading == Reading::Snapshot
     }
 
-    /// Whether the recorder is stopping, so that no value can be left for a later profile.
+    /// Whether the recorder is stopping or the process exiting, so that no value can be left for a later profile.
     pub fn is_last(&self) -> bool {
         self.reading == Reading::Last
     }

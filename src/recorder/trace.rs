@@ -155,7 +155,8 @@ impl Running {
             let Some(running) = running.upgrade() else { return };
             let sources = &mut *lock(&running.sources);
             if let (Some(stream), false) = (&running.stream, sources.is_stopped) {
-                let end = running.gather_from(sources, Reading::Snapshot).end;
+                // For the trace this is the last chance, so the sources must keep nothing back.
+                let end = running.gather_from(sources, Reading::Snapshot, Reading::Last).end;
                 stream.end_for_exit(end, running.symbolize);
             }
         }))

@@ -14,7 +14,7 @@ mod platform;
 
 pub(crate) use frame::{Frame, Module, ModuleId, Probe};
 #[cfg(tuned)]
-pub(crate) use platform::Footprint;
+pub(crate) use platform::{Footprint, read_word};
 pub(crate) use platform::{
     Mark, Registers, StackBounds, Unloadable, after_fork_in_child, modules, on_borrowed_stack,
     skipped_between, walk, walk_remote,

@@ -33,6 +33,7 @@ pub(crate) use bounds::StackBounds;
 pub(crate) use footprint::Footprint;
 pub(crate) use local::walk;
 pub(crate) use mark::Mark;
+pub(crate) use memory::word as read_word;
 pub(crate) use modules::after_fork_in_child;
 pub(crate) use remote::walk_remote;
 pub(crate) use scratch::run as on_borrowed_stack;

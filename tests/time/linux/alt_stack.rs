@@ -132,6 +132,30 @@ fn a_stack_of_just_one_signal_frame_is_sampled() {
 }
 
 #[test]
+fn a_stack_that_the_program_unmaps_by_its_reported_address_harms_nothing() {
+    isolated(|| {
+        let recorder = start(Wall::default());
+        for _ in 0..10 {
+            thread::spawn(|| {
+                // Just like Rust's, so it is replaced.
+                set_alt_stack(signal_frame_size().max(libc::SIGSTKSZ));
+                burn(ms(30));
+                // SAFETY: the stack is turned off before it is unmapped.
+                unsafe {
+                    let (mut off, mut old): (libc::stack_t, libc::stack_t) = std::mem::zeroed();
+                    off.ss_flags = libc::SS_DISABLE;
+                    libc::sigaltstack(&off, &mut old);
+                    libc::munmap(old.ss_sp, old.ss_size);
+                }
+            })
+            .join()
+            .unwrap();
+        }
+        assert!(seconds(&inside(&recorder.stop().unwrap(), "burn"), "cpu") > 0.2);
+    });
+}
+
+#[test]
 fn the_larger_stacks_go_with_their_threads() {
     let mapped = || {
         let sizes = std::fs::read_to_string("/proc/self/statm").unwrap();

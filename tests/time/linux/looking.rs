@@ -136,6 +136,36 @@ fn a_thread_that_looks_in_step_with_its_work_moves_none_of_it() {
 }
 
 #[test]
+fn a_trace_that_ends_at_exit_has_all_the_time() {
+    extern "C" fn dump() {
+        assert!(stack_recorder::Threads::dump().unwrap().contains("idle"));
+    }
+    isolated(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, began) = (folder.path().join("exit.pftrace"), Instant::now());
+        let status = in_forked_child(|| {
+            spawn_blocked("idle", rest_for_ever);
+            let builder = recorder_of(Wall::default().interval(ms(1000))).symbolize(false);
+            let builder = builder.register(Cpu::default().interval(ms(1000)));
+            let _recorder = builder.trace_file(&path).start().unwrap();
+            // SAFETY: the function is never unloaded.
+            unsafe { libc::atexit(dump) };
+            burn(ms(40));
+            std::process::exit(0);
+        });
+        assert_eq!(status, 0);
+        let trace = Profile::read(&path).unwrap();
+        assert_between("cpu", seconds(&trace, "cpu"), ms(40), began.elapsed());
+        assert_between(
+            "wall",
+            seconds(&trace.filter_by_thread("idle"), "wall"),
+            ms(40),
+            began.elapsed(),
+        );
+    });
+}
+
+#[test]
 fn a_snapshot_has_all_the_time_so_far_and_none_twice() {
     isolated(|| {
         spawn_blocked("idle", rest_for_ever);

@@ -160,6 +160,33 @@ fn resetting_every_signal_kills_nothing_and_sampling_goes_on() {
 }
 
 #[test]
+fn sampling_goes_on_after_the_signal_is_reset_and_restored_between_two_rounds() {
+    #[inline(never)]
+    fn afterwards() {
+        burn(ms(200));
+        black_box(());
+    }
+    isolated(|| {
+        let (recorder, signal) = start_and_find_signal(fast_cpu());
+        for _ in 0..20 {
+            // SAFETY: zeros are the default action, and the other is the one that was there.
+            unsafe {
+                let (default, mut ours) = std::mem::zeroed();
+                libc::sigaction(signal, &default, &mut ours);
+                burn(ms(3));
+                libc::sigaction(signal, &ours, std::ptr::null_mut());
+            }
+            burn(ms(30));
+            thread::sleep(ms(1));
+        }
+        burn(ms(500));
+        afterwards();
+        let profile = recorder.stop().unwrap();
+        assert_near("cpu", seconds(&inside(&profile, "afterwards"), "cpu"), 0.2, 0.03);
+    });
+}
+
+#[test]
 fn a_program_that_uses_sigurg_gets_all_of_its_own_and_none_of_ours() {
     isolated(|| {
         handle(libc::SIGURG, programs);

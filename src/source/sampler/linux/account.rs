@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use super::alt_stack::AltStacks;
+use super::alt_stack::Replacement;
 use super::lock::{Mutex, MutexGuard};
 use super::piece::Measure;
 use super::plan::delay_in;
@@ -40,6 +40,8 @@ pub(super) struct Account {
     pub alarms: Option<Alarms>,
     /// Whether the thread's alternate stack is known to hold a sample beside another handler.
     pub has_room: bool,
+    /// The larger one that a handler has mapped for it.
+    pub alt_stack: Option<Replacement>,
 }
 
 /// The expiries of a CPU timer, on the thread's CPU clock.
@@ -169,7 +171,7 @@ impl Slot {
     pub fn close(&self) {
         let mut account = self.lock();
         self.thread.store(0, Relaxed);
-        *account = Account::default();
+        std::mem::take(&mut *account).alt_stack.into_iter().for_each(Replacement::free_with_thread);
     }
 }
 
@@ -180,7 +182,6 @@ const LISTS: usize = 1024;
 pub(super) struct Accounts {
     process: u32,
     lists: Box<[OnceLock<Box<Slot>>]>,
-    pub alt_stacks: AltStacks,
     allows_alarms: AtomicBool,
     /// How many handlers are passing an alarm on.
     alarming: AtomicU32,
@@ -195,7 +196,6 @@ impl Default for Accounts {
         Self {
             process: std::process::id(),
             lists: (0..LISTS).map(|_| OnceLock::new()).collect(),
-            alt_stacks: AltStacks::default(),
             allows_alarms: AtomicBool::new(false),
             alarming: AtomicU32::new(0),
             interval: AtomicU64::new(0),

@@ -7,18 +7,19 @@
 //! - A handler that finds little room moves to one of the [`SPARE_STACKS`] before it uses any. The
 //!   code for that is `arch::enter`.
 //! - Rust's stack is replaced by a larger one, which stays until the thread is gone. Other stacks
-//!   are never replaced, because some programs free whichever stack `sigaltstack` reports.
+//!   are left alone, because some programs free whichever stack `sigaltstack` reports.
 
 use std::cell::UnsafeCell;
 use std::ptr::{self, NonNull, null_mut};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use libc::{stack_t, ucontext_t};
 
 use super::{arch, kernel};
+use crate::expert::PerProcess;
 use crate::os;
+use crate::unwind::read_word;
 
 /// A handler with less room than this moves to a spare stack. It is more than any of Rust's stacks
 /// leaves, because a thread cannot replace the stack that it is on.
@@ -46,98 +47,120 @@ pub(super) static SPARE_STACKS: SpareStacks =
     SpareStacks(UnsafeCell::new([[0; SPARE_BYTES]; SPARES]));
 pub(super) static SPARES_IN_USE: [AtomicBool; SPARES] = [const { AtomicBool::new(false) }; SPARES];
 
-/// The top of a replacement's mapping, above the stack itself.
-#[repr(C, align(64))]
-struct Header {
-    next: *mut Header,
+/// A replacement's last word is its seal, and the rest is the stack.
+const STACK_BYTES: usize = REPLACEMENT - size_of::<usize>();
+
+/// A larger alternate stack for one thread.
+#[derive(Clone, Copy)]
+pub(super) struct Replacement {
+    start: usize,
     thread: u32,
 }
 
-/// The replacements of one process. They outlive the sampler, since only a thread itself can change
-/// its alternate stack.
-#[derive(Default)]
-pub(super) struct AltStacks {
-    /// Those that `listed` does not have yet, linked by `Header::next`.
-    new: AtomicPtr<Header>,
-    /// Each one's thread and address.
-    listed: Mutex<Vec<(u32, usize)>>,
+impl Replacement {
+    /// For the calling thread. Any context.
+    fn map() -> Option<Self> {
+        // It has no guard page, so that it merges with its neighbours: a process may have only so
+        // many mappings.
+        let start = os::map(REPLACEMENT)?;
+        let replacement =
+            Self { start: start.as_ptr().expose_provenance(), thread: kernel::thread_id() };
+        // SAFETY: the word is aligned, and in the mapping, which is ours alone.
+        unsafe { start.add(STACK_BYTES).cast().write(replacement.seal()) };
+        Some(replacement)
+    }
+
+    /// Any context.
+    fn seal(self) -> usize {
+        !self.start ^ (self.thread as usize) << 32
+    }
+
+    /// A stack of the program's may have looked just like Rust's, and the program may since have
+    /// unmapped ours in its place. Any context.
+    fn is_still_ours(&self) -> bool {
+        read_word(self.start + STACK_BYTES) == Some(self.seal())
+    }
+
+    /// Makes it the calling thread's alternate stack. Any context, but sets `errno`.
+    fn install(self) -> Option<stack_t> {
+        let ss_sp = ptr::with_exposed_provenance_mut(self.start);
+        let stack = stack_t { ss_sp, ss_flags: 0, ss_size: STACK_BYTES };
+        // SAFETY: the mapping stays until this thread is gone. The kernel refuses to replace a stack
+        // that is in use.
+        (unsafe { libc::syscall(libc::SYS_sigaltstack, &stack, null_mut::<()>()) } == 0)
+            .then_some(stack)
+    }
+
+    /// Has it unmapped once its thread is gone, which may be long after the sampler is: only a thread
+    /// itself can change its alternate stack.
+    pub fn free_with_thread(self) {
+        to_free().push(self);
+    }
 }
 
-impl AltStacks {
-    /// Makes room on the calling thread, and says whether it has room.
-    pub fn make_room_here(&self) -> bool {
-        let mut stack = stack_t { ss_sp: null_mut(), ss_flags: 0, ss_size: 0 };
-        // SAFETY: this only fills `stack`.
-        unsafe { libc::syscall(libc::SYS_sigaltstack, ptr::null::<()>(), &mut stack) };
-        is_roomy(&stack) || self.replace(&stack).is_some()
-    }
+fn to_free() -> MutexGuard<'static, Vec<Replacement>> {
+    static TO_FREE: PerProcess<Mutex<Vec<Replacement>>> = PerProcess::new();
+    TO_FREE.get().lock().unwrap_or_else(PoisonError::into_inner)
+}
 
-    /// The same in a handler, which was given this context. Any context, but sets `errno`.
-    pub fn make_room_in_handler(&self, context: &mut ucontext_t) -> bool {
-        let stack = context.uc_stack;
-        if is_roomy(&stack) {
-            return true;
+/// Unmaps the replacements of threads that are gone.
+pub(super) fn free_unused(is_known_alive: impl Fn(u32) -> bool) {
+    let is_gone =
+        |it: &mut Replacement| !is_known_alive(it.thread) && os::thread_is_gone(it.thread);
+    for unused in to_free().extract_if(.., is_gone).filter(Replacement::is_still_ours) {
+        if let Some(start) = NonNull::new(ptr::with_exposed_provenance_mut(unused.start)) {
+            // SAFETY: the mapping is still ours, and only that thread used it.
+            unsafe { os::unmap(start, REPLACEMENT) };
         }
-        // Returning from a handler restores the stack that is named in its context. We can change
-        // ours, but not that of a handler which we have interrupted.
-        let is_nested =
-            arch::stack_pointer(context).wrapping_sub(stack.ss_sp.addr()) < stack.ss_size;
-        let replacement = if is_nested { None } else { self.replace(&stack) };
-        context.uc_stack = replacement.unwrap_or(stack);
-        replacement.is_some()
     }
+}
 
-    /// Replaces the calling thread's stack, if it is Rust's. Any context, but sets `errno`.
-    fn replace(&self, old: &stack_t) -> Option<stack_t> {
-        const PAGE: usize = 4096;
-        // SAFETY: `getauxval` only searches an array.
-        let frame = unsafe { libc::getauxval(libc::AT_MINSIGSTKSZ) } as usize;
-        if old.ss_size != frame.max(libc::SIGSTKSZ) || !old.ss_sp.addr().is_multiple_of(PAGE) {
-            return None;
-        }
-        // It has no guard page, so that it merges with its neighbours: mappings are a limited thing.
-        let start = os::map(REPLACEMENT)?;
-        let ss_size = REPLACEMENT - size_of::<Header>();
-        let stack = stack_t { ss_sp: start.as_ptr().cast(), ss_flags: 0, ss_size };
-        // SAFETY: the mapping is ours, has the header's room and alignment at its top, and stays
-        // until this thread is gone. The kernel refuses to replace a stack that is in use.
-        unsafe {
-            if libc::syscall(libc::SYS_sigaltstack, &stack, null_mut::<()>()) != 0 {
-                os::unmap(start, REPLACEMENT);
-                return None;
-            }
-            let header = start.as_ptr().add(ss_size).cast::<Header>();
-            (*header).thread = kernel::thread_id();
-            let link = |next| {
-                (*header).next = next;
-                Some(header)
-            };
-            let _ = self.new.fetch_update(Release, Relaxed, link);
-        }
-        Some(stack)
+/// Makes room on the calling thread, and says whether it has room.
+pub(super) fn make_room_here() -> bool {
+    let mut stack = stack_t { ss_sp: null_mut(), ss_flags: 0, ss_size: 0 };
+    // SAFETY: this only fills `stack`.
+    unsafe { libc::syscall(libc::SYS_sigaltstack, ptr::null::<()>(), &mut stack) };
+    if is_rusts(&stack)
+        && let Some(replacement) = Replacement::map()
+    {
+        replacement.free_with_thread();
+        stack = replacement.install().unwrap_or(stack);
     }
+    is_roomy(&stack)
+}
 
-    /// Unmaps the stacks of threads that are gone.
-    pub fn free_unused(&self, is_known_alive: impl Fn(u32) -> bool) {
-        let mut listed = self.listed.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut next = self.new.swap(null_mut(), Acquire);
-        // SAFETY: a header is complete before it is linked, and is unmapped only below.
-        while let Some(header) = unsafe { next.as_ref() } {
-            listed.push((
-                header.thread,
-                next.expose_provenance() + size_of::<Header>() - REPLACEMENT,
-            ));
-            next = header.next;
-        }
-        listed.retain(|&(thread, start)| {
-            let is_gone = !is_known_alive(thread) && os::thread_is_gone(thread);
-            if is_gone && let Some(start) = NonNull::new(ptr::with_exposed_provenance_mut(start)) {
-                // SAFETY: only that thread used the mapping.
-                unsafe { os::unmap(start, REPLACEMENT) };
-            }
-            !is_gone
-        });
+/// The same in a handler, which was given this context. `replacement` is the thread's, if it has been
+/// given one. Any context, but sets `errno`.
+///
+/// Returning from a handler restores the stack that is named in its context. We can change ours, but
+/// not that of a handler which we have interrupted. So only the next sample can tell whether a
+/// replacement has lasted, and if it has not, the same one is installed again.
+pub(super) fn make_room_in_handler(
+    context: &mut ucontext_t,
+    replacement: &mut Option<Replacement>,
+) -> bool {
+    let stack = context.uc_stack;
+    let is_in_use = arch::stack_pointer(context).wrapping_sub(stack.ss_sp.addr()) < stack.ss_size;
+    if !is_in_use && is_rusts(&stack) {
+        *replacement = replacement.filter(Replacement::is_still_ours).or_else(Replacement::map);
+        context.uc_stack = replacement.and_then(Replacement::install).unwrap_or(stack);
     }
+    is_roomy(&stack)
+}
+
+/// Whether a stack is as Rust's runtime makes it: of the least size, and above a guard page. Any
+/// context, but sets `errno`.
+fn is_rusts(stack: &stack_t) -> bool {
+    // SAFETY: `getauxval` only searches an array.
+    let [frame, page] =
+        [libc::AT_MINSIGSTKSZ, libc::AT_PAGESZ].map(|it| unsafe { libc::getauxval(it) } as usize);
+    let guard = stack.ss_sp.addr().wrapping_sub(page);
+    // SAFETY: this advice is the default, and the page cannot be read. It fails for an address that is unaligned or not mapped.
+    let is_mapped =
+        || unsafe { libc::syscall(libc::SYS_madvise, guard, page, libc::MADV_NORMAL) } == 0;
+    (stack.ss_size, stack.ss_flags) == (frame.max(libc::SIGSTKSZ), 0)
+        && read_word(guard).is_none()
+        && is_mapped()
 }
 
 /// A thread without an alternate stack runs all handlers on its own. Any context.

@@ -6,7 +6,7 @@
 use libc::{siginfo_t, ucontext_t};
 
 use super::account::{Accounts, IDLE_AFTER};
-use super::{arch, kernel, signal, state};
+use super::{alt_stack, arch, kernel, signal, state};
 use crate::Stack;
 use crate::expert::{interrupted_stack, now};
 
@@ -34,7 +34,7 @@ pub(super) unsafe extern "C" fn on_cpu_timer(
         && let Some(mut account) = accounts.try_account(kernel::thread_id())
     {
         account.sample(stack_of(context), clock, now());
-        account.has_room = accounts.alt_stacks.make_room_in_handler(context);
+        account.has_room = alt_stack::make_room_in_handler(context, &mut account.alt_stack);
     }
 }
 
@@ -84,7 +84,7 @@ pub(super) unsafe extern "C" fn on_alarm(
         }
         alarms.charge(&seen.0, seen.1, time);
         (alarms.last, alarms.last_time, alarms.delays) = (Some(seen), time, delays);
-        account.has_room = accounts.alt_stacks.make_room_in_handler(context);
+        account.has_room = alt_stack::make_room_in_handler(context, &mut account.alt_stack);
     }
 }
 

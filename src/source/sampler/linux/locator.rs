@@ -111,6 +111,19 @@ impl Locator {
         Ok(Place::Running)
     }
 
+    /// As [`locate`](Self::locate), between two rounds. The next round must find the same evidence.
+    pub fn peek(
+        &mut self,
+        procfs: &mut Procfs,
+        mut clock: u64,
+        last_run: Option<&Stack>,
+    ) -> io::Result<Place> {
+        let switches = self.switches;
+        let place = self.locate(procfs, &mut clock, Hints { last_wait: None, last_run });
+        self.switches = switches;
+        place
+    }
+
     fn remember(&mut self, footprint: Footprint, state: &'static str, procfs: &mut Procfs) {
         self.waits.retain(|(known, _)| known.frames() != footprint.frames());
         if self.waits.len() == KNOWN_WAITS {
@@ -157,10 +170,12 @@ impl Locator {
         // running in one of those frames, if that is what it is known to do.
         let runs_in = |wait: &Footprint| last_run.is_some_and(|run| wait.passes_through(run));
         let place = match Footprint::intact(&self.waits)[..] {
-            [(wait, state)] if is_surely_woken || !runs_in(wait) => {
+            [(wait, state)] if !runs_in(wait) => {
                 Place::Blocked(stack_of_frames(self.thread, wait.frames(), None), state)
             }
             _ if !is_surely_woken => return None,
+            // It may as well have slept in a page fault there.
+            [_] => somewhere_below(last_run.unwrap_or_default()),
             [] => somewhere_below(&Footprint::follow(
                 self.waits.iter().map(|(wait, _)| wait),
                 buffer::depth(),

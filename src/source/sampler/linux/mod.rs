@@ -57,7 +57,6 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use self::account::Accounts;
 use self::sampler::{Sampler, Starter};
 use self::signal_set::SignalSet;
 use super::{Client, ClientId, Job, Occasion, THREADS};
@@ -91,7 +90,7 @@ pub(super) fn before_join(job: Job) {
 pub(super) fn join(client: Client) -> Result<(), Error> {
     let mut slot = service();
     let mut service = slot.take().map_or_else(Service::start, Ok)?;
-    let has_room = Accounts::get().alt_stacks.make_room_here();
+    let has_room = alt_stack::make_room_here();
     let starter = Starter { id: kernel::thread_id(), mask: SignalSet::blocked_here(), has_room };
     let outcome = service.ask(None, move |sampler| sampler.join(client, starter));
     let outcome = outcome.unwrap_or_else(|| Err(Error::new(HAS_PANICKED)));
@@ -169,7 +168,7 @@ impl Service {
         drop(self.requests);
         // A panic there has been reported to each client that asked for anything since.
         let _ = self.thread.join();
-        Accounts::get().alt_stacks.free_unused(|_| false);
+        alt_stack::free_unused(|_| false);
         None
     }
 }

@@ -6,7 +6,7 @@
 //! is raised: our signal is added to the `sa_mask` of each handler that asks for the alternate stack.
 //! A sample then waits until that handler returns.
 //!
-//! Handlers of faults are left alone. Every Rust program has them, and they run only as it dies.
+//! Handlers of faults are left alone. Every Rust program has them, so the guard would always be needed.
 
 use std::ptr;
 

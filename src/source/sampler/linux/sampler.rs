@@ -4,7 +4,6 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use super::super::{Client, ClientId, Job, Occasion};
-use super::account::Accounts;
 use super::clients::{Clients, Delivery};
 use super::nesting::NestingGuard;
 use super::piece::Piece;
@@ -18,7 +17,7 @@ use super::threads::Threads;
 use super::timer::{CpuTimer, Itimer};
 use super::trouble::{Trouble, Troubles};
 use super::watched::Watched;
-use super::{arch, kernel};
+use super::{alt_stack, arch, kernel};
 use crate::expert::{OwnThread, now};
 use crate::{Error, Stack};
 
@@ -165,7 +164,7 @@ impl Sampler {
         self.guard_nesting(is_sweep);
         if is_sweep {
             self.last_sweep = self.last_round;
-            Accounts::get().alt_stacks.free_unused(|thread| self.threads.has(thread));
+            alt_stack::free_unused(|thread| self.threads.has(thread));
         }
         self.schedule_round(self.last_round);
     }
@@ -230,6 +229,7 @@ impl Sampler {
         }
         self.is_dumping = false;
         self.guard_nesting(false);
+        alt_stack::free_unused(|thread| self.threads.has(thread));
         snapshot.stacks
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::super::STATE;
-use super::locator::{Hints, Place};
+use super::locator::Place;
 use super::round::Round;
 use super::state;
 use super::timer::CpuTimer;
@@ -77,13 +77,12 @@ fn in_state(stack: &Stack, state: &str) -> Stack {
 
 impl Question {
     fn pursue(&mut self, watched: &mut Watched, waited: u64, round: &mut Round<'_>) -> Answer {
-        let Some(mut clock) = watched.read_clock() else { return Answer::Gone };
+        let Some(clock) = watched.read_clock() else { return Answer::Gone };
         let account = watched.slot.lock();
         let (last_run, is_fresh) = (account.last_run.clone(), account.last_run_clock > self.asked);
         let alarmed = account.alarms.as_ref().and_then(|alarms| alarms.last.clone());
         drop(account);
-        let hints = Hints { last_wait: None, last_run: last_run.as_ref() };
-        let place = watched.locator.locate(round.procfs, &mut clock, hints);
+        let place = watched.locator.peek(round.procfs, clock, last_run.as_ref());
         let (frame, state) = match (place, last_run.filter(|_| is_fresh), alarmed) {
             (Ok(Place::Blocked(stack, state)), ..) | (Err(_), _, Some((stack, state))) => {
                 return Answer::At(stack, state);

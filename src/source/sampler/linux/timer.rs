@@ -14,14 +14,14 @@ const SECOND: u64 = 1_000_000_000;
 pub(super) struct CpuTimer(libc::c_int);
 
 impl CpuTimer {
-    /// Fires at the first tick of the kernel that finds the thread running, so that even a brief
-    /// thread may be seen, and then at every `interval`, unless that is zero.
-    pub fn start(thread: u32, signal: i32, interval: u64) -> io::Result<Self> {
+    /// Fires at the kernel's first tick after the thread has used `first` more CPU time, and then at
+    /// every `interval`, unless that is zero.
+    pub fn start(thread: u32, signal: i32, (first, interval): (u64, u64)) -> io::Result<Self> {
         let time = |nanos| libc::timespec {
             tv_sec: (nanos / SECOND) as _,
             tv_nsec: (nanos % SECOND) as _,
         };
-        let times = libc::itimerspec { it_value: time(1), it_interval: time(interval) };
+        let times = libc::itimerspec { it_value: time(first.max(1)), it_interval: time(interval) };
         let timer = Self::create(thread, libc::SIGEV_THREAD_ID, signal)?;
         // SAFETY: the timer is ours, the new times are readable, and the old are not asked for.
         check(unsafe {

@@ -6,6 +6,7 @@
 mod tail;
 mod timer;
 
+use std::io;
 use std::ops::Range;
 
 use super::account::{Account, Accounts, Alarms, IDLE_AFTER, Slot};
@@ -13,6 +14,7 @@ use super::clients::{Clients, Debts};
 use super::locator::{Hints, Locator, Place};
 use super::piece::Measure;
 use super::plan::delay_in;
+use super::procfs::Procfs;
 use super::round::Round;
 use super::signal_mask::SignalMask;
 use super::timeline::Timeline;
@@ -53,6 +55,8 @@ pub(super) struct Watched {
     cpu_debts: Debts,
     wall_debts: Debts,
     timer: Option<CpuTimer>,
+    /// A timer that fell silent and was given a successor, and the CPU time at which that was.
+    silent_timer: Option<(CpuTimer, u64)>,
     mask: SignalMask,
     /// It was seen as it started, and may yet block the signal.
     is_unvetted: bool,
@@ -85,6 +89,7 @@ impl Watched {
             cpu_debts: Debts::default(),
             wall_debts: Debts::default(),
             timer: None,
+            silent_timer: None,
             mask: SignalMask::default(),
             is_unvetted: is_new,
             awaits_timer: false,
@@ -186,7 +191,12 @@ impl Watched {
             return self.owe(self.looked..round.now, round.clients);
         }
         if used == 0 && timeline.place().is_some() {
-            return self.refresh_if_stale(timeline, round);
+            if self.is_stale
+                && let place @ Place::Blocked(..) = self.locate(timeline.stack(), round)
+            {
+                timeline.refresh(place);
+            }
+            return;
         }
         let place = self.locate(timeline.stack(), round);
         // A sample stands for the time since the last round, but for a delay. If rounds have passed
@@ -205,35 +215,30 @@ impl Watched {
         timeline.enter(place, since, false);
     }
 
-    /// For a thread that has not run since its wait was unwound.
-    fn refresh_if_stale(&mut self, timeline: &mut Timeline, round: &mut Round<'_>) {
-        if self.is_stale
-            && let place @ Place::Blocked(..) = self.locate(timeline.stack(), round)
-        {
-            timeline.refresh(place);
-        }
-    }
-
     fn locate(&mut self, last_wait: Option<&Stack>, round: &mut Round<'_>) -> Place {
-        let mut clock = self.clock;
-        let place = self.locate_at(&mut clock, last_wait, round);
-        (self.clock, self.is_stale) = (clock, false);
-        place
+        self.is_stale = false;
+        self.locate_with(round, |watched, procfs, last_run| {
+            watched.locator.locate(procfs, &mut watched.clock, Hints { last_wait, last_run })
+        })
     }
 
-    /// Where it is, without moving the marks of its last look. Its CPU time was just read as `clock`.
-    fn locate_at(
+    /// Where it is between two rounds. Its CPU time was just read as `clock`.
+    fn peek(&mut self, clock: u64, round: &mut Round<'_>) -> Place {
+        self.locate_with(round, |watched, procfs, last_run| {
+            watched.locator.peek(procfs, clock, last_run)
+        })
+    }
+
+    fn locate_with(
         &mut self,
-        clock: &mut u64,
-        last_wait: Option<&Stack>,
         round: &mut Round<'_>,
+        locate: impl FnOnce(&mut Self, &mut Procfs, Option<&Stack>) -> io::Result<Place>,
     ) -> Place {
         if round.caller == Some(self.id) {
             return Place::Running;
         }
         let last_run = self.slot.lock().last_run.clone();
-        let hints = Hints { last_wait, last_run: last_run.as_ref() };
-        self.locator.locate(round.procfs, clock, hints).unwrap_or_else(|error| {
+        locate(self, round.procfs, last_run.as_ref()).unwrap_or_else(|error| {
             round.troubles.note(Trouble::of_reading(round.procfs), Some(error));
             Place::unreadable(self.locator.thread)
         })

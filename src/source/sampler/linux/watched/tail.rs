@@ -79,7 +79,7 @@ impl Watched {
     fn estimate_since_last_look(
         &mut self,
         client: ClientId,
-        mut clock: u64,
+        clock: u64,
         round: &mut Round<'_>,
         pieces: &mut Vec<Piece>,
     ) -> u64 {
@@ -89,14 +89,17 @@ impl Watched {
         let ran: Range<u64> = match timeline.place() {
             Some(Place::Absent) => now..now,
             Some(Place::Blocked(..)) => {
-                if used == 0 {
-                    self.refresh_if_stale(&mut timeline, round);
+                if used == 0
+                    && self.is_stale
+                    && let place @ Place::Blocked(..) = self.peek(clock, round)
+                {
+                    timeline.refresh(place);
                 }
                 pieces.extend(timeline.pieces(from..now - used));
                 now - used..now
             }
             Some(Place::Running) if used == 0 => self.looked..now,
-            Some(Place::Running) | None => match self.locate_at(&mut clock, None, round) {
+            Some(Place::Running) | None => match self.peek(clock, round) {
                 Place::Running => self.looked..now,
                 place => {
                     let mut wait = Timeline::new(false);

@@ -11,7 +11,7 @@ use super::{GRACE, Watched};
 
 impl Watched {
     pub fn disarm(&mut self) {
-        self.timer = None;
+        (self.timer, self.silent_timer) = (None, None);
         self.slot.lock().schedule = None;
     }
 
@@ -34,7 +34,8 @@ impl Watched {
             && let Some(next) = self.read_clock()
         {
             self.slot.lock().schedule = Some(Schedule { next, interval, tick: round.tick });
-            self.timer = self.start_timer(signal, interval, round);
+            // It fires at once, so that even a brief thread may be seen.
+            self.timer = self.start_timer(signal, (0, interval), round);
         }
     }
 
@@ -52,17 +53,22 @@ impl Watched {
         if !mask.is_open() {
             return Err(SIGNALS_BLOCKED);
         }
-        self.start_timer(signal, 0, round).map(Some).ok_or(NOT_SAMPLED)
+        self.start_timer(signal, (0, 0), round).map(Some).ok_or(NOT_SAMPLED)
     }
 
-    fn start_timer(&self, signal: i32, interval: u64, round: &mut Round<'_>) -> Option<CpuTimer> {
+    fn start_timer(
+        &self,
+        signal: i32,
+        times: (u64, u64),
+        round: &mut Round<'_>,
+    ) -> Option<CpuTimer> {
         let note = |error: io::Error| {
             // These two mean that the thread is ending.
             if !matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ESRCH)) {
                 round.troubles.note(Trouble::NoTimer, Some(error));
             }
         };
-        CpuTimer::start(self.id, signal, interval).map_err(note).ok()
+        CpuTimer::start(self.id, signal, times).map_err(note).ok()
     }
 
     /// Whether a signal could overflow its alternate stack, unless the nesting guard is raised.
@@ -92,9 +98,22 @@ impl Watched {
         if self.timer.is_none() {
             return self.arm(round);
         }
-        let schedule = self.slot.lock().schedule;
-        if schedule.is_some_and(|it| self.clock > it.next + GRACE) && self.blocks(signal, round) {
+        let account = self.slot.lock();
+        let overdue = account.schedule.filter(|it| self.clock > it.next + GRACE);
+        self.silent_timer.take_if(|(_, since)| account.last_run_clock > *since);
+        drop(account);
+        if overdue.is_some() && self.blocks(signal, round) {
             self.mask = SignalMask::Blocked;
+        } else if let Some(Schedule { next, interval, .. }) = overdue
+            && self.silent_timer.is_none()
+            && let Some(clock) = self.read_clock()
+        {
+            // A timer that fires while the program has reset the signal for a moment never fires
+            // again. It is kept until a sample comes, since its signal may only be held up in a call.
+            let first = interval - (clock - next) % interval;
+            if let Some(successor) = self.start_timer(signal, (first, interval), round) {
+                self.silent_timer = self.timer.replace(successor).map(|timer| (timer, clock));
+            }
         } else if self.is_unvetted {
             self.is_unvetted = !self.mask.update(self.id, signal, round);
             self.is_checked = !self.is_unvetted;
