@@ -240,7 +240,7 @@ pub(crate) enum Detail {
 
 /// What [`crate::buffer::holds`] keeps for each kind.
 pub(crate) struct Holds {
-    /// The memory of its sites, tallies, keyed holds and open scopes.
+    /// About the memory of its sites, tallies, keyed holds and open scopes.
     pub bytes: AtomicUsize,
     /// The tally for holds that have lost their stacks. Null until the kind is first turned on.
     pub reserve: AtomicPtr<()>,

@@ -45,6 +45,17 @@ pub(crate) fn is_too_full_for_labels(used: usize, limit: usize) -> bool {
 /// however much it floods, the next kind gets four fifths of the rest.
 const TIMES_THE_FREE: usize = 4;
 
+/// What a block adds to its kind's bytes. Of the small ones, which come and go with each keyed hold
+/// and timed scope, one in 16 stands for all, to save two atomic operations. They are picked by a
+/// hash, so that kinds which take turns are each charged their due. Any context.
+#[inline(always)]
+fn charge_of(pool: Pool, block: BlockId) -> Option<usize> {
+    if pool.block_size > 128 {
+        return Some(pool.block_size);
+    }
+    (block.0.wrapping_mul(0x9e37_79b9) >> 28 == 15).then_some(pool.block_size * 16)
+}
+
 /// Takes a block of a pool that [`HOLDS`] pays for, unless the kind has had its part. Any context.
 #[inline]
 pub(super) fn take_for(kind: &DynKind, pool: Pool) -> Option<BlockId> {
@@ -52,7 +63,9 @@ pub(super) fn take_for(kind: &DynKind, pool: Pool) -> Option<BlockId> {
         return None;
     }
     let block = pool.take()?;
-    kind.holds.bytes.fetch_add(pool.block_size, Relaxed);
+    if let Some(bytes) = charge_of(pool, block) {
+        kind.holds.bytes.fetch_add(bytes, Relaxed);
+    }
     Some(block)
 }
 
@@ -62,7 +75,9 @@ pub(super) fn take_for(kind: &DynKind, pool: Pool) -> Option<BlockId> {
 /// [`take_for`] gave the block for this kind and pool, and its user is done with it.
 #[inline]
 pub(super) unsafe fn give_back_for(kind: &DynKind, pool: Pool, block: BlockId) {
-    kind.holds.bytes.fetch_sub(pool.block_size, Relaxed);
+    if let Some(bytes) = charge_of(pool, block) {
+        kind.holds.bytes.fetch_sub(bytes, Relaxed);
+    }
     // SAFETY: the caller's promise.
     unsafe { pool.give_back(block) };
 }

@@ -1,6 +1,6 @@
 //! Notices that a thread has a new name, so that its later records go to rows of their own.
 //!
-//! Only a system call can tell a thread its name, and that costs several records. So a lane counts
+//! Only a system call can tell a thread its name, and that costs as much as ten records. So a lane counts
 //! its records, and asks for a few of them. The collector sets the count back to zero at a fixed
 //! interval, whoever is or is not reading. A thread that records little asks every time.
 //!
@@ -11,14 +11,14 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::site::hash_thread;
-use crate::os::Thread;
+use crate::os::{self, Thread};
 
 /// Nanoseconds between two restarts of the count.
 pub(super) const INTERVAL: u64 = 50_000_000;
 /// So many records after each restart all ask. That takes a few microseconds of each interval.
 const FIRST: u32 = 16;
-/// After those, one in so many asks, which adds less than a nanosecond to a record.
-const EVERY: u32 = 512;
+/// After those, one in so many asks, which adds about a quarter of a nanosecond to a record.
+const EVERY: u32 = 2048;
 
 /// One lane's knowledge of its thread's name.
 pub(super) struct Naming {
@@ -44,8 +44,8 @@ impl Naming {
         self.records.store(records.wrapping_add(1), Relaxed);
         // SAFETY: the caller's promise.
         let known = unsafe { &mut *self.known.get() };
-        if records < FIRST || records % EVERY == 0 {
-            ask(known, first);
+        if records < FIRST || records.is_multiple_of(EVERY) {
+            ask(known, first, records);
         }
         known
     }
@@ -60,7 +60,9 @@ impl Naming {
 
 #[cold]
 #[inline(never)]
-fn ask(known: &mut (Thread, u64), first: &Thread) {
-    let thread = Thread::current();
+fn ask(known: &mut (Thread, u64), first: &Thread, records: u32) {
+    // The ID changes only if the child of a `vfork` has recorded on this thread's storage.
+    let id = if records == 0 { os::thread_id() } else { known.0.id() };
+    let thread = Thread::new(id, os::thread_name());
     *known = (thread, if thread == *first { 0 } else { hash_thread(thread) });
 }

@@ -63,7 +63,7 @@ fn each_kind_of_record_keeps_the_name_at_its_time_whoever_looks() {
 }
 
 #[test]
-fn a_busy_thread_notices_its_new_name_within_512_records() {
+fn a_busy_thread_notices_its_new_name_within_2048_records() {
     isolated(|| {
         let recorder = unnamed().thread_labels(true).start().unwrap();
         for name in [c"first", c"second"] {
@@ -71,7 +71,7 @@ fn a_busy_thread_notices_its_new_name_within_512_records() {
             (0..10_000).for_each(|_| EVENTS.record([1, 1]));
         }
         let totals = by_name(&recorder.stop().unwrap());
-        assert!((10_000..10_512).contains(&totals["first"]), "{totals:?}");
+        assert!((10_000..12_048).contains(&totals["first"]), "{totals:?}");
         assert_eq!(totals["first"] + totals["second"], 20_000);
     });
 }
@@ -81,16 +81,16 @@ fn a_thread_that_was_busy_notices_its_new_name_after_a_pause() {
     isolated(|| {
         let recorder = unnamed().thread_labels(true).start().unwrap();
         rename(c"first");
-        (0..1_025).for_each(|_| EVENTS.record([1, 1]));
+        (0..2_049).for_each(|_| EVENTS.record([1, 1]));
         rename(c"second");
-        // At this pace the next 512 records would take longer than the deadline.
+        // At this pace the next 2,048 records would take longer than the deadline.
         let deadline = Instant::now() + Duration::from_secs(20);
         while !by_name(&recorder.snapshot().unwrap()).contains_key("second") {
             assert!(Instant::now() < deadline, "it still has its first name");
             std::thread::sleep(Duration::from_millis(60));
             EVENTS.record([1, 0]);
         }
-        assert_eq!(by_name(&recorder.stop().unwrap())["first"], 1_025);
+        assert_eq!(by_name(&recorder.stop().unwrap())["first"], 2_049);
     });
 }
 

@@ -22,6 +22,7 @@ const KEY_AND_TALLY: usize = 2;
 
 /// A count that has reached the top stays there, since it no longer knows how many it stands for.
 /// Any context.
+#[inline]
 fn count(key: u64, change: i8) {
     let add = |count: u8| (count < u8::MAX).then_some(count.saturating_add_signed(change));
     let _ = INDEX.filter(key).fetch_update(Relaxed, Relaxed, add);
@@ -36,7 +37,7 @@ fn hash_of(kind: &DynKind, key: u64) -> u64 {
 /// Any context.
 pub(crate) fn insert(counted: Counted, values: &[i64; MAX_VALUES], key: u64) {
     let kind = counted.kind();
-    let Some(number) = ENTRIES.take(kind, KEY_AND_TALLY + counted.summed().count()) else {
+    let Some(number) = ENTRIES.take(kind, KEY_AND_TALLY + counted.summed_count()) else {
         kind.holds.untracked.fetch_add(1, Relaxed);
         return counted.release(values);
     };
@@ -63,7 +64,7 @@ pub(crate) fn insert(counted: Counted, values: &[i64; MAX_VALUES], key: u64) {
     }
     kind.holds.untracked.fetch_add(1, Relaxed);
     // SAFETY: the entry was filled above, and no slot has it.
-    unsafe { pick_up(number, &mut Held::default()) };
+    unsafe { end(number) };
 }
 
 /// Ends the hold under this key, if there is one. Any context.
@@ -74,10 +75,19 @@ pub(crate) fn remove(kind: &DynKind, key: u64) {
     }
 }
 
+/// Only the call is cold. With many keys the work is not, and must not be optimized for size.
 #[cold]
 #[inline(never)]
 fn remove_slow(kind: &DynKind, key: u64) {
-    take_slow(kind, key, &mut Held::default());
+    find_and_end(kind, key);
+}
+
+#[inline(never)]
+fn find_and_end(kind: &DynKind, key: u64) {
+    if let Some(number) = find_and_clear(kind, key) {
+        // SAFETY: `insert` filled the entry, and clearing its slot made it ours.
+        unsafe { end(number) };
+    }
 }
 
 /// Moves the hold under this key, if there is one, into an empty guard. Any context.
@@ -90,14 +100,21 @@ pub(crate) fn take(kind: &DynKind, key: u64, into: &mut Held) {
 
 #[cold]
 fn take_slow(kind: &DynKind, key: u64, into: &mut Held) {
+    let Some(number) = find_and_clear(kind, key) else { return };
+    // SAFETY: `insert` filled the entry, and clearing its slot made it ours.
+    into.counted = unsafe { pick_up(number, |_, at, value| into.values[at] = value) };
+}
+
+/// Clears the key's slot, and gives the entry's number. Any context.
+#[inline(always)]
+fn find_and_clear(kind: &DynKind, key: u64) -> Option<u32> {
     let (hash, mut table) = (hash_of(kind, key), 0);
-    while let Some(bucket) = INDEX.bucket(table, hash) {
-        for slot in bucket {
+    loop {
+        for slot in INDEX.bucket(table, hash)? {
             if slot.load(Relaxed) >> 32 == hash >> 32
                 && let Some(number) = clear(slot, kind, Some(key))
             {
-                // SAFETY: `insert` filled the entry, and clearing its slot made it ours.
-                return unsafe { pick_up(number, into) };
+                return Some(number);
             }
         }
         table += 1;
@@ -111,6 +128,7 @@ fn tally_in(word: &AtomicU64) -> Option<&'static Tally> {
 }
 
 /// Clears a slot if its hold is of this kind and key, and gives the entry's number. Any context.
+#[inline]
 fn clear(slot: &AtomicU64, kind: &DynKind, key: Option<u64>) -> Option<u32> {
     let filled = slot.load(Acquire);
     let number = (filled as u32).checked_sub(1)?;
@@ -121,28 +139,41 @@ fn clear(slot: &AtomicU64, kind: &DynKind, key: Option<u64>) -> Option<u32> {
     (is_it && slot.compare_exchange(filled, 0, Acquire, Relaxed).is_ok()).then_some(number)
 }
 
-/// Moves an entry's hold into an empty guard, and frees the entry. Any context.
+/// Frees an entry and gives its hold. `each` is shown the summed values. Any context.
 ///
 /// # Safety
 /// The entry is filled and counted in the filter, and is the caller's alone.
-unsafe fn pick_up(number: u32, into: &mut Held) {
-    let [key_word, tally_word, room @ ..] = ENTRIES.words(number) else { return };
-    let Some(tally) = tally_in(tally_word) else { return };
-    count(key_word.load(Relaxed), -1);
+#[inline(always)]
+unsafe fn pick_up(number: u32, mut each: impl FnMut(&Counted, usize, i64)) -> Option<Counted> {
+    let [key_word, tally_word, room @ ..] = ENTRIES.words(number) else { return None };
     // SAFETY: the caller's promise.
-    let counted = unsafe { Counted::from_tally(tally) };
+    let counted = unsafe { Counted::from_tally(tally_in(tally_word)?) };
+    let (key, kind) = (key_word.load(Relaxed), counted.kind());
     for (at, word) in counted.summed().zip(room) {
-        into.values[at] = word.load(Relaxed) as i64;
+        each(&counted, at, word.load(Relaxed) as i64);
     }
+    count(key, -1);
     // SAFETY: the caller's promise, and `insert` took the entry for this kind.
-    unsafe { ENTRIES.give_back(counted.kind(), number) };
-    into.counted = Some(counted);
+    unsafe { ENTRIES.give_back(kind, number) };
+    Some(counted)
+}
+
+/// Frees an entry and ends its hold. Any context.
+///
+/// # Safety
+/// As for [`pick_up`].
+#[inline]
+unsafe fn end(number: u32) {
+    // SAFETY: the caller's promise.
+    if let Some(counted) = unsafe { pick_up(number, Counted::subtract) } {
+        counted.leave();
+    }
 }
 
 /// Ends all of a kind's keyed holds. For the collector.
 pub(super) fn remove_all(kind: &DynKind) {
     for number in INDEX.slots().filter_map(|slot| clear(slot, kind, None)) {
         // SAFETY: `insert` filled the entry, and clearing its slot made it ours.
-        unsafe { pick_up(number, &mut Held::default()) };
+        unsafe { end(number) };
     }
 }

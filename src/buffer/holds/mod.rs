@@ -73,9 +73,7 @@ pub(super) fn hold_without_stack(kind: &DynKind, values: &[i64; MAX_VALUES]) -> 
 /// Forgets all of a kind's holds and open scopes. For the collector.
 pub(crate) fn forget(kind: &DynKind) {
     kind.period.fetch_add(1, Relaxed);
-    if kind.holds.bytes.load(Relaxed) > 0 {
-        keys::remove_all(kind);
-    }
+    keys::remove_all(kind);
     kind.holds.untracked.store(0, Relaxed);
     kind.holds.unseen_scopes.store(0, Relaxed);
 }

@@ -251,6 +251,22 @@ fn a_key_that_is_found_has_its_own_values() {
 }
 
 #[test]
+fn a_release_that_meets_the_key_s_next_hold_takes_that_hold_s_values() {
+    check(|| {
+        let tally = summing_tally();
+        let lasting = hold(&tally, 1);
+        insert(hold(&tally, 10), 1);
+        let rival = spawn(|| keys::remove(&KIND, 1));
+        keys::remove(&KIND, 1);
+        insert(hold(&tally, 100), 1);
+        rival.join().unwrap();
+        keys::remove(&KIND, 1);
+        assert_eq!(read(), [1, 1]);
+        drop(lasting);
+    });
+}
+
+#[test]
 fn two_keys_never_share_a_slot() {
     check(|| {
         let tally = summing_tally();
@@ -280,5 +296,22 @@ fn a_scope_s_time_is_reported_once_between_its_owner_and_the_collector() {
         });
         let [first, second] = owner.join().unwrap();
         assert_eq!([taken[0] + first[0] + second[0], taken[1]], [2, first[1] + second[1]]);
+    });
+}
+
+#[test]
+fn the_collector_sees_what_the_owner_of_a_closed_scope_recorded() {
+    check(|| {
+        let opening = Opening::new(&KIND, None, &values(0), Chance::CERTAIN);
+        let scope = OpenScope::new(opening, 10).ok().unwrap();
+        let lane = std::sync::Arc::new(shared::AtomicI64::new(0));
+        let owner = spawn({
+            let lane = lane.clone();
+            move || lane.store(scope.close().values[0], Relaxed)
+        });
+        let mut taken = 0;
+        timers::drain(&mut |sample| taken += sample.values[0]);
+        assert_eq!(taken + lane.load(Relaxed), 1);
+        owner.join().unwrap();
     });
 }

@@ -89,28 +89,55 @@ impl Entries {
         Pool { directory: &DIRECTORIES[size], block_size: 16 << size, budget: Some(&HOLDS) }
     }
 
+    /// Runs `work` on the pool of this size. The two common sizes get a branch each, so that the
+    /// processor can guess the pool and need not wait for the loads that lead to the size.
+    #[inline(always)]
+    fn with_pool<R>(size: u32, work: impl Fn(Pool) -> R) -> R {
+        match size as usize % Self::SIZES {
+            0 => work(Self::pool(0)),
+            1 => work(Self::pool(1)),
+            size => work(Self::pool(size)),
+        }
+    }
+
     /// An entry of at least this many words, from 2 to 16. `None` at the memory limit.
     #[inline]
     pub fn take(&self, kind: &DynKind, words: usize) -> Option<u32> {
         let size = (words - 1).checked_ilog2()?;
-        Some(budget::take_for(kind, Self::pool(size as usize))?.0 << 2 | size)
+        Self::with_pool(
+            size,
+            #[inline(always)]
+            |pool| Some(budget::take_for(kind, pool)?.0 << 2 | (pool.block_size / 16).ilog2()),
+        )
     }
 
     /// An entry that [`take`](Self::take) gave at some time.
     #[inline]
     pub fn words(&self, number: u32) -> &'static [AtomicU64] {
-        let pool = Self::pool(number as usize);
-        let start = pool.address(BlockId(number >> 2)).cast();
-        // SAFETY: the pool's blocks are aligned, this long, and readable for ever.
-        unsafe { std::slice::from_raw_parts(start, pool.block_size / 8) }
+        Self::with_pool(
+            number,
+            #[inline(always)]
+            |pool| {
+                let start = pool.address(BlockId(number >> 2)).cast();
+                // SAFETY: the pool's blocks are aligned, this long, and readable for ever.
+                unsafe { std::slice::from_raw_parts(start, pool.block_size / 8) }
+            },
+        )
     }
 
     /// # Safety
     /// The entry was taken for this kind, and its user is done with it.
     #[inline]
     pub unsafe fn give_back(&self, kind: &DynKind, number: u32) {
-        // SAFETY: the caller's promise.
-        unsafe { budget::give_back_for(kind, Self::pool(number as usize), BlockId(number >> 2)) }
+        let block = BlockId(number >> 2);
+        Self::with_pool(
+            number,
+            #[inline(always)]
+            |pool| {
+                // SAFETY: the caller's promise.
+                unsafe { budget::give_back_for(kind, pool, block) }
+            },
+        );
     }
 }
 

@@ -104,8 +104,9 @@ impl Tally {
     /// Begins a hold. The caller has a reference, and the values that are not summed are the tally's.
     #[inline(always)]
     pub fn add(&'static self, values: &[i64; MAX_VALUES]) -> Counted {
+        let summed = self.header().summed;
         self.state.fetch_add(HOLD, Relaxed);
-        for at in positions(self.header().summed) {
+        for at in positions(summed) {
             self.values[at].fetch_add(values[at], Relaxed);
         }
         Counted(self)
@@ -272,12 +273,29 @@ impl Counted {
         positions(self.0.header().summed)
     }
 
+    #[inline]
+    pub(super) fn summed_count(&self) -> usize {
+        self.0.header().summed.count_ones() as usize
+    }
+
     /// Ends the hold, which began with these values.
     #[inline]
     pub(super) fn release(self, values: &[i64; MAX_VALUES]) {
         for at in self.summed() {
-            self.0.values[at].fetch_sub(values[at], Relaxed);
+            self.subtract(at, values[at]);
         }
+        self.leave();
+    }
+
+    /// Takes one of the hold's summed values out of its sum.
+    #[inline(always)]
+    pub(super) fn subtract(&self, at: usize, value: i64) {
+        self.0.values[at].fetch_sub(value, Relaxed);
+    }
+
+    /// Ends a hold whose summed values have all been subtracted.
+    #[inline(always)]
+    pub(super) fn leave(self) {
         self.0.leave(HOLD);
     }
 

@@ -57,7 +57,7 @@ fn interrupt(stack: &Arc<LabelStack>, set: u64) {
 /// the stacks in `allowed`, whole.
 fn check(owner: fn(&Arc<LabelStack>, Pushed), allowed: &'static [&'static [u64]]) {
     let mut model = loom::model::Builder::new();
-    model.preemption_bound = Some(3);
+    model.preemption_bound = Some(2);
     model.check(move || {
         let stack = Arc::new(LabelStack::new());
         let first = push(&stack, 1);

@@ -273,5 +273,9 @@ fn a_writer_that_gives_up_lets_in_those_that_it_kept_out() {
 
 #[test]
 fn a_sleeper_that_gives_up_does_not_hide_the_others() {
-    check(&[writer::<true>, impatient_writer, writer::<false>], 2, false);
+    let tries_twice = |it: &Guarded| {
+        impatient_writer(it);
+        reader(it);
+    };
+    check(&[writer::<true>, tries_twice, writer::<false>], 2, false);
 }
