@@ -96,8 +96,10 @@ impl Board {
     pub(super) extern "C" fn after_fork() {
         let Some(old) = Self::current() else { return };
         os::local().board.store(ptr::null_mut(), Relaxed);
+        // First, because the claim may take over the old board, and empty it.
+        let words = old.stack.words();
         if let Some(new) = Self::claim() {
-            new.stack.copy_from(&old.stack);
+            new.stack.fill(words);
         }
     }
 

@@ -48,11 +48,11 @@ impl LabelStack {
         self.state.store((self.state.load(Relaxed) & !(LEN | PUSHING)) + CHANGE, Release);
     }
 
-    /// Takes another stack's sets. Only for a process that has one thread. Any context.
-    pub(super) fn copy_from(&self, other: &Self) {
-        let pairs = other.words().iter().zip(&self.words);
-        pairs.for_each(|(from, to)| to.store(from.load(Relaxed), Relaxed));
-        self.state.store(other.state.load(Relaxed) & !PUSHING, Release);
+    /// Fills an empty stack with what [`words`](Self::words) gave, perhaps for this same stack.
+    /// Only for a process that has one thread. Any context.
+    pub(super) fn fill(&self, words: &[AtomicU64]) {
+        words.iter().zip(&self.words).for_each(|(from, to)| to.store(from.load(Relaxed), Relaxed));
+        self.state.store(self.state.load(Relaxed) | words.len() as u64, Release);
     }
 
     /// The hash of the first `len` words; zero for none. Any context.
