@@ -9,7 +9,10 @@ use crate::support::isolated;
 
 static OTHER: Kind<1> = Kind::new("other", [("other", Unit::Count)]);
 
-const MILLION: i64 = 1_000_000;
+/// Unoptimized, a million holds take ten seconds. Then the tests use a part of them, and the same
+/// part of the default memory limit.
+const PART: usize = if cfg!(unoptimized) { 8 } else { 1 };
+const MILLION: i64 = 1_000_000 / PART as i64;
 /// Has room for about ten thousand keyed holds.
 const SMALL_LIMIT: usize = 1 << 20;
 
@@ -35,7 +38,9 @@ fn a_million_guards_of_any_size_fit_in_a_small_limit() {
 #[test]
 fn a_million_keyed_holds_of_any_size_are_exact_by_default() {
     isolated(|| {
-        let recorder = unnamed().start().unwrap();
+        let builder =
+            if PART == 1 { unnamed() } else { unnamed().memory_limit((256 << 20) / PART) };
+        let recorder = builder.start().unwrap();
         (1..=MILLION).for_each(|size| EVENTS.hold_keyed(size as u64 * 48, [1, size]));
         let profile = recorder.take().unwrap();
         assert_eq!(profile.totals(), [MILLION, MILLION * (MILLION + 1) / 2]);
