@@ -116,7 +116,8 @@ impl OpenScope {
     /// A reference to the scope in this block, if there is one.
     fn pin(block: BlockId) -> Option<Self> {
         let add = |references| (references > 0).then_some(references + 1);
-        SCOPES.get(block).references.fetch_update(Acquire, Relaxed, add).ok().map(|_| Self(block))
+        // A collector that finds the scope just ended must also see what its owner recorded.
+        SCOPES.get(block).references.fetch_update(Acquire, Acquire, add).ok().map(|_| Self(block))
     }
 }
 
