@@ -32,6 +32,15 @@ fn is_ours() -> bool {
     is_borrowed() && !keeper::is_parents()
 }
 
+/// Stops the timer if it is still ours, because the keeper was too slow to stop it. It would outlive
+/// an `exec`, and kill the new program.
+pub fn disarm() {
+    if is_ours() {
+        // SAFETY: zeros are a stopped timer, and the old one is not asked for.
+        unsafe { real::setitimer(ITIMER_REAL, &std::mem::zeroed(), std::ptr::null_mut()) };
+    }
+}
+
 /// A forked child inherits the sampler's handler, but not its timer.
 pub fn after_fork() {
     if IS_BORROWED.swap(false, Relaxed) {

@@ -120,6 +120,7 @@ pub fn without<R>(call: impl FnOnce() -> R) -> R {
     if stop() {
         MUST_RESTART.store(true, SeqCst);
     }
+    crate::itimer::disarm();
     let result = call();
     // `daemon` returns in a child, which has started a keeper of its own.
     let is_last = std::process::id() == process && CALLERS.fetch_sub(1, SeqCst) == 1;
