@@ -186,7 +186,7 @@ fn a_task_that_nothing_can_wake_says_so() {
     isolated(|| {
         let (recorder, kept) = (start(), Cell::new(None));
         let mut dropped_in_poll = pin!(Await::track(async {
-            poll_fn(|context| Poll::Ready(drop(context.waker().clone()))).await;
+            drop(poll_fn(|context| Poll::Ready(context.waker().clone())).await);
             pending::<()>().await;
         }));
         let mut dropped_later = pin!(Await::track(poll_fn(|context| {
