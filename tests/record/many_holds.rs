@@ -97,7 +97,10 @@ fn held_totals_saturate_and_come_back() {
 #[test]
 fn no_flood_of_one_kind_starves_another() {
     let floods: [fn(u32) -> Box<dyn Send>; 4] = [
-        |number| Box::new(EVENTS.hold_keyed(number.into(), [1, 1])),
+        |number| {
+            EVENTS.hold_keyed(number.into(), [1, 1]);
+            Box::new(())
+        },
         |number| (Labels::new().with("id", number).enter(), Box::new(EVENTS.hold([1, 1]))).1,
         |number| {
             let mut hold = None;
