@@ -1,7 +1,7 @@
 //! Parts for writing a [`Source`](crate::Source) that samples other threads, or runs a thread of
 //! its own.
 
-pub use crate::collect::own::{OwnThread, ProfilerScope, with_own_descriptors};
+pub use crate::collect::own::{OwnThread, ProfilerScope};
 pub use crate::os::PerProcess;
 pub use crate::panic::catch_panic;
 pub use crate::record::stack::{blocked_stack, interrupted_stack, labeled_stack, named_stack};

@@ -81,7 +81,8 @@ pub fn start() {
         let _ = catch_panic(|| keep(session, last_process));
         PHASE.store(ABSENT, SeqCst);
     };
-    match OwnThread::spawn_with_own_descriptors("stackrec-keeper", run) {
+    // SAFETY: the keeper opens all that it uses, and prints nothing.
+    match unsafe { OwnThread::spawn_with_own_descriptors("stackrec-keeper", run) } {
         Ok(_) => drop(wait_until(|| PHASE.load(SeqCst) != STARTING)),
         Err(error) => {
             PHASE.store(ABSENT, SeqCst);

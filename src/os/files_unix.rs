@@ -14,13 +14,13 @@ pub(crate) trait Handle: AsFd + From<OwnedFd> + Send + Sync {}
 impl<T: AsFd + From<OwnedFd> + Send + Sync> Handle for T {}
 
 /// Half the usual limit, and above the 255 that bash takes for itself.
-const LOWEST_SHARED_NUMBER: i32 = 512;
+const LOWEST_NUMBER: i32 = 512;
 
 /// A handle that the program may close behind our back, as daemons close all descriptors.
 ///
 /// Its number may then come to mean one of the program's files, which we must not read, write or
-/// close. So if it is in the program's table, it is moved above the numbers that programs usually
-/// reach, and recognized before each use. Only a table of our own closes the gap between that check
+/// close. So it is moved above the numbers that programs usually reach, and in the program's table
+/// it is recognized before each use. Only a table of our own closes the gap between that check
 /// and the use.
 pub(crate) struct Checked<T: Handle> {
     handle: ManuallyDrop<T>,
@@ -43,15 +43,14 @@ fn identity(handle: &impl AsFd) -> io::Result<Identity> {
 
 impl<T: Handle> Checked<T> {
     pub fn new(mut handle: T, is_in_programs_table: bool) -> io::Result<Self> {
-        if is_in_programs_table {
-            let number = handle.as_fd().as_raw_fd();
-            // SAFETY: the call only makes a new descriptor, which nothing else owns.
-            unsafe {
-                // Under a lower limit on open files, the handle stays where it is.
-                if let high @ 0.. = libc::fcntl(number, libc::F_DUPFD_CLOEXEC, LOWEST_SHARED_NUMBER)
-                {
-                    handle = OwnedFd::from_raw_fd(high).into();
-                }
+        // In our own table too: a global allocator or a panic hook that runs on one of our threads may
+        // write to the number of the program's log.
+        let number = handle.as_fd().as_raw_fd();
+        // SAFETY: the call only makes a new descriptor, which nothing else owns.
+        unsafe {
+            // Under a lower limit on open files, the handle stays where it is.
+            if let high @ 0.. = libc::fcntl(number, libc::F_DUPFD_CLOEXEC, LOWEST_NUMBER) {
+                handle = OwnedFd::from_raw_fd(high).into();
             }
         }
         let identity = is_in_programs_table.then(|| identity(&handle)).transpose()?;

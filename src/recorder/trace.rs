@@ -1,7 +1,7 @@
 //! A recorder's trace: its settings, and flushing it.
 
 use std::ffi::OsString;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,9 +37,17 @@ impl Output {
             Self::Writer(writer) => return Ok(writer),
             Self::File(path) => TraceFile::open(&path),
         };
-        let file = file.map_err(|cause| {
-            Error::new(format!("cannot create {name}: {cause}")).caused_by(cause)
-        })?;
+        let file = match file {
+            Ok(file) => file,
+            // The program's own first run leaves such a file, which must not keep it from restarting.
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
+                stream.abandon(cause.to_string());
+                return Ok(Box::new(std::io::sink()));
+            }
+            Err(cause) => {
+                return Err(Error::new(format!("cannot create {name}: {cause}")).caused_by(cause));
+            }
+        };
         if let Some(path) = &file.other_path {
             stream.set_actual_name(trace_at(path));
         }
@@ -157,6 +165,7 @@ impl Running {
             if let (Some(stream), false) = (&running.stream, sources.is_stopped) {
                 // For the trace this is the last chance, so the sources must keep nothing back.
                 let end = running.gather_from(sources, Reading::Snapshot, Reading::Last).end;
+                let end = Engine::flush(&running.subscriber, &mut Pace::default()).unwrap_or(end);
                 stream.end_for_exit(end, running.symbolize);
             }
         }))

@@ -40,7 +40,7 @@ pub(super) struct TraceFile {
 }
 
 impl TraceFile {
-    /// An error's message ends in the cure.
+    /// An error's message ends in the cure. `AlreadyExists` means that an older trace is in the way.
     pub fn open(path: &Path) -> io::Result<Self> {
         // `/proc/thread-self` means the calling thread, and another thread opens the file.
         let of_caller = path.starts_with("/proc/thread-self").then(|| in_real_folder(path));
@@ -112,7 +112,7 @@ fn claim(path: &Path, target: &Path) -> io::Result<Option<File>> {
                  a path in a folder that this user can write",
                 older(target, 1)
             );
-            io::Error::new(cause.kind(), message)
+            io::Error::new(ErrorKind::AlreadyExists, message)
         })?;
     }
     Ok(None)

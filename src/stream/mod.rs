@@ -156,6 +156,11 @@ impl Stream {
         let _ = self.actual_name.set(name);
     }
 
+    /// Ends the trace, with this reason in the recorder's warnings.
+    pub fn abandon(&self, why: String) {
+        self.shared.change(|state| state.fail(why));
+    }
+
     pub fn tap(&self) -> Arc<dyn Tap> {
         self.shared.clone()
     }
@@ -261,7 +266,7 @@ impl Stream {
             let _ = thread.join();
         } else {
             let why = "its output was stuck or slow, so the rest was dropped; use a faster one";
-            self.shared.change(|state| state.fail(why.into()));
+            self.abandon(why.into());
         }
         slow.into_iter().flatten().chain(self.warnings()).collect()
     }

@@ -130,8 +130,9 @@ fn a_file_that_cannot_be_kept_is_left_alone() {
         // The name has no room for a tag.
         let path = folder.path().join("a".repeat(255));
         record(&path, 9);
-        let error = builder().trace_file(&path).start().unwrap_err();
-        assert!(error.to_string().contains("move it away"), "{error}");
+        let profile = record(&path, 4);
+        assert_eq!(profile.total("written"), Some(4));
+        assert!(profile.warnings().iter().any(|line| line.contains("move it away")), "{profile}");
         assert_eq!(Profile::read(&path).unwrap().total("written"), Some(9));
     });
 }

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use stack_recorder::expert::{OwnThread, with_own_descriptors};
+use stack_recorder::expert::OwnThread;
 use stack_recorder::{Source, Subscription};
 
 use crate::descriptors::*;
@@ -153,17 +153,17 @@ fn a_thread_with_its_own_table_starts_empty_and_shares_it_with_its_children() {
     isolated(|| {
         let (before, _file) = (thread_count(), File::open("/dev/null").unwrap());
         let count = || fs::read_dir("/proc/thread-self/fd").unwrap().count();
-        let thread = OwnThread::spawn_with_own_descriptors("parent", move || {
+        let parent = move || {
             // The three standard numbers are taken, and so is one for the listing.
             assert_eq!(count(), 4);
             let _kept = File::open("/dev/null").unwrap();
             let child = move || assert!(OwnThread::has_own_descriptors() && count() == 5);
             OwnThread::spawn("child", child).and_then(OwnThread::join).unwrap();
-            assert_eq!(with_own_descriptors(count), 5);
-        });
+        };
+        // SAFETY: the thread opens all that it uses.
+        let thread = unsafe { OwnThread::spawn_with_own_descriptors("parent", parent) };
         thread.and_then(OwnThread::join).unwrap();
         assert!(!OwnThread::has_own_descriptors());
-        assert_eq!(with_own_descriptors(count), 4);
         assert_eq!(thread_count(), before);
     });
 }

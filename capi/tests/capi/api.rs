@@ -90,6 +90,14 @@ fn a_trace_is_whole_after_its_plugin_is_closed_and_main_returns() {
 }
 
 #[test]
+fn a_plugin_can_record_in_its_constructor() {
+    let source = "tests/capi/programs/in_constructor.c";
+    let plugin = Program::new(source, &["-DPLUGIN", "-shared", "-fPIC"]);
+    let host = Program::with_only(source, &["-ldl"]);
+    support::run(host.command("./program").arg(plugin.0.path().join("program")));
+}
+
+#[test]
 fn a_cancellation_waits_until_the_call_is_over() {
     Program::new("tests/capi/programs/cancelled.c", &[]).run();
 }

@@ -1,19 +1,20 @@
 //! Keeps the profiler's own threads and work out of the profiles, and its files out of the
 //! program's table of descriptors.
 
+pub(crate) mod channel;
 mod descriptor;
 mod pool;
 mod table;
 
 use std::io;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 pub(crate) use descriptor::Descriptor;
 pub(crate) use pool::Pool;
 use table::Table;
-pub use table::with_own_descriptors;
+pub(crate) use table::with_own_descriptors;
 
 use crate::Error;
 use crate::os::{self, PerProcess, QuietThread, lock};
@@ -56,15 +57,16 @@ impl OwnThread {
     /// starts will share. It can keep files open whatever the program closes or duplicates, and no
     /// child process inherits them.
     ///
-    /// A descriptor means nothing in another table. So `body` must not bring one in or pass one out,
-    /// nor run code that prints or logs.
-    ///
     /// Only Linux has such tables, and a sandbox may refuse them. Then the thread shares the
     /// caller's descriptors, and [`has_own_descriptors`](Self::has_own_descriptors) tells it so.
     ///
     /// # Errors
     /// If the system has no thread to give.
-    pub fn spawn_with_own_descriptors(
+    ///
+    /// # Safety
+    /// A descriptor's number means another file in another table. So `body` must not bring one in or
+    /// pass one out, nor run code that prints or logs.
+    pub unsafe fn spawn_with_own_descriptors(
         name: &str,
         body: impl FnOnce() + Send + 'static,
     ) -> Result<Self, Error> {
@@ -83,7 +85,7 @@ impl OwnThread {
     ) -> Result<Self, Error> {
         let _profiler = ProfilerScope::enter();
         let inherited = Table::current();
-        let (tell_id, told_id) = mpsc::sync_channel(1);
+        let (tell_id, told_id) = channel::channel();
         let run = move || {
             os::local().own_thread.store(true, Relaxed);
             os::local().in_profiler.store(true, Relaxed);
@@ -92,7 +94,7 @@ impl OwnThread {
                 // SAFETY: the thread has just started, and `body` brings no descriptor with it.
                 unsafe { Table::leave() };
             }
-            let _ = tell_id.send((os::thread_id(), std::thread::current(), Table::current()));
+            tell_id.send((os::thread_id(), std::thread::current(), Table::current()));
             body();
         };
         // Held until the thread is listed, so that nobody finds it and is told that it is the host's.
@@ -107,7 +109,7 @@ impl OwnThread {
                 .caused_by(cause)
         })?;
         let (id, parker, table) =
-            told_id.recv().map_err(|_| Error::new(format!("the thread {name:?} panicked")))?;
+            told_id.recv().ok_or_else(|| Error::new(format!("the thread {name:?} panicked")))?;
         own.push(id);
         Ok(Self { handle, parker, name, id, table })
     }

@@ -68,13 +68,7 @@ impl Table {
 /// start a thread, so do not call it from a signal handler, an allocator or a callback of
 /// `dl_iterate_phdr`. If the caller [has such a table](OwnThread::has_own_descriptors) already, or
 /// the system gives none, `work` runs on the calling thread.
-///
-/// ```
-/// use stack_recorder::expert::with_own_descriptors;
-///
-/// let load = with_own_descriptors(|| std::fs::read_to_string("/proc/loadavg"));
-/// ```
-pub fn with_own_descriptors<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+pub(crate) fn with_own_descriptors<R: Send>(work: impl FnOnce() -> R + Send) -> R {
     let _profiler = ProfilerScope::enter();
     if OwnThread::has_own_descriptors() {
         return work();

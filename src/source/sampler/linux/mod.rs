@@ -53,13 +53,14 @@ mod trouble;
 mod unseen;
 mod watched;
 
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use self::sampler::{Sampler, Starter};
 use self::signal_set::SignalSet;
 use super::{Client, ClientId, Job, Occasion, THREADS};
+use crate::collect::own::channel::{Receiver, Sender, channel};
 use crate::expert::{Draft, OwnThread, PerProcess};
 use crate::{Error, Stack};
 
@@ -135,8 +136,10 @@ pub(super) fn complete(client: &Client, occasion: Occasion, draft: &mut Draft<'_
 
 impl Service {
     fn start() -> Result<Self, Error> {
-        let (requests, received) = mpsc::channel();
-        let thread = OwnThread::spawn_with_own_descriptors("stackrec-time", || serve(received))?;
+        let (requests, received) = channel();
+        // SAFETY: no request or answer holds a descriptor, and the sampler runs no code of the user's.
+        let thread =
+            unsafe { OwnThread::spawn_with_own_descriptors("stackrec-time", || serve(received)) }?;
         Ok(Self { requests, thread, clients: 0 })
     }
 
@@ -147,13 +150,13 @@ impl Service {
         client: Option<ClientId>,
         work: impl FnOnce(&mut Sampler) -> R + Send + 'static,
     ) -> Option<R> {
-        let (reply, replied) = mpsc::sync_channel(1);
+        let (reply, replied) = channel();
         let request = move |sampler: &mut Sampler| {
             let answer = work(sampler);
-            let _ = reply.send((answer, sampler.take_deliveries(client)));
+            reply.send((answer, sampler.take_deliveries(client)));
         };
-        self.requests.send(Box::new(request)).ok()?;
-        let (answer, deliveries) = replied.recv().ok()?;
+        self.requests.send(Box::new(request));
+        let (answer, deliveries) = replied.recv()?;
         for (outlet, pieces) in deliveries {
             pieces.iter().for_each(|piece| piece.send_to(&outlet));
         }

@@ -1,10 +1,10 @@
 //! Finds the threads of this process, whoever made them.
 
 use std::io;
-use std::sync::mpsc;
 
 use super::kernel;
 use super::procfs::Procfs;
+use crate::collect::own::channel::channel;
 use crate::expert::OwnThread;
 
 /// No kernel gives out an ID this large.
@@ -29,12 +29,12 @@ impl ThreadList {
     /// The kernel gives out IDs in order, so every new thread's lies before that of a thread started
     /// now. Only a thread that is older than a whole cycle of IDs can be missed.
     fn try_ids(&mut self) -> io::Result<Vec<u32>> {
-        let (tell, told) = mpsc::channel();
-        let report = move || tell.send(kernel::thread_id()).unwrap_or(());
+        let (tell, told) = channel();
+        let report = move || tell.send(kernel::thread_id());
         OwnThread::spawn("stackrec-id", report)
             .and_then(OwnThread::join)
             .map_err(io::Error::other)?;
-        let newest = told.recv().map_err(io::Error::other)?;
+        let newest = told.recv().ok_or(io::ErrorKind::BrokenPipe)?;
         let first = self.untried.replace(newest).unwrap_or_else(std::process::id);
         let (before_wrap, after_wrap) =
             if first <= newest { (first..newest, 0..0) } else { (first..ID_LIMIT, 1..newest) };
