@@ -137,3 +137,32 @@ fn no_wakeup_is_lost_in_a_bounded_queue() {
         assert_sides_agree(&recorder.stop().unwrap());
     });
 }
+
+#[test]
+#[cfg(tuned)]
+fn a_forked_child_has_none_of_its_parents_sleepers() {
+    use stack_recorder::sync::{Condvar, Mutex};
+
+    static SLEEPERS: Mutex<usize> = Mutex::new(0);
+    static NEVER: Condvar = Condvar::new();
+    crate::support::isolated(|| {
+        std::thread::spawn(|| {
+            let mut sleepers = SLEEPERS.lock();
+            *sleepers += 1;
+            NEVER.wait(&mut sleepers);
+        });
+        while *SLEEPERS.lock() == 0 {
+            std::thread::yield_now();
+        }
+        // SAFETY: the child only notifies, and leaves without the parent's exit handlers.
+        let woken_in_child = unsafe {
+            let (child, mut status) = (libc::fork(), 0);
+            if child == 0 {
+                libc::_exit(NEVER.notify_all() as i32);
+            }
+            libc::waitpid(child, &mut status, 0);
+            status
+        };
+        assert_eq!((woken_in_child, NEVER.notify_all()), (0, 1));
+    });
+}

@@ -21,9 +21,9 @@ static TALLY_DIRECTORY: Directory = Directory::new();
 static SCOPE_DIRECTORY: Directory = Directory::new();
 
 // SAFETY: zeros are a free tally.
-pub(super) const TALLIES: Blocks<Tally> = unsafe { Blocks::new(&TALLY_DIRECTORY) };
+pub(super) static TALLIES: Blocks<Tally> = unsafe { Blocks::new(&TALLY_DIRECTORY) };
 // SAFETY: zeros are a free scope.
-pub(super) const SCOPES: Blocks<Scope> = unsafe { Blocks::new(&SCOPE_DIRECTORY) };
+pub(super) static SCOPES: Blocks<Scope> = unsafe { Blocks::new(&SCOPE_DIRECTORY) };
 pub(super) const ENTRIES: Entries = Entries;
 pub(super) const INDEX: Index = Index;
 
