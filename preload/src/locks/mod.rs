@@ -111,7 +111,12 @@ unsafe fn wait_for<F: Family>(lock: Lock, block: impl FnOnce() -> c_int) -> c_in
     if has_acquired(status) {
         wait.acquired();
         // If nobody here has unlocked, the waiting would be charged to this thread, its victim.
-        if unlocks.is_some_and(|before| before == SHARED_UNLOCKS[place].load(Relaxed)) {
+        // Unlocks are counted only for a lock that has a place, so without one there is no telling.
+        let is_holder_absent = match has_place {
+            true => unlocks.is_some_and(|before| before == SHARED_UNLOCKS[place].load(Relaxed)),
+            false => status == libc::EOWNERDEAD,
+        };
+        if is_holder_absent {
             hook.release_at(None, || absent_holder(status), || ());
         }
     } else {

@@ -4,13 +4,17 @@
 //! while the function still runs. It must be cheap, so it only copies the registers and the top few
 //! words of the stack. If they are needed, the stack of that moment is walked later: from the copy,
 //! and beyond the copy from the stack itself, where the callers' frames have not changed.
+//!
+//! The marked function may also have returned, and its caller gone on to call another. The two stacks
+//! look just the same then, so a function is put back only if the machine code bears the tail call out.
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::remote::Call;
 use super::trace::{Stack, trace};
-use super::{PAGE, Registers, StackBounds, WORD, arch, memory, remote};
+use super::{PAGE, Registers, StackBounds, WORD, arch, exits, memory, remote};
 use crate::hash;
 use crate::unwind::Frame;
 
@@ -87,27 +91,49 @@ impl Mark {
     /// The frame that is missing from `later`, a stack of this thread, and the index that it should
     /// have there.
     ///
-    /// The first frame that both stacks have is a call that has not returned since the mark. If the
-    /// two are in different functions just inside that call, the marked one has left by a tail call.
+    /// It is the one just inside the first call that both stacks have, if that has left by a tail call.
     #[inline(never)]
     pub unsafe fn lost_caller(&self, later: &[Frame]) -> Option<(usize, Frame)> {
         if self.pc.get() == 0 {
             return None;
         }
-        let mut marked = [Frame::TRUNCATED; MARKED_FRAMES + 1];
-        let count = trace(self.pc.get(), self.sp.get(), &mut MarkedStack(self), &mut marked).frames;
+        let marked = self.walk(Reach::LiveStack);
         let later = &later[..later.len().min(LATER_FRAMES)];
         let index_in_later = |frame| later.iter().position(|&other| other == frame);
-        let (common, index) = (1..count)
+        let (common, index) = (1..marked.len())
             .filter(|&at| marked[at] != Frame::TRUNCATED)
             .find_map(|at| Some((at, index_in_later(marked[at])?)))?;
         let (then, now) = (marked[common - 1], *later.get(index.checked_sub(1)?)?);
         // The marked stack's leaf is the hook, which has returned.
-        (common > 1 && !are_in_one_function(then, now)).then_some((index, then))
+        if common == 1 {
+            return None;
+        }
+        let caller = marked[common];
+        // Profiles leave out the frames of a library of hooks. If only those follow, and `caller` is
+        // from the copy, then what is shown is a part of the marked stack.
+        let hooks = marked[0].module();
+        let is_marked_stack = now.module() == hooks
+            && then.module() != hooks
+            && self.walk(Reach::Copy)[common] == caller;
+        Suspect { caller, then, now, is_marked_stack }.is_tail_call().then_some((index, then))
+    }
+
+    /// The marked stack, padded with [`Frame::TRUNCATED`].
+    fn walk(&self, reach: Reach) -> [Frame; MARKED_FRAMES + 1] {
+        let mut frames = [Frame::TRUNCATED; MARKED_FRAMES + 1];
+        trace(self.pc.get(), self.sp.get(), &mut MarkedStack(self, reach), &mut frames);
+        frames
     }
 }
 
-struct MarkedStack<'a>(&'a Mark);
+/// How far a walk of the marked stack reads.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    Copy,
+    LiveStack,
+}
+
+struct MarkedStack<'a>(&'a Mark, Reach);
 
 impl Stack for MarkedStack<'_> {
     fn word(&mut self, address: usize) -> Option<usize> {
@@ -118,6 +144,9 @@ impl Stack for MarkedStack<'_> {
         let index = address.checked_sub(self.0.sp.get())? / WORD;
         if let Some(copied) = words.as_slice_of_cells().get(index) {
             return Some(copied.get());
+        }
+        if self.1 == Reach::Copy {
+            return None;
         }
         let mut bounds = self.0.bounds.get();
         let is_readable = bounds.readable_around(address).is_some();
@@ -134,23 +163,51 @@ impl Stack for MarkedStack<'_> {
     }
 }
 
-/// Reading the unwind tables takes microseconds, so answers are remembered.
-fn are_in_one_function(first: Frame, second: Frame) -> bool {
-    /// Each entry is a pair's hash, with the answer in place of its lowest bit.
-    static ANSWERS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
+/// What may be a tail call: just inside `caller`, the marked stack has `then` and the later one `now`.
+struct Suspect {
+    caller: Frame,
+    then: Frame,
+    now: Frame,
+    /// Whether putting `then` back gives a stack that certainly existed when the mark was set.
+    is_marked_stack: bool,
+}
 
-    if first.module() != second.module() {
-        return false;
+impl Suspect {
+    /// Reading the code and the unwind tables takes microseconds, so answers are remembered.
+    fn is_tail_call(&self) -> bool {
+        /// Each entry is a suspect's hash, with the answer in place of its lowest bit.
+        static ANSWERS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
+
+        let callees = hash::mix(self.then.to_bits(), self.now.to_bits());
+        let key = hash::mix(callees ^ u64::from(self.is_marked_stack), self.caller.to_bits());
+        let entry = &ANSWERS[(key >> 32) as usize % ANSWERS.len()];
+        let known = entry.load(Relaxed);
+        if known | 1 == key | 1 {
+            return known & 1 != 0;
+        }
+        // Without an answer, the stack is left as it is.
+        let Some(answer) = self.examine() else { return false };
+        entry.store(key & !1 | u64::from(answer), Relaxed);
+        answer
     }
-    let pair = hash::mix(first.to_bits(), second.to_bits());
-    let entry = &ANSWERS[(pair >> 32) as usize % ANSWERS.len()];
-    let known = entry.load(Relaxed);
-    if known | 1 == pair | 1 {
-        return known & 1 != 0;
+
+    #[cold]
+    fn examine(&self) -> Option<bool> {
+        let function = |frame: Frame| Some(remote::describe(frame.address() as usize)?.function);
+        let (then, now) = (function(self.then)?, function(self.now)?);
+        // Code that begins with a frame is the cold part of a function, and nobody's callee.
+        if then == now || exits::has_frame_at(now.start) {
+            return Some(false);
+        }
+        let may_call_it = match remote::call_returning_to(self.caller.address() as usize + 1)? {
+            // Every call from here enters the marked function, so only a jump can have left it.
+            Call::To(target) if exits::through_stub(target) == then.start => return Some(true),
+            Call::To(target) => self.is_marked_stack || exits::leads_to(target, then.start),
+            Call::Computed => true,
+        };
+        // This call can lead to several functions, and may have been made since the mark. So the
+        // marked function must have a way to the later one, and must not have returned instead.
+        let is_linked = may_call_it && exits::leads_to(then.start, now.start);
+        Some(is_linked && (self.is_marked_stack || exits::never_returns(then)))
     }
-    // Without an answer, the stack is left as it is.
-    let Some(description) = remote::describe(first.address() as usize) else { return true };
-    let answer = description.function.contains(&(second.address() as usize));
-    entry.store(pair & !1 | u64::from(answer), Relaxed);
-    answer
 }

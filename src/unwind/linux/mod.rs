@@ -13,6 +13,7 @@ mod arch;
 
 mod bounds;
 mod cfi;
+mod exits;
 mod footprint;
 mod local;
 mod mark;

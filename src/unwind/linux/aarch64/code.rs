@@ -1,5 +1,6 @@
 //! What AArch64 machine code tells where the unwind tables are silent. Any context.
 
+use crate::unwind::platform::exits::Exit;
 use crate::unwind::platform::remote::Call;
 use crate::unwind::platform::rule::{Base, Rule, SavedFp, SavedReturn};
 
@@ -11,6 +12,12 @@ pub const AFTER: usize = 9;
 
 /// How many bytes from an address on [`stub_slot`] looks at.
 pub const STUB: usize = 12;
+
+/// How many bytes from an address on [`exit_at`] looks at.
+pub const LONGEST_EXIT: usize = 4;
+
+/// An instruction's address is a multiple of this.
+pub const ALIGNMENT: usize = 4;
 
 /// An entry of the PLT: `adrp x16`, `ldr x17, [x16]`, `add x16, x16` and `br x17`, as masks and values.
 const ENTRY: [(u32, u32); 4] = [
@@ -71,6 +78,19 @@ pub fn branches(code: &[u8], start: usize) -> impl Iterator<Item = (usize, Branc
         };
         Some((address.wrapping_add(4), branch))
     })
+}
+
+/// The jump or return that `code`, which is at `address`, begins with.
+pub fn exit_at(code: &[u8], address: usize) -> Option<Exit> {
+    match instructions(code).next()? {
+        // `ret`, with or without authentication
+        0xd65f_03c0 | 0xd65f_0bff | 0xd65f_0fff => Some(Exit::Return),
+        // `b`
+        word @ 0x1400_0000..=0x17ff_ffff => {
+            Some(Exit::Jump(address.wrapping_add_signed(((word << 6) as i32 >> 4) as isize)))
+        }
+        _ => None,
+    }
 }
 
 /// The call that `before`, the bytes before `return_address`, end with.

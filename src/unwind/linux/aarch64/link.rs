@@ -7,10 +7,10 @@
 
 use super::code::{self, Branch};
 use super::{WORD, strip};
+use crate::unwind::platform::exits::{read_code, through_stub};
 use crate::unwind::platform::remote::{Call, call_returning_to, describe};
 use crate::unwind::platform::rule::Base;
 use crate::unwind::platform::trace::Stack;
-use crate::unwind::platform::{memory, modules};
 
 /// The largest frame that is looked for. Functions that make system calls have small ones.
 const REACH: usize = 1024;
@@ -64,15 +64,4 @@ fn each_call_of(leaf: usize, entry: usize, jumps: usize, found: &mut dyn FnMut(u
             _ => {}
         }
     }
-}
-
-/// Where a call of `address` arrives, which is elsewhere if that is an entry of the PLT.
-fn through_stub(address: usize) -> usize {
-    let mut bytes = [0; code::STUB];
-    let slot = read_code(address, &mut bytes).and_then(|()| code::stub_slot(&bytes, address));
-    slot.and_then(memory::word).unwrap_or(address)
-}
-
-fn read_code(address: usize, bytes: &mut [u8]) -> Option<()> {
-    modules::last_at(address)?.image.read(address, bytes)
 }

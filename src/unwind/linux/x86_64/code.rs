@@ -1,5 +1,6 @@
 //! What x86-64 machine code tells where the unwind tables are silent. Any context.
 
+use crate::unwind::platform::exits::Exit;
 use crate::unwind::platform::memory;
 use crate::unwind::platform::remote::Call;
 use crate::unwind::platform::rule::{Base, Rule, SavedFp, SavedReturn};
@@ -10,6 +11,17 @@ pub const BEFORE: usize = 6;
 /// How many bytes from an address on [`stub_rule`] and [`is_trampoline`] look at.
 pub const AFTER: usize = 10;
 
+/// How many bytes from an address on [`stub_slot`] looks at.
+pub const STUB: usize = 16;
+
+/// How many bytes from an address on [`exit_at`] looks at.
+pub const LONGEST_EXIT: usize = 6;
+
+/// An instruction's address is a multiple of this.
+pub const ALIGNMENT: usize = 1;
+
+const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+
 /// Whether this is the signal trampoline, or the byte before it, where a return to it is looked up.
 pub fn is_trampoline(code: &[u8; AFTER]) -> bool {
     /// `mov rax, SYS_rt_sigreturn; syscall`
@@ -19,8 +31,6 @@ pub fn is_trampoline(code: &[u8; AFTER]) -> bool {
 
 /// The rule for the PLT, for which lld writes none.
 pub fn stub_rule(before: &[u8], code: &[u8]) -> Option<Rule> {
-    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
-
     let pushed = match (before, code.strip_prefix(&ENDBR64).unwrap_or(code)) {
         // The PLT's header: `push [rip + x]; jmp [rip + y]`, reached with an index pushed.
         (_, [0xff, 0x35, _, _, _, _, 0xff, 0x25, ..]) => 1,
@@ -31,6 +41,35 @@ pub fn stub_rule(before: &[u8], code: &[u8]) -> Option<Rule> {
         _ => return None,
     };
     Rule::offset_from(Base::Sp, 8 + 8 * pushed, SavedFp::Unchanged, SavedReturn::BelowCfa(8))
+}
+
+/// The word that holds the destination of the PLT entry at `address`, if `code` is one.
+pub fn stub_slot(code: &[u8; STUB], address: usize) -> Option<usize> {
+    // Before `jmp [rip + x]` there may be a `bnd` prefix, or mold's `mov r11d, index`.
+    let ([0xf2, jump @ ..] | [0x41, 0xbb, _, _, _, _, jump @ ..] | jump) =
+        code.strip_prefix(&ENDBR64).unwrap_or(code);
+    let [0xff, 0x25, a, b, c, d, ..] = *jump else { return None };
+    let next = address.wrapping_add(STUB - jump.len() + 6);
+    Some(next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]) as isize))
+}
+
+/// The jump or return that `code`, which is at `address`, begins with.
+pub fn exit_at(code: &[u8], address: usize) -> Option<Exit> {
+    let relative =
+        |length: usize, distance: i32| (address + length).wrapping_add_signed(distance as isize);
+    let target = match *code {
+        [0xc3, ..] => return Some(Exit::Return),
+        // `jmp` and the conditional jumps, short and near
+        [0xeb | 0x70..=0x7f, distance, ..] => relative(2, (distance as i8).into()),
+        [0xe9, a, b, c, d, ..] => relative(5, i32::from_le_bytes([a, b, c, d])),
+        [0x0f, 0x80..=0x8f, a, b, c, d, ..] => relative(6, i32::from_le_bytes([a, b, c, d])),
+        // `jmp [rip + x]`
+        [0xff, 0x25, a, b, c, d, ..] => {
+            memory::word(relative(6, i32::from_le_bytes([a, b, c, d])))?
+        }
+        _ => return None,
+    };
+    Some(Exit::Jump(target))
 }
 
 /// The call that `before`, the bytes before `return_address`, end with.
