@@ -19,6 +19,8 @@ crate::next::real! {
     fn getitimer(which: c_int, time: *mut itimerval) -> c_int;
 }
 
+const MICROS_PER_SECOND: c_uint = 1_000_000;
+
 /// `SIGALRM` has the sampler's handler. The sampler's calls come through [`handle`] too.
 static IS_BORROWED: AtomicBool = AtomicBool::new(false);
 
@@ -76,14 +78,37 @@ extern "C" fn alarm(seconds: c_uint) -> c_uint {
 extern "C" fn ualarm(microseconds: c_uint, interval: c_uint) -> c_uint {
     // SAFETY: the program's call.
     let call = || unsafe { real::ualarm(microseconds, interval) };
-    if is_ours() { keeper::without(call) } else { call() }
+    match is_ours() {
+        true if microseconds == 0 && interval < MICROS_PER_SECOND => 0,
+        true => keeper::without(call),
+        false => call(),
+    }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn setitimer(which: c_int, new: *const itimerval, old: *mut itimerval) -> c_int {
     // SAFETY: the program's call.
     let call = || unsafe { real::setitimer(which, new, old) };
-    if which == ITIMER_REAL && is_ours() { keeper::without(call) } else { call() }
+    if which != ITIMER_REAL || !is_ours() {
+        return call();
+    }
+    // SAFETY: the program passes null or a readable timer. Linux takes null for a stopped one.
+    if !unsafe { new.as_ref() }.is_none_or(is_cancellation) {
+        return keeper::without(call);
+    }
+    if !old.is_null() {
+        // SAFETY: the program passes a writable timer. It had none running, which zeros say.
+        unsafe { old.write_bytes(0, 1) };
+    }
+    0
+}
+
+/// Whether this stops the timer, and the kernel would not refuse it.
+fn is_cancellation(timer: &itimerval) -> bool {
+    let (value, interval) = (timer.it_value, timer.it_interval);
+    (value.tv_sec, value.tv_usec) == (0, 0)
+        && interval.tv_sec >= 0
+        && (0..MICROS_PER_SECOND.into()).contains(&interval.tv_usec)
 }
 
 /// A program that saves the timer and restores it later must not be given ours.

@@ -8,8 +8,11 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/select.h>
+#include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "threads.h"
 
 #define NAMED __attribute__((noinline))
 #define LASTS(milliseconds, call)                                                      \
@@ -47,6 +50,20 @@ NAMED void block_briefly(void) {
   LASTS(40, epoll_pwait(epoll, &event, 1, 40, NULL));
 }
 
+static void cancel_timers(void) {
+  int before = 0, after = 0;
+  struct itimerval old = {{1, 1}, {1, 1}};
+  count_threads("stackrec-keeper", &before);
+  printf("%d ", setitimer(ITIMER_REAL, &(struct itimerval){0}, &old));
+  printf("%d ", timerisset(&old.it_value) || timerisset(&old.it_interval));
+  printf("%d ", setitimer(ITIMER_REAL, &(struct itimerval){.it_interval = {1, 0}}, NULL));
+  printf("%u %u\n", ualarm(0, 0), alarm(0));
+  count_threads("stackrec-keeper", &after);
+  printf("restarted: %d\n", before != after);
+  nap();
+  printf("%d\n", setitimer(ITIMER_REAL, &(struct itimerval){.it_interval = {0, -1}}, NULL));
+}
+
 int main(int argc, char **argv) {
   setbuf(stdout, NULL);
   if (argc == 1) {
@@ -57,5 +74,6 @@ int main(int argc, char **argv) {
   }
   if (strcmp(argv[1], "handler") == 0) signal(SIGALRM, count), block_briefly();
   if (strcmp(argv[1], "alarm") == 0) ualarm(100000, 0), pause();
+  if (strcmp(argv[1], "cancel") == 0) cancel_timers();
   printf("%d alarms\n", alarms);
 }

@@ -32,6 +32,15 @@ fn with_itimer_a_program_keeps_its_own_alarms_and_the_other_kinds() {
 }
 
 #[test]
+fn with_itimer_cancelling_a_timer_does_not_restart_the_recorder() {
+    let folder = folder();
+    folder.compile("itimer.c", "itimer", &[]);
+    let command = ["./itimer", "cancel"];
+    assert_eq!(folder.record(&["--itimer"], &command), folder.outcome(&command));
+    assert_nap_is_seen(&folder.profile());
+}
+
+#[test]
 #[ignore = "needs root, and gVisor's runsc"]
 fn under_gvisor_the_warning_names_a_cure_that_works() {
     let folder = folder();
