@@ -10,7 +10,6 @@
 //! Some calls need the keeper gone, and another starts after them. Each keeper writes a trace of its
 //! own, and a [`Handover`] carries the heap's live blocks from one to the next.
 
-use std::io;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -20,9 +19,9 @@ use stack_recorder::expert::{Handover, OwnThread, PerProcess, ProfilerScope, cat
 use stack_recorder::serve::{Sources, control};
 use stack_recorder::{Contention, Cpu, Heap, Source, Threads};
 
-use crate::follower;
 use crate::next::{KeptErrno, Uncancellable};
 use crate::session::{self, Session, Ticket};
+use crate::{follower, threads};
 
 /// How often the keeper looks whether the recording is over.
 const ROUND: Duration = Duration::from_millis(100);
@@ -63,6 +62,11 @@ const ALIVE: u32 = 0;
 const WATCHED: u32 = 1;
 const ENDED: u32 = 2;
 
+/// Once the main thread has ended, each keeper has one watcher, which ends with it. These say whether
+/// the present keeper's has been started, and give its thread ID, or zero.
+static HAS_WATCHER: AtomicBool = AtomicBool::new(false);
+static WATCHER: AtomicU32 = AtomicU32::new(0);
+
 /// Starts recording this process, which has no keeper.
 pub fn start() {
     let Some(session) = session::get() else { return };
@@ -74,10 +78,11 @@ pub fn start() {
         CALLERS.store(0, SeqCst);
         MUST_RESTART.store(false, SeqCst);
     }
+    HAS_WATCHER.store(false, SeqCst);
+    WATCHER.store(0, SeqCst);
     PHASE.store(STARTING, SeqCst);
     let run = move || {
-        // SAFETY: `gettid` has no arguments and no effects.
-        THREAD.store(unsafe { libc::syscall(libc::SYS_gettid) } as u32, SeqCst);
+        THREAD.store(threads::current(), SeqCst);
         let _ = catch_panic(|| keep(session, last_process));
         PHASE.store(ABSENT, SeqCst);
     };
@@ -106,9 +111,18 @@ pub fn stop() -> bool {
     let Some(keeper) = thread() else { return false };
     let has_asked = PHASE.compare_exchange(RUNNING, STOPPING, SeqCst, SeqCst).is_ok();
     wake(&PHASE);
-    // SAFETY: signal 0 is never delivered.
-    let is_gone = || unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), keeper, 0) } != 0;
-    wait_until(is_gone) && has_asked
+    if !wait_until(|| threads::is_gone(keeper)) {
+        return false;
+    }
+    let watcher = WATCHER.load(SeqCst);
+    if has_asked && watcher != 0 && watcher != threads::current() {
+        // The watcher may be just about to sleep, so one wake-up is not enough.
+        wait_until(|| {
+            wake(&PROGRAM);
+            threads::is_gone(watcher)
+        });
+    }
+    has_asked
 }
 
 /// Makes a call with no thread of ours in the process, and records on if it returns.
@@ -146,21 +160,28 @@ pub fn is_parents() -> bool {
 /// thread to end, which ours never would. So one that has the program's descriptors waits for the
 /// program's threads, stops the keeper, and ends last.
 pub fn outlive_main_thread() {
-    if thread().is_none() {
+    if is_parents() {
         return;
     }
+    // If another thread is between two keepers, it finds this when it has started the next.
     PROGRAM.store(WATCHED, SeqCst);
-    let run = || {
-        while PROGRAM.load(SeqCst) != ENDED && PHASE.load(SeqCst) != ABSENT {
+    let Some(keeper) = thread() else { return };
+    if HAS_WATCHER.swap(true, SeqCst) {
+        return;
+    }
+    let run = move || {
+        WATCHER.store(threads::current(), SeqCst);
+        while PROGRAM.load(SeqCst) != ENDED && thread() == Some(keeper) {
             sleep_while(&PROGRAM, WATCHED, ROUND);
         }
         if PROGRAM.load(SeqCst) == ENDED {
             stop();
         }
     };
-    if OwnThread::spawn("stackrec-last", run).is_err() {
-        stop();
-    }
+    match OwnThread::spawn("stackrec-last", run) {
+        Ok(_) => wait_until(|| WATCHER.load(SeqCst) != 0 || thread() != Some(keeper)),
+        Err(_) => stop(),
+    };
 }
 
 fn keep(session: &Session, last_process: u32) {
@@ -205,7 +226,7 @@ fn keep(session: &Session, last_process: u32) {
             let _ = recorder.flush();
         }
         round = ROUND.min(round * 2);
-        if PROGRAM.load(SeqCst) == WATCHED && has_program_ended() {
+        if PROGRAM.load(SeqCst) == WATCHED && threads::has_program_ended() {
             PROGRAM.store(ENDED, SeqCst);
             wake(&PROGRAM);
         }
@@ -219,21 +240,6 @@ fn hand_over_live_blocks() -> Handover {
     let subscriptions = Heap::default().subscriptions();
     let live = subscriptions.iter().map(|it| it.kind()).find(|kind| kind.name() == "live_heap");
     Handover::new(live.expect("the heap has a kind for its live blocks"))
-}
-
-fn has_program_ended() -> bool {
-    let is_zombie = |id: u32| {
-        let status = std::fs::read(format!("/proc/self/task/{id}/stat")).unwrap_or_default();
-        status.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" Z"))
-    };
-    let is_done = |id| OwnThread::is_own(id) || is_zombie(id);
-    // Without `/proc` there is no telling, and it is safer to stop recording.
-    numbers_in("/proc/self/task").map_or(true, |threads| threads.into_iter().all(is_done))
-}
-
-fn numbers_in(folder: &str) -> io::Result<Vec<u32>> {
-    let entries = std::fs::read_dir(folder)?.map_while(Result::ok);
-    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
 /// Gives false if patience ran out. Any context.

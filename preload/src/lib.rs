@@ -33,6 +33,7 @@ mod process;
 mod session;
 mod signals;
 mod sleeps;
+mod threads;
 
 /// The loader runs this after the other libraries' constructors, and before the program's.
 #[used]

@@ -22,6 +22,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "threads.h"
+
 #define NAMED __attribute__((noinline))
 #define LIFE(name) if (strcmp(argv[1], name) == 0)
 #define SELF "/proc/self/exe"
@@ -46,6 +48,33 @@ static void *outlive_main(void *main_thread) {
   pthread_join((pthread_t)main_thread, NULL);
   after();
   return NULL;
+}
+
+static void *restart_after_main(void *main_thread) {
+  pthread_join((pthread_t)main_thread, NULL);
+  int most = 0, last;
+  for (int i = 0; i < 10; i++) {
+    execl("/", "root", NULL);
+    int watchers = count_threads("stackrec-last", &last);
+    if (watchers > most) most = watchers;
+  }
+  printf("spare watchers: %d\n", most > 1 ? most - 1 : 0);
+  after();
+  return NULL;
+}
+
+static void *linger_after_main(void *main_thread) {
+  pthread_join((pthread_t)main_thread, NULL);
+  usleep(300000);
+  after();
+  return NULL;
+}
+
+static void end_main_thread(void *(*survivor)(void *)) {
+  pthread_t thread;
+  pthread_create(&thread, NULL, survivor, (void *)pthread_self());
+  printf("still in the buffer");
+  pthread_exit(NULL);
 }
 
 static void await_child(void) {
@@ -83,11 +112,15 @@ int main(int argc, char **argv) {
     }
     return 0;
   }
-  LIFE("end of the main thread") {
-    pthread_t thread;
-    pthread_create(&thread, NULL, outlive_main, (void *)pthread_self());
-    printf("still in the buffer");
-    pthread_exit(NULL);
+  LIFE("end of the main thread") end_main_thread(outlive_main);
+  LIFE("restarts after the main thread") end_main_thread(restart_after_main);
+  LIFE("long after the main thread") end_main_thread(linger_after_main);
+  LIFE("end of the main thread after chroot") {
+    // `pthread_exit` needs this library, which the new root lacks.
+    dlopen("libgcc_s.so.1", RTLD_NOW);
+    after();
+    printf("%d\n", chroot("."));
+    end_main_thread(outlive_main);
   }
 
   LIFE("close") {

@@ -46,6 +46,25 @@ fn a_process_ends_with_its_last_thread() {
 }
 
 #[test]
+fn restarts_after_the_main_thread_has_ended_leave_no_threads_behind() {
+    live(&["restarts after the main thread"], MEBIBYTE, is_whole);
+}
+
+#[test]
+#[ignore = "needs unshare, and user namespaces"]
+fn a_process_ends_with_its_last_thread_under_an_outer_proc_and_under_none() {
+    let folder = folder();
+    folder.compile("lives.c", "lives", &[]);
+    for life in ["long after the main thread", "end of the main thread after chroot"] {
+        let command = ["unshare", "-Urpf", "--kill-child", "./lives", life];
+        let plain = folder.outcome(&command);
+        assert!(plain.status.success(), "{life}: {plain:?}");
+        assert_eq!(folder.record(&["--kinds", "all"], &command), plain, "{life}");
+        assert!(under(&folder.profile(), "alloc_space", "after") >= MEBIBYTE, "{life}");
+    }
+}
+
+#[test]
 fn the_program_has_its_descriptors_to_itself() {
     live(&["close"], MEBIBYTE, is_whole);
 }
