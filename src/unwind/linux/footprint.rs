@@ -7,7 +7,7 @@
 
 use super::remote::{self, Call, OtherStack, call_returning_to, describe};
 use super::trace::Stack;
-use super::{WORD, arch, modules};
+use super::{WORD, arch, modules, scratch};
 use crate::unwind::Frame;
 
 /// The largest frame through which [`Footprint::follow`] goes.
@@ -140,7 +140,10 @@ struct Return {
 }
 
 fn frame_of(Return { address, .. }: Return) -> Frame {
-    Frame::new(address - 1, modules::last_at(address - 1).map(|module| module.id))
+    let mut module = None;
+    scratch::run(&mut |buffer| module = modules::loaded_at(address - 1, buffer));
+    module.inspect(|module| module.note_frame());
+    Frame::new(address - 1, module.map(|module| module.id))
 }
 
 fn returns_to(word: usize, frame: Frame) -> bool {
@@ -170,3 +173,8 @@ fn calls_below(
     };
     (slot.saturating_sub(reach)..slot).step_by(WORD).filter_map(fitting).collect()
 }
+
+#[cfg(test)]
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+#[path = "tests/footprint.rs"]
+mod tests;
