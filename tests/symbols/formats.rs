@@ -8,7 +8,7 @@ use tempfile::tempdir;
 
 use crate::library::{addresses, build, full_frames, symbolized};
 use crate::support::{isolated, run};
-use crate::{fixture, frames_in};
+use crate::{assert_warns, fixture, frames_in};
 
 #[track_caller]
 fn assert_frames(library: &Path, expected: &[String], case: &str) {
@@ -141,5 +141,26 @@ fn the_compressed_symbols_in_a_stripped_file_are_read() {
             run(Command::new(tool).current_dir(&folder).args(arguments.split(' ')));
         }
         assert_frames(&library, &["one_hidden", "one_entry"].map(String::from), "MiniDebugInfo");
+    });
+}
+
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn section_headers_that_point_at_the_same_bytes_are_refused() {
+    const HEADER: usize = 64;
+    const COUNT_FIELD: std::ops::Range<usize> = 60..62;
+    isolated(|| {
+        let folder = tempdir().unwrap();
+        let library = build(folder.path(), "one", &[]);
+        // The section headers end the file. Each is listed a second time.
+        let mut bytes = fs::read(&library).unwrap();
+        let count = u16::from_ne_bytes(bytes[COUNT_FIELD].try_into().unwrap());
+        bytes.extend_from_within(bytes.len() - usize::from(count) * HEADER..);
+        bytes[COUNT_FIELD].copy_from_slice(&(2 * count).to_ne_bytes());
+        fs::write(&library, bytes).unwrap();
+
+        let profile = symbolized(addresses(&library, "one"));
+        assert_eq!(frames_in(&profile, "libone.so"), ["one_hidden", "one_entry"]);
+        assert_warns(&profile, &["libone.so", "overlap"]);
     });
 }

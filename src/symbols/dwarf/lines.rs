@@ -1,5 +1,7 @@
 //! Finds addresses in a unit's line table.
 
+use std::collections::HashMap;
+
 use super::Result;
 use super::ranges::Code;
 use super::units::Unit;
@@ -13,17 +15,21 @@ pub(super) struct Place {
 }
 
 /// The place of each of the `sorted` addresses that a live sequence covers, by ascending index.
+/// Where sequences overlap, the first one counts.
 pub(super) fn find(unit: Unit<'_, '_>, code: &Code, sorted: &[u64]) -> Result<Vec<(usize, Place)>> {
     let Some(program) = unit.line_program.clone() else { return Ok(Vec::new()) };
     let (mut rows, mut found) = (program.rows(), Vec::new());
+    let mut placed = Placed::default();
     // The previous row of this sequence, and the first address that the sequence has not passed.
     let (mut previous, mut next) = (None, 0);
     while let Some((_, row)) = rows.next_row()? {
         match previous {
             Some(place) => {
                 while sorted.get(next).is_some_and(|&address| address < row.address()) {
-                    found.push((next, place));
-                    next += 1;
+                    if placed.insert(next) {
+                        found.push((next, place));
+                    }
+                    next = placed.first_missing_from(next);
                 }
             }
             None if code.contains(row.address()) => {
@@ -35,8 +41,33 @@ pub(super) fn find(unit: Unit<'_, '_>, code: &Code, sorted: &[u64]) -> Result<Ve
         previous = (!row.end_sequence()).then_some(Place { file: Some(row.file_index()), line });
     }
     found.sort_by_key(|&(index, _)| index);
-    found.dedup_by_key(|&mut (index, _)| index);
     Ok(found)
+}
+
+/// The indexes of the addresses that have a place. A damaged table can cover the same addresses any
+/// number of times, so each index leads to a later one, with none missing in between.
+#[derive(Default)]
+struct Placed(HashMap<usize, usize>);
+
+impl Placed {
+    /// Says whether the index is new.
+    fn insert(&mut self, index: usize) -> bool {
+        let count = self.0.len();
+        self.0.entry(index).or_insert(index + 1);
+        self.0.len() > count
+    }
+
+    fn first_missing_from(&mut self, mut index: usize) -> usize {
+        let mut missing = index;
+        while let Some(&later) = self.0.get(&missing) {
+            missing = later;
+        }
+        // The next search from any of these takes one step.
+        while let Some(later) = self.0.get_mut(&index) {
+            index = std::mem::replace(later, missing);
+        }
+        missing
+    }
 }
 
 /// The path of the unit's file with this number.
@@ -60,4 +91,18 @@ fn join(folder: String, name: &str) -> String {
     }
     let separator = if is_windows(&folder) { '\\' } else { '/' };
     format!("{}{separator}{name}", folder.strip_suffix(separator).unwrap_or(&folder))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_that_have_a_place_are_skipped_in_one_step() {
+        let mut placed = Placed::default();
+        assert!((3..100).chain([101]).all(|index| placed.insert(index)));
+        assert!(!placed.insert(50));
+        assert_eq!([2, 3, 100, 101].map(|it| placed.first_missing_from(it)), [2, 100, 100, 102]);
+        assert!((3..100).all(|index| placed.0[&index] == 100));
+    }
 }

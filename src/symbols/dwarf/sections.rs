@@ -1,5 +1,6 @@
 //! Gives gimli the bytes of debug sections, compressed or not.
 
+use std::io;
 use std::path::Path;
 
 use gimli::{EndianSlice, RunTimeEndian, SectionId};
@@ -37,8 +38,13 @@ impl Storage {
         elf: &object::File<'data>,
         name: Option<&str>,
     ) -> Result<Reader<'data>> {
+        let sections: Vec<_> = name.iter().flat_map(|name| debug_sections(elf, name)).collect();
+        // Otherwise a small file could have the same bytes unpacked and copied thousands of times.
+        if overlap(sections.iter().filter_map(|section| section.file_range()).collect()) {
+            return Err(io::Error::other("sections of one name overlap").into());
+        }
         let mut parts = Vec::new();
-        for section in name.into_iter().flat_map(|name| debug_sections(elf, name)) {
+        for section in sections {
             let stored = section.compressed_data()?;
             parts.push(unpack(stored)?.map_or(stored.data, |bytes| self.sections.alloc(bytes)));
         }
@@ -49,6 +55,13 @@ impl Storage {
         };
         Ok(reader(elf, bytes))
     }
+}
+
+/// Whether any two of these ranges, each an offset and a size, share a byte.
+fn overlap(mut ranges: Vec<(u64, u64)>) -> bool {
+    ranges.retain(|&(_, size)| size > 0);
+    ranges.sort_unstable();
+    ranges.windows(2).any(|pair| pair[1].0 - pair[0].0 < pair[0].1)
 }
 
 /// The others describe variables, types and macros, or are indexes: not worth decompressing.

@@ -17,6 +17,10 @@ const SMALL: usize = 64 << 10;
 /// The most that all copies together may take. Larger tables are not believed either.
 const BUDGET: usize = 32 << 20;
 
+/// Bounds a run of empty buckets, and the symbols in one bucket. Each takes a system call to read,
+/// and linkers size a hash table for a few symbols in each bucket.
+const LONGEST_RUN: usize = 4096;
+
 static COPIED: AtomicUsize = AtomicUsize::new(0);
 
 /// The contents of `.dynsym` and `.dynstr`.
@@ -72,13 +76,17 @@ fn count_by_gnu_hash(table: usize) -> Option<usize> {
     let (bucket_count, first_hashed) = (field(table, 0)?, field(table, 1)?);
     let buckets = table.wrapping_add(16 + field(table, 2)? * WORD);
     // Symbols are in the order of their buckets, so the last bucket that is used has the last symbol.
-    let mut starts = (0..bucket_count).rev().map_while(|bucket| field(buckets, bucket));
-    let Some(start) = starts.find(|&start| start != 0) else { return Some(first_hashed) };
-    let mut last = start;
-    while field(buckets, bucket_count + last.checked_sub(first_hashed)?)? & 1 == 0 {
-        last += 1;
+    let last_buckets = (0..bucket_count).rev().take(LONGEST_RUN);
+    let mut starts = last_buckets.map_while(|bucket| field(buckets, bucket));
+    let Some(start) = starts.find(|&start| start != 0) else {
+        return (bucket_count <= LONGEST_RUN).then_some(first_hashed);
+    };
+    for symbol in start..start + LONGEST_RUN {
+        if field(buckets, bucket_count + symbol.checked_sub(first_hashed)?)? & 1 == 1 {
+            return Some(symbol + 1);
+        }
     }
-    Some(last + 1)
+    None
 }
 
 /// An item of an array of 32-bit numbers.
@@ -86,4 +94,23 @@ fn field(array: usize, index: usize) -> Option<usize> {
     let mut bytes = [0; 4];
     memory::read(array.wrapping_add(4 * index), &mut bytes)?;
     Some(u32::from_ne_bytes(bytes) as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hash_table_with_an_implausibly_long_run_is_refused() {
+        let count = |empty_buckets: usize, chain: usize| {
+            // No Bloom filter, and only the first bucket is used. It starts at symbol 1.
+            let mut table = vec![1 + empty_buckets as u32, 1, 0, 0, 1];
+            table.resize(table.len() + empty_buckets + chain - 1, 0);
+            table.push(1);
+            count_by_gnu_hash(std::hint::black_box(&table).as_ptr() as usize)
+        };
+        assert_eq!(count(10, 5), Some(6));
+        assert_eq!(count(2 * LONGEST_RUN, 5), None);
+        assert_eq!(count(10, 2 * LONGEST_RUN), None);
+    }
 }
