@@ -8,6 +8,9 @@ use std::sync::atomic::{AtomicPtr, AtomicU16};
 
 use super::ModuleId;
 
+/// Zero means no module, and the id after this one belongs to `Frame::TRUNCATED`.
+const LAST_ID: u16 = u16::MAX - 1;
+
 pub(super) struct Registry<T: 'static> {
     /// Every entry up to this id is there.
     last: AtomicU16,
@@ -32,8 +35,7 @@ impl<T: Sync> Registry<T> {
             if let Some(found) = self.find(&is_same) {
                 return Some(found);
             }
-            // Zero means no module, and the last id belongs to `Frame::TRUNCATED`.
-            let next = NonZeroU16::new(last + 1).filter(|&id| id < NonZeroU16::MAX)?;
+            let next = NonZeroU16::new(last + 1).filter(|id| id.get() <= LAST_ID)?;
             let entry = make(ModuleId(next))?;
             let slot = &self.entries[usize::from(next.get())];
             let taken =
@@ -46,6 +48,12 @@ impl<T: Sync> Registry<T> {
         }
     }
 
+    /// Whether the ids have run out.
+    #[cfg(tuned)]
+    pub fn is_full(&self) -> bool {
+        self.last.load(Acquire) == LAST_ID
+    }
+
     #[inline]
     pub fn get(&self, id: ModuleId) -> Option<&'static T> {
         // SAFETY: an entry is null, or was a `&'static T` when it was stored.
@@ -54,6 +62,7 @@ impl<T: Sync> Registry<T> {
 
     /// The latest entry that `accept` takes.
     pub fn find(&self, mut accept: impl FnMut(&'static T) -> bool) -> Option<&'static T> {
+        // This runs on the recording thread's stack, of which iterators take too much in a debug build.
         let mut id = self.last.load(Acquire);
         loop {
             let entry = self.get(ModuleId(NonZeroU16::new(id)?))?;
@@ -62,6 +71,12 @@ impl<T: Sync> Registry<T> {
             }
             id -= 1;
         }
+    }
+
+    #[cfg(tuned)]
+    pub fn newest_first(&self) -> impl Iterator<Item = &'static T> {
+        let ids = (0..self.last.load(Acquire)).rev();
+        ids.map_while(|below| self.get(ModuleId(NonZeroU16::new(below + 1)?)))
     }
 
     /// The entries in order, without the first `skipped`.
@@ -74,5 +89,19 @@ impl<T: Sync> Registry<T> {
     /// The earliest entry's id.
     pub fn first(&self) -> Option<ModuleId> {
         (self.last.load(Acquire) > 0).then_some(ModuleId(NonZeroU16::MIN))
+    }
+}
+
+#[cfg(all(test, tuned))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_full_exactly_when_nothing_can_be_added() {
+        static REGISTRY: Registry<u8> = Registry::new();
+        let add = || REGISTRY.add(|_| false, |_| Some(&7));
+        REGISTRY.last.store(LAST_ID - 1, Release);
+        assert_eq!((REGISTRY.is_full(), add()), (false, Some(&7)));
+        assert_eq!((REGISTRY.is_full(), add()), (true, None));
     }
 }

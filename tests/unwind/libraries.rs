@@ -64,6 +64,23 @@ fn libraries_that_take_turns_at_one_address_keep_their_own_rules() {
     });
 }
 
+#[test]
+fn a_library_that_comes_back_after_many_others_at_its_address_is_recognized() {
+    isolated(|| {
+        let build = |n: usize| {
+            let flags = [format!("-DFRAME={}", 200 + 16 * n), format!("-DNAME=n{n}")];
+            fixture::build("twin.c", "lib.so", &[&flags[0], &flags[1]])
+        };
+        let (built, recorder) = ((0..7).map(build).collect::<Vec<_>>(), oracle::start());
+        for built in built.iter().chain(&built) {
+            let library = built.open();
+            (0..5).for_each(|_| library.function(c"twin")(check, 0));
+            library.close();
+        }
+        oracle::assert_exact(&recorder);
+    });
+}
+
 static CALLS: Kind<2> = Kind::new("calls", [("one", Unit::Count), ("two", Unit::Count)]);
 
 extern "C-unwind" fn count<const TWIN: usize>() {

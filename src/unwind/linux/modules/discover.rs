@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::image::MarkBuffer;
 use super::link_map::{Entry, MAX_MODULES, PathBuffer};
+use super::missed::MissedPages;
 use super::{Known, add};
 use crate::unwind::platform::{WORD, arch, memory};
 
@@ -20,13 +21,24 @@ const ATTEMPTS: usize = 4;
 /// the libraries that stay loaded, and for good in a static executable.
 static LIST: AtomicUsize = AtomicUsize::new(0);
 
+static MISSED: MissedPages = MissedPages::new();
+
 pub fn begin(list: usize) {
     LIST.store(list, Release);
 }
 
+/// Lets the list be searched again for every address, since a library may have taken its page.
+pub fn forget_misses() {
+    MISSED.clear();
+}
+
 /// Whether [`library_at`] could find anything. It needs little stack and no system call.
 pub fn may_find(address: usize) -> bool {
-    LIST.load(Acquire) != 0 && (arch::dl_find_object() == 0 || object_at(address).is_some())
+    match arch::dl_find_object() {
+        _ if LIST.load(Acquire) == 0 => false,
+        0 => !MISSED.contains(address),
+        _ => object_at(address).is_some(),
+    }
 }
 
 /// Adds the library that has code at `address`. On a scratch stack.
@@ -45,9 +57,12 @@ pub fn library_at(address: usize) -> Option<&'static Known> {
 pub fn search_list(address: usize) -> Option<&'static Known> {
     for _ in 0..ATTEMPTS {
         let has_changed = Cell::new(false);
-        let found = search_once(address, &has_changed);
-        if found.is_some() || !has_changed.get() {
-            return found;
+        if let Some(found) = search_once(address, &has_changed) {
+            return Some(found);
+        }
+        if !has_changed.get() {
+            MISSED.insert(address);
+            break;
         }
     }
     None

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::discover::object_at;
 use super::exports::{self, Exports};
 use super::image::{Image, MarkBuffer};
+use super::path::FilePath;
 use crate::unwind::platform::memory;
 use crate::unwind::{Module, ModuleId};
 
@@ -17,8 +18,7 @@ pub(crate) struct Known {
     pub image: Image<'static>,
     /// The path by which the loader opened it.
     pub(super) name: &'static CStr,
-    /// Where its file was when we first saw it.
-    pub(super) path: &'static [u8],
+    pub(super) path: FilePath,
     pub(super) exports: Option<Exports<&'static [u8]>>,
     pub(super) has_frames: AtomicBool,
 }
@@ -35,8 +35,9 @@ impl Known {
         }
     }
 
+    /// Where its file was when we first saw it. Ordinary context.
     pub fn path(&self) -> &'static Path {
-        Path::new(OsStr::from_bytes(self.path))
+        self.path.get()
     }
 
     /// The path that was given to the loader, such as `/proc/self/fd/5`.

@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStringExt;
 use super::image::{Image, MarkBuffer};
 use super::link_map::{DT_DEBUG, DT_NEEDED, DT_SONAME, DT_STRTAB, MAX_MODULES};
 use super::link_map::{Dynamic, Entry, PathBuffer, c_string, words};
-use super::{VDSO, add, discover};
+use super::{Known, VDSO, add, discover};
 use crate::unwind::platform::{WORD, memory};
 
 /// glibc's limit for `dlmopen`.
@@ -21,6 +21,8 @@ const MAX_NAMESPACES: usize = 16;
 /// The bytes that a scan depended on and that can change. While they stand, nothing new is loaded.
 #[derive(Default)]
 pub struct Watch {
+    /// What the scan found.
+    pub modules: Vec<&'static Known>,
     ranges: Vec<(usize, usize)>,
     bytes: Vec<u8>,
     /// Whether the scan saw everything.
@@ -103,7 +105,9 @@ impl Scan {
     fn add_from_kernel(&mut self, mut image: Image, name: &[u8]) -> Option<()> {
         image.permanent = true;
         self.skipped.push(image.dynamic);
-        add(&image.with_mark(&mut [0; size_of::<MarkBuffer>()])?, name, || true).map(drop)
+        let known = add(&image.with_mark(&mut [0; size_of::<MarkBuffer>()])?, name, || true)?;
+        self.watch.modules.push(known);
+        Some(())
     }
 
     /// Scans one namespace, whose first entry `link` points to. In the program's own, `needed` has
@@ -137,7 +141,7 @@ impl Scan {
                     if image.code.is_empty() {
                         Some(())
                     } else {
-                        add(&image, name, is_listed).map(drop)
+                        add(&image, name, is_listed).map(|known| self.watch.modules.push(known))
                     }
                 });
                 self.missed |= added.is_none();

@@ -14,11 +14,12 @@ mod image;
 mod known;
 mod link_map;
 mod loader;
+mod missed;
 mod path;
 
 use std::ptr::null_mut;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub(super) use discover::may_find;
@@ -29,18 +30,25 @@ use image::MarkBuffer;
 pub(crate) use known::Known;
 use link_map::PathBuffer;
 use loader::Watch;
+use path::FilePath;
 
-use super::{memory, scratch, table};
+use super::{arch, memory, scratch, table};
 use crate::unwind::registry::Registry;
 pub(crate) use crate::unwind::{Module, ModuleId};
 
 /// The name and the path of the vDSO, which has no file.
 const VDSO: &[u8] = b"[vdso]";
 
+/// How many of the modules that have had an address [`loaded_at`] probes before it asks the loader.
+/// A probe takes a few system calls, and asking takes about as many as four probes.
+const NEWEST_PROBED: usize = 4;
+
 static KNOWN: Registry<Known> = Registry::new();
 
 /// It is behind a pointer so that a forked child can abandon its lock to the thread that held it.
 static WATCH: AtomicPtr<Mutex<Watch>> = AtomicPtr::new(null_mut());
+
+static SCANS: AtomicUsize = AtomicUsize::new(0);
 
 /// Learns of the libraries that were loaded since the last call. If there are none, it costs one
 /// read of the loader's list.
@@ -49,7 +57,19 @@ pub(crate) fn refresh() {
     scratch::reserve();
     if !watch.is_unchanged() {
         *watch = loader::scan();
+        SCANS.fetch_add(1, Release);
     }
+    discover::forget_misses();
+}
+
+/// A count that grows whenever [`refresh`] finds that a library was loaded or unloaded.
+pub(crate) fn scan_count() -> usize {
+    SCANS.load(Acquire)
+}
+
+/// The modules that were loaded at the last [`refresh`].
+pub(crate) fn last_scanned() -> Vec<&'static Known> {
+    watch().lock().unwrap_or_else(PoisonError::into_inner).modules.clone()
 }
 
 /// Whether [`refresh`] would open descriptors, as it does in a sandbox that refuses `process_vm_readv`.
@@ -104,24 +124,31 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
     if let Some(known) = KNOWN.find(is_same) {
         return Some(known);
     }
+    // What is copied below is never freed, and every walk through this module would copy it again.
+    if KNOWN.is_full() {
+        return None;
+    }
     // Twice, in case two libraries take turns at this address as fast as we read.
     let stays_put = || {
         let is_loaded = || image.is_loaded(&mut [0; size_of::<MarkBuffer>()]);
         image.permanent || (0..2).all(|_| is_listed() && is_loaded())
     };
     let mut buffer = [0; size_of::<PathBuffer>()];
-    let found = path::of(image, name, &mut buffer);
+    let path = path::of(image, name, &mut buffer);
     if !stays_put() {
         return None;
     }
-    // A library that comes back at another address shares what was kept of it.
-    let earlier = KNOWN.find(|known| known.image.mark == image.mark && known.exports.is_some());
+    // A library that comes back at another address shares what was kept of it. Only a build ID proves
+    // that it is the same: files whose first pages are alike can still export different names.
+    let earlier = KNOWN.find(|known| {
+        image.has_build_id && known.build_id() == image.mark && known.exports.is_some()
+    });
     let exports = match earlier {
         Some(earlier) => earlier.exports,
         None if image.permanent => None,
-        None => exports::keep(image, found.is_missing).filter(|_| stays_put()),
+        None => exports::keep(image, path::seems_deleted(path)).filter(|_| stays_put()),
     };
-    let path = if name == VDSO { VDSO } else { arena::copy(found.path)? };
+    let path = if name == VDSO { VDSO } else { arena::copy(path)? };
     let (image, name) = (image.marked_by(arena::copy(image.mark)?), arena::copy_terminated(name)?);
     let replaced = KNOWN.find(|known| is_twin(known) && !is_same(known));
     let added = KNOWN.add(is_same, |id| {
@@ -129,7 +156,7 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
             id,
             image: image.clone(),
             name,
-            path,
+            path: FilePath::new(path),
             exports,
             has_frames: false.into(),
         })
@@ -160,7 +187,13 @@ pub(super) fn last_at(address: usize) -> Option<&'static Known> {
 
 /// The module that has code at `address` now. Any context, on a scratch stack.
 pub(super) fn loaded_at(address: usize, buffer: &mut [u8]) -> Option<&'static Known> {
-    let known =
-        KNOWN.find(|known| known.image.has_code_at(address) && known.is_loaded_using(buffer));
-    known.or_else(|| discover::library_at(address))
+    let mut candidates = KNOWN.newest_first().filter(|known| known.image.has_code_at(address));
+    let mut is_loaded = |known: &&Known| known.is_loaded_using(buffer);
+    // A program that loads and unloads plugins in a loop puts thousands at one address. An older one
+    // that has come back is found through the loader, like a new one.
+    let newest = candidates.by_ref().take(NEWEST_PROBED).find(&mut is_loaded);
+    newest.or_else(|| discover::library_at(address)).or_else(|| {
+        // A search of the loader's list overlooks some libraries that a scan has found.
+        (arch::dl_find_object() == 0).then(|| candidates.find(is_loaded))?
+    })
 }

@@ -1,7 +1,14 @@
 //! Finds the absolute path of a loaded module, with or without `/proc`, and opens no descriptor.
-//! Any context.
+//!
+//! A walk must not look a path up in the file system, since a stalled NFS or FUSE mount would hang
+//! the program's thread. So it keeps what the kernel says, and [`FilePath`] interprets that later.
 
+use std::ffi::OsStr;
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::image::Image;
 use super::link_map::PathBuffer;
@@ -10,26 +17,49 @@ use crate::unwind::platform::arch::syscall;
 /// What the kernel puts after the path of a file that has none any more.
 const DELETED: &[u8] = b" (deleted)";
 
-pub struct Found<'b> {
-    pub path: &'b [u8],
-    /// Whether no file is there, as for a library that was unlinked or came from a memfd.
-    pub is_missing: bool,
+/// Where a module's file was when we first saw it.
+pub struct FilePath {
+    /// What [`of`] gave.
+    reported: &'static [u8],
+    /// How much of `reported` is the path. Zero until that is decided, and then it never changes.
+    length: AtomicUsize,
 }
 
-/// Where the module's file is or was. `name` is the path by which it was opened.
-pub fn of<'b>(image: &Image, name: &[u8], buffer: &'b mut PathBuffer) -> Found<'b> {
+impl FilePath {
+    /// Any context.
+    pub fn new(reported: &'static [u8]) -> Self {
+        Self { reported, length: AtomicUsize::new(0) }
+    }
+
+    /// The path without " (deleted)", unless a file really has that name. Ordinary context.
+    pub fn get(&self) -> &'static Path {
+        let as_path = |bytes| Path::new(OsStr::from_bytes(bytes));
+        let whole = self.reported;
+        let Some(stripped) = whole.strip_suffix(DELETED) else { return as_path(whole) };
+        if self.length.load(Relaxed) == 0 {
+            let length = if as_path(whole).exists() { whole.len() } else { stripped.len() };
+            let _ = self.length.compare_exchange(0, length, Relaxed, Relaxed);
+        }
+        as_path(&whole[..self.length.load(Relaxed)])
+    }
+}
+
+/// Whether a path from [`of`] seems to be of a library that was unlinked or came from a memfd.
+/// Any context.
+pub fn seems_deleted(reported: &[u8]) -> bool {
+    reported.ends_with(DELETED)
+}
+
+/// Where the module's file is or was, perhaps with " (deleted)" after it. `name` is the path by which
+/// it was opened. Any context.
+pub fn of<'b>(image: &Image, name: &[u8], buffer: &'b mut PathBuffer) -> &'b [u8] {
     // The kernel knows best: links and the working directory may have changed since `name` was used.
     let length = mapped_file(image, buffer).unwrap_or_else(|| absolute(name, buffer));
-    buffer[length] = 0;
-    let arguments = [libc::AT_FDCWD as usize, buffer.as_ptr() as usize, libc::F_OK as _, 0, 0, 0];
-    // SAFETY: the kernel only reads the path, which is terminated.
-    let is_missing = unsafe { syscall(libc::SYS_faccessat, &arguments) } < 0;
-    let path = &buffer[..length];
-    Found { path: path.strip_suffix(DELETED).filter(|_| is_missing).unwrap_or(path), is_missing }
+    &buffer[..length]
 }
 
 /// Anyone may read the links in their own `map_files`, though following one takes a privilege. In a
-/// `/proc` of another PID namespace, `self` is either this process or missing.
+/// `/proc` of another PID namespace, `self` is either this process or missing. Any context.
 fn mapped_file(image: &Image, buffer: &mut PathBuffer) -> Option<usize> {
     let (pages, mut link) = (image.code_pages(), [0; 64]);
     write!(&mut link[..], "/proc/self/map_files/{:x}-{:x}", pages.start, pages.end).ok()?;
@@ -40,8 +70,8 @@ fn mapped_file(image: &Image, buffer: &mut PathBuffer) -> Option<usize> {
     (length < buffer.len() && buffer[0] == b'/').then_some(length)
 }
 
-/// Puts `name` in the buffer, behind the working directory if it is relative. Gives the length, which
-/// leaves room for a terminator.
+/// Puts `name` in the buffer, behind the working directory if it is relative. Gives the length.
+/// Any context.
 fn absolute(name: &[u8], buffer: &mut PathBuffer) -> usize {
     let mut start = 0;
     if !name.starts_with(b"/") {
