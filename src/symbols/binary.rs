@@ -8,6 +8,7 @@ use memmap2::{Mmap, MmapMut};
 use object::{Object, ObjectSection, ReadCache};
 
 use super::process;
+use crate::collect::own::OwnThread;
 use crate::profile::to_hex;
 
 /// Files up to this size are copied into memory, because reading a mapped file that someone has
@@ -110,6 +111,14 @@ pub(super) fn read_build_id(path: &Path) -> io::Result<String> {
     let file = ReadCache::new(open_elf(path)?);
     let elf = object::File::parse(&file).map_err(damaged)?;
     Ok(to_hex(elf.build_id().map_err(damaged)?.unwrap_or_default()))
+}
+
+/// Whether a module's `path` is like `/proc/self/fd/5`, and the calling thread shares the program's
+/// descriptors. The number may be another file's by now, and closing that file would release all the
+/// program's `fcntl` locks on it.
+pub(super) fn is_unsafe_to_open(path: &Path) -> bool {
+    let is_in_proc = path.starts_with("/proc") && path.iter().any(|part| part == "fd");
+    (is_in_proc || path.starts_with("/dev/fd")) && !OwnThread::has_own_descriptors()
 }
 
 /// Opens `path` only if it is a regular file. It may come from anyone's profile, and merely opening

@@ -7,7 +7,7 @@ use std::{fs, io};
 use gimli::{EndianSlice, NativeEndian, Reader};
 use object::{Object, ObjectSection};
 
-use super::binary::{Binary, Detail, debug_sections, read_build_id};
+use super::binary::{Binary, Detail, debug_sections, is_unsafe_to_open, read_build_id};
 use super::compression::unpack_xz;
 use super::{Module, loaded, process};
 use crate::Error;
@@ -85,6 +85,8 @@ impl Files {
 }
 
 pub(super) const REPLACED: &str = "the file was deleted or replaced after it was loaded";
+pub(super) const TOOK_TURNS: &str =
+    "several files without a build ID took turns at its path and address";
 pub(super) const CURE: &str = "Symbolize the profile from an unstripped file of the same build";
 
 /// The program or library itself, or the reason why it cannot be had.
@@ -95,7 +97,11 @@ fn find_binary(module: &Module<'_>, path: &Path) -> Result<Binary, String> {
         let ours = module.build_id.is_empty() && module.start == image.as_ptr() as u64;
         return if ours { Ok(binary) } else { of_build(binary, &module.build_id) };
     }
-    let at_path = || match Binary::open(path) {
+    let open = || match is_unsafe_to_open(path) {
+        true => Err(io::Error::other("its path names one of the program's descriptors")),
+        false => Binary::open(path),
+    };
+    let at_path = || match open() {
         Ok(binary) => of_build(binary, &module.build_id),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err("the file is missing".into()),
         Err(cause) => Err(cause.to_string()),

@@ -1,10 +1,13 @@
 //! Libraries whose files are deleted, replaced or oddly named, for a process without privileges.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use stack_recorder::Profile;
 use stack_recorder::expert::{save_deleted_files, symbolize_from_saved_files};
@@ -141,5 +144,149 @@ fn any_bytes_in_a_path_come_back_from_a_pprof_file_and_a_trace() {
                 assert!(mapping(&profile, file_name).has_line_numbers);
             }
         }
+    });
+}
+
+#[test]
+fn a_rebuilt_plugin_without_a_build_id_is_never_named_from_the_other_build() {
+    without_privileges(|| {
+        let (folder, saved) = (tempdir().unwrap(), tempdir().unwrap());
+        let [old, new] = ["old", "new"].map(|prefix| build(folder.path(), prefix, &[BUILD_IDS[1]]));
+        let library = Library::load(&old);
+        let recorder = shallow().symbolize(false).start().unwrap();
+        library.call("old");
+        drop(library);
+        fs::rename(new, &old).unwrap();
+        Library::load(&old).call("new");
+        save_deleted_files(saved.path());
+
+        let mut profile = recorder.stop().unwrap();
+        symbolize_from_saved_files(&mut profile, saved.path());
+        let mut frames = frames_in(&profile, "libold.so");
+        if frames.iter().all(|frame| frame == "?") {
+            assert_warns(&profile, &["libold.so", "took turns"]);
+            assert!(mapping(&profile, "libold.so").has_functions, "it is left to be guessed");
+        } else {
+            // The second build came to another address, and is still in place.
+            frames.retain(|frame| frame != "?");
+            assert_eq!(frames, full_frames("old"));
+            assert_eq!(frames_in(&profile, "libold.so").len(), frames.len() + 2);
+        }
+    });
+}
+
+#[test]
+fn builds_that_differ_only_in_a_private_name_and_share_a_path_get_no_names() {
+    without_privileges(|| {
+        let [first, second, saved] = [(); 3].map(|()| tempdir().unwrap());
+        let [old, new] = [(&first, "aaa"), (&second, "bbb")].map(|(folder, private)| {
+            build(folder.path(), "one", &[&format!("-Done_hidden={private}"), "-g0", BUILD_IDS[1]])
+        });
+        let library = Library::load(&old);
+        let recorder = shallow().symbolize(false).start().unwrap();
+        library.call("one");
+        drop(library);
+        fs::rename(new, &old).unwrap();
+        Library::load(&old).call("one");
+        save_deleted_files(saved.path());
+
+        let mut elsewhere = recorder.snapshot().unwrap();
+        let here = symbolized(elsewhere.clone());
+        symbolize_from_saved_files(&mut elsewhere, saved.path());
+        for profile in [here, elsewhere] {
+            let frames = frames_in(&profile, "libone.so");
+            // If the second build came to another address, it has frames and names of its own.
+            let is_apart = frames.len() == 4;
+            assert!(is_apart || frames == ["?", "?"], "{frames:?}");
+            assert_warns(&profile, &["libone.so", "took turns"]);
+        }
+    });
+}
+
+#[test]
+fn libraries_whose_first_pages_are_alike_keep_their_own_exports() {
+    without_privileges(|| {
+        let folder = tempdir().unwrap();
+        // A long note pushes the tables of symbols out of the first page.
+        let note = r#"__asm__(".pushsection .note.pad,\"a\",%note; .balign 4; .long 0, 8192, 0; .zero 8192; .popsection");"#;
+        fs::write(folder.path().join("note.h"), note).unwrap();
+        let flags = [BUILD_IDS[1], "-s", "-include", "note.h"];
+        let paths = ["one", "two"].map(|prefix| build(folder.path(), prefix, &flags));
+        let libraries = paths.map(|path| Library::load(&path));
+        drop(folder);
+        let recorder = start();
+        libraries[0].call("one");
+        libraries[1].call("two");
+        let profile = recorder.stop().unwrap();
+        assert_eq!(frames_in(&profile, "libone.so"), ["?", "one_entry"]);
+        assert_eq!(frames_in(&profile, "libtwo.so"), ["?", "two_entry"]);
+    });
+}
+
+/// Waits until the process's threads have this many files open at or under `path`.
+#[track_caller]
+fn wait_for_open_files(path: &Path, expected: usize) {
+    let (path, deadline) = (path.canonicalize().unwrap(), Instant::now() + Duration::from_secs(20));
+    loop {
+        let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
+        let links = threads.flat_map(|it| fs::read_dir(it.path().join("fd"))).flatten().flatten();
+        let files = links.flat_map(|link| fs::read_link(link.path()));
+        let open: HashSet<_> = files.filter(|file| file.starts_with(&path)).collect();
+        if open.len() == expected {
+            return;
+        }
+        assert!(Instant::now() < deadline, "expected {expected} files, but found {open:#?}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Loads copies of a library that has no build ID, so that each counts as a file of its own.
+fn load_copies(folder: &Path, count: usize) -> Vec<Library> {
+    let original = build(folder, "many", &[BUILD_IDS[1]]);
+    let load = |n| {
+        let copy = folder.join(format!("{n}.so"));
+        fs::copy(&original, &copy).unwrap();
+        Library::load(&copy)
+    };
+    (0..count).map(load).collect()
+}
+
+#[test]
+fn the_files_of_unloaded_libraries_are_closed_except_sixteen_that_have_samples() {
+    without_privileges(|| {
+        let [sampled, idle] = [(); 2].map(|()| tempdir().unwrap());
+        let libraries = [load_copies(sampled.path(), 30), load_copies(idle.path(), 3)];
+        let _recorder = shallow().symbolize(false).start().unwrap();
+        libraries[0].iter().for_each(|library| library.call("many"));
+        wait_for_open_files(sampled.path(), 30);
+        drop(libraries);
+        wait_for_open_files(sampled.path(), 16);
+        wait_for_open_files(idle.path(), 0);
+    });
+}
+
+#[test]
+fn a_library_that_is_loaded_again_has_its_file_kept() {
+    without_privileges(|| {
+        let [folder, others] = [(); 2].map(|()| tempdir().unwrap());
+        let path = build(folder.path(), "one", &[]);
+        crate::library::addresses(&path, "one");
+
+        // It comes back at the same address, under a recorder that has never seen it loaded.
+        let recorder = start();
+        let library = Library::load(&path);
+        wait_for_open_files(&path, 1);
+
+        // It comes back at another address, and then many other libraries are unloaded.
+        drop(library);
+        let copies = load_copies(others.path(), 20);
+        let library = Library::load(&path);
+        copies.iter().for_each(|copy| copy.call("many"));
+        wait_for_open_files(others.path(), 20);
+        drop(copies);
+        wait_for_open_files(others.path(), 16);
+        fs::remove_file(&path).unwrap();
+        library.call("one");
+        assert_eq!(frames_in(&recorder.stop().unwrap(), "libone.so"), full_frames("one"));
     });
 }

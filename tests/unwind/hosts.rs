@@ -1,8 +1,12 @@
 //! Hosts that hold the loader's lock, use libgcc's unwinder, or refuse system calls.
 
 use std::ffi::c_void;
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
+
+use stack_recorder::StackRecorder;
 
 use crate::fixture;
 use crate::oracle::{self, HITS, TRUNCATED, check, record};
@@ -10,11 +14,15 @@ use crate::support::isolated;
 
 /// Makes these calls fail with `EPERM`, on this thread and those that it starts.
 pub fn deny(calls: &[libc::c_long]) {
+    filter(calls, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32);
+}
+
+fn filter(calls: &[libc::c_long], action: u32) {
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut steps = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
     for &call in calls {
         steps.push(step(libc::BPF_JMP | libc::BPF_JEQ, 1, call as u32));
-        steps.push(step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32));
+        steps.push(step(libc::BPF_RET, 0, action));
     }
     steps.push(step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW));
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
@@ -38,6 +46,58 @@ fn without_process_vm_readv() {
 #[test]
 fn without_proc_or_any_other_file() {
     isolated(|| assert_exact_without(&[libc::SYS_openat, crate::arch::READLINK]));
+}
+
+#[test]
+fn a_walk_that_meets_a_new_library_looks_up_no_path() {
+    isolated(|| {
+        let built = fixture::build("frames.c", "libframes.so", &[]);
+        let recorder = oracle::start();
+        let walk = || {
+            let with_alloca = built.open().function(c"with_alloca");
+            let lookups = [libc::SYS_faccessat, libc::SYS_statx, libc::SYS_newfstatat];
+            filter(&lookups, libc::SECCOMP_RET_KILL_PROCESS);
+            with_alloca(record, 16);
+        };
+        std::thread::scope(|scope| scope.spawn(walk).join().unwrap());
+        let profile = recorder.stop().unwrap();
+        assert!(profile.mappings().iter().any(|mapping| mapping.file_name() == "libframes.so"));
+    });
+}
+
+#[test]
+fn without_a_private_table_a_lock_survives_on_the_descriptor_that_a_library_came_from() {
+    isolated(|| {
+        let mut built = fixture::build("frames.c", "libframes.so", &[]);
+        let source = File::open(&built.path).unwrap();
+        let name = format!("/proc/self/fd/{}", source.as_raw_fd());
+        let path = std::mem::replace(&mut built.path, name.into());
+        let with_alloca = built.open().function(c"with_alloca");
+        fs::remove_file(&path).unwrap();
+
+        let database = path.with_file_name("database");
+        fs::write(&database, [0; 100]).unwrap();
+        let database = File::options().read(true).write(true).open(database).unwrap();
+        let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+        lock.l_type = libc::F_WRLCK as _;
+        unsafe {
+            assert!(libc::dup2(database.as_raw_fd(), source.as_raw_fd()) >= 0);
+            assert_eq!(libc::fcntl(database.as_raw_fd(), libc::F_SETLK, &lock), 0);
+        }
+
+        deny(&[libc::SYS_close_range, libc::SYS_unshare]);
+        let recorder = StackRecorder::builder().register(&HITS).max_depth(4).start().unwrap();
+        with_alloca(hit, 16);
+        let profile = recorder.stop().unwrap();
+        assert!(profile.mappings().iter().any(|mapping| mapping.file_name() == "libframes.so"));
+        // This kind of query sees the process's own lock as a conflict.
+        assert_eq!(unsafe { libc::fcntl(database.as_raw_fd(), libc::F_OFD_GETLK, &mut lock) }, 0);
+        assert_eq!(i32::from(lock.l_type), libc::F_WRLCK, "the lock was released");
+    });
+
+    extern "C-unwind" fn hit() {
+        HITS.record([1]);
+    }
 }
 
 #[test]

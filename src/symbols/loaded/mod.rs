@@ -7,6 +7,7 @@
 
 mod exports_file;
 mod open_files;
+mod rebuilt;
 mod save;
 
 pub(crate) use open_files::OpenFiles;
@@ -14,7 +15,7 @@ pub use save::save_deleted_files;
 
 use super::Module;
 use super::binary::Binary;
-use super::locate::REPLACED;
+use super::locate::{REPLACED, TOOK_TURNS};
 use crate::profile::to_hex;
 use crate::unwind::modules::{self, Known};
 
@@ -45,8 +46,7 @@ fn find(module: &Module<'_>) -> Option<Result<&'static Known, &'static str>> {
     };
     let mut found = modules::all_after(0).filter(|known| known.has_frames()).filter(is_match);
     let first = found.next()?;
-    Some(match found.all(|other| other.image.mark == first.image.mark) {
-        true => Ok(first),
-        false => Err("several files without a build ID took turns at its path and address"),
-    })
+    let is_alone = found.all(|other| other.image.mark == first.image.mark)
+        && rebuilt::has_two_builds(first) != Some(true);
+    Some(if is_alone { Ok(first) } else { Err(TOOK_TURNS) })
 }

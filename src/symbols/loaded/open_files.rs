@@ -11,13 +11,15 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
+use super::save::Progress;
 use crate::collect::own::{Descriptor, OwnThread, Pool, with_own_descriptors};
 use crate::os::{PerProcess, lock};
-use crate::symbols::binary::open_elf;
+use crate::symbols::binary::{is_unsafe_to_open, open_elf};
 use crate::symbols::process;
 use crate::unwind::modules::{self, Known, ModuleId};
 
-/// An open file keeps its space on the disk, so only this many are kept for unloaded libraries.
+/// An open file keeps its space on the disk, so only this many are kept for unloaded libraries, and
+/// only for those that some stack has passed through.
 const MAX_UNLOADED: usize = 16;
 
 /// The files take at most one in this many of the descriptors that our table may have.
@@ -29,11 +31,13 @@ static CURRENT: PerProcess<Mutex<Weak<OpenFiles>>> = PerProcess::new();
 pub(crate) struct OpenFiles {
     /// How many modules have been dealt with.
     seen: AtomicUsize,
-    /// The oldest first. It is locked only on a thread that has the descriptors, so that the holder
-    /// never waits for another.
-    files: Mutex<Vec<(&'static Known, Descriptor<File>)>>,
-    /// The modules that [`save_deleted_files`](super::save_deleted_files) has dealt with.
-    pub(super) saved: Mutex<HashSet<ModuleId>>,
+    /// The last [`modules::scan_count`] that has been dealt with.
+    scans: AtomicUsize,
+    /// It is locked only on a thread that has the descriptors, so that the holder never waits for
+    /// another.
+    kept: Mutex<Kept>,
+    /// What [`save_deleted_files`](super::save_deleted_files) has dealt with.
+    pub(super) saved: Mutex<Progress>,
     /// Keeps the table alive.
     _pool: Arc<Pool>,
 }
@@ -42,12 +46,12 @@ impl OpenFiles {
     pub fn hold() -> Arc<Self> {
         let mut current = lock(CURRENT.get());
         let held = current.upgrade().unwrap_or_else(|| {
-            let (seen, files, saved) = Default::default();
-            Arc::new(Self { seen, files, saved, _pool: Pool::get() })
+            let (seen, scans, kept, saved) = Default::default();
+            Arc::new(Self { seen, scans, kept, saved, _pool: Pool::get() })
         });
         *current = Arc::downgrade(&held);
         drop(current);
-        held.open_new();
+        held.follow_loader();
         held
     }
 
@@ -55,42 +59,29 @@ impl OpenFiles {
         lock(CURRENT.get()).upgrade()
     }
 
-    /// Opens the files of the modules that have become known since the last call.
+    /// Opens and closes files for the libraries that were loaded and unloaded since the last call.
     pub fn update() {
-        Self::current().inspect(|current| current.open_new());
+        Self::current().inspect(|current| current.follow_loader());
     }
 
-    fn open_new(&self) {
-        if modules::all_after(self.seen.load(Relaxed)).next().is_none() {
+    fn follow_loader(&self) {
+        let has_new = modules::all_after(self.seen.load(Relaxed)).next().is_some();
+        if !has_new && modules::scan_count() == self.scans.load(Relaxed) {
             return;
         }
+        // The count is read first, so that a scan which ends after it is dealt with next time.
+        let (scans, scanned) = (modules::scan_count(), modules::last_scanned());
         with_own_descriptors(|| {
-            let mut files = lock(&self.files);
+            let mut kept = lock(&self.kept);
             let seen = self.seen.load(Relaxed);
-            let new: Vec<_> = modules::all_after(seen).collect();
+            let mut new: Vec<_> = modules::all_after(seen).collect();
             self.seen.store(seen + new.len(), Relaxed);
-            if !OwnThread::has_own_descriptors() {
-                return;
+            self.scans.store(scans, Relaxed);
+            if OwnThread::has_own_descriptors() {
+                // What was unloaded before the first recorder started has no part in its profiles.
+                new.retain(|module| seen > 0 || module.is_loaded());
+                kept.update(&scanned, &new);
             }
-            // What was unloaded before the first recorder started has no part in its profiles.
-            let is_wanted = |module: &&Known| seen > 0 || module.is_loaded();
-            for module in new.into_iter().filter(is_wanted) {
-                let is_open = files.iter().any(|(other, _)| has_same_file(module, other));
-                if !is_open
-                    && files.len() < descriptor_limit() / SHARE_OF_LIMIT
-                    && let Ok(file) = Descriptor::open(|| open(module))
-                {
-                    files.push((module, file));
-                }
-            }
-            let mut unloaded = 0;
-            files.reverse();
-            files.retain(|(module, _)| {
-                let is_loaded = module.is_loaded();
-                unloaded += usize::from(!is_loaded);
-                is_loaded || unloaded <= MAX_UNLOADED
-            });
-            files.reverse();
         });
     }
 
@@ -100,8 +91,8 @@ impl OpenFiles {
         work: impl Fn(&File) -> io::Result<R> + Sync,
     ) -> io::Result<R> {
         let kept = Self::current().and_then(|current| {
-            let files = lock(&current.files);
-            let (_, file) = files.iter().find(|(other, _)| has_same_file(module, other))?;
+            let kept = lock(&current.kept);
+            let file = kept.get(FileKey::of(module))?;
             // It may have been overwritten in place.
             file.with(|file| check(module, file).and_then(|()| work(file))).ok()
         });
@@ -111,16 +102,75 @@ impl OpenFiles {
 
 impl Drop for OpenFiles {
     fn drop(&mut self) {
-        let files = std::mem::take(&mut *lock(&self.files));
+        let files = std::mem::take(&mut *lock(&self.kept)).files;
         if !files.is_empty() {
             with_own_descriptors(|| drop(files));
         }
     }
 }
 
-/// Without a build ID, two files may well begin alike.
-fn has_same_file(one: &Known, other: &Known) -> bool {
-    one.id == other.id || (!one.build_id().is_empty() && one.build_id() == other.build_id())
+/// Equal for modules that are known to come from the same file, wherever they were loaded.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum FileKey {
+    BuildId(&'static [u8]),
+    /// Without a build ID, two files may well begin alike.
+    Module(ModuleId),
+}
+
+impl FileKey {
+    fn of(module: &Known) -> Self {
+        match module.build_id() {
+            [] => Self::Module(module.id),
+            build_id => Self::BuildId(build_id),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Kept {
+    /// Those that were unloaded longest ago come first.
+    files: Vec<(FileKey, Descriptor<File>)>,
+    /// The modules that were loaded at the last update. Their files have been tried already.
+    tried: HashSet<ModuleId>,
+}
+
+impl Kept {
+    fn get(&self, key: FileKey) -> Option<&Descriptor<File>> {
+        self.files.iter().find(|(other, _)| *other == key).map(|(_, file)| file)
+    }
+
+    /// `scanned` is what the last scan found, and `new` what has become known since the last update.
+    fn update(&mut self, scanned: &[&'static Known], new: &[&'static Known]) {
+        let current = || scanned.iter().chain(new).copied();
+        let loaded: Vec<_> = current().filter(|module| module.is_loaded()).collect();
+        let in_use: HashSet<_> = loaded.iter().copied().map(FileKey::of).collect();
+        let with_frames = modules::all_after(0).filter(|module| module.has_frames());
+        let sampled: HashSet<_> = with_frames.map(FileKey::of).collect();
+        let is_wanted = |key: &FileKey| in_use.contains(key) || sampled.contains(key);
+
+        // Closing comes first too, to make room under the limit.
+        self.files.retain(|(key, _)| is_wanted(key));
+        self.close_oldest_unloaded(&in_use);
+        for module in current() {
+            let key = FileKey::of(module);
+            if is_wanted(&key)
+                && self.tried.insert(module.id)
+                && self.get(key).is_none()
+                && self.files.len() < descriptor_limit() / SHARE_OF_LIMIT
+                && let Ok(file) = Descriptor::open(|| open(module))
+            {
+                self.files.push((key, file));
+            }
+        }
+        self.close_oldest_unloaded(&in_use);
+        self.tried = loaded.iter().map(|module| module.id).collect();
+    }
+
+    fn close_oldest_unloaded(&mut self, in_use: &HashSet<FileKey>) {
+        self.files.sort_by_key(|(key, _)| in_use.contains(key));
+        let unloaded = self.files.partition_point(|(key, _)| !in_use.contains(key));
+        self.files.drain(..unloaded.saturating_sub(MAX_UNLOADED));
+    }
 }
 
 fn descriptor_limit() -> usize {
@@ -143,15 +193,17 @@ fn open(module: &Known) -> io::Result<File> {
     let mapped = module.is_loaded().then(|| process::loaded_file(code.start, code.file_offset));
     let Some(mapped) = mapped.flatten() else { return by_name() };
     // The kernel's word counts for more than a name, unless that names a descriptor of the program's.
-    let descriptor = module.opened_as();
-    let descriptor =
-        ["/proc", "/dev/fd"].iter().any(|it| descriptor.starts_with(it)).then_some(descriptor);
+    let descriptor = Some(module.opened_as())
+        .filter(|name| name.starts_with("/proc") || name.starts_with("/dev/fd"));
     let mut paths = mapped.handles.iter().map(Path::new).chain(descriptor);
     paths.find_map(|path| open_at(module, path).ok()).ok_or(ErrorKind::NotFound.into())
 }
 
 /// Opens `path` if it is the module's file.
 pub(super) fn open_at(module: &Known, path: &Path) -> io::Result<File> {
+    if is_unsafe_to_open(path) {
+        return Err(ErrorKind::NotFound.into());
+    }
     let file = open_elf(path)?;
     check(module, &file).map(|()| file)
 }

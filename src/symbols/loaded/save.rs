@@ -1,17 +1,27 @@
 //! Copies the files that another process could not find, so that it can name our addresses later.
 
-use std::fs::File;
+use std::collections::HashSet;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Seek, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
 
 use super::exports_file;
 use super::open_files::{OpenFiles, open_at};
+use super::rebuilt::has_two_builds;
 use crate::collect::mapping_of;
 use crate::collect::own::with_own_descriptors;
 use crate::os::lock;
-use crate::symbols::saved::file_name;
-use crate::unwind::modules::{self, Known};
+use crate::symbols::saved::{SEVERAL_BUILDS, file_name};
+use crate::unwind::modules::{self, Known, ModuleId};
+
+/// The modules for which [`save_deleted_files`] has done each of its jobs.
+#[derive(Default)]
+pub(super) struct Progress {
+    claimed: HashSet<ModuleId>,
+    copied: HashSet<ModuleId>,
+    compared: HashSet<ModuleId>,
+}
 
 /// Copies into `folder` each program or library that this process has recorded a frame in, and whose
 /// file has since been deleted or replaced, or never had a path. After the process has ended,
@@ -27,9 +37,21 @@ pub fn save_deleted_files(folder: &Path) {
         let mut saved = lock(&open_files.saved);
         for module in modules::all_after(0).filter(|it| it.has_frames() && it.path().is_absolute())
         {
-            if !saved.contains(&module.id) && !is_in_place(module) {
-                saved.insert(module.id);
+            if module.build_id().is_empty() && saved.claimed.insert(module.id) {
+                let _ = claim_name(module, folder);
+            }
+            if !saved.copied.contains(&module.id) && !is_in_place(module) {
+                saved.copied.insert(module.id);
                 let _ = save(module, folder);
+            }
+            if saved.copied.contains(&module.id)
+                && !saved.compared.contains(&module.id)
+                && let Some(is_ambiguous) = has_two_builds(module)
+            {
+                saved.compared.insert(module.id);
+                if is_ambiguous {
+                    let _ = mark_as_ambiguous(module, folder);
+                }
             }
         }
     });
@@ -45,9 +67,31 @@ fn is_in_place(module: &Known) -> bool {
     }
 }
 
+fn path_of_copy(module: &Known, folder: &Path) -> io::Result<PathBuf> {
+    Ok(folder.join(file_name(&mapping_of(module.id).ok_or(ErrorKind::NotFound)?)))
+}
+
+/// Without a build ID, different builds can have equal mappings, in one process or in several. The
+/// first leaves a checksum of its first page, and any other then marks the mapping as ambiguous.
+fn claim_name(module: &Known, folder: &Path) -> io::Result<()> {
+    let copy = path_of_copy(module, folder)?;
+    let mut crc = flate2::Crc::new();
+    crc.update(module.image.mark);
+    // A symbolic link is made in one step, so no other process finds it half written.
+    let (link, checksum) = (copy.with_extension("build"), format!("{:x}", crc.sum()));
+    if symlink(&checksum, &link).is_err() && fs::read_link(&link)? != Path::new(&checksum) {
+        mark_as_ambiguous(module, folder)?;
+    }
+    Ok(())
+}
+
+fn mark_as_ambiguous(module: &Known, folder: &Path) -> io::Result<()> {
+    File::create_new(path_of_copy(module, folder)?.with_extension(SEVERAL_BUILDS)).map(drop)
+}
+
 fn save(module: &Known, folder: &Path) -> io::Result<()> {
-    let path = folder.join(file_name(&mapping_of(module.id).ok_or(ErrorKind::NotFound)?));
-    // If it exists, another process has saved the same build.
+    let path = path_of_copy(module, folder)?;
+    // If it exists, it is of the same build, or `claim_name` has marked it as ambiguous.
     let copy = File::options().write(true).create_new(true).mode(0o600).open(path)?;
     let whole = OpenFiles::with_file(module, |mut file| {
         file.rewind().and_then(|()| io::copy(&mut file, &mut &copy))

@@ -1,0 +1,35 @@
+//! Notices a library without a build ID that was rebuilt so slightly that its first page is the same.
+//!
+//! If the new build is loaded at the old one's address, walks take the two for one module, and nothing
+//! says which of them a frame was in.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+
+use super::open_files::{OpenFiles, open_at};
+use crate::symbols::binary::Binary;
+use crate::symbols::process;
+use crate::unwind::modules::Known;
+
+/// Whether the module's frames may be of two different builds. `None` if there is no second file that
+/// could have been taken for the kept one, which is quick to tell.
+pub(super) fn has_two_builds(module: &Known) -> Option<bool> {
+    if !module.build_id().is_empty() {
+        return None;
+    }
+    let at_path = open_at(module, module.path()).ok()?;
+    let identity = |file: &File| file.metadata().map(|found| (found.dev(), found.ino()));
+    if OpenFiles::with_file(module, identity).ok()? == identity(&at_path).ok()?
+        || is_loaded_from_replaced_file(module)
+    {
+        return None;
+    }
+    let checksum = |file: &File| Binary::read(module.path(), file).map(|binary| binary.crc());
+    Some(OpenFiles::with_file(module, checksum).ok()? != checksum(&at_path).ok()?)
+}
+
+fn is_loaded_from_replaced_file(module: &Known) -> bool {
+    let code = module.describe();
+    let mapped = module.is_loaded().then(|| process::loaded_file(code.start, code.file_offset));
+    mapped.flatten().is_some_and(|file| !file.handles.contains(&file.path))
+}
