@@ -1,6 +1,7 @@
 //! The collector: reads the buffers, and feeds each recorder's store. Nothing here may run in a
 //! signal handler or an allocator, except the hook for `fork`.
 
+mod depth;
 mod enabled;
 mod engine;
 pub(crate) mod exit;

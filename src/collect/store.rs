@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
+use super::depth::cut_to_depth;
 use super::sums::{Key, Sums};
 use super::{Settings, Tap};
 use crate::buffer::holds::Shortage;
@@ -172,13 +173,7 @@ impl Store {
     }
 
     pub fn add(&mut self, sample: &Sample<'_>) {
-        let depth = self.settings.depth;
-        if sample.frames.len() > depth {
-            let frames = &[&sample.frames[..depth], &[Frame::TRUNCATED]].concat();
-            self.add_within_depth(&Sample { frames, ..*sample });
-        } else {
-            self.add_within_depth(sample);
-        }
+        cut_to_depth(sample, self.settings.depth, |sample| self.add_within_depth(sample));
     }
 
     fn add_within_depth(&mut self, sample: &Sample<'_>) {

@@ -18,13 +18,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::depth::cut_to_depth;
 use super::{Reading, Store, Subscriber};
 use crate::Stack;
 use crate::buffer::{Individual, Moment, Sample};
 use crate::kind::{DynKind, MAX_VALUES};
 use crate::os::{PerProcess, lock};
 use crate::sampling::Chance;
-use crate::unwind::Frame;
 
 /// The spans that the engine has not seen yet. They wait here so that opening one never has to wait
 /// for the engine's lock.
@@ -122,13 +122,7 @@ impl Entry {
 }
 
 fn add_to_trace(subscriber: &Subscriber, sample: &Sample<'_>) {
-    let depth = subscriber.settings.depth;
-    if sample.frames.len() > depth {
-        let frames = &[&sample.frames[..depth], &[Frame::TRUNCATED]].concat();
-        subscriber.add_to_trace(&Sample { frames, ..*sample });
-    } else {
-        subscriber.add_to_trace(sample);
-    }
+    cut_to_depth(sample, subscriber.settings.depth, |sample| subscriber.add_to_trace(sample));
 }
 
 /// The engine's list of undecided spans.

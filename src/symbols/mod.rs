@@ -8,6 +8,7 @@
 mod async_frames;
 mod binary;
 mod compression;
+pub(crate) mod deadlines;
 mod demangle;
 mod dwarf;
 pub(crate) mod forks;
@@ -176,6 +177,7 @@ impl Profile {
     /// Does the work on stacks that has to wait until their frames have names.
     pub(crate) fn finish_frames(&mut self) {
         async_frames::warn_if_missing(self);
+        deadlines::resolve(self);
         forks::merge(self);
         self.drop_own_frames();
     }

@@ -10,7 +10,12 @@ use crate::unwind::Frame;
 /// The number of one clone among all the clones of a task's waker.
 pub(super) type CloneId = u64;
 
+/// A list with room for this many branches is not worth shrinking.
+const SMALL: usize = 64;
+
 struct Branch {
+    /// Means nothing in a branch that was added by [`Branches::add_unnumbered`].
+    id: CloneId,
     stack: Stack,
     /// Its waker has been neither dropped nor consumed.
     is_alive: bool,
@@ -19,9 +24,11 @@ struct Branch {
 }
 
 /// The clones of the waker that one poll made, in order.
+///
+/// One poll may make and drop any number of them, as a `select!` in a loop does that always finds an
+/// item ready. So those that are gone are forgotten whenever the poll has filled the list.
 #[derive(Default)]
 pub(super) struct Branches {
-    first_id: CloneId,
     list: Vec<Branch>,
     /// How many of `list` have an ID. The rest were added by [`Self::add_unnumbered`].
     numbered: usize,
@@ -29,22 +36,37 @@ pub(super) struct Branches {
 }
 
 impl Branches {
-    /// Starts the list of a new poll, whose first clone has this ID.
-    pub fn restart(&mut self, first_id: CloneId) {
+    /// Starts the list of a new poll.
+    pub fn restart(&mut self) {
+        if self.list.capacity() > SMALL && self.list.len() < self.list.capacity() / 4 {
+            self.list = Vec::new();
+        }
         self.list.clear();
-        (self.first_id, self.numbered, self.alive) = (first_id, 0, 0);
+        (self.numbered, self.alive) = (0, 0);
     }
 
-    /// Adds the clone with the next ID.
-    pub fn add(&mut self, stack: Stack) {
-        self.add_unnumbered(stack);
-        self.numbered += 1;
+    /// Adds a clone during the poll. Its ID is greater than all before it.
+    pub fn add(&mut self, id: CloneId, stack: Stack) {
+        if self.list.len() == self.list.capacity() {
+            self.make_room();
+        }
+        self.list.push(Branch { id, stack, is_alive: true, was_awaited: false });
+        self.alive += 1;
+        self.numbered = self.list.len();
+    }
+
+    #[cold]
+    fn make_room(&mut self) {
+        let _profiler = ProfilerScope::enter();
+        self.list.retain(|branch| branch.is_alive);
+        // As much room again, so that the sweeps cost a constant for each clone.
+        self.list.reserve(self.list.len().max(1));
     }
 
     /// Adds a branch whose waker will not report its drop. These come after all others.
     pub fn add_unnumbered(&mut self, stack: Stack) {
         let _profiler = (self.list.len() == self.list.capacity()).then(ProfilerScope::enter);
-        self.list.push(Branch { stack, is_alive: true, was_awaited: false });
+        self.list.push(Branch { id: 0, stack, is_alive: true, was_awaited: false });
         self.alive += 1;
     }
 
@@ -54,7 +76,7 @@ impl Branches {
     }
 
     fn index(&self, id: CloneId) -> Option<usize> {
-        usize::try_from(id.checked_sub(self.first_id)?).ok().filter(|&index| index < self.numbered)
+        self.list[..self.numbered].binary_search_by_key(&id, |branch| branch.id).ok()
     }
 
     /// Where the clone was made, if this poll made it.
@@ -81,6 +103,15 @@ impl Branches {
 
     pub fn alive(&self) -> impl Iterator<Item = &Stack> + Clone {
         self.list.iter().filter(|branch| branch.is_alive).map(|branch| &branch.stack)
+    }
+
+    /// The living branches that may have been polled before `branch`, latest first. That is a
+    /// reference into this list, or else there are none. The order of unnumbered ones is not known.
+    pub fn polled_before(&self, branch: &Stack) -> impl Iterator<Item = &Stack> + Clone {
+        let (numbered, unnumbered) = self.list.split_at(self.numbered);
+        let index = numbered.iter().position(|other| std::ptr::eq(&other.stack, branch));
+        let before = index.map(|index| numbered[..index].iter().rev().chain(unnumbered));
+        before.into_iter().flatten().filter(|other| other.is_alive).map(|other| &other.stack)
     }
 
     /// Those that were alive when the wait began.
@@ -156,4 +187,33 @@ pub(super) fn with_leaf(stack: &Stack, name: &str) -> Stack {
         encoding::write_frame(name, &mut |word| words.push(word));
         Site::new(site.thread(), site.frames(), &words)
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_poll_keeps_room_only_for_the_clones_that_are_alive() {
+        let mut branches = Branches::default();
+        // One clone lasts, and each of the others is replaced by the next.
+        for id in 0..100_000 {
+            branches.add(id, Stack::default());
+            assert!(id < 2 || branches.remove(id - 1).is_some(), "clone {id}");
+        }
+        assert!(branches.list.capacity() <= 8, "room for {}", branches.list.capacity());
+        assert_eq!((branches.alive_count(), branches.alive().count()), (2, 2));
+        assert!(branches.stack(0).is_some() && branches.stack(99_999).is_some());
+    }
+
+    #[test]
+    fn the_room_of_one_wide_poll_is_given_back() {
+        let mut branches = Branches::default();
+        (0..10_000).for_each(|id| branches.add(id, Stack::default()));
+        for id in 10_000..10_002 {
+            branches.restart();
+            branches.add(id, Stack::default());
+        }
+        assert!(branches.list.capacity() <= SMALL, "room for {}", branches.list.capacity());
+    }
 }

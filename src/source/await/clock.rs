@@ -7,7 +7,7 @@
 //! | The wait | Goes to |
 //! |---|---|
 //! | Has one branch | That branch, however the wait ends |
-//! | Has several, and one wakes the task | That one, unless `doubt` finds that it was left behind |
+//! | Has several, and one wakes the task | That one, unless it was left behind (`doubt`) or is a timeout's timer (`deadline`) |
 //! | Has several, and the task is dropped or polled without a wake | The frames that they share |
 //! | Has several, and goes on | The frames that they share, for now: see [`Owed`] |
 //! | Has none | `[no waker]` |
@@ -16,6 +16,7 @@
 
 use super::branches::{Branches, CloneId, is_same, shared, sole, with_leaf};
 use super::charge::{Columns, Owed, Phase, record};
+use super::deadline::with_candidates;
 use super::doubt::Doubt;
 use super::restless::Restlessness;
 use crate::Stack;
@@ -75,7 +76,7 @@ impl Clock {
             State::Scheduled { since, by } => self.charge_scheduled(&by, (since, now())),
         }
         std::mem::swap(&mut self.branches, &mut self.earlier);
-        self.branches.restart(self.next_id);
+        self.branches.restart();
         self.restlessness.begin_poll();
         self.restlessness.is_steady()
     }
@@ -194,7 +195,7 @@ impl Clock {
 
     /// A future has cloned the waker of the present poll.
     pub fn waker_cloned(&mut self, at: Stack) -> CloneId {
-        self.branches.add(at);
+        self.branches.add(self.next_id, at);
         self.next_id += 1;
         self.next_id - 1
     }
@@ -285,10 +286,12 @@ impl Clock {
         owed: Option<Owed>,
     ) -> Option<Box<Doubt>> {
         let has_several = sole(self.branches.alive()).is_none();
+        let cause = has_several.then(|| with_candidates(by, &self.branches)).flatten();
+        let cause = cause.as_ref().unwrap_or(by);
         if has_several && Doubt::arises(by, is_branch, &self.branches, &self.earlier) {
-            return Some(Doubt::new(self.charge_branches(span, owed), by, &self.branches));
+            return Some(Doubt::new(self.charge_branches(span, owed), by, cause, &self.branches));
         }
-        self.charge_wait(by, span, owed);
+        self.charge_wait(cause, span, owed);
         None
     }
 }

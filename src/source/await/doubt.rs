@@ -27,6 +27,8 @@ fn own_frames(branch: &Stack, depth: usize) -> &[Frame] {
 pub(super) struct Doubt {
     owed: Owed,
     woken_by: Stack,
+    /// Where the time goes if the wake did end the wait.
+    cause: Stack,
     others: Vec<Stack>,
     depth: usize,
 }
@@ -57,11 +59,11 @@ impl Doubt {
         is_old(woken_by) && !now.alive().all(is_old)
     }
 
-    pub fn new(owed: Owed, woken_by: &Stack, branches: &Branches) -> Box<Self> {
+    pub fn new(owed: Owed, woken_by: &Stack, cause: &Stack, branches: &Branches) -> Box<Self> {
         let _profiler = ProfilerScope::enter();
         let others = branches.alive().filter(|&other| other != woken_by).cloned().collect();
         let depth = shared_depth(branches.alive());
-        Box::new(Self { owed, woken_by: woken_by.clone(), others, depth })
+        Box::new(Self { owed, woken_by: woken_by.clone(), cause: cause.clone(), others, depth })
     }
 
     pub fn show(&mut self) {
@@ -80,7 +82,7 @@ impl Doubt {
         } else if next.clone().all(is_known) && remaining.clone().next().is_some() {
             shared(remaining)
         } else {
-            self.woken_by.clone()
+            self.cause.clone()
         };
         self.owed.pay(&stack);
     }

@@ -8,6 +8,7 @@
 mod branches;
 mod charge;
 mod clock;
+mod deadline;
 mod doubt;
 mod restless;
 mod task;
@@ -33,7 +34,8 @@ static AWAIT: Kind<2> =
 /// A task that waits for several things at once is charged once, to the one that wakes it. Until
 /// one does, the time shows at the frames that they share, under `[one of several branches]`. The
 /// sample type `await_branches` counts the same time in full at each of them, so it shows what a
-/// `timeout` or a `select!` gave up on. A wait that began while no recorder had `Await` is not seen.
+/// `select!` gave up on. When a `timeout` fires, the time goes to the future that timed out and not to
+/// the timer. A wait that began while no recorder had `Await` is not seen.
 ///
 /// An optimized build inlines most async functions, so their frames need debug information: set
 /// `debug = "limited"` under `[profile.release]` in `Cargo.toml`.

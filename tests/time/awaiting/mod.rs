@@ -2,6 +2,7 @@
 
 mod branches;
 mod looking;
+mod timeouts;
 
 use std::future::{pending, poll_fn};
 use std::pin::pin;
