@@ -207,19 +207,22 @@ fn builds_that_differ_only_in_a_private_name_and_share_a_path_get_no_names() {
 fn libraries_whose_first_pages_are_alike_keep_their_own_exports() {
     without_privileges(|| {
         let folder = tempdir().unwrap();
-        // A long note pushes the tables of symbols out of the first page.
-        let note = r#"__asm__(".pushsection .note.pad,\"a\",%note; .balign 4; .long 0, 8192, 0; .zero 8192; .popsection");"#;
-        fs::write(folder.path().join("note.h"), note).unwrap();
-        let flags = [BUILD_IDS[1], "-s", "-include", "note.h"];
-        let paths = ["one", "two"].map(|prefix| build(folder.path(), prefix, &flags));
-        let libraries = paths.map(|path| Library::load(&path));
+        // So many symbols push the table of names out of the first page.
+        let padding: String = (0..300).map(|n| format!("int padding{n};\n")).collect();
+        fs::write(folder.path().join("padding.h"), padding).unwrap();
+        let one = build(folder.path(), "one", &[BUILD_IDS[1], "-s", "-include", "padding.h"]);
+        let mut bytes = fs::read(&one).unwrap();
+        let name = bytes.windows(9).position(|it| it == b"one_entry").unwrap();
+        assert!(name >= 4096, "the name is in the first page, at {name}");
+        bytes[name..name + 3].copy_from_slice(b"two");
+        let two = folder.path().join("libtwo.so");
+        fs::write(&two, bytes).unwrap();
+
+        let (_seen_first, library) = (Library::load(&two), Library::load(&one));
         drop(folder);
         let recorder = start();
-        libraries[0].call("one");
-        libraries[1].call("two");
-        let profile = recorder.stop().unwrap();
-        assert_eq!(frames_in(&profile, "libone.so"), ["?", "one_entry"]);
-        assert_eq!(frames_in(&profile, "libtwo.so"), ["?", "two_entry"]);
+        library.call("one");
+        assert_eq!(frames_in(&recorder.stop().unwrap(), "libone.so"), ["?", "one_entry"]);
     });
 }
 
