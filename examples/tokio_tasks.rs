@@ -1,6 +1,6 @@
 //! Requests to an async service are slow, and its threads show nothing but an idle executor.
-//! `Await` shows the tasks: they queue for a pool that has only two connections. And
-//! `await_branches` shows what their timeout hides: a call for recommendations that never answers.
+//! `Await` shows the tasks: they queue for a pool that has only two connections.
+//! It also shows what their timeout gives up on: a call for recommendations that never answers.
 
 use std::error::Error;
 use std::sync::Arc;

@@ -53,8 +53,8 @@ const LAYERS: [Code; 3] = [
     code("tokio::runtime::coop::", "/tokio", "/src/runtime/coop.rs"),
 ];
 
-/// The function through which tokio's `Timeout` polls its timer. It is not generic, so it keeps its
-/// frame in a build without debug information, where `Timeout::poll` is inlined without a trace.
+/// The function through which tokio's `Timeout` polls its timer. Its frame marks a deadline even
+/// without debug information, but only in an unoptimized build: otherwise it ends in a tail call.
 const POLL_DELAY: &str = "tokio::time::timeout::poll_delay";
 
 /// The leaf of a stack that ends in branches with this many frames each. They are given from the leaf

@@ -296,7 +296,7 @@ fn the_tokio_example_finds_its_pool_and_its_timeout() {
         line.split_whitespace().nth(word).unwrap().parse().unwrap()
     };
     let millis = |step| column(step, 1);
-    assert!(column("recommend", 3) >= 1800, "{output}");
+    assert!(millis("recommend") >= 1800 && column("recommend", 3) >= 1800, "{output}");
     assert!(millis("run_query") >= 900, "{output}");
     assert!(millis("get_connection") > 2 * millis("run_query"), "{output}");
 }
