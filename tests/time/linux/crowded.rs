@@ -24,6 +24,11 @@ fn crowd_in() {
 /// one's share of the time.
 fn check_steps<const N: usize>(steps: [(&'static str, fn()); N]) {
     let _busy = [(); 2].map(|()| Hot::after("busy", crowd_in));
+    check_shares(steps, 0.1);
+}
+
+/// The tolerance is a part of the thread's lifetime.
+fn check_shares<const N: usize>(steps: [(&'static str, fn()); N], tolerance: f64) {
     let recorder = recorder_of(Wall::default().interval(ms(4))).start().unwrap();
     let (worker, _) = spawn("worker", move || {
         crowd_in();
@@ -40,15 +45,14 @@ fn check_steps<const N: usize>(steps: [(&'static str, fn()); N]) {
     let truth = worker.join().unwrap();
     let profile = recorder.stop().unwrap().filter_by_thread("worker");
     let lifetime: f64 = truth.iter().sum();
-    println!("{truth:.2?}\n{profile}");
     for ((step, _), truth) in steps.into_iter().zip(truth) {
-        assert_near(step, seconds(&inside(&profile, step), "wall"), truth, 0.1 * lifetime);
+        assert_near(step, seconds(&inside(&profile, step), "wall"), truth, tolerance * lifetime);
     }
     assert_near(
         "not sampled",
         seconds(&inside(&profile, "[not sampled]"), "wall"),
         0.0,
-        0.1 * lifetime,
+        tolerance * lifetime,
     );
 }
 
@@ -103,4 +107,24 @@ fn being_preempted_goes_to_the_code_that_was_running() {
         black_box(());
     }
     isolated(|| check_steps([("::nap", nap), ("::compute", compute)]));
+}
+
+#[test]
+fn a_sampler_that_shares_the_processor_does_not_wait_for_the_thread_to_block() {
+    #[inline(never)]
+    fn compute() {
+        burn(ms(1));
+        black_box(());
+    }
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    if status.contains("Seccomp:\t2") {
+        return eprintln!(
+            "skipped: under a seccomp filter the sampler leaves its time slice alone"
+        );
+    }
+    isolated(|| {
+        // The sampler's thread inherits this.
+        crowd_in();
+        check_shares([("::nap", nap), ("::compute", compute)], 0.15);
+    });
 }

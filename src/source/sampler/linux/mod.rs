@@ -16,7 +16,7 @@
 //!
 //! | Modules, from the bottom up | Job |
 //! |---|---|
-//! | `arch`, `state`, `kernel`, `signal_set`, `procfs`, `thread_list` | Ask the kernel about threads |
+//! | `arch`, `state`, `kernel`, `signal_set`, `procfs`, `thread_list`, `punctuality` | Deal with the kernel |
 //! | `signal`, `timer`, `nesting`, `alt_stack` | Borrow from the process, without harm |
 //! | `lock`, `piece`, `account`, `handler` | Run in signal handlers |
 //! | `plan`, `clients`, `trouble`, `round` | What the recorders want, and what they are owed |
@@ -38,6 +38,7 @@ mod nesting;
 mod piece;
 mod plan;
 mod procfs;
+mod punctuality;
 mod round;
 mod sampler;
 mod signal;

@@ -50,6 +50,7 @@ pub(super) struct Switches {
 pub(super) struct Status {
     pub blocked_signals: SignalSet,
     pub switches: Switches,
+    pub has_seccomp_filter: bool,
 }
 
 impl Procfs {
@@ -132,7 +133,12 @@ impl Procfs {
             sleeps: number("voluntary_ctxt_switches:", 10).unwrap_or(0),
             preemptions: number("nonvoluntary_ctxt_switches:", 10).unwrap_or(0),
         };
-        Some(Status { blocked_signals: SignalSet(number("SigBlk:", 16)?), switches })
+        let has_seccomp_filter = number("Seccomp:", 10).is_some_and(|mode| mode != 0);
+        Some(Status {
+            blocked_signals: SignalSet(number("SigBlk:", 16)?),
+            switches,
+            has_seccomp_filter,
+        })
     }
 }
 

@@ -17,7 +17,7 @@ use super::threads::Threads;
 use super::timer::{CpuTimer, Itimer};
 use super::trouble::{Trouble, Troubles};
 use super::watched::Watched;
-use super::{alt_stack, arch, kernel};
+use super::{alt_stack, arch, kernel, punctuality};
 use crate::expert::{OwnThread, now};
 use crate::{Error, Stack};
 
@@ -104,6 +104,9 @@ impl Sampler {
             && plan.itimer != before.itimer
         {
             timer.set_interval(interval);
+        }
+        if before.polled.is_none() && plan.polled.is_some() {
+            punctuality::request(&mut self.procfs);
         }
         if before.tick_interval().is_none() {
             (self.last_round, self.last_sweep) = (now, now);

@@ -1,0 +1,47 @@
+//! Asks the kernel to wake the sampler's thread on time.
+//!
+//! A late round is a biased one. With every processor busy, a thread that does not preempt runs only
+//! when one of the program's has just blocked, and so finds it blocked too often. And a timer with
+//! slack tends to fire along with one of the program's, as that thread wakes.
+
+use super::kernel;
+use super::procfs::Procfs;
+
+/// The shortest time slice that the kernel grants. Since Linux 6.12, a thread with a shorter slice
+/// than the running one's preempts it. It gets no larger share of the processor.
+const SLICE_NANOS: u64 = 100_000;
+
+/// The kernel's `struct sched_attr`, in its first version.
+#[derive(Default)]
+#[repr(C)]
+struct SchedulingAttributes {
+    size: u32,
+    policy: u32,
+    flags: u64,
+    nice: i32,
+    priority: u32,
+    runtime: u64,
+    deadline: u64,
+    period: u64,
+}
+
+/// Changes only the calling thread. A kernel that refuses costs some accuracy, and nothing else.
+pub(super) fn request(procfs: &mut Procfs) {
+    // SAFETY: this touches no memory.
+    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong) };
+    // Hardened services often have a filter that kills for the calls below.
+    if procfs.status(kernel::thread_id()).is_none_or(|status| status.has_seccomp_filter) {
+        return;
+    }
+    let (mut attributes, size) =
+        (SchedulingAttributes::default(), size_of::<SchedulingAttributes>());
+    // SAFETY: the attributes are writable and readable, and have the size that is given.
+    unsafe {
+        if libc::syscall(libc::SYS_sched_getattr, 0, &mut attributes, size, 0) == 0
+            && attributes.policy == libc::SCHED_OTHER as u32
+        {
+            attributes.runtime = SLICE_NANOS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
+        }
+    }
+}
