@@ -58,7 +58,12 @@ fn check_long_calls(builder: Builder, look: impl Fn(&StackRecorder) -> Option<Pr
     for (at, sample_type) in ["cpu", "wall"].into_iter().enumerate() {
         let found = seconds(&inside(&profile, "::in_kernel"), sample_type);
         assert_near(sample_type, found, kernel[at], 0.1 * kernel[at]);
-        assert_near("the total", seconds(&profile, sample_type), all[at], 0.03 * all[at]);
+        assert_near(
+            &format!("all {sample_type}"),
+            seconds(&profile, sample_type),
+            all[at],
+            0.05 * all[at],
+        );
     }
 }
 

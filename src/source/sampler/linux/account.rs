@@ -1,10 +1,9 @@
 //! The time that each thread has used and that no stack has been charged with yet.
 //!
 //! A handler finds its thread's account by the thread's ID, and trusts nothing that came with the
-//! signal. It only ever *tries* the account's lock: if the sampler has that, the time simply waits
-//! for the next signal. Slots are reused and never freed, so a late signal finds a valid one or none.
+//! signal. It only ever *tries* the account's lock: if the sampler has that, it leaves its sample
+//! beside the account. Slots are reused and never freed, so a late signal finds a valid one or none.
 
-use std::ops::Range;
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -15,6 +14,7 @@ use super::alt_stack::Replacement;
 use super::lock::{Mutex, MutexGuard};
 use super::piece::Measure;
 use super::plan::delay_in;
+use super::recent::RecentSamples;
 use crate::Stack;
 use crate::expert::{PerProcess, now};
 
@@ -25,10 +25,9 @@ pub(super) const IDLE_AFTER: u64 = 1_000_000_000;
 pub(super) struct Account {
     /// The thread's CPU time up to which `cpu` has been recorded, while that is on.
     pub cpu_since: Option<u64>,
-    /// Wall-clock time in which rounds found the thread running, and the stretch of its CPU clock
-    /// that went with that time.
+    /// Wall-clock time in which rounds found the thread running, and when the last of it ended.
     pub wall_owed: u64,
-    pub wall_owed_for: Range<u64>,
+    pub wall_owed_until: u64,
     /// When its CPU timer expires, while it has one.
     pub schedule: Option<Schedule>,
     /// Where a CPU timer last found the thread, and at what CPU time.
@@ -36,12 +35,24 @@ pub(super) struct Account {
     pub last_run_clock: u64,
     /// The first sample since the sampler took this. Debts from before it are paid at its stack.
     pub next_run: Option<Stack>,
+    /// The time up to which samples stand for it, and those that the rounds have not caught up with.
+    pub sampled_until: u64,
+    pub recent: RecentSamples,
     /// While the interval timer is on.
     pub alarms: Option<Alarms>,
     /// Whether the thread's alternate stack is known to hold a sample beside another handler.
     pub has_room: bool,
     /// The larger one that a handler has mapped for it.
     pub alt_stack: Option<Replacement>,
+}
+
+/// What a CPU timer's signal has found.
+pub(super) struct Sample {
+    pub thread: u32,
+    pub stack: Stack,
+    /// The thread's CPU time, and the time.
+    pub clock: u64,
+    pub when: u64,
 }
 
 /// The expiries of a CPU timer, on the thread's CPU clock.
@@ -70,14 +81,18 @@ pub(super) struct Alarms {
 }
 
 impl Account {
-    /// Takes the sample that a CPU timer's signal has found at this CPU time. Any context.
-    pub fn sample(&mut self, stack: Stack, clock: u64, when: u64) {
+    /// Any context.
+    pub fn sample(&mut self, Sample { stack, clock, when, .. }: Sample) {
         // A signal before the expiry is from a dump's timer, and so is no fair sample.
         if let Some(schedule) = self.schedule.as_mut().filter(|schedule| schedule.next <= clock) {
             let expiry = schedule.pass(clock);
             // A brief thread may get no other sample, so the first takes all that there is.
             let until = if self.last_run.is_some() { expiry } else { clock };
-            self.charge_running(&stack, until, when);
+            let moment = when.saturating_sub(clock - until).max(self.sampled_until);
+            Measure::Cpu.record(&stack, self.take_cpu(until), when);
+            Measure::RUNNING.record(&stack, self.take_wall(moment), when);
+            self.recent.add(&stack, self.sampled_until..moment);
+            self.sampled_until = moment;
             if self.next_run.is_none() {
                 self.next_run = Some(stack.clone());
             }
@@ -90,12 +105,6 @@ impl Account {
         self.wall_owed > 0 || self.cpu_since.is_some_and(|since| since < clock)
     }
 
-    /// Records the CPU time up to `clock`, and the wall-clock time that went with it. Any context.
-    pub fn charge_running(&mut self, stack: &Stack, clock: u64, when: u64) {
-        Measure::Cpu.record(stack, self.take_cpu(clock), when);
-        Measure::RUNNING.record(stack, self.take_wall(clock), when);
-    }
-
     /// Any context.
     pub fn take_cpu(&mut self, clock: u64) -> u64 {
         match &mut self.cpu_since {
@@ -104,19 +113,10 @@ impl Account {
         }
     }
 
-    /// Any context.
-    pub fn take_wall(&mut self, clock: u64) -> u64 {
-        let Range { start, end } = self.wall_owed_for;
-        let time = match clock {
-            _ if clock >= end => self.wall_owed,
-            _ if clock <= start => 0,
-            _ => {
-                let share = u128::from(self.wall_owed) * u128::from(clock - start);
-                (share / u128::from(end - start)) as u64
-            }
-        };
+    /// Takes the part of the wall-clock time owed that lies before this moment. Any context.
+    pub fn take_wall(&mut self, moment: u64) -> u64 {
+        let time = self.wall_owed.saturating_sub(self.wall_owed_until.saturating_sub(moment));
         self.wall_owed -= time;
-        self.wall_owed_for.start = start.max(clock.min(end));
         time
     }
 }
@@ -160,12 +160,39 @@ pub(super) struct Slot {
     /// Zero while the slot is free.
     thread: AtomicU32,
     account: Mutex<Account>,
+    /// A sample that found the account locked. Whoever locks it next takes the sample.
+    missed: Mutex<Option<Sample>>,
     next: OnceLock<Box<Slot>>,
 }
 
 impl Slot {
     pub fn lock(&self) -> MutexGuard<'_, Account> {
-        self.account.lock()
+        self.catch_up(self.account.lock())
+    }
+
+    /// The account, unless the sampler is using it. Any context.
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, Account>> {
+        Some(self.catch_up(self.account.try_lock()?))
+    }
+
+    /// Any context.
+    fn catch_up<'a>(&self, mut account: MutexGuard<'a, Account>) -> MutexGuard<'a, Account> {
+        let missed = self.missed.try_lock().and_then(|mut missed| missed.take());
+        // The slot may have passed to another thread since a late handler left it there.
+        let is_its = |it: &Sample| it.thread == self.thread.load(Relaxed);
+        if let Some(sample) = missed.filter(is_its) {
+            account.sample(sample);
+        }
+        account
+    }
+
+    /// Keeps a sample that found the account locked. That is likely just when it matters: a long
+    /// `mmap` holds up the sampler at its next new page, until the moment of that call's sample.
+    /// Any context.
+    pub fn leave_for_later(&self, sample: Sample) {
+        if let Some(mut missed) = self.missed.try_lock() {
+            missed.get_or_insert(sample);
+        }
     }
 
     pub fn close(&self) {
@@ -234,11 +261,11 @@ impl Accounts {
         }
     }
 
-    /// The thread's account, if it has one and nobody is using it. Any context.
-    pub fn try_account(&self, thread: u32) -> Option<MutexGuard<'_, Account>> {
+    /// The calling thread's slot, and its account unless the sampler is using that. Any context.
+    pub fn find(&self, thread: u32) -> Option<(&Slot, Option<MutexGuard<'_, Account>>)> {
         let is_its = |slot: &&Slot| slot.thread.load(Relaxed) == thread;
         let slot = slots(&self.lists[thread as usize % LISTS]).find(is_its)?;
-        slot.account.try_lock().filter(|_| is_its(&slot))
+        Some((slot, slot.try_lock().filter(|_| is_its(&slot))))
     }
 
     pub fn allow_alarms(&self) {

@@ -5,7 +5,7 @@
 
 use libc::{siginfo_t, ucontext_t};
 
-use super::account::{Accounts, IDLE_AFTER};
+use super::account::{Accounts, IDLE_AFTER, Sample};
 use super::{alt_stack, arch, kernel, signal, state};
 use crate::Stack;
 use crate::expert::{interrupted_stack, now};
@@ -31,9 +31,13 @@ pub(super) unsafe extern "C" fn on_cpu_timer(
         && info.si_code == libc::SI_TIMER
         && let Some(accounts) = Accounts::current()
         && let Some(clock) = kernel::read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
-        && let Some(mut account) = accounts.try_account(kernel::thread_id())
+        && let thread = kernel::thread_id()
+        && let when = now()
+        && let Some((slot, account)) = accounts.find(thread)
     {
-        account.sample(stack_of(context), clock, now());
+        let sample = Sample { thread, stack: stack_of(context), clock, when };
+        let Some(mut account) = account else { return slot.leave_for_later(sample) };
+        account.sample(sample);
         account.has_room = alt_stack::make_room_in_handler(context, &mut account.alt_stack);
     }
 }
@@ -64,7 +68,7 @@ pub(super) unsafe extern "C" fn on_alarm(
         accounts.alarm_others(me);
     }
     if let Some(context) = context
-        && let Some(mut account) = accounts.try_account(me)
+        && let Some((_, Some(mut account))) = accounts.find(me)
         && let Some(alarms) = &mut account.alarms
     {
         // SAFETY: the caller's promise.

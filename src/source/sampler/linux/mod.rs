@@ -18,7 +18,7 @@
 //! |---|---|
 //! | `arch`, `state`, `kernel`, `signal_set`, `procfs`, `thread_list`, `punctuality` | Deal with the kernel |
 //! | `signal`, `timer`, `nesting`, `alt_stack` | Borrow from the process, without harm |
-//! | `lock`, `piece`, `account`, `handler` | Run in signal handlers |
+//! | `lock`, `piece`, `recent`, `account`, `handler` | Run in signal handlers |
 //! | `plan`, `clients`, `trouble`, `round` | What the recorders want, and what they are owed |
 //! | `signal_mask`, `locator`, `timeline`, `watched` | Follow one thread |
 //! | `unseen`, `threads`, `snapshot` | Follow all threads |
@@ -39,6 +39,7 @@ mod piece;
 mod plan;
 mod procfs;
 mod punctuality;
+mod recent;
 mod round;
 mod sampler;
 mod signal;

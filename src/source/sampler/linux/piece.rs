@@ -63,6 +63,10 @@ pub(super) struct Piece {
 }
 
 impl Piece {
+    pub fn running(stack: &Stack, time: u64, end: u64) -> Self {
+        Self { measure: Measure::RUNNING, stack: stack.clone(), time, end }
+    }
+
     /// Records it for every recorder.
     pub fn record(&self) {
         self.measure.record(&self.stack, self.time, self.end);

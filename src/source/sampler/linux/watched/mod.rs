@@ -12,7 +12,7 @@ use std::ops::Range;
 use super::account::{Account, Accounts, Alarms, IDLE_AFTER, Slot};
 use super::clients::{Clients, Debts};
 use super::locator::{Hints, Locator, Place};
-use super::piece::Measure;
+use super::piece::{Measure, Piece};
 use super::plan::delay_in;
 use super::procfs::Procfs;
 use super::round::Round;
@@ -125,8 +125,8 @@ impl Watched {
     fn open_accounts(&mut self, clock: u64, since: u64, Round { plan, now, .. }: &Round<'_>) {
         let mut account = self.slot.lock();
         account.cpu_since = plan.cpu.map(|_| account.cpu_since.unwrap_or(clock));
-        if plan.polled.is_none() || account.wall_owed == 0 {
-            (account.wall_owed, account.wall_owed_for) = (0, clock..clock);
+        if plan.polled.is_none() {
+            account.wall_owed = 0;
         }
         let fresh = Alarms {
             since,
@@ -244,21 +244,26 @@ impl Watched {
         })
     }
 
-    /// Leaves a span of running time to its next sample.
+    /// Charges a span of running time to the samples that it has had since. The rest is left to its
+    /// next sample.
     fn owe(&mut self, span: Range<u64>, clients: &mut Clients) {
         if span.is_empty() {
             return;
         }
-        let (common, private) = clients.divide(span);
+        let (common, private) = clients.divide(span.clone());
         let mut account = self.slot.lock();
-        account.wall_owed += common.end - common.start;
-        account.wall_owed_for.end = self.clock.max(account.wall_owed_for.end);
+        let record = |stack: &Stack, time, end| Measure::RUNNING.record(stack, time, end);
+        account.wall_owed += account.recent.share(&common, record);
+        account.wall_owed_until = span.end;
         if !private.is_empty() {
             self.pay_debts(&mut account, clients);
         }
         for (client, part) in private {
-            self.wall_debts.add(client, part.end - part.start, part.end);
+            let send =
+                |stack: &Stack, time, end| clients.send(client, [Piece::running(stack, time, end)]);
+            self.wall_debts.add(client, account.recent.share(&part, send), part.end);
         }
+        account.recent.forget_until(span.end);
         self.is_checked = false;
     }
 
@@ -346,10 +351,11 @@ impl Watched {
     fn close_running(&mut self, stack: Option<Stack>, round: &mut Round<'_>) {
         let mut account = self.slot.lock();
         self.pay_debts(&mut account, round.clients);
-        let clock = self.clock.max(account.last_run_clock).max(account.wall_owed_for.end);
+        let clock = self.clock.max(account.last_run_clock);
         if account.is_due(clock) || !self.cpu_debts.is_empty() || !self.wall_debts.is_empty() {
             let stack = stack.unwrap_or_else(|| self.named_stack(self.why_no_sample(), round));
-            account.charge_running(&stack, clock, self.moved);
+            Measure::Cpu.record(&stack, account.take_cpu(clock), self.moved);
+            Measure::RUNNING.record(&stack, account.take_wall(u64::MAX), self.moved);
             self.pay_running_debts(stack, &account, round.clients);
         }
     }
@@ -371,6 +377,15 @@ impl Watched {
         let end = self.looked.midpoint(round.previous);
         if let Some(timeline) = &mut self.timeline {
             timeline.record_until(end, round.clients);
+            // If this round is late, its samples show for how much of the delay it went on running.
+            let account = self.slot.lock();
+            let (until, used) =
+                (account.sampled_until, account.last_run_clock.saturating_sub(self.clock));
+            drop(account);
+            let interval = round.plan.tick_interval().unwrap_or(u64::MAX);
+            if delay_in(round.now - end, interval) > 0 {
+                self.owe(until.saturating_sub(used).max(end)..until, round.clients);
+            }
         }
         let last_run = self.slot.lock().last_run.clone();
         self.close_running(last_run.clone().filter(|_| self.timer.is_some()), round);

@@ -74,7 +74,7 @@ impl Watched {
         if job == Job::Cpu { &mut self.cpu_debts } else { &mut self.wall_debts }
     }
 
-    /// Adds the waits that the client lacks to `pieces`, and gives the time that the thread has run.
+    /// Adds what the client lacks to `pieces`, and gives the running time that has no sample yet.
     /// The program chose this moment, so it is no fair sample, and the thread's clock decides.
     fn estimate_since_last_look(
         &mut self,
@@ -110,7 +110,8 @@ impl Watched {
             },
         };
         self.timeline = Some(timeline);
-        ran.end.saturating_sub(ran.start.max(from))
+        let add = |stack: &Stack, time, end| pieces.push(Piece::running(stack, time, end));
+        self.slot.lock().recent.share(&(ran.start.max(from)..ran.end), add)
     }
 
     fn stand_in(&mut self, job: Job, clock: u64, round: &mut Round<'_>) -> StandIn {
