@@ -20,40 +20,33 @@ fn crowd_in() {
     }
 }
 
-/// Runs the steps in turn on a thread that waits behind busy ones whenever it wakes, and checks each
-/// one's share of the time.
-fn check_steps<const N: usize>(steps: [(&'static str, fn()); N]) {
+/// As [`check_shares`], while the thread waits behind busy ones whenever it wakes.
+fn check_behind_busy_threads(name: &str, step: impl Fn() + Send + 'static) {
     let _busy = [(); 2].map(|()| Hot::after("busy", crowd_in));
-    check_shares(steps, 0.1);
+    check_shares(name, step, 0.1);
 }
 
-/// The tolerance is a part of the thread's lifetime.
-fn check_shares<const N: usize>(steps: [(&'static str, fn()); N], tolerance: f64) {
+/// Runs [`nap`] and the step in turn, and checks the time of each to within a part of the whole.
+fn check_shares(name: &str, step: impl Fn() + Send + 'static, tolerance: f64) {
     let recorder = recorder_of(Wall::default().interval(ms(4))).start().unwrap();
     let (worker, _) = spawn("worker", move || {
         crowd_in();
         // SAFETY: the parameters are readable. A batch thread preempts nobody as it wakes.
         unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
-        let (mut truth, end) = ([0.0; N], Instant::now() + ms(4000));
-        for step in (0..N).cycle().take_while(|_| Instant::now() < end) {
-            let began = Instant::now();
-            steps[step].1();
-            truth[step] += began.elapsed().as_secs_f64();
+        let (mut stepping, began) = (Duration::ZERO, Instant::now());
+        while began.elapsed() < ms(4000) {
+            nap();
+            let step_began = Instant::now();
+            step();
+            stepping += step_began.elapsed();
         }
-        truth
+        (stepping.as_secs_f64(), began.elapsed().as_secs_f64())
     });
-    let truth = worker.join().unwrap();
+    let (stepping, whole) = worker.join().unwrap();
     let profile = recorder.stop().unwrap().filter_by_thread("worker");
-    let lifetime: f64 = truth.iter().sum();
-    for ((step, _), truth) in steps.into_iter().zip(truth) {
-        assert_near(step, seconds(&inside(&profile, step), "wall"), truth, tolerance * lifetime);
+    for (frame, truth) in [(name, stepping), ("::nap", whole - stepping), ("[not sampled]", 0.0)] {
+        assert_near(frame, seconds(&inside(&profile, frame), "wall"), truth, tolerance * whole);
     }
-    assert_near(
-        "not sampled",
-        seconds(&inside(&profile, "[not sampled]"), "wall"),
-        0.0,
-        tolerance * lifetime,
-    );
 }
 
 #[inline(never)]
@@ -79,7 +72,7 @@ fn waiting_for_a_core_after_a_short_lock_wait_goes_to_that_wait() {
                 thread::sleep(Duration::from_micros(100));
             }
         });
-        check_steps([("::nap", nap), ("::take_lock", take_lock)]);
+        check_behind_busy_threads("::take_lock", take_lock);
     });
 }
 
@@ -96,7 +89,7 @@ fn a_wait_too_short_ever_to_be_seen_gets_the_time_after_it() {
         }
         black_box(());
     }
-    isolated(|| check_steps([("::nap", nap), ("::blink", blink)]));
+    isolated(|| check_behind_busy_threads("::blink", blink));
 }
 
 #[test]
@@ -106,7 +99,7 @@ fn being_preempted_goes_to_the_code_that_was_running() {
         burn(ms(15));
         black_box(());
     }
-    isolated(|| check_steps([("::nap", nap), ("::compute", compute)]));
+    isolated(|| check_behind_busy_threads("::compute", compute));
 }
 
 #[test]
@@ -125,6 +118,6 @@ fn a_sampler_that_shares_the_processor_does_not_wait_for_the_thread_to_block() {
     isolated(|| {
         // The sampler's thread inherits this.
         crowd_in();
-        check_shares([("::nap", nap), ("::compute", compute)], 0.15);
+        check_shares("::compute", compute, 0.15);
     });
 }

@@ -231,7 +231,8 @@ fn a_forked_child_and_its_parent_each_profile_only_themselves() {
     #[inline(never)]
     fn in_child() {
         burn(ms(100));
-        black_box(());
+        // An optimizer would merge two functions with the same code.
+        black_box(1);
     }
     let check = |recorder: StackRecorder, own, other| {
         let mut profile = recorder.stop().unwrap();
