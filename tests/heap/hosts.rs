@@ -45,7 +45,7 @@ fn cpu_samples_that_interrupt_allocations_tear_nothing() {
     isolated(|| {
         let cpu = Cpu::default().interval(std::time::Duration::from_millis(1));
         let mut sampled = 0;
-        while sampled < 20_000_000 {
+        while sampled < 500_000_000 {
             let builder = unnamed(Heap::exact()).register(cpu.clone());
             sampled += take_while_churning(builder, 30_000).iter().sum::<i64>();
         }
