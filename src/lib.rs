@@ -42,7 +42,6 @@
 
 mod buffer;
 mod collect;
-mod error;
 pub mod expert;
 pub mod format;
 mod hash;
@@ -64,11 +63,10 @@ mod symbols;
 mod unwind;
 
 pub use collect::Record;
-pub use error::Error;
 pub use kind::{DynKind, Kind, Unit};
 #[cfg(feature = "tracing")]
 pub use labels::LabelLayer;
-pub use labels::{LabelScope, LabelValue, Labeled, Labels};
+pub use labels::{LabelScope, Labeled, Labels};
 pub use markers::Markers;
 pub use os::Thread;
 pub use payload::{Payload, PayloadWriter};
@@ -78,6 +76,7 @@ pub use recorder::{Builder, Source, StackRecorder, Subscription};
 pub use sampling::Sampling;
 pub use source::{Allocator, Contention, Heap, sync};
 pub use source::{Await, Cpu, Threads, Tracked, Wall};
+pub use stack_recorder_core::{Error, ErrorKind, LabelValue};
 
 /// The snippets of the manual, as tests.
 #[cfg(doctest)]

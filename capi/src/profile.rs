@@ -110,7 +110,6 @@ impl Samples {
             let (text, number) = match label.value {
                 LabelValue::Text(text) => (strings.keep(text), 0),
                 LabelValue::Number(value) => (Text::NULL, value),
-                other => (strings.keep(&other.to_string()), 0),
             };
             match (raw.kind(), label.key) {
                 ("allocations", "bytes") => sample.size = number as u64,

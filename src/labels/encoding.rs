@@ -7,7 +7,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::LabelValue;
+use crate::LabelValue;
 
 const MAX_KEY: usize = 128;
 const MAX_VALUE: usize = 1024;

@@ -1,0 +1,7 @@
+//! What a library needs to declare kinds of sample and record them. It has no dependencies.
+
+mod error;
+mod label_value;
+
+pub use error::{Error, ErrorKind};
+pub use label_value::LabelValue;
