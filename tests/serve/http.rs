@@ -229,9 +229,11 @@ fn eight_overlapping_requests_are_whole_and_disturb_no_recorder() {
 fn requests_are_limited_and_a_client_that_hangs_up_ends_its_recording() {
     isolated(|| {
         let server = server();
-        for address in [server.address(), in_axum(service())] {
-            let working = || own_threads().iter().filter(|&name| name != "stackrec-files").count();
-            let idle = working();
+        let addresses = [server.address(), in_axum(service())];
+        // Counted before any request, since a connection's thread outlives its answer by a moment.
+        let working = || own_threads().iter().filter(|&name| name != "stackrec-files").count();
+        let idle = working();
+        for address in addresses {
             let clients = [(); 16].map(|()| ask(address, "wall?seconds=600"));
             wait_until("all sixteen record", || requests_under_way() == 16);
             let refusal = get(address, "heap");
