@@ -2,6 +2,8 @@
 
 mod error;
 mod label_value;
+#[doc(hidden)]
+pub mod local;
 
 pub use error::{Error, ErrorKind};
 pub use label_value::LabelValue;

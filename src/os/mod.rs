@@ -9,7 +9,6 @@ mod family;
 #[cfg_attr(not(unix), path = "files_other.rs")]
 #[allow(dead_code, reason = "only the optional features have sockets")]
 mod files;
-mod local;
 #[cfg_attr(
     all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")),
     path = "pin_glibc.rs"
@@ -30,10 +29,10 @@ mod thread;
 
 pub(crate) use family::*;
 pub(crate) use files::*;
-pub(crate) use local::Local;
 pub(crate) use pin::stay_loaded;
 pub(crate) use platform::*;
 pub use process::PerProcess;
 pub(crate) use process::{ForkHook, Process, lock};
+pub(crate) use stack_recorder_core::local::local;
 pub(crate) use table::leave_descriptor_table;
 pub use thread::Thread;

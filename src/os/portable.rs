@@ -5,11 +5,11 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::time::Instant;
 
-use super::Local;
+use super::local;
 
 /// Threads are numbered by this library. A living thread's number is in the seat that its low bits
 /// name.
@@ -35,25 +35,8 @@ impl Drop for Departure {
 }
 
 thread_local! {
-    static LOCAL: Local = const {
-        Local {
-            random: AtomicU64::new(0),
-            buffers: AtomicPtr::new(ptr::null_mut()),
-            board: AtomicPtr::new(ptr::null_mut()),
-            sampling_signals: AtomicU32::new(0),
-            own_thread: AtomicBool::new(false),
-            in_profiler: AtomicBool::new(false),
-        }
-    };
     static ID: Cell<u32> = const { Cell::new(0) };
     static DEPARTURE: Departure = const { Departure };
-}
-
-/// The calling thread's words. The reference must stay on this thread.
-#[inline(always)]
-pub(crate) fn local() -> &'static Local {
-    // SAFETY: it has no destructor, so it lasts as long as the thread.
-    LOCAL.with(|local| unsafe { &*ptr::from_ref(local) })
 }
 
 pub(crate) fn thread_id() -> u32 {

@@ -1,13 +1,34 @@
 //! The few words that the library keeps in each thread's own storage.
 
+#[cfg_attr(
+    all(
+        target_os = "linux",
+        any(target_arch = "aarch64", target_arch = "x86_64"),
+        not(stack_recorder_portable)
+    ),
+    path = "linux/mod.rs"
+)]
+#[cfg_attr(
+    not(all(
+        target_os = "linux",
+        any(target_arch = "aarch64", target_arch = "x86_64"),
+        not(stack_recorder_portable)
+    )),
+    path = "portable.rs"
+)]
+mod platform;
+
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+
+pub use platform::local;
 
 /// All zeros when a thread starts, and never destroyed, so it is there for a thread's first
 /// instruction and its last destructor alike.
 ///
 /// Only the thread itself touches it. The fields are atomics because its signal handlers do too.
+#[derive(Debug)]
 #[repr(C)]
-pub(crate) struct Local {
+pub struct Local {
     /// The sampler's generator. Zero until it is seeded.
     pub random: AtomicU64,
     /// This thread's buffers, once it has recorded.

@@ -1,0 +1,26 @@
+//! Finds the calling thread's [`Local`] through the standard library. Not for signal handlers.
+
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+
+use super::Local;
+
+thread_local! {
+    static LOCAL: Local = const {
+        Local {
+            random: AtomicU64::new(0),
+            buffers: AtomicPtr::new(ptr::null_mut()),
+            board: AtomicPtr::new(ptr::null_mut()),
+            sampling_signals: AtomicU32::new(0),
+            own_thread: AtomicBool::new(false),
+            in_profiler: AtomicBool::new(false),
+        }
+    };
+}
+
+/// The calling thread's words. The reference must stay on this thread.
+#[inline(always)]
+pub fn local() -> &'static Local {
+    // SAFETY: it has no destructor, so it lasts as long as the thread.
+    LOCAL.with(|local| unsafe { &*ptr::from_ref(local) })
+}
