@@ -1,8 +1,8 @@
 //! Text in any encoding: an error, or a profile whose folded stacks read back as they were written.
 #![no_main]
 
-use stack_recorder::Profile;
-use stack_recorder::format::Reader;
+use stack_recorder_profile::Profile;
+use stack_recorder_profile::format::Reader;
 
 fn fold(profile: &Profile) -> Vec<u8> {
     let mut text = Vec::new();

@@ -1,9 +1,9 @@
 //! Any bytes, gzipped or not: an error of one line, or a profile that every transform and writer takes.
 #![no_main]
 
-use stack_recorder::Profile;
-use stack_recorder::format::{FlameGraph, Reader};
-use stack_recorder::profile::GroupBy;
+use stack_recorder_profile::Profile;
+use stack_recorder_profile::format::{FlameGraph, Reader};
+use stack_recorder_profile::GroupBy;
 
 fn encode(profile: &Profile) -> Vec<u8> {
     let mut bytes = Vec::new();

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use stack_recorder::format::{FirefoxProfile, Reader};
+use stack_recorder_profile::format::{FirefoxProfile, Reader};
 
 /// Most inputs get this in front, since few would find their way to it.
 const SIGNATURE: &[u8] = b"\x0a\x13\xc2\x7f\x10\x62\x0estack-recorder";

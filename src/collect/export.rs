@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
+use stack_recorder_profile::internal;
 
 use super::store::Store;
 use super::sums::Key;
@@ -11,8 +12,7 @@ use crate::kind::{DynKind, MAX_VALUES};
 use crate::labels::encoding::{Decoded, Value};
 use crate::os::Thread;
 use crate::profile::{
-    KindId, Label, LocationId, Mapping, MappingId, ProfileBuilder, RawDetail, path, saturate,
-    to_hex,
+    KindId, Label, LocationId, Mapping, MappingId, ProfileBuilder, RawDetail, saturate, to_hex,
 };
 use crate::unwind::{Frame, ModuleId, modules};
 
@@ -37,7 +37,7 @@ pub(crate) fn export(
     exporter.add_sums(accumulated)?;
     exporter.add_sums(levels)?;
     exporter.add_raw_samples(accumulated)?;
-    builder.restore_block_sizes();
+    internal::restore_block_sizes(builder);
     Ok(())
 }
 
@@ -70,14 +70,13 @@ impl Exporter<'_> {
         let mut in_order: Vec<_> = store.raw.iter().collect();
         in_order.sort_by_key(|raw| began(raw));
         for raw in in_order {
-            let detail = RawDetail {
-                time: Duration::from_nanos(began(raw) - store.start.0),
-                duration: Duration::from_nanos(raw.moment.end.saturating_sub(began(raw))),
-                thread_id: raw.thread.id().into(),
-                thread_name: raw.thread.name(),
-                cpu: raw.moment.cpu,
-                payload: store.payloads.get(raw.payload),
-            };
+            let mut detail = RawDetail::default();
+            detail.time = Duration::from_nanos(began(raw) - store.start.0);
+            detail.duration = Duration::from_nanos(raw.moment.end.saturating_sub(began(raw)));
+            detail.thread_id = raw.thread.id().into();
+            detail.thread_name = raw.thread.name();
+            detail.cpu = raw.moment.cpu;
+            detail.payload = store.payloads.get(raw.payload);
             self.add(&store.sums.key(raw.row), |builder, kind, stack, labels| {
                 builder.add_raw_sample(
                     kind,
@@ -146,6 +145,7 @@ impl Exporter<'_> {
 pub(crate) fn mapping_of(id: ModuleId) -> Option<Mapping> {
     let module = modules::get(id)?;
     let build_id = to_hex(&module.build_id);
-    let (path, addresses) = (path::to_text(module.path_bytes()), module.start..module.limit);
+    let (path, addresses) =
+        (internal::path_to_text(module.path_bytes()), module.start..module.limit);
     Some(Mapping::new(path, addresses, module.file_offset, build_id))
 }

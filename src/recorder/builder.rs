@@ -12,7 +12,7 @@ use crate::collect::{Engine, Settings, Subscriber};
 use crate::os::{Process, lock};
 use crate::profile::ProfileBuilder;
 use crate::stream::{Header, Stream, WrittenHolds};
-use crate::symbols::OpenFiles;
+use crate::symbols::{self, OpenFiles};
 use crate::{Error, Profile};
 
 /// Sets up a [`StackRecorder`].
@@ -107,6 +107,7 @@ impl Builder {
     /// nothing is left running.
     pub fn start(mut self) -> Result<StackRecorder, Error> {
         let _profiler = ProfilerScope::enter();
+        symbols::install_host();
         self.check_settings()?;
         let subscriptions: Vec<_> =
             self.sources.iter().flat_map(|source| source.subscriptions()).collect();
@@ -115,7 +116,10 @@ impl Builder {
         let stream = self.trace.as_ref().map(|output| {
             let header = Header {
                 kinds: kinds.iter().map(|&(kind, _)| kind).collect(),
-                default_sample_type: empty.clone().build().header.default_sample_type,
+                default_sample_type: stack_recorder_profile::internal::default_sample_type(
+                    &empty.clone().build(),
+                )
+                .into(),
                 thread_labels: self.settings.thread_labels,
                 command_line: command_line(self.include_args),
                 written_holds: self.written_holds.clone(),

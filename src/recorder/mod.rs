@@ -133,7 +133,7 @@ impl StackRecorder {
     #[cfg(feature = "continuous")]
     pub(crate) fn leave_names_to_caller(&mut self) -> Option<fn(&mut Profile)> {
         std::mem::take(&mut self.symbolize).then_some(|profile| {
-            profile.header.drop_frames = Default::default();
+            own_frames::take_back_from_viewers(profile);
             profile.symbolize();
             own_frames::leave_to_viewers(profile);
         })

@@ -2,8 +2,8 @@
 
 use std::ffi::c_void;
 
-use super::demangle::demangle;
-use super::{Detail, Resolved, SourceLine};
+use stack_recorder_profile::internal::symbols::{Detail, Resolved, SourceLine, demangle};
+
 use crate::collect::mapping_of;
 use crate::profile::Mapping;
 use crate::unwind::modules;

@@ -115,11 +115,12 @@ impl Courier {
                 Err(RecvTimeoutError::Disconnected) => return profile,
             }
         }
+        let mut profile = profile.into_builder();
         profile.add_warning(
             "there was no time to look up names: stackrec finds them later, or give \
              Continuous::stop more time",
         );
-        profile
+        profile.build()
     }
 
     /// Returns early if the program asks to stop, or has.

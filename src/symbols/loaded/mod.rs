@@ -13,15 +13,14 @@ mod save;
 pub(crate) use open_files::OpenFiles;
 pub use save::save_deleted_files;
 
-use super::Module;
-use super::binary::Binary;
-use super::locate::{REPLACED, TOOK_TURNS};
-use crate::profile::to_hex;
+use stack_recorder_profile::internal::symbols::{Binary, REPLACED, TOOK_TURNS};
+
+use crate::profile::{Mapping, to_hex};
 use crate::unwind::modules::{self, Known};
 
 /// The file of a module that this process has or had, or why it cannot be had. `None` if the module
 /// is another process's.
-pub(super) fn file(module: &Module<'_>) -> Option<Result<Binary, &'static str>> {
+pub(super) fn file(module: &Mapping) -> Option<Result<Binary, &'static str>> {
     let known = match find(module)? {
         Ok(known) => known,
         Err(reason) => return Some(Err(reason)),
@@ -31,12 +30,12 @@ pub(super) fn file(module: &Module<'_>) -> Option<Result<Binary, &'static str>> 
 }
 
 /// A stand-in for that file, which has only what the module exports.
-pub(super) fn exports(module: &Module<'_>) -> Option<Binary> {
+pub(super) fn exports(module: &Mapping) -> Option<Binary> {
     let known = find(module)?.ok()?;
     Binary::from_image(known.path(), &exports_file::of(known)?).ok()
 }
 
-fn find(module: &Module<'_>) -> Option<Result<&'static Known, &'static str>> {
+fn find(module: &Mapping) -> Option<Result<&'static Known, &'static str>> {
     let path = module.file();
     let is_match = |known: &&Known| {
         let is_in_place = known.image.code_pages().start as u64 == module.start;

@@ -11,11 +11,11 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
+use stack_recorder_profile::internal::symbols::{is_unsafe_to_open, loaded_file, open_elf};
+
 use super::save::Progress;
 use crate::collect::own::{Descriptor, OwnThread, Pool, with_own_descriptors};
 use crate::os::{PerProcess, lock};
-use crate::symbols::binary::{is_unsafe_to_open, open_elf};
-use crate::symbols::process;
 use crate::unwind::modules::{self, Known, ModuleId};
 
 /// An open file keeps its space on the disk, so only this many are kept for unloaded libraries, and
@@ -190,7 +190,7 @@ fn open(module: &Known) -> io::Result<File> {
         return Ok(file);
     }
     let code = module.describe();
-    let mapped = module.is_loaded().then(|| process::loaded_file(code.start, code.file_offset));
+    let mapped = module.is_loaded().then(|| loaded_file(code.start, code.file_offset));
     let Some(mapped) = mapped.flatten() else { return by_name() };
     // The kernel's word counts for more than a name, unless that names a descriptor of the program's.
     let descriptor = Some(module.opened_as())

@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Module;
-use super::binary::Binary;
+use stack_recorder_profile::internal::symbols::Binary;
+
+use crate::profile::Mapping;
 
 pub(crate) struct OpenFiles;
 
@@ -19,10 +20,10 @@ impl OpenFiles {
 /// Would copy the programs and libraries whose files are gone. On this platform it does nothing.
 pub fn save_deleted_files(_folder: &Path) {}
 
-pub(super) fn file(_: &Module<'_>) -> Option<Result<Binary, &'static str>> {
+pub(super) fn file(_: &Mapping) -> Option<Result<Binary, &'static str>> {
     None
 }
 
-pub(super) fn exports(_: &Module<'_>) -> Option<Binary> {
+pub(super) fn exports(_: &Mapping) -> Option<Binary> {
     None
 }

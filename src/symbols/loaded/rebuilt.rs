@@ -6,9 +6,9 @@
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 
+use stack_recorder_profile::internal::symbols::{Binary, loaded_file};
+
 use super::open_files::{OpenFiles, open_at};
-use crate::symbols::binary::Binary;
-use crate::symbols::process;
 use crate::unwind::modules::Known;
 
 /// Whether the module's frames may be of two different builds. `None` if there is no second file that
@@ -30,6 +30,6 @@ pub(super) fn has_two_builds(module: &Known) -> Option<bool> {
 
 fn is_loaded_from_replaced_file(module: &Known) -> bool {
     let code = module.describe();
-    let mapped = module.is_loaded().then(|| process::loaded_file(code.start, code.file_offset));
+    let mapped = module.is_loaded().then(|| loaded_file(code.start, code.file_offset));
     mapped.flatten().is_some_and(|file| !file.handles.contains(&file.path))
 }

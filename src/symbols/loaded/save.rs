@@ -6,13 +6,14 @@ use std::io::{self, ErrorKind, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use stack_recorder_profile::internal::symbols::{SEVERAL_BUILDS, file_name};
+
 use super::exports_file;
 use super::open_files::{OpenFiles, open_at};
 use super::rebuilt::has_two_builds;
 use crate::collect::mapping_of;
 use crate::collect::own::with_own_descriptors;
 use crate::os::lock;
-use crate::symbols::saved::{SEVERAL_BUILDS, file_name};
 use crate::unwind::modules::{self, Known, ModuleId};
 
 /// The modules for which [`save_deleted_files`] has done each of its jobs.

@@ -1,0 +1,305 @@
+//! Opens a profile in any format that we read, which is told from its content.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read, Seek};
+use std::path::Path;
+
+use flate2::read::MultiGzDecoder;
+
+use super::limits::{self, DEFAULT_SIZE_LIMIT, Input, MEMORY};
+use super::{folded, human_value, perfetto, pprof, printable};
+use crate::{Error, Profile};
+
+const GZIP: &[u8] = b"\x1f\x8b";
+/// Deflate cannot expand its input by more than this.
+const MAX_GZIP_RATIO: u64 = 1032;
+/// How much of the content decides its format.
+const HEAD_BYTES: u64 = 4096;
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Files that get mistaken for profiles, by their first bytes.
+const OTHER_FORMATS: &[(&[u8], &str)] = &[
+    (GZIP, "it was gzipped twice; run gunzip on it once"),
+    (b"\x7fELF", "it is a program or library, not a profile"),
+    (b"PK\x03\x04", "it is a zip archive; unpack it first"),
+    (b"\x28\xb5\x2f\xfd", "it is compressed with zstd; decompress it first"),
+    (b"\xfd7zXZ\0", "it is compressed with xz; decompress it first"),
+    (b"PERFILE2", "it is perf's own format; convert it to folded stacks or pprof first"),
+    (b"FLR\0", "it is a Java Flight Recorder file; convert it to folded stacks or pprof first"),
+];
+
+impl Profile {
+    /// Reads a file of pprof, folded stacks or a trace, gzipped or not. [`Reader`] has the settings,
+    /// and reads from other places.
+    ///
+    /// ```no_run
+    /// let profile = stack_recorder_profile::Profile::read("app.pb.gz")?;
+    /// println!("{profile}");
+    /// # Ok::<(), stack_recorder_profile::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, is not a whole and valid profile, decompresses to more than
+    /// 1 GiB, or expands out of all proportion to its size. The message names the file and the cause.
+    pub fn read(path: impl AsRef<Path>) -> Result<Profile, Error> {
+        Reader::new().read(path)
+    }
+}
+
+/// Reads profiles, with a limit on their size.
+///
+/// ```
+/// use stack_recorder_profile::format::Reader;
+///
+/// let upload = "main;parse 3\nmain;render 5\n".as_bytes();
+/// let profile = Reader::new().size_limit(1 << 20).read_from("the upload", upload)?;
+/// assert_eq!(profile.total("samples"), Some(8));
+/// # Ok::<(), stack_recorder_profile::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Reader {
+    pub(super) size_limit: u64,
+    pub(super) trace: perfetto::Options,
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Reader {
+    /// A reader with a size limit of 1 GiB.
+    pub const fn new() -> Self {
+        Self { size_limit: DEFAULT_SIZE_LIMIT, trace: perfetto::Options::DEFAULT }
+    }
+
+    /// Refuses an input that is larger than this many bytes once decompressed. The size is checked
+    /// before anything is decoded.
+    ///
+    /// An input is also refused if its stacks, names or tables are out of all proportion to its
+    /// size. A limit above 1 GiB allows that many times more of those too.
+    #[must_use]
+    pub const fn size_limit(self, bytes: u64) -> Self {
+        Self { size_limit: bytes, ..self }
+    }
+
+    /// Reads a file.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Profile::read`].
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<Profile, Error> {
+        let path = path.as_ref();
+        let profile = File::open(path).and_then(|file| match file.metadata()? {
+            metadata if metadata.is_file() => self.decode(file, metadata.len()),
+            _ => self.decode_stream(file),
+        });
+        profile.map_err(|cause| explain(&path.to_string_lossy(), cause))
+    }
+
+    /// Reads a stream to its end. Errors call it by `name`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Profile::read`].
+    pub fn read_from(&self, name: &str, input: impl Read) -> Result<Profile, Error> {
+        self.decode_stream(input).map_err(|cause| explain(name, cause))
+    }
+
+    fn decode_stream(&self, mut input: impl Read) -> io::Result<Profile> {
+        let head = head(&mut input)?;
+        let input = head.chain(input);
+        if is_our_trace(&head) {
+            let (source, input) = Input::of_stream(input, self.size_limit);
+            return self.decode_packets(open_trace(input)?, &source);
+        }
+        let (mut input, mut bytes) = (input.take(self.size_limit.saturating_add(1)), Vec::new());
+        if let Err(error) = input.read_to_end(&mut bytes) {
+            if error.kind() == ErrorKind::OutOfMemory {
+                // More memory is no cure for a stream that is over the limit.
+                let held = std::mem::take(&mut bytes).len() as u64;
+                self.check_size(held + io::copy(&mut input, &mut io::sink())?)?;
+            }
+            return Err(error);
+        }
+        self.decode(Cursor::new(&bytes), bytes.len() as u64)
+    }
+
+    fn decode(&self, mut input: impl Read + Seek, size: u64) -> io::Result<Profile> {
+        let head = head(&mut input)?;
+        input.rewind()?;
+        let source = Input::of_size(size, self.size_limit);
+        if is_our_trace(&head) {
+            return self.decode_packets(open_trace(input)?, &source);
+        }
+        self.check_size(size)?;
+        if !head.starts_with(GZIP) {
+            return self.decode_content(&mut input.take(self.size_limit), &source);
+        }
+        // Decompressing twice is cheap beside decoding, and refuses a bomb in no memory at all.
+        if size.saturating_mul(MAX_GZIP_RATIO) > self.size_limit {
+            let content = Gunzip::new(&mut input).take(self.size_limit.saturating_add(1));
+            let mut content = BufReader::with_capacity(BUFFER_BYTES, content);
+            self.check_size(io::copy(&mut content, &mut io::sink())?)?;
+            input.rewind()?;
+        }
+        self.decode_content(&mut Gunzip::new(input), &source)
+    }
+
+    fn decode_content(&self, input: &mut dyn Read, source: &Input) -> io::Result<Profile> {
+        let head = head(input)?;
+        let content = BufReader::with_capacity(BUFFER_BYTES, head.chain(input));
+        if is_trace(&head) {
+            return self.decode_packets(content, source);
+        }
+        let profile = decode_sums(&head, content, source)?;
+        self.trace.check_without_trace()?;
+        limits::admit(profile, source.size())
+    }
+
+    fn decode_packets(&self, packets: impl BufRead, source: &Input) -> io::Result<Profile> {
+        let profile = perfetto::read(packets, self.trace, source)?;
+        limits::admit(profile, source.size())
+    }
+
+    fn check_size(&self, size: u64) -> io::Result<()> {
+        if size <= self.size_limit {
+            return Ok(());
+        }
+        let limit = human_value(self.size_limit.try_into().unwrap_or(i64::MAX), "bytes");
+        let message = format!("its content is over the size limit of {limit}; raise the limit");
+        Err(io::Error::new(ErrorKind::FileTooLarge, message))
+    }
+}
+
+/// Says of an error that it came from the compression, and not from what was compressed.
+struct Gunzip<R>(MultiGzDecoder<R>);
+
+impl<R: Read> Gunzip<R> {
+    fn new(input: R) -> Self {
+        Self(MultiGzDecoder::new(input))
+    }
+}
+
+impl<R: Read> Read for Gunzip<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| match error.kind() {
+            ErrorKind::InvalidInput | ErrorKind::InvalidData => {
+                io::Error::other(format!("its gzip data is damaged ({error}); copy it again"))
+            }
+            _ => error,
+        })
+    }
+}
+
+fn head(input: &mut dyn Read) -> io::Result<Vec<u8>> {
+    let mut head = Vec::with_capacity(HEAD_BYTES as usize);
+    input.take(HEAD_BYTES).read_to_end(&mut head).map(|_| head)
+}
+
+/// Gzipped or not. Such a trace is read as it comes, whatever its length.
+fn is_our_trace(head: &[u8]) -> bool {
+    let mut content = Vec::new();
+    // The head ends in mid-stream, which is an error after all that there is has been read.
+    let _ = MultiGzDecoder::new(head).take(HEAD_BYTES).read_to_end(&mut content);
+    perfetto::is_ours(if head.starts_with(GZIP) { &content } else { head })
+}
+
+fn is_trace(head: &[u8]) -> bool {
+    perfetto::is_ours(head) || (perfetto::is_foreign(head) && !is_text(head))
+}
+
+/// The packets of a trace, gzipped or not.
+pub(super) fn open_trace<'a>(mut input: impl Read + 'a) -> io::Result<impl BufRead + 'a> {
+    let start = head(&mut input)?;
+    let mut content: Box<dyn Read + 'a> = match start.starts_with(GZIP) {
+        true => Box::new(Gunzip::new(Cursor::new(start).chain(input))),
+        false => Box::new(Cursor::new(start).chain(input)),
+    };
+    let head = head(&mut content)?;
+    if !is_trace(&head) {
+        return Err(io::Error::other("it is not a trace, and sums cannot be made into one"));
+    }
+    Ok(BufReader::with_capacity(BUFFER_BYTES, Cursor::new(head).chain(content)))
+}
+
+fn decode_sums(head: &[u8], content: impl BufRead, source: &Input) -> io::Result<Profile> {
+    if head.is_empty() {
+        Err(io::Error::other("it is empty"))
+    } else if let Some(unit) = utf16_order(head) {
+        let text = from_utf16(content, unit, source)?;
+        decode_text(text.as_bytes(), text.as_bytes(), source)
+    } else if is_text(head) {
+        decode_text(head, content, source)
+    } else if let Some((_, what)) = OTHER_FORMATS.iter().find(|other| head.starts_with(other.0)) {
+        Err(io::Error::other(*what))
+    } else {
+        pprof::read(content, source)
+    }
+}
+
+/// How to join two bytes, if the text has a byte order mark or begins with Latin letters.
+fn utf16_order(head: &[u8]) -> Option<fn([u8; 2]) -> u16> {
+    let latin = |order: &fn([u8; 2]) -> u16| {
+        let units = head.as_chunks().0.iter().map(|&pair| order(pair));
+        // Empty messages in pprof look like Latin letters too, but never like the space before a value.
+        let mut start = units.clone().skip_while(|unit| matches!(unit, 0x0a | 0x0d)).take(4);
+        start.all(|unit| matches!(unit, 0x09 | 0x0a | 0x0d | 0x20..=0xff))
+            && units.clone().any(|unit| matches!(unit, 0x09 | 0x20))
+    };
+    match head {
+        [0xff, 0xfe, ..] => Some(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => Some(u16::from_be_bytes),
+        _ => [u16::from_le_bytes, u16::from_be_bytes].into_iter().find(latin),
+    }
+}
+
+fn from_utf16(input: impl Read, unit: fn([u8; 2]) -> u16, source: &Input) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    input.take(MEMORY.of(source.size()).saturating_add(1)).read_to_end(&mut bytes)?;
+    MEMORY.check(bytes.len() as u64, source.size())?;
+    let (pairs, []) = bytes.as_chunks() else { return Err(ErrorKind::UnexpectedEof.into()) };
+    let characters = char::decode_utf16(pairs.iter().map(|&pair| unit(pair)));
+    Ok(characters.map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect())
+}
+
+/// pprof is full of small numbers, which are control characters. A name in text may hold one too, but
+/// then the first line still ends in a value.
+fn is_text(head: &[u8]) -> bool {
+    let is_binary = |byte: &u8| matches!(byte, 0..=6 | 8 | 0x0e..=0x1a | 0x1c..=0x1f);
+    let line = head.trim_ascii_start().split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let mut words = line.trim_ascii_end().rsplit(u8::is_ascii_whitespace);
+    let has_value =
+        words.next().is_some_and(|last| last.iter().all(|c| b"0123456789.e+-".contains(c)));
+    !head.iter().any(is_binary) || (!head.contains(&0) && has_value && str::from_utf8(line).is_ok())
+}
+
+/// A function may be called `<html>`, so text is called something else only once it fails to read.
+fn decode_text(head: &[u8], text: impl BufRead, source: &Input) -> io::Result<Profile> {
+    folded::read(text, source).map_err(|error| {
+        let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
+        let starts = |prefixes: &[&str]| {
+            let start = |prefix: &str| head.get(..prefix.len()).unwrap_or_default();
+            prefixes.iter().any(|prefix| start(prefix).eq_ignore_ascii_case(prefix.as_bytes()))
+        };
+        if starts(&["<!doctype", "<html", "<head", "<body", "<title", "<h1", "<!--", "<a href"]) {
+            io::Error::other("it is an HTML page, not a profile; open it to see what it says")
+        } else if starts(&["<?xml", "<svg"]) {
+            io::Error::other("it is XML or SVG, not pprof or folded stacks")
+        } else if starts(&["{\"", "{\n", "{\r", "{ ", "[{"]) {
+            io::Error::other("it is JSON, not pprof or folded stacks")
+        } else {
+            error
+        }
+    })
+}
+
+pub(super) fn explain(name: &str, cause: io::Error) -> Error {
+    let why = match cause.kind() {
+        ErrorKind::UnexpectedEof => "it is cut short; copy or record it again".to_owned(),
+        _ => cause.to_string(),
+    };
+    Error::new(format!("cannot read {}: {why}", printable(name))).caused_by(cause)
+}

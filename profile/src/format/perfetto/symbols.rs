@@ -1,0 +1,106 @@
+//! Writes the `ModuleSymbols` packets that name a trace's addresses.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+
+use super::message::{AddressSymbols, Extension, Line, ModuleSymbols, Packet};
+use crate::Profile;
+use crate::profile::{Location, Mapping, path};
+use crate::symbols::own_frames;
+
+/// A module with more symbols than this gets several packets, each well within readers' limits.
+const PACKET_BYTES: usize = 8 << 20;
+
+/// In `symbol_detail`.
+pub(super) const FUNCTIONS: u32 = 1;
+pub(super) const LINES: u32 = 2;
+
+/// The addresses that a trace's stacks have in each module, the program first. Each says whether it
+/// was ever a caller, rather than a leaf.
+#[derive(Debug, Default)]
+pub struct Addresses(pub Vec<(Mapping, BTreeMap<u64, bool>)>);
+
+impl Addresses {
+    /// Has `symbolize` name the addresses, adds what it found to `trace`, and gives its warnings.
+    pub fn write_symbols(
+        self,
+        symbolize: impl FnOnce(&mut Profile),
+        trace: &mut Vec<u8>,
+    ) -> Vec<String> {
+        let mut builder = Profile::builder();
+        let mut callers = Vec::new();
+        for (mapping, addresses) in self.0 {
+            let mapping = builder.add_mapping(mapping);
+            for (address, is_caller) in addresses {
+                let index = builder.add_location(Some(mapping), address, &[]).index();
+                callers.resize(callers.len().max(index + 1), false);
+                callers[index] |= is_caller;
+            }
+        }
+        let mut profile = builder.build();
+        symbolize(&mut profile);
+
+        let mut modules = vec![Vec::new(); profile.mappings().len()];
+        for (location, is_caller) in profile.locations().zip(callers) {
+            if let Some(index) = location.mapping_index() {
+                modules[index].push((location, is_caller));
+            }
+        }
+        for (mapping, locations) in profile.mappings().iter().zip(modules) {
+            if locations.iter().any(|(location, _)| location.lines().len() > 0) {
+                write_module(mapping, &locations, trace);
+            }
+        }
+        profile.warnings().to_vec()
+    }
+}
+
+fn write_module(mapping: &Mapping, locations: &[(Location<'_>, bool)], trace: &mut Vec<u8>) {
+    let symbol_detail = match mapping {
+        Mapping { has_line_numbers: true, .. } => LINES,
+        Mapping { has_functions: true, .. } => FUNCTIONS,
+        _ => 0,
+    };
+    let mut rest = locations.iter().map(|(at, is_caller)| name(mapping, at, *is_caller)).peekable();
+    while rest.peek().is_some() {
+        let (mut addresses, mut bytes) = (Vec::new(), 0);
+        while let Some(address) = rest.next_if(|_| bytes < PACKET_BYTES) {
+            bytes += address.encoded_len();
+            addresses.push(address);
+        }
+        let (path, build_id) =
+            (path::to_bytes(&rooted(&mapping.path)), from_hex(&mapping.build_id));
+        // With a timestamp it would be sorted among the samples, and name only the earlier ones.
+        let packet = Packet {
+            module_symbols: Some(ModuleSymbols { path, build_id, addresses }),
+            extension: Some(Extension { symbol_detail, ..Extension::default() }),
+            ..Packet::default()
+        };
+        packet.append_to(trace);
+    }
+}
+
+fn name(mapping: &Mapping, location: &Location<'_>, is_caller: bool) -> AddressSymbols {
+    // The calls that record are inlined at the leaf, and Perfetto cannot be told to leave them out.
+    let frames = location.lines().map(|line| (line.function, line.file));
+    let own = if is_caller { 0 } else { own_frames::count_at_leaf(frames) };
+    let lines = location.lines().skip(own).map(|line| Line {
+        function: line.function.into(),
+        file: line.file.into(),
+        line: line.line.try_into().unwrap_or(0),
+        system_name: line.system_name.into(),
+    });
+    let offset = location.address().wrapping_sub(mapping.start).wrapping_add(mapping.file_offset);
+    AddressSymbols { relative_pc: Some(offset), lines: lines.collect() }
+}
+
+/// A mapping's path as Perfetto spells it.
+pub(super) fn rooted(path: &str) -> String {
+    format!("/{}", path.strip_prefix('/').unwrap_or(path))
+}
+
+fn from_hex(text: &str) -> Vec<u8> {
+    let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
+    text.as_bytes().chunks(2).filter_map(byte).collect()
+}

@@ -1,0 +1,307 @@
+//! Sums a trace's samples as they are read, and makes the profile.
+
+use std::io;
+use std::time::Duration;
+
+use super::message::Kind;
+use super::{LEVEL, Options, PROCESS_ID, PROCESS_NAME, SUMMED};
+use crate::Profile;
+use crate::format::MAX_SAMPLE_TYPES;
+use crate::profile::table::{Lists, Rows, Strings};
+use crate::profile::{KindId, Label, LocationId, ProfileBuilder, RawDetail, saturate};
+
+/// A label's value, owned.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Value {
+    Text(String),
+    Number(i64),
+}
+
+/// A thread or a process: its ID, and its name among the tally's names.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct Task {
+    pub id: u32,
+    pub name: u32,
+}
+
+/// What a sum is the sum of.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    pub kind: u32,
+    pub stack: u32,
+    pub labels: u32,
+    pub process: Task,
+    /// There if it is to be labelled.
+    pub thread: Option<Task>,
+}
+
+/// The rest of a sample. Times are nanoseconds since the trace's first recording started.
+pub(super) struct Event<'a> {
+    pub end: i64,
+    pub duration: u64,
+    pub flags: u32,
+    pub thread: Task,
+    pub cpu: Option<u32>,
+    pub payload: &'a [u8],
+}
+
+struct Raw {
+    sum: u32,
+    values: u32,
+    payload: u32,
+    thread: Task,
+    cpu: Option<u32>,
+    start: i64,
+    duration: u64,
+}
+
+pub(super) struct Tally {
+    options: Options,
+    /// The time range. One that starts at zero includes spans that began before the recording.
+    from: i64,
+    to: i64,
+    kinds: Vec<Kind>,
+    pub names: Strings,
+    pub label_sets: Rows<Vec<(String, Value)>>,
+    keys: Rows<Key>,
+    /// For each key, where its values begin in `sums`.
+    firsts: Vec<usize>,
+    sums: Vec<i128>,
+    raw: Vec<Raw>,
+    raw_values: Lists<i64>,
+    payloads: Lists<u8>,
+    /// About how much memory all that takes, and will take in the profile.
+    pub bytes: u64,
+    /// Some values inside the range had no moment of their own.
+    pub has_summed: bool,
+    /// These two go by the whole trace, so that a time range does not change the labels.
+    first_process: Option<Task>,
+    has_several_processes: bool,
+}
+
+impl Tally {
+    pub fn new(options: Options) -> Self {
+        let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(i64::MAX);
+        let mut label_sets = Rows::default();
+        label_sets.push(Vec::new());
+        Self {
+            options,
+            from: if options.from.is_zero() { i64::MIN } else { nanos(options.from) },
+            to: options.to.map_or(i64::MAX, nanos),
+            kinds: Vec::new(),
+            names: Strings::default(),
+            label_sets,
+            keys: Rows::default(),
+            firsts: Vec::new(),
+            sums: Vec::new(),
+            raw: Vec::new(),
+            raw_values: Lists::default(),
+            payloads: Lists::default(),
+            bytes: 0,
+            has_summed: false,
+            first_process: None,
+            has_several_processes: false,
+        }
+    }
+
+    pub fn add_kind(&mut self, kind: Kind) -> io::Result<u32> {
+        if let Some(known) = self.kinds.iter().position(|known| *known == kind) {
+            return Ok(known as u32);
+        }
+        if kind.sample_types.is_empty()
+            || self.columns() + kind.sample_types.len() > MAX_SAMPLE_TYPES
+        {
+            return Err(io::Error::other(format!(
+                "it has a kind without sample types, or more than the limit of {MAX_SAMPLE_TYPES}"
+            )));
+        }
+        self.bytes += u64::from(self.keys.len()) * 8 * kind.sample_types.len() as u64;
+        self.kinds.push(kind);
+        Ok(self.kinds.len() as u32 - 1)
+    }
+
+    fn columns(&self) -> usize {
+        self.kinds.iter().map(|kind| kind.sample_types.len()).sum()
+    }
+
+    pub fn width(&self, kind: u32) -> usize {
+        self.kinds[kind as usize].sample_types.len()
+    }
+
+    pub fn stacks(&self) -> impl Iterator<Item = u32> {
+        self.keys.all().iter().map(|key| key.stack)
+    }
+
+    /// What [`fill`](Self::fill) will cost: a step for each frame and label of each sum and raw
+    /// sample, and for each 16 bytes of their text.
+    pub fn steps_to_fill(&self, stacks: &Lists<u32>) -> u64 {
+        let of_text = |text: &str| 1 + text.len() as u64 / 16;
+        let of_label = |(key, value): &(String, Value)| match value {
+            Value::Text(text) => of_text(key) + of_text(text),
+            Value::Number(_) => of_text(key),
+        };
+        let of_sets = self.label_sets.all().iter().map(|set| set.iter().map(of_label).sum());
+        let of_sets: Vec<u64> = of_sets.collect();
+        let of_task = |task: Task| of_text(self.names.get(task.name));
+        let of_key = |key: &Key| {
+            let tasks = of_task(key.process) + key.thread.map_or(0, of_task);
+            stacks.get(key.stack).len() as u64 + of_sets[key.labels as usize] + tasks
+        };
+        let raw = self.raw.iter().map(|raw| of_key(self.keys.get(raw.sum)) + of_task(raw.thread));
+        self.keys.all().iter().map(of_key).chain(raw).fold(0, u64::saturating_add)
+    }
+
+    /// The part of the time from `start` to `end` that is in the range.
+    pub fn clamp(&self, start: i64, end: i64) -> (i64, i64) {
+        let start = start.max(self.from).min(end);
+        (start, end.min(self.to).max(start))
+    }
+
+    /// Adds what is inside the time range. There are as many values as the kind has.
+    pub fn add(&mut self, key: Key, values: &mut [i64], event: &Event<'_>) {
+        self.has_several_processes |= *self.first_process.get_or_insert(key.process) != key.process;
+        let Some((start, end)) = self.clip(key.kind, values, event) else { return };
+        self.has_summed |= event.flags & SUMMED != 0;
+        let sum = self.keys.intern(key);
+        if sum as usize == self.firsts.len() {
+            self.firsts.push(self.sums.len());
+            self.sums.resize(self.sums.len() + values.len(), 0);
+            let labels = self.label_sets.get(key.labels).len();
+            self.bytes += (64 + size_of_val(values) * 2 + self.columns() * 8 + labels * 24) as u64;
+        }
+        let sums = &mut self.sums[self.firsts[sum as usize]..];
+        sums.iter_mut().zip(&*values).for_each(|(sum, &value)| *sum += i128::from(value));
+        if self.options.raw_samples {
+            self.bytes += (size_of::<Raw>() + size_of_val(values) + event.payload.len()) as u64;
+            let (values, payload) =
+                (self.raw_values.push(values), self.payloads.push(event.payload));
+            let Event { thread, cpu, .. } = *event;
+            let duration = end.abs_diff(start);
+            self.raw.push(Raw { sum, values, payload, thread, cpu, start, duration });
+        }
+    }
+
+    /// Cuts the values down to the range, so that adjoining ranges add up to the whole. Gives the
+    /// start and end of what is left, if anything is.
+    fn clip(&self, kind: u32, values: &mut [i64], event: &Event<'_>) -> Option<(i64, i64)> {
+        let (start, end) = (event.end.saturating_sub_unsigned(event.duration), event.end);
+        let begins_inside = (self.from..self.to).contains(&start);
+        if event.flags & LEVEL != 0 {
+            return (end < self.to).then_some((end.max(self.from), end.max(self.from)));
+        }
+        let (first, last) = (start.max(self.from), end.min(self.to));
+        if begins_inside && last == end {
+            return Some((start, end));
+        } else if first >= last {
+            return None;
+        }
+        for (value, of) in values.iter_mut().zip(&self.kinds[kind as usize].sample_types) {
+            let whole = i128::from(*value);
+            let until = |time: i64| {
+                whole * i128::from(time.abs_diff(start)) / i128::from(end.abs_diff(start))
+            };
+            if of.unit == "nanoseconds" {
+                *value = saturate(until(last) - until(first));
+            } else if !begins_inside {
+                *value = 0;
+            }
+        }
+        Some((first, last))
+    }
+
+    /// Fills a profile that has the locations and stacks. Raw samples count from the time `start`.
+    pub fn fill(
+        mut self,
+        mut profile: Profile,
+        (start, end): (i64, i64),
+    ) -> Result<ProfileBuilder, crate::Error> {
+        let stacks = std::mem::take(&mut profile.stacks);
+        let mut builder = profile.into_builder();
+        let mut kinds = Vec::new();
+        for (number, kind) in (1..).zip(&self.kinds) {
+            kinds.push(add_kind(&mut builder, kind, number)?);
+        }
+        let keys = self.keys.all();
+        let labels_process = self.has_several_processes || self.options.process_labels.is_some();
+        let mut raw = std::mem::take(&mut self.raw);
+        let parts = |key: &Key| {
+            let stack: Vec<_> = stacks.get(key.stack).iter().map(|&id| LocationId(id)).collect();
+            (kinds[key.kind as usize], stack, self.labels(key, labels_process))
+        };
+
+        for (key, &first) in keys.iter().zip(&self.firsts) {
+            let sums = &self.sums[first..][..self.width(key.kind)];
+            if sums.iter().any(|&sum| sum != 0) {
+                let values: Vec<i64> = sums.iter().copied().map(saturate).collect();
+                let (kind, stack, labels) = parts(key);
+                builder.add_sample(kind, &values, &stack, &labels)?;
+            }
+        }
+        // Spans that were written provisionally, and then withdrawn, add up to nothing.
+        raw.retain(|raw| {
+            let (first, kind) = (self.firsts[raw.sum as usize], self.keys.get(raw.sum).kind);
+            raw.duration == 0
+                || self.kinds[kind as usize].name != "await"
+                || self.sums[first..][..self.width(kind)].iter().any(|&sum| sum != 0)
+        });
+        raw.sort_by_key(|raw| raw.start);
+        for raw in raw {
+            let early = start.saturating_sub(raw.start).max(0) as u64;
+            // A level is placed at the start of the range, which may be past the end of the trace.
+            let detail = RawDetail {
+                time: Duration::from_nanos(raw.start.clamp(start, end).abs_diff(start)),
+                duration: Duration::from_nanos(raw.duration.saturating_sub(early)),
+                thread_id: raw.thread.id.into(),
+                thread_name: self.names.get(raw.thread.name),
+                cpu: raw.cpu,
+                payload: self.payloads.get(raw.payload),
+            };
+            let (kind, stack, labels) = parts(self.keys.get(raw.sum));
+            let values = self.raw_values.get(raw.values);
+            builder.add_raw_sample(kind, values, &stack, &labels, &detail)?;
+        }
+        builder.restore_block_sizes();
+        Ok(builder)
+    }
+
+    fn labels(&self, key: &Key, with_process: bool) -> Vec<Label<'_>> {
+        let own = self.label_sets.get(key.labels).iter().map(|(key, value)| match value {
+            Value::Text(text) => Label::text(key, text),
+            Value::Number(number) => Label::number(key, *number, ""),
+        });
+        let mut labels: Vec<_> = own.collect();
+        let process = with_process.then_some((key.process, PROCESS_ID, PROCESS_NAME));
+        let thread = key.thread.map(|thread| (thread, "thread_id", "thread_name"));
+        for (task, id, name) in process.into_iter().chain(thread) {
+            labels.retain(|label| label.key != id && label.key != name);
+            labels.push(Label::number(id, task.id.into(), ""));
+            labels.push(Label::text(name, self.names.get(task.name)));
+        }
+        labels
+    }
+}
+
+/// Programs that were recorded together may have given different things one name. The later kind
+/// and its sample types then get its number in the trace after their names.
+fn add_kind(
+    builder: &mut ProfileBuilder,
+    kind: &Kind,
+    number: usize,
+) -> Result<KindId, crate::Error> {
+    let mut add = |suffix: &str| {
+        let names =
+            Vec::from_iter(kind.sample_types.iter().map(|of| format!("{}{suffix}", of.name)));
+        let units = kind.sample_types.iter().map(|of| of.unit.as_str());
+        builder.add_kind(
+            &format!("{}{suffix}", kind.name),
+            names.iter().map(String::as_str).zip(units),
+        )
+    };
+    let clash = match add("") {
+        Ok(added) => return Ok(added),
+        Err(clash) => clash,
+    };
+    let renamed = add(&format!("_{number}"))?;
+    builder.add_warning(format!("{clash}. Here the names of {:?} end in _{number}", kind.name));
+    Ok(renamed)
+}

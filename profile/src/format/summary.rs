@@ -1,0 +1,91 @@
+//! The short table that a profile prints as.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use super::runtime::{Owner, owner};
+use super::{human_value, printable};
+use crate::host::OwnWork;
+use crate::profile::table::Strings;
+use crate::profile::{Location, Profile, SampleType, saturate};
+
+/// Few enough that a profile with several sample types fits on a screen.
+const ROWS: usize = 5;
+
+/// The top functions of each sample type, then the warnings.
+///
+/// A sample whose leaf is in the standard library, the C library, a lock or an executor is charged to
+/// its nearest caller outside them. The layout is for people and may change.
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let _own_work = OwnWork::begin();
+        f.write_str("Top functions")?;
+        if self.header.duration_nanos > 0 {
+            write!(f, " over {}", human_value(self.header.duration_nanos, "nanoseconds"))?;
+        }
+        f.write_str(" (std, libc, lock and executor frames count towards their caller)")?;
+
+        let (names, charged) = charged_functions(self);
+        for (column, sample_type) in self.sample_types().iter().enumerate() {
+            let mut sums = vec![0i128; names.len() as usize];
+            for (sample, &name) in self.samples().zip(&charged) {
+                sums[name as usize] += i128::from(sample.values()[column]);
+            }
+            let rows = (0..).zip(sums).filter(|&(_, sum)| sum != 0);
+            write_table(f, sample_type, rows.map(|(name, sum)| (names.get(name), sum)))?;
+        }
+        if !self.warnings().is_empty() {
+            f.write_str("\n")?;
+        }
+        self.warnings().iter().try_for_each(|text| write!(f, "\nwarning: {}", printable(text)))
+    }
+}
+
+/// For each sample, the name of the frame that it is charged to.
+fn charged_functions(profile: &Profile) -> (Strings, Vec<u32>) {
+    let mut names = Strings::default();
+    let no_stack = names.intern("[no stack]");
+    // `min_by_key` gives the first of equals, which is the nearest to the leaf.
+    let best_frame = |location: Location<'_>| {
+        let frames = location.frames().map(|frame| (owner(&frame), frame));
+        let best = frames.min_by_key(|&(owner, _)| owner);
+        best.map_or((Owner::System, no_stack), |(owner, frame)| {
+            (owner, names.intern(&frame.name()))
+        })
+    };
+    let by_location: Vec<(Owner, u32)> = profile.locations().map(best_frame).collect();
+    let charged = profile.samples().map(|sample| {
+        let frames = sample.locations().map(|location| by_location[location.id().index()]);
+        frames.min_by_key(|&(owner, _)| owner).map_or(no_stack, |(_, name)| name)
+    });
+    (names, charged.collect())
+}
+
+fn write_table<'a>(
+    f: &mut fmt::Formatter<'_>,
+    sample_type: &SampleType,
+    rows: impl Iterator<Item = (&'a str, i128)>,
+) -> fmt::Result {
+    let mut rows: Vec<(&str, i128)> = rows.collect();
+    let value = |sum: i128| human_value(saturate(sum), sample_type.unit());
+    let total = value(rows.iter().map(|row| row.1).sum());
+    write!(f, "\n\n{}: {total}", printable(sample_type.name()))?;
+    let is_count = matches!(sample_type.unit(), "" | "count") || sample_type.exponent() != 0;
+    if total.ends_with(|c: char| c.is_ascii_digit()) && !is_count {
+        write!(f, " {}", printable(sample_type.unit()))?;
+    }
+
+    // Shares are of the sum of magnitudes, which means something in a difference too.
+    let whole = rows.iter().map(|row| row.1.abs()).sum::<i128>() as f64;
+    rows.sort_unstable_by_key(|&(name, sum)| (Reverse(sum.abs()), name));
+    let others = format!("({} others)", rows.len().saturating_sub(ROWS));
+    if rows.len() > ROWS + 1 {
+        let rest = rows.drain(ROWS..).map(|row| row.1).sum();
+        rows.push((&others, rest));
+    }
+    let width = rows.iter().map(|row| value(row.1).chars().count()).fold(9, usize::max);
+    rows.iter().try_for_each(|&(name, sum)| {
+        let share = 100.0 * sum as f64 / whole;
+        write!(f, "\n  {:>width$} {share:6.1}%  {}", value(sum), printable(name))
+    })
+}
