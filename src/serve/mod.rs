@@ -8,7 +8,7 @@
 //! | `control` | `control::listen` | A Unix socket for `stackrec ps`, `record --pid` and `threads` |
 //! | `continuous` | `Continuous`, `Folder` | A profile at every interval, to a folder or a closure |
 //! | `pyroscope` | `Pyroscope` | The same, to a Pyroscope server |
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
 #[cfg(feature = "continuous")]
 mod continuous;

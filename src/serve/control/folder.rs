@@ -5,14 +5,16 @@
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use rustix::process::{Pid, geteuid, test_kill_process};
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
+use nix::unistd::{Pid, geteuid};
 
 use super::peer::Peer;
 use crate::collect::own::Descriptor;
@@ -126,18 +128,18 @@ impl Socket {
     /// Wakes no process that is plainly alive. The ID alone cannot tell: ours may be from before an
     /// `exec`, and an unknown one from another PID namespace.
     fn is_stale(&self) -> bool {
-        let id = i32::try_from(self.process).ok().and_then(Pid::from_raw);
-        let is_gone = id.is_none_or(|id| test_kill_process(id) == Err(Errno::SRCH));
+        let id = i32::try_from(self.process).ok().filter(|&id| id > 0).map(Pid::from_raw);
+        let is_gone = id.is_none_or(|id| kill(id, None) == Err(Errno::ESRCH));
         (is_gone || self.process == std::process::id())
-            && knock(&self.path) == Err(Errno::CONNREFUSED)
+            && knock(&self.path) == Err(Errno::ECONNREFUSED)
     }
 }
 
 /// Connects and hangs up, without ever waiting.
 fn knock(path: &Path) -> Result<(), Errno> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-    net::connect(socket, &SocketAddrUnix::new(path)?)
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let socket = socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
+    connect(socket.as_raw_fd(), &UnixAddr::new(path)?)
 }
 
 /// A listening socket, and its file.

@@ -2,9 +2,10 @@
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
+
+use nix::sys::socket::{getsockopt, sockopt};
 
 use crate::collect::own::Descriptor;
 
@@ -17,7 +18,7 @@ impl Peer {
 
     /// The client's user ID, as the kernel noted it on connecting.
     pub fn user(&self) -> Option<u32> {
-        self.0.with(|stream| Ok(user_of(stream))).ok()?
+        self.0.with(|stream| Ok(getsockopt(stream, sockopt::PeerCredentials)?.uid())).ok()
     }
 
     pub fn set_write_limit(&self, limit: Duration) -> io::Result<()> {
@@ -43,15 +44,4 @@ impl Read for &Peer {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.wait(|mut stream| stream.read(buffer))
     }
-}
-
-#[expect(unsafe_code, reason = "rustix cannot represent a peer in another PID namespace")]
-fn user_of(stream: &UnixStream) -> Option<u32> {
-    let socket = stream.as_raw_fd();
-    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
-    let (to, mut size) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);
-    // SAFETY: the kernel writes at most `size` bytes to `peer`, for which any bytes are valid.
-    let status =
-        unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, to, &mut size) };
-    (status == 0).then_some(peer.uid)
 }

@@ -5,13 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
+use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::sockopt::socket_peercred;
-use rustix::process::geteuid;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::socket::{getsockopt, sockopt};
+use nix::unistd::geteuid;
 
 use crate::remote::TICK;
 
@@ -54,21 +55,26 @@ impl Arrivals {
     pub fn wait(&mut self, limit: Duration) -> Vec<Arrival> {
         self.listeners.retain(|_, (_, last_recorded)| last_recorded.elapsed() < GRACE);
         let listeners = || self.listeners.values().map(|(listener, _)| listener);
-        let mut waits = Vec::from_iter(listeners().map(|it| PollFd::new(it, PollFlags::IN)));
+        let mut waits =
+            Vec::from_iter(listeners().map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN)));
         // If a signal ends the wait early, the caller has something to look at.
-        let _ = poll(&mut waits, Timespec::try_from(limit).ok().as_ref());
-        let ready = listeners().zip(&waits).filter(|(_, wait)| !wait.revents().is_empty());
+        let _ = ppoll(&mut waits, Some(limit.into()), None);
+        let ready = listeners().zip(&waits).filter(|(_, wait)| wait.any() != Some(false));
         ready.filter_map(|(listener, _)| Arrival::of(listener.accept().ok()?.0)).collect()
     }
 }
 
 impl Arrival {
     fn of(mut connection: UnixStream) -> Option<Self> {
-        let peer = socket_peercred(&connection).ok().filter(|peer| peer.uid == geteuid())?;
+        let peer = getsockopt(&connection, sockopt::PeerCredentials).ok()?;
+        // The kernel reports an ID of zero for a process outside our PID namespace.
+        if peer.uid() != geteuid().as_raw() || peer.pid() == 0 {
+            return None;
+        }
         let mut is_new_program = [1];
         connection.set_read_timeout(Some(TICK)).ok()?;
         let _ = connection.read(&mut is_new_program);
-        let id = peer.pid.as_raw_nonzero().get() as u32;
+        let id = peer.pid() as u32;
         let (is_new_program, time) = (is_new_program != [0], Instant::now());
         Some(Self { id, is_new_program, time, _connection: connection })
     }

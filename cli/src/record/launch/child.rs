@@ -1,5 +1,5 @@
 //! Runs the command so that signals and its exit status pass through us unchanged.
-#![expect(unsafe_code, reason = "the standard library has no signals")]
+#![expect(unsafe_code, reason = "nix has no real-time signals, and cannot set an action safely")]
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
@@ -10,7 +10,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use libc::{SIG_DFL, SIG_IGN, SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, sigset_t};
+use libc::{SIG_DFL, SIG_IGN, SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::unistd::{getpid, getsid};
 
 use super::program;
 use crate::failure::Result;
@@ -49,8 +52,8 @@ static NOTE_SIGPIPE: extern "C" fn() = {
 /// Signals that are blocked, for [`Child::wait`] to take, and how things were before.
 #[derive(Clone, Copy)]
 pub struct Signals {
-    held: sigset_t,
-    mask_before: sigset_t,
+    held: SigSet,
+    mask_before: SigSet,
     was_sigchld_ignored: bool,
 }
 
@@ -59,20 +62,16 @@ impl Signals {
     pub fn hold() -> Self {
         let real_time = libc::SIGRTMIN()..=libc::SIGRTMAX();
         let held = set_of(PASSED_ON.into_iter().chain(real_time).chain([SIGCHLD]));
-        let mut mask_before = held;
-        // SAFETY: both sets are valid, and we have no handler to lose.
-        let was_sigchld_ignored = unsafe {
-            libc::pthread_sigmask(libc::SIG_BLOCK, &held, &mut mask_before);
-            libc::signal(SIGCHLD, SIG_DFL) == SIG_IGN
-        };
+        let mask_before = held.thread_swap_mask(SigmaskHow::SIG_BLOCK).expect("SIG_BLOCK is valid");
+        // SAFETY: this installs no handler, and this program has none for `SIGCHLD` to lose.
+        let was_sigchld_ignored = unsafe { libc::signal(SIGCHLD, SIG_DFL) } == SIG_IGN;
         Self { held, mask_before, was_sigchld_ignored }
     }
 
     /// Lets new signals act on us again. Those that wait were meant for the command.
     pub fn release(&self) {
         while self.take(Some(Instant::now())).is_some() {}
-        // SAFETY: the set is valid.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.mask_before, null_mut()) };
+        let _ = self.mask_before.thread_set_mask();
     }
 
     fn take(&self, deadline: Option<Instant>) -> Option<libc::siginfo_t> {
@@ -84,20 +83,20 @@ impl Signals {
         let (mut info, left) = (MaybeUninit::uninit(), left.as_ref().map_or(null(), ptr::from_ref));
         // SAFETY: the pointers are valid or null, and a success has written `info`.
         unsafe {
-            (libc::sigtimedwait(&self.held, info.as_mut_ptr(), left) > 0)
+            (libc::sigtimedwait(self.held.as_ref(), info.as_mut_ptr(), left) > 0)
                 .then(|| info.assume_init())
         }
     }
 }
 
-fn set_of(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
-    let mut set = MaybeUninit::zeroed();
-    // SAFETY: zeros are the empty set.
+fn set_of(signals: impl IntoIterator<Item = c_int>) -> SigSet {
+    let mut set = *SigSet::empty().as_ref();
+    // SAFETY: `set` was initialized by `sigemptyset`, which is all that both calls require.
     unsafe {
         for signal in signals {
-            libc::sigaddset(set.as_mut_ptr(), signal);
+            libc::sigaddset(&mut set, signal);
         }
-        set.assume_init()
+        SigSet::from_sigset_t_unchecked(set)
     }
 }
 
@@ -116,7 +115,7 @@ impl Child {
             unsafe {
                 libc::signal(SIGPIPE, action(WAS_SIGPIPE_IGNORED.load(Relaxed)));
                 libc::signal(SIGCHLD, action(signals.was_sigchld_ignored));
-                libc::pthread_sigmask(libc::SIG_SETMASK, &signals.mask_before, null_mut());
+                libc::pthread_sigmask(libc::SIG_SETMASK, signals.mask_before.as_ref(), null_mut());
             }
             Ok(())
         };
@@ -149,19 +148,18 @@ impl Child {
     fn pass_on(&mut self, signal: &libc::siginfo_t) {
         self.was_signalled |= [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal.si_signo);
         let child = self.process.id() as libc::pid_t;
-        // SAFETY: a signal from a process has a sender, and the child has not been waited for.
-        unsafe {
-            let is_for_us_alone = match signal.si_code {
-                // A terminal signals the whole group, but tells only the session's leader of a hangup.
-                libc::SI_KERNEL => match signal.si_signo {
-                    SIGHUP => libc::getsid(0) == libc::getpid(),
-                    other => other == libc::SIGALRM,
-                },
-                _ => signal.si_pid() != child,
-            };
-            if is_for_us_alone {
-                libc::kill(child, signal.si_signo);
-            }
+        let is_for_us_alone = match signal.si_code {
+            // A terminal signals the whole group, but tells only the session's leader of a hangup.
+            libc::SI_KERNEL => match signal.si_signo {
+                SIGHUP => getsid(None) == Ok(getpid()),
+                other => other == libc::SIGALRM,
+            },
+            // SAFETY: a signal that the kernel did not raise has a sender, and any bits are a valid ID.
+            _ => child != unsafe { signal.si_pid() },
+        };
+        if is_for_us_alone {
+            // SAFETY: `kill` takes no pointer. The child has not been reaped, so the ID is still its own.
+            unsafe { libc::kill(child, signal.si_signo) };
         }
     }
 }
@@ -169,13 +167,13 @@ impl Child {
 /// Exits with the command's code, or dies of its signal.
 pub fn end_with(status: ExitStatus) -> ! {
     if let Some(signal) = status.signal() {
-        // SAFETY: these only prepare our own death, without a core dump over the command's.
-        unsafe {
-            libc::prctl(libc::PR_SET_DUMPABLE, 0);
-            libc::signal(signal, SIG_DFL);
-            libc::pthread_sigmask(libc::SIG_UNBLOCK, &set_of([signal]), null_mut());
-            libc::raise(signal);
-        }
+        // A core dump of this process would overwrite the command's.
+        let _ = prctl::set_dumpable(false);
+        // SAFETY: this restores the default action, and so installs no handler.
+        unsafe { libc::signal(signal, SIG_DFL) };
+        let _ = set_of([signal]).thread_unblock();
+        // SAFETY: `raise` takes no pointer, and with the default action it runs no code of ours.
+        unsafe { libc::raise(signal) };
     }
     std::process::exit(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1))
 }

@@ -9,8 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{StatVfsMountFlags, statvfs};
-use rustix::process::geteuid;
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::geteuid;
 
 const MODE: u32 = 0o711;
 const STICKY: u32 = 0o1000;
@@ -28,7 +28,7 @@ pub fn open(place: &Path) -> io::Result<PathBuf> {
     if place.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)) {
         return refuse("LD_PRELOAD cannot hold a path with a space, a colon or a dollar");
     }
-    if statvfs(&place)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+    if statvfs(&place)?.flags().contains(FsFlags::ST_NOEXEC) {
         return refuse("it is mounted noexec");
     }
     for above in place.ancestors() {

@@ -7,12 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::NixPath;
+use nix::unistd::{AccessFlags, access, getgid, getuid};
 use object::elf::{ELFMAG, EM_AARCH64, EM_X86_64, FileHeader64};
 use object::read::ReadCache;
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, ReadRef};
-use rustix::fs::{Access, access, getxattr};
-use rustix::process::{getgid, getuid};
 
 use crate::failure::{Failure, Result};
 
@@ -22,9 +22,9 @@ const INTERPRETERS: usize = 5;
 
 /// The file that a shell would run, with `search_path` as its `PATH`.
 pub fn find(name: &OsStr, search_path: Option<OsString>) -> Result<PathBuf> {
-    let is_executable = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
+    let is_executable = |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
     let path = if name.as_bytes().contains(&b'/') {
-        access(name, Access::EXEC_OK).map_err(|error| cannot_run(name, &error.into()))?;
+        access(name, AccessFlags::X_OK).map_err(|error| cannot_run(name, &error.into()))?;
         PathBuf::from(name)
     } else {
         let search_path = search_path.unwrap_or("/bin:/usr/bin".into());
@@ -88,7 +88,6 @@ fn interpreter(script: &Path) -> Option<PathBuf> {
 fn privileges(program: &Path) -> Option<String> {
     let file = fs::metadata(program).ok().filter(fs::Metadata::is_file)?;
     let has = |bits: u32| file.mode() & bits == bits;
-    let has_capabilities = || getxattr(program, "security.capability", &mut [0_u8; 32][..]).is_ok();
     let (what, as_user) = match () {
         () if has(libc::S_ISUID) && file.uid() != getuid().as_raw() => {
             ("is setuid", "as its owner")
@@ -96,10 +95,12 @@ fn privileges(program: &Path) -> Option<String> {
         () if has(libc::S_ISGID | libc::S_IXGRP) && file.gid() != getgid().as_raw() => {
             ("is setgid", "with its group")
         }
-        () if !getuid().is_root() && has_capabilities() => ("has file capabilities", "as root"),
+        () if !getuid().is_root() && has_capabilities(program) => {
+            ("has file capabilities", "as root")
+        }
         () => return None,
     };
-    let cure = match access(program, Access::READ_OK) {
+    let cure = match access(program, AccessFlags::R_OK) {
         Ok(()) => format!(
             "record a copy made by `cp`, which runs without those privileges, or if it needs them, \
              run stackrec {as_user}"
@@ -107,6 +108,16 @@ fn privileges(program: &Path) -> Option<String> {
         Err(_) => format!("run stackrec {as_user}"),
     };
     Some(format!("{what}, so the loader preloads nothing into it: {cure}"))
+}
+
+#[expect(unsafe_code, reason = "nix has no extended attributes")]
+fn has_capabilities(program: &Path) -> bool {
+    let name = c"security.capability";
+    let size = program.with_nix_path(|path| {
+        // SAFETY: both strings end in a null byte, and with a size of zero the kernel writes nothing.
+        unsafe { libc::getxattr(path.as_ptr(), name.as_ptr(), std::ptr::null_mut(), 0) }
+    });
+    size.is_ok_and(|size| size >= 0)
 }
 
 /// What cannot be read is left to the kernel.

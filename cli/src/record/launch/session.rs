@@ -12,7 +12,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{FlockOperation, flock};
+use nix::fcntl::{Flock, FlockArg};
 use stack_recorder::expert::symbolize_from_saved_files;
 use stack_recorder::format::Reader;
 use tempfile::TempDir;
@@ -31,7 +31,7 @@ const MAX_COMPLAINT_BYTES: u64 = 1 << 10;
 pub struct Session {
     folder: TempDir,
     /// The processes record for as long as we have its lock.
-    recording: File,
+    recording: Flock<File>,
     request: OsString,
 }
 
@@ -51,7 +51,8 @@ impl Session {
             let secret = format!("run-{:016x}", RandomState::new().hash_one(0));
             let folder = tempfile::Builder::new().prefix(&secret).tempdir_in(place)?;
             let recording = File::create_new(folder.path().join("recording"))?;
-            flock(&recording, FlockOperation::NonBlockingLockExclusive)?;
+            let recording = Flock::lock(recording, FlockArg::LockExclusiveNonblock)
+                .map_err(|(_, errno)| errno)?;
             recording.set_permissions(Permissions::from_mode(0o444))?;
             fs::set_permissions(&folder, Permissions::from_mode(0o1733))?;
             Ok((folder, recording))
@@ -122,7 +123,7 @@ fn open(path: &Path) -> Option<File> {
 }
 
 fn is_being_written(trace: &File) -> bool {
-    flock(trace, FlockOperation::NonBlockingLockShared).is_err()
+    !trace.try_clone().is_ok_and(|trace| Flock::lock(trace, FlockArg::LockSharedNonblock).is_ok())
 }
 
 fn read_complaint(file: File) -> Option<String> {
