@@ -19,7 +19,7 @@ use crate::{ORDERS, own_threads, parse, take_orders, total_under, wait_until};
 const NOBODY: u32 = 65534;
 
 /// Runs a test in a process of its own, with a folder for sockets that does not exist yet.
-fn with_folder(test: impl FnOnce(&Path)) {
+pub fn with_folder(test: impl FnOnce(&Path)) {
     isolated(|| {
         let parent = tempfile::tempdir().unwrap();
         let folder = parent.path().join("sockets");
@@ -38,7 +38,7 @@ fn only_the_listener_runs() -> bool {
     own_threads().iter().filter(|&name| name != "stackrec-files").eq(["stackrec-listen"])
 }
 
-fn socket() -> PathBuf {
+pub fn socket() -> PathBuf {
     control::sockets().unwrap().pop().unwrap().path
 }
 

@@ -7,6 +7,7 @@ mod support;
 
 #[path = "../support/browser.rs"]
 mod browser;
+mod constructor;
 mod continuous;
 mod control;
 #[path = "../support/descriptors.rs"]

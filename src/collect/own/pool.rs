@@ -1,14 +1,15 @@
-//! Threads that share one private table of descriptors, and run closures for other threads.
+//! Threads that share one private descriptor table, and run closures in it for other threads. Not
+//! for a signal handler.
 //!
-//! Only a thread in a table can start another thread in it. So a worker that takes a job first
-//! makes sure that another is idle, and a job that blocks never holds up the next one.
+//! Only a thread that has the table can start another thread with it. So a worker that takes a job
+//! first makes sure that another worker is idle, and a job that blocks never holds up the next job.
 //!
 //! The first worker starts with the first job. All are joined when the last `Arc<Pool>` is dropped.
 
-use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
+use super::channel::{Receiver, Sender, channel};
 use super::{OwnThread, Table};
 use crate::os::{PerProcess, lock};
 
@@ -20,16 +21,25 @@ const MAX_IDLE: usize = 3;
 
 static POOL: PerProcess<Mutex<Weak<Pool>>> = PerProcess::new();
 
-/// Its argument says whether another worker is left to take the next job.
-type Job<'a> = Box<dyn FnOnce(bool) + Send + 'a>;
+/// The argument says whether the work may block, which it may if another worker is idle.
+type Work<'a> = Box<dyn FnOnce(bool) + Send + 'a>;
 
-#[derive(Default)]
-pub(crate) struct Pool(Arc<Shared>);
+struct Job {
+    /// Borrows from the caller's stack, so it is declared, and therefore dropped, before `done`.
+    work: Work<'static>,
+    /// Nothing is sent on this. The caller waits until it is dropped.
+    done: Sender<()>,
+}
 
-#[derive(Default)]
+pub(crate) struct Pool {
+    /// `None` only while the pool is dropped. The workers end when the channel is disconnected.
+    jobs: Option<Sender<Job>>,
+    shared: Arc<Shared>,
+}
+
 struct Shared {
+    jobs: Receiver<Job>,
     state: Mutex<State>,
-    has_work: Condvar,
 }
 
 #[derive(Default)]
@@ -37,38 +47,35 @@ struct State {
     /// The workers' table, once there is a worker.
     table: Option<Table>,
     workers: Vec<OwnThread>,
-    /// How many of them are not running a job.
+    /// How many of `workers` are not running a job.
     idle: usize,
-    /// Each with the flag on which its caller waits.
-    jobs: VecDeque<(Job<'static>, Arc<Done>)>,
-    is_closing: bool,
 }
-
-#[derive(Default)]
-struct Done(Mutex<bool>, Condvar);
 
 impl Pool {
     /// The process's pool. While anybody holds it, its threads and its table are kept.
     pub fn get() -> Arc<Self> {
-        let mut known = lock(POOL.get());
-        known.upgrade().unwrap_or_else(|| {
-            let pool = Arc::default();
-            *known = Arc::downgrade(&pool);
+        let mut current = lock(POOL.get());
+        current.upgrade().unwrap_or_else(|| {
+            let (sender, receiver) = channel();
+            let shared = Arc::new(Shared { jobs: receiver, state: Mutex::default() });
+            let pool = Arc::new(Self { jobs: Some(sender), shared });
+            *current = Arc::downgrade(&pool);
             pool
         })
     }
 
-    /// The workers' table. `None` if the system gives no thread, or no table for it.
+    /// The workers' table. Starts the first worker if there is none, and returns `None` if the system
+    /// refuses the thread or its table.
     pub(super) fn table(&self) -> Option<Table> {
-        let mut state = lock(&self.0.state);
+        let mut state = lock(&self.shared.state);
         if state.table.is_none() && !Table::are_refused() {
-            let shared = self.0.clone();
-            let work = move || {
+            let shared = self.shared.clone();
+            let body = move || {
                 if OwnThread::has_own_descriptors() {
-                    shared.work();
+                    shared.run_jobs();
                 }
             };
-            let worker = OwnThread::start(THREAD_NAME, true, Box::new(work)).ok()?;
+            let worker = OwnThread::start(THREAD_NAME, true, Box::new(body)).ok()?;
             if worker.table == Table::PROGRAM {
                 let _ = worker.join();
                 return None;
@@ -79,66 +86,70 @@ impl Pool {
         state.table
     }
 
-    /// Runs `job` on a worker, and waits for it. [`table`](Self::table) must have given one.
+    /// Runs `work` on a worker, and waits for it. [`table`](Self::table) must have returned `Some`.
     ///
-    /// The job is told whether it may block: it may not if no other worker could be started.
-    pub(super) fn run<R: Send>(&self, job: impl FnOnce(bool) -> R + Send) -> R {
+    /// `work` is told whether it may block: it may not if no other worker could be started.
+    pub(super) fn run<R: Send>(&self, work: impl FnOnce(bool) -> R + Send) -> R {
+        let jobs = self.jobs.as_ref().expect("the pool is not being dropped");
         let mut outcome = None;
-        let job: Job<'_> = Box::new(|may_block| {
-            outcome = Some(catch_unwind(AssertUnwindSafe(|| job(may_block))));
+        let work: Work<'_> = Box::new(|may_block| {
+            outcome = Some(catch_unwind(AssertUnwindSafe(|| work(may_block))));
         });
-        let done = Arc::new(Done::default());
-        // SAFETY: only the lifetime changes. A worker sets `done` after the job has run and been
-        // dropped, and nothing between here and the end of the wait can return or unwind.
-        let job = unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) };
-        lock(&self.0.state).jobs.push_back((job, done.clone()));
-        self.0.has_work.notify_one();
-        drop(done.1.wait_while(lock(&done.0), |is_done| !*is_done));
+        let (done, wait_until_done) = channel();
+        // SAFETY: only the lifetime changes, and the borrows outlive `work`: `recv` returns only when
+        // `done` has been dropped, which happens after `work` has been run or dropped, and nothing
+        // between here and the end of `recv` can return or unwind.
+        let work = unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) };
+        jobs.send(Job { work, done });
+        wait_until_done.recv();
         outcome.expect("the job has run").unwrap_or_else(|panic| resume_unwind(panic))
     }
 }
 
 impl Shared {
-    fn work(self: Arc<Self>) {
-        let mut state = lock(&self.state);
-        loop {
-            let has_nothing_to_do = |state: &mut State| state.jobs.is_empty() && !state.is_closing;
-            let waited = self.has_work.wait_while(state, has_nothing_to_do);
-            state = waited.unwrap_or_else(PoisonError::into_inner);
-            let Some((job, done)) = state.jobs.pop_front() else { return };
-            state.idle -= 1;
-            if state.idle == 0 {
-                let shared = self.clone();
-                state.workers.retain(|worker| !worker.is_gone());
-                if let Ok(spare) = OwnThread::spawn(THREAD_NAME, move || shared.work()) {
-                    state.workers.push(spare);
-                    state.idle = 1;
-                }
-            }
-            let may_block = state.idle > 0;
-            drop(state);
-
-            job(may_block);
-
-            // This worker counts as idle before the caller can bring its next job.
-            state = lock(&self.state);
-            *lock(&done.0) = true;
-            done.1.notify_one();
-            if state.idle >= MAX_IDLE {
+    /// The body of a worker.
+    fn run_jobs(self: Arc<Self>) {
+        while let Some(job) = self.jobs.recv() {
+            let may_block = self.mark_busy();
+            (job.work)(may_block);
+            // This worker must count as idle before the caller can send its next job, or that job
+            // would start a thread for nothing.
+            let is_needed = self.mark_idle();
+            drop(job.done);
+            if !is_needed {
                 return;
             }
-            state.idle += 1;
         }
+    }
+
+    /// Starts another worker if the calling one was the last idle one. Returns whether one is idle.
+    fn mark_busy(self: &Arc<Self>) -> bool {
+        let mut state = lock(&self.state);
+        state.idle -= 1;
+        if state.idle == 0 {
+            let shared = self.clone();
+            state.workers.retain(|worker| !worker.is_gone());
+            if let Ok(spare) = OwnThread::spawn(THREAD_NAME, move || shared.run_jobs()) {
+                state.workers.push(spare);
+                state.idle = 1;
+            }
+        }
+        state.idle > 0
+    }
+
+    /// Returns false if enough workers are idle already, and the calling one should end.
+    fn mark_idle(&self) -> bool {
+        let mut state = lock(&self.state);
+        let is_needed = state.idle < MAX_IDLE;
+        state.idle += usize::from(is_needed);
+        is_needed
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        let mut state = lock(&self.0.state);
-        state.is_closing = true;
-        let workers = std::mem::take(&mut state.workers);
-        drop(state);
-        self.0.has_work.notify_all();
+        self.jobs = None;
+        let workers = std::mem::take(&mut lock(&self.shared.state).workers);
         // Jobs catch their panics, so a worker has nothing to report.
         workers.into_iter().for_each(|worker| drop(worker.join()));
     }

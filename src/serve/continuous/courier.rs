@@ -1,13 +1,13 @@
 //! The thread that takes each profile, and offers it until the sink accepts it.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::{Sink, SinkError};
 use crate::collect::exit::AtExit;
+use crate::collect::own::channel::{Receiver, RecvTimeoutError, channel};
 use crate::expert::{OwnThread, catch_panic};
 use crate::format::printable;
 use crate::{Error, Profile, StackRecorder};
@@ -95,10 +95,10 @@ impl Courier {
     /// looked up on another thread, since that cannot be interrupted and can take many seconds.
     fn named(&mut self, mut profile: Profile) -> Profile {
         let Some(add_names) = self.add_names else { return profile };
-        let (mut copy, (tell, told)) = (profile.clone(), mpsc::channel());
+        let (mut copy, (tell, told)) = (profile.clone(), channel());
         let work = move || {
             add_names(&mut copy);
-            let _ = tell.send(copy);
+            tell.send(copy);
         };
         let Ok(thread) = OwnThread::spawn("stackrec-names", work) else {
             add_names(&mut profile);
@@ -188,14 +188,17 @@ mod tests {
 
     #[test]
     fn a_profile_whose_names_take_too_long_is_sent_without_them() {
-        let (tell, told) = mpsc::channel();
-        let sink = move |profile: &Profile| Ok(tell.send(profile.warnings().join("\n"))?);
+        let (tell, told) = channel();
+        let sink = move |profile: &Profile| {
+            tell.send(profile.warnings().join("\n"));
+            Ok(())
+        };
         let never_done = |_: &mut Profile| std::thread::sleep(Duration::from_secs(60));
-        let (end, endings) = mpsc::channel();
+        let (end, endings) = channel();
         let mut ending =
             Ending::new(Ok(Profile::default()), Instant::now() + Duration::from_secs(30));
         ending.names_deadline = Instant::now() + Duration::from_millis(100);
-        end.send(ending).unwrap();
+        end.send(ending);
         let courier =
             Courier::new(Box::new(sink), Some(never_done), Duration::from_secs(60), endings);
         courier.run(&Mutex::new(None)).unwrap();

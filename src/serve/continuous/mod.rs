@@ -11,7 +11,7 @@ mod pyroscope;
 mod sink;
 
 use std::fmt;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -22,6 +22,7 @@ pub use pyroscope::Pyroscope;
 pub use sink::{Sink, SinkError};
 
 use crate::collect::exit::{AtExit, EXIT_LIMIT};
+use crate::collect::own::channel::{Receiver, Sender, channel};
 use crate::expert::{OwnThread, ProfilerScope};
 use crate::{Error, StackRecorder};
 use courier::{Courier, Ending};
@@ -66,8 +67,8 @@ pub struct Continuous {
 struct Running {
     /// Shared, so that it can be stopped while the thread is stuck in the sink.
     recorder: Arc<Mutex<Option<StackRecorder>>>,
-    ending: mpsc::Sender<Ending>,
-    outcome: mpsc::Receiver<Result<(), Error>>,
+    ending: Sender<Ending>,
+    outcome: Receiver<Result<(), Error>>,
     thread: OwnThread,
 }
 
@@ -90,11 +91,10 @@ impl Continuous {
         }
         let add_names = recorder.leave_names_to_caller();
         let recorder = Arc::new(Mutex::new(Some(recorder)));
-        let ((ending, endings), (report, outcome)) = (mpsc::channel(), mpsc::channel());
+        let ((ending, endings), (report, outcome)) = (channel(), channel());
         let courier = Courier::new(Box::new(sink), add_names, interval.min(FOREVER), endings);
         let shared = recorder.clone();
-        let thread =
-            OwnThread::spawn("stackrec-push", move || drop(report.send(courier.run(&shared))))?;
+        let thread = OwnThread::spawn("stackrec-push", move || report.send(courier.run(&shared)))?;
         let running = Arc::new(Mutex::new(Some(Running { recorder, ending, outcome, thread })));
         let shared = running.clone();
         let at_exit = AtExit::new(move || {
@@ -137,7 +137,7 @@ impl Running {
         let stopper = OwnThread::spawn("stackrec-stop", move || {
             let recorder = recorder.lock().take();
             if let Some(last) = recorder.map(StackRecorder::stop) {
-                let _ = ending.send(Ending::new(last, deadline));
+                ending.send(Ending::new(last, deadline));
             }
         })?;
         let outcome = outcome.recv_timeout(deadline.saturating_duration_since(Instant::now()));

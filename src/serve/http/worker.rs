@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_channel::oneshot;
@@ -12,6 +11,7 @@ use http::StatusCode;
 use super::endpoint::Endpoint;
 use super::reply::{self, Refusal, Response};
 use super::route::{Format, Order};
+use crate::collect::own::channel::{Receiver, RecvTimeoutError, Sender, channel};
 use crate::expert::OwnThread;
 use crate::serve::Sources;
 use crate::serve::sources::{Nature, Offer};
@@ -22,7 +22,7 @@ const MAX_REQUESTS: usize = 16;
 
 /// Dropping this lets the threads end by themselves, so it never waits.
 pub(super) struct Workers {
-    jobs: mpsc::Sender<Job>,
+    jobs: Sender<Job>,
     running: Arc<AtomicUsize>,
     #[cfg_attr(not(feature = "http-server"), expect(dead_code, reason = "only a server joins it"))]
     thread: OwnThread,
@@ -33,7 +33,7 @@ struct Job {
     order: Order,
     answer: oneshot::Sender<Response>,
     /// Nothing is sent here. It is disconnected when the client hangs up.
-    client: mpsc::Receiver<()>,
+    client: Receiver<()>,
     slot: Slot,
 }
 
@@ -60,7 +60,7 @@ impl Workers {
             together.add_kind(kind.name(), sample_types)?;
         }
         let standing = start(&sources, sources.offers().iter().filter(has_totals))?;
-        let (jobs, queue) = mpsc::channel();
+        let (jobs, queue) = channel();
         // Starting a thread and stopping a recorder both wait, so neither is left to the executor.
         let dispatch = move || Recorders { sources, standing }.dispatch(queue);
         let thread = OwnThread::spawn("stackrec-pprof", dispatch)?;
@@ -78,8 +78,8 @@ impl Workers {
             let why = format!("{MAX_REQUESTS} profiles are being made already: try again later");
             return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, why));
         }
-        let ((answer, answered), (present, client)) = (oneshot::channel(), mpsc::channel());
-        let _ = self.jobs.send(Job { order, answer, client, slot });
+        let ((answer, answered), (present, client)) = (oneshot::channel(), channel::<()>());
+        self.jobs.send(Job { order, answer, client, slot });
         Ok(async move {
             let response = answered.await;
             drop(present);
@@ -124,9 +124,9 @@ fn join(first: Option<Profile>, second: Option<Profile>) -> Result<Profile, Erro
 }
 
 impl Recorders {
-    fn dispatch(self, queue: mpsc::Receiver<Job>) {
+    fn dispatch(self, queue: Receiver<Job>) {
         let (recorders, mut threads) = (Arc::new(self), Vec::new());
-        for job in queue {
+        while let Some(job) = queue.recv() {
             let (recorders, is_running) = (recorders.clone(), Arc::new(()));
             threads.retain(|(alive, _)| std::sync::Weak::strong_count(alive) > 0);
             let alive = Arc::downgrade(&is_running);
@@ -146,7 +146,7 @@ impl Recorders {
         let _ = answer.send(response.unwrap_or_else(|error| Refusal::from(error).into()));
     }
 
-    fn answer(&self, order: &Order, client: &mpsc::Receiver<()>) -> Result<Response, Error> {
+    fn answer(&self, order: &Order, client: &Receiver<()>) -> Result<Response, Error> {
         let endpoint = &order.endpoint;
         if (endpoint.nature(), order.time, order.format) == (Nature::Moment, None, Format::Text) {
             return Ok(reply::text(self.sources.thread_dump()?));
@@ -166,7 +166,7 @@ impl Recorders {
         &self,
         endpoint: &Endpoint,
         time: Duration,
-        client: &mpsc::Receiver<()>,
+        client: &Receiver<()>,
     ) -> Result<(Profile, Duration), Error> {
         let (own, began) = (self.start_own(endpoint)?, Instant::now());
         let own_before = own.as_ref().filter(|_| endpoint.nature() == Nature::Moment);

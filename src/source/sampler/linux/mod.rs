@@ -55,14 +55,13 @@ mod trouble;
 mod unseen;
 mod watched;
 
-use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use self::sampler::{Sampler, Starter};
 use self::signal_set::SignalSet;
 use super::{Client, ClientId, Job, Occasion, THREADS};
-use crate::collect::own::channel::{Receiver, Sender, channel};
+use crate::collect::own::channel::{Receiver, RecvTimeoutError, Sender, channel};
 use crate::expert::{Draft, OwnThread, PerProcess};
 use crate::{Error, Stack};
 
