@@ -2,12 +2,14 @@
 //! its own.
 
 pub use crate::collect::own::{OwnThread, ProfilerScope};
+use crate::kind::KindInternals;
 pub use crate::os::PerProcess;
 pub use crate::panic::catch_panic;
 pub use crate::record::stack::{blocked_stack, interrupted_stack, labeled_stack, named_stack};
 pub use crate::record::tail_calls::StackMark;
 pub use crate::recorder::{Draft, Handover, Outlet};
 pub use crate::symbols::{save_deleted_files, symbolize_from_saved_files};
+use crate::{DynKind, Kind};
 
 /// Nanoseconds on the clock that times raw samples, for [`Event::ended`](crate::Event::ended).
 /// Unlike an [`Instant`](std::time::Instant), it fits in an atomic. Any context.
@@ -22,4 +24,15 @@ pub fn now() -> u64 {
 #[inline]
 pub fn sampling_signals() -> u32 {
     crate::os::local().sampling_signals.load(std::sync::atomic::Ordering::Relaxed)
+}
+
+/// For the hottest callers, such as an allocator: true if the kind is off, or sampling surely skips
+/// this event. It makes no call, so its caller needs no stack frame if the rest is out of line.
+/// Any context.
+///
+/// If it is false, [`Kind::sample`] must be called next, with the same values, to finish the same
+/// draw. Any sampled event in between, of any kind and an allocation's included, biases the totals.
+#[inline(always)]
+pub fn skips<const N: usize>(kind: &'static Kind<N>, values: [i64; N]) -> bool {
+    <&DynKind>::from(kind).gate().rate().skips(&values)
 }

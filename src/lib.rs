@@ -50,7 +50,6 @@ mod labels;
 mod markers;
 mod os;
 mod panic;
-mod payload;
 pub mod profile;
 mod record;
 mod recorder;
@@ -63,20 +62,18 @@ mod symbols;
 mod unwind;
 
 pub use collect::Record;
-pub use kind::{DynKind, Kind, Unit};
 #[cfg(feature = "tracing")]
 pub use labels::LabelLayer;
-pub use labels::{LabelScope, Labeled, Labels};
 pub use markers::Markers;
-pub use os::Thread;
-pub use payload::{Payload, PayloadWriter};
 pub use profile::Profile;
-pub use record::{Event, Hold, Stack, Timer};
 pub use recorder::{Builder, Source, StackRecorder, Subscription};
 pub use sampling::Sampling;
 pub use source::{Allocator, Contention, Heap, sync};
 pub use source::{Await, Cpu, Threads, Tracked, Wall};
-pub use stack_recorder_core::{Error, ErrorKind, LabelValue};
+pub use stack_recorder_core::{
+    DynKind, Error, ErrorKind, Event, Hold, Kind, LabelScope, LabelValue, Labeled, Labels, Payload,
+    PayloadWriter, Stack, Thread, Timer, Unit,
+};
 
 /// The snippets of the manual, as tests.
 #[cfg(doctest)]

@@ -1,13 +1,9 @@
-//! Deciding which events to keep, and scaling those so that totals stay unbiased.
-//!
-//! Every event is an independent trial: it is kept with a probability `p`, and then counts `1 / p`
-//! times. Nothing is carried from one event to the next but the state of the generator, so no
-//! period in the program can fall in step with the sampler, and a new rate applies at once.
+//! The setting that says which of a kind's events to keep. The draw itself is [`Rate::draw`], which
+//! is inlined where an event is recorded. Nothing here runs in a signal handler.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+pub(crate) use stack_recorder_core::engine::{Chance, Rate};
 
-use crate::{Error, hash, os};
+use crate::{Error, ErrorKind};
 
 /// Which of a kind's events to keep. A kept event is scaled up to stand for the skipped ones.
 ///
@@ -51,219 +47,22 @@ impl Sampling {
 
     /// The rate for a kind with this many values.
     pub(crate) fn rate(self, kind: &str, values: usize) -> Result<Rate, Error> {
+        let invalid = |message| Err(Error::new(message).with_kind(ErrorKind::InvalidInput));
         if !(MIN_CHANCE..=1.0).contains(&self.chance) {
-            return Err(Error::new(format!(
+            return invalid(format!(
                 "kind {kind:?} is sampled with a chance of {}: give a probability from 1e-15 to 1, \
                  or a count or mean from 1 to 1e15",
                 self.chance
-            )));
+            ));
         }
         match self.weight {
-            Some(index) if index >= values => Err(Error::new(format!(
+            Some(index) if index >= values => invalid(format!(
                 "kind {kind:?} is sampled by value {index}, but has only {values}: count from 0"
-            ))),
-            _ if self.chance == 1.0 => Ok(Rate::ALL),
-            weight => {
-                let threshold = (self.chance * 2f64.powi(64)) as u64;
-                Ok(Rate(threshold & !WEIGHT_BITS | weight.map_or(WEIGHT_BITS, |i| i as u64)))
-            }
+            )),
+            weight => Ok(Rate::new(self.chance, weight)),
         }
     }
 }
 
 /// Below this, too few of a rate's 64 bits would be left to state it.
 const MIN_CHANCE: f64 = 1e-15;
-
-/// The low bits of a rate hold the index of the weight, or all ones for none.
-const WEIGHT_BITS: u64 = 0xf;
-
-/// A sampling setting in one word, so that no record sees half of a change: the chance of an event
-/// of weight one, as a fraction of 2^64.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Rate(u64);
-
-impl Rate {
-    pub const OFF: Self = Self(0);
-    pub const ALL: Self = Self(u64::MAX);
-
-    /// A rate at least as fine as both, unless they weigh events differently.
-    pub fn finest(self, other: Self) -> Option<Self> {
-        let (coarse, fine) = (self.0.min(other.0), self.0.max(other.0));
-        let comparable = coarse == 0 || fine == u64::MAX || (coarse ^ fine) & WEIGHT_BITS == 0;
-        comparable.then_some(Self(fine))
-    }
-
-    /// This rate for an event whose value at `index` is not known yet. Any context.
-    #[inline]
-    pub fn without_weight(self, index: usize) -> Self {
-        if self != Self::OFF && self.0 & WEIGHT_BITS == index as u64 { Self::ALL } else { self }
-    }
-
-    /// Decides on one event, and gives the chance that it had if it is kept. Any context.
-    #[inline(always)]
-    pub fn draw(self, values: &[i64]) -> Option<Chance> {
-        if self.0 == 0 {
-            return None;
-        }
-        if self.0 == u64::MAX {
-            return Some(Chance::CERTAIN);
-        }
-        let weight = match values.get((self.0 & WEIGHT_BITS) as usize) {
-            Some(value) => value.unsigned_abs().max(1),
-            None => 1,
-        };
-        let chance = self.0.saturating_mul(weight);
-        if random() <= chance { Some(Chance(chance)) } else { None }
-    }
-
-    /// Whether [`draw`](Self::draw) would surely skip this event. If not, the generator stays where
-    /// it was, so that the draw which follows is the same trial. Any context.
-    #[inline(always)]
-    pub fn skips(self, values: &[i64]) -> bool {
-        if self.0 == 0 {
-            return true;
-        }
-        // At least the weight, whichever value that is, and much quicker to find.
-        let mut bound = 1;
-        for &value in values {
-            bound |= value as u64;
-        }
-        let state = &os::local().random;
-        let count = state.load(Relaxed);
-        let skips = count != 0 && hash::mix(count, count) > self.0.saturating_mul(bound);
-        if skips {
-            state.store(count.wrapping_add(GOLDEN_RATIO), Relaxed);
-        }
-        skips
-    }
-}
-
-/// A kind's present rate: the one word that a record reads while the kind is off.
-#[repr(transparent)]
-pub(crate) struct Gate(AtomicU64);
-
-impl Gate {
-    pub const fn closed() -> Self {
-        Self(AtomicU64::new(0))
-    }
-
-    /// Any context.
-    #[inline(always)]
-    pub fn rate(&self) -> Rate {
-        Rate(self.0.load(Relaxed))
-    }
-
-    /// Any context.
-    pub fn set(&self, rate: Rate) {
-        self.0.store(rate.0, Relaxed);
-    }
-}
-
-/// The chance that a kept event had, as a fraction of 2^64. Never zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Chance(u64);
-
-impl Chance {
-    pub const CERTAIN: Self = Self(u64::MAX);
-
-    /// What `value` stands for. Any context.
-    #[inline]
-    pub fn scale(self, value: i64) -> i64 {
-        if self == Self::CERTAIN { value } else { self.scale_slow(value) }
-    }
-
-    /// Rounds at random, up as often as the fraction says. Rounding to the nearest would count an
-    /// event with a chance of two in three as 2, where it stands for 1.5.
-    fn scale_slow(self, value: i64) -> i64 {
-        let chance = u128::from(self.0);
-        let noise = (u128::from(random()) * chance) >> 64;
-        let scaled = ((u128::from(value.unsigned_abs()) << 64) + noise) / chance;
-        i64::try_from(scaled).unwrap_or(i64::MAX) * value.signum()
-    }
-}
-
-const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-
-/// A uniform random word: a counter with an odd stride, scrambled. A handler that interrupts this
-/// makes two draws equal, which biases neither. Any context.
-#[inline(always)]
-fn random() -> u64 {
-    let state = &os::local().random;
-    let count = match state.load(Relaxed) {
-        0 => seed(),
-        count => count,
-    };
-    state.store(count.wrapping_add(GOLDEN_RATIO), Relaxed);
-    hash::mix(count, count)
-}
-
-/// Threads must differ, or short ones would all keep the same events. Any context.
-#[cold]
-fn seed() -> u64 {
-    hash::of((os::thread_id(), os::now()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn rate(sampling: Sampling) -> Rate {
-        sampling.rate("test", 2).unwrap()
-    }
-
-    #[test]
-    fn gaps_between_kept_events_are_geometric() {
-        os::local().random.store(1, Relaxed);
-        let (rate, p) = (rate(Sampling::one_in(8)), 1.0 / 8.0_f64);
-        let mut gaps = [0.0; 32];
-        for _ in 0..100_000 {
-            let gap = std::iter::repeat_with(|| rate.draw(&[])).position(|kept| kept.is_some());
-            gaps[gap.unwrap().min(31)] += 1.0;
-        }
-        let chi_squared: f64 = (0..32)
-            .map(|gap| {
-                let expected = 1e5 * (1.0 - p).powi(gap) * if gap < 31 { p } else { 1.0 };
-                (gaps[gap as usize] - expected).powi(2) / expected
-            })
-            .sum();
-        // The 99.9th percentile at 31 degrees of freedom.
-        assert!(chi_squared < 61.1, "chi squared is {chi_squared}");
-    }
-
-    #[test]
-    fn asking_first_whether_to_skip_keeps_the_same_events() {
-        let rate = rate(Sampling::by_weight(1, 1000));
-        let kept = |keeps: &dyn Fn(&[i64]) -> bool| {
-            os::local().random.store(3, Relaxed);
-            Vec::from_iter((-500..2000).filter(|&weight| keeps(&[1, weight])))
-        };
-        let draws = |values: &[i64]| rate.draw(values).is_some();
-        assert_eq!(kept(&|values| !rate.skips(values) && draws(values)), kept(&draws));
-    }
-
-    #[test]
-    fn fractions_are_rounded_without_bias() {
-        os::local().random.store(2, Relaxed);
-        let two_in_three = Chance(u64::MAX / 3 * 2);
-        let total: i64 = (0..100_000).map(|_| two_in_three.scale(-1)).sum();
-        assert!((total + 150_000).abs() < 632, "{total} is four standard errors from -150000");
-    }
-
-    #[test]
-    fn heavy_events_are_always_kept_as_they_are() {
-        let rate = rate(Sampling::by_weight(1, 1000));
-        for weight in [1001, -1001, i64::MAX, i64::MIN] {
-            assert_eq!(rate.draw(&[1, weight]), Some(Chance::CERTAIN));
-        }
-    }
-
-    #[test]
-    fn the_finer_of_two_comparable_rates_wins() {
-        let [tenth, half, weighed] =
-            [Sampling::one_in(10), Sampling::one_in(2), Sampling::by_weight(0, 5)].map(rate);
-        assert_eq!(tenth.finest(half), Some(half));
-        assert_eq!(Rate::OFF.finest(weighed), Some(weighed));
-        assert_eq!(weighed.finest(Rate::ALL), Some(Rate::ALL));
-        assert_eq!(weighed.finest(half), None);
-    }
-}

@@ -52,7 +52,7 @@ unsafe extern "C" fn stackrec_record_slow(
 ) -> Status {
     // SAFETY: the header's contract.
     let (kind, values) = check!(unsafe { kind_and_values(kind, values, count) });
-    kind.record_inline(values);
+    kind.record(values);
     Status::Ok
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicIsize, AtomicUsize};
 
 use super::pool::{BlockId, Pool};
-use crate::kind::DynKind;
+use crate::kind::{DynKind, KindInternals};
 
 /// Stacks, labels and running sums in the threads' tables.
 pub(crate) static TABLES: Budget = Budget::new();
@@ -59,12 +59,12 @@ fn charge_of(pool: Pool, block: BlockId) -> Option<usize> {
 /// Takes a block of a pool that [`HOLDS`] pays for, unless the kind has had its part. Any context.
 #[inline]
 pub(super) fn take_for(kind: &DynKind, pool: Pool) -> Option<BlockId> {
-    if kind.holds.bytes.load(Relaxed) / TIMES_THE_FREE > HOLDS.free() {
+    if kind.holds().bytes.load(Relaxed) / TIMES_THE_FREE > HOLDS.free() {
         return None;
     }
     let block = pool.take()?;
     if let Some(bytes) = charge_of(pool, block) {
-        kind.holds.bytes.fetch_add(bytes, Relaxed);
+        kind.holds().bytes.fetch_add(bytes, Relaxed);
     }
     Some(block)
 }
@@ -76,7 +76,7 @@ pub(super) fn take_for(kind: &DynKind, pool: Pool) -> Option<BlockId> {
 #[inline]
 pub(super) unsafe fn give_back_for(kind: &DynKind, pool: Pool, block: BlockId) {
     if let Some(bytes) = charge_of(pool, block) {
-        kind.holds.bytes.fetch_sub(bytes, Relaxed);
+        kind.holds().bytes.fetch_sub(bytes, Relaxed);
     }
     // SAFETY: the caller's promise.
     unsafe { pool.give_back(block) };

@@ -8,7 +8,7 @@ use super::holds::{self, Counted, TallyRef};
 use super::lane::{Row, Wanted, Writer};
 use super::write::{is_own_stack, with_enough_stack, with_row};
 use super::{Place, Site, budget};
-use crate::kind::{DynKind, Loss, MAX_VALUES};
+use crate::kind::{DynKind, KindInternals, Loss, MAX_VALUES};
 use crate::labels::OwnLabels;
 
 /// A place with these labels on top of its own, as a site. `None` at the memory limit, while no
@@ -23,7 +23,7 @@ pub(crate) unsafe fn capture(
     labels: OwnLabels<'_>,
 ) -> Option<Site> {
     match place {
-        Place::Site(site) if labels.is_empty() => Some(site.clone()),
+        Place::Site(site) if labels.list.is_empty() => Some(site.clone()),
         _ if is_own_stack(place) => None,
         // SAFETY: the caller's promise.
         _ => with_enough_stack(|| unsafe { with_row(kind, place, labels, capture_row) })?,
@@ -35,7 +35,7 @@ fn capture_row(writer: &mut Writer<'_>, row: InArena<Row>, wanted: &Wanted<'_>) 
     if has_room_for_site(&row, wanted) {
         return site_of(&row, wanted);
     }
-    wanted.kind.losses.count(Loss::Labels);
+    wanted.kind.losses().count(Loss::Labels);
     site_of(&*writer.row_without_labels(row, wanted)?, wanted)
 }
 
@@ -105,7 +105,7 @@ fn has_room_for_site(row: &Row, wanted: &Wanted<'_>) -> bool {
     // SAFETY: the cell is the writer's, and nothing changes it during this borrow.
     unsafe { &*row.site.as_ptr() }.is_some()
         || row.context_hash == wanted.hash_without_labels
-        || budget::has_room_for_labels(row.kind.holds.bytes.load(Relaxed))
+        || budget::has_room_for_labels(row.kind.holds().bytes.load(Relaxed))
 }
 
 fn site_of(row: &Row, wanted: &Wanted<'_>) -> Option<Site> {

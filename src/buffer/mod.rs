@@ -54,7 +54,6 @@ mod site;
 mod threads;
 mod write;
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use capture::{capture, hold};
@@ -62,23 +61,21 @@ pub(crate) use holds::keys;
 pub(crate) use reader::Reader;
 pub(crate) use sample::{Individual, Moment, Place, Record, Sample};
 pub(crate) use site::{CAPTURES, Site};
-pub(crate) use write::{record, record_here, record_here_inline};
+use stack_recorder_core::engine::STACK_DEPTH;
+pub(crate) use write::{record, record_here};
 
 /// The deepest stack that a recorder can ask for.
 pub(crate) const MAX_DEPTH: usize = 1024;
 
-/// The depth of new tables; zero while no recorder runs, and then none are made.
-static DEPTH: AtomicUsize = AtomicUsize::new(0);
-
 /// The most frames that a stack keeps, or zero while no recorder runs. Any context.
 pub(crate) fn depth() -> usize {
-    DEPTH.load(Relaxed)
+    STACK_DEPTH.load(Relaxed)
 }
 
 /// Forgets the parent's threads and their tables, which other threads may have been writing.
 /// Any context.
 pub(crate) fn after_fork_in_child() {
-    DEPTH.store(0, Relaxed);
+    STACK_DEPTH.store(0, Relaxed);
     threads::forget_all();
     budget::TABLES.forget();
     budget::LOGS.forget();

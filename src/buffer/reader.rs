@@ -9,7 +9,7 @@ use super::clock::Clock;
 use super::holds::{Level, timers};
 use super::lane::{self, Lane, LaneReader, Visitor};
 use super::threads::{self, Buffers, LANES, ThreadLane};
-use super::{DEPTH, Sample, holds, naming, site};
+use super::{STACK_DEPTH, Sample, holds, naming, site};
 use crate::kind::DynKind;
 use crate::os::{self, Thread};
 
@@ -65,7 +65,7 @@ impl Reader {
     /// new tables. Those that exist keep their depth until they are retired.
     pub fn configure(&mut self, depth: usize, memory_limit: usize) {
         budget::set_limit(memory_limit);
-        if DEPTH.swap(depth, Relaxed) == 0 {
+        if STACK_DEPTH.swap(depth, Relaxed) == 0 {
             self.clock.start();
         }
     }

@@ -45,7 +45,7 @@ impl<'a> Record<'a> {
             values,
             chance: Chance::CERTAIN,
             place,
-            labels: &[],
+            labels: OwnLabels::NONE,
             span: None,
             payload: None,
         }

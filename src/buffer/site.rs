@@ -8,15 +8,15 @@ use std::sync::atomic::{AtomicUsize, fence};
 use super::budget::{self, HOLDS};
 use super::pool::{BlockId, Directory, Pool};
 use crate::hash;
-use crate::kind::DynKind;
+use crate::kind::{DynKind, declare_kind};
 use crate::os::Thread;
 use crate::unwind::Frame;
 
 /// The kind of the stacks that were only captured. It has no values.
-pub(crate) static CAPTURES: DynKind = DynKind::declare("Stack::capture", &[]);
+pub(crate) static CAPTURES: DynKind = declare_kind("Stack::capture", &[]);
 
 const SMALLEST: usize = 128;
-/// Up to 16 KiB, which holds the deepest stack with a full board of labels.
+/// Up to 16 KiB, which holds the deepest stack with a full page of labels.
 const SIZES: usize = 8;
 
 fn pool(size: usize) -> Option<Pool> {
@@ -30,7 +30,9 @@ pub(super) fn trim() {
     (0..SIZES).filter_map(pool).for_each(|pool| pool.trim());
 }
 
-/// Followed in its block by the frames, then the labels.
+/// Followed in its block by the frames, then the labels. `references` must come first, where a
+/// `Stack` changes it without a call.
+#[repr(C)]
 struct Header {
     references: AtomicUsize,
     stack_hash: u64,
@@ -45,6 +47,7 @@ struct Header {
     labels: u16,
 }
 
+#[repr(transparent)]
 pub(crate) struct Site(NonNull<Header>);
 
 // SAFETY: a site is immutable but for its count, which is atomic.

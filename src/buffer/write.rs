@@ -9,8 +9,8 @@ use super::budget::TABLES;
 use super::lane::{Row, Wanted, Writer};
 use super::threads::{self, ThreadLane};
 use super::{Place, Record};
-use crate::kind::DynKind;
-use crate::labels::{self, Board, OwnLabels, encoding};
+use crate::kind::{DynKind, KindInternals};
+use crate::labels::{self, LabelStack, OwnLabels, encoding};
 use crate::os;
 use crate::unwind::{self, Origin, Registers, StackBounds};
 
@@ -19,20 +19,12 @@ use crate::unwind::{self, Origin, Registers, StackBounds};
 ///
 /// # Safety
 /// The registers are those of a live frame of the calling thread.
-#[inline(never)]
-pub(crate) unsafe fn record_here(kind: &'static DynKind, values: &[i64], registers: &Registers) {
-    // SAFETY: the caller's promise.
-    unsafe { record_here_inline(kind, values, registers) }
-}
-
-/// # Safety
-/// As for [`record_here`].
 #[inline(always)]
-pub(crate) unsafe fn record_here_inline(kind: &'static DynKind, values: &[i64], at: &Registers) {
+pub(crate) unsafe fn record_here(kind: &'static DynKind, values: &[i64], at: &Registers) {
     // SAFETY: the caller's promise.
     let work = || unsafe { write(&Record::new(kind, values, Place::Here(at))) };
     if with_enough_stack(work).is_none() && !is_own_stack(Place::Here(at)) {
-        kind.losses.add(values, 0);
+        kind.losses().add(values, 0);
     }
 }
 
@@ -42,7 +34,7 @@ pub(crate) unsafe fn record_here_inline(kind: &'static DynKind, values: &[i64], 
 pub(crate) unsafe fn record(record: &Record<'_>) {
     // SAFETY: the caller's promise.
     if with_enough_stack(|| unsafe { write(record) }).is_none() && !is_own_stack(record.place) {
-        record.kind.losses.add(record.values, 0);
+        record.kind.losses().add(record.values, 0);
     }
 }
 
@@ -78,7 +70,7 @@ unsafe fn write(record: &Record<'_>) {
         )
     };
     if written.is_none() {
-        record.kind.losses.add(record.values, 0);
+        record.kind.losses().add(record.values, 0);
     }
 }
 
@@ -116,7 +108,7 @@ pub(super) unsafe fn with_row<R>(
                     (
                         thread,
                         *hash,
-                        hash.wrapping_add(Board::current().map_or(0, |board| board.stack.hash())),
+                        hash.wrapping_add(LabelStack::current().map_or(0, LabelStack::hash)),
                     )
                 }
             };
@@ -152,10 +144,14 @@ unsafe fn find_row(
 fn spell_labels(place: Place<'_>, own_labels: OwnLabels<'_>, out: &mut dyn FnMut(u64)) {
     if let Place::Site(site) = place {
         site.labels().iter().for_each(|&word| out(word));
-    } else if let Some(board) = Board::current() {
-        board.stack.words().iter().for_each(|word| out(word.load(Relaxed)));
+    } else if let Some(stack) = LabelStack::current() {
+        stack.words().iter().for_each(|word| out(word.load(Relaxed)));
     }
-    for &(key, value) in own_labels {
+    for &(key, value) in own_labels.list {
+        if own_labels.is_static {
+            // `hash_with` counts the others, but does not read these.
+            encoding::count_if_oversized(key, value);
+        }
         encoding::write_label(key, value, out);
     }
 }

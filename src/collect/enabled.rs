@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::buffer::{self, holds};
-use crate::kind::{Detail, DynKind};
+use crate::kind::{DynKind, KindInternals, RecordDetail};
 use crate::os::{self, ForkHook};
 use crate::sampling::Rate;
 use crate::unwind;
@@ -35,17 +35,17 @@ fn ever() -> impl Iterator<Item = &'static DynKind> {
 }
 
 /// Sets what is recorded of a kind. Call it under the engine's lock.
-pub(super) fn set(kind: &'static DynKind, rate: Rate, detail: Detail) {
+pub(super) fn set(kind: &'static DynKind, rate: Rate, detail: RecordDetail) {
     if !ever().any(|known| known.is(kind)) {
         KINDS.store(Box::leak(Box::new(Entry { kind, next: first() })), Release);
     }
     if !kind.is_enabled() {
         // Records that raced with the last stop, or a parent process, may have left these.
-        kind.losses.take();
+        kind.losses().take();
         holds::prepare(kind);
     }
-    kind.want(detail);
-    kind.gate.set(rate);
+    kind.set_detail(detail);
+    kind.gate().set(rate);
     if rate == Rate::OFF {
         holds::forget(kind);
     }
@@ -61,7 +61,7 @@ pub(super) fn reset_in_forked_children() {
 /// Any context.
 extern "C" fn after_fork() {
     for kind in ever() {
-        kind.gate.set(Rate::OFF);
+        kind.gate().set(Rate::OFF);
     }
     os::local().random.store(0, Relaxed);
     buffer::after_fork_in_child();

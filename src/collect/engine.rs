@@ -14,7 +14,7 @@ use super::{LevelSet, Store, Subscriber, enabled, exit};
 use crate::Error;
 use crate::buffer::holds::Level;
 use crate::buffer::{CAPTURES, Reader, Sample};
-use crate::kind::{Detail, DynKind};
+use crate::kind::{DynKind, KindInternals, RecordDetail};
 use crate::os::{self, PerProcess, lock};
 use crate::sampling::Rate;
 use crate::symbols::OpenFiles;
@@ -64,6 +64,7 @@ static ENGINE: PerProcess<Mutex<Engine>> = PerProcess::new();
 impl Engine {
     /// Turns the subscriber's kinds on. It gets what is recorded from now on, and nothing earlier.
     pub fn subscribe(subscriber: &Arc<Subscriber>) -> Result<(), Error> {
+        crate::record::install()?;
         enabled::reset_in_forked_children();
         let engine = &mut *lock(ENGINE.get());
         for feed in &subscriber.feeds {
@@ -164,9 +165,9 @@ impl Engine {
     }
 
     /// The finest rate and the most detail that anyone wants of a kind.
-    fn wanted(&self, kind: &DynKind) -> (Rate, Detail) {
+    fn wanted(&self, kind: &DynKind) -> (Rate, RecordDetail) {
         let wishes = self.subscribers.iter().filter_map(|subscriber| subscriber.wants(kind));
-        wishes.fold((Rate::OFF, Detail::None), |(rate, detail), wish| {
+        wishes.fold((Rate::OFF, RecordDetail::None), |(rate, detail), wish| {
             (rate.finest(wish.0).unwrap_or(Rate::ALL), detail.max(wish.1))
         })
     }
@@ -209,7 +210,7 @@ impl Engine {
             self.reader.drain(deliver);
         }
         for kind in enabled::kinds().chain([&CAPTURES]) {
-            let (values, counts) = kind.losses.take();
+            let (values, counts) = kind.losses().take();
             for subscriber in &self.subscribers {
                 subscriber.add_losses(kind, &values[..kind.width()], counts);
             }
@@ -220,7 +221,11 @@ impl Engine {
     fn tick(&mut self) -> Duration {
         refresh_modules();
         self.reader.tend(&mut deliver(&self.subscribers));
-        if enabled::kinds().any(|kind| kind.wants(Detail::Record)) { LOGGING_TICK } else { TICK }
+        if enabled::kinds().any(|kind| kind.wants(RecordDetail::Record)) {
+            LOGGING_TICK
+        } else {
+            TICK
+        }
     }
 }
 

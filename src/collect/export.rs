@@ -8,7 +8,7 @@ use stack_recorder_profile::internal;
 use super::store::Store;
 use super::sums::Key;
 use crate::Error;
-use crate::kind::{DynKind, MAX_VALUES};
+use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::labels::encoding::{Decoded, Value};
 use crate::os::Thread;
 use crate::profile::{

@@ -10,7 +10,7 @@ use super::own::OwnThread;
 use super::store::{Shortfall, Store};
 use super::{Interpret, Settings};
 use crate::buffer::{Individual, Moment, Sample, budget};
-use crate::kind::{DynKind, MAX_VALUES};
+use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::labels::encoding;
 use crate::os::{Thread, lock};
 use crate::panic::catch_panic;

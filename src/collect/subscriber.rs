@@ -8,7 +8,7 @@ use super::store::{Shortfall, Store};
 use super::{LevelSet, Tap};
 use crate::buffer::holds::Level;
 use crate::buffer::{CAPTURES, Sample};
-use crate::kind::{Detail, DynKind, Loss};
+use crate::kind::{DynKind, KindInternals, Loss, RecordDetail};
 use crate::os::{Thread, lock};
 use crate::panic::catch_panic;
 use crate::sampling::Rate;
@@ -68,12 +68,12 @@ impl Subscriber {
         self.feeds.iter().find(|feed| feed.kind.is(kind))
     }
 
-    pub(super) fn wants(&self, kind: &DynKind) -> Option<(Rate, Detail)> {
+    pub(super) fn wants(&self, kind: &DynKind) -> Option<(Rate, RecordDetail)> {
         let feed = self.feed(kind)?;
         let detail = match feed.interpreter {
-            _ if self.settings.raw_samples > 0 || self.tap.is_some() => Detail::Moment,
-            Some(_) => Detail::Record,
-            None => Detail::None,
+            _ if self.settings.raw_samples > 0 || self.tap.is_some() => RecordDetail::Moment,
+            Some(_) => RecordDetail::Record,
+            None => RecordDetail::None,
         };
         Some((feed.rate, detail))
     }
@@ -85,7 +85,7 @@ impl Subscriber {
         let Some(filter) = feed.filter.as_ref().filter(|_| sample.thread != Thread::UNKNOWN) else {
             return Some(feed);
         };
-        let labels = Labels::from_words(sample.labels.to_vec());
+        let labels = crate::labels::labels_from_words(sample.labels.to_vec());
         let wanted = catch_panic(|| filter(&sample.thread, &labels));
         if wanted.is_err() {
             lock(&self.store).count(sample.kind, Shortfall::FilterPanicked, 1);
@@ -155,7 +155,7 @@ impl Subscriber {
     ) {
         let detail = match self.wants(kind) {
             Some((_, detail)) => detail,
-            None if kind.is(&CAPTURES) => Detail::None,
+            None if kind.is(&CAPTURES) => RecordDetail::None,
             None => return,
         };
         let mut store = lock(&self.store);
@@ -164,7 +164,7 @@ impl Subscriber {
         }
         for (loss, count) in Loss::ALL.into_iter().zip(counts) {
             // What another recorder asked for and did not get is no loss to this one.
-            if detail > Detail::None || !matches!(loss, Loss::Detail | Loss::CutPayload) {
+            if detail > RecordDetail::None || !matches!(loss, Loss::Detail | Loss::CutPayload) {
                 store.count(kind, Shortfall::Recording(loss), count);
             }
         }

@@ -5,7 +5,7 @@ use std::ptr;
 use hashbrown::HashTable;
 
 use crate::hash;
-use crate::kind::DynKind;
+use crate::kind::{DynKind, KindInternals};
 use crate::os::Thread;
 use crate::profile::table::Lists;
 

@@ -22,8 +22,9 @@ use super::depth::cut_to_depth;
 use super::{Reading, Store, Subscriber};
 use crate::Stack;
 use crate::buffer::{Individual, Moment, Sample};
-use crate::kind::{DynKind, MAX_VALUES};
+use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::os::{PerProcess, lock};
+use crate::record::StackInternals;
 use crate::sampling::Chance;
 
 /// The spans that the engine has not seen yet. They wait here so that opening one never has to wait
@@ -76,7 +77,7 @@ impl Undecided {
         values[values.len() - 1] = sign * duration as i64;
         let moment = Some(Moment { end, duration, cpu: None, goes_on: false });
         let individual = Some(Individual { moment, chance: Chance::CERTAIN, payload: &[] });
-        add(&Sample { individual, ..Sample::at(stack.0.as_ref(), self.kind, values) });
+        add(&Sample { individual, ..Sample::at(stack.site(), self.kind, values) });
     }
 }
 

@@ -1,16 +1,17 @@
-//! Labels from `tracing` spans.
+//! Labels from `tracing` spans. Not for signal handlers.
 
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
+use stack_recorder_core::engine::is_innermost_scope;
 use tracing_core::field::{Field, Visit};
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_subscriber::Layer;
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
-use super::{Board, LabelScope, LabelValue, Labels};
+use crate::{LabelScope, LabelValue, Labels};
 
 /// A `tracing` layer that labels a thread's samples with the current span: its name as `span`, and
 /// the fields that you choose, which a span also inherits from its parents.
@@ -83,9 +84,7 @@ thread_local! {
 /// replaced on the spot; otherwise the new ones apply when it is next entered.
 fn is_innermost(span: &Id) -> bool {
     let is_on_top = |entry: &Entered| {
-        let pushed = entry.scope.as_ref().and_then(|scope| scope.pushed.as_ref());
-        entry.span == *span
-            && Board::current().zip(pushed).is_some_and(|(board, set)| board.stack.ends_with(set))
+        entry.span == *span && entry.scope.as_ref().is_some_and(is_innermost_scope)
     };
     ENTERED.try_with(|entered| entered.borrow().last().is_some_and(is_on_top)).unwrap_or(false)
 }

@@ -25,14 +25,16 @@ mod process;
 #[cfg_attr(target_os = "linux", path = "table_linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "table_other.rs")]
 mod table;
-mod thread;
 
 pub(crate) use family::*;
 pub(crate) use files::*;
 pub(crate) use pin::stay_loaded;
 pub(crate) use platform::*;
 pub use process::PerProcess;
-pub(crate) use process::{ForkHook, Process, lock};
-pub(crate) use stack_recorder_core::local::local;
+pub(crate) use process::{Process, lock};
+pub(crate) use stack_recorder_core::Thread;
+pub(crate) use stack_recorder_core::engine::local;
+pub(crate) use stack_recorder_core::engine::os::{
+    ForkHook, map, thread_id, thread_is_gone, thread_name, unmap,
+};
 pub(crate) use table::leave_descriptor_table;
-pub use thread::Thread;

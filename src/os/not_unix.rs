@@ -2,8 +2,6 @@
 
 use crate::panic::catch_panic;
 
-pub(crate) fn run_in_forked_children(_: extern "C" fn()) {}
-
 /// On Windows `process::exit` ends the other threads before any handler could run.
 pub(crate) fn run_at_exit(_: extern "C" fn()) {}
 

@@ -3,8 +3,10 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::ForkHook;
 
 /// Tells a process from those that it was forked from. Its ID alone does not: the first process of
 /// each PID namespace is number 1.
@@ -82,26 +84,6 @@ impl<T> PerProcess<T> {
 impl<T> fmt::Debug for PerProcess<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PerProcess").finish_non_exhaustive()
-    }
-}
-
-/// A function to run in every forked child, from the first call of [`ForkHook::install`] on.
-pub(crate) struct ForkHook {
-    // Not a `Once`, which a child could inherit half done and wait on for ever.
-    installed: AtomicBool,
-    in_child: extern "C" fn(),
-}
-
-impl ForkHook {
-    pub const fn new(in_child: extern "C" fn()) -> Self {
-        Self { installed: AtomicBool::new(false), in_child }
-    }
-
-    #[inline]
-    pub fn install(&self) {
-        if !self.installed.load(Relaxed) && !self.installed.swap(true, Relaxed) {
-            super::run_in_forked_children(self.in_child);
-        }
     }
 }
 

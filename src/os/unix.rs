@@ -6,11 +6,6 @@ use std::{io, ptr};
 
 use crate::panic::catch_panic;
 
-pub(crate) fn run_in_forked_children(hook: extern "C" fn()) {
-    // SAFETY: the hook is a function of this module, and libc forgets it when that is unloaded.
-    unsafe { libc::pthread_atfork(None, None, Some(hook)) };
-}
-
 /// Has `exit` call this, before the handlers that were registered earlier.
 pub(crate) fn run_at_exit(handler: extern "C" fn()) {
     // SAFETY: the handler is in this library, and libc runs and forgets it if that is unloaded.

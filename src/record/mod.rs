@@ -1,281 +1,157 @@
-//! The calls that record. Each decides inline whether there is anything to do, and only then
-//! takes the caller's registers and goes down into [`crate::buffer`].
+//! The engine's side of the calls that record. `stack-recorder-core` decides inline whether there is
+//! anything to do, and then calls one of these functions through [`TABLE`]. They pass the work on to
+//! [`crate::buffer`]. Any context.
+//!
+//! Each `unsafe fn` here relies on what [`Table`] says that the core promises: the registers are
+//! those of a live frame of the calling thread, and each handle came from this engine.
 
-mod event;
-mod guards;
+mod handles;
 pub(crate) mod stack;
 pub(crate) mod tail_calls;
+mod timer;
 
 use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
 
-pub use event::Event;
-pub use guards::{Hold, Timer};
-pub use stack::Stack;
+pub(crate) use handles::StackInternals;
+pub(crate) use stack_recorder_core::engine::hold_keyed_and_hash_stack;
+use stack_recorder_core::engine::{self, EventData, PayloadFn, RawHold, RawStack, RawTimer, Table};
 
-use crate::buffer::{self, Place, keys};
-use crate::kind::{DynKind, Kind};
-use crate::sampling::{Chance, Rate};
-use crate::unwind::Registers;
+use crate::buffer::holds::Counted;
+use crate::buffer::{self, CAPTURES, Place, Record, keys};
+use crate::kind::{DynKind, KindInternals, MAX_VALUES};
+use crate::labels::OwnLabels;
+use crate::sampling::Chance;
+use crate::unwind::{self, Registers};
+use crate::{Error, os};
 
-/// Runs `call` with the registers of the function that this is inlined into, and keeps that
-/// function's frame alive meanwhile, which a tail call would not. Any context.
-#[inline(always)]
-fn from_caller<R>(call: impl FnOnce(&Registers) -> R) -> R {
-    let result = call(&Registers::here());
-    std::hint::black_box(());
-    result
+static TABLE: Table = Table {
+    record_values,
+    record_event,
+    record_interrupted,
+    hold,
+    release,
+    hold_keyed,
+    release_key: keys::remove_unfiltered,
+    take_key,
+    leave_under_key,
+    start_timer,
+    stop_timer: timer::stop,
+    capture,
+    free_stack: handles::free_stack,
+    stack_thread: handles::stack_thread,
+    stacks_equal: handles::stacks_equal,
+};
+
+/// Connects the core's recording calls to this engine. Call it before any kind is turned on or the
+/// buffers are given memory.
+pub(crate) fn install() -> Result<(), Error> {
+    // SAFETY: `TABLE` is a constant static, and its functions keep to the rules of "any context".
+    unsafe { engine::install(&TABLE) }?;
+    handles::note_installed();
+    Ok(())
 }
 
-impl<const N: usize> Kind<N> {
-    /// Adds the values to the caller's stack, under the thread's [`Labels`](crate::Labels).
-    ///
-    /// Any context: it takes no lock, does not allocate, block or panic, and keeps `errno`. So it
-    /// may be called in a signal handler, in an allocator, or in a thread-local's destructor.
-    #[inline(always)]
-    pub fn record(&'static self, values: [i64; N]) {
-        match self.0.gate.rate().draw(&values) {
-            None => {}
-            Some(Chance::CERTAIN) => {
-                // SAFETY: the registers are the caller's, whose frame is kept alive.
-                from_caller(|at| unsafe { buffer::record_here(&self.0, &values, at) })
-            }
-            Some(chance) => Event::new(&self.0, &values, chance).record(),
-        }
-    }
-
-    /// Adds the values to the stack that a signal interrupted. Any context.
-    ///
-    /// # Safety
-    /// `ucontext` is the third argument of an `SA_SIGINFO` handler that is running on this thread,
-    /// or another readable `ucontext_t`, whatever its registers hold. With a null pointer the
-    /// values go to the caller's stack.
-    #[inline(always)]
-    pub unsafe fn record_interrupted(&'static self, ucontext: *const c_void, values: [i64; N]) {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.record_interrupted(ucontext, &values) }
-    }
-
-    /// Adds the values to a stack that was captured earlier, with its thread and its labels.
-    /// Any context.
-    #[inline(always)]
-    pub fn record_at(&'static self, stack: &Stack, values: [i64; N]) {
-        self.0.record_at(stack, &values);
-    }
-
-    /// Counts the values at the caller's stack for as long as the guard lives. Every profile shows
-    /// what is held at that moment. Any context.
-    ///
-    /// ```
-    /// use stack_recorder::{Kind, StackRecorder, Unit};
-    ///
-    /// static OPEN: Kind<1> = Kind::new("connections", [("open", Unit::Count)]);
-    ///
-    /// let recorder = StackRecorder::builder().register(&OPEN).start()?;
-    /// let connection = OPEN.hold([1]);
-    /// assert_eq!(recorder.take()?.total("open"), Some(1));
-    /// assert_eq!(recorder.take()?.total("open"), Some(1));
-    /// drop(connection);
-    /// assert_eq!(recorder.take()?.total("open"), Some(0));
-    /// # Ok::<(), stack_recorder::Error>(())
-    /// ```
-    #[inline(always)]
-    pub fn hold(&'static self, values: [i64; N]) -> Hold {
-        self.0.hold(&values)
-    }
-
-    /// Like [`hold`](Self::hold), for code that cannot keep a guard: the values count until
-    /// [`release`](Self::release) is called with the same key, such as a pointer or a file
-    /// descriptor. A hold that is kept takes the place of an earlier one under its key.
-    /// Any context.
-    #[inline(always)]
-    pub fn hold_keyed(&'static self, key: u64, values: [i64; N]) {
-        self.0.hold_keyed(key, &values);
-    }
-
-    /// Ends the hold under this key, from any thread. If there is none, it nearly always costs
-    /// one load. Any context.
-    #[inline(always)]
-    pub fn release(&'static self, key: u64) {
-        self.0.release(key);
-    }
-
-    /// Takes the hold under this key back as a guard, which holds nothing if there is none. Its
-    /// values go on counting, and [`Hold::leave_under`] can give it another key. Any context.
-    #[inline(always)]
-    pub fn take_hold(&'static self, key: u64) -> Hold {
-        Hold::take_from(&self.0, key)
-    }
-
-    /// For the hottest callers, such as an allocator: true if the kind is off or sampling surely skips
-    /// this event. Otherwise [`sample`](Self::sample) must be called next, with the same values,
-    /// and finishes the same draw: any sampled event of any kind in between, an allocation's
-    /// included, would bias the totals. This makes no call, so its caller needs no stack frame if the
-    /// rest is out of line. Any context.
-    #[inline(always)]
-    pub fn skips(&'static self, values: [i64; N]) -> bool {
-        self.0.gate.rate().skips(&values)
-    }
-
-    /// As [`sample`](Self::sample), for an event that will be [timed](Event::time). If the kind is
-    /// sampled by the weight of the time, that is decided when the time ends. Any context.
-    #[inline(always)]
-    pub fn sample_timed<'a>(&'static self, values: [i64; N]) -> Option<Event<'a>> {
-        self.0.sample_timed(&values)
-    }
-
-    /// Begins a record that needs more than values: labels of its own, a payload, a duration.
-    /// `None` if the kind is off or sampling skips this event, so that nothing is prepared in vain.
-    /// Any context.
-    #[inline(always)]
-    pub fn sample<'a>(&'static self, values: [i64; N]) -> Option<Event<'a>> {
-        self.0.sample(&values)
-    }
-}
-
-impl Kind<1> {
-    /// Adds the nanoseconds until the guard drops to the caller's stack. A profile taken meanwhile
-    /// gets the time so far, and the next one only the rest. Any context.
-    #[inline(always)]
-    pub fn time(&'static self) -> Timer {
-        time(self.sample_timed([0]))
-    }
-}
-
-impl Kind<2> {
-    /// Adds one to the first value, and the nanoseconds until the guard drops to the second. A
-    /// profile taken meanwhile gets the count and the time so far, and the next one only the rest
-    /// of the time. Any context.
-    ///
-    /// ```
-    /// use stack_recorder::{Kind, Unit};
-    ///
-    /// static SYNCS: Kind<2> = Kind::new("syncs", [("syncs", Unit::Count), ("syncing", Unit::Nanoseconds)]);
-    ///
-    /// fn sync(file: &std::fs::File) -> std::io::Result<()> {
-    ///     let _timer = SYNCS.time();
-    ///     file.sync_all()
-    /// }
-    /// ```
-    #[inline(always)]
-    pub fn time(&'static self) -> Timer {
-        time(self.sample_timed([1, 0]))
-    }
-}
-
-#[inline(always)]
-fn time(event: Option<Event<'_>>) -> Timer {
-    match event {
-        Some(event) => event.time(),
-        None => Timer::OFF,
-    }
-}
-
-impl DynKind {
-    /// As [`Kind::record`]. Any context.
-    #[inline(always)]
-    pub fn record(&'static self, values: &[i64]) {
-        match self.gate.rate().draw(values) {
-            None => {}
-            Some(Chance::CERTAIN) if values.len() == self.width() => {
-                // SAFETY: the registers are the caller's, whose frame is kept alive.
-                from_caller(|at| unsafe { buffer::record_here(self, values, at) });
-            }
-            Some(chance) => Event::new(self, values, chance).record(),
-        }
-    }
-
-    /// As [`record`](Self::record), with the commonest case inlined whole: for the C API, whose entry point is a
-    /// call already. Any context.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn record_inline(&'static self, values: &[i64]) {
-        if self.gate.rate() == Rate::ALL && values.len() == self.width() {
-            // SAFETY: the registers are the caller's, whose frame is kept alive.
-            from_caller(|at| unsafe { buffer::record_here_inline(self, values, at) });
+/// The commonest record, whose way through the buffers is inlined here with every choice made.
+unsafe fn record_values(kind: &'static DynKind, values: &[i64], chance: Chance, at: &Registers) {
+    // SAFETY: `at` is a live frame of this thread.
+    unsafe {
+        if chance == Chance::CERTAIN && values.len() == kind.width() {
+            buffer::record_here(kind, values, at);
         } else {
-            // SAFETY: as above.
-            from_caller(|at| unsafe { self.record_drawn(values, at) });
+            record_scaled(kind, values, chance, at);
         }
     }
+}
 
-    /// Any context.
-    ///
-    /// # Safety
-    /// `caller` is a live frame of the calling thread.
-    #[inline(never)]
-    unsafe fn record_drawn(&'static self, values: &[i64], caller: &Registers) {
-        if let Some(event) = &self.sample(values) {
-            // SAFETY: the caller's promise.
-            unsafe { event.write(Place::Here(caller), None) };
-        }
-    }
+#[inline(never)]
+unsafe fn record_scaled(kind: &'static DynKind, values: &[i64], chance: Chance, at: &Registers) {
+    // SAFETY: `at` is a live frame of this thread.
+    unsafe { write(&EventData::new(kind, values, chance), Place::Here(at), None) };
+}
 
-    /// As [`Kind::record_interrupted`]. Any context.
-    ///
-    /// # Safety
-    /// As for [`Kind::record_interrupted`].
-    #[inline(always)]
-    pub unsafe fn record_interrupted(&'static self, ucontext: *const c_void, values: &[i64]) {
-        if let Some(event) = &self.sample(values) {
-            // SAFETY: the caller's promise.
-            match &unsafe { Registers::interrupted(ucontext) } {
-                // SAFETY: any registers will do for an interrupted place.
-                Some(registers) => unsafe { event.write(Place::Interrupted(registers), None) },
-                // SAFETY: the registers are the caller's, whose frame is kept alive.
-                None => from_caller(|at| unsafe { event.write(Place::Here(at), None) }),
-            }
-        }
-    }
+unsafe fn record_event(event: &EventData<'_>, caller: &Registers, payload: Option<PayloadFn<'_>>) {
+    // SAFETY: `caller` is a live frame of this thread, and the event's stack is this engine's.
+    unsafe { write(event, place_of(event, caller), payload) };
+}
 
-    /// As [`Kind::record_at`]. Any context.
-    #[inline(always)]
-    pub fn record_at(&'static self, stack: &Stack, values: &[i64]) {
-        if let Some(event) = &self.sample(values) {
-            // SAFETY: a captured stack is no live place.
-            unsafe { event.write(stack.place(), None) };
-        }
-    }
+unsafe fn record_interrupted(event: &EventData<'_>, ucontext: *const c_void, caller: &Registers) {
+    // SAFETY: `ucontext` is null or readable.
+    let interrupted = unsafe { unwind::interrupted_registers(ucontext) };
+    let place = match &interrupted {
+        Some(registers) => Place::Interrupted(registers),
+        None => Place::Here(caller),
+    };
+    // SAFETY: `caller` is a live frame of this thread, and interrupted registers are not trusted.
+    unsafe { write(event, place, None) };
+}
 
-    /// As [`Kind::hold`]. Any context.
-    #[inline(always)]
-    pub fn hold(&'static self, values: &[i64]) -> Hold {
-        match self.sample(values) {
-            Some(event) => event.hold(),
-            None => Hold::default(),
-        }
-    }
+/// # Safety
+/// If `place` is `Place::Here`, its registers are those of a live frame of the calling thread.
+#[inline(always)]
+unsafe fn write(event: &EventData<'_>, place: Place<'_>, payload: Option<PayloadFn<'_>>) {
+    let span = event.duration.map(|duration| (event.end.unwrap_or_else(os::now), duration));
+    let EventData { kind, chance, labels, .. } = *event;
+    let values = &event.values[..kind.width()];
+    // SAFETY: the caller vouches for `place`.
+    unsafe { buffer::record(&Record { kind, values, chance, place, labels, span, payload }) };
+}
 
-    /// As [`Kind::hold_keyed`]. Any context.
-    #[inline(always)]
-    pub fn hold_keyed(&'static self, key: u64, values: &[i64]) {
-        if let Some(event) = self.sample(values) {
-            event.hold_keyed(key);
-        }
+/// The event's own stack, or else the caller's.
+#[inline(always)]
+unsafe fn place_of<'a>(event: &'a EventData<'_>, caller: &'a Registers) -> Place<'a> {
+    match event.stack {
+        None => Place::Here(caller),
+        // SAFETY: the event's stack is this engine's.
+        Some(Some(stack)) => Place::Site(unsafe { handles::site_of(stack) }),
+        Some(None) => Place::Lost,
     }
+}
 
-    /// As [`Kind::release`]. Any context.
-    #[inline(always)]
-    pub fn release(&'static self, key: u64) {
-        keys::remove(self, key);
-    }
+#[inline(never)]
+unsafe fn hold(event: &EventData<'_>, caller: &Registers) -> Option<RawHold> {
+    // SAFETY: `caller` is a live frame of this thread, and the event's stack is this engine's.
+    unsafe { buffer::hold(event.kind, &event.values, place_of(event, caller), event.labels) }
+        .map(handles::raw_hold)
+}
 
-    /// As [`Kind::sample_timed`]. Any context.
-    #[inline(always)]
-    #[expect(clippy::manual_map, reason = "a closure would be a call in unoptimized code")]
-    pub fn sample_timed<'a>(&'static self, values: &[i64]) -> Option<Event<'a>> {
-        match self.gate.rate().without_weight(self.width().wrapping_sub(1)).draw(values) {
-            Some(chance) => Some(Event::new(self, values, chance)),
-            None => None,
-        }
-    }
+unsafe fn release(hold: RawHold, values: &[i64; MAX_VALUES]) {
+    // SAFETY: the hold is this engine's.
+    unsafe { handles::counted(hold) }.release(values);
+}
 
-    /// As [`Kind::sample`]. Any context.
-    #[inline(always)]
-    #[expect(clippy::manual_map, reason = "a closure would be a call in unoptimized code")]
-    pub fn sample<'a>(&'static self, values: &[i64]) -> Option<Event<'a>> {
-        match self.gate.rate().draw(values) {
-            Some(chance) => Some(Event::new(self, values, chance)),
-            None => None,
-        }
+unsafe fn hold_keyed(event: &EventData<'_>, key: u64, caller: &Registers) -> Option<u64> {
+    keys::remove(event.kind, key);
+    // SAFETY: `caller` is a live frame of this thread, and `hold` gives a hold of this engine's.
+    let counted: Counted = unsafe { handles::counted(hold(event, caller)?) };
+    let stack_hash = counted.stack_hash();
+    keys::insert(counted, &event.values, key);
+    stack_hash
+}
+
+fn take_key(kind: &DynKind, key: u64, values: &mut [i64; MAX_VALUES]) -> Option<RawHold> {
+    keys::take(kind, key, values).map(handles::raw_hold)
+}
+
+unsafe fn leave_under_key(hold: RawHold, values: &[i64; MAX_VALUES], key: u64) {
+    // SAFETY: the hold is this engine's.
+    let counted = unsafe { handles::counted(hold) };
+    keys::remove(counted.kind(), key);
+    keys::insert(counted, values, key);
+}
+
+unsafe fn start_timer(event: &EventData<'_>, caller: &Registers) -> Option<RawTimer> {
+    // The profiler's own threads stay out of every profile.
+    if event.stack.is_none() && os::local().own_thread.load(Relaxed) {
+        return None;
     }
+    // SAFETY: `caller` is a live frame of this thread, and the event's stack is this engine's.
+    let site = unsafe { buffer::capture(event.kind, place_of(event, caller), event.labels) };
+    Some(timer::start(event, site))
+}
+
+unsafe fn capture(caller: &Registers) -> Option<RawStack> {
+    // SAFETY: `caller` is a live frame of this thread.
+    unsafe { buffer::capture(&CAPTURES, Place::Here(caller), OwnLabels::NONE) }
+        .map(handles::raw_stack)
 }

@@ -2,35 +2,35 @@
 
 use std::marker::PhantomData;
 
-use super::Stack;
+use super::StackInternals;
+use crate::Stack;
 use crate::buffer::Site;
 use crate::unwind::{self, Frame, Mark};
 
 /// How many frames from the leaf are checked: the profiler's own, and a few wrappers of a lock.
 const CHECKED_FRAMES: usize = if cfg!(unoptimized) { 16 } else { 8 };
 
-impl Stack {
-    /// The stack with the functions near its leaf that the instructions of their callers name, or
-    /// `None` if no function is missing.
-    #[inline(never)]
-    pub(crate) fn with_tail_callers(&self) -> Option<Self> {
-        let frames = self.0.as_ref()?.frames();
-        let mut restored: Option<Self> = None;
-        // From the root's end, so that an insertion does not move the places that are still to come.
-        for index in (1..frames.len().min(CHECKED_FRAMES)).rev() {
-            if let Some(skipped) = unwind::skipped_between(frames[index - 1], frames[index]) {
-                restored = restored.as_ref().unwrap_or(self).with_frame(index, skipped);
-            }
+/// Finds the functions near the leaf that a caller's call instruction names but the stack lacks,
+/// and gives the stack with them put back. `None` if no function is missing.
+#[inline(never)]
+pub(crate) fn with_tail_callers(stack: &Stack) -> Option<Stack> {
+    let frames = stack.site()?.frames();
+    let mut restored: Option<Stack> = None;
+    // Going toward the leaf, an insertion does not move the indices that are still to come.
+    for index in (1..frames.len().min(CHECKED_FRAMES)).rev() {
+        if let Some(skipped) = unwind::skipped_between(frames[index - 1], frames[index]) {
+            restored = with_frame(restored.as_ref().unwrap_or(stack), index, skipped);
         }
-        restored
     }
+    restored
+}
 
-    fn with_frame(&self, index: usize, frame: Frame) -> Option<Self> {
-        let site = self.0.as_ref()?;
-        let (inner, outer) = site.frames().split_at(index);
-        let site = Site::from_parts(site.thread(), &[inner, &[frame], outer], site.labels())?;
-        Some(Self(Some(site)))
-    }
+/// A copy of the stack with `frame` inserted at `index`, counted from the leaf.
+fn with_frame(stack: &Stack, index: usize, frame: Frame) -> Option<Stack> {
+    let site = stack.site()?;
+    let (inner, outer) = site.frames().split_at(index);
+    let site = Site::from_parts(site.thread(), &[inner, &[frame], outer], site.labels())?;
+    Some(Stack::from_site(Some(site)))
 }
 
 /// Keeps a function in the stack of a hook that it reaches by a tail call.
@@ -57,7 +57,7 @@ impl StackMark {
     /// Notes the callers of the function that calls this. Any context.
     #[inline(always)]
     pub fn set(&self) {
-        // SAFETY: this type is neither `Send` nor `Sync`.
+        // SAFETY: this type is neither `Send` nor `Sync`, so only this thread uses the mark.
         unsafe { self.mark.set() }
     }
 
@@ -70,10 +70,9 @@ impl StackMark {
 
     #[inline(never)]
     fn restore(&self, stack: Stack) -> Stack {
-        // SAFETY: as in `set`.
-        let lost =
-            stack.0.as_ref().and_then(|site| unsafe { self.mark.lost_caller(site.frames()) });
-        lost.and_then(|(index, frame)| stack.with_frame(index, frame)).unwrap_or(stack)
+        // SAFETY: this type is neither `Send` nor `Sync`, so the mark was set on this thread.
+        let lost = stack.site().and_then(|site| unsafe { self.mark.lost_caller(site.frames()) });
+        lost.and_then(|(index, frame)| with_frame(&stack, index, frame)).unwrap_or(stack)
     }
 }
 

@@ -9,6 +9,7 @@ use super::{Kinds, Outlet, Running, Source, StackRecorder, Subscription, run_hoo
 use crate::buffer::MAX_DEPTH;
 use crate::collect::own::ProfilerScope;
 use crate::collect::{Engine, Settings, Subscriber};
+use crate::kind::KindInternals;
 use crate::os::{Process, lock};
 use crate::profile::ProfileBuilder;
 use crate::stream::{Header, Stream, WrittenHolds};

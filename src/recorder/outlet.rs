@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 
 use crate::buffer::{Individual, Moment, Sample};
 use crate::collect::Subscriber;
+use crate::record::StackInternals;
 use crate::sampling::Chance;
 use crate::{Kind, Stack};
 
@@ -53,7 +54,7 @@ impl Outlet {
         let individual = Some(Individual { moment, chance: Chance::CERTAIN, payload: &[] });
         if let Some(subscriber) = self.0.upgrade() {
             subscriber
-                .add(&Sample { individual, ..Sample::at(stack.0.as_ref(), kind.into(), &values) });
+                .add(&Sample { individual, ..Sample::at(stack.site(), kind.into(), &values) });
         }
     }
 }

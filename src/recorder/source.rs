@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use crate::buffer::Sample;
 use crate::collect::{Filter, Interpret, LevelSet, Reading, Record, Store, Subscriber};
 use crate::os::Thread;
+use crate::record::StackInternals;
 use crate::{DynKind, Error, Kind, Labels, Sampling, Stack};
 
 /// Something that a recorder can [`register`](crate::Builder::register).
@@ -185,7 +186,7 @@ impl Draft<'_> {
     /// affairs, rather than for events. The kind must be registered. In a trace they stand until
     /// the next profile, as held values do.
     pub fn add<const N: usize>(&mut self, kind: &'static Kind<N>, stack: &Stack, values: [i64; N]) {
-        let sample = Sample::at(stack.0.as_ref(), kind.into(), &values);
+        let sample = Sample::at(stack.site(), kind.into(), &values);
         self.subscriber.add_level(LevelSet::Drafted, Some(&mut self.levels), &sample);
     }
 
@@ -197,7 +198,7 @@ impl Draft<'_> {
         stack: &Stack,
         values: [i64; N],
     ) {
-        let sample = Sample::at(stack.0.as_ref(), kind.into(), &values);
+        let sample = Sample::at(stack.site(), kind.into(), &values);
         if self.subscriber.accepts(&sample) {
             self.levels.add(&sample);
         }

@@ -10,7 +10,7 @@ use crate::collect::Key;
 use crate::format::perfetto::message::{self, Checkpoint, Extension, Packet, PerfSample};
 use crate::format::perfetto::{Addresses, MARKERS, NO_THREAD, SIGNATURE, STATE_CLEARED, VERSION};
 use crate::hash;
-use crate::kind::DynKind;
+use crate::kind::{DynKind, KindInternals};
 use crate::os::Thread;
 use crate::unwind::modules;
 

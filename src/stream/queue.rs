@@ -10,7 +10,7 @@ use crate::buffer::{Individual, Moment, Sample, budget};
 use crate::collect::{Key, LevelSet, Settings, Shortfall, Store};
 use crate::format::perfetto::message::Checkpoint;
 use crate::format::perfetto::{LEVEL, SUMMED};
-use crate::kind::{DynKind, MAX_VALUES};
+use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::os::{self, lock};
 use crate::profile::saturate;
 use crate::unwind::Frame;

@@ -113,7 +113,7 @@ impl Tracks {
                 Unit::Nanoseconds => Counter { unit: 1, ..Counter::default() },
                 Unit::Count => Counter { unit: 2, ..Counter::default() },
                 Unit::Bytes => Counter { unit: 3, ..Counter::default() },
-                Unit::Other(name) => Counter { unit: 0, unit_name: name.into() },
+                other => Counter { unit: 0, unit_name: other.name().into() },
             });
             self.last_uuid += 1;
             let (uuid, parent, name) =

@@ -16,9 +16,10 @@ pub(crate) use frame::{Frame, Module, ModuleId, Probe};
 #[cfg(tuned)]
 pub(crate) use platform::{Footprint, read_word};
 pub(crate) use platform::{
-    Mark, Registers, StackBounds, Unloadable, after_fork_in_child, modules, on_borrowed_stack,
-    skipped_between, walk, walk_remote,
+    Mark, StackBounds, Unloadable, after_fork_in_child, interrupted_registers, modules,
+    on_borrowed_stack, skipped_between, walk, walk_remote,
 };
+pub(crate) use stack_recorder_core::engine::Registers;
 
 /// Where the registers that start a walk come from.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]

@@ -5,33 +5,15 @@
 
 use std::ffi::c_void;
 
-use super::{Frame, Origin, Probe, Walk};
+use super::{Frame, Origin, Probe, Registers, Walk};
 
-/// Marks the frame that a walk starts from.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Registers {
-    pub pc: usize,
-    /// An address inside the frame.
-    pub sp: usize,
-    pub fp: usize,
-}
-
-impl Registers {
-    /// Marks the frame of the function that this is inlined into.
-    #[inline(always)]
-    pub fn here() -> Self {
-        let marker = 0u8;
-        Registers { pc: 0, sp: std::hint::black_box(&raw const marker) as usize, fp: 0 }
-    }
-
-    /// Always `None`.
-    ///
-    /// # Safety
-    ///
-    /// None is needed; the signature is that of the other platforms.
-    pub unsafe fn interrupted(_: *const c_void) -> Option<Self> {
-        None
-    }
+/// Always `None`.
+///
+/// # Safety
+///
+/// None is needed; the signature is that of the other platforms.
+pub(crate) unsafe fn interrupted_registers(_: *const c_void) -> Option<Registers> {
+    None
 }
 
 /// The system's unwinder needs none.

@@ -33,8 +33,8 @@ pub struct Local {
     pub random: AtomicU64,
     /// This thread's buffers, once it has recorded.
     pub buffers: AtomicPtr<()>,
-    /// Where this thread publishes its labels, once it has had any.
-    pub board: AtomicPtr<()>,
+    /// This thread's `LabelStack`, once it has entered any labels.
+    pub labels: AtomicPtr<()>,
     /// How many of the sampler's signals the thread has taken.
     pub sampling_signals: AtomicU32,
     /// The thread is the profiler's own, so its stack stays out of every profile.

@@ -10,7 +10,7 @@ thread_local! {
         Local {
             random: AtomicU64::new(0),
             buffers: AtomicPtr::new(ptr::null_mut()),
-            board: AtomicPtr::new(ptr::null_mut()),
+            labels: AtomicPtr::new(ptr::null_mut()),
             sampling_signals: AtomicU32::new(0),
             own_thread: AtomicBool::new(false),
             in_profiler: AtomicBool::new(false),

@@ -13,9 +13,9 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::shared::{AtomicU64, ENTRIES, INDEX};
-use super::tally::{Counted, Held, Tally};
+use super::tally::{Counted, Tally};
 use crate::hash;
-use crate::kind::{DynKind, MAX_VALUES};
+use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 
 /// The words of an entry that come before its values.
 const KEY_AND_TALLY: usize = 2;
@@ -38,7 +38,7 @@ fn hash_of(kind: &DynKind, key: u64) -> u64 {
 pub(crate) fn insert(counted: Counted, values: &[i64; MAX_VALUES], key: u64) {
     let kind = counted.kind();
     let Some(number) = ENTRIES.take(kind, KEY_AND_TALLY + counted.summed_count()) else {
-        kind.holds.untracked.fetch_add(1, Relaxed);
+        kind.holds().untracked.fetch_add(1, Relaxed);
         return counted.release(values);
     };
     let [key_word, tally_word, room @ ..] = ENTRIES.words(number) else { return };
@@ -62,7 +62,7 @@ pub(crate) fn insert(counted: Counted, values: &[i64; MAX_VALUES], key: u64) {
         }
         table += 1;
     }
-    kind.holds.untracked.fetch_add(1, Relaxed);
+    kind.holds().untracked.fetch_add(1, Relaxed);
     // SAFETY: the entry was filled above, and no slot has it.
     unsafe { end(number) };
 }
@@ -71,38 +71,25 @@ pub(crate) fn insert(counted: Counted, values: &[i64; MAX_VALUES], key: u64) {
 #[inline(always)]
 pub(crate) fn remove(kind: &DynKind, key: u64) {
     if INDEX.filter(key).load(Relaxed) != 0 {
-        remove_slow(kind, key);
+        remove_unfiltered(kind, key);
     }
 }
 
-/// Only the call is cold. With many keys the work is not, and must not be optimized for size.
-#[cold]
+/// As [`remove`], for a caller that has asked the filter already. Any context.
 #[inline(never)]
-fn remove_slow(kind: &DynKind, key: u64) {
-    find_and_end(kind, key);
-}
-
-#[inline(never)]
-fn find_and_end(kind: &DynKind, key: u64) {
+pub(crate) fn remove_unfiltered(kind: &DynKind, key: u64) {
     if let Some(number) = find_and_clear(kind, key) {
         // SAFETY: `insert` filled the entry, and clearing its slot made it ours.
         unsafe { end(number) };
     }
 }
 
-/// Moves the hold under this key, if there is one, into an empty guard. Any context.
-#[inline(always)]
-pub(crate) fn take(kind: &DynKind, key: u64, into: &mut Held) {
-    if INDEX.filter(key).load(Relaxed) != 0 {
-        take_slow(kind, key, into);
-    }
-}
-
-#[cold]
-fn take_slow(kind: &DynKind, key: u64, into: &mut Held) {
-    let Some(number) = find_and_clear(kind, key) else { return };
+/// Takes the hold under this key, if there is one, and writes its summed values. Any context.
+#[inline]
+pub(crate) fn take(kind: &DynKind, key: u64, values: &mut [i64; MAX_VALUES]) -> Option<Counted> {
+    let number = find_and_clear(kind, key)?;
     // SAFETY: `insert` filled the entry, and clearing its slot made it ours.
-    into.counted = unsafe { pick_up(number, |_, at, value| into.values[at] = value) };
+    unsafe { pick_up(number, |_, at, value| values[at] = value) }
 }
 
 /// Clears the key's slot, and gives the entry's number. Any context.

@@ -28,12 +28,12 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub(super) use shared::trim;
+pub(crate) use tally::Counted;
 use tally::Tally;
 pub(super) use tally::TallyRef;
-pub(crate) use tally::{Counted, Held};
 
 use super::Sample;
-use crate::kind::{DynKind, MAX_VALUES};
+use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 
 /// A way in which the present levels fall short.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +57,7 @@ pub(crate) enum Level<'a> {
 /// The tally for a kind's holds that have lost their stacks. Any context.
 fn reserve_of(kind: &DynKind) -> Option<&'static Tally> {
     // SAFETY: the pointer is null, or a tally that `prepare` leaked.
-    unsafe { kind.holds.reserve.load(Acquire).cast::<Tally>().as_ref() }
+    unsafe { kind.holds().reserve.load(Acquire).cast::<Tally>().as_ref() }
 }
 
 /// A hold that has no stack, and so needs no memory. Any context.
@@ -65,17 +65,17 @@ fn reserve_of(kind: &DynKind) -> Option<&'static Tally> {
 pub(super) fn hold_without_stack(kind: &DynKind, values: &[i64; MAX_VALUES]) -> Option<Counted> {
     let held = reserve_of(kind).map(|tally| tally.add(values));
     if held.is_none() {
-        kind.holds.untracked.fetch_add(1, Relaxed);
+        kind.holds().untracked.fetch_add(1, Relaxed);
     }
     held
 }
 
 /// Forgets all of a kind's holds and open scopes. For the collector.
 pub(crate) fn forget(kind: &DynKind) {
-    kind.period.fetch_add(1, Relaxed);
+    kind.generation().fetch_add(1, Relaxed);
     keys::remove_all(kind);
-    kind.holds.untracked.store(0, Relaxed);
-    kind.holds.unseen_scopes.store(0, Relaxed);
+    kind.holds().untracked.store(0, Relaxed);
+    kind.holds().unseen_scopes.store(0, Relaxed);
 }
 
 /// Call it just before a kind is turned on. For the collector.
@@ -84,7 +84,7 @@ pub(crate) fn prepare(kind: &'static DynKind) {
     // If guards from an earlier period still point at the old reserve, it is left to them.
     if !reserve_of(kind).is_some_and(Tally::renew_if_empty) {
         let reserve = ptr::from_ref(Tally::leak_reserve(kind));
-        kind.holds.reserve.store(reserve.cast_mut().cast(), Release);
+        kind.holds().reserve.store(reserve.cast_mut().cast(), Release);
     }
 }
 
@@ -98,7 +98,7 @@ pub(super) fn read_levels(
         if let Some(reserve) = reserve_of(kind) {
             reserve.read(visit);
         }
-        visit(Level::Short(kind, Shortage::Untracked, kind.holds.untracked.load(Relaxed)));
-        visit(Level::Short(kind, Shortage::UnseenScope, kind.holds.unseen_scopes.load(Relaxed)));
+        visit(Level::Short(kind, Shortage::Untracked, kind.holds().untracked.load(Relaxed)));
+        visit(Level::Short(kind, Shortage::UnseenScope, kind.holds().unseen_scopes.load(Relaxed)));
     }
 }

@@ -117,22 +117,22 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use loom::thread::spawn;
 use shared::{CLOCK, ENTRIES, INDEX, SCOPES, TALLIES};
-use tally::{Held, TallyRef};
+use tally::{Counted, TallyRef};
 use timers::{OpenScope, Opening};
 
 use super::Level;
 use crate::buffer::budget::HOLDS;
 use crate::buffer::{Sample, Site};
-use crate::kind::{DynKind, MAX_VALUES, Unit};
+use crate::kind::{DynKind, KindInternals, MAX_VALUES, Unit, declare_kind};
 use crate::os::Thread;
 use crate::sampling::{Chance, Rate};
 
-static KIND: DynKind = DynKind::declare("held", &[("held", Unit::Count), ("size", Unit::Bytes)]);
+static KIND: DynKind = declare_kind("held", &[("held", Unit::Count), ("size", Unit::Bytes)]);
 
 /// Runs `model` in every interleaving. Whatever it made must be free at its end.
 fn check(model: fn()) {
     HOLDS.set_limit(1 << 30);
-    KIND.gate.set(Rate::ALL);
+    KIND.gate().set(Rate::ALL);
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(3);
     builder.check(move || {
@@ -160,6 +160,20 @@ fn new_tally(size: i64, previous: Option<&TallyRef>) -> TallyRef {
 
 fn summing_tally() -> TallyRef {
     new_tally(1, Some(&new_tally(0, None)))
+}
+
+/// A hold with its values, which ends when it drops, as a `Hold` guard does.
+struct Held {
+    counted: Option<Counted>,
+    values: [i64; MAX_VALUES],
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if let Some(counted) = self.counted.take() {
+            counted.release(&self.values);
+        }
+    }
 }
 
 fn hold(tally: &TallyRef, size: i64) -> Held {

@@ -144,10 +144,6 @@ impl Entries {
 /// The filter and the hash tables by which entries are found.
 pub(super) struct Index;
 
-/// A heap of 1 GiB sampled each 512 KiB has 2,048 keys, so 3% of other keys get past the filter.
-const FILTER_BITS: u32 = 16;
-static FILTER: [AtomicU8; 1 << FILTER_BITS] = [const { AtomicU8::new(0) }; 1 << FILTER_BITS];
-
 type Bucket = [AtomicU64; 16];
 
 /// The last of these has as many slots as there can be entries.
@@ -155,12 +151,9 @@ const TABLES: usize = 7;
 static STARTS: [AtomicPtr<Bucket>; TABLES] = [const { AtomicPtr::new(ptr::null_mut()) }; TABLES];
 
 impl Index {
-    /// Neighbouring blocks, which tend to be freed together, share a cache line of the filter. Only
-    /// the mebibyte that they are in is hashed.
     #[inline(always)]
     pub fn filter(&self, key: u64) -> &'static AtomicU8 {
-        let region = (key >> (FILTER_BITS + 4)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        &FILTER[((region >> (64 - FILTER_BITS)) ^ (key >> 4)) as usize % FILTER.len()]
+        stack_recorder_core::engine::key_filter(key)
     }
 
     /// The hash's bucket in a table. `None` if there is no such table yet.

@@ -11,15 +11,15 @@
 //!
 //! Everything here may run in any context, except what says that it is the collector's.
 
+use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::{fmt, ptr};
 
 use super::shared::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 use super::shared::{TALLIES, UnsafeCell};
 use crate::buffer::holds::{Level, Shortage};
 use crate::buffer::pool::BlockId;
 use crate::buffer::{Sample, Site};
-use crate::kind::{DynKind, MAX_VALUES};
+use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 
 /// `state` has the row's and the collector's references in its low byte, and the holds above that.
 const REFERENCE: u64 = 1;
@@ -76,7 +76,7 @@ impl Tally {
         }
         self.largest.store(0, Relaxed);
         self.kind.store(ptr::from_ref(header.kind).addr(), Relaxed);
-        self.period.store(header.kind.period.load(Relaxed), Relaxed);
+        self.period.store(header.kind.generation().load(Relaxed), Relaxed);
         self.lost_labels.store(false, Relaxed);
         // SAFETY: nobody reads the header while `state` is zero.
         self.header.with_mut(|place| unsafe { place.write(Some(header)) });
@@ -96,7 +96,7 @@ impl Tally {
     pub fn renew_if_empty(&self) -> bool {
         let is_empty = self.state.load(Acquire) < HOLD;
         if is_empty {
-            self.period.store(self.header().kind.period.load(Relaxed), Relaxed);
+            self.period.store(self.header().kind.generation().load(Relaxed), Relaxed);
         }
         is_empty
     }
@@ -138,7 +138,7 @@ impl Tally {
     /// Whether the kind has been on ever since the tally began.
     #[inline(always)]
     fn is_current(&self) -> bool {
-        self.period.load(Relaxed) == self.header().kind.period.load(Relaxed)
+        self.period.load(Relaxed) == self.header().kind.generation().load(Relaxed)
     }
 
     /// Reports the total. Of a hold that begins or ends meanwhile, each summed value may be in it
@@ -241,14 +241,13 @@ pub(super) fn read_all(visit: &mut dyn FnMut(Level<'_>)) {
 /// A hold that a tally counts, on its way to a guard or an entry that will keep its values. It is one
 /// word, so that the layers in between need little of a signal handler's stack.
 #[must_use = "the hold never ends unless it is released"]
+#[repr(transparent)]
 pub(crate) struct Counted(&'static Tally);
 
 // SAFETY: a hold only reads its tally's header, and changes the rest atomically.
 unsafe impl Send for Counted {}
 // SAFETY: as above.
 unsafe impl Sync for Counted {}
-impl std::panic::UnwindSafe for Counted {}
-impl std::panic::RefUnwindSafe for Counted {}
 
 impl Counted {
     /// `None` for a hold that has lost its stack.
@@ -280,7 +279,7 @@ impl Counted {
 
     /// Ends the hold, which began with these values.
     #[inline]
-    pub(super) fn release(self, values: &[i64; MAX_VALUES]) {
+    pub fn release(self, values: &[i64; MAX_VALUES]) {
         for at in self.summed() {
             self.subtract(at, values[at]);
         }
@@ -307,27 +306,5 @@ impl Counted {
     /// The tally came from [`Self::into_tally`], and this undoes that only once.
     pub(super) unsafe fn from_tally(tally: &'static Tally) -> Self {
         Self(tally)
-    }
-}
-
-/// A hold with its values, which ends when it drops. The default one holds nothing.
-#[derive(Default)]
-pub(crate) struct Held {
-    pub counted: Option<Counted>,
-    pub values: [i64; MAX_VALUES],
-}
-
-impl Drop for Held {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(counted) = self.counted.take() {
-            counted.release(&self.values);
-        }
-    }
-}
-
-impl fmt::Debug for Held {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Held").field(&self.counted.as_ref().map(Counted::kind)).finish()
     }
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use super::shared::{AtomicU32, AtomicU64, SCOPES, UnsafeCell, now, yield_now};
 use crate::buffer::pool::BlockId;
 use crate::buffer::{Individual, Moment, Sample, Site};
-use crate::kind::{DynKind, MAX_VALUES};
+use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::sampling::Chance;
 
 /// In `since`: the owner has taken the last of the time.
@@ -60,12 +60,12 @@ impl Opening {
         values: &[i64; MAX_VALUES],
         chance: Chance,
     ) -> Self {
-        Self { kind, period: kind.period.load(Relaxed), site, chance, values: *values }
+        Self { kind, period: kind.generation().load(Relaxed), site, chance, values: *values }
     }
 
     /// Whether the kind has been on ever since.
     pub fn is_current(&self) -> bool {
-        self.kind.is_enabled() && self.kind.period.load(Relaxed) == self.period
+        self.kind.is_enabled() && self.kind.generation().load(Relaxed) == self.period
     }
 
     /// All of a scope that began at `start` and ends now.

@@ -10,6 +10,8 @@ use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use stack_recorder_core::engine::write_payload;
+
 use super::row::{Row, Visitor};
 use super::shared::{AtomicPtr, AtomicUsize, ONE_ENTRY_A_CHUNK};
 use crate::PayloadWriter;
@@ -18,7 +20,7 @@ use crate::buffer::budget::LOGS;
 use crate::buffer::clock::Timestamp;
 use crate::buffer::pool::{BlockId, Directory, Pool};
 use crate::buffer::{Individual, Moment, Record};
-use crate::kind::{Detail, Loss, MAX_VALUES};
+use crate::kind::{KindInternals, Loss, MAX_VALUES, RecordDetail};
 use crate::os;
 use crate::sampling::Chance;
 
@@ -89,7 +91,7 @@ impl Log {
         unsafe {
             let start = tail.chunk.byte_add(tail.end).cast::<Entry>();
             let mut next = start.add(1).cast::<u64>();
-            if record.kind.wants(Detail::Moment) {
+            if record.kind.wants(RecordDetail::Moment) {
                 let end = match record.span {
                     Some((end, _)) => Timestamp::at(end),
                     None => Timestamp::now(),
@@ -112,11 +114,9 @@ impl Log {
                 next = next.add(1);
             }
             if let Some(write) = record.payload {
-                let mut out = PayloadWriter::new(&mut *next.cast());
-                write(&mut out);
-                let (len, was_cut) = out.finish();
+                let (len, was_cut) = write_payload(&mut *next.cast(), write);
                 if was_cut {
-                    record.kind.losses.count(Loss::CutPayload);
+                    record.kind.losses().count(Loss::CutPayload);
                 }
                 (next, entry.payload_len) = (next.add(len.div_ceil(8)), len as u16);
             }

@@ -28,13 +28,13 @@ use table::Wanted;
 use crate::buffer::budget::{Budget, LOGS};
 use crate::buffer::clock::Clock;
 use crate::buffer::{Place, Record, Sample};
-use crate::kind::{Detail, DynKind, Unit};
+use crate::kind::{DynKind, KindInternals, RecordDetail, Unit, declare_kind};
 use crate::os::Thread;
 use crate::unwind::Frame;
 
 static BUDGET: Budget = Budget::new();
-static SUMMED: DynKind = DynKind::declare("summed", &[("summed", Unit::Count)]);
-static LOGGED: DynKind = DynKind::declare("logged", &[("logged", Unit::Count)]);
+static SUMMED: DynKind = declare_kind("summed", &[("summed", Unit::Count)]);
+static LOGGED: DynKind = declare_kind("logged", &[("logged", Unit::Count)]);
 
 type Step = fn(&mut LaneReader, &Lane, &mut Visitor<'_>);
 
@@ -54,7 +54,7 @@ fn record(lane: &Lane, kind: &'static DynKind, stack: u64, value: i64) {
 fn check(kind: &'static DynKind, records: &'static [(u64, i64)], steps: &'static [Step]) {
     BUDGET.set_limit(1 << 30);
     LOGS.set_limit(1 << 30);
-    LOGGED.want(Detail::Record);
+    LOGGED.set_detail(RecordDetail::Record);
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(4);
     model.check(move || {
@@ -111,7 +111,7 @@ fn logged_records_are_reported_once() {
 fn a_log_goes_on_from_the_next_entry_after_its_visitor_panics() {
     BUDGET.set_limit(1 << 30);
     LOGS.set_limit(1 << 30);
-    LOGGED.want(Detail::Record);
+    LOGGED.set_detail(RecordDetail::Record);
     loom::model(|| {
         let (lane, mut reader, mut seen) = (Lane::new(), LaneReader::default(), Vec::new());
         let mut read = |step: Step, panics_at: i64| {

@@ -10,7 +10,7 @@ use crate::buffer::holds::TallyRef;
 use crate::buffer::index::Hashed;
 use crate::buffer::{Individual, Sample, Site};
 use crate::hash::mix;
-use crate::kind::{DynKind, MAX_VALUES};
+use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::os::Thread;
 use crate::unwind::Frame;
 

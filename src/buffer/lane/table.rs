@@ -13,7 +13,7 @@ use crate::buffer::budget::Budget;
 use crate::buffer::index::Index;
 use crate::buffer::shortcut::Shortcuts;
 use crate::buffer::site::hash_frames;
-use crate::kind::{Detail, DynKind, Loss};
+use crate::kind::{DynKind, KindInternals, Loss, RecordDetail};
 use crate::os::Thread;
 use crate::unwind::{self, Frame, Origin, Probe, Registers, StackBounds};
 
@@ -247,7 +247,7 @@ impl Writer<'_> {
             let found = self.own.rows.find(Row::hash_of(wanted.kind, stack, hash), is_it);
             let row = found.or_else(|| self.add_wanted_row(stack, wanted, hash));
             if row.is_some() && hash != wanted.hash {
-                wanted.kind.losses.count(Loss::Labels);
+                wanted.kind.losses().count(Loss::Labels);
             }
             if row.is_some() || hash == wanted.hash_without_labels {
                 return row;
@@ -328,11 +328,11 @@ impl Writer<'_> {
     /// Adds a record to its row, or to the log if somebody wants it by itself.
     #[inline(always)]
     pub fn add(&mut self, row: InArena<Row>, record: &Record<'_>) {
-        if record.kind.wants(Detail::Record) {
+        if record.kind.wants(RecordDetail::Record) {
             if self.table.log.append(&mut self.own.tail, row, record).is_some() {
                 return;
             }
-            record.kind.losses.count(Loss::Detail);
+            record.kind.losses().count(Loss::Detail);
         }
         if let Err(at) = row.add(record.values, 0) {
             self.add_past_overflow(row, record.values, at);
@@ -350,7 +350,7 @@ impl Writer<'_> {
         let Err(at) = newest.unwrap_or(full).add(values, at) else { return };
         match self.add_row(kind, stack, context) {
             Some(fresh) => _ = fresh.add(values, at),
-            None => kind.losses.add(values, at),
+            None => kind.losses().add(values, at),
         }
     }
 }

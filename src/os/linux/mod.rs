@@ -5,48 +5,12 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 pub(crate) use arch::cycles;
+use stack_recorder_core::engine::os::system_call;
 
-/// Makes a system call and gives its result or its error number. Any context.
-///
-/// # Safety
-/// As for the call itself.
-unsafe fn system_call(number: libc::c_long, a: [usize; 6]) -> Result<usize, i32> {
-    // SAFETY: `errno` is this thread's own, and the caller answers for the call.
-    unsafe {
-        let errno = libc::__errno_location();
-        let saved = *errno;
-        let result = libc::syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
-        let error = ptr::replace(errno, saved);
-        if result == -1 { Err(error) } else { Ok(result as usize) }
-    }
-}
-
-/// Maps zeroed memory, which becomes resident only as it is touched. Any context.
-pub(crate) fn map(len: usize) -> Option<NonNull<u8>> {
-    let access = (libc::PROT_READ | libc::PROT_WRITE) as usize;
-    let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as usize;
-    // SAFETY: a new anonymous mapping, and advice on it, touch nothing that exists.
-    unsafe {
-        let start = system_call(libc::SYS_mmap, [0, len, access, flags, usize::MAX, 0]).ok()?;
-        // Neighbouring mappings merge, and a huge page would make 2 MiB resident at first touch.
-        let _ = system_call(libc::SYS_madvise, [start, len, libc::MADV_NOHUGEPAGE as _, 0, 0, 0]);
-        NonNull::new(start as *mut u8)
-    }
-}
-
-/// Gives back what [`map`] gave. Any context.
-///
-/// # Safety
-/// Nothing uses the memory afterwards.
-pub(crate) unsafe fn unmap(start: NonNull<u8>, len: usize) {
-    // SAFETY: the caller's promise.
-    let _ = unsafe { system_call(libc::SYS_munmap, [start.as_ptr() as _, len, 0, 0, 0, 0]) };
-}
-
-/// Gives back the pages of what [`map`] gave, but keeps the addresses readable. Any context.
+/// Gives back the pages of what [`map`](super::map) gave, but keeps the addresses readable. Any context.
 ///
 /// # Safety
 /// The contents may turn into zeros.
@@ -54,28 +18,6 @@ pub(crate) unsafe fn discard(start: NonNull<u8>, len: usize) {
     let advice = libc::MADV_DONTNEED as usize;
     // SAFETY: the caller's promise.
     let _ = unsafe { system_call(libc::SYS_madvise, [start.as_ptr() as _, len, advice, 0, 0, 0]) };
-}
-
-/// Any context.
-pub(crate) fn thread_id() -> u32 {
-    // SAFETY: `gettid` has no arguments and no effects.
-    unsafe { system_call(libc::SYS_gettid, [0; 6]) }.unwrap_or(0) as u32
-}
-
-/// The calling thread's name, padded with zeros. Any context.
-pub(crate) fn thread_name() -> [u8; 16] {
-    let mut name = [0; 16];
-    let arguments = [libc::PR_GET_NAME as usize, name.as_mut_ptr() as usize, 0, 0, 0, 0];
-    // SAFETY: the kernel writes at most 16 bytes.
-    let _ = unsafe { system_call(libc::SYS_prctl, arguments) };
-    name
-}
-
-/// Whether the kernel is sure that this process has no such thread. Any context.
-pub(crate) fn thread_is_gone(id: u32) -> bool {
-    let arguments = [std::process::id() as usize, id as usize, 0, 0, 0, 0];
-    // SAFETY: signal 0 is never delivered.
-    unsafe { system_call(libc::SYS_tgkill, arguments) == Err(libc::ESRCH) }
 }
 
 /// Nanoseconds on the monotonic clock. Any context.

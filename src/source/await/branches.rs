@@ -4,6 +4,7 @@ use crate::Stack;
 use crate::buffer::Site;
 use crate::expert::ProfilerScope;
 use crate::labels::encoding::{self, Decoded};
+use crate::record::StackInternals;
 use crate::symbols::forks;
 use crate::unwind::Frame;
 
@@ -122,7 +123,7 @@ impl Branches {
 
 /// Leaf first.
 pub(super) fn frames(stack: &Stack) -> &[Frame] {
-    stack.0.as_ref().map_or(&[], Site::frames)
+    stack.site().map_or(&[], Site::frames)
 }
 
 /// As `==`, but quick for clones of one stack, which captures at one place usually are.
@@ -152,7 +153,7 @@ pub(super) fn shared<'a>(stacks: impl Iterator<Item = &'a Stack> + Clone) -> Sta
         return stack.clone();
     }
     let _profiler = ProfilerScope::enter();
-    let sites = stacks.clone().filter_map(|stack| stack.0.as_ref());
+    let sites = stacks.clone().filter_map(|stack| stack.site());
     let Some(first) = sites.clone().next() else { return Stack::default() };
     let depth = shared_depth(stacks);
 
@@ -176,13 +177,13 @@ pub(super) fn shared<'a>(stacks: impl Iterator<Item = &'a Stack> + Clone) -> Sta
         encoding::write_label(key, value.borrow(), &mut |word| words.push(word));
     }
     encoding::write_frame(&leaf, &mut |word| words.push(word));
-    Stack(Site::new(first.thread(), &path, &words))
+    Stack::from_site(Site::new(first.thread(), &path, &words))
 }
 
 /// The stack with one more leaf, which is only a name.
 pub(super) fn with_leaf(stack: &Stack, name: &str) -> Stack {
     let _profiler = ProfilerScope::enter();
-    Stack(stack.0.as_ref().and_then(|site| {
+    Stack::from_site(stack.site().and_then(|site| {
         let mut words = site.labels().to_vec();
         encoding::write_frame(name, &mut |word| words.push(word));
         Site::new(site.thread(), site.frames(), &words)

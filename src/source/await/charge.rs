@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::AWAIT;
-use crate::Stack;
 use crate::collect::Undecided;
 use crate::expert::{ProfilerScope, labeled_stack};
-use crate::labels::{OwnLabels, TASK_STATES};
+use crate::{LabelValue, Stack};
+
+static TASK_STATES: [(&str, LabelValue<'_>); 2] =
+    [("state", LabelValue::Text("waiting")), ("state", LabelValue::Text("scheduled"))];
 
 /// A value of the label `state`, as its place in [`TASK_STATES`].
 #[derive(Clone, Copy)]
@@ -17,7 +19,7 @@ pub(super) enum Phase {
 }
 
 impl Phase {
-    fn label(self) -> OwnLabels<'static> {
+    fn label(self) -> &'static [(&'static str, LabelValue<'static>)] {
         std::slice::from_ref(&TASK_STATES[self as usize])
     }
 }
@@ -42,7 +44,7 @@ pub(super) fn record(stack: &Stack, phase: Phase, columns: Columns, (start, end)
         Columns::Both => [time as i64; 2],
     };
     if let Some(event) = AWAIT.sample(values) {
-        let event = event.at(stack).labels(phase.label());
+        let event = event.at(stack).static_labels(phase.label());
         event.lasting(Duration::from_nanos(time)).ended(end).record();
     }
 }

@@ -8,6 +8,7 @@ use crate::Stack;
 use crate::buffer::{MAX_DEPTH, Site};
 use crate::expert::ProfilerScope;
 use crate::labels::encoding;
+use crate::record::StackInternals;
 use crate::symbols::{deadlines, forks};
 use crate::unwind::Frame;
 
@@ -35,7 +36,7 @@ pub(super) fn with_candidates(woken_by: &Stack, branches: &Branches) -> Option<S
     }
     parts.reverse();
 
-    let site = woken_by.0.as_ref()?;
+    let site = woken_by.site()?;
     let (own, shared) = site.frames().split_at(site.frames().len() - depth);
     // Stacks that were cut short have lost the frames by which they could be lined up.
     if parts.is_empty() || own.is_empty() || matches!(shared, [] | [Frame::TRUNCATED]) {
@@ -49,5 +50,5 @@ pub(super) fn with_candidates(woken_by: &Stack, branches: &Branches) -> Option<S
     if parts.iter().map(|part| part.len()).sum::<usize>() > MAX_DEPTH {
         return None;
     }
-    Site::from_parts(site.thread(), &parts, &words).map(|site| Stack(Some(site)))
+    Site::from_parts(site.thread(), &parts, &words).map(|site| Stack::from_site(Some(site)))
 }

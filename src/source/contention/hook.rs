@@ -16,6 +16,7 @@ use super::culprit::Culprit;
 use super::ledger::{Debt, Entry, Ledger};
 use super::{DELAYS, WAITS};
 use crate::expert::{ProfilerScope, now};
+use crate::record::tail_calls::with_tail_callers;
 use crate::{Event, LabelValue, Stack, Timer};
 
 /// A holder that owes less than this has waiters that are still spinning, and that will be quick to
@@ -124,7 +125,7 @@ impl LockHook {
     fn settle_here(&self) -> Debt {
         self.settle(|| {
             let stack = Stack::capture();
-            stack.with_tail_callers().unwrap_or(stack)
+            with_tail_callers(&stack).unwrap_or(stack)
         })
     }
 
@@ -283,7 +284,7 @@ fn charge(debt: Debt, name: Option<&str>, stack: Option<&Stack>) {
         let label = label(name);
         let event = event.labels(label.as_slice());
         // The holder may have ended in a jump to the function that unlocks.
-        let restored = if stack.is_none() { Stack::capture().with_tail_callers() } else { None };
+        let restored = if stack.is_none() { with_tail_callers(&Stack::capture()) } else { None };
         match stack.or(restored.as_ref()) {
             Some(stack) => event.at(stack).record(),
             None => event.record(),

@@ -3,7 +3,8 @@
 //! Symbolization knows a heap stack by this module's name, and then trims the allocator's frames.
 
 use super::sizes;
-use crate::expert::ProfilerScope;
+use crate::expert::{self, ProfilerScope};
+use crate::record::hold_keyed_and_hash_stack;
 use crate::{Event, Kind, Unit};
 
 pub(super) static ALLOCATIONS: Kind<2> =
@@ -16,7 +17,7 @@ pub(super) static LIVE: Kind<2> =
 /// Whether an allocation is left out. If not, [`allocate`] must be called next.
 #[inline(always)]
 pub(super) fn skips(size: usize) -> bool {
-    ALLOCATIONS.skips([1, size as i64])
+    expert::skips(&ALLOCATIONS, [1, size as i64])
 }
 
 #[inline(always)]
@@ -86,7 +87,7 @@ fn keep(event: Event<'_>, key: u64, size: usize, type_name: Option<&str>) {
         #[inline(always)]
         |bytes| {
             let live = LIVE.sample(event.values().try_into().ok()?)?;
-            live.labels(&labels(bytes)[..label_count]).hold_keyed_and_hash_stack(key)
+            hold_keyed_and_hash_stack(&live.labels(&labels(bytes)[..label_count]), key)
         },
     );
     // A raw sample gets its true size back from the payload, in `Profile::restore_block_sizes`.

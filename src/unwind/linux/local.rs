@@ -146,7 +146,7 @@ impl Stack for OwnStack<'_> {
     #[inline]
     fn link(&mut self) -> Option<usize> {
         self.log.strayed = true;
-        self.regs.link()
+        super::arch::link_register(&self.regs)
     }
 
     #[inline]

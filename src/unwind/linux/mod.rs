@@ -29,7 +29,8 @@ mod tests;
 mod trace;
 mod unloadable;
 
-pub(crate) use arch::Registers;
+use super::Registers;
+pub(crate) use arch::interrupted_registers;
 pub(crate) use bounds::StackBounds;
 pub(crate) use footprint::Footprint;
 pub(crate) use local::walk;

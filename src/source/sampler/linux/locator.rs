@@ -15,6 +15,7 @@ use super::procfs::{Activity, Procfs, Switches};
 use super::trouble::{UNREADABLE, WAITING_FOR_A_CORE};
 use super::{kernel, state};
 use crate::expert::{named_stack, now};
+use crate::record::StackInternals;
 use crate::record::stack::stack_of_frames;
 use crate::unwind::{Footprint, Frame};
 use crate::{Stack, Thread, buffer};
@@ -159,7 +160,7 @@ impl Locator {
         let is_surely_woken = switches.preemptions == before.preemptions;
 
         self.rename(procfs);
-        let last_run = last_run.and_then(|stack| stack.0.as_ref()).map(|site| site.frames());
+        let last_run = last_run.and_then(|stack| stack.site()).map(|site| site.frames());
         let somewhere_below = |outer: &[Frame]| {
             Place::Blocked(
                 stack_of_frames(self.thread, outer, Some(WAITING_FOR_A_CORE)),

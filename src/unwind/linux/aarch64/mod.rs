@@ -11,6 +11,7 @@ use libc::ucontext_t;
 
 pub(super) use self::link::find_link;
 use super::WORD;
+use crate::unwind::Registers;
 
 pub(super) const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
 pub(super) const DWARF_PC: gimli::Register = gimli::AArch64::PC;
@@ -33,53 +34,21 @@ pub(super) const HAS_LOOSE_TRAMPOLINE: bool = true;
 /// How far a thread's stack block may reach above its descriptor: all of its static TLS is there.
 pub(super) const ABOVE_DESCRIPTOR: usize = 4 << 20;
 
-/// The registers that a walk starts from.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Registers {
-    pub pc: usize,
-    pub sp: usize,
-    pub fp: usize,
-    pub lr: usize,
+/// The registers of the code that a signal interrupted; `None` for a null context.
+///
+/// # Safety
+///
+/// `ucontext` is null or points to a `ucontext_t`, whose registers may hold anything.
+pub(crate) unsafe fn interrupted_registers(ucontext: *const c_void) -> Option<Registers> {
+    // SAFETY: the caller passes null or a `ucontext_t`.
+    let saved = &unsafe { ucontext.cast::<ucontext_t>().as_ref() }?.uc_mcontext;
+    let (fp, lr) = (saved.regs[29] as usize, saved.regs[30] as usize);
+    Some(Registers { pc: saved.pc as usize, sp: saved.sp as usize, fp, lr })
 }
 
-impl Registers {
-    /// The registers at this point of the function that this is inlined into.
-    #[inline(always)]
-    pub fn here() -> Self {
-        let (pc, sp, fp);
-        // SAFETY: only copies registers.
-        unsafe {
-            asm!(
-                "mov {fp}, x29",
-                "adr {pc}, .",
-                "mov {sp}, sp",
-                fp = out(reg) fp,
-                pc = out(reg) pc,
-                sp = out(reg) sp,
-                // So the return address is on the stack by now, where a probe can see it.
-                out("lr") _,
-                options(nomem, nostack, preserves_flags),
-            );
-        }
-        Registers { pc, sp, fp, lr: 0 }
-    }
-
-    /// The registers of the code that a signal interrupted; `None` for a null context.
-    ///
-    /// # Safety
-    ///
-    /// `ucontext` is null or points to a `ucontext_t`, whose registers may hold anything.
-    pub unsafe fn interrupted(ucontext: *const c_void) -> Option<Self> {
-        // SAFETY: the caller's promise.
-        let saved = &unsafe { ucontext.cast::<ucontext_t>().as_ref() }?.uc_mcontext;
-        let (fp, lr) = (saved.regs[29] as usize, saved.regs[30] as usize);
-        Some(Registers { pc: saved.pc as usize, sp: saved.sp as usize, fp, lr })
-    }
-
-    #[inline]
-    pub(super) fn link(&self) -> Option<usize> {
-        Some(self.lr)
-    }
+#[inline]
+pub(super) fn link_register(registers: &Registers) -> Option<usize> {
+    Some(registers.lr)
 }
 
 /// A return address without its pointer authentication code.

@@ -265,7 +265,7 @@ fn interrupted_code_is_walked_to_its_root_from_its_context_and_from_the_handler(
             ([[Frame::from_bits(0); DEPTH + 1]; 2], StackBounds::UNKNOWN);
         // SAFETY: the context is the kernel's, the bounds are new, and this frame is live.
         unsafe {
-            let interrupted = Registers::interrupted(context).unwrap();
+            let interrupted = crate::unwind::interrupted_registers(context).unwrap();
             walk(interrupted, Origin::Interrupted, &mut bounds, &mut stacks[0], &mut []);
             walk(Registers::here(), Origin::Here, &mut bounds, &mut stacks[1], &mut []);
         }

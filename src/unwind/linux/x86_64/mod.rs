@@ -6,6 +6,8 @@ use std::arch::asm;
 use std::ffi::{c_long, c_void};
 use std::mem::offset_of;
 
+use crate::unwind::Registers;
+
 pub(super) const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
 pub(super) const DWARF_PC: gimli::Register = gimli::X86_64::RA;
 pub(super) const DWARF_SP: gimli::Register = gimli::X86_64::RSP;
@@ -30,52 +32,23 @@ const fn in_context(register: i32) -> usize {
     offset_of!(libc::ucontext_t, uc_mcontext.gregs) + register as usize * super::WORD
 }
 
-/// The registers that a walk starts from.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Registers {
-    pub pc: usize,
-    pub sp: usize,
-    pub fp: usize,
+/// The registers of the code that a signal interrupted; `None` for a null context.
+///
+/// # Safety
+///
+/// `ucontext` is null or points to a `ucontext_t`, whose registers may hold anything.
+pub(crate) unsafe fn interrupted_registers(ucontext: *const c_void) -> Option<Registers> {
+    if ucontext.is_null() {
+        return None;
+    }
+    // SAFETY: each offset is that of a register in the caller's `ucontext_t`.
+    let at = |offset| unsafe { *ucontext.byte_add(offset).cast::<usize>() };
+    Some(Registers { pc: at(SIGNAL_PC), sp: at(SIGNAL_SP), fp: at(SIGNAL_FP) })
 }
 
-impl Registers {
-    /// The registers at this point of the function that this is inlined into.
-    #[inline(always)]
-    pub fn here() -> Self {
-        let (pc, sp, fp);
-        // SAFETY: only copies registers.
-        unsafe {
-            asm!(
-                "mov {fp}, rbp",
-                "lea {pc}, [rip]",
-                "mov {sp}, rsp",
-                fp = out(reg) fp,
-                pc = out(reg) pc,
-                sp = out(reg) sp,
-                options(nomem, nostack, preserves_flags),
-            );
-        }
-        Registers { pc, sp, fp }
-    }
-
-    /// The registers of the code that a signal interrupted; `None` for a null context.
-    ///
-    /// # Safety
-    ///
-    /// `ucontext` is null or points to a `ucontext_t`, whose registers may hold anything.
-    pub unsafe fn interrupted(ucontext: *const c_void) -> Option<Self> {
-        if ucontext.is_null() {
-            return None;
-        }
-        // SAFETY: each offset is that of a register in the caller's `ucontext_t`.
-        let at = |offset| unsafe { *ucontext.byte_add(offset).cast::<usize>() };
-        Some(Registers { pc: at(SIGNAL_PC), sp: at(SIGNAL_SP), fp: at(SIGNAL_FP) })
-    }
-
-    #[inline]
-    pub(super) fn link(&self) -> Option<usize> {
-        None
-    }
+#[inline]
+pub(super) fn link_register(_: &Registers) -> Option<usize> {
+    None
 }
 
 /// A blocked thread has no link register to be worked out.

@@ -21,7 +21,7 @@ const SKIPPED: u64 = 3;
 pub(super) const SKIP_ONE_WORD: u64 = header(SKIPPED, 0, 8);
 
 /// How often a label was cut or left out for its size, since the process began.
-pub(crate) static OVERSIZED: AtomicU64 = AtomicU64::new(0);
+pub static OVERSIZED: AtomicU64 = AtomicU64::new(0);
 
 /// Any context.
 #[cold]
@@ -53,16 +53,16 @@ pub(super) fn fits(key: &str, value: LabelValue<'_>) -> bool {
     key.len() <= MAX_KEY && !matches!(value, LabelValue::Text(text) if text.len() > MAX_VALUE)
 }
 
-/// Any context.
+/// Counts the label in [`OVERSIZED`] if [`write_label`] would cut it. Any context.
 #[inline]
-pub(crate) fn count_if_oversized(key: &str, value: LabelValue<'_>) {
+pub fn count_if_oversized(key: &str, value: LabelValue<'_>) {
     if !fits(key, value) {
         count_oversized();
     }
 }
 
-/// Any context.
-pub(crate) fn write_label(key: &str, value: LabelValue<'_>, out: &mut dyn FnMut(u64)) {
+/// Gives the words of one label to `out`, with its key and text cut to their limits. Any context.
+pub fn write_label(key: &str, value: LabelValue<'_>, out: &mut dyn FnMut(u64)) {
     let key = cut(key, MAX_KEY);
     match value {
         LabelValue::Text(text) => write_entry(TEXT, key, cut(text, MAX_VALUE), out),
@@ -87,7 +87,7 @@ pub(super) fn remove_label(key: &str, words: &mut Vec<u64>) {
 
 /// Writes a frame that is only a name, to go below the stack's leaf. It travels with the labels
 /// because, like them, it is text that a stack of addresses cannot hold.
-pub(crate) fn write_frame(name: &str, out: &mut dyn FnMut(u64)) {
+pub fn write_frame(name: &str, out: &mut dyn FnMut(u64)) {
     if name.len() > MAX_VALUE {
         count_oversized();
     }
@@ -96,12 +96,15 @@ pub(crate) fn write_frame(name: &str, out: &mut dyn FnMut(u64)) {
 
 /// A label's value, owned.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Value {
+pub enum Value {
+    /// Text.
     Text(String),
+    /// A number.
     Number(i64),
 }
 
 impl Value {
+    /// The value, borrowed.
     pub fn borrow(&self) -> LabelValue<'_> {
         match self {
             Self::Text(text) => LabelValue::Text(text),
@@ -112,7 +115,7 @@ impl Value {
 
 /// What a run of words says.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Decoded {
+pub struct Decoded {
     /// Sorted by key, each key once.
     pub labels: Vec<(String, Value)>,
     /// Outermost first.
@@ -120,6 +123,7 @@ pub(crate) struct Decoded {
 }
 
 impl Decoded {
+    /// Decodes entries up to the first that is incomplete.
     pub fn new(mut words: &[u64]) -> Self {
         fn text(words: &mut &[u64], len: u16) -> Option<String> {
             let padded = words.split_off(..usize::from(len).div_ceil(8))?;
@@ -143,6 +147,7 @@ impl Decoded {
         decoded
     }
 
+    /// Adds a label, in place of any with the same key.
     pub fn set(&mut self, key: String, value: Value) {
         match self.labels.binary_search_by(|(other, _)| other.cmp(&key)) {
             Ok(at) => self.labels[at].1 = value,

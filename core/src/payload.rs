@@ -1,11 +1,10 @@
-//! Data of the application's own that travels with a record.
+//! Data of the application's own that travels with a record. Writing it may run in a signal handler.
 
-/// A value that can be written to bytes while recording, and read back later by an
-/// [interpreter](crate::Subscription::interpreter) or from a raw sample.
+/// A value that can be written to bytes while recording, and read back later by an interpreter
+/// (`Subscription::interpreter`) or from a raw sample.
 ///
 /// ```
-/// use stack_recorder::{Payload, PayloadWriter};
-///
+/// # use stack_recorder_core::{Payload, PayloadWriter};
 /// struct Query<'a> {
 ///     rows: u32,
 ///     sql: &'a str,
@@ -57,12 +56,6 @@ impl<'a> PayloadWriter<'a> {
     /// the payloads that were cut.
     pub const LIMIT: usize = 1024;
 
-    /// Any context.
-    #[inline]
-    pub(crate) fn new(room: &'a mut [u8; PayloadWriter::LIMIT]) -> Self {
-        Self { room, offered: 0 }
-    }
-
     /// Appends bytes. Any context.
     #[inline]
     pub fn put(&mut self, bytes: &[u8]) {
@@ -73,10 +66,16 @@ impl<'a> PayloadWriter<'a> {
         }
         self.offered = self.offered.saturating_add(bytes.len());
     }
+}
 
-    /// The number of bytes kept, and whether any were cut off. Any context.
-    #[inline]
-    pub(crate) fn finish(self) -> (usize, bool) {
-        (self.offered.min(Self::LIMIT), self.offered > Self::LIMIT)
-    }
+/// Lets `write` fill `room`, and gives the number of bytes kept and whether any were cut off.
+/// Any context.
+#[inline]
+pub fn write_payload(
+    room: &mut [u8; PayloadWriter::LIMIT],
+    write: &dyn Fn(&mut PayloadWriter<'_>),
+) -> (usize, bool) {
+    let mut out = PayloadWriter { room, offered: 0 };
+    write(&mut out);
+    (out.offered.min(PayloadWriter::LIMIT), out.offered > PayloadWriter::LIMIT)
 }

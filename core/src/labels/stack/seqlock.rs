@@ -1,4 +1,5 @@
-//! A stack of encoded labels, with one writer and a sequence lock.
+//! A stack of encoded labels, with one writer and a sequence lock. The writer may be in a signal
+//! handler.
 //!
 //! Entering a set copies it on top and leaving it pops it, so nothing here points at memory that
 //! could be freed. Each set is followed by a hash of all the sets up to it, which lets a record tell
@@ -10,20 +11,23 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::shared::{AtomicU64, TRIES, WORDS, fence};
+use super::shared::{AtomicU64, READ_ATTEMPTS, WORDS, fence};
 use crate::hash;
 use crate::labels::encoding::SKIP_ONE_WORD;
 
-/// `state` holds the number of words in use, a flag for a push under way, and a count of changes.
+/// In `state`: the number of words in use.
 const LEN: u64 = 0x1ff;
+/// In `state`: the owner is writing a set above the words in use.
 const PUSHING: u64 = 0x200;
+/// The rest of `state` counts the changes, in units of this.
 const CHANGE: u64 = 0x400;
 
 const _: () = assert!(WORDS as u64 <= LEN);
 
-/// Zeros are an empty one.
+/// The sets of labels that one thread, its owner, is inside. Zeros are an empty stack.
+#[derive(Debug)]
 #[repr(C)]
-pub(crate) struct LabelStack {
+pub struct LabelStack {
     state: AtomicU64,
     words: [AtomicU64; WORDS],
 }
@@ -39,7 +43,7 @@ pub(in crate::labels) struct Pushed {
 impl LabelStack {
     #[cfg(test)]
     #[allow(dead_code, reason = "only the model makes one, the real ones are mapped")]
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { state: AtomicU64::default(), words: std::array::from_fn(|_| AtomicU64::default()) }
     }
 
@@ -64,19 +68,20 @@ impl LabelStack {
         }
     }
 
-    /// Tells the owner's present labels from all others; zero for none. Any context.
+    /// The hash of all the owner's present labels; zero for none. Any context.
     #[inline(always)]
     pub fn hash(&self) -> u64 {
         self.hash_at((self.state.load(Acquire) & LEN) as usize)
     }
 
     /// The owner's present labels. Any context.
+    #[inline]
     pub fn words(&self) -> &[AtomicU64] {
         &self.words[..(self.state.load(Acquire) & LEN) as usize]
     }
 
-    /// Refuses a set that does not fit, and a signal handler's that would land on one which is
-    /// half written. For the owner. Any context.
+    /// Puts a set on top. `None` if it does not fit, or if the caller is a signal handler that has
+    /// interrupted another push, whose words it would overwrite. For the owner. Any context.
     #[inline]
     pub(in crate::labels) fn push(&self, set: &[u64], set_hash: u64) -> Option<Pushed> {
         let state = self.state.load(Relaxed);
@@ -99,12 +104,12 @@ impl LabelStack {
     }
 
     /// Whether the set is on top. For the owner.
-    #[cfg(feature = "tracing")]
     pub(in crate::labels) fn ends_with(&self, set: &Pushed) -> bool {
         self.hash() == set.hash
     }
 
-    /// Pops a set and any above it, unless it went with one below it. For the owner. Any context.
+    /// Pops a set and any above it. Does nothing if the set is gone already, because one below it was
+    /// popped first. For the owner. Any context.
     #[inline]
     pub(in crate::labels) fn pop(&self, set: &Pushed) {
         let state = self.state.load(Relaxed);
@@ -126,6 +131,6 @@ impl LabelStack {
             fence(Acquire);
             (self.state.load(Acquire) & !PUSHING == state && top() == hash).then_some(words)
         };
-        (0..TRIES).find_map(attempt)
+        (0..READ_ATTEMPTS).find_map(attempt)
     }
 }

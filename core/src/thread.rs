@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::os;
+
 /// A thread of this process: the kernel's ID for it, and its name when it was looked at.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Thread {
@@ -12,9 +14,11 @@ pub struct Thread {
 
 impl Thread {
     /// Stands for the thread of a value that has lost it.
-    pub(crate) const UNKNOWN: Self = Self { id: 0, name: [0; 16] };
+    #[doc(hidden)]
+    pub const UNKNOWN: Self = Self { id: 0, name: [0; 16] };
 
     /// The thread with this ID and name, of which 16 bytes are kept. Any context.
+    #[inline]
     pub fn new(id: u32, name: impl AsRef<[u8]>) -> Self {
         let mut padded = [0; 16];
         padded.iter_mut().zip(name.as_ref()).for_each(|(to, from)| *to = *from);
@@ -23,10 +27,11 @@ impl Thread {
 
     /// The calling thread. Any context.
     pub fn current() -> Self {
-        Self { id: super::thread_id(), name: super::thread_name() }
+        Self { id: os::thread_id(), name: os::thread_name() }
     }
 
     /// The kernel's ID, as `gettid` gives it. Any context.
+    #[inline]
     pub fn id(&self) -> u32 {
         self.id
     }

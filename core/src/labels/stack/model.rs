@@ -1,10 +1,10 @@
 //! The label stack's sequence lock under loom: the real file, compiled once more against loom's
 //! atomics.
 #![allow(dead_code, reason = "the models use only the shared paths")]
-#![allow(clippy::duplicate_mod, reason = "that is the point")]
+#![allow(clippy::duplicate_mod, reason = "the file is compiled twice on purpose")]
 
-#[path = "stack.rs"]
-mod stack;
+#[path = "seqlock.rs"]
+mod seqlock;
 
 mod shared {
     use std::cell::Cell;
@@ -14,14 +14,14 @@ mod shared {
 
     /// Two sets of two words, with their trailers.
     pub const WORDS: usize = 8;
-    pub const TRIES: usize = 1;
+    pub const READ_ATTEMPTS: usize = 1;
 
     loom::thread_local! {
         /// Runs just after this thread's next load, as a signal handler might.
         pub static SIGNAL: Cell<Option<Box<dyn FnOnce()>>> = Cell::new(None);
     }
 
-    #[derive(Default)]
+    #[derive(Debug, Default)]
     pub struct AtomicU64(loom::sync::atomic::AtomicU64);
 
     impl AtomicU64 {
@@ -39,8 +39,8 @@ mod shared {
 
 use std::sync::Arc;
 
+use seqlock::{LabelStack, Pushed};
 use shared::SIGNAL;
-use stack::{LabelStack, Pushed};
 
 /// A set whose words, and whose hash, are all this number.
 fn push(stack: &LabelStack, set: u64) -> Pushed {

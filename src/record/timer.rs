@@ -1,0 +1,85 @@
+//! Starts and stops the timer inside a [`Timer`](crate::Timer) guard. Any context.
+
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::Relaxed;
+
+use stack_recorder_core::engine::{EventData, RawTimer};
+
+use crate::buffer::holds::timers::{OpenScope, Opening};
+use crate::buffer::{self, Place, Record, Site};
+use crate::kind::KindInternals;
+use crate::os;
+use crate::sampling::Chance;
+
+/// What a `RawTimer` holds. The `u64` is the time at which the timer started.
+enum Running {
+    /// The collector can see the scope, and takes its time so far for each profile.
+    Open(OpenScope, u64),
+    /// There was no memory for an `OpenScope`, so all of the time is recorded at the end.
+    Unseen(Opening, u64),
+}
+
+const _: () = {
+    const fn fits_in_a_guard<T: Send + Sync>() -> bool {
+        size_of::<T>() <= size_of::<RawTimer>() && align_of::<T>() <= align_of::<RawTimer>()
+    }
+    assert!(fits_in_a_guard::<Running>());
+};
+
+/// Starts timing an event at `site`, which is `None` if its stack was lost.
+#[inline(always)]
+pub(super) fn start(event: &EventData<'_>, site: Option<Site>) -> RawTimer {
+    let mut opening = Opening::new(event.kind, site, &event.values, event.chance);
+    if let Some(time) = opening.values[..event.kind.width()].last_mut() {
+        *time = 0;
+    }
+    let start = os::now().saturating_sub(event.last_unscaled.max(0) as u64);
+    let running = match OpenScope::new(opening, start) {
+        Ok(scope) => Running::Open(scope, start),
+        Err(opening) => {
+            event.kind.holds().unseen_scopes.fetch_add(1, Relaxed);
+            Running::Unseen(opening, start)
+        }
+    };
+    let mut raw = RawTimer(MaybeUninit::uninit());
+    // SAFETY: the size and the alignment are asserted above.
+    unsafe { raw.0.as_mut_ptr().cast::<Running>().write(running) };
+    raw
+}
+
+/// Records the time that no profile has had yet, and gives the timer's whole time in nanoseconds.
+///
+/// # Safety
+/// [`start`] made the timer, and it is not used again.
+pub(super) unsafe fn stop(raw: &mut RawTimer) -> u64 {
+    // SAFETY: `start` wrote a `Running` there, and it is moved out only this once.
+    let running = unsafe { raw.0.as_ptr().cast::<Running>().read() };
+    let (opening, mut stretch, start) = match &running {
+        Running::Open(scope, start) => (scope.opening(), scope.close(), *start),
+        Running::Unseen(opening, start) => {
+            if opening.is_current() {
+                let unseen = &opening.kind.holds().unseen_scopes;
+                _ = unseen.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+            }
+            (opening, opening.whole_stretch(*start), *start)
+        }
+    };
+    let mut chance = Some(opening.chance);
+    let values = &mut stretch.values[..opening.kind.width()];
+    let rate = opening.kind.gate().rate();
+    // If the kind is sampled by the weight of the time, the draw could not be made until now.
+    if opening.chance == Chance::CERTAIN && rate.without_weight(values.len() - 1) != rate {
+        chance = rate.draw(values);
+        if let Some(chance) = chance {
+            values.iter_mut().for_each(|value| *value = chance.scale(*value));
+        }
+    }
+    if let Some(chance) = chance.filter(|_| opening.is_current()) {
+        let place = opening.site.as_ref().map_or(Place::Lost, Place::Site);
+        let mut record = Record::new(opening.kind, values, place);
+        (record.chance, record.span) = (chance, Some((stretch.end, stretch.duration)));
+        // SAFETY: the place is not `Place::Here`, so it has no registers to trust.
+        unsafe { buffer::record(&record) };
+    }
+    stretch.end.saturating_sub(start)
+}
