@@ -94,6 +94,8 @@ mod manual {
     struct Timeline;
     #[doc = include_str!("../docs/time.md")]
     struct Time;
+    #[doc = include_str!("../docs/await.md")]
+    struct Await;
     #[cfg(all(target_os = "linux", feature = "control"))]
     #[cfg(all(feature = "http-server", feature = "pyroscope"))]
     #[doc = include_str!("../docs/services.md")]
