@@ -6,7 +6,7 @@ use crate::kind::DynKind;
 use crate::labels::OwnLabels;
 use crate::os::Thread;
 use crate::sampling::Chance;
-use crate::unwind::{Frame, Registers};
+use crate::unwind::Registers;
 
 /// Whose stack a record is charged to.
 #[derive(Clone, Copy)]
@@ -56,8 +56,8 @@ impl<'a> Record<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Sample<'a> {
     pub kind: &'static DynKind,
-    /// Leaf first. Empty if the stack was lost, or is only named frames.
-    pub frames: &'a [Frame],
+    /// As [`crate::unwind::encoding`] writes them. Empty if the stack was lost.
+    pub frames: &'a [u64],
     pub thread: Thread,
     /// As [`crate::labels::encoding`] writes them.
     pub labels: &'a [u64],
@@ -69,7 +69,7 @@ impl<'a> Sample<'a> {
     /// Values at a site, or without one, values that have lost their stack.
     pub fn at(site: Option<&'a Site>, kind: &'static DynKind, values: &'a [i64]) -> Self {
         let (frames, thread, labels) = match site {
-            Some(site) => (site.frames(), site.thread(), site.labels()),
+            Some(site) => (site.words(), site.thread(), site.labels()),
             None => (&[][..], Thread::UNKNOWN, &[][..]),
         };
         Self { kind, frames, thread, labels, values, individual: None }

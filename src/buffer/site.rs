@@ -10,7 +10,7 @@ use super::pool::{BlockId, Directory, Pool};
 use crate::hash;
 use crate::kind::{DynKind, declare_kind};
 use crate::os::Thread;
-use crate::unwind::Frame;
+use crate::unwind::{Frame, encoding};
 
 /// The kind of the stacks that were only captured. It has no values.
 pub(crate) static CAPTURES: DynKind = declare_kind("Stack::capture", &[]);
@@ -56,26 +56,21 @@ unsafe impl Send for Site {}
 unsafe impl Sync for Site {}
 
 impl Site {
-    /// `None` at the memory limit.
-    pub fn new(thread: Thread, frames: &[Frame], labels: &[u64]) -> Option<Self> {
-        Self::from_parts(thread, &[frames], labels)
-    }
-
-    /// As [`new`](Self::new), for frames that are in several slices.
+    /// The stack is `parts` joined, as [`encoding`] writes it. `None` at the memory limit.
     #[inline]
-    pub fn from_parts(thread: Thread, parts: &[&[Frame]], labels: &[u64]) -> Option<Self> {
+    pub fn new(thread: Thread, parts: &[&[u64]], labels: &[u64]) -> Option<Self> {
         Self::for_kind(&CAPTURES, thread, parts, labels)
     }
 
-    /// As [`from_parts`](Self::from_parts), in this kind's part of the memory.
+    /// As [`new`](Self::new), in this kind's part of the memory.
     pub(super) fn for_kind(
         kind: &'static DynKind,
         thread: Thread,
-        parts: &[&[Frame]],
+        parts: &[&[u64]],
         labels: &[u64],
     ) -> Option<Self> {
         let frames: usize = parts.iter().map(|part| part.len()).sum();
-        let bytes = size_of::<Header>() + frames * size_of::<Frame>() + size_of_val(labels);
+        let bytes = size_of::<Header>() + frames * size_of::<u64>() + size_of_val(labels);
         let size = bytes.div_ceil(SMALLEST).next_power_of_two().ilog2() as usize;
         let pool = pool(size)?;
         let block = budget::take_for(kind, pool)?;
@@ -83,13 +78,13 @@ impl Site {
         let header = NonNull::new(pool.address(block))?.cast::<Header>();
         // SAFETY: the block is ours, aligned, and has room for all three parts.
         unsafe {
-            let body = header.add(1).cast::<Frame>().as_ptr();
+            let body = header.add(1).cast::<u64>().as_ptr();
             let mut end = body;
             for part in parts {
                 end.copy_from_nonoverlapping(part.as_ptr(), part.len());
                 end = end.add(part.len());
             }
-            end.cast::<u64>().copy_from_nonoverlapping(labels.as_ptr(), labels.len());
+            end.copy_from_nonoverlapping(labels.as_ptr(), labels.len());
             header.write(Header {
                 references: AtomicUsize::new(1),
                 stack_hash: hash_frames(slice::from_raw_parts(body, frames)),
@@ -122,8 +117,15 @@ impl Site {
         &self.header().thread
     }
 
+    /// The frames that the unwinder found, without the named frames at the leaf.
     #[inline]
     pub fn frames(&self) -> &[Frame] {
+        encoding::split(self.words()).1
+    }
+
+    /// The whole stack, as [`encoding`] writes it.
+    #[inline]
+    pub fn words(&self) -> &[u64] {
         // SAFETY: `new` put them there, and our reference keeps the block.
         unsafe { slice::from_raw_parts(self.0.add(1).cast().as_ptr(), self.header().frames.into()) }
     }
@@ -168,8 +170,8 @@ fn hash_context(thread_hash: u64, labels: &[u64]) -> u64 {
 }
 
 #[inline]
-pub(super) fn hash_frames(frames: &[Frame]) -> u64 {
-    hash::of(Frame::as_bits(frames))
+pub(super) fn hash_frames(frames: &[u64]) -> u64 {
+    hash::of(frames)
 }
 
 impl Clone for Site {

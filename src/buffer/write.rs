@@ -136,7 +136,7 @@ unsafe fn find_row(
         Place::Interrupted(registers) => unsafe {
             writer.row_by_walk(registers, Origin::Interrupted, bounds, wanted)
         },
-        Place::Site(site) => writer.row_of(site.frames(), site.stack_hash(), wanted),
+        Place::Site(site) => writer.row_of(site.words(), site.stack_hash(), wanted),
         Place::Lost => None,
     }
 }

@@ -1,22 +1,24 @@
 //! Cuts a stack to a recorder's `max_depth`.
 
 use crate::buffer::Sample;
-use crate::labels::encoding::Decoded;
 use crate::symbols::deadlines;
 use crate::unwind::Frame;
+use crate::unwind::encoding::{self, DecodedFrame};
 
-/// Calls `add` with the sample, of whose stack only the `depth` frames nearest the leaf are kept.
+/// Calls `add` with the sample, of whose stack only the `depth` addresses nearest the leaf are kept.
 #[inline]
 pub(super) fn cut_to_depth(sample: &Sample<'_>, mut depth: usize, add: impl FnOnce(&Sample<'_>)) {
-    if sample.frames.len() > depth && sample.kind.name() == "await" {
-        // The stack may hold several branches, of which only one will stay.
-        let leaf = Decoded::new(sample.labels).frames.pop();
-        depth = leaf.map_or(depth, |leaf| deadlines::frames_to_keep(&leaf, depth));
+    if sample.frames.len() <= depth {
+        return add(sample);
     }
-    if sample.frames.len() > depth {
-        let frames = &[&sample.frames[..depth], &[Frame::TRUNCATED]].concat();
-        add(&Sample { frames, ..*sample });
-    } else {
-        add(sample);
+    // The leaf may say that the stack holds several branches of a task, of which only one will stay.
+    if let Some(DecodedFrame::Name(leaf)) = encoding::decode(sample.frames).next() {
+        depth = deadlines::frames_to_keep(leaf, depth);
+    }
+    match encoding::cut(sample.frames, depth) {
+        Some(kept) => {
+            add(&Sample { frames: &[kept, &[Frame::TRUNCATED.to_bits()]].concat(), ..*sample })
+        }
+        None => add(sample),
     }
 }

@@ -14,7 +14,8 @@ use crate::os::Thread;
 use crate::profile::{
     KindId, Label, LocationId, Mapping, MappingId, ProfileBuilder, RawDetail, saturate, to_hex,
 };
-use crate::unwind::{Frame, ModuleId, modules};
+use crate::unwind::encoding::{self, DecodedFrame};
+use crate::unwind::{ModuleId, modules};
 
 /// Adds what has accumulated, and the `levels` at the time `end`, to a builder that has the kinds.
 pub(crate) fn export(
@@ -44,13 +45,13 @@ pub(crate) fn export(
 struct Exporter<'a> {
     builder: &'a mut ProfileBuilder,
     kinds: &'a [(&'static DynKind, KindId)],
-    locations: HashMap<u64, LocationId>,
+    locations: HashMap<DecodedFrame<'a>, LocationId>,
     mappings: HashMap<ModuleId, Option<MappingId>>,
     stack: Vec<LocationId>,
 }
 
-impl Exporter<'_> {
-    fn add_sums(&mut self, store: &Store) -> Result<(), Error> {
+impl<'a> Exporter<'a> {
+    fn add_sums(&mut self, store: &'a Store) -> Result<(), Error> {
         for (key, sums) in store.sums.iter() {
             let values: [i64; MAX_VALUES] =
                 std::array::from_fn(|at| sums.get(at).copied().map_or(0, saturate));
@@ -63,7 +64,7 @@ impl Exporter<'_> {
         Ok(())
     }
 
-    fn add_raw_samples(&mut self, store: &Store) -> Result<(), Error> {
+    fn add_raw_samples(&mut self, store: &'a Store) -> Result<(), Error> {
         let began = |raw: &super::store::Raw| {
             raw.moment.end.saturating_sub(raw.moment.duration).max(store.start.0)
         };
@@ -93,7 +94,7 @@ impl Exporter<'_> {
     /// Calls `add` with the key in the builder's terms.
     fn add(
         &mut self,
-        key: &Key<'_>,
+        key: &Key<'a>,
         add: impl FnOnce(&mut ProfileBuilder, KindId, &[LocationId], &[Label<'_>]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let Some(&(_, kind)) = self.kinds.iter().find(|(kind, _)| kind.is(key.kind)) else {
@@ -105,14 +106,9 @@ impl Exporter<'_> {
             decoded.set("thread_name".into(), Value::Text(key.thread.name().into()));
         }
         self.stack.clear();
-        self.stack
-            .extend(decoded.frames.iter().rev().map(|name| self.builder.add_named_location(name)));
-        for &frame in key.frames {
+        for frame in encoding::decode(key.frames) {
             let location = self.location(frame);
             self.stack.push(location);
-        }
-        if self.stack.is_empty() {
-            self.stack.push(self.builder.add_named_location("[lost]"));
         }
         let labels = decoded.labels.iter().map(|(key, value)| match value {
             Value::Text(text) => Label::text(key, text),
@@ -121,18 +117,18 @@ impl Exporter<'_> {
         add(self.builder, kind, &self.stack, &labels.collect::<Vec<_>>())
     }
 
-    fn location(&mut self, bits: u64) -> LocationId {
-        if let Some(&known) = self.locations.get(&bits) {
+    fn location(&mut self, frame: DecodedFrame<'a>) -> LocationId {
+        if let Some(&known) = self.locations.get(&frame) {
             return known;
         }
-        let frame = Frame::from_bits(bits);
-        let location = if frame == Frame::TRUNCATED {
-            self.builder.add_named_location("[truncated]")
-        } else {
-            let mapping = frame.module().and_then(|module| self.mapping(module));
-            self.builder.add_location(mapping, frame.address(), &[])
+        let location = match frame {
+            DecodedFrame::Name(name) => self.builder.add_named_location(name),
+            DecodedFrame::Address(address, module) => {
+                let mapping = module.and_then(|module| self.mapping(module));
+                self.builder.add_location(mapping, address, &[])
+            }
         };
-        self.locations.insert(bits, location);
+        self.locations.insert(frame, location);
         location
     }
 

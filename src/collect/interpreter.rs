@@ -15,7 +15,7 @@ use crate::labels::encoding;
 use crate::os::{Thread, lock};
 use crate::panic::catch_panic;
 use crate::sampling::Chance;
-use crate::unwind::Frame;
+use crate::unwind::encoding::{MAX_NAME, named_frame};
 use crate::{Error, LabelValue, Payload};
 
 /// One record in the hands of an [interpreter](crate::Subscription::interpreter), which may change
@@ -23,6 +23,7 @@ use crate::{Error, LabelValue, Payload};
 pub struct Record<'a> {
     recorded: &'a Queued,
     values: [i64; MAX_VALUES],
+    frames: Vec<u64>,
     labels: Vec<u64>,
     is_discarded: bool,
 }
@@ -58,7 +59,10 @@ impl<'a> Record<'a> {
     /// Makes a frame of this name the new leaf: a SQL statement, or a function of a script. The
     /// first 1,024 bytes are kept.
     pub fn push_frame(&mut self, name: &str) {
-        encoding::write_frame(name, &mut |word| self.labels.push(word));
+        if name.len() > MAX_NAME {
+            encoding::count_oversized();
+        }
+        self.frames.splice(..0, named_frame(name));
     }
 
     /// Leaves the record out of the profile.
@@ -76,7 +80,7 @@ impl fmt::Debug for Record<'_> {
 /// A [`Sample`] that owns its parts.
 struct Queued {
     kind: &'static DynKind,
-    frames: Vec<Frame>,
+    frames: Vec<u64>,
     thread: Thread,
     labels: Vec<u64>,
     values: [i64; MAX_VALUES],
@@ -215,8 +219,13 @@ impl Shared {
             let Some(recorded) = queue.records.front().cloned() else { return };
             drop(queue);
 
-            let (values, labels) = (recorded.values, recorded.labels.clone());
-            let mut record = Record { recorded: &recorded, values, labels, is_discarded: false };
+            let mut record = Record {
+                recorded: &recorded,
+                values: recorded.values,
+                frames: recorded.frames.clone(),
+                labels: recorded.labels.clone(),
+                is_discarded: false,
+            };
             let outcome = catch_panic(|| lock(interpret)(&mut record));
 
             queue = lock(&self.queue);
@@ -226,8 +235,8 @@ impl Shared {
             if outcome.is_err() {
                 self.add_uninterpreted(&recorded.sample(), Shortfall::InterpreterPanicked);
             } else if !record.is_discarded {
-                let (values, labels) = (record.values(), &record.labels);
-                lock(&self.store).add(&Sample { values, labels, ..recorded.sample() });
+                let (values, frames, labels) = (record.values(), &record.frames, &record.labels);
+                lock(&self.store).add(&Sample { values, frames, labels, ..recorded.sample() });
             }
             queue.bytes -= recorded.bytes();
             queue.finished += 1;

@@ -14,7 +14,7 @@ use crate::kind::{DynKind, Loss};
 use crate::labels::encoding::OVERSIZED;
 use crate::os::{self, Thread};
 use crate::profile::table::Lists;
-use crate::unwind::Frame;
+use crate::unwind::{Frame, encoding};
 
 /// Something that the profile's warnings must own up to.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -196,17 +196,22 @@ impl Store {
 
     /// The sample's row: with its labels if there is room, else without, else the kind's `[lost]`.
     fn row(&mut self, sample: &Sample<'_>) -> Option<u32> {
-        let frames = Frame::as_bits(sample.frames);
         let thread = if self.settings.thread_labels { sample.thread } else { Thread::UNKNOWN };
-        let mut key = Key { kind: sample.kind, frames, labels: sample.labels, thread };
+        let mut key =
+            Key { kind: sample.kind, frames: sample.frames, labels: sample.labels, thread };
 
         let (used, limit) = (self.sums.bytes() + self.raw_bytes, self.limit());
         let mut loss = None;
-        if !key.labels.is_empty() || thread != Thread::UNKNOWN {
+        // Names on top of an unwound stack, such as SQL statements, can be as many as labels are. So they
+        // are dropped with the labels, and the last of the memory is kept for the stacks below them.
+        let unwound = Frame::as_bits(encoding::split(sample.frames).1);
+        let frames = if unwound.is_empty() { sample.frames } else { unwound };
+        if !key.labels.is_empty() || thread != Thread::UNKNOWN || frames.len() < key.frames.len() {
             if let Some(row) = self.sums.row(&key, !budget::is_too_full_for_labels(used, limit)) {
                 return Some(row);
             }
-            (key.labels, key.thread, loss) = (&[], Thread::UNKNOWN, Some(Loss::Labels));
+            key = Key { frames, labels: &[], thread: Thread::UNKNOWN, ..key };
+            loss = Some(Loss::Labels);
         }
         let row = self.sums.row(&key, used < limit || frames.is_empty());
         if let Some(loss) = if row.is_some() { loss } else { Some(Loss::Stack) } {

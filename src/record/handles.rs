@@ -81,7 +81,7 @@ pub(super) unsafe fn stack_thread(stack: &RawStack) -> Thread {
 pub(super) unsafe fn stacks_equal(one: &RawStack, other: &RawStack) -> bool {
     // SAFETY: `raw_stack` made both stacks.
     let (one, other) = unsafe { (site_of(one), site_of(other)) };
-    (one.thread(), one.frames(), one.labels()) == (other.thread(), other.frames(), other.labels())
+    (one.thread(), one.words(), one.labels()) == (other.thread(), other.words(), other.labels())
 }
 
 #[inline(always)]

@@ -47,11 +47,9 @@ pub fn named_stack(thread: Thread, name: &str) -> Stack {
 
 /// These frames, below a leaf that is only a name if there is one, with the thread's present labels.
 pub(crate) fn stack_of_frames(thread: Thread, frames: &[Frame], leaf: Option<&str>) -> Stack {
-    let mut labels = LabelStack::copy_from_thread(thread.id());
-    if let Some(name) = leaf {
-        encoding::write_frame(name, &mut |word| labels.push(word));
-    }
-    Stack::from_site(Site::new(thread, frames, &labels))
+    let leaf = leaf.map(unwind::encoding::named_frame).unwrap_or_default();
+    let labels = LabelStack::copy_from_thread(thread.id());
+    Stack::from_site(Site::new(thread, &[&leaf, Frame::as_bits(frames)], &labels))
 }
 
 /// The same stack with these labels on top of its own, for [`Draft::add`](crate::expert::Draft::add).
@@ -61,6 +59,6 @@ pub fn labeled_stack(stack: &Stack, labels: &[(&str, LabelValue<'_>)]) -> Stack 
         for &(key, value) in labels {
             encoding::write_label(key, value, &mut |word| words.push(word));
         }
-        Site::new(site.thread(), site.frames(), &words)
+        Site::new(site.thread(), &[site.words()], &words)
     }))
 }

@@ -28,8 +28,8 @@ pub(crate) fn with_tail_callers(stack: &Stack) -> Option<Stack> {
 /// A copy of the stack with `frame` inserted at `index`, counted from the leaf.
 fn with_frame(stack: &Stack, index: usize, frame: Frame) -> Option<Stack> {
     let site = stack.site()?;
-    let (inner, outer) = site.frames().split_at(index);
-    let site = Site::from_parts(site.thread(), &[inner, &[frame], outer], site.labels())?;
+    let (inner, outer) = site.words().split_at(site.words().len() - site.frames().len() + index);
+    let site = Site::new(site.thread(), &[inner, &[frame.to_bits()], outer], site.labels())?;
     Some(Stack::from_site(Some(site)))
 }
 

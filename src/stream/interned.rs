@@ -10,7 +10,8 @@ use crate::format::perfetto::message::{self, Extension, Interned, InternedString
 use crate::format::perfetto::{Addresses, span_title};
 use crate::labels::encoding::{Decoded, Value};
 use crate::profile::table::{Lists, Rows, Strings};
-use crate::unwind::{Frame, ModuleId, modules};
+use crate::unwind::encoding::{self, DecodedFrame};
+use crate::unwind::{ModuleId, modules};
 
 /// Payloads are often all different, so they are forgotten sooner than the rest, and by themselves.
 const PAYLOAD_BYTES: usize = 64 << 10;
@@ -20,19 +21,15 @@ const ENTRY_BYTES: usize = 32;
 /// Every frame in a module that the trace has had, and whether it was ever a caller. This is never
 /// forgotten, but the size of the code bounds it.
 #[derive(Default)]
-pub(super) struct SeenFrames(HashMap<u64, bool>);
+pub(super) struct SeenFrames(HashMap<(ModuleId, u64), bool>);
 
 impl SeenFrames {
     pub fn into_addresses(self) -> Addresses {
         let mut modules = BTreeMap::<_, BTreeMap<_, _>>::new();
         let program = modules::main_program();
         modules.extend(program.map(|id| ((false, id), BTreeMap::new())));
-        for (bits, is_caller) in self.0 {
-            let frame = Frame::from_bits(bits);
-            if let Some(id) = frame.module() {
-                let module = modules.entry((Some(id) != program, id)).or_default();
-                module.insert(frame.address(), is_caller);
-            }
+        for ((id, address), is_caller) in self.0 {
+            modules.entry((Some(id) != program, id)).or_default().insert(address, is_caller);
         }
         let describe = |((_, id), addresses)| Some((mapping_of(id)?, addresses));
         Addresses(modules.into_iter().filter_map(describe).collect())
@@ -45,8 +42,6 @@ pub(super) struct LabelSet {
     /// Zero if it has no labels.
     id: u64,
     pub labels: Vec<Label>,
-    /// The frames that are only names, as a list of `names`, outermost first.
-    named: u32,
 }
 
 impl LabelSet {
@@ -59,7 +54,7 @@ impl LabelSet {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum FrameKey {
-    Address(u64),
+    Address(u64, Option<ModuleId>),
     Name(u32),
 }
 
@@ -71,9 +66,7 @@ pub(super) struct Tables {
     /// For each list of `label_words`.
     label_sets: Vec<LabelSet>,
     names: Strings,
-    name_lists: Lists<u32>,
-    /// A stack, and the list of names below its leaf.
-    callstacks: Rows<(u32, u32)>,
+    callstacks: Rows<u32>,
     frames: Rows<FrameKey>,
     mappings: Rows<Option<ModuleId>>,
     payloads: Lists<u8>,
@@ -94,14 +87,14 @@ impl Tables {
         while set as usize >= self.label_sets.len() {
             self.define_labels(packet);
         }
-        let LabelSet { id, named, .. } = self.label_sets[set as usize];
+        let LabelSet { id, .. } = self.label_sets[set as usize];
         if id != 0 {
             extension(packet).labels = id;
         }
         let known = self.callstacks.len();
-        let callstack = self.callstacks.intern((self.stacks.intern(frames), named));
+        let callstack = self.callstacks.intern(self.stacks.intern(frames));
         if callstack == known {
-            self.define_callstack(callstack, (frames, named), seen, packet);
+            self.define_callstack(callstack, frames, seen, packet);
         }
         packet.sample.get_or_insert_default().callstack = u64::from(callstack) + 1;
         set
@@ -128,7 +121,7 @@ impl Tables {
     fn define_labels(&mut self, packet: &mut Packet) {
         let set = self.label_sets.len() as u32;
         let words = self.label_words.get(set);
-        let Decoded { labels, frames } = Decoded::new(words);
+        let Decoded { labels } = Decoded::new(words);
         self.bytes += 3 * size_of_val(words) + labels.len() * size_of::<Label>() + 3 * ENTRY_BYTES;
         let label = |(key, value): (String, Value)| match value {
             Value::Text(text) => Label { key: key.into(), text: Some(text.into()), number: None },
@@ -139,32 +132,29 @@ impl Tables {
         if id != 0 {
             extension(packet).new_labels = Some(message::LabelSet { id, labels: labels.clone() });
         }
-        let names: Vec<u32> = frames.iter().map(|name| self.names.intern(name)).collect();
-        self.label_sets.push(LabelSet { id, labels, named: self.name_lists.intern(&names) });
+        self.label_sets.push(LabelSet { id, labels });
     }
 
     fn define_callstack(
         &mut self,
         callstack: u32,
-        (frames, named): (&[u64], u32),
+        frames: &[u64],
         seen: &mut SeenFrames,
         packet: &mut Packet,
     ) {
         let mut keys = Vec::with_capacity(frames.len());
-        for (depth, &bits) in frames.iter().enumerate().rev() {
-            keys.push(if bits == Frame::TRUNCATED.to_bits() {
-                FrameKey::Name(self.names.intern("[truncated]"))
-            } else {
-                if Frame::from_bits(bits).module().is_some() {
-                    *seen.0.entry(bits).or_default() |= depth > 0 || named != 0;
+        for (depth, frame) in encoding::decode(frames).enumerate() {
+            keys.push(match frame {
+                DecodedFrame::Name(name) => FrameKey::Name(self.names.intern(name)),
+                DecodedFrame::Address(address, module) => {
+                    if let Some(module) = module {
+                        *seen.0.entry((module, address)).or_default() |= depth > 0;
+                    }
+                    FrameKey::Address(address, module)
                 }
-                FrameKey::Address(bits)
             });
         }
-        keys.extend(self.name_lists.get(named).iter().map(|&name| FrameKey::Name(name)));
-        if keys.is_empty() {
-            keys.push(FrameKey::Name(self.names.intern("[lost]")));
-        }
+        keys.reverse();
         self.bytes += size_of_val(frames) + 2 * ENTRY_BYTES;
         let interned = packet.interned.get_or_insert_default();
         let frames = keys.into_iter().map(|key| self.frame(key, interned)).collect();
@@ -185,14 +175,13 @@ impl Tables {
                     .push(InternedString { id, text: self.names.get(name).into() });
                 (id, None, 0)
             }
-            FrameKey::Address(bits) => {
-                let frame = Frame::from_bits(bits);
-                match frame.module().and_then(|id| Some((id, modules::get(id)?))) {
+            FrameKey::Address(address, module) => {
+                match module.and_then(|id| Some((id, modules::get(id)?))) {
                     Some((id, at)) => {
-                        let offset = frame.address().wrapping_sub(at.start);
+                        let offset = address.wrapping_sub(at.start);
                         (0, Some(id), offset.wrapping_add(at.file_offset))
                     }
-                    None => (0, None, frame.address()),
+                    None => (0, None, address),
                 }
             }
         };

@@ -13,7 +13,6 @@ use crate::format::perfetto::{LEVEL, SUMMED};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::os::{self, lock};
 use crate::profile::saturate;
-use crate::unwind::Frame;
 
 /// The most warnings of sources that a trace keeps. One that counts something is new each time.
 const MAX_NOTES: usize = 64;
@@ -101,7 +100,7 @@ impl Queue {
             _ => at(os::now(), SUMMED),
         };
         let Sample { kind, frames, thread, labels, values, .. } = *sample;
-        let key = Key { kind, frames: Frame::as_bits(frames), labels, thread };
+        let key = Key { kind, frames, labels, thread };
         self.encoder.add(&key, values, &detail);
     }
 

@@ -75,6 +75,12 @@ impl Frame {
         // SAFETY: a frame is a transparent `u64`.
         unsafe { std::slice::from_raw_parts(frames.as_ptr().cast(), frames.len()) }
     }
+
+    #[inline]
+    pub(super) fn from_words(words: &[u64]) -> &[Frame] {
+        // SAFETY: a frame is a transparent `u64`.
+        unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), words.len()) }
+    }
 }
 
 /// A stack slot that a walk read: the low 48 bits of its value, above 16 bits that give its

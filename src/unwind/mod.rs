@@ -5,6 +5,7 @@
 //! first meets its code, and keeps it in [`modules`].
 //! `docs/unwinding.md` has the whole design and its limits.
 
+pub(crate) mod encoding;
 mod frame;
 mod registry;
 

@@ -14,8 +14,7 @@ const MAX_VALUE: usize = 1024;
 
 const TEXT: u64 = 0;
 const NUMBER: u64 = 1;
-const FRAME: u64 = 2;
-const SKIPPED: u64 = 3;
+const SKIPPED: u64 = 2;
 
 /// The header of an entry that is one word of something else.
 pub(super) const SKIP_ONE_WORD: u64 = header(SKIPPED, 0, 8);
@@ -25,7 +24,7 @@ pub static OVERSIZED: AtomicU64 = AtomicU64::new(0);
 
 /// Any context.
 #[cold]
-pub(super) fn count_oversized() {
+pub fn count_oversized() {
     OVERSIZED.fetch_add(1, Relaxed);
 }
 
@@ -85,15 +84,6 @@ pub(super) fn remove_label(key: &str, words: &mut Vec<u64>) {
     }
 }
 
-/// Writes a frame that is only a name, to go below the stack's leaf. It travels with the labels
-/// because, like them, it is text that a stack of addresses cannot hold.
-pub fn write_frame(name: &str, out: &mut dyn FnMut(u64)) {
-    if name.len() > MAX_VALUE {
-        count_oversized();
-    }
-    write_entry(FRAME, &[], cut(name, MAX_VALUE), out);
-}
-
 /// A label's value, owned.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
@@ -118,8 +108,6 @@ impl Value {
 pub struct Decoded {
     /// Sorted by key, each key once.
     pub labels: Vec<(String, Value)>,
-    /// Outermost first.
-    pub frames: Vec<String>,
 }
 
 impl Decoded {
@@ -138,7 +126,6 @@ impl Decoded {
             match header & 0xffff {
                 TEXT => decoded.set(key, Value::Text(text(&mut words, value_len)?)),
                 NUMBER => decoded.set(key, Value::Number(*words.split_off_first()? as i64)),
-                FRAME => decoded.frames.push(text(&mut words, value_len)?),
                 _ => _ = words.split_off_first()?,
             }
             Some(())

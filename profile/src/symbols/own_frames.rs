@@ -135,7 +135,8 @@ fn type_and_trait(qualified: &str) -> Option<(&str, &str)> {
 pub fn leave_to_viewers(profile: &mut crate::Profile) {
     if profile.mappings().first().is_some_and(|program| !program.has_functions) {
         profile.header.drop_frames =
-            "<?stack_recorder(_core)?::(kind|markers|record|registers|unwind)::.*|stackrec_.*".into();
+            "<?stack_recorder(_core)?::(kind|markers|record|registers|unwind)::.*|stackrec_.*"
+                .into();
     }
 }
 

@@ -30,7 +30,6 @@ use crate::buffer::clock::Clock;
 use crate::buffer::{Place, Record, Sample};
 use crate::kind::{DynKind, KindInternals, RecordDetail, Unit, declare_kind};
 use crate::os::Thread;
-use crate::unwind::Frame;
 
 static BUDGET: Budget = Budget::new();
 static SUMMED: DynKind = declare_kind("summed", &[("summed", Unit::Count)]);
@@ -42,7 +41,7 @@ fn record(lane: &Lane, kind: &'static DynKind, stack: u64, value: i64) {
     let thread = &Thread::UNKNOWN;
     let wanted = Wanted { kind, thread, hash: 0, hash_without_labels: 0, labels: &|_| {} };
     let written = lane.claim().unwrap().write((|| 4, &BUDGET), |writer| {
-        let row = writer.row_of(&[Frame::from_bits(stack)], stack, &wanted)?;
+        let row = writer.row_of(&[stack], stack, &wanted)?;
         writer.add(row, &Record::new(kind, &[value], Place::Lost));
         Some(())
     });
@@ -67,7 +66,7 @@ fn check(kind: &'static DynKind, records: &'static [(u64, i64)], steps: &'static
 
         let mut totals = [0; 2];
         let visit = &mut |sample: &Sample<'_>| {
-            totals[sample.frames[0].to_bits() as usize] += i128::from(sample.values[0]);
+            totals[sample.frames[0] as usize] += i128::from(sample.values[0]);
         };
         let visitor = &mut Visitor { thread: Thread::UNKNOWN, clock: &Clock::default(), visit };
         let mut reader = LaneReader::default();

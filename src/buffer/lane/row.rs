@@ -12,12 +12,11 @@ use crate::buffer::{Individual, Sample, Site};
 use crate::hash::mix;
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::os::Thread;
-use crate::unwind::Frame;
 
 /// A stack, stored once in its table.
 pub(in crate::buffer) struct StoredStack {
     pub hash: u64,
-    pub frames: InArena<[Frame]>,
+    pub frames: InArena<[u64]>,
 }
 
 /// A thread and labels, stored once in their table.

@@ -188,7 +188,7 @@ impl Writer<'_> {
         // SAFETY: the caller's promise, and nothing else touches a claimed lane's bounds.
         let walk =
             unsafe { unwind::walk(*registers, origin, &mut *bounds.as_ptr(), frames, probes) };
-        let frames = frames.get(..walk.frames)?;
+        let frames = Frame::as_bits(frames.get(..walk.frames)?);
         let (stack, seen_before) = self.stack(frames, hash_frames(frames))?;
         let row = self.row(stack, wanted)?;
         // A shortcut doubles a stack's memory, so it goes only to stacks that recur.
@@ -206,7 +206,7 @@ impl Writer<'_> {
     /// The row of a stack that was captured earlier.
     pub fn row_of(
         &mut self,
-        frames: &[Frame],
+        frames: &[u64],
         hash: u64,
         wanted: &Wanted<'_>,
     ) -> Option<InArena<Row>> {
@@ -224,10 +224,8 @@ impl Writer<'_> {
     }
 
     /// The stored stack, and whether it was there already.
-    fn stack(&mut self, frames: &[Frame], hash: u64) -> Option<(InArena<StoredStack>, bool)> {
-        let is_it = |stack: &StoredStack| {
-            stack.hash == hash && Frame::as_bits(&stack.frames) == Frame::as_bits(frames)
-        };
+    fn stack(&mut self, frames: &[u64], hash: u64) -> Option<(InArena<StoredStack>, bool)> {
+        let is_it = |stack: &StoredStack| stack.hash == hash && *stack.frames == *frames;
         if let Some(stack) = self.own.stacks.find(hash, is_it) {
             return Some((stack, true));
         }

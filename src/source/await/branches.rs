@@ -7,6 +7,7 @@ use crate::labels::encoding::{self, Decoded};
 use crate::record::StackInternals;
 use crate::symbols::forks;
 use crate::unwind::Frame;
+use crate::unwind::encoding::named_frame;
 
 /// The number of one clone among all the clones of a task's waker.
 pub(super) type CloneId = u64;
@@ -176,17 +177,15 @@ pub(super) fn shared<'a>(stacks: impl Iterator<Item = &'a Stack> + Clone) -> Sta
     for (key, value) in &labels {
         encoding::write_label(key, value.borrow(), &mut |word| words.push(word));
     }
-    encoding::write_frame(&leaf, &mut |word| words.push(word));
-    Stack::from_site(Site::new(first.thread(), &path, &words))
+    let stack = [&named_frame(&leaf), Frame::as_bits(&path)];
+    Stack::from_site(Site::new(first.thread(), &stack, &words))
 }
 
 /// The stack with one more leaf, which is only a name.
 pub(super) fn with_leaf(stack: &Stack, name: &str) -> Stack {
     let _profiler = ProfilerScope::enter();
     Stack::from_site(stack.site().and_then(|site| {
-        let mut words = site.labels().to_vec();
-        encoding::write_frame(name, &mut |word| words.push(word));
-        Site::new(site.thread(), site.frames(), &words)
+        Site::new(site.thread(), &[&named_frame(name), site.words()], site.labels())
     }))
 }
 

@@ -7,10 +7,9 @@ use super::branches::{Branches, frames, shared_depth};
 use crate::Stack;
 use crate::buffer::{MAX_DEPTH, Site};
 use crate::expert::ProfilerScope;
-use crate::labels::encoding;
 use crate::record::StackInternals;
 use crate::symbols::{deadlines, forks};
-use crate::unwind::Frame;
+use crate::unwind::{Frame, encoding};
 
 /// The stack of `woken_by`, which is one of `branches`, with the frames of those that it may be the
 /// deadline of. `None` if there are none.
@@ -43,12 +42,13 @@ pub(super) fn with_candidates(woken_by: &Stack, branches: &Branches) -> Option<S
         return None;
     }
     parts.push(own);
-    let mut words = site.labels().to_vec();
     let leaf = deadlines::leaf_name(parts.iter().map(|part| part.len()));
-    encoding::write_frame(&leaf, &mut |word| words.push(word));
     parts.push(shared);
     if parts.iter().map(|part| part.len()).sum::<usize>() > MAX_DEPTH {
         return None;
     }
-    Site::from_parts(site.thread(), &parts, &words).map(|site| Stack::from_site(Some(site)))
+    let leaf = encoding::named_frame(&leaf);
+    let mut words = vec![&leaf[..], encoding::split(site.words()).0];
+    words.extend(parts.into_iter().map(Frame::as_bits));
+    Site::new(site.thread(), &words, site.labels()).map(|site| Stack::from_site(Some(site)))
 }
