@@ -1,8 +1,9 @@
-//! [`Cpu`]: where every thread uses the processor.
+//! [`Cpu`]: where every thread uses the processor. This file has only the settings, and `sampler`
+//! does the work. Nothing here runs in a signal handler.
 
 use std::time::Duration;
 
-use super::sampler::{CPU, Job, Member};
+use super::sampler::{CPU, SamplerHandle, SourceType};
 use crate::expert::Draft;
 use crate::{Error, Source, Subscription};
 
@@ -28,11 +29,11 @@ use crate::{Error, Source, Subscription};
 /// `start` fails on other systems than Linux.
 #[derive(Clone, Debug)]
 #[must_use = "a source does nothing until a recorder registers it"]
-pub struct Cpu(Member);
+pub struct Cpu(SamplerHandle);
 
 impl Default for Cpu {
     fn default() -> Self {
-        Self(Member::new(Job::Cpu))
+        Self(SamplerHandle::new(SourceType::Cpu))
     }
 }
 
@@ -41,7 +42,7 @@ impl Cpu {
     /// gives at most one sample for each of its ticks, which are 1 to 10 ms apart. Recorders that
     /// run at once get the shortest interval that any asked for.
     pub fn interval(mut self, interval: Duration) -> Self {
-        self.0.request.interval = interval;
+        self.0.config.interval = interval;
         self
     }
 
@@ -51,7 +52,7 @@ impl Cpu {
     /// `Cpu`, [`Wall`](crate::Wall) and [`Threads`](crate::Threads) share one signal. `start` fails
     /// if the program handles or ignores this one, or a running source has named another.
     pub fn signal(mut self, number: i32) -> Self {
-        self.0.request.signal = Some(number);
+        self.0.config.signal = Some(number);
         self
     }
 }

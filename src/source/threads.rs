@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::sampler::{Job, Member, STATE, THREADS};
+use super::sampler::{STATE, SamplerHandle, SourceType, THREADS};
 use crate::expert::Draft;
 use crate::format::printable;
 use crate::profile::Sample;
@@ -27,18 +27,18 @@ use crate::{Error, Profile, Source, StackRecorder, Subscription};
 /// `start` fails on other systems than Linux.
 #[derive(Clone, Debug)]
 #[must_use = "a source does nothing until a recorder registers it"]
-pub struct Threads(Member);
+pub struct Threads(SamplerHandle);
 
 impl Default for Threads {
     fn default() -> Self {
-        Self(Member::new(Job::Threads))
+        Self(SamplerHandle::new(SourceType::Threads))
     }
 }
 
 impl Threads {
     /// The signal that samples running threads, as for [`Cpu::signal`](crate::Cpu::signal).
     pub fn signal(mut self, number: i32) -> Self {
-        self.0.request.signal = Some(number);
+        self.0.config.signal = Some(number);
         self
     }
 

@@ -1,9 +1,10 @@
-//! [`Wall`]: where every thread spends its time, on a processor or off it.
+//! [`Wall`]: where every thread spends its time, on a processor or off it. This file has only the
+//! settings, and `sampler` does the work. Nothing here runs in a signal handler.
 
 use std::fmt;
 use std::time::Duration;
 
-use super::sampler::{IDLE, Job, Member, STATE, WALL, WallMode};
+use super::sampler::{IDLE, STATE, SamplerHandle, SourceType, WALL, WallMode};
 use crate::expert::Draft;
 use crate::{Error, Labels, Source, Subscription, Thread};
 
@@ -34,7 +35,7 @@ use crate::{Error, Labels, Source, Subscription, Thread};
 #[derive(Clone)]
 #[must_use = "a source does nothing until a recorder registers it"]
 pub struct Wall {
-    member: Member,
+    sampler: SamplerHandle,
     subscription: Subscription,
 }
 
@@ -46,7 +47,10 @@ impl Default for Wall {
 
 impl Wall {
     fn in_mode(mode: WallMode) -> Self {
-        Self { member: Member::new(Job::Wall(mode)), subscription: Subscription::new(&WALL) }
+        Self {
+            sampler: SamplerHandle::new(SourceType::Wall(mode)),
+            subscription: Subscription::new(&WALL),
+        }
     }
 
     /// Samples with `setitimer(ITIMER_REAL)`, whose handler passes `SIGALRM` on to every thread.
@@ -68,14 +72,14 @@ impl Wall {
     /// The mean time between samples, from 100 µs to 10 s; 10 ms by default. It sets how fine the
     /// profile is, and not its totals. Recorders that run at once get the shortest that any asked for.
     pub fn interval(mut self, interval: Duration) -> Self {
-        self.member.request.interval = interval;
+        self.sampler.config.interval = interval;
         self
     }
 
     /// The signal that samples running threads, as for [`Cpu::signal`](crate::Cpu::signal).
     /// [`Wall::itimer`] uses `SIGALRM` whatever is named here.
     pub fn signal(mut self, number: i32) -> Self {
-        self.member.request.signal = Some(number);
+        self.sampler.config.signal = Some(number);
         self
     }
 
@@ -106,7 +110,7 @@ impl Wall {
     ///
     /// Other recorders meanwhile see such waits with the label `idle`.
     pub fn skip_idle(mut self) -> Self {
-        self.member.request.marks_idle = true;
+        self.sampler.config.marks_idle = true;
         self.filter(|_, labels| {
             labels.get(IDLE).is_none() || labels.iter().any(|(key, _)| key != IDLE && key != STATE)
         })
@@ -119,28 +123,28 @@ impl Source for Wall {
     }
 
     fn before_start(&mut self) {
-        self.member.before_start();
+        self.sampler.before_start();
     }
 
     fn start(&mut self) -> Result<(), Error> {
-        self.member.start()
+        self.sampler.start()
     }
 
     fn before_profile(&mut self, draft: &mut Draft<'_>) {
-        self.member.before_profile(draft);
+        self.sampler.before_profile(draft);
     }
 
     fn before_flush(&mut self) {
-        self.member.flush();
+        self.sampler.flush();
     }
 
     fn stop(&mut self) {
-        self.member.stop();
+        self.sampler.stop();
     }
 }
 
 impl fmt::Debug for Wall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Wall").field("request", &self.member.request).finish_non_exhaustive()
+        f.debug_struct("Wall").field("config", &self.sampler.config).finish_non_exhaustive()
     }
 }

@@ -1,6 +1,48 @@
-//! The one sampler of a process, which serves every `Wall`, `Cpu` and `Threads` of every recorder.
-//! The platform is chosen here, once.
+//! The sampler behind `Wall`, `Cpu` and `Threads`. A process has one, shared by all recorders.
+//!
+//! Each started source is a *client* of the sampler, and reaches it through a [`SamplerHandle`].
+//! Nothing in this file runs in a signal handler. Only Linux has a sampler: `linux/mod.rs` lists
+//! its files, and `docs/time.md` describes it for users.
+//!
+//! # Three kinds of thread take part
+//!
+//! A signal would make a blocked thread's system call fail with `EINTR`, and a running thread's
+//! stack cannot be read from outside. So blocked and running threads are sampled in different ways.
+//!
+//! 1. **The sampler's thread**, `stackrec-time`, polls the program's threads once in each interval.
+//!    One such pass is a *round*. It finds new threads and reads each thread's CPU clock. If a
+//!    thread has blocked somewhere new, the sampler gets its registers from `/proc`, unwinds it
+//!    from outside, and records the wait there. If a thread is running, the sampler adds the
+//!    elapsed time to that thread's *account*, which holds the time that has no stack yet.
+//! 2. **Each of the program's threads** has a timer on its own CPU clock, which fires only while
+//!    the thread runs. The signal handler captures the stack, and records at it both the wall-clock
+//!    time in the account and the CPU time since the previous sample. With `Wall::itimer()`,
+//!    `SIGALRM` reaches every thread, blocked or not, and its handler records all the wall-clock
+//!    time.
+//! 3. **A recorder's thread** calls the `SamplerHandle` when it starts, stops, flushes a trace or
+//!    makes a profile. The handle sends a request to the sampler's thread and waits for the answer.
+//!
+//! ```text
+//!  recorder's thread           sampler's thread                  a thread of the program
+//!  ─────────────────           ────────────────                  ───────────────────────
+//!  SamplerHandle ──request──▶  at each round, for each thread:   CPU timer fires
+//!                ◀──answer───    blocked: unwind, record wait      capture the stack
+//!                                running: add time ──▶ Account ──▶ record the time there
+//! ```
+//!
+//! A sample's value is the time that has really passed, by the kernel's clocks. So a late round or
+//! a lost signal costs detail, and never time.
+//!
+//! # Several recorders
+//!
+//! Most time is recorded once, for all recorders. But a profile needs even the time that has no
+//! stack yet, and a new recorder must not get time from before its start. At those moments the
+//! sampler makes a *checkpoint*, after which each client gets the earlier time separately.
+//! `linux/clients.rs` has the rules. Time is moved and never copied, so each recorder gets each
+//! nanosecond of its own period once.
 
+mod client;
+mod kinds;
 #[cfg_attr(tuned, path = "linux/mod.rs")]
 #[cfg_attr(not(tuned), path = "unsupported.rs")]
 mod platform;
@@ -10,116 +52,58 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use self::client::{Client, ClientConfig, ClientId, ProfileCall};
+pub(super) use self::client::{SourceType, WallMode};
+pub(super) use self::kinds::{CPU, IDLE, STATE, THREADS, WALL};
 use crate::expert::{Draft, Outlet, now};
-use crate::{Error, Kind, Unit};
+use crate::{Error, ErrorKind};
 
-pub(super) static WALL: Kind<1> = Kind::new("wall", [("wall", Unit::Nanoseconds)]);
-pub(super) static CPU: Kind<1> = Kind::new("cpu", [("cpu", Unit::Nanoseconds)]);
-pub(super) static THREADS: Kind<1> = Kind::new("threads", [("threads", Unit::Count)]);
-
-/// The label that tells running from blocked.
-pub(super) const STATE: &str = "state";
-/// The label on a long wait, while some recorder wants to leave those out.
-pub(super) const IDLE: &str = "idle";
-
-/// Below this range the program would do little but be sampled.
+/// The intervals that a user may ask for. With a shorter one, the program would do little but be
+/// sampled.
 const INTERVALS: RangeInclusive<Duration> = Duration::from_micros(100)..=Duration::from_secs(10);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum WallMode {
-    /// A thread of ours looks at the others.
-    Polled,
-    /// A signal makes each thread look at itself.
-    Itimer,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Job {
-    Wall(WallMode),
-    Cpu,
-    Threads,
-}
-
-impl Job {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Wall(_) => "Wall",
-            Self::Cpu => "Cpu",
-            Self::Threads => "Threads",
-        }
-    }
-}
-
-/// What one source asks of the sampler.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Request {
-    pub job: Job,
-    pub interval: Duration,
-    pub signal: Option<i32>,
-    pub marks_idle: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct ClientId(u64);
-
-/// A source that has started, as the sampler knows it.
+/// One source's connection to the sampler. The source forwards its [`Source`](crate::Source) hooks
+/// to the methods here.
 #[derive(Clone, Debug)]
-#[cfg_attr(not(tuned), expect(dead_code, reason = "only the sampler reads these"))]
-struct Client {
-    id: ClientId,
-    request: Request,
-    outlet: Outlet,
-    /// When its recorder began. Earlier time and earlier trouble are no concern of its profiles.
-    since: u64,
-}
-
-/// Why a client's recorder is making a profile.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Occasion {
-    Snapshot,
-    Take,
-    Stop,
-}
-
-/// One source's dealings with the sampler. Its methods are the hooks of a `Source`.
-#[derive(Clone, Debug)]
-pub(super) struct Member {
-    pub request: Request,
-    /// The time of `before_start`.
+pub(super) struct SamplerHandle {
+    pub config: ClientConfig,
+    /// When `before_start` was called.
     since: Option<u64>,
+    /// `Some` from a successful `start` until `stop`.
     client: Option<Client>,
 }
 
-impl Member {
-    pub fn new(job: Job) -> Self {
+impl SamplerHandle {
+    pub fn new(source: SourceType) -> Self {
         let interval = Duration::from_millis(10);
-        let request = Request { job, interval, signal: None, marks_idle: false };
-        Self { request, since: None, client: None }
+        let config = ClientConfig { source, interval, signal: None, marks_idle: false };
+        Self { config, since: None, client: None }
     }
 
     pub fn before_start(&mut self) {
-        platform::before_join(self.request.job);
+        platform::before_start(self.config.source);
         self.since = Some(now());
     }
 
     pub fn start(&mut self) -> Result<(), Error> {
-        let Request { job, interval, .. } = self.request;
+        let ClientConfig { source, interval, .. } = self.config;
         if !INTERVALS.contains(&interval) {
             return Err(Error::new(format!(
                 "the interval of {} is {interval:?}: give from {:?} to {:?}",
-                job.name(),
+                source.name(),
                 INTERVALS.start(),
                 INTERVALS.end()
-            )));
+            ))
+            .with_kind(ErrorKind::InvalidInput));
         }
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let client = Client {
             id: ClientId(NEXT_ID.fetch_add(1, Relaxed)),
-            request: self.request,
+            config: self.config,
             outlet: Outlet::of_starting_recorder(),
             since: self.since.unwrap_or_else(now),
         };
-        platform::join(client.clone())?;
+        platform::add_client(client.clone())?;
         self.client = Some(client);
         Ok(())
     }
@@ -129,15 +113,15 @@ impl Member {
     }
 
     pub fn before_profile(&self, draft: &mut Draft<'_>) {
-        let occasion = match (draft.is_snapshot(), draft.is_last()) {
-            (true, _) => Occasion::Snapshot,
-            (_, true) => Occasion::Stop,
-            _ => Occasion::Take,
+        let call = match (draft.is_snapshot(), draft.is_last()) {
+            (true, _) => ProfileCall::Snapshot,
+            (_, true) => ProfileCall::Stop,
+            _ => ProfileCall::Take,
         };
-        self.client.iter().for_each(|client| platform::complete(client, occasion, draft));
+        self.client.iter().for_each(|client| platform::before_profile(client, call, draft));
     }
 
     pub fn stop(&mut self) {
-        self.client.take().into_iter().for_each(|client| platform::leave(client.id));
+        self.client.take().into_iter().for_each(|client| platform::remove_client(client.id));
     }
 }

@@ -1,22 +1,24 @@
-//! Platforms on which other threads cannot be sampled. Nothing can join, so there is nothing to do.
+//! The sampler on platforms where other threads cannot be sampled. `add_client` always fails, so
+//! the other functions have nothing to do.
 
-use super::{Client, ClientId, Job, Occasion};
-use crate::Error;
+use super::client::{Client, ClientId, ProfileCall, SourceType};
 use crate::expert::Draft;
+use crate::{Error, ErrorKind};
 
-pub(super) fn before_join(_: Job) {}
+pub(super) fn before_start(_: SourceType) {}
 
-pub(super) fn join(client: Client) -> Result<(), Error> {
+pub(super) fn add_client(client: Client) -> Result<(), Error> {
     Err(Error::new(format!(
         "{} needs Linux on x86-64 or aarch64, and this is {} on {}: leave it out on this platform",
-        client.request.job.name(),
+        client.config.source.name(),
         std::env::consts::OS,
         std::env::consts::ARCH
-    )))
+    ))
+    .with_kind(ErrorKind::Unsupported))
 }
 
-pub(super) fn leave(_: ClientId) {}
+pub(super) fn remove_client(_: ClientId) {}
 
 pub(super) fn flush(_: ClientId) {}
 
-pub(super) fn complete(_: &Client, _: Occasion, _: &mut Draft<'_>) {}
+pub(super) fn before_profile(_: &Client, _: ProfileCall, _: &mut Draft<'_>) {}

@@ -1,8 +1,11 @@
-//! The time that each thread has used and that no stack has been charged with yet.
+//! Each thread's *account*: the time that it has used and that has not been recorded at a stack
+//! yet. The sampler's thread adds time, and the thread's own signal handler records it. Functions
+//! that say "Any context" run in that handler.
 //!
-//! A handler finds its thread's account by the thread's ID, and trusts nothing that came with the
-//! signal. It only ever *tries* the account's lock: if the sampler has that, it leaves its sample
-//! beside the account. Slots are reused and never freed, so a late signal finds a valid one or none.
+//! A handler finds its account by the thread's ID, and trusts no data that came with the signal. It
+//! only *tries* the account's lock. If the sampler holds that, the handler leaves its sample in
+//! [`Slot::deferred`]. Slots are reused and never freed, so a late signal finds either a valid slot
+//! or none.
 
 use std::ptr;
 use std::sync::OnceLock;
@@ -10,48 +13,55 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use super::alt_stack::Replacement;
+use super::alt_stack::LargerStack;
 use super::lock::{Mutex, MutexGuard};
-use super::piece::Measure;
-use super::plan::delay_in;
+use super::plan::excess_delay;
 use super::recent::RecentSamples;
+use super::time_sample::TimeKind;
 use crate::Stack;
 use crate::expert::{PerProcess, now};
 
-/// How long a wait lasts before it is idle. Few requests take longer, and most pools rest longer.
+/// The nanoseconds after which a wait counts as idle. Few requests take longer, and most thread
+/// pools rest for longer.
 pub(super) const IDLE_AFTER: u64 = 1_000_000_000;
 
+/// A *clock* is a reading of the thread's CPU time. All other times are on the monotonic clock.
 #[derive(Default)]
 pub(super) struct Account {
-    /// The thread's CPU time up to which `cpu` has been recorded, while that is on.
+    /// The clock up to which `cpu` has been recorded. `None` while `Cpu` is off.
     pub cpu_since: Option<u64>,
-    /// Wall-clock time in which rounds found the thread running, and when the last of it ended.
-    pub wall_owed: u64,
-    pub wall_owed_until: u64,
-    /// When its CPU timer expires, while it has one.
+    /// Unrecorded wall-clock time in which rounds found the thread running, and when the last of it
+    /// ended.
+    pub wall_pending: u64,
+    pub wall_pending_until: u64,
+    /// When the thread's CPU timer expires. `None` while it has no timer.
     pub schedule: Option<Schedule>,
-    /// Where a CPU timer last found the thread, and at what CPU time.
-    pub last_run: Option<Stack>,
-    pub last_run_clock: u64,
-    /// The first sample since the sampler took this. Debts from before it are paid at its stack.
-    pub next_run: Option<Stack>,
-    /// The time up to which samples stand for it, and those that the rounds have not caught up with.
+    /// The stack and the clock of the latest CPU sample.
+    pub last_sample: Option<Stack>,
+    pub last_sample_clock: u64,
+    /// The stack of the first sample since the sampler last emptied this field. The thread's
+    /// backlogs go to that stack.
+    pub next_sample: Option<Stack>,
+    /// The end of the wall-clock time that CPU samples have covered.
     pub sampled_until: u64,
+    /// The samples that cover time which no round has accounted for yet.
     pub recent: RecentSamples,
-    /// While the interval timer is on.
-    pub alarms: Option<Alarms>,
-    /// Whether the thread's alternate stack is known to hold a sample beside another handler.
+    /// `Some` while the interval timer is on.
+    pub itimer: Option<ItimerAccount>,
+    /// Whether the thread's alternate stack is known to be large enough for our handler on top of
+    /// another.
     pub has_room: bool,
-    /// The larger one that a handler has mapped for it.
-    pub alt_stack: Option<Replacement>,
+    /// The larger alternate stack that a handler has mapped for the thread.
+    pub alt_stack: Option<LargerStack>,
 }
 
-/// What a CPU timer's signal has found.
-pub(super) struct Sample {
+/// What the handler of a CPU timer captures.
+pub(super) struct CpuSample {
     pub thread: u32,
     pub stack: Stack,
-    /// The thread's CPU time, and the time.
+    /// The thread's CPU time.
     pub clock: u64,
+    /// The time on the monotonic clock.
     pub when: u64,
 }
 
@@ -60,52 +70,55 @@ pub(super) struct Sample {
 pub(super) struct Schedule {
     pub next: u64,
     pub interval: u64,
-    /// The kernel's tick. It notices an expiry at the next one.
+    /// The nanoseconds between the kernel's ticks. The kernel notices an expiry at its next tick.
     pub tick: u64,
 }
 
-/// What the interval timer has found out about a thread.
-pub(super) struct Alarms {
+/// The part of an account that `Wall::itimer()` uses.
+pub(super) struct ItimerAccount {
     /// The time up to which `wall` has been recorded.
     pub since: u64,
-    /// The last stack and state, and when they were seen.
+    /// The stack and the state at the last `SIGALRM`, and when that came.
     pub last: Option<(Stack, &'static str)>,
     pub last_time: u64,
-    /// As [`Account::next_run`].
-    pub next: Option<(Stack, Measure)>,
-    /// [`Accounts::delays`] at `last_time`.
-    pub delays: u64,
-    /// When the present wait turns idle.
+    /// The first sample since the sampler last emptied this field. The thread's `wall` backlog goes
+    /// to it.
+    pub next: Option<(Stack, TimeKind)>,
+    /// The value of [`Accounts::total_delay`] at `last_time`.
+    pub total_delay: u64,
+    /// When the current wait begins to count as idle.
     pub idle_from: u64,
     pub marks_idle: bool,
 }
 
 impl Account {
-    /// Any context.
-    pub fn sample(&mut self, Sample { stack, clock, when, .. }: Sample) {
-        // A signal before the expiry is from a dump's timer, and so is no fair sample.
+    /// Records the pending CPU time and running time at the sample's stack. Any context.
+    pub fn record_sample(&mut self, CpuSample { stack, clock, when, .. }: CpuSample) {
+        // A signal before the expiry comes from the one-shot timer of a thread dump. It is not a
+        // random sample, so it gets no time.
         if let Some(schedule) = self.schedule.as_mut().filter(|schedule| schedule.next <= clock) {
-            let expiry = schedule.pass(clock);
-            // A brief thread may get no other sample, so the first takes all that there is.
-            let until = if self.last_run.is_some() { expiry } else { clock };
+            let expiry = schedule.advance(clock);
+            // A short-lived thread may get no second sample, so the first takes all the time so
+            // far.
+            let until = if self.last_sample.is_some() { expiry } else { clock };
             let moment = when.saturating_sub(clock - until).max(self.sampled_until);
-            Measure::Cpu.record(&stack, self.take_cpu(until), when);
-            Measure::RUNNING.record(&stack, self.take_wall(moment), when);
+            TimeKind::Cpu.record(&stack, self.take_cpu(until), when);
+            TimeKind::RUNNING.record(&stack, self.take_wall(moment), when);
             self.recent.add(&stack, self.sampled_until..moment);
             self.sampled_until = moment;
-            if self.next_run.is_none() {
-                self.next_run = Some(stack.clone());
+            if self.next_sample.is_none() {
+                self.next_sample = Some(stack.clone());
             }
         }
-        (self.last_run, self.last_run_clock) = (Some(stack), clock);
+        (self.last_sample, self.last_sample_clock) = (Some(stack), clock);
     }
 
     /// Whether there is anything to record up to this CPU time.
-    pub fn is_due(&self, clock: u64) -> bool {
-        self.wall_owed > 0 || self.cpu_since.is_some_and(|since| since < clock)
+    pub fn has_pending(&self, clock: u64) -> bool {
+        self.wall_pending > 0 || self.cpu_since.is_some_and(|since| since < clock)
     }
 
-    /// Any context.
+    /// Takes the CPU time that is unrecorded up to `clock`. Any context.
     pub fn take_cpu(&mut self, clock: u64) -> u64 {
         match &mut self.cpu_since {
             Some(since) if *since < clock => clock - std::mem::replace(since, clock),
@@ -113,22 +126,23 @@ impl Account {
         }
     }
 
-    /// Takes the part of the wall-clock time owed that lies before this moment. Any context.
+    /// Takes the part of `wall_pending` that lies before `moment`. Any context.
     pub fn take_wall(&mut self, moment: u64) -> u64 {
-        let time = self.wall_owed.saturating_sub(self.wall_owed_until.saturating_sub(moment));
-        self.wall_owed -= time;
+        let time = self.wall_pending.saturating_sub(self.wall_pending_until.saturating_sub(moment));
+        self.wall_pending -= time;
         time
     }
 }
 
 impl Schedule {
-    /// Moves past a signal that came at this CPU time, and gives the last expiry that its stack
-    /// stands for. Any context.
+    /// Advances the schedule past a signal that came at `clock`. Returns the last expiry that the
+    /// signal's stack accounts for. Any context.
     ///
-    /// A sample is worth whole intervals. If it took the time up to its signal, a long system call,
-    /// which delays the signal until it returns, would gain half an interval from its successor. The
-    /// call's last tick came half a tick before its end on average, and no later expiry is the call's.
-    fn pass(&mut self, clock: u64) -> u64 {
+    /// A sample is worth whole intervals, and not the time up to its signal. A long system call
+    /// delays the signal until the call returns, so otherwise the call would gain half an interval
+    /// from the code after it. On average the call's last kernel tick came half a tick before its
+    /// end, and expiries after that tick do not belong to the call.
+    fn advance(&mut self, clock: u64) -> u64 {
         let missed = |until: u64| until.saturating_sub(self.next) / self.interval * self.interval;
         let expiry = self.next + missed(clock.saturating_sub(self.tick / 2));
         self.next += missed(clock) + self.interval;
@@ -136,18 +150,18 @@ impl Schedule {
     }
 }
 
-impl Alarms {
-    /// Records the time up to `end`. Any context.
-    pub fn charge(&mut self, stack: &Stack, state: &'static str, end: u64) {
-        self.measure(state).record(stack, self.take(end), end);
+impl ItimerAccount {
+    /// Records the time up to `end` at this stack and state. Any context.
+    pub fn record(&mut self, stack: &Stack, state: &'static str, end: u64) {
+        self.time_kind(state).record(stack, self.take(end), end);
     }
 
-    /// Any context.
-    pub fn measure(&self, state: &'static str) -> Measure {
-        Measure::Wall { state, is_idle: self.marks_idle && self.since >= self.idle_from }
+    /// The kind of the unrecorded time, given the thread's `state`. Any context.
+    pub fn time_kind(&self, state: &'static str) -> TimeKind {
+        TimeKind::Wall { state, is_idle: self.marks_idle && self.since >= self.idle_from }
     }
 
-    /// Any context.
+    /// Takes the time that is unrecorded up to `end`. Any context.
     pub fn take(&mut self, end: u64) -> u64 {
         let time = end.saturating_sub(self.since);
         self.since += time;
@@ -155,84 +169,92 @@ impl Alarms {
     }
 }
 
+/// The place of one account in [`Accounts`].
 #[derive(Default)]
 pub(super) struct Slot {
-    /// Zero while the slot is free.
+    /// The ID of the thread that has the slot, or zero while it is free.
     thread: AtomicU32,
     account: Mutex<Account>,
-    /// A sample that found the account locked. Whoever locks it next takes the sample.
-    missed: Mutex<Option<Sample>>,
+    /// A sample that was taken while the account was locked. Whoever locks the account next records
+    /// it.
+    deferred: Mutex<Option<CpuSample>>,
     next: OnceLock<Box<Slot>>,
 }
 
 impl Slot {
+    /// Waits for the account. Only the sampler's thread may call this.
     pub fn lock(&self) -> MutexGuard<'_, Account> {
-        self.catch_up(self.account.lock())
+        self.record_deferred(self.account.lock())
     }
 
     /// The account, unless the sampler is using it. Any context.
     pub fn try_lock(&self) -> Option<MutexGuard<'_, Account>> {
-        Some(self.catch_up(self.account.try_lock()?))
+        Some(self.record_deferred(self.account.try_lock()?))
     }
 
-    /// Any context.
-    fn catch_up<'a>(&self, mut account: MutexGuard<'a, Account>) -> MutexGuard<'a, Account> {
-        let missed = self.missed.try_lock().and_then(|mut missed| missed.take());
-        // The slot may have passed to another thread since a late handler left it there.
-        let is_its = |it: &Sample| it.thread == self.thread.load(Relaxed);
-        if let Some(sample) = missed.filter(is_its) {
-            account.sample(sample);
+    /// Records the deferred sample, if there is one. Any context.
+    fn record_deferred<'a>(&self, mut account: MutexGuard<'a, Account>) -> MutexGuard<'a, Account> {
+        let deferred = self.deferred.try_lock().and_then(|mut deferred| deferred.take());
+        // The slot may have passed to another thread since a late handler left the sample.
+        let is_for_thread = |it: &CpuSample| it.thread == self.thread.load(Relaxed);
+        if let Some(sample) = deferred.filter(is_for_thread) {
+            account.record_sample(sample);
         }
         account
     }
 
-    /// Keeps a sample that found the account locked. That is likely just when it matters: a long
-    /// `mmap` holds up the sampler at its next new page, until the moment of that call's sample.
-    /// Any context.
-    pub fn leave_for_later(&self, sample: Sample) {
-        if let Some(mut missed) = self.missed.try_lock() {
-            missed.get_or_insert(sample);
+    /// Keeps a sample that was taken while the account was locked.
+    ///
+    /// This tends to happen to the samples that matter most. A long `mmap` blocks the sampler's
+    /// thread at its next page fault, perhaps with the account locked, until the very moment at
+    /// which that call is sampled. Any context.
+    pub fn defer(&self, sample: CpuSample) {
+        if let Some(mut deferred) = self.deferred.try_lock() {
+            deferred.get_or_insert(sample);
         }
     }
 
+    /// Empties the account, and frees the slot for another thread.
     pub fn close(&self) {
         let mut account = self.lock();
         self.thread.store(0, Relaxed);
-        std::mem::take(&mut *account).alt_stack.into_iter().for_each(Replacement::free_with_thread);
+        std::mem::take(&mut *account).alt_stack.into_iter().for_each(LargerStack::free_with_thread);
     }
 }
 
-/// Keeps the lists to ten slots with ten thousand threads.
-const LISTS: usize = 1024;
+/// The number of hash buckets. With ten thousand threads, each has about ten slots.
+const BUCKETS: usize = 1024;
 
-/// The accounts of one process.
+/// The accounts of one process, in a hash table by thread ID that handlers search without a lock.
+/// It also holds what the handlers of the interval timer share.
 pub(super) struct Accounts {
     process: u32,
-    lists: Box<[OnceLock<Box<Slot>>]>,
-    allows_alarms: AtomicBool,
-    /// How many handlers are passing an alarm on.
-    alarming: AtomicU32,
-    /// The timer's interval, when it last fired, and the sum of its delays.
+    buckets: Box<[OnceLock<Box<Slot>>]>,
+    /// Whether a handler may forward `SIGALRM` to the other threads.
+    may_forward: AtomicBool,
+    /// How many handlers are forwarding `SIGALRM` at this moment.
+    forwarding: AtomicU32,
+    /// The interval timer's interval, when it last fired, and the sum of its excess delays.
     interval: AtomicU64,
-    fired: AtomicU64,
-    delays: AtomicU64,
+    last_fired: AtomicU64,
+    total_delay: AtomicU64,
 }
 
 impl Default for Accounts {
     fn default() -> Self {
         Self {
             process: std::process::id(),
-            lists: (0..LISTS).map(|_| OnceLock::new()).collect(),
-            allows_alarms: AtomicBool::new(false),
-            alarming: AtomicU32::new(0),
+            buckets: (0..BUCKETS).map(|_| OnceLock::new()).collect(),
+            may_forward: AtomicBool::new(false),
+            forwarding: AtomicU32::new(0),
             interval: AtomicU64::new(0),
-            fired: AtomicU64::new(0),
-            delays: AtomicU64::new(0),
+            last_fired: AtomicU64::new(0),
+            total_delay: AtomicU64::new(0),
         }
     }
 }
 
-/// For handlers, which must not make one.
+/// The last result of [`Accounts::get`], for handlers. They cannot call `get`, which may allocate.
 static CURRENT: AtomicPtr<Accounts> = AtomicPtr::new(ptr::null_mut());
 
 impl Accounts {
@@ -243,15 +265,16 @@ impl Accounts {
         accounts
     }
 
-    /// `None` in a forked child that has not started sampling. Any context.
+    /// The accounts of this process. `None` in a forked child that has not started sampling.
+    /// Any context.
     pub fn current() -> Option<&'static Self> {
         // SAFETY: the pointer is null or from `get`, whose values are never freed.
         unsafe { CURRENT.load(Acquire).as_ref() }.filter(|it| it.process == std::process::id())
     }
 
-    /// For the sampler's thread alone.
+    /// Assigns a slot to a new thread. Only the sampler's thread may call this.
     pub fn open(&self, thread: u32) -> &Slot {
-        let mut link = &self.lists[thread as usize % LISTS];
+        let mut link = &self.buckets[thread as usize % BUCKETS];
         loop {
             let slot = link.get_or_init(Box::default);
             if slot.thread.compare_exchange(0, thread, Relaxed, Relaxed).is_ok() {
@@ -263,41 +286,42 @@ impl Accounts {
 
     /// The calling thread's slot, and its account unless the sampler is using that. Any context.
     pub fn find(&self, thread: u32) -> Option<(&Slot, Option<MutexGuard<'_, Account>>)> {
-        let is_its = |slot: &&Slot| slot.thread.load(Relaxed) == thread;
-        let slot = slots(&self.lists[thread as usize % LISTS]).find(is_its)?;
-        Some((slot, slot.try_lock().filter(|_| is_its(&slot))))
+        let is_for_thread = |slot: &&Slot| slot.thread.load(Relaxed) == thread;
+        let slot = slots(&self.buckets[thread as usize % BUCKETS]).find(is_for_thread)?;
+        Some((slot, slot.try_lock().filter(|_| is_for_thread(&slot))))
     }
 
-    pub fn allow_alarms(&self) {
-        self.allows_alarms.store(true, SeqCst);
+    pub fn allow_forwarding(&self) {
+        self.may_forward.store(true, SeqCst);
     }
 
-    pub fn expect_alarms(&self, interval: u64) {
+    /// Notes that the interval timer starts now, with this interval in nanoseconds.
+    pub fn note_itimer_start(&self, interval: u64) {
         self.interval.store(interval, Relaxed);
-        self.fired.store(now(), Relaxed);
+        self.last_fired.store(now(), Relaxed);
     }
 
-    /// How late the timer's alarms have been, in all. Any context.
-    pub fn delays(&self) -> u64 {
-        self.delays.load(SeqCst)
+    /// The sum of the interval timer's excess delays so far. Any context.
+    pub fn total_delay(&self) -> u64 {
+        self.total_delay.load(SeqCst)
     }
 
-    /// Once this returns, no handler sends another alarm.
-    pub fn forbid_alarms(&self) {
-        self.allows_alarms.store(false, SeqCst);
-        while self.alarming.load(SeqCst) != 0 {
+    /// Once this returns, no handler forwards another `SIGALRM`.
+    pub fn forbid_forwarding(&self) {
+        self.may_forward.store(false, SeqCst);
+        while self.forwarding.load(SeqCst) != 0 {
             std::thread::sleep(Duration::from_micros(50));
         }
     }
 
-    /// Sends `SIGALRM` to every thread but this one. Any context, but sets `errno`.
-    pub fn alarm_others(&self, me: u32) {
+    /// Sends `SIGALRM` to every sampled thread except `me`. Any context, but sets `errno`.
+    pub fn forward_alarm(&self, me: u32) {
         let now = now();
-        let pause = now.saturating_sub(self.fired.swap(now, Relaxed));
-        self.delays.fetch_add(delay_in(pause, self.interval.load(Relaxed)), SeqCst);
-        self.alarming.fetch_add(1, SeqCst);
-        if self.allows_alarms.load(SeqCst) {
-            for slot in self.lists.iter().flat_map(slots) {
+        let pause = now.saturating_sub(self.last_fired.swap(now, Relaxed));
+        self.total_delay.fetch_add(excess_delay(pause, self.interval.load(Relaxed)), SeqCst);
+        self.forwarding.fetch_add(1, SeqCst);
+        if self.may_forward.load(SeqCst) {
+            for slot in self.buckets.iter().flat_map(slots) {
                 let thread = slot.thread.load(Relaxed);
                 if thread != 0 && thread != me {
                     // SAFETY: the signal has our handler, and reaches only this process.
@@ -305,7 +329,7 @@ impl Accounts {
                 }
             }
         }
-        self.alarming.fetch_sub(1, SeqCst);
+        self.forwarding.fetch_sub(1, SeqCst);
     }
 }
 

@@ -1,44 +1,50 @@
-//! The recorders that the sampler serves, and the time that is owed to only some of them.
+//! The sampler's clients, and the time that goes to only some of them. Only the sampler's thread
+//! runs this.
 //!
-//! At any moment some time has passed whose stack is not known yet: a running thread's since its last
-//! sample, and every thread's since the last round. A recorder that takes a profile needs that time
-//! now, and one that starts must never get it. If the sampler placed it then, for everybody, one
-//! recorder would move another's values. So such a moment is a *cut*, which changes nothing for the
-//! others: they get the same time later, at the stack that it would have gone to anyway.
+//! At any moment, some time has passed whose stack is not known yet: a running thread's time since
+//! its last sample, and every thread's time since the last round. A recorder that takes a profile
+//! needs that time now, and a recorder that starts must never get it. If the sampler recorded it at
+//! that moment for everybody, one recorder would change where another's time goes.
+//!
+//! So the sampler makes a *checkpoint*. The recorder that takes the profile gets an estimate at
+//! once. For each of the others the time enters a [`Backlog`], and later goes to the stack that it
+//! would have gone to anyway. Time after the checkpoint is again recorded once for all.
 //!
 //! ```text
 //!                  last sample         A takes a profile          next sample
 //!   the thread  ───────●──────────────────────┃────────────────────────●───────▶
 //!   A gets             │ at once, by estimate ┃      recorded for      │
-//!   B gets             │ later, as a `Debt`   ┃       everybody        │
+//!   B gets             │ later, from a backlog┃       everybody        │
 //! ```
 
 use std::ops::Range;
 
-use super::super::{Client, ClientId, Job};
-use super::piece::{Measure, Piece};
+use super::super::client::{Client, ClientId, SourceType};
+use super::time_sample::{TimeKind, TimeSample};
 use crate::Stack;
 use crate::expert::{Outlet, now};
 
 #[derive(Default)]
 pub(super) struct Clients {
     all: Vec<Entry>,
-    /// The time of the latest cut of `wall`. Earlier time is never recorded for everybody.
-    wall_cut: u64,
+    /// The time of the latest checkpoint of `Wall`. Earlier time is sent to each client separately.
+    wall_checkpoint: u64,
 }
 
 struct Entry {
     client: Client,
-    /// It has, or must not get, the waits before this time.
+    /// The client gets no more wall-clock time from before this. Either it has had that time, or it
+    /// had not started.
     served_until: u64,
-    /// What is its alone. This runs the recorder's filters, so the sampler's thread cannot deliver it.
-    outbox: Vec<Piece>,
+    /// The samples that are for this client alone. Recording them runs the recorder's filters,
+    /// which are the user's code, so a recorder's thread must do it and not the sampler's.
+    outbox: Vec<TimeSample>,
     /// Until this time, only the client itself may empty its outbox.
     held_until: u64,
 }
 
-/// The pieces that are one recorder's alone.
-pub(super) type Delivery = (Outlet, Vec<Piece>);
+/// Samples for one recorder, and the outlet that records them there.
+pub(super) type Delivery = (Outlet, Vec<TimeSample>);
 
 impl Clients {
     pub fn add(&mut self, client: Client) {
@@ -58,8 +64,8 @@ impl Clients {
         self.all.iter().map(|entry| &entry.client)
     }
 
-    pub fn with_job(&self, job: Job) -> impl Iterator<Item = ClientId> {
-        self.iter().filter(move |client| client.request.job == job).map(|client| client.id)
+    pub fn of_type(&self, source: SourceType) -> impl Iterator<Item = ClientId> {
+        self.iter().filter(move |client| client.config.source == source).map(|client| client.id)
     }
 
     pub fn served_until(&self, id: ClientId) -> u64 {
@@ -67,42 +73,52 @@ impl Clients {
         entry.map_or(u64::MAX, |entry| entry.served_until)
     }
 
-    /// Notes a cut of `wall`, and the client that was given its time up to there, if any was.
-    pub fn cut_wall(&mut self, time: u64, served: Option<ClientId>) {
-        self.wall_cut = time;
+    /// Notes a checkpoint of `Wall` at `time`. `served` is the client that has been given all its
+    /// time up to then, if there is one.
+    pub fn note_wall_checkpoint(&mut self, time: u64, served: Option<ClientId>) {
+        self.wall_checkpoint = time;
         for entry in self.all.iter_mut().filter(|entry| Some(entry.client.id) == served) {
             entry.served_until = time;
         }
     }
 
-    /// Divides a span of wall-clock time into the part for everybody, and the earlier parts that are
-    /// for one client each.
-    pub fn divide(&self, span: Range<u64>) -> (Range<u64>, Vec<(ClientId, Range<u64>)>) {
-        let cut = self.wall_cut.clamp(span.start, span.end.max(span.start));
-        let walls =
-            self.all.iter().filter(|entry| matches!(entry.client.request.job, Job::Wall(_)));
-        let parts = walls.map(|entry| (entry.client.id, span.start.max(entry.served_until)..cut));
-        (cut..span.end.max(cut), parts.filter(|(_, part)| !part.is_empty()).collect())
+    /// Splits a span of wall-clock time at the latest checkpoint. Returns the later part, which is
+    /// for everybody, and as much of the earlier part as each client still lacks.
+    pub fn split_at_checkpoint(
+        &self,
+        span: Range<u64>,
+    ) -> (Range<u64>, Vec<(ClientId, Range<u64>)>) {
+        let checkpoint = self.wall_checkpoint.clamp(span.start, span.end.max(span.start));
+        let walls = self
+            .all
+            .iter()
+            .filter(|entry| matches!(entry.client.config.source, SourceType::Wall(_)));
+        let parts =
+            walls.map(|entry| (entry.client.id, span.start.max(entry.served_until)..checkpoint));
+        (checkpoint..span.end.max(checkpoint), parts.filter(|(_, part)| !part.is_empty()).collect())
     }
 
-    pub fn send(&mut self, id: ClientId, pieces: impl IntoIterator<Item = Piece>) {
+    /// Puts samples in one client's outbox. They are dropped if the client has stopped.
+    pub fn send(&mut self, id: ClientId, samples: impl IntoIterator<Item = TimeSample>) {
         if let Some(entry) = self.all.iter_mut().find(|entry| entry.client.id == id) {
-            entry.outbox.extend(pieces);
+            entry.outbox.extend(samples);
         }
     }
 
-    /// Notes that a snapshot shows the client's time up to now. If that time were delivered before
-    /// the snapshot is complete, it would be in there twice.
+    /// Keeps other clients from delivering this client's outbox while it makes a snapshot. The
+    /// snapshot has an estimate of the time up to now, so a delivery before it is complete would
+    /// count that time twice.
     pub fn hold_deliveries(&mut self, id: ClientId) {
-        /// Far longer than a snapshot takes. If the client asks for nothing more, its outbox must
-        /// not grow for good.
-        const HOLD: u64 = 60_000_000_000;
+        /// Far longer than a snapshot takes. There is a limit so that the outbox does not grow
+        /// forever if the client makes no more requests.
+        const MAX_HOLD_NANOS: u64 = 60_000_000_000;
         for entry in self.all.iter_mut().filter(|entry| entry.client.id == id) {
-            entry.held_until = now() + HOLD;
+            entry.held_until = now() + MAX_HOLD_NANOS;
         }
     }
 
-    /// Empties the outboxes, for the thread of the client that is `asking` to deliver.
+    /// Empties every outbox that is not held, and that of the `asking` client, whose thread
+    /// delivers them all.
     pub fn take_deliveries(&mut self, asking: Option<ClientId>) -> Vec<Delivery> {
         let is_free = |entry: &Entry| Some(entry.client.id) == asking || entry.held_until < now();
         let waiting =
@@ -113,57 +129,57 @@ impl Clients {
     }
 }
 
-/// Time from before a cut that waits for a stack, for each client that has not had it.
+/// Time from before a checkpoint that has no stack yet, for each client that has not been given it.
 #[derive(Default)]
-pub(super) struct Debts(Vec<Debt>);
+pub(super) struct Backlog(Vec<BacklogEntry>);
 
-struct Debt {
+struct BacklogEntry {
     client: ClientId,
     time: u64,
-    /// When the latest part of it ended.
+    /// When the latest part of that time ended.
     end: u64,
 }
 
-impl Debts {
+impl Backlog {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     pub fn add(&mut self, client: ClientId, time: u64, end: u64) {
-        match self.0.iter_mut().find(|debt| debt.client == client) {
-            Some(debt) => (debt.time, debt.end) = (debt.time + time, end),
-            None if time > 0 => self.0.push(Debt { client, time, end }),
+        match self.0.iter_mut().find(|entry| entry.client == client) {
+            Some(entry) => (entry.time, entry.end) = (entry.time + time, end),
+            None if time > 0 => self.0.push(BacklogEntry { client, time, end }),
             None => {}
         }
     }
 
-    pub fn owed_to(&self, client: ClientId) -> u64 {
-        self.0.iter().find(|debt| debt.client == client).map_or(0, |debt| debt.time)
+    pub fn time_for(&self, client: ClientId) -> u64 {
+        self.0.iter().find(|entry| entry.client == client).map_or(0, |entry| entry.time)
     }
 
-    pub fn cancel(&mut self, client: ClientId) {
-        self.0.retain(|debt| debt.client != client);
+    pub fn remove(&mut self, client: ClientId) {
+        self.0.retain(|entry| entry.client != client);
     }
 
-    /// Sends each client its time, shared evenly among the stacks.
-    pub fn pay(&mut self, measure: Measure, stacks: &[Stack], clients: &mut Clients) {
-        for Debt { client, time, end } in self.0.drain(..) {
-            clients.send(client, share_among(stacks, measure, time, end));
+    /// Empties the backlog: sends each client its time, divided evenly among `stacks`.
+    pub fn drain_to(&mut self, time_kind: TimeKind, stacks: &[Stack], clients: &mut Clients) {
+        for BacklogEntry { client, time, end } in self.0.drain(..) {
+            clients.send(client, divide_among(stacks, time_kind, time, end));
         }
     }
 }
 
 /// Divides `time` evenly among the stacks, to the nanosecond.
-pub(super) fn share_among(
+pub(super) fn divide_among(
     stacks: &[Stack],
-    measure: Measure,
+    time_kind: TimeKind,
     time: u64,
     end: u64,
-) -> impl Iterator<Item = Piece> {
+) -> impl Iterator<Item = TimeSample> {
     let count = stacks.len() as u64;
-    let pieces = (0..).zip(stacks).map(move |(at, stack)| {
+    let samples = (0..).zip(stacks).map(move |(at, stack)| {
         let time = time / count + u64::from(at < time % count);
-        Piece { measure, stack: stack.clone(), time, end }
+        TimeSample { time_kind, stack: stack.clone(), time, end }
     });
-    pieces.filter(|piece| piece.time > 0)
+    samples.filter(|sample| sample.time > 0)
 }

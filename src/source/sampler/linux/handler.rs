@@ -1,19 +1,19 @@
-//! The signal handlers, which `arch` enters once they have enough stack. Any context.
+//! The signal handlers. `entry` calls them once they have enough stack. Any context.
 //!
-//! A sample is worth the time that has really passed since the thread's last one, by the kernel's
-//! clock. So expiries that were merged, late or lost cost detail and never time.
+//! A sample is worth the time that has really passed since the thread's previous one, by the
+//! kernel's clock. So timer expiries that were merged, late or lost cost detail, and never time.
 
 use libc::{siginfo_t, ucontext_t};
 
-use super::account::{Accounts, IDLE_AFTER, Sample};
+use super::account::{Accounts, CpuSample, IDLE_AFTER};
 use super::{alt_stack, arch, kernel, signal, state};
 use crate::Stack;
 use crate::expert::{interrupted_stack, now};
 
-/// A thread's CPU timer has fired.
+/// Handles the signal of a thread's CPU timer.
 ///
 /// # Safety
-/// For both handlers, each pointer is null or what the kernel gave to a handler on this thread. A
+/// `info` and `context` are each null, or what the kernel gave to a handler on this thread. A
 /// handler of the program's that chains to ours may pass null.
 pub(super) unsafe extern "C" fn on_cpu_timer(
     _: i32,
@@ -25,9 +25,10 @@ pub(super) unsafe extern "C" fn on_cpu_timer(
     }
     count_signal();
     let _errno = KeptErrno::new();
-    // SAFETY: the caller's promise.
+    // SAFETY: each pointer is null or the kernel's, and so is valid until this handler returns.
     if let (Some(info), Some(context)) = unsafe { (info.as_ref(), context.as_mut()) }
-        // Anybody may send this signal. Without us it would have been ignored.
+        // Ignore the signal if no timer sent it, as the process would have done without our
+        // handler.
         && info.si_code == libc::SI_TIMER
         && let Some(accounts) = Accounts::current()
         && let Some(clock) = kernel::read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
@@ -35,14 +36,18 @@ pub(super) unsafe extern "C" fn on_cpu_timer(
         && let when = now()
         && let Some((slot, account)) = accounts.find(thread)
     {
-        let sample = Sample { thread, stack: stack_of(context), clock, when };
-        let Some(mut account) = account else { return slot.leave_for_later(sample) };
-        account.sample(sample);
+        let sample = CpuSample { thread, stack: stack_of(context), clock, when };
+        let Some(mut account) = account else { return slot.defer(sample) };
+        account.record_sample(sample);
         account.has_room = alt_stack::make_room_in_handler(context, &mut account.alt_stack);
     }
 }
 
-/// The interval timer has fired, or the thread that it reached has passed it on.
+/// Handles `SIGALRM`. The kernel sends it to one thread when the interval timer fires, and that
+/// thread forwards it to all the others.
+///
+/// # Safety
+/// `info` and `context` are each null, or what the kernel gave to a handler on this thread.
 pub(super) unsafe extern "C" fn on_alarm(
     number: i32,
     info: *mut siginfo_t,
@@ -54,46 +59,48 @@ pub(super) unsafe extern "C" fn on_alarm(
     count_signal();
     let _errno = KeptErrno::new();
     let Some(accounts) = Accounts::current() else {
-        // A forked child has our handler but not our timer, so this alarm is its own.
+        // A forked child has our handler but not our timer, so the child set this alarm itself.
         signal::restore_default(number);
         // SAFETY: the signal gets the action that it would have had without us.
         unsafe { libc::raise(number) };
         return;
     };
     let me = kernel::thread_id();
-    // SAFETY: the caller's promise.
+    // SAFETY: each pointer is null or the kernel's, and so is valid until this handler returns.
     let (info, context) = unsafe { (info.as_ref(), context.as_mut()) };
-    let is_first = info.is_some_and(|info| info.si_code == libc::SI_KERNEL);
-    if is_first {
-        accounts.alarm_others(me);
+    let is_from_kernel = info.is_some_and(|info| info.si_code == libc::SI_KERNEL);
+    if is_from_kernel {
+        accounts.forward_alarm(me);
     }
     if let Some(context) = context
         && let Some((_, Some(mut account))) = accounts.find(me)
-        && let Some(alarms) = &mut account.alarms
+        && let Some(itimer) = &mut account.itimer
     {
-        // SAFETY: the caller's promise.
+        // SAFETY: the kernel gave `context` to a handler on this thread.
         let seen = (stack_of(context), unsafe { arch::interrupted_state(context) });
-        let (time, delays) = (now(), accounts.delays());
-        let last = alarms.last.take();
-        // The kernel's own signal, however late, comes before its thread can move on.
-        if !is_first && let Some((stack, state)) = &last {
-            let moved_on = alarms.last_time + delays.saturating_sub(alarms.delays);
-            alarms.charge(stack, state, moved_on.min(time));
+        let (time, total_delay) = (now(), accounts.total_delay());
+        let last = itimer.last.take();
+        // If the timer was delayed, the delay goes to the previous stack (see `excess_delay`). The
+        // thread that got the kernel's signal is exempt: that signal arrives before the thread can
+        // run on.
+        if !is_from_kernel && let Some((stack, state)) = &last {
+            let changed_at = itimer.last_time + total_delay.saturating_sub(itimer.total_delay);
+            itimer.record(stack, state, changed_at.min(time));
         }
         if seen.1 == state::RUNNING || last.as_ref().is_some_and(|last| *last != seen) {
-            alarms.idle_from = time + IDLE_AFTER;
+            itimer.idle_from = time + IDLE_AFTER;
         }
-        if alarms.next.is_none() {
-            alarms.next = Some((seen.0.clone(), alarms.measure(seen.1)));
+        if itimer.next.is_none() {
+            itimer.next = Some((seen.0.clone(), itimer.time_kind(seen.1)));
         }
-        alarms.charge(&seen.0, seen.1, time);
-        (alarms.last, alarms.last_time, alarms.delays) = (Some(seen), time, delays);
+        itimer.record(&seen.0, seen.1, time);
+        (itimer.last, itimer.last_time, itimer.total_delay) = (Some(seen), time, total_delay);
         account.has_room = alt_stack::make_room_in_handler(context, &mut account.alt_stack);
     }
 }
 
 fn stack_of(context: &ucontext_t) -> Stack {
-    // SAFETY: it is a whole context, whose registers may hold anything.
+    // SAFETY: `context` is a whole `ucontext_t`. The unwinder accepts any values in its registers.
     unsafe { interrupted_stack(std::ptr::from_ref(context).cast()) }
 }
 
@@ -114,7 +121,7 @@ impl Drop for KeptErrno {
     }
 }
 
-/// For [`sampling_signals`](crate::expert::sampling_signals).
+/// Counts the signal for [`sampling_signals`](crate::expert::sampling_signals).
 #[inline(always)]
 fn count_signal() {
     crate::os::local().sampling_signals.fetch_add(1, std::sync::atomic::Ordering::Relaxed);

@@ -1,4 +1,5 @@
-//! The kernel's IDs and clocks for the threads of this process.
+//! The kernel's CPU clocks for the threads of this process. Functions that say "Any context" run in
+//! signal handlers.
 
 use libc::clockid_t;
 
@@ -8,8 +9,9 @@ pub(super) fn thread_id() -> u32 {
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
-/// A thread's CPU clock, as `pthread_getcpuclockid` would name it: the ID inverted, above bits that
-/// say "one thread" and "the scheduler's count". Any context.
+/// The ID of a thread's CPU clock, as `pthread_getcpuclockid` computes it: the thread's ID
+/// inverted, above three bits that select a per-thread clock and the scheduler's exact count.
+/// Any context.
 pub(super) fn clock_of(thread: u32) -> clockid_t {
     (!(thread as clockid_t) << 3) | 0b110
 }

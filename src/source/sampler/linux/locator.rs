@@ -1,18 +1,21 @@
-//! Finds where one thread is, without signalling it.
+//! Finds where one thread is, without signalling it. Only the sampler's thread runs this.
 //!
-//! The kernel gives the registers of a blocked thread, but says only "running" of one that waits for
-//! a processor. On a busy machine that can be most of a thread's time, and there are two cases:
+//! The kernel gives the registers of a blocked thread, but reports a thread that waits for a
+//! processor only as "running". On a busy machine that can be most of a thread's time, and there
+//! are two cases:
 //!
-//! - It was preempted. That happens in proportion to CPU time, so its next CPU sample is a fair one.
-//! - It was woken. Then it still stands in the call that blocked, which may use no CPU time at all.
-//!   The return addresses on its stack say which call that is; see [`Footprint`].
+//! - The thread was preempted. That happens in proportion to CPU time, so its next CPU sample is an
+//!   unbiased stack for the delay.
+//! - The thread was woken. Then it is still inside the call that blocked, which may use no CPU time
+//!   at all. The return addresses on its stack show which call that is; see [`Footprint`].
 //!
-//! The kernel counts both kinds of switch, and the counts tell the cases apart.
+//! The kernel counts voluntary and involuntary context switches, and those counts tell the cases
+//! apart.
 
 use std::io;
 
+use super::placeholder::{UNREADABLE, WAITING_FOR_A_CORE};
 use super::procfs::{Activity, Procfs, Switches};
-use super::trouble::{UNREADABLE, WAITING_FOR_A_CORE};
 use super::{kernel, state};
 use crate::expert::{named_stack, now};
 use crate::record::StackInternals;
@@ -23,64 +26,68 @@ use crate::{Stack, Thread, buffer};
 /// How many of a thread's waits are remembered. A loop seldom has more.
 const KNOWN_WAITS: usize = 16;
 
-/// For this long after a thread has waited for a processor, its switches are counted at every look.
-/// That takes some microseconds, which an idle machine is spared.
-const CROWDED: u64 = 1_000_000_000;
+/// For this many nanoseconds after a thread has waited for a processor, its context switches are
+/// read at every poll. A reading takes some microseconds, so it is skipped on a machine with idle
+/// processors.
+const READ_SWITCHES_NANOS: u64 = 1_000_000_000;
 
 /// Where a thread was found.
-pub(super) enum Place {
+pub(super) enum Position {
     Running,
+    /// The stack, and the value of the `state` label.
     Blocked(Stack, &'static str),
-    /// It has ended, or never had code of the program's.
+    /// The thread has ended, or runs no user code.
     Absent,
 }
 
-impl Place {
-    /// For a thread that the kernel would not tell about.
+impl Position {
+    /// The position of a thread whose files in `/proc` cannot be read.
     pub fn unreadable(thread: Thread) -> Self {
         Self::Blocked(named_stack(thread, UNREADABLE), state::UNKNOWN)
     }
 }
 
 pub(super) struct Locator {
-    /// Under the name that it had when that was last read.
+    /// The thread's ID, and its name at the last reading.
     pub thread: Thread,
-    /// Where it has been seen blocked, with its state there. The latest is last.
+    /// The stacks at which the thread has been seen blocked, each with its state, oldest first.
     waits: Vec<(Footprint, &'static str)>,
-    /// Its switches when they were last counted.
+    /// The thread's context switches at the last reading.
     switches: Switches,
-    crowded_until: u64,
+    /// Until when the switches are read at every poll.
+    read_switches_until: u64,
 }
 
 /// What is known of a thread already.
 pub(super) struct Hints<'a> {
-    /// Its last wait. A torn reading would not give the same stack again.
+    /// The stack of its last wait. An unwind that gives this stack again is trusted even if the
+    /// thread ran meanwhile, since a torn read would not reproduce it.
     pub last_wait: Option<&'a Stack>,
     /// Its last CPU sample.
-    pub last_run: Option<&'a Stack>,
+    pub last_sample: Option<&'a Stack>,
 }
 
 impl Locator {
     pub fn new(id: u32, procfs: &mut Procfs) -> Self {
-        let thread = procfs.named(id).unwrap_or(Thread::new(id, ""));
-        Self { thread, waits: Vec::new(), switches: Switches::default(), crowded_until: 0 }
+        let thread = procfs.thread_with_name(id).unwrap_or(Thread::new(id, ""));
+        Self { thread, waits: Vec::new(), switches: Switches::default(), read_switches_until: 0 }
     }
 
     /// Reads the thread's name again, and says whether it has changed.
-    pub fn rename(&mut self, procfs: &mut Procfs) -> bool {
-        let named = procfs.named(self.thread.id()).unwrap_or(self.thread);
+    pub fn refresh_name(&mut self, procfs: &mut Procfs) -> bool {
+        let named = procfs.thread_with_name(self.thread.id()).unwrap_or(self.thread);
         std::mem::replace(&mut self.thread, named) != named
     }
 
-    /// Finds the thread, whose CPU time was just read as `clock`, and keeps that up to date. A stack
-    /// counts only if the thread did not run while it was read.
+    /// Finds the thread's position. `clock` is its CPU time, just read, and is updated if the
+    /// thread runs meanwhile. An unwind is discarded if the thread ran during it.
     pub fn locate(
         &mut self,
         procfs: &mut Procfs,
         clock: &mut u64,
         hints: Hints<'_>,
-    ) -> io::Result<Place> {
-        /// A thread that wakes during each of these is as good as running.
+    ) -> io::Result<Position> {
+        /// A thread that wakes during this many unwinds in a row counts as running.
         const ATTEMPTS: usize = 3;
 
         let id = self.thread.id();
@@ -91,104 +98,110 @@ impl Locator {
                 }
                 Ok(Activity::Running) => {
                     return Ok(self
-                        .find_woken(procfs, *clock, hints.last_run)
-                        .unwrap_or(Place::Running));
+                        .find_woken(procfs, *clock, hints.last_sample)
+                        .unwrap_or(Position::Running));
                 }
                 Err(error) if kernel::cpu_time(id).is_some() && !is_exiting(&error, procfs) => {
                     return Err(error);
                 }
-                Ok(Activity::Absent) | Err(_) => return Ok(Place::Absent),
+                Ok(Activity::Absent) | Err(_) => return Ok(Position::Absent),
             };
-            self.rename(procfs);
+            self.refresh_name(procfs);
             let stack = stack_of_frames(self.thread, footprint.frames(), None);
-            let Some(after) = kernel::cpu_time(id) else { return Ok(Place::Absent) };
+            let Some(after) = kernel::cpu_time(id) else { return Ok(Position::Absent) };
             if after == *clock || hints.last_wait == Some(&stack) {
                 self.remember(footprint, state, procfs);
-                // If it has moved, the old clock makes the next round look again.
-                return Ok(Place::Blocked(stack, state));
+                // If the thread has run, `clock` is left as it was, so that the next round unwinds
+                // again.
+                return Ok(Position::Blocked(stack, state));
             }
             *clock = after.max(*clock);
         }
-        Ok(Place::Running)
+        Ok(Position::Running)
     }
 
-    /// As [`locate`](Self::locate), between two rounds. The next round must find the same evidence.
+    /// Like [`locate`](Self::locate), for use between two rounds. It restores `switches`, so that
+    /// the next round reaches the same result as it would have without this call.
     pub fn peek(
         &mut self,
         procfs: &mut Procfs,
         mut clock: u64,
-        last_run: Option<&Stack>,
-    ) -> io::Result<Place> {
+        last_sample: Option<&Stack>,
+    ) -> io::Result<Position> {
         let switches = self.switches;
-        let place = self.locate(procfs, &mut clock, Hints { last_wait: None, last_run });
+        let position = self.locate(procfs, &mut clock, Hints { last_wait: None, last_sample });
         self.switches = switches;
-        place
+        position
     }
 
+    /// Adds a wait to `waits`, in place of the oldest if the list is full.
     fn remember(&mut self, footprint: Footprint, state: &'static str, procfs: &mut Procfs) {
         self.waits.retain(|(known, _)| known.frames() != footprint.frames());
         if self.waits.len() == KNOWN_WAITS {
             self.waits.remove(0);
         }
         self.waits.push((footprint, state));
-        if now() < self.crowded_until
+        if now() < self.read_switches_until
             && let Some(status) = procfs.status(self.thread.id())
         {
             self.switches = status.switches;
         }
     }
 
-    /// The wait in which a runnable thread stands, if it was woken and has not run since.
+    /// If a runnable thread was woken and has not run since, returns the wait that it is still
+    /// inside.
     fn find_woken(
         &mut self,
         procfs: &mut Procfs,
         clock: u64,
-        last_run: Option<&Stack>,
-    ) -> Option<Place> {
+        last_sample: Option<&Stack>,
+    ) -> Option<Position> {
         let id = self.thread.id();
-        let is_still = || kernel::cpu_time(id) == Some(clock);
-        if !is_still() {
+        let has_not_run = || kernel::cpu_time(id) == Some(clock);
+        if !has_not_run() {
             return None;
         }
         let switches = procfs.status(id)?.switches;
         let before = std::mem::replace(&mut self.switches, switches);
-        self.crowded_until = now() + CROWDED;
+        self.read_switches_until = now() + READ_SWITCHES_NANOS;
         if switches.sleeps == before.sleeps {
             return None;
         }
-        // If it has both slept and been preempted, either may have come last.
+        // If the thread has both slept and been preempted, either may have come last.
         let is_surely_woken = switches.preemptions == before.preemptions;
 
-        self.rename(procfs);
-        let last_run = last_run.and_then(|stack| stack.site()).map(|site| site.frames());
-        let somewhere_below = |outer: &[Frame]| {
-            Place::Blocked(
+        self.refresh_name(procfs);
+        let last_sample = last_sample.and_then(|stack| stack.site()).map(|site| site.frames());
+        let waiting_for_core_in = |outer: &[Frame]| {
+            Position::Blocked(
                 stack_of_frames(self.thread, outer, Some(WAITING_FOR_A_CORE)),
                 state::BLOCKED,
             )
         };
-        // A thread leaves a footprint intact for as long as it makes no other call. So it may be
-        // running in one of those frames, if that is what it is known to do.
-        let runs_in = |wait: &Footprint| last_run.is_some_and(|run| wait.passes_through(run));
-        let place = match Footprint::intact(&self.waits)[..] {
+        // A wait's return addresses stay on the stack until the thread makes another call. So the
+        // thread may be running in one of those frames, if its last CPU sample was there.
+        let runs_in = |wait: &Footprint| last_sample.is_some_and(|run| wait.passes_through(run));
+        let position = match Footprint::intact(&self.waits)[..] {
             [(wait, state)] if !runs_in(wait) => {
-                Place::Blocked(stack_of_frames(self.thread, wait.frames(), None), state)
+                Position::Blocked(stack_of_frames(self.thread, wait.frames(), None), state)
             }
             _ if !is_surely_woken => return None,
-            // It may as well have slept in a page fault there.
-            [_] => somewhere_below(last_run.unwrap_or_default()),
-            [] => somewhere_below(&Footprint::follow(
+            // The thread may just as well have slept in a page fault, where it was running.
+            [_] => waiting_for_core_in(last_sample.unwrap_or_default()),
+            [] => waiting_for_core_in(&Footprint::follow(
                 self.waits.iter().map(|(wait, _)| wait),
                 buffer::depth(),
             )),
-            ref several => somewhere_below(Footprint::shared(several.iter().map(|(wait, _)| wait))),
+            ref several => {
+                waiting_for_core_in(Footprint::shared(several.iter().map(|(wait, _)| wait)))
+            }
         };
-        is_still().then_some(place)
+        has_not_run().then_some(position)
     }
 }
 
-/// A thread that is on its way out has a clock a little longer than it has readable files. Ours
-/// tell that from a refusal.
+/// Whether `error` came from a thread that is exiting, whose files in `/proc` close a little before
+/// its clock does. If the sampler's own file is readable, the error was not a lack of permission.
 fn is_exiting(error: &io::Error, procfs: &mut Procfs) -> bool {
     error.raw_os_error() != Some(libc::EMFILE) && procfs.activity(kernel::thread_id()).is_ok()
 }

@@ -1,7 +1,9 @@
-//! The lock of an account, which signal handlers try and only the sampler waits for.
+//! The lock around an account. Signal handlers only try it, and only the sampler's thread waits for
+//! it.
 //!
-//! The standard library's will not do. While any thread panics, its guard looks at a thread-local,
-//! and in a library loaded by `dlopen` that can take the loader's lock and call `malloc`.
+//! `std::sync::Mutex` is not safe in a handler. While any thread panics, its guard reads a
+//! thread-local, and in a library loaded by `dlopen` that read can take the loader's lock and call
+//! `malloc`.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -9,17 +11,18 @@ use std::time::Duration;
 
 use parking_lot::lock_api::{self, GuardNoSend, RawMutex};
 
-pub(super) type Mutex<T> = lock_api::Mutex<Flag, T>;
-pub(super) type MutexGuard<'a, T> = lock_api::MutexGuard<'a, Flag, T>;
+pub(super) type Mutex<T> = lock_api::Mutex<RawAccountLock, T>;
+pub(super) type MutexGuard<'a, T> = lock_api::MutexGuard<'a, RawAccountLock, T>;
 
-pub(super) struct Flag(AtomicBool);
+pub(super) struct RawAccountLock(AtomicBool);
 
 // SAFETY: the swap lets one holder in at a time.
-unsafe impl RawMutex for Flag {
+unsafe impl RawMutex for RawAccountLock {
     const INIT: Self = Self(AtomicBool::new(false));
     type GuardMarker = GuardNoSend;
 
-    /// A handler holds it for microseconds, unless it has lost its processor, perhaps to this thread.
+    /// Sleeps between tries. A handler holds the lock for only microseconds, but it may have been
+    /// preempted, perhaps by this very thread.
     fn lock(&self) {
         while !self.try_lock() {
             std::thread::sleep(Duration::from_micros(20));

@@ -1,28 +1,27 @@
-//! The sampler on Linux. `docs/time.md` has the method.
+//! The sampler on Linux. The parent module explains rounds, accounts and checkpoints.
 //!
-//! # Who does what
+//! This file starts and ends the sampler's thread, and sends it requests. Its functions run on a
+//! recorder's thread, and never in a signal handler. Each module below imports only those above it.
 //!
-//! The **sampler's thread** makes a *round* at every interval: it finds new threads, reads each
-//! thread's CPU clock, and unwinds those that have blocked somewhere new. It keeps a blocked thread's
-//! time itself. The time of a running thread it adds to that thread's *account*. It alone opens
-//! files, in a descriptor table of its own.
-//!
-//! The **handlers** run on the program's threads, when a thread's CPU timer fires or the interval
-//! timer is passed on. Each captures its stack and records there what its account holds.
-//!
-//! A **recorder's thread** sends requests to the sampler's thread, one at a time, and waits. Before a
-//! profile it asks for a *cut*, which `clients` explains. Time is moved and never copied, so each
-//! recorder gets each nanosecond of its period once.
-//!
-//! | Modules, from the bottom up | Job |
-//! |---|---|
-//! | `arch`, `state`, `kernel`, `signal_set`, `procfs`, `thread_list`, `punctuality` | Deal with the kernel |
-//! | `signal`, `timer`, `nesting`, `alt_stack` | Borrow from the process, without harm |
-//! | `lock`, `piece`, `recent`, `account`, `handler` | Run in signal handlers |
-//! | `plan`, `clients`, `trouble`, `round` | What the recorders want, and what they are owed |
-//! | `signal_mask`, `locator`, `timeline`, `watched` | Follow one thread |
-//! | `unseen`, `threads`, `snapshot` | Follow all threads |
-//! | `sampler` | Answers the requests, and makes the rounds |
+//! | Module | Job | Runs in a signal handler |
+//! |---|---|---|
+//! | `kernel`, `signal_set`, `state`, `arch` | CPU clocks, signal sets, values of the `state` label, registers | Yes |
+//! | `procfs`, `thread_list` | Read `/proc/self/task`, and find the threads | No |
+//! | `scheduling` | Asks the kernel to wake the sampler's thread on time | No |
+//! | `plan` | Merges the clients' settings | Only `excess_delay` |
+//! | `placeholder`, `warnings` | What a profile says when a stack cannot be had | No |
+//! | `signal`, `nesting` | Claim a free signal, and keep it out of the program's handlers | Only `restore_default` |
+//! | `alt_stack` | Gives our handlers enough stack | Yes |
+//! | `lock`, `time_sample`, `recent`, `account` | Hold each thread's time until it has a stack | Yes |
+//! | `handler`, `entry` | The signal handlers, and their entry points in assembly | Yes |
+//! | `timer` | The CPU timers and the interval timer | No |
+//! | `clients` | Delivers the time from before a checkpoint to each recorder | No |
+//! | `round` | The context of one pass over the threads | No |
+//! | `signal_mask`, `locator`, `wait_tracker` | One thread's signal mask, position and current wait | No |
+//! | `thread` | Polls one thread, and divides its time | No |
+//! | `residual_cpu`, `thread_set` | All the threads, and the CPU time of those that were missed | No |
+//! | `dump` | Collects every thread's stack, for `Threads` | No |
+//! | `sampler` | Answers requests, and runs the rounds | No |
 
 mod account;
 mod alt_stack;
@@ -30,112 +29,123 @@ mod alt_stack;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
 mod clients;
+mod dump;
+#[cfg_attr(target_arch = "x86_64", path = "entry/x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "entry/aarch64.rs")]
+mod entry;
 mod handler;
 mod kernel;
 mod locator;
 mod lock;
 mod nesting;
-mod piece;
+mod placeholder;
 mod plan;
 mod procfs;
-mod punctuality;
 mod recent;
+mod residual_cpu;
 mod round;
 mod sampler;
+mod scheduling;
 mod signal;
 mod signal_mask;
 mod signal_set;
-mod snapshot;
 mod state;
+mod thread;
 mod thread_list;
-mod threads;
-mod timeline;
+mod thread_set;
+mod time_sample;
 mod timer;
-mod trouble;
-mod unseen;
-mod watched;
+mod wait_tracker;
+mod warnings;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use self::sampler::{Sampler, Starter};
 use self::signal_set::SignalSet;
-use super::{Client, ClientId, Job, Occasion, THREADS};
+use super::client::{Client, ClientId, ProfileCall, SourceType};
+use super::kinds::THREADS;
 use crate::collect::own::channel::{Receiver, RecvTimeoutError, Sender, channel};
 use crate::expert::{Draft, OwnThread, PerProcess};
 use crate::{Error, Stack};
 
 const HAS_PANICKED: &str = "the sampler's thread has panicked: stop all recorders and start anew";
 
+/// Work for the sampler's thread.
 type Request = Box<dyn FnOnce(&mut Sampler) + Send>;
 
-/// The sampler's thread, which runs for as long as it has clients.
-struct Service {
+/// A handle on the sampler's thread, which runs for as long as it has clients.
+struct SamplerThread {
     requests: Sender<Request>,
     thread: OwnThread,
     clients: usize,
 }
 
-fn service() -> MutexGuard<'static, Option<Service>> {
-    static SERVICE: PerProcess<Mutex<Option<Service>>> = PerProcess::new();
-    SERVICE.get().lock().unwrap_or_else(PoisonError::into_inner)
+/// Locks the process's sampler. Callers keep the lock while they wait for an answer, so there is
+/// one request at a time.
+fn lock_sampler() -> MutexGuard<'static, Option<SamplerThread>> {
+    static SAMPLER: PerProcess<Mutex<Option<SamplerThread>>> = PerProcess::new();
+    SAMPLER.get().lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Keeps the time so far from a recorder that is about to start.
-pub(super) fn before_join(job: Job) {
+/// Makes a checkpoint, so that a recorder that is about to start gets none of the earlier time.
+pub(super) fn before_start(source: SourceType) {
     let caller = kernel::thread_id();
-    if let Some(service) = &*service() {
-        service.ask(None, move |sampler| sampler.cut(job, None, caller));
+    if let Some(thread) = &*lock_sampler() {
+        thread.run(None, move |sampler| sampler.checkpoint(source, None, caller));
     }
 }
 
-pub(super) fn join(client: Client) -> Result<(), Error> {
-    let mut slot = service();
-    let mut service = slot.take().map_or_else(Service::start, Ok)?;
+/// Starts sampling for `client`, and starts the sampler's thread if this is the first client.
+pub(super) fn add_client(client: Client) -> Result<(), Error> {
+    let mut slot = lock_sampler();
+    let mut thread = slot.take().map_or_else(SamplerThread::start, Ok)?;
     let has_room = alt_stack::make_room_here();
     let starter = Starter { id: kernel::thread_id(), mask: SignalSet::blocked_here(), has_room };
-    let outcome = service.ask(None, move |sampler| sampler.join(client, starter));
+    let outcome = thread.run(None, move |sampler| sampler.add_client(client, starter));
     let outcome = outcome.unwrap_or_else(|| Err(Error::new(HAS_PANICKED)));
-    service.clients += usize::from(outcome.is_ok());
-    *slot = service.unless_unused();
+    thread.clients += usize::from(outcome.is_ok());
+    *slot = thread.end_if_unused();
     outcome
 }
 
-pub(super) fn leave(client: ClientId) {
-    let mut slot = service();
-    let Some(mut service) = slot.take() else { return };
-    service.ask(Some(client), move |sampler| sampler.leave(client));
-    service.clients -= 1;
-    *slot = service.unless_unused();
+/// Stops sampling for `client`, and ends the sampler's thread if this was the last client.
+pub(super) fn remove_client(client: ClientId) {
+    let mut slot = lock_sampler();
+    let Some(mut thread) = slot.take() else { return };
+    thread.run(Some(client), move |sampler| sampler.remove_client(client));
+    thread.clients -= 1;
+    *slot = thread.end_if_unused();
 }
 
-/// Records all the time whose stack is known.
+/// Records the client's time whose stack is known, before its trace is flushed.
 pub(super) fn flush(client: ClientId) {
-    if let Some(service) = &*service() {
-        service.ask(Some(client), Sampler::flush);
+    if let Some(thread) = &*lock_sampler() {
+        thread.run(Some(client), move |sampler| sampler.flush(client));
     }
 }
 
-/// Completes a client's profile.
-pub(super) fn complete(client: &Client, occasion: Occasion, draft: &mut Draft<'_>) {
-    let Some(service) = &*service() else { return };
-    let (id, job, since, caller) =
-        (client.id, client.request.job, client.since, kernel::thread_id());
-    let own_stack = (job == Job::Threads).then(Stack::capture);
-    let answer = service.ask(Some(id), move |sampler| {
+/// Adds what the client's profile still lacks: the time that has no stack yet or, for `Threads`,
+/// every thread's stack. Also adds the warnings.
+pub(super) fn before_profile(client: &Client, call: ProfileCall, draft: &mut Draft<'_>) {
+    let Some(thread) = &*lock_sampler() else { return };
+    let (id, source, since, caller) =
+        (client.id, client.config.source, client.since, kernel::thread_id());
+    let own_stack = (source == SourceType::Threads).then(Stack::capture);
+    let answer = thread.run(Some(id), move |sampler| {
         let (stacks, previews) = match own_stack {
-            Some(stack) => (sampler.stacks((caller, stack)), Vec::new()),
-            None => (Vec::new(), sampler.cut(job, Some((id, occasion)), caller)),
+            Some(stack) => (sampler.dump_stacks((caller, stack)), Vec::new()),
+            None => (Vec::new(), sampler.checkpoint(source, Some((id, call)), caller)),
         };
-        (stacks, previews, sampler.warnings(job, since))
+        (stacks, previews, sampler.warnings(source, since))
     });
     let Some((stacks, previews, warnings)) = answer else { return draft.warn(HAS_PANICKED) };
     stacks.iter().for_each(|stack| draft.add(&THREADS, stack, [1]));
-    previews.iter().for_each(|piece| piece.preview_in(draft));
+    previews.iter().for_each(|sample| sample.preview_in(draft));
     warnings.into_iter().for_each(|warning| draft.warn(warning));
 }
 
-impl Service {
+impl SamplerThread {
     fn start() -> Result<Self, Error> {
         let (requests, received) = channel();
         // SAFETY: no request or answer holds a descriptor, and the sampler runs no code of the user's.
@@ -144,9 +154,10 @@ impl Service {
         Ok(Self { requests, thread, clients: 0 })
     }
 
-    /// Has the sampler's thread do some work, and then delivers what is owed to single recorders.
-    /// `None` if that thread has panicked.
-    fn ask<R: Send + 'static>(
+    /// Runs `work` on the sampler's thread, on behalf of `client`, and waits for its result. Then
+    /// records, on the calling thread, the samples that are queued for single recorders. Returns
+    /// `None` if the sampler's thread has panicked.
+    fn run<R: Send + 'static>(
         &self,
         client: Option<ClientId>,
         work: impl FnOnce(&mut Sampler) -> R + Send + 'static,
@@ -158,29 +169,31 @@ impl Service {
         };
         self.requests.send(Box::new(request));
         let (answer, deliveries) = replied.recv()?;
-        for (outlet, pieces) in deliveries {
-            pieces.iter().for_each(|piece| piece.send_to(&outlet));
+        for (outlet, samples) in deliveries {
+            samples.iter().for_each(|sample| sample.send_to(&outlet));
         }
         Some(answer)
     }
 
-    /// Ends the thread if it has no clients.
-    fn unless_unused(self) -> Option<Self> {
+    /// Ends the thread and returns `None` if no client is left.
+    fn end_if_unused(self) -> Option<Self> {
         if self.clients > 0 {
             return Some(self);
         }
         drop(self.requests);
-        // A panic there has been reported to each client that asked for anything since.
+        // If the thread panicked, each client that has made a request since then was told.
         let _ = self.thread.join();
         alt_stack::free_unused(|_| false);
         None
     }
 }
 
+/// The body of the sampler's thread. It answers requests between rounds, until the sender is
+/// dropped.
 fn serve(requests: Receiver<Request>) {
     let mut sampler = Sampler::default();
     loop {
-        match requests.recv_timeout(sampler.keep_time().unwrap_or(Duration::MAX)) {
+        match requests.recv_timeout(sampler.run_due_round().unwrap_or(Duration::MAX)) {
             Ok(request) => request(&mut sampler),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,

@@ -1,75 +1,86 @@
-//! Merges what all the sources ask for into one way of sampling.
+//! Merges the settings of all clients into one plan for sampling. Only [`excess_delay`] may run in
+//! a signal handler.
 
-use super::super::{Job, Request, WallMode};
-use crate::Error;
+use super::super::client::{ClientConfig, SourceType, WallMode};
+use crate::{Error, ErrorKind};
 
-/// How often new threads are looked for on behalf of `Cpu`. Its interval does not matter here,
-/// since a thread's first sample brings all the time that it has used.
+/// The nanoseconds between searches for new threads, for `Cpu` and `Wall::itimer()`. It need not
+/// follow their intervals, since a thread's first sample includes all the time that the thread has
+/// used.
 const SCAN_INTERVAL: u64 = 10_000_000;
 
-/// The longest pause between rounds, so that waits can be recorded as often as timelines need.
-const LONGEST_TICK: u64 = 100_000_000;
+/// The most nanoseconds between rounds, so that waits are recorded as often as a trace needs them.
+const MAX_ROUND_INTERVAL: u64 = 100_000_000;
 
-/// Times are in nanoseconds. The default plan does nothing.
+/// What the sampler does for all its clients together. Times are in nanoseconds. The default plan
+/// does nothing.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Plan {
-    /// The intervals of `Wall::default()`, `Wall::itimer()` and `Cpu`, where they are on.
+    /// The shortest intervals asked for by `Wall::default()`, `Wall::itimer()` and `Cpu`. Each is
+    /// `None` while no such source runs.
     pub polled: Option<u64>,
     pub itimer: Option<u64>,
     pub cpu: Option<u64>,
     pub marks_idle: bool,
-    /// Whether running threads are sampled by their CPU timers, and by which signal if that is named.
+    /// Whether any client samples running threads by their CPU timers.
     pub needs_signal: bool,
+    /// The signal for those timers, if a client has named one.
     pub signal: Option<i32>,
 }
 
 impl Plan {
-    pub fn of(requests: &[Request]) -> Result<Self, Error> {
-        let finest = |job| {
-            let alike = requests.iter().filter(|request| request.job == job);
-            alike.map(|request| request.interval.as_nanos() as u64).min()
+    pub fn of(configs: &[ClientConfig]) -> Result<Self, Error> {
+        let finest = |source| {
+            let alike = configs.iter().filter(|config| config.source == source);
+            alike.map(|config| config.interval.as_nanos() as u64).min()
         };
-        let (polled, itimer) = (Job::Wall(WallMode::Polled), Job::Wall(WallMode::Itimer));
+        let (polled, itimer) =
+            (SourceType::Wall(WallMode::Polled), SourceType::Wall(WallMode::Itimer));
         if finest(polled).is_some() && finest(itimer).is_some() {
             return Err(Error::new(
                 "Wall::default() and Wall::itimer() cannot run at once: use the same one as the \
                  running recorder",
-            ));
+            )
+            .with_kind(ErrorKind::InvalidInput));
         }
-        let signalled = requests.iter().filter(|request| request.job != itimer);
-        let mut named = signalled.clone().filter_map(|request| request.signal);
+        let signalled = configs.iter().filter(|config| config.source != itimer);
+        let mut named = signalled.clone().filter_map(|config| config.signal);
         let signal = named.next();
         if let (Some(first), Some(second)) = (signal, named.find(|&other| Some(other) != signal)) {
             return Err(Error::new(format!(
                 "signals {first} and {second} are both named, but Wall, Cpu and Threads share one: \
                  name the same one, or name it once"
-            )));
+            ))
+            .with_kind(ErrorKind::InvalidInput));
         }
         Ok(Self {
             polled: finest(polled),
             itimer: finest(itimer),
-            cpu: finest(Job::Cpu),
-            marks_idle: requests.iter().any(|request| request.marks_idle),
+            cpu: finest(SourceType::Cpu),
+            marks_idle: configs.iter().any(|config| config.marks_idle),
             needs_signal: signalled.count() > 0,
             signal,
         })
     }
 
-    /// The interval of each thread's CPU timer, if they have any.
+    /// The interval of each thread's CPU timer, or `None` if threads need no timers.
     pub fn timer_interval(&self) -> Option<u64> {
         self.polled.into_iter().chain(self.cpu).min()
     }
 
-    /// The mean time between rounds, if there are any.
-    pub fn tick_interval(&self) -> Option<u64> {
+    /// The mean time between rounds, or `None` if no rounds are needed.
+    pub fn round_interval(&self) -> Option<u64> {
         let scan = self.cpu.or(self.itimer).map(|_| SCAN_INTERVAL);
-        self.polled.into_iter().chain(scan).min().map(|interval| interval.min(LONGEST_TICK))
+        self.polled.into_iter().chain(scan).min().map(|interval| interval.min(MAX_ROUND_INTERVAL))
     }
 }
 
-/// How much of a pause between two samples is clearly a delay, as when the process was throttled or
-/// stopped. That time goes to the earlier sample, which is a fair one of where the delay found a
-/// thread: the later sees it woken if its wait ran out meanwhile. Any context.
-pub(super) fn delay_in(pause: u64, interval: u64) -> u64 {
+/// The part of a `pause` between two samples that exceeds two intervals, as when the process was
+/// throttled or stopped.
+///
+/// Callers give that time to the earlier sample, which shows where the delay found the thread. The
+/// later sample would be biased: if the thread's wait ran out during the delay, it shows the thread
+/// awake. Any context.
+pub(super) fn excess_delay(pause: u64, interval: u64) -> u64 {
     pause.saturating_sub(interval.saturating_mul(2))
 }

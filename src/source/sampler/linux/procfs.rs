@@ -1,7 +1,8 @@
-//! What `/proc/self/task` tells about the threads of this process, without disturbing them.
+//! Reads `/proc/self/task`, which describes the threads of this process without disturbing them.
 //!
-//! Only the sampler's thread uses this. It has a descriptor table of its own, so it keeps the
-//! directory open, and can still read it after the program has called `chroot` or unmounted `/proc`.
+//! Only the sampler's thread uses this. That thread has a descriptor table of its own, so it keeps
+//! the directory open, and can still read it after the program has called `chroot` or unmounted
+//! `/proc`.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -22,20 +23,22 @@ const READ: OFlag = OFlag::O_RDONLY.union(OFlag::O_CLOEXEC);
 
 #[derive(Default)]
 pub(super) struct Procfs {
-    /// `None` until it could be opened, and for as long as the program can close our descriptors.
+    /// `/proc/self/task`, once it has been opened. It is not kept if this thread shares the
+    /// program's descriptor table, where the program could close it.
     directory: Option<OwnedFd>,
-    /// If `/proc` was mounted in an outer PID namespace, as after `unshare --pid`: each thread's
-    /// number there, by its ID here.
+    /// Maps each thread's ID to its number in `/proc`. `Some` only if `/proc` was mounted in an
+    /// outer PID namespace, as after `unshare --pid`.
     outer_ids: Option<HashMap<u32, u32>>,
 }
 
+/// The contents of a thread's `syscall` file.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Activity {
     /// On a processor, or waiting for one.
     Running,
-    /// Outside a system call, `call` is negative.
+    /// `call` is the system call's number. It is negative outside a call, as in a page fault.
     Blocked { call: c_long, sp: usize, pc: usize },
-    /// It has no user code: a main thread that has exited, or a worker of io_uring.
+    /// The thread runs no user code: it is a main thread that has exited, or a worker of io_uring.
     Absent,
 }
 
@@ -104,7 +107,8 @@ impl Procfs {
         self.read_entry(entry, file, buffer)
     }
 
-    /// The kernel makes these files whole at the first read.
+    /// Reads a file of the thread that has the number `entry` in `/proc`. One `read` is enough,
+    /// since the kernel generates the whole file at once.
     fn read_entry<'a>(&mut self, entry: u32, file: &str, to: &'a mut [u8]) -> io::Result<&'a [u8]> {
         let path = format!("{entry}/{file}");
         let file = self.in_directory(|within| openat(within, &*path, READ, Mode::empty()))?;
@@ -112,8 +116,8 @@ impl Procfs {
         Ok(&to[..len])
     }
 
-    /// The thread under its present name.
-    pub fn named(&mut self, thread: u32) -> Option<Thread> {
+    /// The thread with its current name.
+    pub fn thread_with_name(&mut self, thread: u32) -> Option<Thread> {
         let buffer = &mut [0; 64];
         let name = self.read(thread, "comm", buffer).ok()?;
         Some(Thread::new(thread, name.strip_suffix(b"\n").unwrap_or(name)))
@@ -160,13 +164,14 @@ fn parse_activity(line: &str) -> Option<Activity> {
 }
 
 impl Status {
-    /// Whether the mask has the signal, other than by our doing.
+    /// Whether the program, and not the profiler, has blocked `signal` on this thread.
     pub fn blocks(&self, signal: i32) -> bool {
         self.blocked_signals.has(signal) && !self.is_masked_by_us()
     }
 
-    /// Whether the thread is in our handler or on the unwinder's stack, whose masks hide its own.
-    /// Unlike a program they block the reserved signal, and unlike the C library not `SIGSYS`.
+    /// Whether the thread is in our handler or on the unwinder's stack, where our mask hides the
+    /// program's. Our masks have `RESERVED_SIGNAL`, which no program can block, and lack `SIGSYS`,
+    /// which the C library blocks whenever it blocks the former.
     pub fn is_masked_by_us(&self) -> bool {
         self.blocked_signals.has(RESERVED_SIGNAL) && !self.blocked_signals.has(libc::SIGSYS)
     }

@@ -1,42 +1,53 @@
-//! What every thread is told, and lent, during one pass over the threads.
+//! The context of one pass over the threads, whether for a round or for a request. Only the
+//! sampler's thread uses it.
 
-use super::super::{ClientId, Job, Occasion};
+use super::super::client::{ClientId, ProfileCall, SourceType};
 use super::clients::Clients;
 use super::nesting::NestingGuard;
 use super::plan::Plan;
 use super::procfs::Procfs;
-use super::trouble::Troubles;
+use super::warnings::ProblemLog;
 
+/// The current time and plan, and the parts of the sampler that polling a thread needs.
 pub(super) struct Round<'a> {
     pub now: u64,
-    /// The time of the round before.
+    /// When the previous round began.
     pub previous: u64,
-    /// A sweep looks at every thread, records the waits so far, and checks on silent timers.
-    pub is_sweep: bool,
-    /// The thread that is waiting for the sampler to answer. But for that, it would be running.
+    /// Whether this is a *full* round, which comes at least every 200 ms. It polls even the threads
+    /// that have slept for long, records each wait so far, and checks the timers that have not
+    /// fired.
+    pub is_full: bool,
+    /// The thread that is waiting for the sampler's answer. It counts as running, since only the
+    /// profiler makes it wait.
     pub caller: Option<u32>,
     pub plan: Plan,
+    /// The signal that CPU timers send, if we have one.
     pub signal: Option<i32>,
+    /// True if we do not hold the interval timer. Where the plan wants it, the program has taken it
+    /// over.
     pub is_itimer_lost: bool,
     /// The nanoseconds between the kernel's ticks.
     pub tick: u64,
     pub procfs: &'a mut Procfs,
     pub clients: &'a mut Clients,
     pub nesting: &'a mut NestingGuard,
-    pub troubles: &'a mut Troubles,
+    pub problems: &'a mut ProblemLog,
 }
 
-/// A moment at which the time so far is divided from the time to come; see `clients`.
+/// A moment at which a recorder starts or makes a profile. The `clients` module explains what
+/// happens to the time before it.
 #[derive(Clone, Copy)]
-pub(super) struct Cut {
-    pub job: Job,
-    /// The client that is making a profile. There is none when a recorder is about to start.
-    pub profile: Option<(ClientId, Occasion)>,
+pub(super) struct Checkpoint {
+    /// The type of the clients that the checkpoint is for.
+    pub source: SourceType,
+    /// The client that is making a profile, or `None` if a recorder is about to start.
+    pub profile: Option<(ClientId, ProfileCall)>,
 }
 
-impl Cut {
-    /// The client that keeps what it is given now. A snapshot only shows it.
+impl Checkpoint {
+    /// The client that gets its time up to the checkpoint for good, by `take` or `stop`. A snapshot
+    /// only shows that time.
     pub fn served(&self) -> Option<ClientId> {
-        self.profile.filter(|&(_, occasion)| occasion != Occasion::Snapshot).map(|(id, _)| id)
+        self.profile.filter(|&(_, call)| call != ProfileCall::Snapshot).map(|(id, _)| id)
     }
 }

@@ -1,145 +1,156 @@
-//! The sampler's state, and each thing that it can be asked to do. It lives on the sampler's thread.
+//! The state of the sampler's thread, with one public method for each request that it answers.
+//! Nothing here runs in a signal handler.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use super::super::{Client, ClientId, Job, Occasion};
+use super::super::client::{Client, ClientId, ProfileCall, SourceType, WallMode};
 use super::clients::{Clients, Delivery};
+use super::dump::ThreadDump;
 use super::nesting::NestingGuard;
-use super::piece::Piece;
 use super::plan::Plan;
 use super::procfs::Procfs;
-use super::round::{Cut, Round};
+use super::round::{Checkpoint, Round};
 use super::signal::Signal;
 use super::signal_set::SignalSet;
-use super::snapshot::Snapshot;
-use super::threads::Threads;
+use super::thread::SampledThread;
+use super::thread_set::ThreadSet;
+use super::time_sample::TimeSample;
 use super::timer::{CpuTimer, Itimer};
-use super::trouble::{Trouble, Troubles};
-use super::watched::Watched;
-use super::{alt_stack, arch, kernel, punctuality};
+use super::warnings::{Problem, ProblemLog};
+use super::{alt_stack, entry, kernel, scheduling};
 use crate::expert::{OwnThread, now};
-use crate::{Error, Stack};
+use crate::{Error, ErrorKind, Stack};
 
-/// The longest that a wait is kept back, so that a timeline on its way to disk has the time so far.
-const SWEEP_INTERVAL: u64 = 200_000_000;
+/// The most nanoseconds between two full rounds (see [`Round::is_full`]). A wait goes unrecorded
+/// for no longer than this, so a trace that is being written stays up to date.
+const FULL_ROUND_INTERVAL: u64 = 200_000_000;
 
 /// The thread that is starting a source.
 pub(super) struct Starter {
     pub id: u32,
+    /// The signals that it blocks.
     pub mask: SignalSet,
-    /// Whether its alternate stack holds a sample beside another handler.
+    /// Whether its alternate stack is large enough for our handler on top of another one.
     pub has_room: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Sampler {
-    // Fields drop in order: the timers, then their signals, then the guard against those.
-    threads: Threads,
+    // The order of the first four fields matters, because they drop in it: the timers must be gone
+    // before their signals are given back, and the signals before the nesting guard is disabled.
+    threads: ThreadSet,
     signal: Option<Signal>,
     itimer: Option<Itimer>,
     nesting: NestingGuard,
     clients: Clients,
     plan: Plan,
     procfs: Procfs,
-    troubles: Troubles,
+    problems: ProblemLog,
+    /// The nanoseconds between the kernel's ticks.
     tick: u64,
+    /// When the last round began, and the last full round.
     last_round: u64,
-    last_sweep: u64,
-    /// `None` while the plan has no rounds.
+    last_full_round: u64,
+    /// When the next round is due. `None` while the plan needs no rounds.
     next_round: Option<u64>,
-    /// A dump is waiting for samples, so the nesting guard must stay as it is.
+    /// Whether a thread dump is waiting for samples. The nesting guard stays enabled meanwhile.
     is_dumping: bool,
     random: RandomState,
 }
 
 impl Sampler {
-    /// Starts serving a client. After an error all goes on as before.
-    pub fn join(&mut self, client: Client, starter: Starter) -> Result<(), Error> {
-        // One of our own threads blocks everything, which says nothing of the program's.
+    /// Starts sampling for a client. After an error, the other clients are served as before.
+    pub fn add_client(&mut self, client: Client, starter: Starter) -> Result<(), Error> {
+        // The profiler's own threads block every signal, so their masks say nothing about the
+        // program's.
         if !OwnThread::is_own(starter.id) {
             self.nesting.usual_mask = starter.mask;
         }
         let id = client.id;
         self.clients.add(client);
-        let outcome = self.follow_clients(Some(starter));
+        let outcome = self.update_plan(Some(starter));
         outcome.inspect_err(|_| self.clients.remove(id))
     }
 
-    pub fn leave(&mut self, client: ClientId) {
+    pub fn remove_client(&mut self, client: ClientId) {
         self.clients.remove(client);
         if self.clients.iter().next().is_some() {
-            // Asking for less takes nothing new from the process, so it cannot fail.
-            let _ = self.follow_clients(None);
+            // A smaller plan needs no new signal or timer, so this cannot fail.
+            let _ = self.update_plan(None);
         }
     }
 
-    fn follow_clients(&mut self, starter: Option<Starter>) -> Result<(), Error> {
-        let requests: Vec<_> = self.clients.iter().map(|client| client.request).collect();
-        let plan = Plan::of(&requests)?;
+    /// Makes a new plan from the clients' settings, and brings signals, timers and accounts in line
+    /// with it. `starter` is the thread that is adding a client, if one is.
+    fn update_plan(&mut self, starter: Option<Starter>) -> Result<(), Error> {
+        let configs: Vec<_> = self.clients.iter().map(|client| client.config).collect();
+        let plan = Plan::of(&configs)?;
         self.tick = kernel::tick();
         let caller = starter.as_ref().map(|starter| starter.id);
-        let (threads, mut round) = self.pass(caller);
+        let (threads, mut round) = self.begin_pass(caller);
         threads.update(&mut round);
         if let Some(starter) = starter
-            && let Some(watched) = threads.watched.iter().find(|it| it.id == starter.id)
+            && let Some(thread) = threads.sampled.iter().find(|it| it.id == starter.id)
         {
-            watched.slot.lock().has_room = starter.has_room;
+            thread.slot.lock().has_room = starter.has_room;
         }
 
-        let signal = self.borrow_for(plan)?;
+        let signal = self.claim_signals(plan)?;
         if signal.is_some() || plan.timer_interval() != self.plan.timer_interval() {
-            self.threads.watched.iter_mut().for_each(Watched::disarm);
+            self.threads.sampled.iter_mut().for_each(SampledThread::disarm);
         }
         self.signal = signal.or(self.signal.take()).filter(|_| plan.needs_signal);
         self.itimer = self.itimer.take().filter(|_| plan.itimer.is_some());
         let before = std::mem::replace(&mut self.plan, plan);
-        self.note_signals();
+        self.update_guarded_signals();
 
-        let (threads, mut round) = self.pass(caller);
+        let (threads, mut round) = self.begin_pass(caller);
         let now = round.now;
-        threads.adopt(&mut round, before.tick_interval().is_some());
-        self.guard_nesting(true);
+        threads.apply_plan(&mut round, before.round_interval().is_some());
+        self.update_nesting_guard(true);
         if let Some((timer, interval)) = self.itimer.as_mut().zip(plan.itimer)
             && plan.itimer != before.itimer
         {
             timer.set_interval(interval);
         }
         if before.polled.is_none() && plan.polled.is_some() {
-            punctuality::request(&mut self.procfs);
+            scheduling::request_prompt_wakeups(&mut self.procfs);
         }
-        if before.tick_interval().is_none() {
-            (self.last_round, self.last_sweep) = (now, now);
+        if before.round_interval().is_none() {
+            (self.last_round, self.last_full_round) = (now, now);
         }
-        if plan.tick_interval() != before.tick_interval() {
+        if plan.round_interval() != before.round_interval() {
             self.schedule_round(now);
         }
         Ok(())
     }
 
-    /// Takes from the process what the plan needs and the present one does not, after checking that
-    /// it can work. Gives the signal to change to, if there is one.
-    fn borrow_for(&mut self, plan: Plan) -> Result<Option<Signal>, Error> {
-        let refusal =
-            |trouble: Trouble, cause| Error::new(trouble.explain(Some(&cause))).caused_by(cause);
+    /// Checks that the new `plan` can work, and claims the signals that it needs and the current
+    /// plan does not have. Returns the new sampling signal, if that changes.
+    fn claim_signals(&mut self, plan: Plan) -> Result<Option<Signal>, Error> {
+        let refusal = |problem: Problem, cause| {
+            let message = problem.explain(Some(&cause));
+            Error::new(message).with_kind(ErrorKind::Unsupported).caused_by(cause)
+        };
         if plan.polled.is_some()
             && self.plan.polled.is_none()
             && let Err(cause) = self.procfs.activity(kernel::thread_id())
         {
-            return Err(refusal(Trouble::of_reading(&mut self.procfs), cause));
+            return Err(refusal(Problem::diagnose_read_error(&mut self.procfs), cause));
         }
-        let present = self.signal.as_ref().map(Signal::number);
+        let current = self.signal.as_ref().map(Signal::number);
         let signal = match plan.signal {
-            Some(named) if plan.signal != self.plan.signal && plan.signal != present => {
-                Some(Signal::named(named, arch::on_cpu_timer)?)
+            Some(named) if plan.signal != self.plan.signal && plan.signal != current => {
+                Some(Signal::named(named, entry::on_cpu_timer)?)
             }
             None if plan.needs_signal && !self.plan.needs_signal => {
-                Some(Signal::any(arch::on_cpu_timer, self.nesting.usual_mask)?)
+                Some(Signal::any(entry::on_cpu_timer, self.nesting.usual_mask)?)
             }
             _ => None,
         };
         if plan.timer_interval().is_some() && self.plan.timer_interval().is_none() {
-            CpuTimer::check().map_err(|cause| refusal(Trouble::NoTimer, cause))?;
+            CpuTimer::check().map_err(|cause| refusal(Problem::NoTimer, cause))?;
         }
         if plan.itimer.is_some() && self.plan.itimer.is_none() {
             self.itimer = Some(Itimer::claim()?);
@@ -147,105 +158,118 @@ impl Sampler {
         Ok(signal)
     }
 
-    /// Makes a round if one is due, and gives the time until the next, if there is any.
-    pub fn keep_time(&mut self) -> Option<Duration> {
+    /// Runs a round if one is due. Returns the time until the next, or `None` if the plan has no
+    /// rounds.
+    pub fn run_due_round(&mut self) -> Option<Duration> {
         if now() >= self.next_round? {
-            self.round();
+            self.run_round();
         }
         Some(Duration::from_nanos(self.next_round?.saturating_sub(now())))
     }
 
-    fn round(&mut self) {
-        self.yield_to_program();
-        // The next round may be one and a half intervals away.
-        let next = now() + self.plan.tick_interval().unwrap_or(0) * 3 / 2;
-        let is_sweep = next - self.last_sweep >= SWEEP_INTERVAL;
-        let (threads, round) = self.pass(None);
-        let mut round = Round { is_sweep, ..round };
-        threads.look(&mut round);
+    fn run_round(&mut self) {
+        self.check_signals();
+        // This must be a full round if the next, up to one and a half intervals away, could be too
+        // late.
+        let next = now() + self.plan.round_interval().unwrap_or(0) * 3 / 2;
+        let is_full = next - self.last_full_round >= FULL_ROUND_INTERVAL;
+        let (threads, round) = self.begin_pass(None);
+        let mut round = Round { is_full, ..round };
+        threads.poll(&mut round);
         self.last_round = round.now;
-        self.guard_nesting(is_sweep);
-        if is_sweep {
-            self.last_sweep = self.last_round;
-            alt_stack::free_unused(|thread| self.threads.has(thread));
+        self.update_nesting_guard(is_full);
+        if is_full {
+            self.last_full_round = self.last_round;
+            alt_stack::free_unused(|thread| self.threads.contains(thread));
         }
         self.schedule_round(self.last_round);
     }
 
-    /// Sets the time of the round after one that began at this time.
+    /// Schedules the round that follows the one which started at `began`.
     fn schedule_round(&mut self, began: u64) {
-        self.next_round = self.plan.tick_interval().map(|interval| {
-            // From half the interval to one and a half: a fixed one would keep step with a periodic
-            // program. After a slow round the sampler rests, so that it never takes a whole core.
+        self.next_round = self.plan.round_interval().map(|interval| {
+            // The period is random, from half the interval to one and a half, because a fixed one
+            // could fall into step with a periodic program. After a slow round the sampler also
+            // sleeps for a while, so that it never takes a whole core.
             let period = interval / 2 + self.random.hash_one(began) % interval;
             let took = now() - began;
             began + period.max(took + took.min(period))
         });
     }
 
-    /// Records all that has a stack and is still kept back.
-    pub fn flush(&mut self) {
-        self.threads.watched.iter_mut().for_each(|watched| watched.flush(&mut self.clients));
+    /// Records each blocked thread's current wait up to the last round. Only the polling `Wall` has
+    /// such waits, so no other client costs a pass over the threads.
+    pub fn flush(&mut self, client: ClientId) {
+        if self.clients.of_type(SourceType::Wall(WallMode::Polled)).any(|id| id == client) {
+            self.threads.sampled.iter_mut().for_each(|thread| thread.flush(&mut self.clients));
+        }
     }
 
-    /// Divides the time so far from the time to come. A client that is making a profile is sent its
-    /// part, or for a snapshot is given it here.
-    pub fn cut(
+    /// Makes a checkpoint for the clients of type `source`. `caller` is the thread that waits for
+    /// the answer.
+    ///
+    /// If a client is making a `profile`, its time up to now is estimated. For a snapshot the
+    /// estimate is returned, to be shown in that snapshot alone. Otherwise it is queued for the
+    /// client.
+    pub fn checkpoint(
         &mut self,
-        job: Job,
-        profile: Option<(ClientId, Occasion)>,
+        source: SourceType,
+        profile: Option<(ClientId, ProfileCall)>,
         caller: u32,
-    ) -> Vec<Piece> {
-        if self.clients.with_job(job).next().is_none() {
+    ) -> Vec<TimeSample> {
+        if self.clients.of_type(source).next().is_none() {
             return Vec::new();
         }
-        self.yield_to_program();
-        let cut = Cut { job, profile };
-        let (threads, mut round) = self.pass(Some(caller));
-        let mut pieces = threads.cut(cut, &mut round);
+        self.check_signals();
+        let checkpoint = Checkpoint { source, profile };
+        let (threads, mut round) = self.begin_pass(Some(caller));
+        let mut samples = threads.checkpoint(checkpoint, &mut round);
         match profile {
-            Some((client, Occasion::Snapshot)) => self.clients.hold_deliveries(client),
-            Some((client, _)) => self.clients.send(client, pieces.drain(..)),
+            Some((client, ProfileCall::Snapshot)) => self.clients.hold_deliveries(client),
+            Some((client, _)) => self.clients.send(client, samples.drain(..)),
             None => {}
         }
-        pieces
+        samples
     }
 
     pub fn take_deliveries(&mut self, asking: Option<ClientId>) -> Vec<Delivery> {
         self.clients.take_deliveries(asking)
     }
 
-    /// Every thread's present stack, labelled with its state.
-    pub fn stacks(&mut self, caller: (u32, Stack)) -> Vec<Stack> {
-        self.yield_to_program();
-        let (threads, mut round) = self.pass(Some(caller.0));
+    /// Returns every thread's current stack, labelled with its state. `caller` is the ID and the
+    /// stack of the thread that waits for the answer. Rounds go on while this waits for running
+    /// threads.
+    pub fn dump_stacks(&mut self, caller: (u32, Stack)) -> Vec<Stack> {
+        self.check_signals();
+        let (threads, mut round) = self.begin_pass(Some(caller.0));
         threads.update(&mut round);
-        let mut snapshot = Snapshot::new(&threads.watched, caller);
+        let mut dump = ThreadDump::new(&threads.sampled, caller);
         self.is_dumping = true;
         loop {
-            let (threads, mut round) = self.pass(None);
-            if !snapshot.step(&mut threads.watched, &mut round) {
+            let (threads, mut round) = self.begin_pass(None);
+            if !dump.step(&mut threads.sampled, &mut round) {
                 break;
             }
             std::thread::sleep(Duration::from_millis(1));
-            self.keep_time();
+            self.run_due_round();
         }
         self.is_dumping = false;
-        self.guard_nesting(false);
-        alt_stack::free_unused(|thread| self.threads.has(thread));
-        snapshot.stacks
+        self.update_nesting_guard(false);
+        alt_stack::free_unused(|thread| self.threads.contains(thread));
+        dump.stacks
     }
 
-    pub fn warnings(&self, job: Job, since: u64) -> Vec<String> {
-        self.troubles.warnings(job, since)
+    pub fn warnings(&self, source: SourceType, since: u64) -> Vec<String> {
+        self.problems.warnings(source, since)
     }
 
-    /// Begins a pass over the threads.
-    fn pass(&mut self, caller: Option<u32>) -> (&mut Threads, Round<'_>) {
+    /// Begins a pass over the threads. The context borrows the other fields, so `threads` is
+    /// returned beside it.
+    fn begin_pass(&mut self, caller: Option<u32>) -> (&mut ThreadSet, Round<'_>) {
         let round = Round {
             now: now(),
             previous: self.last_round,
-            is_sweep: false,
+            is_full: false,
             caller,
             plan: self.plan,
             signal: self.signal.as_ref().map(Signal::number),
@@ -254,57 +278,61 @@ impl Sampler {
             procfs: &mut self.procfs,
             clients: &mut self.clients,
             nesting: &mut self.nesting,
-            troubles: &mut self.troubles,
+            problems: &mut self.problems,
         };
         (&mut self.threads, round)
     }
 
-    fn note_signals(&mut self) {
+    /// Tells the nesting guard which signals we send.
+    fn update_guarded_signals(&mut self) {
         let signals = self.signal.iter().map(Signal::number);
         let signals: Vec<_> = signals.chain(self.itimer.iter().map(|_| libc::SIGALRM)).collect();
         self.nesting.set_signals(SignalSet::of(&signals));
     }
 
-    /// Raises the nesting guard if any thread needs it, and lowers it if none does.
-    fn guard_nesting(&mut self, scans: bool) {
-        if scans {
+    /// Enables the nesting guard if any thread needs it, and disables it if none does. With
+    /// `rescan`, it first reads the program's handlers again.
+    fn update_nesting_guard(&mut self, rescan: bool) {
+        if rescan {
             self.nesting.scan(now());
         }
-        if self.nesting.has_exposed_handlers() {
+        if self.nesting.has_alt_stack_handlers() {
             let is_dumping = self.is_dumping;
-            let (threads, round) = self.pass(None);
-            let needy = threads.watched.iter_mut().map(|it| it.keeps_guard_raised(&round));
-            match needy.fold(is_dumping, |any, this| any | this) {
-                true => self.nesting.raise(),
-                false => self.nesting.lower(),
+            let (threads, round) = self.begin_pass(None);
+            let needs_guard = threads.sampled.iter_mut().map(|it| it.keeps_guard_enabled(&round));
+            match needs_guard.fold(is_dumping, |any, this| any | this) {
+                true => self.nesting.enable(),
+                false => self.nesting.disable(),
             }
         }
     }
 
-    /// Stops sending a signal whose action the program has since changed, and takes a free one.
-    fn yield_to_program(&mut self) {
-        // Dropped first: if the program has only reset it, the same signal is claimed again, and a
-        // later drop would take our new handler for the old one.
+    /// Checks that our signals still have our handlers. If the program has changed the sampling
+    /// signal's action, sampling moves to a free signal. If it has taken the interval timer, we
+    /// give that up.
+    fn check_signals(&mut self) {
+        // `lost` must drop before the next signal is claimed. If the program has only reset the
+        // action, the same signal is claimed again, and a later drop would remove our new handler.
         if let Some(lost) = self.signal.take_if(|signal| !signal.is_intact()) {
-            self.threads.watched.iter_mut().for_each(Watched::disarm);
+            self.threads.sampled.iter_mut().for_each(SampledThread::disarm);
             if !lost.is_reset() {
-                self.troubles.note(Trouble::SignalTaken, None);
+                self.problems.note(Problem::SignalTaken, None);
             }
             drop(lost);
             self.signal = match self.plan.signal {
-                Some(named) => Signal::claim(named, arch::on_cpu_timer),
-                None => Signal::any(arch::on_cpu_timer, self.nesting.usual_mask).ok(),
+                Some(named) => Signal::claim(named, entry::on_cpu_timer),
+                None => Signal::any(entry::on_cpu_timer, self.nesting.usual_mask).ok(),
             };
-            self.note_signals();
-            let (threads, mut round) = self.pass(None);
-            threads.watched.iter_mut().for_each(|watched| watched.arm(&mut round));
+            self.update_guarded_signals();
+            let (threads, mut round) = self.begin_pass(None);
+            threads.sampled.iter_mut().for_each(|thread| thread.arm(&mut round));
         }
         if self.plan.needs_signal && self.signal.is_none() {
-            self.troubles.note(Trouble::SignalTaken, None);
+            self.problems.note(Problem::SignalTaken, None);
         }
         self.itimer.take_if(|timer| !timer.is_intact());
         if self.plan.itimer.is_some() && self.itimer.is_none() {
-            self.troubles.note(Trouble::ItimerTaken, None);
+            self.problems.note(Problem::ItimerTaken, None);
         }
     }
 }

@@ -1,7 +1,8 @@
-//! Borrows a signal that the program does not use, and gives it back as it was.
+//! Claims a signal that the program does not use, and restores its action afterwards. Only
+//! functions that say "Any context" run in a signal handler.
 //!
 //! A program may reset every signal to its default action at any moment. So the first choices are
-//! the signals whose default is to be ignored, and which programs therefore take as harmless.
+//! signals that are ignored by default, which cannot then kill the process.
 
 use std::ffi::c_void;
 use std::fs::File;
@@ -11,24 +12,25 @@ use std::{mem, ptr};
 use libc::{SIG_DFL, SIG_IGN, sighandler_t, siginfo_t};
 
 use super::signal_set::SignalSet;
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 pub(super) type Handler = unsafe extern "C" fn(i32, *mut siginfo_t, *mut c_void);
 
-/// Valgrind, QEMU and Java each keep some of the last few real-time signals, and programs count
-/// their own up from the first.
-const SPARED_AT_THE_TOP: i32 = 4;
+/// How many of the highest real-time signals are never chosen. Valgrind, QEMU and Java each reserve
+/// some of them. The search goes down from there, because programs number their own signals up from
+/// `SIGRTMIN`.
+const SKIPPED_TOP_SIGNALS: i32 = 4;
 
-/// A signal that has our handler. Whatever sends it must have ended before this drops.
+/// A signal that has our handler. Every timer that sends it must be deleted before this is dropped.
 pub(super) struct Signal {
     number: i32,
     handler: sighandler_t,
-    /// `SIG_DFL` or `SIG_IGN`.
+    /// The action to restore: `SIG_DFL` or `SIG_IGN`.
     before: sighandler_t,
 }
 
 impl Signal {
-    /// The signal that the user has named.
+    /// Claims the signal that the user has named.
     pub fn named(number: i32, handler: Handler) -> Result<Self, Error> {
         use libc::{SIGPROF, SIGURG, SIGUSR1, SIGUSR2, SIGVTALRM};
 
@@ -39,26 +41,31 @@ impl Signal {
             return Err(Error::new(format!(
                 "signal {number} cannot be used for sampling: name a real-time signal ({first} to \
                  {last}), SIGPROF, SIGVTALRM, SIGURG, SIGUSR1 or SIGUSR2"
-            )));
+            ))
+            .with_kind(ErrorKind::InvalidInput));
         }
         Self::claim(number, handler).ok_or_else(|| {
             Error::new(format!(
                 "the program already handles or ignores signal {number}: name another, or name none \
                  to have a free one chosen"
             ))
+            .with_kind(ErrorKind::InUse)
         })
     }
 
-    /// The most harmless signal that is free. One that the program's threads block may be in use
-    /// without a handler, through `signalfd` or `sigwait`, so those in `usual_mask` come last.
+    /// Claims the most harmless signal that is free. Those in `usual_mask` come last: a signal that
+    /// the program's threads block may be in use without a handler, through `signalfd` or
+    /// `sigwait`.
     pub fn any(handler: Handler, usual_mask: SignalSet) -> Result<Self, Error> {
         let all = [libc::SIGURG, libc::SIGWINCH].into_iter();
-        let all = all.chain((libc::SIGRTMIN()..=libc::SIGRTMAX() - SPARED_AT_THE_TOP).rev());
+        let all = all.chain((libc::SIGRTMIN()..=libc::SIGRTMAX() - SKIPPED_TOP_SIGNALS).rev());
         let (blocked, open): (Vec<_>, Vec<_>) = all.partition(|&number| usual_mask.has(number));
         let claim = |number| match number {
-            // A terminal sends this as it is resized. With a handler, it would interrupt calls.
+            // A terminal sends `SIGWINCH` when it is resized. With a handler, that would interrupt
+            // system calls.
             libc::SIGWINCH if has_terminal() => None,
-            // To ignore these two is to leave them as they are.
+            // These two are ignored by default, so `SIG_IGN` does not mean that the program uses
+            // them.
             libc::SIGURG | libc::SIGWINCH => Self::claim_from(&[SIG_DFL, SIG_IGN], number, handler),
             _ => Self::claim(number, handler),
         };
@@ -67,27 +74,31 @@ impl Signal {
                 "the program handles SIGURG, and handles or ignores every real-time signal: name a \
                  free signal, such as SIGPROF",
             )
+            .with_kind(ErrorKind::InUse)
         })
     }
 
-    /// This signal, unless the program handles or ignores it.
+    /// Claims this signal, unless the program handles or ignores it.
     pub fn claim(number: i32, handler: Handler) -> Option<Self> {
         Self::claim_from(&[SIG_DFL], number, handler)
     }
 
+    /// Installs `handler`, if the signal's current action is one of `free`.
     fn claim_from(free: &[sighandler_t], number: i32, handler: Handler) -> Option<Self> {
         let handler = handler as sighandler_t;
-        // A forked child inherits our handler, with nothing behind it.
+        // A forked child inherits our handler without a sampler, and may claim the signal again.
         let is_free =
             |it: &libc::sigaction| it.sa_sigaction == handler || free.contains(&it.sa_sigaction);
         swap_action(number, None).filter(is_free)?;
         let mut ours = action(handler);
         // Go's threads have small stacks, and require every handler to use the alternate one.
         ours.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
-        // With these blocked, no handler can pile up on ours. They include the reserved signal, which
-        // `sigaddset` refuses: by that the sampler tells our mask from one of the program's.
+        // Block all signals but faults, so that no other handler can run on top of ours. The mask
+        // includes `RESERVED_SIGNAL`, which `sigaddset` refuses. That bit lets the sampler tell our
+        // mask from the program's.
         let mask = SignalSet(u64::MAX) - SignalSet::FAULTS;
-        // SAFETY: the C library's set begins with the kernel's.
+        // SAFETY: the C library's `sigset_t` begins with the kernel's 64 bits, and is aligned for
+        // them.
         unsafe { *(&raw mut ours.sa_mask).cast::<SignalSet>() = mask };
         let previous = swap_action(number, Some(&ours))?;
         if !is_free(&previous) {
@@ -138,7 +149,7 @@ fn action(handler: sighandler_t) -> libc::sigaction {
     action
 }
 
-/// Gives the signal's action, and sets a new one if there is one. Any context.
+/// Returns the signal's action, and installs `new` if it is given. Any context.
 fn swap_action(number: i32, new: Option<&libc::sigaction>) -> Option<libc::sigaction> {
     let mut old = action(SIG_DFL);
     // SAFETY: `old` is writable, and a new action has our handler, none, or the one that was there.

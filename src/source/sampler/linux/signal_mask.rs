@@ -1,8 +1,8 @@
-//! Whether a thread can take our signal. One that blocks it must have no timer, or the program
-//! would meet the signal later, in `sigwait` or `ppoll`.
+//! Whether a thread can take our signal. Only the sampler's thread runs this.
 //!
-//! The mask alone does not tell: from entering `sigwait` until it runs again, a thread shows the
-//! signals that it waits for as open.
+//! A thread that blocks the signal must have no timer, or the program would receive the signal
+//! later, in `sigwait` or `ppoll`. The mask in `/proc` is not enough to decide: from entering
+//! `sigwait` until it runs again, a thread shows the signals that it waits for as unblocked.
 
 use super::kernel;
 use super::nesting::InHandler;
@@ -10,15 +10,16 @@ use super::procfs::Activity;
 use super::round::Round;
 use super::signal_set::RESERVED_SIGNAL;
 
-/// More CPU time than it takes to return from a system call.
-const BEYOND_DOUBT: u64 = 100_000;
+/// More nanoseconds of CPU time than it takes to return from a system call.
+const SYSCALL_RETURN_NANOS: u64 = 100_000;
 
 #[derive(Clone, Copy, Default)]
 pub(super) enum SignalMask {
     #[default]
     Open,
     Blocked,
-    /// It was blocked, and then seemed open, after this many sleeps and this much CPU time.
+    /// The signal was blocked and now seems open, but the thread may be just leaving `sigwait`. The
+    /// fields are its count of sleeps and its CPU time when that was seen.
     Unknown {
         sleeps: u64,
         clock: u64,
@@ -30,14 +31,17 @@ impl SignalMask {
         matches!(self, Self::Open)
     }
 
-    /// Reads the thread's mask again. One that has been blocked must be proved open. Gives `false`
-    /// if the thread is in a handler that hides its mask or must not be interrupted: ask again soon.
+    /// Reads the thread's mask again. A signal that was blocked counts as open only once the thread
+    /// is known to be outside `sigwait`.
+    ///
+    /// Returns `false` if the thread is in a handler that hides its mask or must not be
+    /// interrupted. The caller should then try again soon.
     pub fn update(&mut self, thread: u32, signal: i32, round: &mut Round<'_>) -> bool {
         let before = kernel::cpu_time(thread);
         let (Some(status), Some(clock)) = (round.procfs.status(thread), before) else {
             return true;
         };
-        match round.nesting.handler_behind(status.blocked_signals) {
+        match round.nesting.handler_for_mask(status.blocked_signals) {
             _ if status.is_masked_by_us() => return false,
             Some(InHandler::Unguarded) => return false,
             Some(InHandler::Guarded) => return true,
@@ -55,7 +59,7 @@ impl SignalMask {
             _ if status.blocks(signal) => Self::Blocked,
             _ if waits_elsewhere() => Self::Open,
             Self::Unknown { sleeps, clock: then }
-                if sleeps == status.switches.sleeps && clock > then + BEYOND_DOUBT =>
+                if sleeps == status.switches.sleeps && clock > then + SYSCALL_RETURN_NANOS =>
             {
                 Self::Open
             }

@@ -1,4 +1,4 @@
-//! Finds the threads of this process, whoever made them.
+//! Finds the threads of this process, whoever made them. Only the sampler's thread runs this.
 
 use std::io;
 
@@ -12,23 +12,27 @@ const ID_LIMIT: u32 = 1 << 22;
 
 #[derive(Default)]
 pub(super) struct ThreadList {
-    /// Without `/proc`: the first ID that has not been tried.
+    /// The first ID that `probe_ids` has not tried. Used only without `/proc`.
     untried: Option<u32>,
 }
 
 impl ThreadList {
-    /// The IDs of threads, among them any that are not one of the `known` living ones.
+    /// Returns thread IDs that include those of all new threads. `known` is how many live threads
+    /// the caller knows. If the process has just that many, the list is empty.
     pub fn scan(&mut self, procfs: &mut Procfs, known: usize) -> io::Result<Vec<u32>> {
         match procfs.thread_count() {
             Ok(count) if count == known => Ok(Vec::new()),
             Ok(_) => procfs.threads(),
-            Err(_) => self.try_ids(),
+            Err(_) => self.probe_ids(),
         }
     }
 
-    /// The kernel gives out IDs in order, so every new thread's lies before that of a thread started
-    /// now. Only a thread that is older than a whole cycle of IDs can be missed.
-    fn try_ids(&mut self) -> io::Result<Vec<u32>> {
+    /// Finds new threads without `/proc`, by trying to read the CPU clock of each ID since the last
+    /// scan.
+    ///
+    /// The kernel gives out IDs in order, so a thread that is started here gives the upper bound.
+    /// Only a thread that is older than a whole cycle of IDs can be missed.
+    fn probe_ids(&mut self) -> io::Result<Vec<u32>> {
         let (tell, told) = channel();
         let report = move || tell.send(kernel::thread_id());
         OwnThread::spawn("stackrec-id", report)

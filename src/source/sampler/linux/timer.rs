@@ -1,16 +1,17 @@
-//! The two kinds of timer: one on each thread's CPU clock, and the process's interval timer.
+//! The two kinds of timer: one on each thread's CPU clock, and the process's interval timer. Only
+//! the sampler's thread runs this.
 
 use std::{io, mem, ptr};
 
 use super::account::Accounts;
 use super::signal::Signal;
-use super::{arch, kernel};
-use crate::Error;
+use super::{entry, kernel};
+use crate::{Error, ErrorKind};
 
 const SECOND: u64 = 1_000_000_000;
 
-/// Signals one thread as it uses CPU time, and so only while it runs. Neither `fork` nor `exec`
-/// passes it on.
+/// A timer that signals one thread as it uses CPU time, and so only while it runs. It is not
+/// inherited across `fork` or `exec`.
 pub(super) struct CpuTimer(libc::c_int);
 
 impl CpuTimer {
@@ -30,7 +31,7 @@ impl CpuTimer {
         Ok(timer)
     }
 
-    /// Whether the process may have such a timer at all.
+    /// Checks that the process is allowed to create a CPU timer.
     pub fn check() -> io::Result<()> {
         Self::create(kernel::thread_id(), libc::SIGEV_NONE, 0).map(drop)
     }
@@ -66,23 +67,25 @@ pub(super) struct Itimer {
 }
 
 impl Itimer {
-    /// It does not fire until it is given an interval.
+    /// Claims the timer and its signal, unless the program uses either. The timer does not fire
+    /// until [`set_interval`](Self::set_interval) is called.
     pub fn claim() -> Result<Self, Error> {
         let refusal = |what| {
             Error::new(format!("Wall::itimer() cannot start, because {what}: use Wall::default()"))
+                .with_kind(ErrorKind::InUse)
         };
         if microseconds(read_itimer().it_value) != 0 {
             return Err(refusal("the program has set ITIMER_REAL or an alarm"));
         }
-        let signal = Signal::claim(libc::SIGALRM, arch::on_alarm)
+        let signal = Signal::claim(libc::SIGALRM, entry::on_alarm)
             .ok_or_else(|| refusal("the program handles or ignores SIGALRM"))?;
-        Accounts::get().allow_alarms();
+        Accounts::get().allow_forwarding();
         Ok(Self { signal, interval: 0 })
     }
 
-    /// Zero stops it.
+    /// Starts the timer with this interval, or stops it if that is zero.
     pub fn set_interval(&mut self, nanoseconds: u64) {
-        Accounts::get().expect_alarms(nanoseconds);
+        Accounts::get().note_itimer_start(nanoseconds);
         self.interval = nanoseconds / 1000;
         let (seconds, rest) = (self.interval / 1_000_000, self.interval % 1_000_000);
         let time = libc::timeval { tv_sec: seconds as _, tv_usec: rest as _ };
@@ -106,8 +109,9 @@ impl Drop for Itimer {
         if self.has_our_interval() {
             self.set_interval(0);
         }
-        // A handler that passed the signal on after its default action was back would kill us.
-        Accounts::get().forbid_alarms();
+        // This must come before `signal` drops. A `SIGALRM` that was forwarded after the default
+        // action is back would kill the process.
+        Accounts::get().forbid_forwarding();
     }
 }
 

@@ -1,8 +1,9 @@
-//! Asks the kernel to wake the sampler's thread on time.
+//! Asks the kernel to wake the sampler's thread on time. Only that thread runs this.
 //!
-//! A late round is a biased one. With every processor busy, a thread that does not preempt runs only
-//! when one of the program's has just blocked, and so finds it blocked too often. And a timer with
-//! slack tends to fire along with one of the program's, as that thread wakes.
+//! A late round is biased. When every processor is busy and the sampler cannot preempt, it runs
+//! only when one of the program's threads has just blocked, and so finds that thread blocked too
+//! often. Also, a timer with slack tends to fire together with one of the program's timers, just as
+//! that thread wakes.
 
 use super::kernel;
 use super::procfs::Procfs;
@@ -25,11 +26,13 @@ struct SchedulingAttributes {
     period: u64,
 }
 
-/// Changes only the calling thread. A kernel that refuses costs some accuracy, and nothing else.
-pub(super) fn request(procfs: &mut Procfs) {
-    // SAFETY: this touches no memory.
+/// Removes the calling thread's timer slack, and shortens its time slice. If the kernel refuses,
+/// the only cost is some accuracy.
+pub(super) fn request_prompt_wakeups(procfs: &mut Procfs) {
+    // SAFETY: `PR_SET_TIMERSLACK` takes a number, and touches no memory.
     unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong) };
-    // Hardened services often have a filter that kills for the calls below.
+    // Hardened services often have a seccomp filter that kills the process for `sched_getattr` or
+    // `sched_setattr`.
     if procfs.status(kernel::thread_id()).is_none_or(|status| status.has_seccomp_filter) {
         return;
     }

@@ -1,32 +1,37 @@
-//! Gives a thread a CPU timer for as long as its signal can do the thread no harm.
+//! Gives a thread a CPU timer for as long as the timer's signal cannot harm it. The signal could do
+//! harm if the thread blocks it (see `signal_mask`), or if it overflowed the thread's alternate
+//! stack (see `nesting`). Only the sampler's thread runs this.
 
 use std::io;
 
 use super::super::account::Schedule;
+use super::super::placeholder::{NOT_SAMPLED, SIGNALS_BLOCKED};
 use super::super::round::Round;
 use super::super::signal_mask::SignalMask;
 use super::super::timer::CpuTimer;
-use super::super::trouble::{NOT_SAMPLED, SIGNALS_BLOCKED, Trouble};
-use super::{GRACE, Watched};
+use super::super::warnings::Problem;
+use super::{SampledThread, TIMER_TOLERANCE};
 
-impl Watched {
+impl SampledThread {
+    /// Deletes the thread's timers.
     pub fn disarm(&mut self) {
-        (self.timer, self.silent_timer) = (None, None);
+        (self.timer, self.stalled_timer) = (None, None);
         self.slot.lock().schedule = None;
     }
 
-    /// Gives it a timer, if the plan has them and it can take the signal.
+    /// Gives the thread a timer, if the plan has timers and the thread can take the signal.
     pub fn arm(&mut self, round: &mut Round<'_>) {
         self.awaits_timer = false;
         let wanted = round.signal.zip(round.plan.timer_interval());
         let Some((signal, interval)) = wanted.filter(|_| self.timer.is_none()) else { return };
         if self.needs_guard(round) {
-            // An idle thread never gets the sample that would end the need, so its timer can wait.
+            // Only a sample gives a thread a larger alternate stack, and an idle thread takes none,
+            // so it would keep the guard enabled forever. Its timer can wait until it runs.
             if !self.has_run {
                 self.awaits_timer = true;
                 return;
             }
-            round.nesting.raise();
+            round.nesting.enable();
         }
         self.awaits_timer = !self.mask.update(self.id, signal, round);
         if !self.awaits_timer
@@ -34,17 +39,20 @@ impl Watched {
             && let Some(next) = self.read_clock()
         {
             self.slot.lock().schedule = Some(Schedule { next, interval, tick: round.tick });
-            // It fires at once, so that even a brief thread may be seen.
+            // The first expiry is immediate, so that even a short-lived thread may be sampled.
             self.timer = self.start_timer(signal, (0, interval), round);
         }
     }
 
-    /// Sets a timer that fires once, as soon as the thread is running: a signal sent outright could
-    /// find it blocked. `Ok(None)` means not yet. The error is the frame to show in place of a stack.
+    /// Starts a timer that fires once, as soon as the thread runs. A signal that was sent directly
+    /// could interrupt a blocking call.
+    ///
+    /// Returns `Ok(None)` if the caller should try again later. The error is the placeholder frame
+    /// to show instead of a stack.
     pub fn request_sample(&self, round: &mut Round<'_>) -> Result<Option<CpuTimer>, &'static str> {
         let signal = round.signal.ok_or(NOT_SAMPLED)?;
         if self.needs_guard(round) {
-            round.nesting.raise();
+            round.nesting.enable();
         }
         let mut mask = self.mask;
         if !mask.update(self.id, signal, round) {
@@ -63,25 +71,26 @@ impl Watched {
         round: &mut Round<'_>,
     ) -> Option<CpuTimer> {
         let note = |error: io::Error| {
-            // These two mean that the thread is ending.
+            // `EINVAL` and `ESRCH` mean that the thread is ending.
             if !matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ESRCH)) {
-                round.troubles.note(Trouble::NoTimer, Some(error));
+                round.problems.note(Problem::NoTimer, Some(error));
             }
         };
         CpuTimer::start(self.id, signal, times).map_err(note).ok()
     }
 
-    /// Whether a signal could overflow its alternate stack, unless the nesting guard is raised.
+    /// Whether our signal could overflow the thread's alternate stack while the nesting guard is
+    /// disabled.
     fn needs_guard(&self, round: &mut Round<'_>) -> bool {
         !self.slot.lock().has_room && {
             round.nesting.scan(round.now);
-            round.nesting.has_exposed_handlers()
+            round.nesting.has_alt_stack_handlers()
         }
     }
 
-    /// Whether the nesting guard must stay raised for this thread. An idle one gives up its timer
-    /// instead, until it runs.
-    pub fn keeps_guard_raised(&mut self, round: &Round<'_>) -> bool {
+    /// Whether the nesting guard must stay enabled for this thread. A thread that has never run
+    /// loses its timer instead, until it does run.
+    pub fn keeps_guard_enabled(&mut self, round: &Round<'_>) -> bool {
         if !self.has_run && self.timer.is_some() && !self.slot.lock().has_room {
             self.disarm();
             self.awaits_timer = true;
@@ -91,32 +100,34 @@ impl Watched {
         may_be_signalled && !self.slot.lock().has_room
     }
 
-    /// Takes the timer from a thread that has blocked the signal, and gives it back afterwards.
+    /// Deletes the timer of a thread that has blocked the signal, and starts a new one once the
+    /// signal is unblocked. Also replaces a timer that has stopped firing.
     pub(super) fn check_timer(&mut self, round: &mut Round<'_>) {
-        self.is_checked = true;
+        self.is_timer_checked = true;
         let Some(signal) = round.signal else { return };
         if self.timer.is_none() {
             return self.arm(round);
         }
         let account = self.slot.lock();
-        let overdue = account.schedule.filter(|it| self.clock > it.next + GRACE);
-        self.silent_timer.take_if(|(_, since)| account.last_run_clock > *since);
+        let overdue = account.schedule.filter(|it| self.clock > it.next + TIMER_TOLERANCE);
+        self.stalled_timer.take_if(|(_, since)| account.last_sample_clock > *since);
         drop(account);
         if overdue.is_some() && self.blocks(signal, round) {
             self.mask = SignalMask::Blocked;
         } else if let Some(Schedule { next, interval, .. }) = overdue
-            && self.silent_timer.is_none()
+            && self.stalled_timer.is_none()
             && let Some(clock) = self.read_clock()
         {
-            // A timer that fires while the program has reset the signal for a moment never fires
-            // again. It is kept until a sample comes, since its signal may only be held up in a call.
+            // A timer that expires while the program has briefly reset the signal's action never
+            // fires again, so start another. The old one is kept until a sample comes, because its
+            // signal may only be delayed by a long system call.
             let first = interval - (clock - next) % interval;
-            if let Some(successor) = self.start_timer(signal, (first, interval), round) {
-                self.silent_timer = self.timer.replace(successor).map(|timer| (timer, clock));
+            if let Some(replacement) = self.start_timer(signal, (first, interval), round) {
+                self.stalled_timer = self.timer.replace(replacement).map(|timer| (timer, clock));
             }
-        } else if self.is_unvetted {
-            self.is_unvetted = !self.mask.update(self.id, signal, round);
-            self.is_checked = !self.is_unvetted;
+        } else if self.is_mask_unconfirmed {
+            self.is_mask_unconfirmed = !self.mask.update(self.id, signal, round);
+            self.is_timer_checked = !self.is_mask_unconfirmed;
         }
         if !self.mask.is_open() {
             self.disarm();
@@ -126,7 +137,8 @@ impl Watched {
     /// Whether the program has blocked the signal on this thread.
     pub(super) fn blocks(&self, signal: i32, round: &mut Round<'_>) -> bool {
         round.procfs.status(self.id).is_some_and(|status| {
-            status.blocks(signal) && round.nesting.handler_behind(status.blocked_signals).is_none()
+            status.blocks(signal)
+                && round.nesting.handler_for_mask(status.blocked_signals).is_none()
         })
     }
 }

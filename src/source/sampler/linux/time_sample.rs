@@ -1,20 +1,21 @@
-//! An amount of time at a stack, on its way to the recorders.
+//! An amount of time at a stack, and the three ways to record it: for every recorder, for one
+//! recorder, or in one snapshot. Only [`TimeKind::record`] may run in a signal handler.
 
 use std::time::Duration;
 
-use super::super::{CPU, IDLE, STATE, WALL};
+use super::super::kinds::{CPU, IDLE, STATE, WALL};
 use super::state;
 use crate::expert::{Draft, Outlet, labeled_stack};
 use crate::{Kind, LabelValue, Stack};
 
-/// What a piece of time is.
+/// Whether time is CPU time or wall-clock time, and the labels of the latter.
 #[derive(Clone, Copy)]
-pub(super) enum Measure {
+pub(super) enum TimeKind {
     Cpu,
     Wall { state: &'static str, is_idle: bool },
 }
 
-impl Measure {
+impl TimeKind {
     pub const RUNNING: Self = Self::Wall { state: state::RUNNING, is_idle: false };
 
     /// Records `time` that ended at `end`, for every recorder. Any context.
@@ -36,7 +37,7 @@ impl Measure {
         }
     }
 
-    /// The labels, and how many of them apply. Any context.
+    /// An array of labels, and how many of its first entries apply. Any context.
     fn labels(self) -> ([(&'static str, LabelValue<'static>); 2], usize) {
         let (state, count) = match self {
             Self::Cpu => ("", 0),
@@ -45,7 +46,8 @@ impl Measure {
         ([(STATE, state.into()), (IDLE, "true".into())], count)
     }
 
-    /// In a timeline a wait is a span, and running is a sample at one moment. Any context.
+    /// The duration to show in a timeline. A wait is a span, and running time is an instant.
+    /// Any context.
     fn span(self, time: u64) -> u64 {
         match self {
             Self::Wall { state, .. } if state != state::RUNNING => time,
@@ -54,37 +56,38 @@ impl Measure {
     }
 }
 
-pub(super) struct Piece {
-    pub measure: Measure,
+/// `time` nanoseconds at a stack.
+pub(super) struct TimeSample {
+    pub time_kind: TimeKind,
     pub stack: Stack,
     pub time: u64,
-    /// When it ended.
+    /// When that time ended.
     pub end: u64,
 }
 
-impl Piece {
+impl TimeSample {
     pub fn running(stack: &Stack, time: u64, end: u64) -> Self {
-        Self { measure: Measure::RUNNING, stack: stack.clone(), time, end }
+        Self { time_kind: TimeKind::RUNNING, stack: stack.clone(), time, end }
     }
 
-    /// Records it for every recorder.
+    /// Records the sample for every recorder.
     pub fn record(&self) {
-        self.measure.record(&self.stack, self.time, self.end);
+        self.time_kind.record(&self.stack, self.time, self.end);
     }
 
-    /// Records it for one recorder.
+    /// Records the sample for one recorder.
     pub fn send_to(&self, outlet: &Outlet) {
-        let span = self.end.saturating_sub(self.measure.span(self.time))..self.end;
-        outlet.record(self.measure.kind(), &self.labeled_stack(), [self.time as i64], span);
+        let span = self.end.saturating_sub(self.time_kind.span(self.time))..self.end;
+        outlet.record(self.time_kind.kind(), &self.labeled_stack(), [self.time as i64], span);
     }
 
-    /// Shows it in one snapshot.
+    /// Shows the sample in one snapshot.
     pub fn preview_in(&self, draft: &mut Draft<'_>) {
-        draft.preview(self.measure.kind(), &self.labeled_stack(), [self.time as i64]);
+        draft.preview(self.time_kind.kind(), &self.labeled_stack(), [self.time as i64]);
     }
 
     fn labeled_stack(&self) -> Stack {
-        match self.measure.labels() {
+        match self.time_kind.labels() {
             (_, 0) => self.stack.clone(),
             (labels, count) => labeled_stack(&self.stack, &labels[..count]),
         }

@@ -1,37 +1,38 @@
-//! What can go wrong while sampling: the frames that stand in for stacks, and the warnings.
+//! What can go wrong while sampling, and the errors and warnings that report it. Only the sampler's
+//! thread runs this.
 
 use std::collections::BTreeMap;
 use std::io;
 
-use super::super::{Job, WallMode};
+use super::super::client::{SourceType, WallMode};
+use super::placeholder::NOT_SAMPLED;
 use super::procfs::Procfs;
 use crate::expert::now;
 
-pub(super) const SIGNALS_BLOCKED: &str = "[signals blocked]";
-pub(super) const NOT_SAMPLED: &str = "[not sampled]";
-pub(super) const ENDED_THREADS: &str = "[ended threads]";
-pub(super) const WAITING_FOR_A_CORE: &str = "[waiting for a core]";
-pub(super) const UNREADABLE: &str = "[/proc unreadable]";
-
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Trouble {
+pub(super) enum Problem {
     /// `/proc/self/task` cannot be opened.
     NoProc,
-    /// It can, but not a thread's `syscall` file.
+    /// A thread's `syscall` file cannot be read, although its directory can be opened.
     Unreadable,
+    /// New threads cannot be found.
     Unlisted,
+    /// The kernel has refused a CPU timer.
     NoTimer,
+    /// The program has installed its own handler for the sampling signal.
     SignalTaken,
+    /// The program has taken over `SIGALRM` or `ITIMER_REAL`.
     ItimerTaken,
 }
 
-impl Trouble {
-    /// Why a thread's `syscall` file could not be read.
-    pub fn of_reading(procfs: &mut Procfs) -> Self {
+impl Problem {
+    /// Finds out why a thread's `syscall` file could not be read.
+    pub fn diagnose_read_error(procfs: &mut Procfs) -> Self {
         if procfs.thread_count().is_ok() { Self::Unreadable } else { Self::NoProc }
     }
 
-    /// The cause and the cure. The error is the system's, where there is one.
+    /// A message that gives the cause and the cure. `error` is the system's error, if there was
+    /// one.
     pub fn explain(self, error: Option<&io::Error>) -> String {
         let cause = error.map(|error| format!(" ({error})")).unwrap_or_default();
         let is_out_of_files = error.and_then(io::Error::raw_os_error) == Some(libc::EMFILE);
@@ -63,18 +64,20 @@ impl Trouble {
         }
     }
 
-    fn concerns(self, job: Job) -> bool {
-        let is_itimer = job == Job::Wall(WallMode::Itimer);
+    /// Whether the problem affects the profiles of this type of source.
+    fn concerns(self, source: SourceType) -> bool {
+        let is_itimer = source == SourceType::Wall(WallMode::Itimer);
         match self {
             Self::Unlisted => true,
-            Self::NoProc | Self::Unreadable => !is_itimer && job != Job::Cpu,
+            Self::NoProc | Self::Unreadable => !is_itimer && source != SourceType::Cpu,
             Self::NoTimer | Self::SignalTaken => !is_itimer,
             Self::ItimerTaken => is_itimer,
         }
     }
 }
 
-/// The cause, and the cures that come before the one that always works.
+/// The middle of the message for [`Problem::Unreadable`]: the cause, and any cure other than
+/// `Wall::itimer()`.
 fn why_unreadable(error: Option<io::ErrorKind>) -> String {
     // SAFETY: these calls only read the process's own settings.
     let (is_dumpable, gained_privileges, changed_ids) = unsafe {
@@ -100,17 +103,19 @@ fn why_unreadable(error: Option<io::ErrorKind>) -> String {
     )
 }
 
-/// When each trouble was last met, and with what error.
+/// When each problem last occurred, and with what error.
 #[derive(Default)]
-pub(super) struct Troubles(BTreeMap<Trouble, (u64, Option<io::Error>)>);
+pub(super) struct ProblemLog(BTreeMap<Problem, (u64, Option<io::Error>)>);
 
-impl Troubles {
-    pub fn note(&mut self, trouble: Trouble, error: Option<io::Error>) {
-        self.0.insert(trouble, (now(), error));
+impl ProblemLog {
+    pub fn note(&mut self, problem: Problem, error: Option<io::Error>) {
+        self.0.insert(problem, (now(), error));
     }
 
-    pub fn warnings(&self, job: Job, since: u64) -> Vec<String> {
-        let met = self.0.iter().filter(|(it, (time, _))| *time >= since && it.concerns(job));
-        met.map(|(trouble, (_, error))| trouble.explain(error.as_ref())).collect()
+    /// The messages for the problems that have affected this type of source since the time `since`.
+    pub fn warnings(&self, source: SourceType, since: u64) -> Vec<String> {
+        let relevant =
+            self.0.iter().filter(|(it, (time, _))| *time >= since && it.concerns(source));
+        relevant.map(|(problem, (_, error))| problem.explain(error.as_ref())).collect()
     }
 }
