@@ -1,4 +1,5 @@
-//! Named instants and spans, for an application to annotate its timeline with.
+//! Named instants and spans, for an application to annotate its timeline with. They may be recorded
+//! in a signal handler.
 
 use crate::{Kind, Source, Subscription, Timer, Unit};
 

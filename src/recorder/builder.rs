@@ -14,7 +14,7 @@ use crate::os::{Process, lock};
 use crate::profile::ProfileBuilder;
 use crate::stream::{Header, Stream, WrittenHolds};
 use crate::symbols::{self, OpenFiles};
-use crate::{Error, Profile};
+use crate::{Error, ErrorKind, Profile};
 
 /// Sets up a [`StackRecorder`].
 #[must_use = "nothing is recorded until `start` is called"]
@@ -86,9 +86,9 @@ impl Builder {
         self
     }
 
-    /// Also keeps up to this many samples of each profile by themselves, with their time, thread,
-    /// processor and payload, for [`Profile::raw_samples`]. The values of any more still reach the
-    /// sums, and a warning counts them.
+    /// Also keeps up to this many individual samples in each profile, with their time, thread,
+    /// processor and payload, for [`Profile::raw_samples`]. Further samples still count in the
+    /// sums, and a warning says how many there were.
     pub fn raw_samples(mut self, most: usize) -> Self {
         self.settings.raw_samples = most;
         self
@@ -141,7 +141,7 @@ impl Builder {
         let subscriber = Arc::new(subscriber);
         Engine::subscribe(&subscriber)?;
 
-        // From here on, dropping the recorder undoes what has been done.
+        // If anything fails from here on, dropping `recorder` stops the sources and unsubscribes.
         let (process, symbolize, sources) = (Process::current(), self.symbolize, Arc::default());
         let running = Running {
             subscriber,
@@ -159,7 +159,7 @@ impl Builder {
             Outlet::while_starting(&running.subscriber, || run_hook(|| source.start()))??;
             lock(&running.sources).started.push(source);
         }
-        // Last, so that a start that fails leaves an older file as it was.
+        // The trace is opened last, so that a start that fails leaves an older file as it was.
         if let Some(output) = self.trace {
             running.open_trace(output, self.flush_interval)?;
             recorder.at_exit = running.end_trace_at_exit();
@@ -170,21 +170,25 @@ impl Builder {
     fn check_settings(&self) -> Result<(), Error> {
         let Settings { depth, memory_limit, .. } = self.settings;
         if !(1..=MAX_DEPTH).contains(&depth) {
-            return Err(Error::new(format!(
+            return Err(invalid_setting(format!(
                 "max_depth is {depth}: give from 1 to {MAX_DEPTH} frames"
             )));
         }
         if memory_limit == 0 {
-            return Err(Error::new("memory_limit is 0: give a number of bytes, such as 64 << 20"));
+            return Err(invalid_setting(
+                "memory_limit is 0: give a number of bytes, such as 64 << 20",
+            ));
         }
         if self.flush_interval < Duration::from_millis(1) {
             let interval = self.flush_interval;
-            return Err(Error::new(format!("flush_interval is {interval:?}: give at least 1 ms")));
+            return Err(invalid_setting(format!(
+                "flush_interval is {interval:?}: give at least 1 ms"
+            )));
         }
         Ok(())
     }
 
-    /// What each of this recorder's profiles starts from.
+    /// Checks the kinds, and returns the profile without samples that each profile starts from.
     fn empty_profile(
         &self,
         subscriptions: &[Subscription],
@@ -194,10 +198,10 @@ impl Builder {
         for &Subscription { kind, .. } in subscriptions {
             let name = kind.name();
             if name.is_empty() {
-                return Err(Error::new("a kind has an empty name: name it"));
+                return Err(invalid_setting("a kind has an empty name: name it"));
             }
             if let Some((other, _)) = kinds.iter().find(|(other, _)| other.name() == name) {
-                return Err(Error::new(match other.is(kind) {
+                return Err(invalid_setting(match other.is(kind) {
                     true => format!("kind {name:?} is registered twice: register it once"),
                     false => format!("two kinds are named {name:?}: rename one"),
                 }));
@@ -207,7 +211,7 @@ impl Builder {
         }
         let Some((first, _)) = kinds.first().and_then(|(kind, _)| kind.sample_types().last())
         else {
-            return Err(Error::new(
+            return Err(invalid_setting(
                 "the recorder has no kinds: register a kind or a source before start",
             ));
         };
@@ -216,6 +220,10 @@ impl Builder {
         empty.set_default_sample_type(default);
         Ok((empty, kinds))
     }
+}
+
+fn invalid_setting(message: impl Into<String>) -> Error {
+    Error::new(message).with_kind(ErrorKind::InvalidInput)
 }
 
 impl fmt::Debug for Builder {

@@ -7,13 +7,14 @@ use crate::stream::WrittenHolds;
 
 use super::Builder;
 
-/// Joins recorders that run one after another, for a tool that must at times have no thread in the
-/// process, as during `unshare`.
+/// Carries held values from one recorder to the next. It is for a tool that must at times stop its
+/// recorder so as to have no thread in the process, as `unshare` requires.
 ///
-/// Holds are forgotten when their kind's last recorder stops, so one that is released later stays in
-/// that recorder's trace for ever. While this exists, the kind stays on once a recorder has turned it
-/// on. The trace of each recorder that is given it by [`Builder::handover`] then has only the changes
-/// since the trace before, and the traces add up to what is held at the end.
+/// Holds are normally forgotten when their kind's last recorder stops, so a hold that is released
+/// later would show in that recorder's trace for ever. While a `Handover` exists, its kind stays on
+/// once a recorder has turned it on. Give it to each recorder with [`Builder::handover`]. Each
+/// trace then has only the changes since the previous trace, and the traces together add up to what
+/// is held at the end.
 #[derive(Debug)]
 pub struct Handover {
     kind: &'static DynKind,
@@ -22,7 +23,7 @@ pub struct Handover {
 }
 
 impl Handover {
-    /// Keeps the holds of this kind.
+    /// Keeps this kind's holds between recorders, until the `Handover` drops.
     pub fn new(kind: &'static DynKind) -> Self {
         Engine::keep_on(kind);
         Self { kind, written: WrittenHolds::default(), process: Process::current() }
@@ -38,7 +39,8 @@ impl Drop for Handover {
 }
 
 impl Builder {
-    /// Makes the trace go on from that of the last recorder which was given this, and has stopped.
+    /// Makes this recorder's trace continue the trace of the last stopped recorder that had the
+    /// same `handover`.
     pub fn handover(mut self, handover: &Handover) -> Self {
         self.written_holds = handover.written.clone();
         self

@@ -1,4 +1,5 @@
 //! [`StackRecorder`]: a subscription to the process's engine, from which profiles are taken.
+//! Nothing in this module may run in a signal handler or an allocator.
 
 mod builder;
 mod handover;
@@ -23,7 +24,7 @@ use crate::panic::catch_panic;
 use crate::profile::{KindId, ProfileBuilder};
 use crate::stream::Stream;
 use crate::symbols::{OpenFiles, own_frames};
-use crate::{DynKind, Error, Profile};
+use crate::{DynKind, Error, ErrorKind, Profile};
 
 /// Gathers what is recorded in the kinds that it has registered, and gives it as profiles.
 ///
@@ -47,34 +48,39 @@ use crate::{DynKind, Error, Profile};
 /// ```
 #[must_use = "recording stops as soon as this is dropped"]
 pub struct StackRecorder {
-    /// `None` once stopped.
+    /// `None` once the recorder has stopped.
     running: Option<Arc<Running>>,
     /// Writes the end of the trace, if the process exits without stopping the recorder.
     at_exit: Option<AtExit>,
     process: Process,
-    /// Whether profiles get names. The trace has a setting of its own, in `Running`.
+    /// Whether profiles are symbolized. `Running::symbolize` is the trace's setting, which
+    /// `leave_names_to_caller` does not change.
     symbolize: bool,
 }
 
 /// A recorder's kinds, each with its number in the recorder's profiles.
 type Kinds = Vec<(&'static DynKind, KindId)>;
 
+/// The state of a recorder that has not stopped. The exit handler shares it.
 struct Running {
     subscriber: Arc<Subscriber>,
-    /// The lock also keeps readings in order.
+    /// Held while a profile's values are gathered, so that two profiles never interleave.
     sources: Arc<Mutex<Sources>>,
     stream: Option<Stream>,
+    /// A profile with the kinds and no samples, from which each profile starts.
     empty: ProfileBuilder,
     kinds: Kinds,
     symbolize: bool,
-    /// Lets the last profile, too, be named from files that have been deleted.
+    /// Keeps the files of the program and its libraries open, so that even the last profile can be
+    /// symbolized after they were deleted.
     _files: Arc<OpenFiles>,
 }
 
 #[derive(Default)]
 struct Sources {
     started: Vec<Box<dyn Source>>,
-    /// The first since the last profile.
+    /// The first panic of a `before_flush` hook since the last profile, for the next one's
+    /// warnings.
     flush_failure: Option<String>,
     is_stopped: bool,
 }
@@ -89,9 +95,11 @@ impl Sources {
     }
 }
 
-/// What a reading gave, before it is made into a profile.
+/// The values for one profile, before they are exported and symbolized.
 struct Gathered {
+    /// The sums of what was recorded.
     accumulated: Store,
+    /// What is held at this moment, and what the sources added to this profile alone.
     levels: Store,
     warnings: Vec<String>,
     end: u64,
@@ -128,8 +136,8 @@ impl StackRecorder {
         profile
     }
 
-    /// Makes profiles come without names. If they had names, gives the function that adds them, for
-    /// a caller that cannot always wait for it.
+    /// Turns off the symbolizing of profiles. If it was on, returns the function that symbolizes
+    /// one, for a caller that cannot always wait for that work.
     #[cfg(feature = "continuous")]
     pub(crate) fn leave_names_to_caller(&mut self) -> Option<fn(&mut Profile)> {
         std::mem::take(&mut self.symbolize).then_some(|profile| {
@@ -142,6 +150,7 @@ impl StackRecorder {
     fn running(&self) -> Result<&Running, Error> {
         self.running.as_deref().filter(|_| self.process == Process::current()).ok_or_else(|| {
             Error::new("this recorder belongs to the parent process: start a new one after fork")
+                .with_kind(ErrorKind::Unsupported)
         })
     }
 }
@@ -151,7 +160,9 @@ impl Running {
         self.gather_from(&mut lock(&self.sources), reading, reading)
     }
 
-    /// The sources are told that the reading is `announced`.
+    /// Runs the sources' hooks and collects the values for a profile. The sources are told that the
+    /// reading is `announced`. That differs from `reading` only at exit, where they must record all
+    /// that they have kept back although the recorder goes on running.
     fn gather_from(&self, sources: &mut Sources, reading: Reading, announced: Reading) -> Gathered {
         let subscriber = &self.subscriber;
         let Sources { started: sources, flush_failure, is_stopped } = sources;
@@ -210,7 +221,8 @@ impl Drop for StackRecorder {
         let _profiler = ProfilerScope::enter();
         let (running, at_exit) = (self.running.take(), self.at_exit.take());
         if self.process != Process::current() {
-            // The parent's threads are not here to be joined, and may have held any of its locks.
+            // This is a forked child. The parent's threads do not exist here, so they cannot be
+            // joined, and they may have held any of the recorder's locks at the fork.
             std::mem::forget((running, at_exit));
         } else if let Some(running) = running {
             running.gather(Reading::Last);

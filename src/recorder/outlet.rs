@@ -12,26 +12,29 @@ use crate::sampling::Chance;
 use crate::{Kind, Stack};
 
 thread_local! {
-    // It has no destructor, so that a recorder can start in an exit handler.
+    // The recorder whose sources are being started on this thread. `ManuallyDrop` spares it a
+    // destructor, so that a recorder can start in an exit handler, after thread-locals are
+    // destroyed.
     static STARTING: RefCell<ManuallyDrop<Outlet>> =
         const { RefCell::new(ManuallyDrop::new(Outlet(Weak::new()))) };
 }
 
-/// One recorder, as a [`Source`](crate::Source) can record for it alone.
+/// A handle through which a [`Source`](crate::Source) records for one recorder alone.
 ///
-/// What is recorded in a kind goes to every recorder. This is for values that only some of them are
-/// owed, such as time from before another one started.
+/// What is recorded in a kind goes to every recorder. An outlet is for values that belong to only
+/// some recorders, such as time that passed before another recorder started.
 #[derive(Clone, Debug)]
 pub struct Outlet(Weak<Subscriber>);
 
 impl Outlet {
-    /// Inside [`Source::start`](crate::Source::start), the recorder that is starting. Anywhere else,
-    /// an outlet that leads nowhere.
+    /// Inside [`Source::start`](crate::Source::start), returns the outlet of the recorder that is
+    /// starting. Anywhere else, returns an outlet that discards what it is given.
     pub fn of_starting_recorder() -> Self {
         STARTING.with_borrow(|outlet| Self::clone(outlet))
     }
 
-    /// Runs a source's `start`, which must not unwind, for this recorder.
+    /// Runs `start` with `subscriber` as the starting recorder. `start` must not unwind, or
+    /// `STARTING` would not be restored.
     pub(super) fn while_starting<R>(subscriber: &Arc<Subscriber>, start: impl FnOnce() -> R) -> R {
         let outer = STARTING.replace(ManuallyDrop::new(Self(Arc::downgrade(subscriber))));
         let result = start();

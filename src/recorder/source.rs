@@ -60,7 +60,7 @@ pub trait Source: Send + 'static {
     /// Called before each profile, the last included. What is recorded here is in that profile.
     fn before_profile(&mut self, _draft: &mut Draft<'_>) {}
 
-    /// Called before each flush of this recorder's [trace](crate::Builder::trace_file), as a rule on
+    /// Called before each flush of this recorder's [trace](crate::Builder::trace_file), usually on
     /// the trace's thread. Values that the source has kept back should be recorded now.
     fn before_flush(&mut self) {}
 
@@ -98,12 +98,12 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// Every event of the kind, as it was recorded.
+    /// A subscription to every event of the kind, as it was recorded.
     pub fn new(kind: impl Into<&'static DynKind>) -> Self {
         Self { kind: kind.into(), sampling: Sampling::ALL, interpreter: None, filter: None }
     }
 
-    /// The kind.
+    /// The kind that is subscribed to.
     pub fn kind(&self) -> &'static DynKind {
         self.kind
     }
@@ -173,7 +173,7 @@ impl fmt::Debug for Subscription {
     }
 }
 
-/// The profile that is about to be taken, as a [`Source`] can add to it.
+/// The profile that is about to be taken. A [`Source`] adds values and warnings through this.
 pub struct Draft<'a> {
     pub(super) subscriber: &'a Subscriber,
     pub(super) reading: Reading,
@@ -182,16 +182,16 @@ pub struct Draft<'a> {
 }
 
 impl Draft<'_> {
-    /// Adds values to this one profile, and to no other of this or any recorder: for a state of
-    /// affairs, rather than for events. The kind must be registered. In a trace they stand until
-    /// the next profile, as held values do.
+    /// Adds values to this profile and to no other. It is for a current level, such as the length
+    /// of a queue, rather than for events. The kind must be registered. In a trace the values stand
+    /// until the next profile, as held values do.
     pub fn add<const N: usize>(&mut self, kind: &'static Kind<N>, stack: &Stack, values: [i64; N]) {
         let sample = Sample::at(stack.site(), kind.into(), &values);
         self.subscriber.add_level(LevelSet::Drafted, Some(&mut self.levels), &sample);
     }
 
-    /// Shows values in this one profile, and in no trace: for a [snapshot](Self::is_snapshot)'s
-    /// estimate of values that will be recorded later.
+    /// Adds values to this profile, and to no other profile or trace. It is for a
+    /// [snapshot](Self::is_snapshot)'s estimate of values that will be recorded later.
     pub fn preview<const N: usize>(
         &mut self,
         kind: &'static Kind<N>,
@@ -210,7 +210,8 @@ impl Draft<'_> {
         self.reading == Reading::Snapshot
     }
 
-    /// Whether the recorder is stopping or the process exiting, so that no value can be left for a later profile.
+    /// Whether the recorder is stopping or the process is exiting, so that no value can be left for
+    /// a later profile.
     pub fn is_last(&self) -> bool {
         self.reading == Reading::Last
     }

@@ -1,20 +1,20 @@
-//! A recorder's trace: its settings, and flushing it.
+//! The settings of a recorder's trace, and the opening, flushing and ending of it.
 
 use std::ffi::OsString;
-use std::io::{ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::trace_file::TraceFile;
 use super::{Builder, Running, StackRecorder};
-use crate::Error;
 use crate::collect::exit::AtExit;
 use crate::collect::own::{OwnThread, ProfilerScope};
 use crate::collect::{Engine, Pace, Reading};
 use crate::format::printable;
 use crate::os::lock;
 use crate::stream::Stream;
+use crate::{Error, ErrorKind};
 
 /// Where a trace goes.
 pub(super) enum Output {
@@ -23,7 +23,7 @@ pub(super) enum Output {
 }
 
 impl Output {
-    /// What messages call the trace.
+    /// The trace's name in errors and warnings.
     pub fn name(&self) -> String {
         match self {
             Self::File(path) => trace_at(path),
@@ -39,13 +39,17 @@ impl Output {
         };
         let file = match file {
             Ok(file) => file,
-            // The program's own first run leaves such a file, which must not keep it from restarting.
-            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
+            // An older trace is in the way and cannot be renamed. The program's own previous run
+            // may have left it, and that must not keep the program from restarting.
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
                 stream.abandon(cause.to_string());
-                return Ok(Box::new(std::io::sink()));
+                return Ok(Box::new(io::sink()));
             }
             Err(cause) => {
-                return Err(Error::new(format!("cannot create {name}: {cause}")).caused_by(cause));
+                let is_busy = cause.kind() == io::ErrorKind::ResourceBusy;
+                let kind = if is_busy { ErrorKind::InUse } else { ErrorKind::Io };
+                let error = Error::new(format!("cannot create {name}: {cause}"));
+                return Err(error.with_kind(kind).caused_by(cause));
             }
         };
         if let Some(path) = &file.other_path {
@@ -143,7 +147,8 @@ impl Running {
         let (subscriber, sources) = (self.subscriber.clone(), self.sources.clone());
         let mut pace = Pace::default();
         stream.open(output.open(stream)?, interval, move || {
-            // Whoever has the sources is taking a profile, or stopping and waiting for this thread.
+            // A thread that holds this lock is taking a profile, or is stopping the recorder and
+            // waiting for this thread. Waiting for the lock could therefore deadlock.
             if let Ok(mut sources) = sources.try_lock() {
                 sources.before_flush();
             }
@@ -151,10 +156,11 @@ impl Running {
         })
     }
 
-    /// The recorder is left running, since one of the program's exit handlers may yet use it.
+    /// Registers the exit handler that ends the trace. The handler leaves the recorder running,
+    /// since one of the program's own exit handlers may still use it.
     pub(super) fn end_trace_at_exit(self: &Arc<Self>) -> Option<AtExit> {
-        // Such a thread belongs to a tool, like the preload library, that stops the recorder itself
-        // and does so later: after the program's destructors.
+        // A recorder that starts on one of the profiler's own threads belongs to a tool, such as
+        // the preload library. The tool stops it later, after the program's destructors have run.
         if OwnThread::has_own_descriptors() {
             return None;
         }
@@ -163,7 +169,7 @@ impl Running {
             let Some(running) = running.upgrade() else { return };
             let sources = &mut *lock(&running.sources);
             if let (Some(stream), false) = (&running.stream, sources.is_stopped) {
-                // For the trace this is the last chance, so the sources must keep nothing back.
+                // The trace ends here, so the sources are told to keep nothing back.
                 let end = running.gather_from(sources, Reading::Snapshot, Reading::Last).end;
                 let end = Engine::flush(&running.subscriber, &mut Pace::default()).unwrap_or(end);
                 stream.end_for_exit(end, running.symbolize);
@@ -172,7 +178,7 @@ impl Running {
     }
 }
 
-/// What the trace says of the command line, up to 64 KiB.
+/// The command line for the trace's header, cut to 64 KiB.
 pub(super) fn command_line(include_args: bool) -> Vec<Vec<u8>> {
     let words =
         if include_args { std::env::args_os().collect() } else { Vec::from_iter(program()) };
@@ -188,7 +194,7 @@ pub(super) fn command_line(include_args: bool) -> Vec<Vec<u8>> {
 }
 
 /// The first word of the command line. A program that sets its title, as `setproctitle` does, may
-/// have put its arguments there too, so a word with a space gives way to the executable's path.
+/// have put its arguments in that word. So if it contains a space, the executable's path is used.
 fn program() -> Option<OsString> {
     let is_one_word =
         |word: &OsString| !word.as_encoded_bytes().iter().any(u8::is_ascii_whitespace);

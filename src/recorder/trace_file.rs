@@ -1,7 +1,7 @@
 //! Opens a trace's file without destroying an older trace, and without sharing it with another writer.
 //!
-//! A writer holds a lock on its file for as long as it writes. A newcomer opens the path without
-//! truncating it, and tries that lock:
+//! A writer holds a lock on its file for as long as it writes. A new writer opens the path without
+//! truncating it, and tries to take that lock:
 //!
 //! | It finds | It does |
 //! |---|---|
@@ -27,7 +27,7 @@ const BRIEF_RUN: Duration = Duration::from_secs(600);
 /// The most recorders that can write at once for one path: one for each worker of a large server.
 const MAX_WRITERS: usize = 1024;
 
-/// Each further attempt at one name means that another process has just renamed the file.
+/// How often one name is tried. An attempt is repeated only if the file was renamed meanwhile.
 const MAX_ATTEMPTS: usize = 100;
 
 /// The kernel's own limit on a chain of symbolic links.
@@ -40,15 +40,18 @@ pub(super) struct TraceFile {
 }
 
 impl TraceFile {
-    /// An error's message ends in the cure. `AlreadyExists` means that an older trace is in the way.
+    /// Opens and locks the file. An error's message ends with what the user can do about it. The
+    /// kind `AlreadyExists` means that an older trace is in the way and cannot be renamed.
     pub fn open(path: &Path) -> io::Result<Self> {
-        // `/proc/thread-self` means the calling thread, and another thread opens the file.
+        // `/proc/thread-self` must be resolved on the calling thread, since `Descriptor::open`
+        // opens the file on another.
         let of_caller = path.starts_with("/proc/thread-self").then(|| in_real_folder(path));
         let path = of_caller.as_deref().unwrap_or(path);
         let mut other_path = None;
         let file = Descriptor::open(|| {
             let Some(target) = follow_links(path) else { return claim_stream(open(path)?) };
-            // The kernel follows the links again, since it refuses some that are not to be trusted.
+            // `path` is opened rather than `target`, so that the kernel follows the links itself
+            // and can refuse those that it does not trust.
             if let Some(file) = claim(path, &target)? {
                 return Ok(file);
             }
@@ -59,9 +62,10 @@ impl TraceFile {
                     return Ok(file);
                 }
             }
-            Err(io::Error::other(format!(
-                "{MAX_WRITERS} recorders are writing it; choose another path"
-            )))
+            Err(io::Error::new(
+                ErrorKind::ResourceBusy,
+                format!("{MAX_WRITERS} recorders are writing it; choose another path"),
+            ))
         })?;
         Ok(Self { file, other_path })
     }
@@ -87,7 +91,8 @@ fn open(path: &Path) -> io::Result<File> {
     })
 }
 
-/// Gives a locked, empty file at `path`, which leads to `target`. `None` if another writer has it.
+/// Returns a locked, empty file at `path`, whose links end at `target`. Returns `None` if another
+/// writer has the file.
 fn claim(path: &Path, target: &Path) -> io::Result<Option<File>> {
     for _ in 0..MAX_ATTEMPTS {
         let file = open(path)?;
@@ -97,7 +102,8 @@ fn claim(path: &Path, target: &Path) -> io::Result<Option<File>> {
         if !os::try_lock(&file) {
             return Ok(None);
         }
-        // Read under the lock, since the last holder may have written to the file or renamed it.
+        // The metadata is read under the lock, since the lock's last holder may have written to the
+        // file or renamed it.
         let found = file.metadata()?;
         if !os::is_at(&found, target) {
             continue;
@@ -118,7 +124,8 @@ fn claim(path: &Path, target: &Path) -> io::Result<Option<File>> {
     Ok(None)
 }
 
-/// For what cannot be renamed, and has no place beside it for a second writer.
+/// Locks a pipe, a device or a descriptor's file. These cannot be renamed, and a second writer
+/// cannot be given a file beside them. One that keeps nothing, such as `/dev/null`, can be shared.
 fn claim_stream(file: File) -> io::Result<File> {
     if os::keeps_nothing(&file.metadata()?) || os::try_lock(&file) {
         return Ok(file);
@@ -129,8 +136,9 @@ fn claim_stream(file: File) -> io::Result<File> {
 
 /// Renames the file to `old1`, after moving the older ones up to the first free number.
 ///
-/// If none is free, the last is replaced. But a crash loop would soon push out the trace of the
-/// crash that began it. So when the last but one is of a brief run, that is replaced instead.
+/// If no number is free, the oldest file is replaced. That alone would let a crash loop push out
+/// the trace of the crash that began it. So if the second oldest is from a brief run, it is
+/// replaced instead.
 fn keep_as_older(path: &Path) -> io::Result<()> {
     let free = (1..=KEPT).find(|&age| fs::symlink_metadata(older(path, age)).is_err());
     let last =
