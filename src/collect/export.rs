@@ -6,11 +6,10 @@ use foldhash::HashMap;
 use stack_recorder_profile::internal;
 
 use super::store::Store;
-use super::sums::Key;
+use super::sums::{Key, process_of};
 use crate::Error;
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::labels::encoding::{Decoded, Value};
-use crate::os::Thread;
 use crate::profile::{
     KindId, Label, LocationId, Mapping, MappingId, ProfileBuilder, RawDetail, saturate, to_hex,
 };
@@ -101,7 +100,10 @@ impl<'a> Exporter<'a> {
             return Ok(());
         };
         let mut decoded = Decoded::new(key.labels);
-        if key.thread != Thread::UNKNOWN {
+        if let Some(id) = key.thread.process_id() {
+            decoded.set("process_id".into(), Value::Number(id.into()));
+        }
+        if key.thread != process_of(key.thread) {
             decoded.set("thread_id".into(), Value::Number(key.thread.id().into()));
             decoded.set("thread_name".into(), Value::Text(key.thread.name().into()));
         }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use super::depth::cut_to_depth;
-use super::sums::{Key, Sums};
+use super::sums::{Key, Sums, process_of};
 use super::{Settings, Tap};
 use crate::buffer::holds::Shortage;
 use crate::buffer::{Individual, Moment, Sample, budget};
@@ -196,7 +196,8 @@ impl Store {
 
     /// The sample's row: with its labels if there is room, else without, else the kind's `[lost]`.
     fn row(&mut self, sample: &Sample<'_>) -> Option<u32> {
-        let thread = if self.settings.thread_labels { sample.thread } else { Thread::UNKNOWN };
+        let process = process_of(sample.thread);
+        let thread = if self.settings.thread_labels { sample.thread } else { process };
         let mut key =
             Key { kind: sample.kind, frames: sample.frames, labels: sample.labels, thread };
 
@@ -206,18 +207,19 @@ impl Store {
         // are dropped with the labels, and the last of the memory is kept for the stacks below them.
         let unwound = Frame::as_bits(encoding::split(sample.frames).1);
         let frames = if unwound.is_empty() { sample.frames } else { unwound };
-        if !key.labels.is_empty() || thread != Thread::UNKNOWN || frames.len() < key.frames.len() {
+        if !key.labels.is_empty() || thread != process || frames.len() < key.frames.len() {
             if let Some(row) = self.sums.row(&key, !budget::is_too_full_for_labels(used, limit)) {
                 return Some(row);
             }
-            key = Key { frames, labels: &[], thread: Thread::UNKNOWN, ..key };
+            key = Key { frames, labels: &[], thread: process, ..key };
             loss = Some(Loss::Labels);
         }
-        let row = self.sums.row(&key, used < limit || frames.is_empty());
+        let row =
+            self.sums.row(&key, used < limit || (frames.is_empty() && process == Thread::UNKNOWN));
         if let Some(loss) = if row.is_some() { loss } else { Some(Loss::Stack) } {
             self.count_own(sample.kind, Shortfall::Recording(loss), 1);
         }
-        row.or_else(|| self.sums.row(&Key { frames: &[], ..key }, true))
+        row.or_else(|| self.sums.row(&Key { frames: &[], thread: Thread::UNKNOWN, ..key }, true))
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

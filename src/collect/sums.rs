@@ -16,13 +16,19 @@ pub(crate) struct Key<'a> {
     /// The bits of each frame, leaf first.
     pub frames: &'a [u64],
     pub labels: &'a [u64],
-    /// Unknown, unless the recorder labels threads.
+    /// Only the thread's process, as [`process_of`] gives it, unless the recorder labels threads.
     pub thread: Thread,
+}
+
+/// The thread without its ID and name. For a thread of this process, that is [`Thread::UNKNOWN`].
+pub(crate) fn process_of(thread: Thread) -> Thread {
+    Thread::UNKNOWN.in_process(thread.process_id().unwrap_or(0))
 }
 
 impl Key<'_> {
     fn hash(&self) -> u64 {
-        hash::of((ptr::from_ref(self.kind), self.frames, self.labels, self.thread.id()))
+        let thread = (self.thread.id(), self.thread.process_id().unwrap_or(0));
+        hash::of((ptr::from_ref(self.kind), self.frames, self.labels, thread))
     }
 
     fn is(&self, other: &Key<'_>) -> bool {

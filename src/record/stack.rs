@@ -29,9 +29,9 @@ pub unsafe fn interrupted_stack(ucontext: *const c_void) -> Stack {
 /// `/proc/self/task/TID/syscall` gives them.
 ///
 /// Wrong registers cannot cause a fault. The result means something only if the thread did not run
-/// meanwhile, which the caller must check.
+/// meanwhile, which the caller must check. A thread of another process gives an empty stack.
 pub fn blocked_stack(thread: Thread, pc: usize, sp: usize) -> Stack {
-    if buffer::depth() == 0 {
+    if buffer::depth() == 0 || thread.process_id().is_some() {
         return Stack::from_site(None);
     }
     let mut frames = vec![Frame::TRUNCATED; buffer::depth() + 1];
@@ -48,8 +48,16 @@ pub fn named_stack(thread: Thread, name: &str) -> Stack {
 /// These frames, below a leaf that is only a name if there is one, with the thread's present labels.
 pub(crate) fn stack_of_frames(thread: Thread, frames: &[Frame], leaf: Option<&str>) -> Stack {
     let leaf = leaf.map(unwind::encoding::named_frame).unwrap_or_default();
-    let labels = LabelStack::copy_from_thread(thread.id());
-    Stack::from_site(Site::new(thread, &[&leaf, Frame::as_bits(frames)], &labels))
+    Stack::from_site(Site::new(thread, &[&leaf, Frame::as_bits(frames)], &labels_of(thread)))
+}
+
+/// The labels that a thread is inside now. A thread of another process has none, even if one of ours
+/// has the same ID.
+fn labels_of(thread: Thread) -> Vec<u64> {
+    match thread.process_id() {
+        None => LabelStack::copy_from_thread(thread.id()),
+        Some(_) => Vec::new(),
+    }
 }
 
 /// The same stack with these labels on top of its own, for [`Draft::add`](crate::expert::Draft::add).

@@ -217,7 +217,9 @@ impl Cursor<'_> {
             let words = start.add(1).cast::<u64>();
             // A record at another thread's stack says nothing about where that thread ran.
             let owner = row.context.as_deref().map(|context| context.thread);
-            let is_own = owner.is_none_or(|owner| owner.id() == visitor.thread.id());
+            let is_own = owner.is_none_or(|owner| {
+                owner.id() == visitor.thread.id() && owner.process_id().is_none()
+            });
             let moment = (parts & TIME != 0).then(|| Moment {
                 end: visitor.clock.nanoseconds(words.cast::<Timestamp>().read()),
                 duration: if parts & DURATION != 0 { words.add(1).read() } else { 0 },
