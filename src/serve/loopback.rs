@@ -1,4 +1,4 @@
-//! Tells this machine's own addresses from others.
+//! Recognizes loopback hosts, which the server trusts and the client reaches without a proxy.
 
 use std::net::IpAddr;
 

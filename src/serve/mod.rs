@@ -1,5 +1,5 @@
 //! Profiles of a running service. Each part has a feature, and records only through the public API.
-//! `docs/services.md` is the manual.
+//! Nothing here may be called in a signal handler. `docs/services.md` is the manual.
 //!
 //! | Feature | Item | Job |
 //! |---|---|---|
@@ -19,7 +19,7 @@ mod http;
 #[cfg(any(feature = "http-server", feature = "pyroscope"))]
 mod loopback;
 #[cfg(any(feature = "http", feature = "pyroscope"))]
-mod recast;
+mod sample_types;
 #[cfg(any(feature = "control", feature = "http"))]
 mod sources;
 

@@ -1,4 +1,4 @@
-//! [`Sources`]: what a service lets its clients ask for, by name.
+//! [`Sources`]: the sources that a service's clients may ask for by name.
 
 use std::any::{Any, TypeId};
 use std::fmt;
@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Await, Builder, Contention, Cpu, DynKind, Error, Heap, Source, StackRecorder, Subscription,
-    Threads, Wall,
+    Await, Builder, Contention, Cpu, DynKind, Error, ErrorKind, Heap, Source, StackRecorder,
+    Subscription, Threads, Wall,
 };
 
 /// The sources and kinds that a client may ask for. Each request gets its own copies.
@@ -25,41 +25,43 @@ use crate::{
 /// ```
 #[derive(Clone)]
 #[must_use = "sources do nothing until they are served"]
-pub struct Sources(Vec<Offer>);
+pub struct Sources(Vec<NamedSource>);
 
+/// One entry of [`Sources`].
 #[derive(Clone)]
 #[cfg_attr(not(feature = "http"), allow(dead_code, reason = "a socket needs only the names"))]
-pub(super) struct Offer {
+pub(super) struct NamedSource {
     pub name: &'static str,
     pub kinds: Vec<&'static DynKind>,
-    pub nature: Nature,
+    pub coverage: Coverage,
     pub is_built_in: bool,
-    /// Registers a copy of the source, with another interval if it has one.
+    /// Registers a copy of the source. A duration replaces the interval of `Wall` or `Cpu`.
     register: Arc<dyn Fn(Builder, Option<Duration>) -> Builder + Send + Sync>,
 }
 
-/// What a source has to show.
+/// The time that a source's profile covers when a request names none. An endpoint with several
+/// sources takes the greatest of these.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Nature {
-    /// All so far, for it is cheap enough to be always on.
+pub(super) enum Coverage {
+    /// Everything since the service started, because the source is cheap enough to be always on.
     Totals,
-    /// The state of affairs.
-    Moment,
-    /// Nothing, unless it records for a while.
+    /// The moment of the request.
+    Snapshot,
+    /// An interval that begins with the request, because the source is off until then.
     Interval,
 }
 
-/// The name and the nature of a built-in source.
-fn built_in(source: TypeId) -> Option<(&'static str, Nature)> {
+/// The name and the coverage of a built-in source.
+fn built_in(source: TypeId) -> Option<(&'static str, Coverage)> {
     let known = [
-        (TypeId::of::<Wall>(), "wall", Nature::Interval),
-        (TypeId::of::<Cpu>(), "cpu", Nature::Interval),
-        (TypeId::of::<Threads>(), "threads", Nature::Moment),
-        (TypeId::of::<Await>(), "await", Nature::Interval),
-        (TypeId::of::<Contention>(), "contention", Nature::Totals),
-        (TypeId::of::<Heap>(), "heap", Nature::Totals),
+        (TypeId::of::<Wall>(), "wall", Coverage::Interval),
+        (TypeId::of::<Cpu>(), "cpu", Coverage::Interval),
+        (TypeId::of::<Threads>(), "threads", Coverage::Snapshot),
+        (TypeId::of::<Await>(), "await", Coverage::Interval),
+        (TypeId::of::<Contention>(), "contention", Coverage::Totals),
+        (TypeId::of::<Heap>(), "heap", Coverage::Totals),
     ];
-    known.into_iter().find(|&(id, ..)| id == source).map(|(_, name, nature)| (name, nature))
+    known.into_iter().find(|&(id, ..)| id == source).map(|(_, name, coverage)| (name, coverage))
 }
 
 impl Default for Sources {
@@ -85,7 +87,7 @@ impl Sources {
         let kinds: Vec<_> = source.subscriptions().iter().map(Subscription::kind).collect();
         let built_in = built_in(TypeId::of::<S>());
         let own_name = kinds.first().map_or("", |kind| kind.name());
-        let (name, nature) = built_in.unwrap_or((own_name, Nature::Totals));
+        let (name, coverage) = built_in.unwrap_or((own_name, Coverage::Totals));
         let register = Arc::new(move |builder: Builder, interval: Option<Duration>| {
             let any: &dyn Any = &source;
             match (interval, any.downcast_ref::<Wall>(), any.downcast_ref::<Cpu>()) {
@@ -94,25 +96,27 @@ impl Sources {
                 _ => builder.register(source.clone()),
             }
         });
-        let offer = Offer { name, kinds, nature, is_built_in: built_in.is_some(), register };
+        let entry =
+            NamedSource { name, kinds, coverage, is_built_in: built_in.is_some(), register };
         match self.0.iter_mut().find(|known| known.name == name) {
-            Some(known) => *known = offer,
-            None => self.0.push(offer),
+            Some(known) => *known = entry,
+            None => self.0.push(entry),
         }
         self
     }
 
-    pub(super) fn offers(&self) -> &[Offer] {
+    pub(super) fn entries(&self) -> &[NamedSource] {
         &self.0
     }
 
-    pub(super) fn find(&self, name: &str) -> Result<&Offer, Error> {
-        self.0.iter().find(|offer| offer.name == name).ok_or_else(|| {
+    pub(super) fn find(&self, name: &str) -> Result<&NamedSource, Error> {
+        self.0.iter().find(|entry| entry.name == name).ok_or_else(|| {
             Error::new(format!("there is no kind {name:?} here: choose from {self:?}"))
+                .with_kind(ErrorKind::InvalidInput)
         })
     }
 
-    /// A recorder of the sources with these names, ready to start.
+    /// A builder with the named sources registered.
     pub(super) fn builder(
         &self,
         names: &[&str],
@@ -129,7 +133,7 @@ impl Sources {
     }
 }
 
-impl Offer {
+impl NamedSource {
     pub fn sample_types(&self) -> impl Iterator<Item = &'static str> {
         self.kinds.iter().flat_map(|kind| kind.sample_types()).map(|&(name, _)| name)
     }
@@ -137,6 +141,6 @@ impl Offer {
 
 impl fmt::Debug for Sources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.iter().map(|offer| offer.name)).finish()
+        f.debug_list().entries(self.0.iter().map(|entry| entry.name)).finish()
     }
 }

@@ -1,34 +1,42 @@
-//! A file or socket that stays open in the profiler's table, and that any thread can use.
+//! A file or socket that stays open in the profiler's descriptor table, and that any thread can
+//! use. Not for a signal handler.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use super::{OwnThread, Pool, Table};
+use super::pool::Pool;
+use super::table::Table;
+use super::thread::OwnThread;
 use crate::os::{Checked, Handle};
 
-/// A file or socket that the program can neither see nor close. Each use of it runs on a thread that
-/// has its table, so the thread that asks is free to run users' code too.
+/// A file or socket that the program can neither see nor close. Each use is handed to a thread that
+/// has the descriptor's table, so the calling thread can stay in the program's table and run users'
+/// code. Closures that are passed to these methods run on that other thread, and so must not print,
+/// log or run users' code.
 ///
-/// Where the system gives no such table, it is in the program's, and is [`Checked`] before each use.
+/// Where the system gives no private table, the descriptor is in the program's table, and is
+/// [`Checked`] before each use.
 ///
-/// A forked child has neither the table nor its threads, so it must forget an inherited one.
+/// A forked child has neither the table nor its threads, so it must `mem::forget` an inherited
+/// `Descriptor`.
 pub(crate) struct Descriptor<T: Handle> {
-    /// `None` only while it is dropped.
+    /// `None` only during `drop`.
     handle: Option<Checked<T>>,
-    home: Home,
+    access: TableAccess,
 }
 
-/// The table that a descriptor is in.
+/// The table that a descriptor is in, and the way to reach it.
 #[derive(Clone)]
-struct Home {
+struct TableAccess {
     table: Table,
-    /// The threads to ask, for a thread that has another table.
+    /// Runs the jobs of callers that have another table. `None` if the descriptor was opened in its
+    /// opener's table.
     pool: Option<Arc<Pool>>,
 }
 
-impl Home {
-    /// Where the calling thread's new descriptors go.
-    fn choose() -> Self {
+impl TableAccess {
+    /// The calling thread's table if that is private, or else the pool's, or else the program's.
+    fn for_new_descriptor() -> Self {
         if !OwnThread::has_own_descriptors() {
             let pool = Pool::get();
             if let Some(table) = pool.table() {
@@ -38,7 +46,7 @@ impl Home {
         Self { table: Table::current(), pool: None }
     }
 
-    /// Runs `job` in this table. Its argument says whether it may block.
+    /// Runs `job` on a thread that has this table. `job` is told whether it may block.
     fn run<R: Send>(&self, job: impl FnOnce(bool) -> io::Result<R> + Send) -> io::Result<R> {
         match &self.pool {
             _ if self.table == Table::current() => job(true),
@@ -52,34 +60,34 @@ impl Home {
         open: impl FnOnce() -> io::Result<T> + Send,
     ) -> io::Result<Descriptor<T>> {
         let handle = self.run(|_| Checked::new(open()?, self.table == Table::PROGRAM))?;
-        Ok(Descriptor { handle: Some(handle), home: self })
+        Ok(Descriptor { handle: Some(handle), access: self })
     }
 }
 
 #[allow(dead_code, reason = "only the optional features have sockets")]
 impl<T: Handle> Descriptor<T> {
-    /// Keeps what `open` gives. Like the closures below, it must not print, log or run users' code.
+    /// Runs `open` in the profiler's table, and keeps the descriptor that it returns.
     pub fn open(open: impl FnOnce() -> io::Result<T> + Send) -> io::Result<Self> {
-        Home::choose().open(open)
+        TableAccess::for_new_descriptor().open(open)
     }
 
-    /// Keeps a descriptor that comes from this one, as a connection does from a listener.
+    /// Opens another descriptor from this one and in the same table, as `accept` does.
     pub fn derive<U: Handle>(
         &self,
         open: impl FnOnce(&T) -> io::Result<U> + Send,
     ) -> io::Result<Descriptor<U>> {
-        self.home.clone().open(|| open(self.handle()?))
+        self.access.clone().open(|| open(self.handle()?))
     }
 
-    /// Uses it for something that does not wait for a peer.
+    /// Runs `work` on the descriptor. `work` must not wait for a peer.
     pub fn with<R: Send>(&self, work: impl FnOnce(&T) -> io::Result<R> + Send) -> io::Result<R> {
-        self.home.run(|_| work(self.handle()?))
+        self.access.run(|_| work(self.handle()?))
     }
 
-    /// Uses it for something that may wait for a long time, and tries again if that is interrupted.
-    /// Fails if the wait would take the pool's last thread, for which all other work would wait too.
+    /// Runs `work`, which may block for a long time, and runs it again after `EINTR`. Fails if
+    /// `work` would block the pool's last thread, since all other file work would then wait for it.
     pub fn wait<R: Send>(&self, mut work: impl FnMut(&T) -> io::Result<R> + Send) -> io::Result<R> {
-        self.home.run(|may_block| {
+        self.access.run(|may_block| {
             if !may_block {
                 return Err(io::Error::other("the process is at its limit on threads"));
             }
@@ -100,8 +108,9 @@ impl<T: Handle> Descriptor<T> {
 
 impl<T: Handle> Drop for Descriptor<T> {
     fn drop(&mut self) {
-        let _ = self.home.run(|_| Ok(self.handle.take().map(drop)));
-        // If it is still here, its number means something else in this thread's table.
+        let _ = self.access.run(|_| Ok(self.handle.take().map(drop)));
+        // If the table could not be reached, leak the descriptor: in this thread's table its number
+        // means another file.
         std::mem::forget(self.handle.take());
     }
 }

@@ -10,7 +10,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::channel::{Receiver, Sender, channel};
-use super::{OwnThread, Table};
+use super::scope::ProfilerScope;
+use super::table::Table;
+use super::thread::OwnThread;
 use crate::os::{PerProcess, lock};
 
 const THREAD_NAME: &str = "stackrec-files";
@@ -152,5 +154,29 @@ impl Drop for Pool {
         let workers = std::mem::take(&mut lock(&self.shared.state).workers);
         // Jobs catch their panics, so a worker has nothing to report.
         workers.into_iter().for_each(|worker| drop(worker.join()));
+    }
+}
+
+/// Runs `work` on a thread that has the profiler's own table of file descriptors, and waits for it.
+/// What `work` opens takes none of the program's numbers, the program cannot close it, and no child
+/// process inherits it.
+///
+/// `work` must close all that it opens, and must use no descriptor from outside: not standard
+/// output, and not a logger's. A mapping of a file may be kept. `/proc/self/fd` still lists the
+/// program's descriptors, but `/proc/thread-self` describes the other thread.
+///
+/// A call costs two switches between threads, so put a loop inside it rather than around it. It may
+/// start a thread, so do not call it from a signal handler, an allocator or a callback of
+/// `dl_iterate_phdr`. If the caller [has such a table](OwnThread::has_own_descriptors) already, or
+/// the system gives none, `work` runs on the calling thread.
+pub(crate) fn with_own_descriptors<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    let _profiler = ProfilerScope::enter();
+    if OwnThread::has_own_descriptors() {
+        return work();
+    }
+    let pool = Pool::get();
+    match pool.table() {
+        Some(_) => pool.run(|_| work()),
+        None => work(),
     }
 }

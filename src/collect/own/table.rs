@@ -1,4 +1,4 @@
-//! Which table of file descriptors a thread uses.
+//! Tracks which descriptor table each thread has. Not for a signal handler.
 //!
 //! A program may close any descriptor, or `dup2` to any number, at any moment. So the profiler opens
 //! its files on threads that have left the program's table. Users' code, such as a filter or a
@@ -8,24 +8,25 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::{OwnThread, Pool, ProfilerScope};
 use crate::os;
 
-/// Names a table. No name is used twice.
+/// Identifies a descriptor table. No number is used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Table(u64);
 
 thread_local! {
-    // It has no destructor, so it can be read while a thread or the process ends.
+    // This has no destructor, so it can be read while a thread or the process exits.
     static CURRENT: Cell<Table> = const { Cell::new(Table::PROGRAM) };
 }
 
+/// Whether the system refused the latest attempt to get a table. Only Linux has private tables.
 static IS_REFUSED: AtomicBool = AtomicBool::new(!cfg!(target_os = "linux"));
 
 impl Table {
+    /// The table that the program's threads share.
     pub const PROGRAM: Self = Self(0);
 
-    /// The calling thread's.
+    /// The calling thread's table.
     pub fn current() -> Self {
         CURRENT.get()
     }
@@ -41,7 +42,7 @@ impl Table {
     /// Nothing on this thread uses a descriptor that was opened before the call.
     pub unsafe fn leave() {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises that this thread uses none of the descriptors that it loses.
         let has_left = unsafe { os::leave_descriptor_table() };
         IS_REFUSED.store(!has_left, Relaxed);
         if has_left {
@@ -53,29 +54,5 @@ impl Table {
     /// find that out again.
     pub fn are_refused() -> bool {
         IS_REFUSED.load(Relaxed)
-    }
-}
-
-/// Runs `work` on a thread that has the profiler's own table of file descriptors, and waits for it.
-/// What `work` opens takes none of the program's numbers, the program cannot close it, and no child
-/// process inherits it.
-///
-/// `work` must close all that it opens, and must use no descriptor from outside: not standard
-/// output, and not a logger's. A mapping of a file may be kept. `/proc/self/fd` still lists the
-/// program's descriptors, but `/proc/thread-self` describes the other thread.
-///
-/// A call costs two switches between threads, so put a loop inside it rather than around it. It may
-/// start a thread, so do not call it from a signal handler, an allocator or a callback of
-/// `dl_iterate_phdr`. If the caller [has such a table](OwnThread::has_own_descriptors) already, or
-/// the system gives none, `work` runs on the calling thread.
-pub(crate) fn with_own_descriptors<R: Send>(work: impl FnOnce() -> R + Send) -> R {
-    let _profiler = ProfilerScope::enter();
-    if OwnThread::has_own_descriptors() {
-        return work();
-    }
-    let pool = Pool::get();
-    match pool.table() {
-        Some(_) => pool.run(|_| work()),
-        None => work(),
     }
 }

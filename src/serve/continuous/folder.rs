@@ -5,12 +5,12 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::{Sink, SinkError};
+use super::sink::{Sink, SinkError};
 use crate::collect::own::with_own_descriptors;
 use crate::{Error, Profile};
 
 /// The year 9999, beyond which a date cannot be written.
-const LATEST: Duration = Duration::from_secs(253_370_764_800);
+const MAX_TIMESTAMP: Duration = Duration::from_secs(253_370_764_800);
 
 /// Writes each profile to a file such as `profile-20260131T235950.000000Z-1234.pb.gz`, which has its
 /// start and the process's ID, and removes the oldest such files beyond a count and a size.
@@ -42,6 +42,7 @@ impl Folder {
         let created = fs::create_dir_all(path).and_then(|()| std::path::absolute(path));
         let path = created.map_err(|cause| {
             Error::new(format!("cannot create the folder {path:?}: {cause}; choose another path"))
+                .with_kind(crate::ErrorKind::Io)
                 .caused_by(cause)
         })?;
         Ok(Self { path, max_files: 1000, max_bytes: 1 << 30 })
@@ -59,7 +60,8 @@ impl Folder {
         self
     }
 
-    fn rotate(&self, written: &Path) -> io::Result<()> {
+    /// Removes the oldest profiles that are beyond the limits, but never the one just `written`.
+    fn remove_oldest(&self, written: &Path) -> io::Result<()> {
         let mut older: Vec<(PathBuf, u64)> = fs::read_dir(&self.path)?
             .flatten()
             .filter(|entry| entry.file_name().to_str().is_some_and(is_profile_name))
@@ -68,6 +70,7 @@ impl Folder {
             .collect();
         older.sort();
         let mut bytes = fs::metadata(written).map_or(0, |file| file.len());
+        // The count starts at 2, since `written` is the first file.
         for (count, (path, size)) in (2..).zip(older.iter().rev()) {
             bytes = bytes.saturating_add(*size);
             if count > self.max_files || bytes > self.max_bytes {
@@ -84,21 +87,24 @@ impl Folder {
 impl Sink for Folder {
     fn send(&mut self, profile: &Profile) -> Result<(), SinkError> {
         let start = profile.start_time().unwrap_or_else(SystemTime::now);
-        let start = humantime::format_rfc3339_micros(start.clamp(UNIX_EPOCH, UNIX_EPOCH + LATEST));
+        let start =
+            humantime::format_rfc3339_micros(start.clamp(UNIX_EPOCH, UNIX_EPOCH + MAX_TIMESTAMP));
         let start = start.to_string().replace(['-', ':'], "");
         let path = self.path.join(format!("profile-{start}-{}.pb.gz", std::process::id()));
-        let rotated = with_own_descriptors(|| {
-            // If someone has removed the folder and it cannot be made again, writing says so.
+        let removed = with_own_descriptors(|| {
+            // Someone may have removed the folder. If it cannot be made again, `write_pprof`
+            // reports that.
             let _ = fs::create_dir_all(&self.path);
-            profile.write_pprof(&path).map(|()| self.rotate(&path))
+            profile.write_pprof(&path).map(|()| self.remove_oldest(&path))
         })?;
-        if let Err(error) = rotated {
+        if let Err(error) = removed {
             log::warn!("cannot remove old profiles from {:?}: {error}", self.path);
         }
         Ok(())
     }
 }
 
+/// Whether `Folder` could have written a file with this name.
 fn is_profile_name(name: &str) -> bool {
     let shape: String = name.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
     let process = shape.strip_prefix("profile-00000000T000000.000000Z-0");

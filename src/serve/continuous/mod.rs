@@ -1,14 +1,15 @@
 //! Hands a profile to a sink at every interval.
 //!
-//! One thread takes a profile and offers it until the sink accepts it, and takes no other meanwhile.
-//! So the intervals of an outage are merged where they already are, in the recorder, which keeps to
-//! its memory limit and knows which values are sums and which are levels.
+//! One thread, the `Uploader`, takes a profile and retries it until the sink accepts it. It takes
+//! no other profile meanwhile, so during an outage the samples add up in the recorder. That needs
+//! no queue here: the recorder keeps to its memory limit, and knows which values are sums and which
+//! are levels.
 
-mod courier;
 mod folder;
 #[cfg(feature = "pyroscope")]
 mod pyroscope;
 mod sink;
+mod uploader;
 
 use std::fmt;
 use std::sync::Arc;
@@ -24,13 +25,14 @@ pub use sink::{Sink, SinkError};
 use crate::collect::exit::{AtExit, EXIT_LIMIT};
 use crate::collect::own::channel::{Receiver, Sender, channel};
 use crate::expert::{OwnThread, ProfilerScope};
-use crate::{Error, StackRecorder};
-use courier::{Courier, Ending};
+use crate::{Error, ErrorKind, StackRecorder};
+use uploader::{StopRequest, Uploader};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Intervals and time limits are cut to this, which any clock can add.
-const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Intervals and time limits are clamped to this, so that adding one to an `Instant` cannot
+/// overflow.
+const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Continuous profiling: [`take`](StackRecorder::take)s a profile at every interval, on a thread of
 /// its own, and hands it to a [`Sink`].
@@ -57,17 +59,20 @@ const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
 /// ```
 #[must_use = "profiling stops as soon as this is dropped"]
 pub struct Continuous {
-    /// `None` once stopped. It stays locked while it is being stopped, so that an exit and a `stop`
-    /// wait for each other.
+    /// `None` once stopped. The lock is held throughout `Running::stop`, so that the exit handler
+    /// and a call of `stop` wait for each other.
     running: Arc<Mutex<Option<Running>>>,
     at_exit: Option<AtExit>,
+    /// The process that started this. A forked child has none of the threads.
     process: u32,
 }
 
 struct Running {
-    /// Shared, so that it can be stopped while the thread is stuck in the sink.
+    /// Shared with the uploader, so that the recorder can be stopped while the uploader is stuck in
+    /// the sink.
     recorder: Arc<Mutex<Option<StackRecorder>>>,
-    ending: Sender<Ending>,
+    stop_request: Sender<StopRequest>,
+    /// Receives the result of `Uploader::run`.
     outcome: Receiver<Result<(), Error>>,
     thread: OwnThread,
 }
@@ -87,15 +92,17 @@ impl Continuous {
             let why = format!(
                 "the interval is {interval:?}: give at least {MIN_INTERVAL:?}, such as 10 s"
             );
-            return Err(Error::new(why));
+            return Err(Error::new(why).with_kind(ErrorKind::InvalidInput));
         }
-        let add_names = recorder.leave_names_to_caller();
+        let symbolize = recorder.leave_names_to_caller();
         let recorder = Arc::new(Mutex::new(Some(recorder)));
-        let ((ending, endings), (report, outcome)) = (channel(), channel());
-        let courier = Courier::new(Box::new(sink), add_names, interval.min(FOREVER), endings);
+        let ((stop_request, stop_requests), (report, outcome)) = (channel(), channel());
+        let uploader =
+            Uploader::new(Box::new(sink), symbolize, interval.min(MAX_DURATION), stop_requests);
         let shared = recorder.clone();
-        let thread = OwnThread::spawn("stackrec-push", move || report.send(courier.run(&shared)))?;
-        let running = Arc::new(Mutex::new(Some(Running { recorder, ending, outcome, thread })));
+        let thread = OwnThread::spawn("stackrec-push", move || report.send(uploader.run(&shared)))?;
+        let running =
+            Arc::new(Mutex::new(Some(Running { recorder, stop_request, outcome, thread })));
         let shared = running.clone();
         let at_exit = AtExit::new(move || {
             if let Err(error) = Running::stop(&shared, EXIT_LIMIT) {
@@ -120,7 +127,8 @@ impl Continuous {
         let Some(at_exit) = self.at_exit.take() else { return Ok(()) };
         if self.process != std::process::id() {
             std::mem::forget((self.running.clone(), at_exit));
-            return Err(Error::new("this belongs to the parent process: start anew after fork"));
+            let why = "this belongs to the parent process: start anew after fork";
+            return Err(Error::new(why).with_kind(ErrorKind::Unsupported));
         }
         Running::stop(&self.running, limit)
     }
@@ -129,15 +137,16 @@ impl Continuous {
 impl Running {
     fn stop(running: &Mutex<Option<Self>>, limit: Duration) -> Result<(), Error> {
         let mut running = running.lock();
-        let Some(Self { recorder, ending, outcome, thread }) = running.take() else {
+        let Some(Self { recorder, stop_request, outcome, thread }) = running.take() else {
             return Ok(());
         };
-        let deadline = Instant::now() + limit.min(FOREVER);
-        // Stopping may wait for a source or an interpreter, so it is not done here.
+        let deadline = Instant::now() + limit.min(MAX_DURATION);
+        // Stopping the recorder may wait for a source or an interpreter, so another thread does it,
+        // and this one can keep to the deadline.
         let stopper = OwnThread::spawn("stackrec-stop", move || {
             let recorder = recorder.lock().take();
-            if let Some(last) = recorder.map(StackRecorder::stop) {
-                ending.send(Ending::new(last, deadline));
+            if let Some(last_profile) = recorder.map(StackRecorder::stop) {
+                stop_request.send(StopRequest::new(last_profile, deadline));
             }
         })?;
         let outcome = outcome.recv_timeout(deadline.saturating_duration_since(Instant::now()));
@@ -145,6 +154,7 @@ impl Running {
             Error::new(format!(
                 "the last profile was not sent within {limit:?}: the sink is too slow"
             ))
+            .with_kind(ErrorKind::Io)
         })?;
         stopper.join().and(thread.join()).and(outcome)
     }
@@ -152,8 +162,8 @@ impl Running {
 
 impl Drop for Continuous {
     fn drop(&mut self) {
-        let is_ours = self.process == std::process::id();
-        if let (Err(error), true) = (self.finish(EXIT_LIMIT), is_ours) {
+        let is_own_process = self.process == std::process::id();
+        if let (Err(error), true) = (self.finish(EXIT_LIMIT), is_own_process) {
             log::error!("{error}");
         }
     }

@@ -1,4 +1,4 @@
-//! Where continuous profiles go, and how that can fail.
+//! The [`Sink`] trait, which receives continuous profiles, and its error.
 
 use std::fmt;
 use std::time::Duration;
@@ -43,11 +43,11 @@ impl<F: FnMut(&Profile) -> Result<(), SinkError> + Send + 'static> Sink for F {
 #[derive(Debug)]
 pub struct SinkError {
     message: String,
-    /// `None` is never.
+    /// The least wait before a retry. `None` if the error is permanent.
     pub(super) retry_after: Option<Duration>,
-    /// The sink has kept what it could not send, and tries that again at any later call. So the
-    /// next profile need not wait for this one.
-    pub(super) is_kept: bool,
+    /// The sink has queued what it could not send, and retries that at any later call. So the next
+    /// profile need not wait for this one.
+    pub(super) is_queued: bool,
 }
 
 impl SinkError {
@@ -58,12 +58,12 @@ impl SinkError {
 
     /// The profile is to be offered again, and no sooner than this, up to an hour.
     pub fn retry_after(wait: Duration, why: impl fmt::Display) -> Self {
-        Self { message: why.to_string(), retry_after: Some(wait), is_kept: false }
+        Self { message: why.to_string(), retry_after: Some(wait), is_queued: false }
     }
 
     /// The profile is to be given up. Later ones are still offered.
     pub fn permanent(why: impl fmt::Display) -> Self {
-        Self { message: why.to_string(), retry_after: None, is_kept: false }
+        Self { message: why.to_string(), retry_after: None, is_queued: false }
     }
 }
 

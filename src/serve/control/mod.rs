@@ -22,20 +22,21 @@ pub use folder::{Socket, sockets};
 use super::Sources;
 use crate::Error;
 use crate::expert::{OwnThread, ProfilerScope};
-use folder::{Bound, Folder};
+use folder::{BoundSocket, SocketFolder};
 use peer::Peer;
 
-/// Each has a thread and perhaps a recorder.
+/// Each connection costs a thread, and perhaps a recorder.
 const MAX_CONNECTIONS: usize = 16;
 
-/// How often an idle listener looks whether a cleaner of `/tmp` has removed its socket.
-const LOOK_AGAIN: Duration = Duration::from_secs(60);
+/// How often an idle listener checks whether a cleaner of `/tmp` has removed its socket.
+const SOCKET_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
-/// The pause after a failure such as a lack of descriptors, which would otherwise make us spin.
-const PAUSE: Duration = Duration::from_millis(250);
+/// The pause after `accept` or `bind` fails, as when descriptors run out, so that the loop does not
+/// spin.
+const RETRY_DELAY: Duration = Duration::from_millis(250);
 
 /// How long dropping a listener waits for its threads. One may be busy looking up names.
-const PATIENCE: Duration = Duration::from_secs(2);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Makes this process reachable until the result is dropped. Until a client connects, that costs
 /// three sleeping threads and none of the program's descriptors, and no kind is on.
@@ -54,12 +55,12 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// If the folder belongs to another user or is open to others, or the socket cannot be made.
 pub fn listen(sources: Sources) -> Result<Listener, Error> {
     let _profiler = ProfilerScope::enter();
-    let folder = Folder::of_this_user();
+    let folder = SocketFolder::of_this_user();
     let bound = Mutex::new(Arc::new(folder.bind()?));
     let (stopping, connections) = Default::default();
     let shared = Arc::new(Shared { sources, folder, bound, stopping, connections });
     let accepting = shared.clone();
-    let thread = OwnThread::spawn("stackrec-listen", move || accepting.accept_all())?;
+    let thread = OwnThread::spawn("stackrec-listen", move || accepting.accept_loop())?;
     Ok(Listener { running: Some((shared, thread)), process: std::process::id() })
 }
 
@@ -67,40 +68,47 @@ pub fn listen(sources: Sources) -> Result<Listener, Error> {
 #[must_use = "the socket is removed as soon as this is dropped"]
 pub struct Listener {
     running: Option<(Arc<Shared>, OwnThread)>,
+    /// The process that made this. A forked child must not close its parent's socket.
     process: u32,
 }
 
-/// Each of the listener's threads holds this for as long as it runs.
+/// The state that the listener's threads share. Each holds an `Arc` of it for as long as it runs,
+/// so `Listener::drop` can tell from the count when they have all ended.
 struct Shared {
     sources: Sources,
-    folder: Folder,
-    bound: Mutex<Arc<Bound>>,
+    folder: SocketFolder,
+    /// Replaced if the socket's file is removed.
+    bound: Mutex<Arc<BoundSocket>>,
     stopping: AtomicBool,
     connections: Mutex<Vec<(Weak<Peer>, OwnThread)>>,
 }
 
 impl Shared {
-    fn accept_all(self: Arc<Self>) {
+    /// The body of the listener's thread.
+    fn accept_loop(self: Arc<Self>) {
         loop {
             let bound = self.bound.lock().clone();
             if self.stopping.load(SeqCst) {
                 return;
             }
-            let done = match bound.is_reachable() {
-                true => bound.accept(LOOK_AGAIN).map(|peer| self.admit(peer)).is_ok(),
+            let succeeded = match bound.is_reachable() {
+                true => {
+                    bound.accept(SOCKET_CHECK_INTERVAL).map(|peer| self.start_session(peer)).is_ok()
+                }
                 false => self.folder.bind().map(|new| *self.bound.lock() = Arc::new(new)).is_ok(),
             };
-            if !done {
-                std::thread::park_timeout(PAUSE);
+            if !succeeded {
+                std::thread::park_timeout(RETRY_DELAY);
             }
         }
     }
 
-    fn converse(&self, peer: &Arc<Peer>) {
+    fn run_session(&self, peer: &Arc<Peer>) {
         session::serve(&self.sources, peer, &self.stopping);
     }
 
-    fn admit(self: &Arc<Self>, peer: Option<Peer>) {
+    /// Gives a new client a thread, or tells it why it is refused.
+    fn start_session(self: &Arc<Self>, peer: Option<Peer>) {
         let Some(peer) = peer.map(Arc::new) else { return };
         if peer.user() != Some(self.folder.user) {
             return session::refuse(&peer, "only the user who runs this process may profile it");
@@ -115,7 +123,7 @@ impl Shared {
             return;
         }
         let (shared, served) = (self.clone(), peer.clone());
-        match OwnThread::spawn("stackrec-client", move || shared.converse(&served)) {
+        match OwnThread::spawn("stackrec-client", move || shared.run_session(&served)) {
             Ok(thread) => connections.push((Arc::downgrade(&peer), thread)),
             Err(error) => session::refuse(&peer, &error.to_string()),
         }
@@ -127,7 +135,8 @@ impl Drop for Listener {
         let _profiler = ProfilerScope::enter();
         let Some((shared, thread)) = self.running.take() else { return };
         if self.process != std::process::id() {
-            // The socket is the parent's, whose threads may have held any of these locks.
+            // This is a forked child. The socket is the parent's, and the parent's threads may have
+            // held any of these locks at the fork.
             return std::mem::forget((shared, thread));
         }
         shared.stopping.store(true, SeqCst);
@@ -135,11 +144,11 @@ impl Drop for Listener {
         shared.bound.lock().close();
         let connections = std::mem::take(&mut *shared.connections.lock());
         let peers = || connections.iter().filter_map(|(peer, _)| peer.upgrade());
-        // Each session then sends what it has recorded, and ends.
+        // When its input ends, each session sends what it has recorded, and ends too.
         for peer in peers() {
             peer.stop_reading();
         }
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
         while Arc::strong_count(&shared) > 1 {
             if Instant::now() > deadline {
                 return peers().for_each(|peer| peer.hang_up());

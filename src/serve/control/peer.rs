@@ -1,4 +1,4 @@
-//! The connection to one client.
+//! The connection to one client of the control socket.
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
@@ -21,7 +21,7 @@ impl Peer {
         self.0.with(|stream| Ok(getsockopt(stream, sockopt::PeerCredentials)?.uid())).ok()
     }
 
-    pub fn set_write_limit(&self, limit: Duration) -> io::Result<()> {
+    pub fn set_write_timeout(&self, limit: Duration) -> io::Result<()> {
         self.0.with(|stream| stream.set_write_timeout(Some(limit)))
     }
 
@@ -29,12 +29,12 @@ impl Peer {
         self.0.wait(|mut stream| stream.write_all(bytes))
     }
 
-    /// Makes the present read and all later ones find the end of the stream.
+    /// Makes a read that is under way, and all later ones, return the end of the stream.
     pub fn stop_reading(&self) {
         let _ = self.0.with(|stream| stream.shutdown(Shutdown::Read));
     }
 
-    /// Ends the connection now, whoever else still holds it.
+    /// Ends the connection at once, even if other threads still hold this `Peer`.
     pub fn hang_up(&self) {
         let _ = self.0.with(|stream| stream.shutdown(Shutdown::Both));
     }

@@ -1,4 +1,5 @@
-//! One client's requests. A connection has at most one recording, which ends with it.
+//! Answers one client's JSON-RPC requests. A connection has at most one recording, which ends when
+//! the connection does.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
@@ -18,7 +19,7 @@ use crate::{Error, Profile, StackRecorder};
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
 
 /// A client that reads nothing for this long is taken to be gone.
-const WRITE_LIMIT: Duration = Duration::from_secs(30);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
 // JSON-RPC's error codes.
 const PARSE_ERROR: i32 = -32700;
@@ -27,47 +28,52 @@ const METHOD_NOT_FOUND: i32 = -32601;
 const INVALID_PARAMS: i32 = -32602;
 const FAILED: i32 = -32000;
 
-struct Fault(i32, String);
+/// A JSON-RPC error's code and message.
+struct RpcError(i32, String);
 
-impl From<Error> for Fault {
+impl From<Error> for RpcError {
     fn from(error: Error) -> Self {
         Self(FAILED, error.to_string())
     }
 }
 
-fn response(id: &Value, outcome: Result<Value, Fault>) -> Value {
+fn response(id: &Value, outcome: Result<Value, RpcError>) -> Value {
     match outcome {
         Ok(result) => json!({"jsonrpc": "2.0", "id": id, "result": result}),
-        Err(Fault(code, message)) => {
+        Err(RpcError(code, message)) => {
             json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}})
         }
     }
 }
 
-fn failure(code: i32, message: impl Into<String>) -> Value {
-    response(&Value::Null, Err(Fault(code, message.into())))
+/// A response for an error that belongs to no request ID.
+fn error_response(code: i32, message: impl Into<String>) -> Value {
+    response(&Value::Null, Err(RpcError(code, message.into())))
 }
 
-/// Tells a client why it will not be served. One line fits in a new socket, so this cannot block.
+/// Tells a client why it will not be served. One line fits in a new socket's buffer, so this cannot
+/// block.
 pub(super) fn refuse(peer: &Arc<Peer>, why: &str) {
-    let _ = Outbox::new(peer).send(&failure(FAILED, why));
+    let _ = MessageWriter::new(peer).send(&error_response(FAILED, why));
 }
 
+/// Answers requests until the client hangs up or the listener is dropped, which sets `stopping`.
 pub(super) fn serve(sources: &Sources, peer: &Arc<Peer>, stopping: &AtomicBool) {
-    let mut session = Session { sources, outbox: Outbox::new(peer), recorder: None };
-    // Whatever went wrong, there is nobody left to tell.
+    let mut session = Session { sources, writer: MessageWriter::new(peer), recorder: None };
+    // An error here means that the connection is broken, so the client cannot be told.
     let _ = session.answer_all(peer);
     if stopping.load(SeqCst) {
-        session.take_leave();
+        session.send_final_profile();
     }
     peer.hang_up();
 }
 
-/// Sends whole messages, for the session and for its trace.
+/// Sends one message at a time. The session's thread and the trace's writer share it, and the lock
+/// keeps their lines from mixing.
 #[derive(Clone)]
-struct Outbox(Arc<Mutex<Arc<Peer>>>);
+struct MessageWriter(Arc<Mutex<Arc<Peer>>>);
 
-impl Outbox {
+impl MessageWriter {
     fn new(peer: &Arc<Peer>) -> Self {
         Self(Arc::new(Mutex::new(peer.clone())))
     }
@@ -82,8 +88,8 @@ impl Outbox {
     }
 }
 
-/// Each write is a `trace` notification.
-impl Write for Outbox {
+/// The output of a trace: each write becomes a `trace` notification.
+impl Write for MessageWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.notify("trace", json!({"data": BASE64_STANDARD.encode(bytes)}))?;
         Ok(bytes.len())
@@ -96,13 +102,13 @@ impl Write for Outbox {
 
 struct Session<'a> {
     sources: &'a Sources,
-    outbox: Outbox,
+    writer: MessageWriter,
     recorder: Option<StackRecorder>,
 }
 
 impl Session<'_> {
     fn answer_all(&mut self, peer: &Arc<Peer>) -> io::Result<()> {
-        peer.set_write_limit(WRITE_LIMIT)?;
+        peer.set_write_timeout(WRITE_TIMEOUT)?;
         let mut input = BufReader::new(&**peer);
         loop {
             let mut line = Vec::new();
@@ -111,20 +117,21 @@ impl Session<'_> {
                 1..=MAX_REQUEST_BYTES => {}
                 _ => {
                     let why = format!("a request may have at most {MAX_REQUEST_BYTES} bytes");
-                    return self.outbox.send(&failure(INVALID_REQUEST, why));
+                    return self.writer.send(&error_response(INVALID_REQUEST, why));
                 }
             }
             if let Some(answer) = self.answer_line(line.trim_ascii()) {
-                self.outbox.send(&answer)?;
+                self.writer.send(&answer)?;
             }
         }
     }
 
-    /// The program is probably ending, so names are left for the client to look up.
-    fn take_leave(&mut self) {
+    /// Sends the recording in a `stopped` notification. The program is probably exiting, so the
+    /// profile is not symbolized: the client can do that.
+    fn send_final_profile(&mut self) {
         let last = self.recorder.take().and_then(|recorder| encode(&recorder.stop().ok()?).ok());
         if let Some(params) = last {
-            let _ = self.outbox.notify("stopped", params);
+            let _ = self.writer.notify("stopped", params);
         }
     }
 
@@ -136,7 +143,9 @@ impl Session<'_> {
             }
             Ok(request) => self.answer(&request),
             Err(_) if line.is_empty() => None,
-            Err(error) => Some(failure(PARSE_ERROR, format!("the line is not JSON: {error}"))),
+            Err(error) => {
+                Some(error_response(PARSE_ERROR, format!("the line is not JSON: {error}")))
+            }
         }
     }
 
@@ -144,48 +153,55 @@ impl Session<'_> {
     fn answer(&mut self, request: &Value) -> Option<Value> {
         let Some(method) = request["method"].as_str().filter(|_| request["jsonrpc"] == "2.0")
         else {
-            return Some(failure(INVALID_REQUEST, r#"give "jsonrpc": "2.0" and a "method""#));
+            return Some(error_response(
+                INVALID_REQUEST,
+                r#"give "jsonrpc": "2.0" and a "method""#,
+            ));
         };
         let outcome = self.call(method, &request["params"]);
         request.get("id").map(|id| response(id, outcome))
     }
 
-    fn call(&mut self, method: &str, params: &Value) -> Result<Value, Fault> {
-        let idle = || Error::new("nothing is being recorded: call start first");
+    fn call(&mut self, method: &str, params: &Value) -> Result<Value, RpcError> {
+        let not_recording =
+            || RpcError(FAILED, "nothing is being recorded: call start first".into());
         match method {
             "describe" => Ok(describe(self.sources)),
             "threads" => Ok(json!({"text": self.sources.thread_dump()?})),
             "start" => self.start(params).map(|()| json!({})),
-            "snapshot" => encode(&self.recorder.as_ref().ok_or_else(idle)?.snapshot()?),
+            "snapshot" => encode(&self.recorder.as_ref().ok_or_else(not_recording)?.snapshot()?),
             "stop" => {
-                let mut profile = self.recorder.take().ok_or_else(idle)?.stop()?;
+                let mut profile = self.recorder.take().ok_or_else(not_recording)?.stop()?;
                 profile.symbolize();
                 encode(&profile)
             }
-            _ => Err(Fault(
+            _ => Err(RpcError(
                 METHOD_NOT_FOUND,
                 format!("no method {method:?}: call describe, threads, start, snapshot or stop"),
             )),
         }
     }
 
-    fn start(&mut self, params: &Value) -> Result<(), Fault> {
+    fn start(&mut self, params: &Value) -> Result<(), RpcError> {
         if self.recorder.is_some() {
-            return Err(Error::new("this connection is recording already: call stop first").into());
+            return Err(RpcError(
+                FAILED,
+                "this connection is recording already: call stop first".into(),
+            ));
         }
         let names = |kinds| Value::as_array(kinds)?.iter().map(Value::as_str).collect();
         let kinds: Vec<&str> = param(params, "kinds", "a list of names", names)?
-            .ok_or_else(|| Fault(INVALID_PARAMS, "give kinds, as describe lists them".into()))?;
+            .ok_or_else(|| RpcError(INVALID_PARAMS, "give kinds, as describe lists them".into()))?;
         let interval = param(params, "interval_nanos", "a whole number", Value::as_u64)?;
         let trace = param(params, "trace", "true or false", Value::as_bool)?.unwrap_or(false);
         let include_args = param(params, "include_args", "true or false", Value::as_bool)?;
 
         let builder = self.sources.builder(&kinds, interval.map(Duration::from_nanos));
-        let builder = builder.map_err(|error| Fault(INVALID_PARAMS, error.to_string()))?;
-        // Snapshots are frequent and seldom used, so only `stop` looks up names.
+        let builder = builder.map_err(|error| RpcError(INVALID_PARAMS, error.to_string()))?;
+        // Snapshots are frequent and seldom used, so a profile is symbolized only by `stop`.
         let mut builder = builder.thread_labels(true).symbolize(trace);
         if trace {
-            builder = builder.trace_writer(self.outbox.clone());
+            builder = builder.trace_writer(self.writer.clone());
             builder = builder.include_args(include_args.unwrap_or(false));
         }
         self.recorder = Some(builder.start()?);
@@ -193,13 +209,14 @@ impl Session<'_> {
     }
 }
 
+/// Reads an optional parameter with `read`. `expected` describes its type, for the error.
 fn param<'a, T>(
     params: &'a Value,
     name: &str,
     expected: &str,
     read: impl FnOnce(&'a Value) -> Option<T>,
-) -> Result<Option<T>, Fault> {
-    let wrong = || Fault(INVALID_PARAMS, format!("{name} must be {expected}"));
+) -> Result<Option<T>, RpcError> {
+    let wrong = || RpcError(INVALID_PARAMS, format!("{name} must be {expected}"));
     let given = params.get(name).filter(|value| !value.is_null());
     given.map(|value| read(value).ok_or_else(wrong)).transpose()
 }
@@ -207,8 +224,8 @@ fn param<'a, T>(
 fn describe(sources: &Sources) -> Value {
     let command: Vec<_> = std::env::args_os().map(|word| word.display().to_string()).collect();
     let name = command.first().and_then(|program| Path::new(program).file_name()?.to_str());
-    let kinds = sources.offers().iter().map(
-        |offer| json!({"name": offer.name, "sample_types": offer.sample_types().collect::<Vec<_>>()}),
+    let kinds = sources.entries().iter().map(
+        |entry| json!({"name": entry.name, "sample_types": entry.sample_types().collect::<Vec<_>>()}),
     );
     json!({
         "pid": std::process::id(),
@@ -219,8 +236,8 @@ fn describe(sources: &Sources) -> Value {
     })
 }
 
-fn encode(profile: &Profile) -> Result<Value, Fault> {
+fn encode(profile: &Profile) -> Result<Value, RpcError> {
     let mut pprof = Vec::new();
-    profile.write_pprof_to(&mut pprof).map_err(|error| Fault(FAILED, error.to_string()))?;
+    profile.write_pprof_to(&mut pprof).map_err(|error| RpcError(FAILED, error.to_string()))?;
     Ok(json!({"pprof": BASE64_STANDARD.encode(pprof), "warnings": profile.warnings()}))
 }

@@ -18,17 +18,17 @@ use hyper::body::Incoming;
 use hyper::rt::ReadBufCursor;
 use hyper::server::conn::http1;
 
-use super::Answer;
+use super::response::ResponseFuture;
 use crate::collect::own::Descriptor;
 
 /// How long a client may take to send its request, and to read the response.
-const REQUEST_LIMIT: Duration = Duration::from_secs(10);
-const RESPONSE_LIMIT: Duration = Duration::from_secs(60);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 
-/// How often we look whether a client has hung up, while its profile is being made.
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
+/// How often a connection checks whether its client has hung up, while the profile is being made.
+const HANGUP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Connection {
     stream: Descriptor<TcpStream>,
@@ -41,7 +41,7 @@ impl Connection {
     }
 
     /// Answers one request and no more, so that each step has a time limit and no client sits idle.
-    pub fn serve(&self, respond: impl Fn(&Request<Incoming>) -> Answer) {
+    pub fn serve(&self, respond: impl Fn(&Request<Incoming>) -> ResponseFuture) {
         let has_request = Cell::new(false);
         let service = hyper::service::service_fn(|request| {
             has_request.set(true);
@@ -50,8 +50,8 @@ impl Connection {
         let socket = Socket {
             stream: &self.stream,
             has_request: &has_request,
-            request_ends: Instant::now() + REQUEST_LIMIT,
-            response_ends: None,
+            request_deadline: Instant::now() + REQUEST_TIMEOUT,
+            response_deadline: None,
         };
         let mut http = http1::Builder::new();
         http.header_read_timeout(None).keep_alive(false).max_buf_size(MAX_REQUEST_BYTES);
@@ -60,11 +60,12 @@ impl Connection {
         let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
         let mut context = Context::from_waker(&waker);
         while !self.is_closed.load(SeqCst) && exchange.as_mut().poll(&mut context).is_pending() {
-            std::thread::park_timeout(LOOK_AGAIN);
+            std::thread::park_timeout(HANGUP_CHECK_INTERVAL);
         }
     }
 
-    /// Makes [`serve`](Self::serve) return, at once if its thread is then unparked.
+    /// Makes [`serve`](Self::serve) return. Unpark its thread afterwards, so that it returns at
+    /// once.
     pub fn close(&self) {
         self.is_closed.store(true, SeqCst);
         let _ = self.stream.with(|stream| stream.shutdown(Shutdown::Both));
@@ -82,11 +83,12 @@ impl Wake for Unpark {
 /// The stream as hyper sees it. Reading the request and writing the response block.
 struct Socket<'a> {
     stream: &'a Descriptor<TcpStream>,
-    /// From then on hyper reads only to learn whether the client has hung up, which must not block.
+    /// Set once the request has been read. After that, hyper reads only to learn whether the client
+    /// has hung up, and those reads must not block.
     has_request: &'a Cell<bool>,
-    request_ends: Instant,
+    request_deadline: Instant,
     /// Set at the first write.
-    response_ends: Option<Instant>,
+    response_deadline: Option<Instant>,
 }
 
 fn time_until(deadline: Instant) -> io::Result<Option<Duration>> {
@@ -103,7 +105,7 @@ impl hyper::rt::Read for Socket<'_> {
         mut cursor: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
         let mut buffer = vec![0; cursor.remaining().min(MAX_REQUEST_BYTES)];
-        let (has_request, deadline) = (self.has_request.get(), self.request_ends);
+        let (has_request, deadline) = (self.has_request.get(), self.request_deadline);
         let read = self.stream.wait(|mut stream| {
             stream.set_nonblocking(has_request)?;
             if !has_request {
@@ -125,7 +127,8 @@ impl hyper::rt::Write for Socket<'_> {
         _: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let deadline = *self.response_ends.get_or_insert_with(|| Instant::now() + RESPONSE_LIMIT);
+        let deadline =
+            *self.response_deadline.get_or_insert_with(|| Instant::now() + RESPONSE_TIMEOUT);
         Poll::Ready(self.stream.wait(|mut stream| {
             stream.set_nonblocking(false)?;
             stream.set_write_timeout(time_until(deadline)?)?;

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::serve::Sources;
-use crate::serve::recast::{BLOCK_SAMPLE_TYPES, period_type, recast};
-use crate::serve::sources::{Nature, Offer};
+use crate::serve::sample_types::{BLOCK_SAMPLE_TYPES, period_type, rename_sample_types};
+use crate::serve::sources::{Coverage, NamedSource, Sources};
 use crate::{Error, Profile};
 
-/// A built-in source's endpoints: the path, the source, the view, and what the index says.
+/// The endpoints of the built-in sources. Each has a path, a source's name, a view, and its
+/// description on the index page.
 const BUILT_IN: &[(&str, &str, View, &str)] = &[
     ("profile", "cpu", View::Whole, "Where threads use the processor"),
     ("cpu", "cpu", View::Whole, "The same, under its kind's name"),
@@ -15,93 +15,102 @@ const BUILT_IN: &[(&str, &str, View, &str)] = &[
     ("await", "await", View::Whole, "Where tracked futures wait"),
     ("threads", "threads", View::Whole, "Where each thread is now"),
     ("goroutine", "threads", View::Goroutines, "The same, under the name that scrapers ask for"),
-    ("heap", "heap", View::Showing("inuse_space"), "Who holds the memory"),
-    ("allocs", "heap", View::Showing("alloc_space"), "Who allocated, freed or not"),
+    ("heap", "heap", View::DefaultingTo("inuse_space"), "Who holds the memory"),
+    ("allocs", "heap", View::DefaultingTo("alloc_space"), "Who allocated, freed or not"),
     ("mutex", "contention", View::Holders, "Who held a lock while others waited"),
     ("block", "contention", View::Waiters, "Who waited for a lock"),
     ("contention", "contention", View::Whole, "Both sides of each wait for a lock"),
 ];
 
+/// What an endpoint shows of its sources' profile.
 #[derive(Clone, Copy)]
 enum View {
+    /// Every sample type.
     Whole,
-    /// With this default sample type.
-    Showing(&'static str),
+    /// Every sample type, with this one as the default.
+    DefaultingTo(&'static str),
+    /// The lock holders' side of contention, which is Go's `mutex` profile.
     Holders,
+    /// The waiters' side of contention, renamed to match Go's `block` profile.
     Waiters,
+    /// The threads, renamed to match Go's `goroutine` profile.
     Goroutines,
 }
 
 pub(super) struct Endpoint {
     pub name: &'static str,
-    pub offers: Vec<Offer>,
-    pub about: String,
+    pub entries: Vec<NamedSource>,
+    pub description: String,
     view: View,
 }
 
 impl Endpoint {
-    /// In the order of the index page. Where two have one name, the first counts.
+    /// Every endpoint, in the order of the index page. If two have one name, requests get the
+    /// first.
     pub fn all(sources: &Sources) -> Vec<Self> {
-        let built_in = BUILT_IN.iter().filter_map(|&(name, source, view, about)| {
-            let offer = sources.find(source).ok().filter(|offer| offer.is_built_in)?;
-            // A kind of the application's own keeps its name.
+        let built_in = BUILT_IN.iter().filter_map(|&(name, source, view, description)| {
+            let entry = sources.find(source).ok().filter(|entry| entry.is_built_in)?;
+            // If the application has a kind named like an alias, such as `profile`, its kind gets
+            // the path.
             (name == source || sources.find(name).is_err()).then(|| Self {
                 name,
-                offers: vec![offer.clone()],
-                about: about.into(),
+                entries: vec![entry.clone()],
+                description: description.into(),
                 view,
             })
         });
-        let own = sources.offers().iter().filter(|offer| !offer.is_built_in).map(|offer| {
-            let about = Vec::from_iter(offer.sample_types()).join(", ");
-            Self { name: offer.name, offers: vec![offer.clone()], about, view: View::Whole }
+        let own = sources.entries().iter().filter(|entry| !entry.is_built_in).map(|entry| {
+            let description = Vec::from_iter(entry.sample_types()).join(", ");
+            Self { name: entry.name, entries: vec![entry.clone()], description, view: View::Whole }
         });
-        let (offers, about) = (sources.offers().into(), "Every kind in one file".into());
-        let all = Self { name: "all", offers, about, view: View::Whole };
-        built_in.chain(own).chain([all]).filter(|endpoint| !endpoint.offers.is_empty()).collect()
+        let (entries, description) = (sources.entries().into(), "Every kind in one file".into());
+        let all = Self { name: "all", entries, description, view: View::Whole };
+        built_in.chain(own).chain([all]).filter(|endpoint| !endpoint.entries.is_empty()).collect()
     }
 
-    /// `Interval` if any of its sources has nothing to show unless it records for a while.
-    pub fn nature(&self) -> Nature {
-        self.offers.iter().map(|offer| offer.nature).max().unwrap_or(Nature::Totals)
+    /// The greatest coverage among the endpoint's sources.
+    pub fn coverage(&self) -> Coverage {
+        self.entries.iter().map(|entry| entry.coverage).max().unwrap_or(Coverage::Totals)
     }
 
-    /// What it takes from the standing recorder.
-    pub fn standing_sample_types(&self) -> Vec<&'static str> {
-        let standing = self.offers.iter().filter(|offer| offer.nature == Nature::Totals);
+    /// The sample types that this endpoint takes from the always-on sources.
+    pub fn always_on_sample_types(&self) -> Vec<&'static str> {
+        let always_on = self.entries.iter().filter(|entry| entry.coverage == Coverage::Totals);
         match self.view {
             View::Holders => vec!["contentions", "delay"],
             View::Waiters => vec!["waits", "wait"],
-            _ => standing.flat_map(Offer::sample_types).collect(),
+            _ => always_on.flat_map(NamedSource::sample_types).collect(),
         }
     }
 
     /// Gives a profile the names and the header that Go's would have.
-    pub fn dress(
+    pub fn into_go_profile(
         &self,
         profile: Profile,
-        began: SystemTime,
-        lasted: Duration,
+        start: SystemTime,
+        duration: Duration,
     ) -> Result<Profile, Error> {
         let renamed = |kind| {
-            recast(&profile, kind, profile.samples(), |sample| sample.labels().collect())
-                .map(|builder| builder.build())
+            rename_sample_types(&profile, kind, profile.samples(), |sample| {
+                sample.labels().collect()
+            })
+            .map(|builder| builder.build())
         };
         let profile = match self.view {
             View::Waiters => renamed(("lock_wait", &BLOCK_SAMPLE_TYPES))?,
             View::Goroutines => renamed(("threads", &[("goroutine", "count")]))?,
             _ => profile,
         };
-        let shown = match self.view {
-            View::Showing(name) => Some(profile.sample_type_index(name)?),
+        let default_type = match self.view {
+            View::DefaultingTo(name) => Some(profile.sample_type_index(name)?),
             _ => profile.default_sample_type_index(),
         };
-        let shown = shown.map(|at| profile.sample_types()[at].clone());
+        let default_type = default_type.map(|at| profile.sample_types()[at].clone());
         let mut builder = profile.into_builder();
-        builder.set_start_time(began).set_duration(lasted);
-        if let Some(shown) = shown {
-            let (name, unit) = period_type(shown.name(), shown.unit());
-            builder.set_default_sample_type(shown.name()).set_period(name, unit, 1);
+        builder.set_start_time(start).set_duration(duration);
+        if let Some(default_type) = default_type {
+            let (name, unit) = period_type(default_type.name(), default_type.unit());
+            builder.set_default_sample_type(default_type.name()).set_period(name, unit, 1);
         }
         Ok(builder.build())
     }

@@ -1,139 +1,29 @@
 //! Go's `/debug/pprof/` as a tower service.
 //!
-//! The host's executor only parses a request (`route`) and waits on a channel. Recording, looking up
-//! names and encoding happen on threads of our own (`worker`).
+//! The program's executor only parses a request and waits on a channel. Recording, symbolizing and
+//! encoding happen on our own threads. Each file uses only those above it in this table.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `response` | Responses and errors, with Go's headers |
+//! | `endpoint` | The profiles that a service has |
+//! | `route` | Parses a request |
+//! | `render` | The body of each response |
+//! | `worker` | The threads that record |
+//! | `service` | The tower service |
+//! | `connection`, `server` | The standalone server |
 
 #[cfg(feature = "http-server")]
 mod connection;
 mod endpoint;
-mod reply;
+mod render;
+mod response;
 mod route;
 #[cfg(feature = "http-server")]
 mod server;
+mod service;
 mod worker;
 
-use std::convert::Infallible;
-use std::fmt;
-use std::future::ready;
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll};
-
-use base64::prelude::{BASE64_STANDARD, Engine};
-use http::header::AUTHORIZATION;
-use http::{HeaderMap, Request, StatusCode};
 #[cfg(feature = "http-server")]
 pub use server::PprofServer;
-use subtle::ConstantTimeEq;
-
-use super::Sources;
-use crate::Error;
-use reply::{Refusal, Response};
-use route::Route;
-use worker::Workers;
-
-/// Go's `/debug/pprof/` endpoints, as a tower service for axum, hyper and tonic. It works on any
-/// executor and never blocks it, and its clones share one recorder.
-///
-/// | Path | Without `seconds` |
-/// |---|---|
-/// | `/` | An index page |
-/// | `profile` (or `cpu`), `wall`, `await`, `all` | The next 30 seconds |
-/// | `heap`, `allocs`, `mutex`, `block`, `contention`, and your own kinds by name | Totals since the service was made |
-/// | `threads` (or `goroutine`) | Where each thread is now |
-/// | `cmdline` | The program's arguments |
-///
-/// `?seconds=N` gives the change over the next N seconds, from 1 to 600. `?debug=1` gives text, and
-/// `?flame=1` a flame graph. Up to 16 requests are served at once, and others get status 429. A
-/// client that hangs up ends its recording.
-///
-/// ```
-/// use stack_recorder::serve::{PprofService, Sources};
-///
-/// let pprof = PprofService::new(Sources::default())?;
-/// let app: axum::Router = axum::Router::new().nest_service("/debug/pprof", pprof);
-/// # Ok::<(), stack_recorder::Error>(())
-/// ```
-#[derive(Clone)]
-#[must_use = "the service's recorder stops as soon as this is dropped"]
-pub struct PprofService {
-    sources: Sources,
-    workers: Arc<Workers>,
-    token: Option<Arc<str>>,
-}
-
-impl PprofService {
-    /// Starts a standing recorder of all the sources but `wall`, `cpu`, `await` and `threads`, which
-    /// run only during a request. It stops when the last clone is dropped.
-    ///
-    /// # Errors
-    /// If that recorder cannot start.
-    pub fn new(sources: Sources) -> Result<Self, Error> {
-        Ok(Self { workers: Arc::new(Workers::start(sources.clone())?), sources, token: None })
-    }
-
-    /// Refuses requests without `Authorization: Bearer TOKEN`. Browsers and `go tool pprof` cannot
-    /// send that, so the token is also taken as the password of basic authentication, with any user
-    /// name. An empty token admits nobody.
-    pub fn bearer_token(mut self, token: &str) -> Self {
-        self.token = Some(token.trim().into());
-        self
-    }
-
-    fn authorize(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        let Some(token) = &self.token else { return Ok(()) };
-        match presented_token(headers) {
-            Some(given) if !token.is_empty() && given.ct_eq(token.as_bytes()).into() => Ok(()),
-            _ => Err(Refusal::new(StatusCode::UNAUTHORIZED, "give the service's bearer token")),
-        }
-    }
-
-    fn respond<B>(&self, request: &Request<B>) -> Result<Answer, Refusal> {
-        self.authorize(request.headers())?;
-        Ok(match route::parse(&self.sources, request.method(), request.uri())? {
-            Route::Index => at_once(reply::index(&self.sources)),
-            Route::CommandLine => at_once(reply::command_line()),
-            Route::Symbol => at_once(reply::no_symbols()),
-            Route::Profile(order) => {
-                let response = self.workers.submit(order)?;
-                Box::pin(async { Ok(response.await) })
-            }
-        })
-    }
-}
-
-type Answer = Pin<Box<dyn Future<Output = Result<Response, Infallible>> + Send>>;
-
-fn at_once(response: impl Into<Response>) -> Answer {
-    Box::pin(ready(Ok(response.into())))
-}
-
-fn presented_token(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let (scheme, value) =
-        str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
-    if scheme.eq_ignore_ascii_case("basic") {
-        let pair = BASE64_STANDARD.decode(value.trim()).ok()?;
-        return pair.splitn(2, |&byte| byte == b':').nth(1).map(Vec::from);
-    }
-    scheme.eq_ignore_ascii_case("bearer").then(|| value.trim().into())
-}
-
-impl<B> tower_service::Service<Request<B>> for PprofService {
-    type Response = http::Response<http_body_util::Full<bytes::Bytes>>;
-    type Error = Infallible;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Infallible>> + Send>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        self.respond(&request).unwrap_or_else(at_once)
-    }
-}
-
-impl fmt::Debug for PprofService {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PprofService").field("sources", &self.sources).finish_non_exhaustive()
-    }
-}
+pub use service::PprofService;

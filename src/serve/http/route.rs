@@ -1,4 +1,4 @@
-//! What a request asks for.
+//! Parses a request's method, path and query.
 
 use std::time::Duration;
 
@@ -6,27 +6,27 @@ use http::{Method, StatusCode, Uri};
 use percent_encoding::percent_decode_str;
 
 use super::endpoint::Endpoint;
-use super::reply::Refusal;
-use crate::serve::Sources;
-use crate::serve::sources::Nature;
+use super::response::ErrorResponse;
+use crate::serve::sources::{Coverage, Sources};
 
 /// The longest recording. A profile over more time is a job for continuous profiling.
 pub(super) const MAX_SECONDS: u64 = 600;
 
-/// As in Go.
-const DEFAULT_TIME: Duration = Duration::from_secs(30);
+/// How long a source of `Coverage::Interval` records if the request does not say. Go has the same
+/// default.
+const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 
 pub(super) enum Route {
     Index,
     CommandLine,
     Symbol,
-    Profile(Order),
+    Profile(ProfileRequest),
 }
 
-pub(super) struct Order {
+pub(super) struct ProfileRequest {
     pub endpoint: Endpoint,
-    /// `None` for the present totals.
-    pub time: Option<Duration>,
+    /// How long to record. `None` asks for the totals so far, or for a snapshot.
+    pub duration: Option<Duration>,
     pub format: Format,
 }
 
@@ -37,7 +37,7 @@ pub(super) enum Format {
     Flame,
 }
 
-pub(super) fn parse(sources: &Sources, method: &Method, uri: &Uri) -> Result<Route, Refusal> {
+pub(super) fn parse(sources: &Sources, method: &Method, uri: &Uri) -> Result<Route, ErrorResponse> {
     // A router may or may not have taken off the prefix.
     let path = uri.path().split_once("/debug/pprof").map_or(uri.path(), |(_, rest)| rest);
     let name = percent_decode_str(path.strip_prefix('/').unwrap_or(path)).decode_utf8_lossy();
@@ -45,17 +45,17 @@ pub(super) fn parse(sources: &Sources, method: &Method, uri: &Uri) -> Result<Rou
         return Ok(Route::Symbol);
     }
     if method != Method::GET && method != Method::HEAD {
-        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "use GET"));
+        return Err(ErrorResponse::new(StatusCode::METHOD_NOT_ALLOWED, "use GET"));
     }
     let mut endpoints = Endpoint::all(sources);
     match (endpoints.iter().position(|endpoint| endpoint.name == name), &*name) {
         (_, "") => Ok(Route::Index),
-        (Some(found), _) => order(endpoints.swap_remove(found), uri).map(Route::Profile),
+        (Some(found), _) => parse_query(endpoints.swap_remove(found), uri).map(Route::Profile),
         (None, "cmdline") => Ok(Route::CommandLine),
         (None, "symbol") => Ok(Route::Symbol),
         (None, _) => {
             let names = Vec::from_iter(endpoints.iter().map(|endpoint| endpoint.name)).join(", ");
-            Err(Refusal::new(
+            Err(ErrorResponse::new(
                 StatusCode::NOT_FOUND,
                 format!("no such profile: choose from {names}"),
             ))
@@ -63,27 +63,28 @@ pub(super) fn parse(sources: &Sources, method: &Method, uri: &Uri) -> Result<Rou
     }
 }
 
-fn order(endpoint: Endpoint, uri: &Uri) -> Result<Order, Refusal> {
-    let bad = |message: String| Refusal::new(StatusCode::BAD_REQUEST, message);
+fn parse_query(endpoint: Endpoint, uri: &Uri) -> Result<ProfileRequest, ErrorResponse> {
+    let bad_request = |message: String| ErrorResponse::new(StatusCode::BAD_REQUEST, message);
     // Other parameters are ignored, since Go's clients send some that mean nothing here.
-    let number = |name: &str, least: u64, most: u64| {
+    let number = |name: &str, min: u64, max: u64| {
         let mut query = uri.query().unwrap_or_default().split('&');
         let given =
             query.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).map(|value| {
-                let number = value.parse().ok().filter(|number| (least..=most).contains(number));
+                let number = value.parse().ok().filter(|number| (min..=max).contains(number));
                 number.ok_or_else(|| {
-                    bad(format!("{name} must be a whole number from {least} to {most}"))
+                    bad_request(format!("{name} must be a whole number from {min} to {max}"))
                 })
             });
         given.transpose()
     };
-    let time = number("seconds", 1, MAX_SECONDS)?.map(Duration::from_secs);
+    let duration = number("seconds", 1, MAX_SECONDS)?.map(Duration::from_secs);
     let format = match (number("debug", 0, 2)?.unwrap_or(0), number("flame", 0, 1)?.unwrap_or(0)) {
         (0, 0) => Format::Pprof,
         (_, 0) => Format::Text,
         (0, _) => Format::Flame,
-        _ => return Err(bad("give debug or flame, not both".into())),
+        _ => return Err(bad_request("give debug or flame, not both".into())),
     };
-    let time = time.or((endpoint.nature() == Nature::Interval).then_some(DEFAULT_TIME));
-    Ok(Order { endpoint, time, format })
+    let duration =
+        duration.or((endpoint.coverage() == Coverage::Interval).then_some(DEFAULT_DURATION));
+    Ok(ProfileRequest { endpoint, duration, format })
 }

@@ -13,22 +13,23 @@ use http::uri::Authority;
 use http::{Request, StatusCode};
 
 use super::connection::Connection;
-use super::reply::Refusal;
+use super::response::{ErrorResponse, ResponseFuture, ready_response};
 use super::route::{self, Route};
-use super::{Answer, PprofService, at_once};
+use super::service::PprofService;
 use crate::collect::own::Descriptor;
 use crate::expert::{OwnThread, ProfilerScope};
 use crate::serve::loopback::is_loopback;
 use crate::{Error, os};
 
-/// Others wait their turn in the kernel.
+/// Further clients wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 64;
 
-/// How long a server may take to notice that it is dropped, where its wait cannot be interrupted.
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// The longest wait for a connection. On systems where that wait cannot be interrupted, the server
+/// takes up to this long to notice that it has been dropped.
+const CLOSE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The pause when no connection can be taken, which would otherwise make us spin.
-const PAUSE: Duration = Duration::from_millis(20);
+/// The pause when `accept` fails or `MAX_CONNECTIONS` is reached, so that the loop does not spin.
+const RETRY_DELAY: Duration = Duration::from_millis(20);
 
 /// # The standalone server
 impl PprofService {
@@ -61,27 +62,34 @@ impl PprofService {
     /// If the address is not this machine's, or is taken.
     pub fn serve_on(self, address: impl ToSocketAddrs) -> Result<PprofServer, Error> {
         let _profiler = ProfilerScope::enter();
-        let failure = |place: &str, cause: io::Error| {
-            let message =
-                format!("cannot serve profiles on {place}: {cause}; choose another address");
-            Error::new(message).caused_by(cause)
+        let failure = |shown_address: &str, cause: io::Error| {
+            let message = format!(
+                "cannot serve profiles on {shown_address}: {cause}; choose another address"
+            );
+            let kind = match cause.kind() {
+                ErrorKind::AddrInUse => crate::ErrorKind::InUse,
+                ErrorKind::InvalidInput => crate::ErrorKind::InvalidInput,
+                _ => crate::ErrorKind::Io,
+            };
+            Error::new(message).with_kind(kind).caused_by(cause)
         };
-        let choices = address.to_socket_addrs().map_err(|cause| failure("that address", cause))?;
-        let choices: Vec<_> = choices.collect();
-        let place = choices.first().map_or("that address".into(), SocketAddr::to_string);
-        let failure = |cause| failure(&place, cause);
+        let addresses =
+            address.to_socket_addrs().map_err(|cause| failure("that address", cause))?;
+        let addresses: Vec<_> = addresses.collect();
+        let shown_address = addresses.first().map_or("that address".into(), SocketAddr::to_string);
+        let failure = |cause| failure(&shown_address, cause);
         let listen = || {
-            let listener = TcpListener::bind(&*choices)?;
+            let listener = TcpListener::bind(&*addresses)?;
             listener.set_nonblocking(true).map(|()| listener)
         };
         let listener = Descriptor::open(listen).map_err(failure)?;
         let address = listener.with(TcpListener::local_addr).map_err(failure)?;
 
-        let port = Arc::new(Port { listener, is_closed: AtomicBool::new(false) });
+        let port = Arc::new(ListeningSocket { listener, is_closed: AtomicBool::new(false) });
         let (accepting, is_local) = (port.clone(), is_loopback(&address.ip().to_string()));
         let thread = OwnThread::spawn("stackrec-http", move || {
-            self.accept_all(&accepting, is_local);
-            // The application may have kept a clone of the service.
+            self.accept_loop(&accepting, is_local);
+            // The workers keep running if the application still has a clone of the service.
             if let Some(workers) = Arc::into_inner(self.workers) {
                 workers.join();
             }
@@ -89,7 +97,7 @@ impl PprofService {
         Ok(PprofServer { address, running: Some((port, thread)), process: std::process::id() })
     }
 
-    fn accept_all(&self, port: &Port, is_local: bool) {
+    fn accept_loop(&self, port: &ListeningSocket, is_local: bool) {
         let mut clients: Vec<(Weak<Connection>, OwnThread)> = Vec::new();
         while !port.is_closed.load(SeqCst) {
             for (_, thread) in clients.extract_if(.., |(client, _)| client.strong_count() == 0) {
@@ -100,14 +108,15 @@ impl PprofService {
                 Some(Ok(connection)) => {
                     let (service, connection) = (self.clone(), Arc::new(connection));
                     let client = Arc::downgrade(&connection);
-                    let serve =
-                        move || connection.serve(|request| service.answer(request, is_local));
-                    // If there is no thread for it, the connection is closed.
+                    let serve = move || {
+                        connection.serve(|request| service.check_and_respond(request, is_local))
+                    };
+                    // If the thread cannot start, dropping `serve` closes the connection.
                     clients
                         .extend(OwnThread::spawn("stackrec-client", serve).map(|it| (client, it)));
                 }
                 Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
-                _ => std::thread::park_timeout(PAUSE),
+                _ => std::thread::park_timeout(RETRY_DELAY),
             }
         }
         for (client, thread) in &clients {
@@ -117,28 +126,29 @@ impl PprofService {
         clients.into_iter().for_each(|(_, thread)| drop(thread.join()));
     }
 
-    fn answer<B>(&self, request: &Request<B>, is_local: bool) -> Answer {
-        let forbid = |why| at_once(Refusal::new(StatusCode::FORBIDDEN, why));
+    /// Makes the checks that only the standalone server can, since they depend on its address.
+    fn check_and_respond<B>(&self, request: &Request<B>, is_local: bool) -> ResponseFuture {
+        let forbid = |why| ready_response(ErrorResponse::new(StatusCode::FORBIDDEN, why));
         let route = || route::parse(&self.sources, request.method(), request.uri());
-        if is_local && !names_loopback(request) {
+        if is_local && !has_loopback_host(request) {
             forbid("the Host must be localhost or a loopback address")
         } else if !is_local && self.token.is_none() && matches!(route(), Ok(Route::CommandLine)) {
             forbid("arguments can hold passwords: serve on loopback, or set a bearer token")
         } else {
-            self.respond(request).unwrap_or_else(at_once)
+            self.respond(request).unwrap_or_else(ready_response)
         }
     }
 }
 
-struct Port {
+struct ListeningSocket {
     listener: Descriptor<TcpListener>,
     is_closed: AtomicBool,
 }
 
-impl Port {
+impl ListeningSocket {
     /// Fails with `WouldBlock` if nobody has connected for a while.
     fn accept(&self) -> io::Result<Connection> {
-        self.listener.wait(|listener| os::wait_for_connection(listener, LOOK_AGAIN))?;
+        self.listener.wait(|listener| os::wait_for_connection(listener, CLOSE_CHECK_INTERVAL))?;
         self.listener.derive(|listener| Ok(listener.accept()?.0)).map(Connection::new)
     }
 
@@ -148,8 +158,9 @@ impl Port {
     }
 }
 
-/// A request without a `Host` passes, since no browser sends one.
-fn names_loopback<B>(request: &Request<B>) -> bool {
+/// Whether the `Host` header names this machine. A request without the header passes, since it
+/// cannot be from a browser.
+fn has_loopback_host<B>(request: &Request<B>) -> bool {
     request.headers().get_all(HOST).iter().all(|value| {
         Authority::try_from(value.as_bytes()).is_ok_and(|authority| is_loopback(authority.host()))
     })
@@ -160,7 +171,8 @@ fn names_loopback<B>(request: &Request<B>) -> bool {
 #[must_use = "the server stops as soon as this is dropped"]
 pub struct PprofServer {
     address: SocketAddr,
-    running: Option<(Arc<Port>, OwnThread)>,
+    running: Option<(Arc<ListeningSocket>, OwnThread)>,
+    /// The process that has the server's threads.
     process: u32,
 }
 

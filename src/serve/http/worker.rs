@@ -1,4 +1,5 @@
-//! The threads that record and encode: one that owns the standing recorder, and one for each request.
+//! The threads that record and encode. A dispatcher owns the always-on recorder, and starts a
+//! thread for each request.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -9,35 +10,39 @@ use futures_channel::oneshot;
 use http::StatusCode;
 
 use super::endpoint::Endpoint;
-use super::reply::{self, Refusal, Response};
-use super::route::{Format, Order};
+use super::render;
+use super::response::{self, ErrorResponse, Response};
+use super::route::{Format, ProfileRequest};
 use crate::collect::own::channel::{Receiver, RecvTimeoutError, Sender, channel};
 use crate::expert::OwnThread;
-use crate::serve::Sources;
-use crate::serve::sources::{Nature, Offer};
+use crate::serve::sources::{Coverage, NamedSource, Sources};
 use crate::{Error, Profile, StackRecorder};
 
-/// Two scrapers ask for five profiles each at the same moment, which leaves room for people.
+/// The most requests that are served at once. Two scrapers may each ask for five profiles at the
+/// same moment, and this leaves room for people too.
 const MAX_REQUESTS: usize = 16;
 
-/// Dropping this lets the threads end by themselves, so it never waits.
+/// The handle of the dispatcher. Dropping it never waits: the channel is disconnected, and the
+/// threads end by themselves.
 pub(super) struct Workers {
     jobs: Sender<Job>,
-    running: Arc<AtomicUsize>,
+    active_requests: Arc<AtomicUsize>,
     #[cfg_attr(not(feature = "http-server"), expect(dead_code, reason = "only a server joins it"))]
     thread: OwnThread,
+    /// The process that has the threads. A forked child does not.
     process: u32,
 }
 
 struct Job {
-    order: Order,
-    answer: oneshot::Sender<Response>,
-    /// Nothing is sent here. It is disconnected when the client hangs up.
-    client: Receiver<()>,
+    request: ProfileRequest,
+    response_sender: oneshot::Sender<Response>,
+    /// Nothing is sent on this channel. It is disconnected when the client hangs up, which drops
+    /// the response's future.
+    client_gone: Receiver<()>,
     slot: Slot,
 }
 
-/// One of the [`MAX_REQUESTS`].
+/// Counts a request towards [`MAX_REQUESTS`] until it is dropped.
 struct Slot(Arc<AtomicUsize>);
 
 impl Drop for Slot {
@@ -48,43 +53,53 @@ impl Drop for Slot {
 
 struct Recorders {
     sources: Sources,
-    standing: Option<StackRecorder>,
+    /// Records the sources of `Coverage::Totals`, if there are any.
+    always_on: Option<StackRecorder>,
 }
 
 impl Workers {
     pub fn start(sources: Sources) -> Result<Self, Error> {
-        // `all` will put the kinds of two recorders in one profile, so a clash must show now.
+        // The endpoint `all` merges the kinds of two recorders into one profile. Adding them all to
+        // a profile here makes a clash of names fail at the start, rather than at that request.
         let mut together = Profile::builder();
-        for kind in sources.offers().iter().flat_map(|offer| &offer.kinds) {
+        for kind in sources.entries().iter().flat_map(|entry| &entry.kinds) {
             let sample_types = kind.sample_types().iter().map(|(name, unit)| (*name, unit.name()));
             together.add_kind(kind.name(), sample_types)?;
         }
-        let standing = start(&sources, sources.offers().iter().filter(has_totals))?;
+        let always_on = start_recorder(&sources, sources.entries().iter().filter(has_totals))?;
         let (jobs, queue) = channel();
-        // Starting a thread and stopping a recorder both wait, so neither is left to the executor.
-        let dispatch = move || Recorders { sources, standing }.dispatch(queue);
+        // Starting a thread and stopping a recorder both block, so the dispatcher does them rather
+        // than the executor.
+        let dispatch = move || Recorders { sources, always_on }.dispatch(queue);
         let thread = OwnThread::spawn("stackrec-pprof", dispatch)?;
-        Ok(Self { jobs, running: Arc::default(), thread, process: std::process::id() })
+        Ok(Self { jobs, active_requests: Arc::default(), thread, process: std::process::id() })
     }
 
-    /// Dropping the future ends the recording.
-    pub fn submit(&self, order: Order) -> Result<impl Future<Output = Response> + use<>, Refusal> {
+    /// Queues a request. Dropping the returned future ends its recording.
+    pub fn submit(
+        &self,
+        request: ProfileRequest,
+    ) -> Result<impl Future<Output = Response> + use<>, ErrorResponse> {
         if self.process != std::process::id() {
             let why = "this service belongs to the parent process: make a new one after fork";
-            return Err(Error::new(why).into());
+            return Err(ErrorResponse::new(StatusCode::INTERNAL_SERVER_ERROR, why));
         }
-        let (others, slot) = (self.running.fetch_add(1, Relaxed), Slot(self.running.clone()));
+        let (others, slot) =
+            (self.active_requests.fetch_add(1, Relaxed), Slot(self.active_requests.clone()));
         if others >= MAX_REQUESTS {
             let why = format!("{MAX_REQUESTS} profiles are being made already: try again later");
-            return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, why));
+            return Err(ErrorResponse::new(StatusCode::TOO_MANY_REQUESTS, why));
         }
-        let ((answer, answered), (present, client)) = (oneshot::channel(), channel::<()>());
-        self.jobs.send(Job { order, answer, client, slot });
+        let ((response_sender, response_receiver), (client_present, client_gone)) =
+            (oneshot::channel(), channel::<()>());
+        self.jobs.send(Job { request, response_sender, client_gone, slot });
         Ok(async move {
-            let response = answered.await;
-            drop(present);
+            let response = response_receiver.await;
+            drop(client_present);
             let why = "this request's thread failed: the process may be at its limit on threads";
-            response.unwrap_or_else(|_| Refusal::from(Error::new(why)).into())
+            response.unwrap_or_else(|_| {
+                ErrorResponse::new(StatusCode::INTERNAL_SERVER_ERROR, why).into()
+            })
         })
     }
 
@@ -96,27 +111,28 @@ impl Workers {
     }
 }
 
-/// A recorder of these sources, if there are any. Names are looked up last, for what is left then.
-fn start<'a>(
+/// Starts a recorder of these sources, if there are any. It does not symbolize: that is done last,
+/// so that it costs nothing for samples that are filtered or subtracted away.
+fn start_recorder<'a>(
     sources: &Sources,
-    offers: impl Iterator<Item = &'a Offer>,
+    entries: impl Iterator<Item = &'a NamedSource>,
 ) -> Result<Option<StackRecorder>, Error> {
-    let names: Vec<_> = offers.map(|offer| offer.name).collect();
+    let names: Vec<_> = entries.map(|entry| entry.name).collect();
     (!names.is_empty()).then(|| sources.builder(&names, None)?.symbolize(false).start()).transpose()
 }
 
-fn has_totals(offer: &&Offer) -> bool {
-    offer.nature == Nature::Totals
+fn has_totals(entry: &&NamedSource) -> bool {
+    entry.coverage == Coverage::Totals
 }
 
-/// What a recorder of the sources with totals has for the endpoint.
+/// A snapshot of `recorder`, with only the always-on sample types that the endpoint shows.
 fn totals(recorder: Option<&StackRecorder>, endpoint: &Endpoint) -> Result<Option<Profile>, Error> {
-    let sample_types = endpoint.standing_sample_types();
+    let sample_types = endpoint.always_on_sample_types();
     let recorder = recorder.filter(|_| !sample_types.is_empty());
     recorder.map(|recorder| recorder.snapshot()?.keep_sample_types(&sample_types)).transpose()
 }
 
-fn join(first: Option<Profile>, second: Option<Profile>) -> Result<Profile, Error> {
+fn merge(first: Option<Profile>, second: Option<Profile>) -> Result<Profile, Error> {
     match (first, second) {
         (Some(mut first), Some(second)) => first.merge(&second).map(|()| first),
         (first, second) => Ok(first.or(second).unwrap_or_default()),
@@ -124,6 +140,7 @@ fn join(first: Option<Profile>, second: Option<Profile>) -> Result<Profile, Erro
 }
 
 impl Recorders {
+    /// The body of the dispatcher.
     fn dispatch(self, queue: Receiver<Job>) {
         let (recorders, mut threads) = (Arc::new(self), Vec::new());
         while let Some(job) = queue.recv() {
@@ -134,68 +151,79 @@ impl Recorders {
                 recorders.run(job);
                 drop((recorders, is_running));
             };
-            // A job that is dropped unanswered becomes an error for its client.
+            // If the thread cannot start, the job is dropped, which gives its client an error.
             threads.extend(OwnThread::spawn("stackrec-reply", run).map(|thread| (alive, thread)));
         }
         threads.into_iter().for_each(|(_, thread)| drop(thread.join()));
     }
 
-    fn run(&self, Job { order, answer, client, slot }: Job) {
-        let response = self.answer(&order, &client);
+    fn run(&self, Job { request, response_sender, client_gone, slot }: Job) {
+        let response = self.respond(&request, &client_gone);
         drop(slot);
-        let _ = answer.send(response.unwrap_or_else(|error| Refusal::from(error).into()));
+        let _ = response_sender
+            .send(response.unwrap_or_else(|error| ErrorResponse::from(error).into()));
     }
 
-    fn answer(&self, order: &Order, client: &Receiver<()>) -> Result<Response, Error> {
-        let endpoint = &order.endpoint;
-        if (endpoint.nature(), order.time, order.format) == (Nature::Moment, None, Format::Text) {
-            return Ok(reply::text(self.sources.thread_dump()?));
+    fn respond(
+        &self,
+        request: &ProfileRequest,
+        client_gone: &Receiver<()>,
+    ) -> Result<Response, Error> {
+        let endpoint = &request.endpoint;
+        if (endpoint.coverage(), request.duration, request.format)
+            == (Coverage::Snapshot, None, Format::Text)
+        {
+            return Ok(response::text(self.sources.thread_dump()?));
         }
         let began = SystemTime::now();
-        let (mut profile, lasted) = match order.time {
-            Some(time) => self.change(endpoint, time, client)?,
+        let (mut profile, duration) = match request.duration {
+            Some(time) => self.record_interval(endpoint, time, client_gone)?,
             // Parca takes a profile with a duration for a delta, so totals must have none.
-            None => (self.present(endpoint)?, Duration::ZERO),
+            None => (self.current_profile(endpoint)?, Duration::ZERO),
         };
         profile.symbolize();
-        reply::profile(&endpoint.dress(profile, began, lasted)?, order)
+        render::profile(&endpoint.into_go_profile(profile, began, duration)?, request)
     }
 
-    /// What changes in this time, and how long that really was.
-    fn change(
+    /// Records for `time`. Returns the change over that interval, and the interval's real length.
+    fn record_interval(
         &self,
         endpoint: &Endpoint,
         time: Duration,
-        client: &Receiver<()>,
+        client_gone: &Receiver<()>,
     ) -> Result<(Profile, Duration), Error> {
-        let (own, began) = (self.start_own(endpoint)?, Instant::now());
-        let own_before = own.as_ref().filter(|_| endpoint.nature() == Nature::Moment);
-        let own_before = own_before.map(StackRecorder::snapshot).transpose()?;
-        // Not the standing recorder, which may be too full by now to take new stacks and labels.
-        let counting = start(&self.sources, endpoint.offers.iter().filter(has_totals))?;
-        let totals_before = totals(counting.as_ref(), endpoint)?;
-        if client.recv_timeout(time.saturating_sub(began.elapsed()))
+        let (on_demand, began) = (self.start_on_demand(endpoint)?, Instant::now());
+        let on_demand_before =
+            on_demand.as_ref().filter(|_| endpoint.coverage() == Coverage::Snapshot);
+        let on_demand_before = on_demand_before.map(StackRecorder::snapshot).transpose()?;
+        // This is a new recorder, because the always-on one may be too full by now to take new
+        // stacks and labels.
+        let fresh_totals =
+            start_recorder(&self.sources, endpoint.entries.iter().filter(has_totals))?;
+        let totals_before = totals(fresh_totals.as_ref(), endpoint)?;
+        if client_gone.recv_timeout(time.saturating_sub(began.elapsed()))
             != Err(RecvTimeoutError::Timeout)
         {
             return Err(Error::new("the client hung up"));
         }
-        let lasted = began.elapsed();
-        let own = own.map(StackRecorder::stop).transpose()?;
-        let totals = totals(counting.as_ref(), endpoint)?;
+        let duration = began.elapsed();
+        let on_demand = on_demand.map(StackRecorder::stop).transpose()?;
+        let totals = totals(fresh_totals.as_ref(), endpoint)?;
         let since = |now: Option<Profile>, then: Option<Profile>| match (now, then) {
             (Some(now), Some(then)) => now.subtract(&then).map(Some),
             (now, _) => Ok(now),
         };
-        Ok((join(since(own, own_before)?, since(totals, totals_before)?)?, lasted))
+        Ok((merge(since(on_demand, on_demand_before)?, since(totals, totals_before)?)?, duration))
     }
 
-    /// A recorder of the endpoint's sources that the standing one lacks.
-    fn start_own(&self, endpoint: &Endpoint) -> Result<Option<StackRecorder>, Error> {
-        start(&self.sources, endpoint.offers.iter().filter(|offer| !has_totals(offer)))
+    /// Starts a recorder of those of the endpoint's sources that are not always on.
+    fn start_on_demand(&self, endpoint: &Endpoint) -> Result<Option<StackRecorder>, Error> {
+        start_recorder(&self.sources, endpoint.entries.iter().filter(|entry| !has_totals(entry)))
     }
 
-    fn present(&self, endpoint: &Endpoint) -> Result<Profile, Error> {
-        let own = self.start_own(endpoint)?.map(StackRecorder::stop).transpose()?;
-        join(own, totals(self.standing.as_ref(), endpoint)?)
+    /// The totals so far, and a snapshot of sources such as `Threads`.
+    fn current_profile(&self, endpoint: &Endpoint) -> Result<Profile, Error> {
+        let on_demand = self.start_on_demand(endpoint)?.map(StackRecorder::stop).transpose()?;
+        merge(on_demand, totals(self.always_on.as_ref(), endpoint)?)
     }
 }

@@ -1,4 +1,4 @@
-//! One push over HTTP, and what its answer means.
+//! Sends one push request over HTTP, and decides from the response whether to retry it.
 
 use std::io::Read;
 use std::time::{Duration, SystemTime};
@@ -11,18 +11,19 @@ use ureq::{Agent, Body};
 
 use super::credentials::Credentials;
 use super::socket::{OwnResolver, connector};
-use crate::serve::SinkError;
+use crate::serve::continuous::sink::SinkError;
 use crate::serve::loopback::is_loopback;
 
-/// For each step of a request.
-const TIME_LIMIT: Option<Duration> = Some(Duration::from_secs(10));
+/// The time limit for each step of a request: connecting, sending and receiving.
+const STEP_TIMEOUT: Option<Duration> = Some(Duration::from_secs(10));
 
-/// In the 429 with which Pyroscope's v1 storage refuses a new series. Its rate limit is a 429 too.
+/// Text in the body of the 429 with which Pyroscope's v1 storage refuses a new series. The status
+/// alone does not tell, since the rate limit gives a 429 too.
 const SERIES_LIMIT: &str = "series limit";
 
 /// Why a push was not accepted.
-pub(super) enum Rejection {
-    /// The server answered about this part, and may well take another.
+pub(super) enum PushError {
+    /// The server refused this part, and may well accept another.
     Part(SinkError),
     /// The server cannot be reached, or has asked for a pause.
     Server(SinkError),
@@ -36,17 +37,18 @@ pub(super) struct Client {
 }
 
 impl Client {
-    /// An agent keeps its connection open, so one serves the parts of a profile.
+    /// An agent keeps its connection open, so all the parts of a profile should go through one
+    /// agent.
     pub fn agent(&self) -> Agent {
         let is_local = self.url.host().is_some_and(is_loopback);
         let config = Agent::config_builder()
             .tls_config(TlsConfig::builder().root_certs(self.roots.clone()).build())
             .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local))
-            .timeout_connect(TIME_LIMIT)
-            .timeout_send_request(TIME_LIMIT)
-            .timeout_send_body(TIME_LIMIT)
-            .timeout_recv_response(TIME_LIMIT)
-            .timeout_recv_body(TIME_LIMIT)
+            .timeout_connect(STEP_TIMEOUT)
+            .timeout_send_request(STEP_TIMEOUT)
+            .timeout_send_body(STEP_TIMEOUT)
+            .timeout_recv_response(STEP_TIMEOUT)
+            .timeout_recv_body(STEP_TIMEOUT)
             .http_status_as_error(false)
             // A redirect would turn the push into a GET, whose success would mean nothing.
             .max_redirects(0)
@@ -60,7 +62,7 @@ impl Client {
         }
     }
 
-    pub fn push(&self, agent: &Agent, body: &[u8]) -> Result<(), Rejection> {
+    pub fn push(&self, agent: &Agent, body: &[u8]) -> Result<(), PushError> {
         let mut request = agent.post(&self.url).content_type("application/proto");
         if let Some(credentials) = &self.credentials {
             request = request.header(AUTHORIZATION, credentials.mask());
@@ -69,29 +71,32 @@ impl Client {
             request = request.header("x-scope-orgid", tenant);
         }
         let unreachable =
-            |error| Rejection::Server(SinkError::temporary(format!("{}: {error}", self.url)));
+            |error| PushError::Server(SinkError::temporary(format!("{}: {error}", self.url)));
         let mut response = request.send(body).map_err(unreachable)?;
-        let mut said = Vec::new();
-        // The status is the answer. Reading on lets the connection be used again.
-        let _ = response.body_mut().as_reader().take(64 << 10).read_to_end(&mut said);
-        let said = String::from_utf8_lossy(&said).into_owned();
-        let said = self.credentials.iter().fold(said, |said, secret| secret.strike_from(said));
-        let is_series_limit = said.to_ascii_lowercase().contains(SERIES_LIMIT);
-        let said: String = said.trim().chars().take(300).collect();
-        let why = format!("{} answered {}: {said}", self.url, response.status());
+        let mut body_text = Vec::new();
+        // Only the status decides success, so a failed read is ignored. The body is read for the
+        // error message, and so that the connection can be used again.
+        let _ = response.body_mut().as_reader().take(64 << 10).read_to_end(&mut body_text);
+        let body_text = String::from_utf8_lossy(&body_text).into_owned();
+        let body_text =
+            self.credentials.iter().fold(body_text, |body_text, secret| secret.redact(body_text));
+        let is_series_limit = body_text.to_ascii_lowercase().contains(SERIES_LIMIT);
+        let body_text: String = body_text.trim().chars().take(300).collect();
+        let why = format!("{} answered {}: {body_text}", self.url, response.status());
         let wait = retry_after(&response);
         match response.status().as_u16() {
             200..300 => Ok(()),
-            // Waiting makes no room, and the server has stored the series that came before the limit.
-            429 if is_series_limit => Err(Rejection::Part(SinkError::permanent(why))),
-            429 | 500 if wait.is_zero() => Err(Rejection::Part(SinkError::temporary(why))),
-            408 | 429 | 500.. => Err(Rejection::Server(SinkError::retry_after(wait, why))),
-            _ => Err(Rejection::Part(SinkError::permanent(why))),
+            // A retry would hit the same limit, and the server has already stored the series that
+            // fitted.
+            429 if is_series_limit => Err(PushError::Part(SinkError::permanent(why))),
+            429 | 500 if wait.is_zero() => Err(PushError::Part(SinkError::temporary(why))),
+            408 | 429 | 500.. => Err(PushError::Server(SinkError::retry_after(wait, why))),
+            _ => Err(PushError::Part(SinkError::permanent(why))),
         }
     }
 }
 
-/// The header holds seconds or a date.
+/// The wait that `Retry-After` asks for, in seconds or as a date. Zero if there is no valid header.
 fn retry_after(response: &Response<Body>) -> Duration {
     let wait = || {
         let value = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();

@@ -1,26 +1,28 @@
 //! Keeps the `Authorization` header out of the log.
 //!
-//! At the `trace` level ureq logs every byte of a request. So it is given a mask of the same length,
-//! and the real value takes its place in the transport, after the logging and before TLS.
+//! At the `trace` level ureq logs every byte of a request. So ureq is given a row of asterisks as
+//! long as the header's value, and our transport writes the real value over them, after the logging
+//! and before TLS.
 
 use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ureq::unversioned::transport::{Buffers, ConnectionDetails, Connector, NextTimeout, Transport};
 
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 #[derive(Clone)]
 pub(super) struct Credentials {
     header: String,
-    /// Each form in which a server might quote them.
+    /// Each form in which a server might quote the credentials back.
     secrets: Vec<String>,
 }
 
 impl Credentials {
     pub fn basic(user: &str, password: &str) -> Result<Self, Error> {
         if user.contains(':') {
-            return Err(Error::new("the Pyroscope user has a colon: give the password by itself"));
+            let why = "the Pyroscope user has a colon: give the password by itself";
+            return Err(Error::new(why).with_kind(ErrorKind::InvalidInput));
         }
         let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
         Ok(Self { header: format!("Basic {encoded}"), secrets: vec![encoded, password.into()] })
@@ -28,20 +30,24 @@ impl Credentials {
 
     pub fn bearer(token: &str) -> Result<Self, Error> {
         if token.contains(char::is_control) {
-            return Err(Error::new("the Pyroscope token has a control character: take it out"));
+            let why = "the Pyroscope token has a control character: take it out";
+            return Err(Error::new(why).with_kind(ErrorKind::InvalidInput));
         }
         Ok(Self { header: format!("Bearer {token}"), secrets: vec![token.into()] })
     }
 
+    /// The placeholder that ureq is given for the header's value.
     pub fn mask(&self) -> String {
         "*".repeat(self.header.len())
     }
 
-    pub fn strike_from(&self, text: String) -> String {
+    /// Takes the secrets out of text that came from the server.
+    pub fn redact(&self, text: String) -> String {
         let secrets = self.secrets.iter().filter(|secret| !secret.is_empty());
         secrets.fold(text, |text, secret| text.replace(secret, "[secret]"))
     }
 
+    /// Writes the header's real value over the [mask](Self::mask) in a request's bytes.
     fn unmask(&self, output: &mut [u8]) {
         let field = format!("\r\nauthorization: {}", self.mask());
         let is_field = |window: &[u8]| window.eq_ignore_ascii_case(field.as_bytes());
@@ -70,6 +76,7 @@ impl<T: Transport> Connector<T> for Credentials {
     }
 }
 
+/// A transport that calls [`Credentials::unmask`] on each request.
 #[derive(Debug)]
 pub(super) struct Unmasking<T> {
     inner: T,

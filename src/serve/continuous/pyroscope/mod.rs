@@ -1,8 +1,9 @@
-//! A sink that pushes to Pyroscope. `series` says what is pushed, `outbox` when, and `client` how.
+//! A sink that pushes to Pyroscope. `series` splits a profile into parts that the server accepts,
+//! `retry_queue` decides which part to send next, and `client` sends it over HTTP.
 
 mod client;
 mod credentials;
-mod outbox;
+mod retry_queue;
 mod series;
 mod socket;
 
@@ -14,19 +15,19 @@ use std::time::{Duration, SystemTime};
 use ureq::http::{HeaderValue, Uri};
 use ureq::tls::{Certificate, PemItem, RootCerts, parse_pem};
 
-use super::{Sink, SinkError};
+use super::sink::{Sink, SinkError};
 use crate::expert::PerProcess;
-use crate::{Error, Profile};
-use client::{Client, Rejection};
+use crate::{Error, ErrorKind, Profile};
+use client::{Client, PushError};
 use credentials::Credentials;
-use outbox::Outbox;
-use series::{Dates, MAX_LABEL_BYTES, MAX_TAGS};
+use retry_queue::RetryQueue;
+use series::{MAX_LABEL_BYTES, MAX_TAGS, Timestamps};
 
-/// Pyroscope's default rate limit, which the parts of a large profile are spaced to keep.
+/// Pyroscope's default rate limit. The parts of a large profile are spaced out to stay under it.
 const BYTES_PER_SECOND: f64 = 4e6;
 
-/// Gives each process series of its own. Pyroscope's `__session_id__` would not, since the server
-/// deletes that label by default.
+/// The tag that gives each process its own series. Pyroscope's `__session_id__` would not do that,
+/// since the server deletes that label by default.
 const PROCESS_TAG: &str = "process_instance";
 static PROCESS_INSTANCE: PerProcess<ProcessInstance> = PerProcess::new();
 
@@ -53,10 +54,10 @@ static PROCESS_INSTANCE: PerProcess<ProcessInstance> = PerProcess::new();
 pub struct Pyroscope {
     client: Client,
     tags: BTreeMap<String, String>,
-    outbox: Outbox,
-    /// The [`ProcessInstance`] that filled the outbox.
-    outbox_owner: String,
-    dates: Dates,
+    queue: RetryQueue,
+    /// The [`ProcessInstance`] that filled `queue`, by which a fork is noticed.
+    queue_owner: String,
+    timestamps: Timestamps,
 }
 
 impl Pyroscope {
@@ -78,10 +79,11 @@ impl Pyroscope {
                 "the Pyroscope URL must be like https://host:4040, without a query or a user: \
                  give credentials to basic_auth or bearer_token",
             )
+            .with_kind(ErrorKind::InvalidInput)
         })?;
         let client = Client { url, roots: RootCerts::WebPki, credentials: None, tenant: None };
-        let (tags, outbox, outbox_owner, dates) = Default::default();
-        Self { client, tags, outbox, outbox_owner, dates }.tag("service_name", service_name)
+        let (tags, queue, queue_owner, timestamps) = Default::default();
+        Self { client, tags, queue, queue_owner, timestamps }.tag("service_name", service_name)
     }
 
     /// Adds a label to everything that is pushed.
@@ -90,7 +92,10 @@ impl Pyroscope {
     /// If the name is not letters, digits and `_`, or starts with a digit or `__`; if either is empty
     /// or over 1,024 bytes; or beyond 20 tags.
     pub fn tag(mut self, name: &str, value: &str) -> Result<Self, Error> {
-        let refuse = |why: String| Err(Error::new(format!("the Pyroscope tag {name:?} {why}")));
+        let refuse = |why: String| {
+            Err(Error::new(format!("the Pyroscope tag {name:?} {why}"))
+                .with_kind(ErrorKind::InvalidInput))
+        };
         if name != series::identifier(name) {
             return refuse(format!("is not a valid name: use {:?}", series::identifier(name)));
         }
@@ -98,7 +103,7 @@ impl Pyroscope {
             return refuse(format!("needs a value of 1 to {MAX_LABEL_BYTES} bytes"));
         }
         self.tags.insert(name.into(), value.into());
-        // The service's name is one of them.
+        // `service_name` is stored as a tag, but does not count towards the limit.
         if self.tags.len() > MAX_TAGS + 1 {
             return refuse(format!("is beyond the limit of {MAX_TAGS}: give fewer"));
         }
@@ -128,8 +133,11 @@ impl Pyroscope {
     /// # Errors
     /// If it has a control character.
     pub fn tenant(mut self, id: &str) -> Result<Self, Error> {
-        let refusal = |_| Error::new("the Pyroscope tenant has a control character: take it out");
-        self.client.tenant = Some(HeaderValue::from_str(id).map_err(refusal)?);
+        let invalid = |_| {
+            Error::new("the Pyroscope tenant has a control character: take it out")
+                .with_kind(ErrorKind::InvalidInput)
+        };
+        self.client.tenant = Some(HeaderValue::from_str(id).map_err(invalid)?);
         Ok(self)
     }
 
@@ -145,7 +153,8 @@ impl Pyroscope {
         let roots: Vec<Certificate<'static>> =
             parse_pem(pem.as_ref()).map_while(Result::ok).filter_map(certificate).collect();
         if roots.is_empty() {
-            return Err(Error::new("there is no certificate in that: give the text of a PEM file"));
+            let why = "there is no certificate in that: give the text of a PEM file";
+            return Err(Error::new(why).with_kind(ErrorKind::InvalidData));
         }
         self.client.roots = RootCerts::new_with_certs(&roots);
         Ok(self)
@@ -155,20 +164,20 @@ impl Pyroscope {
 impl Sink for Pyroscope {
     fn send(&mut self, profile: &Profile) -> Result<(), SinkError> {
         let instance = &PROCESS_INSTANCE.get().0;
-        if self.outbox_owner != *instance {
+        if self.queue_owner != *instance {
             // In a forked child, the unsent parts are the parent's to send.
-            (self.outbox, self.outbox_owner) = (Outbox::default(), instance.clone());
+            (self.queue, self.queue_owner) = (RetryQueue::default(), instance.clone());
         }
         let mut tags = self.tags.clone();
         tags.entry(PROCESS_TAG.into()).or_insert_with(|| instance.clone());
 
-        self.outbox.add(profile, || series::parts(profile, &tags, &mut self.dates));
+        self.queue.add(profile, || series::parts(profile, &tags, &mut self.timestamps));
         let (agent, mut pause) = (self.client.agent(), Duration::ZERO);
-        self.outbox.send(|part| {
+        self.queue.send(|part| {
             std::thread::sleep(pause);
             pause = Duration::from_secs_f64(part.size as f64 / BYTES_PER_SECOND);
-            let request = part.request(&tags, &mut self.dates);
-            let request = request.map_err(|error| Rejection::Part(SinkError::permanent(error)))?;
+            let request = part.request(&tags, &mut self.timestamps);
+            let request = request.map_err(|error| PushError::Part(SinkError::permanent(error)))?;
             self.client.push(&agent, &request)
         })
     }

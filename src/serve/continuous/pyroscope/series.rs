@@ -7,39 +7,44 @@ use prost::Message;
 
 use crate::format::Reader;
 use crate::profile::{Label, ProfileBuilder, Sample};
-use crate::serve::recast::{BLOCK_SAMPLE_TYPES, period_type, recast};
+use crate::serve::sample_types::{BLOCK_SAMPLE_TYPES, period_type, rename_sample_types};
 use crate::{Error, LabelValue, Profile};
 
+/// Pyroscope's default limit on the samples in one profile.
 const MAX_SAMPLES: usize = 16_000;
 
-/// Uncompressed. A profile may have 4 MiB, but one above the rate limiter's burst of 2 MB never
-/// gets through.
+/// The most uncompressed bytes in a part. Pyroscope allows 4 MiB, but a profile above its rate
+/// limiter's burst of 2 MB never gets through.
 const MAX_BYTES: usize = 1 << 20;
 
-/// A sample's text labels join those of its series, which may have 30. Two are `__name__` and
-/// `__delta__`, and the server adds up to six of its own, such as `__profile_type__`.
+/// The most tags and text labels of a sample, together. Pyroscope allows a series 30 labels: two
+/// are `__name__` and `__delta__`, and the server adds up to six of its own, such as
+/// `__profile_type__`.
 const MAX_LABELS: usize = 22;
 pub(super) const MAX_TAGS: usize = 20;
 
-/// The limit on a name. A value may be twice as long.
+/// The limit on a label's name. A value may be twice as long.
 pub(super) const MAX_LABEL_BYTES: usize = 1024;
 
-/// A profile that is an hour old is refused, so after a long outage one is dated anew.
+/// Pyroscope refuses a profile that is an hour old, so a part older than this gets a new timestamp.
 const MAX_AGE: Duration = Duration::from_secs(50 * 60);
 
-/// So is one from ten minutes ahead, which it may seem to be if the clock was set back.
-const MAX_LEAD: Duration = Duration::from_secs(5 * 60);
+/// Pyroscope also refuses a profile from ten minutes in the future, as a part may be if the clock
+/// was set back.
+const MAX_AHEAD: Duration = Duration::from_secs(5 * 60);
 
 type Tags = BTreeMap<String, String>;
 
-/// Gives each part a millisecond of its own. Pyroscope takes two profiles of one series with the
-/// same time for copies, and drops one without a word.
+/// Gives each part a timestamp in a different millisecond. Pyroscope takes two profiles of one
+/// series with the same time for duplicates, and silently drops one.
 #[derive(Default)]
-pub(super) struct Dates {
+pub(super) struct Timestamps {
     latest: Option<SystemTime>,
 }
 
-impl Dates {
+impl Timestamps {
+    /// The profile's `start` if Pyroscope would accept it, or else the present; but later than the
+    /// previous timestamp, if that is still acceptable.
     fn next(&mut self, start: Option<SystemTime>) -> SystemTime {
         let now = SystemTime::now();
         let wanted = start.filter(|&start| is_acceptable(start)).unwrap_or(now);
@@ -49,24 +54,25 @@ impl Dates {
 }
 
 fn is_acceptable(time: SystemTime) -> bool {
-    time.elapsed().map_or_else(|ahead| ahead.duration() < MAX_LEAD, |age| age < MAX_AGE)
+    time.elapsed().map_or_else(|ahead| ahead.duration() < MAX_AHEAD, |age| age < MAX_AGE)
 }
 
-/// One request's worth of one kind.
+/// The samples of one kind that go in one request.
 pub(super) struct Part {
     /// The series' `__name__`.
     name: String,
     pprof: Vec<u8>,
-    date: SystemTime,
-    /// Uncompressed.
+    timestamp: SystemTime,
+    /// The size of `pprof` when it is uncompressed.
     pub size: usize,
 }
 
-/// The parts of each kind that has samples.
+/// Splits a profile into parts. The result has an entry for each kind, so that an error in one kind
+/// does not lose the others.
 pub(super) fn parts(
     profile: &Profile,
     tags: &Tags,
-    dates: &mut Dates,
+    timestamps: &mut Timestamps,
 ) -> Vec<Result<Vec<Part>, Error>> {
     let kinds = profile.sample_types().chunk_by(|a, b| a.kind() == b.kind());
     let parts = kinds.map(|sample_types| {
@@ -76,13 +82,13 @@ pub(super) fn parts(
         let (series, samples) = (Series::of(&of_kind, tags), Vec::from_iter(of_kind.samples()));
         samples
             .chunks(MAX_SAMPLES)
-            .try_for_each(|samples| series.split(samples, dates, &mut parts))?;
+            .try_for_each(|samples| series.split(samples, timestamps, &mut parts))?;
         Ok(parts)
     });
     parts.collect()
 }
 
-/// A profile of one kind, and the names that it goes by.
+/// A profile of one kind, and the names under which Pyroscope will store it.
 struct Series<'a> {
     profile: &'a Profile,
     name: String,
@@ -110,7 +116,7 @@ impl<'a> Series<'a> {
         let mut keys = HashMap::new();
         for Label { key, .. } in profile.samples().flat_map(|sample| sample.labels()) {
             keys.entry(key).or_insert_with(|| match identifier(key) {
-                // As in Prometheus, where the target's own label clashes with the scraper's.
+                // A label that clashes with a tag gets this prefix, as it does in Prometheus.
                 name if tags.contains_key(&name) => identifier(&format!("exported_{name}")),
                 name => name,
             });
@@ -118,33 +124,36 @@ impl<'a> Series<'a> {
         Self { profile, name: identifier(name), sample_types: sample_types.collect(), keys, tags }
     }
 
-    /// Adds these samples as one part, or as several if that is too large.
+    /// Adds these samples to `parts` as one part, or as several if one would exceed `MAX_BYTES`.
     fn split(
         &self,
         samples: &[Sample<'_>],
-        dates: &mut Dates,
+        timestamps: &mut Timestamps,
         parts: &mut Vec<Part>,
     ) -> Result<(), Error> {
         let types: Vec<_> =
             self.sample_types.iter().map(|(name, unit)| (&**name, &**unit)).collect();
         let kind = (&*self.name, &types[..]);
         let mut builder =
-            recast(self.profile, kind, samples.iter().copied(), |sample| self.labels(sample))?;
+            rename_sample_types(self.profile, kind, samples.iter().copied(), |sample| {
+                self.labels(sample)
+            })?;
         if let Some((name, unit)) = types.last().map(|(name, unit)| period_type(name, unit)) {
             builder.set_period(name, unit, 1);
         }
-        let date = dates.next(self.profile.start_time());
-        let pprof = encode(builder, date)?;
-        // Gzip ends with the size of its content.
+        let timestamp = timestamps.next(self.profile.start_time());
+        let pprof = encode(builder, timestamp)?;
+        // A gzip stream ends with its uncompressed size.
         let size = pprof.last_chunk().map_or(0, |&size| u32::from_le_bytes(size) as usize);
         if size <= MAX_BYTES || samples.len() == 1 {
-            parts.push(Part { name: self.name.clone(), pprof, date, size });
+            parts.push(Part { name: self.name.clone(), pprof, timestamp, size });
             return Ok(());
         }
         let mut pieces = samples.chunks(samples.len().div_ceil(size / MAX_BYTES + 1));
-        pieces.try_for_each(|samples| self.split(samples, dates, parts))
+        pieces.try_for_each(|samples| self.split(samples, timestamps, parts))
     }
 
+    /// The sample's text labels, renamed and cut down to Pyroscope's limits.
     fn labels<'s>(&'s self, sample: Sample<'s>) -> Vec<Label<'s>> {
         let mut labels: Vec<Label<'s>> = Vec::new();
         for label in sample.labels() {
@@ -162,12 +171,13 @@ impl<'a> Series<'a> {
 }
 
 impl Part {
-    /// The body of a push.
-    pub fn request(&mut self, tags: &Tags, dates: &mut Dates) -> Result<Vec<u8>, Error> {
-        if !is_acceptable(self.date) {
-            self.date = dates.next(None);
+    /// Encodes the body of the push request. A part whose timestamp Pyroscope would refuse gets a
+    /// new one first.
+    pub fn request(&mut self, tags: &Tags, timestamps: &mut Timestamps) -> Result<Vec<u8>, Error> {
+        if !is_acceptable(self.timestamp) {
+            self.timestamp = timestamps.next(None);
             let profile = Reader::new().read_from("an unsent profile", &*self.pprof)?;
-            self.pprof = encode(profile.into_builder(), self.date)?;
+            self.pprof = encode(profile.into_builder(), self.timestamp)?;
         }
         // Without `__delta__`, the server would subtract each allocation profile from the next.
         let labels = [("__name__", &*self.name), ("__delta__", "false")].into_iter();
@@ -180,8 +190,8 @@ impl Part {
     }
 }
 
-fn encode(mut profile: ProfileBuilder, date: SystemTime) -> Result<Vec<u8>, Error> {
-    profile.set_start_time(date);
+fn encode(mut profile: ProfileBuilder, timestamp: SystemTime) -> Result<Vec<u8>, Error> {
+    profile.set_start_time(timestamp);
     let mut bytes = Vec::new();
     let written = profile.build().write_pprof_to(&mut bytes);
     written.map(|()| bytes).map_err(|cause| Error::new(format!("cannot encode a profile: {cause}")))
@@ -197,7 +207,7 @@ pub(super) fn identifier(text: &str) -> String {
     name
 }
 
-/// At most this many bytes, and no part of a character.
+/// The longest start of `text` that fits in `bytes` and ends on a character boundary.
 fn prefix(text: &str, bytes: usize) -> &str {
     (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }

@@ -17,7 +17,7 @@ use ureq::unversioned::transport::{
 
 use crate::collect::own::{Descriptor, with_own_descriptors};
 
-/// As many addresses as ureq has room for.
+/// The capacity of ureq's `ResolvedSocketAddrs`.
 const MAX_ADDRESSES: usize = 16;
 
 /// ureq's usual chain of a proxy, a socket and TLS, with our own socket.
@@ -25,6 +25,7 @@ pub(super) fn connector() -> impl Connector {
     ().chain(ConnectProxyConnector::default()).chain(OwnConnector).chain(RustlsConnector::default())
 }
 
+/// Looks up a host in the profiler's descriptor table, since `getaddrinfo` opens files and sockets.
 #[derive(Debug)]
 pub(super) struct OwnResolver;
 
@@ -35,15 +36,16 @@ impl Resolver for OwnResolver {
         _: &Config,
         _: NextTimeout,
     ) -> Result<ResolvedSocketAddrs, ureq::Error> {
-        let place = || DefaultResolver::host_and_port(uri.scheme()?, uri.authority()?);
-        let place = place().ok_or(ureq::Error::HostNotFound)?;
-        let found = with_own_descriptors(|| place.to_socket_addrs())?;
+        let host_and_port = || DefaultResolver::host_and_port(uri.scheme()?, uri.authority()?);
+        let host_and_port = host_and_port().ok_or(ureq::Error::HostNotFound)?;
+        let found = with_own_descriptors(|| host_and_port.to_socket_addrs())?;
         let mut addresses = self.empty();
         found.take(MAX_ADDRESSES).for_each(|address| addresses.push(address));
         if addresses.is_empty() { Err(ureq::Error::HostNotFound) } else { Ok(addresses) }
     }
 }
 
+/// Opens a TCP connection in the profiler's descriptor table.
 #[derive(Debug)]
 struct OwnConnector;
 
@@ -58,9 +60,9 @@ impl<In: Transport> Connector<In> for OwnConnector {
         if let Some(tunnel) = through_proxy {
             return Ok(Some(Either::A(tunnel)));
         }
-        let (addresses, limit) = (&details.addrs[..], limit_of(details.timeout));
+        let (addresses, limit) = (&details.addrs[..], duration_of(details.timeout));
         let stream = Descriptor::open(|| connect(addresses, limit.unwrap_or(Duration::MAX)));
-        let stream = stream.map_err(|cause| explain(cause, details.timeout))?;
+        let stream = stream.map_err(|cause| to_ureq_error(cause, details.timeout))?;
         let config = details.config;
         let buffers = LazyBuffers::new(config.input_buffer_size(), config.output_buffer_size());
         Ok(Some(Either::B(Socket { stream, buffers })))
@@ -82,11 +84,11 @@ fn connect(addresses: &[SocketAddr], limit: Duration) -> io::Result<TcpStream> {
     Err(failure)
 }
 
-fn limit_of(timeout: NextTimeout) -> Option<Duration> {
+fn duration_of(timeout: NextTimeout) -> Option<Duration> {
     timeout.not_zero().map(|limit| *limit)
 }
 
-fn explain(cause: io::Error, timeout: NextTimeout) -> ureq::Error {
+fn to_ureq_error(cause: io::Error, timeout: NextTimeout) -> ureq::Error {
     match cause.kind() {
         ErrorKind::TimedOut | ErrorKind::WouldBlock => ureq::Error::Timeout(timeout.reason),
         _ => cause.into(),
@@ -109,10 +111,10 @@ impl Transport for Socket {
         }
         let output = &self.buffers.output()[..amount];
         let written = self.stream.wait(|mut stream| {
-            stream.set_write_timeout(limit_of(timeout))?;
+            stream.set_write_timeout(duration_of(timeout))?;
             stream.write_all(output)
         });
-        written.map_err(|cause| explain(cause, timeout))
+        written.map_err(|cause| to_ureq_error(cause, timeout))
     }
 
     fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, ureq::Error> {
@@ -121,16 +123,18 @@ impl Transport for Socket {
         }
         let input = self.buffers.input_append_buf();
         let read = self.stream.wait(|mut stream| {
-            // macOS refuses this once the server has closed, though its answer can still be read.
-            let _ = stream.set_read_timeout(limit_of(timeout));
+            // macOS refuses to set a timeout once the server has closed, though the response can
+            // still be read.
+            let _ = stream.set_read_timeout(duration_of(timeout));
             stream.read(input)
         });
-        let len = read.map_err(|cause| explain(cause, timeout))?;
+        let len = read.map_err(|cause| to_ureq_error(cause, timeout))?;
         self.buffers.input_appended(len);
         Ok(len > 0)
     }
 
-    /// Between requests, an open connection has nothing to read.
+    /// Between requests, a peek at an open connection would block. Data or the end of the stream
+    /// means that it cannot be used again.
     fn is_open(&mut self) -> bool {
         let probe = self.stream.with(|stream| {
             stream.set_nonblocking(true)?;

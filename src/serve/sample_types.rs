@@ -1,12 +1,12 @@
-//! Copies samples under the names that a collector expects.
+//! Gives sample types the names of Go's, which Pyroscope, Parca and Alloy expect.
 
 use std::collections::HashMap;
 
 use crate::profile::{Label, Location, LocationId, ProfileBuilder, Sample};
 use crate::{Error, Profile};
 
-/// What Go's profiles of the same sample types have as their period's type and unit. Pyroscope and
-/// Parca make both a part of a profile's name, so they must be set and never change.
+/// The period's type and unit in a Go profile that ends with this sample type. Pyroscope and Parca
+/// make both a part of a profile's name, so they must be set and never change.
 pub(super) fn period_type<'a>(last_sample_type: &'a str, unit: &'a str) -> (&'a str, &'a str) {
     match last_sample_type {
         "alloc_space" | "inuse_space" => ("space", "bytes"),
@@ -20,8 +20,10 @@ pub(super) fn period_type<'a>(last_sample_type: &'a str, unit: &'a str) -> (&'a 
 pub(super) const BLOCK_SAMPLE_TYPES: [(&str, &str); 2] =
     [("contentions", "count"), ("delay", "nanoseconds")];
 
-/// A profile of one kind with these samples of `from`, which has as many sample types as are given.
-pub(super) fn recast<'a>(
+/// Copies `samples`, which are from the profile `from`, into a profile with one kind of the given
+/// name and sample types. `from` must have as many sample types. `labels_of` gives each copy's
+/// labels.
+pub(super) fn rename_sample_types<'a>(
     from: &'a Profile,
     (kind, sample_types): (&str, &[(&str, &str)]),
     samples: impl Iterator<Item = Sample<'a>>,
@@ -36,7 +38,7 @@ pub(super) fn recast<'a>(
     for warning in from.warnings() {
         to.add_warning(warning);
     }
-    // The program comes first, whether or not it is in a stack.
+    // pprof takes the first mapping for the main program, so it is copied even if no stack has it.
     if let Some(program) = from.mappings().first() {
         to.add_mapping(program.clone());
     }
