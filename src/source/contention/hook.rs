@@ -1,27 +1,28 @@
 //! What a lock calls around a wait and around a release. Any context.
 //!
-//! A waiter opens a timed scope at its own stack, and enters the lock's ledger. A holder that finds
-//! the ledger in use takes over its debt just before it unlocks, and records that just after.
+//! A waiter starts a timer at its own stack, which records `wait`, and adds itself to the lock's
+//! [`DelayCounter`]. A holder that finds the counter in use takes the accumulated delay just before
+//! it unlocks, and records that as `delay` just after, outside the critical section.
 //!
-//! Time also passes between an unlock and the moment when the next thread has woken up. Left in the
-//! ledger it would go to that thread, the victim. So a holder leaves its stack in the lock, and a
-//! waiter that gets the lock charges the debt to that.
+//! Time also passes between an unlock and the moment at which the next thread has woken. If it stayed
+//! in the counter, that thread would be charged for its own wait when it unlocks. So a holder stores
+//! its stack in [`LastHolder`], and a waiter that gets the lock records the delay at that stack.
 //!
 //! Symbolization knows a lock's stacks by this module's name, and then trims the lock's own frames.
 
 use std::hint::black_box;
 use std::mem;
 
-use super::culprit::Culprit;
-use super::ledger::{Debt, Entry, Ledger};
-use super::{DELAYS, WAITS};
+use super::delay_counter::{Delay, DelayCounter, Registration};
+use super::kinds::{DELAYS, WAITS};
+use super::last_holder::LastHolder;
 use crate::expert::{ProfilerScope, now};
 use crate::record::tail_calls::with_tail_callers;
 use crate::{Event, LabelValue, Stack, Timer};
 
-/// A holder that owes less than this has waiters that are still spinning, and that will be quick to
-/// take over. Leaving its stack would lengthen its critical section for nothing.
-const WORTH_A_STACK_NANOS: u64 = 1_000;
+/// A holder that has caused less delay than this does not store its stack. Its waiters are still
+/// spinning and will take the lock quickly, so a capture would only lengthen the critical section.
+const MIN_DELAY_FOR_STACK_NANOS: u64 = 1_000;
 
 /// What a lock of your own keeps so that [`Contention`](crate::Contention) sees it. To wrap a
 /// `lock_api` lock, [`Profiled`](crate::sync::Profiled) does this for you.
@@ -60,8 +61,8 @@ const WORTH_A_STACK_NANOS: u64 = 1_000;
 #[derive(Debug)]
 #[repr(C)]
 pub struct LockHook {
-    pub(super) ledger: Ledger,
-    pub(super) culprit: Culprit,
+    pub(super) counter: DelayCounter,
+    pub(super) last_holder: LastHolder,
 }
 
 const _: () = assert!(size_of::<LockHook>() <= 32 && align_of::<LockHook>() == 8);
@@ -69,19 +70,19 @@ const _: () = assert!(size_of::<LockHook>() <= 32 && align_of::<LockHook>() == 8
 impl LockHook {
     /// The hook of a lock that nobody has waited for. Any context.
     pub const fn new() -> Self {
-        Self { ledger: Ledger::new(), culprit: Culprit::new() }
+        Self { counter: DelayCounter::new(), last_holder: LastHolder::new() }
     }
 
-    /// Whether nobody waits and no holder owes anything, so that a release has nothing to record.
-    /// Any context.
+    /// Whether nobody waits and all earlier waiting has been recorded, so that a release has
+    /// nothing to record. Any context.
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
-        self.ledger.is_clear()
+        self.counter.is_clear()
     }
 
-    /// Any context.
+    /// Whether any thread is registered as waiting. Any context.
     pub(in crate::source) fn has_waiters(&self) -> bool {
-        self.ledger.has_waiters()
+        self.counter.has_waiters()
     }
 
     /// Begins a wait at the caller's stack. Call it once a first try for the lock has failed. The
@@ -91,17 +92,20 @@ impl LockHook {
         LockWait::resume(self, name, 0, None)
     }
 
-    /// Takes over the waiting that the caller has caused. Call it just before every kind of unlock
+    /// Takes the waiting time that the caller has caused. Call it just before every kind of unlock
     /// or downgrade, and [`record`](LockRelease::record) the result just after. While the hook is
     /// idle, the two cost one load. Any context.
     #[inline(always)]
     pub fn release<'a>(&self, name: Option<&'a str>) -> LockRelease<'a> {
-        LockRelease { name, debt: if self.is_idle() { None } else { Some(self.settle_here()) } }
+        LockRelease {
+            name,
+            delay: if self.is_idle() { None } else { Some(self.take_delay_here()) },
+        }
     }
 
-    /// Does [`release`](Self::release), `unlock` and [`record`](LockRelease::record), but charges the
-    /// stack that `holder` gives, which is asked only if it is needed. The hook must outlive the call.
-    /// Any context, if the closures are fit for it.
+    /// Does [`release`](Self::release), `unlock` and [`record`](LockRelease::record), but records
+    /// at the stack that `holder` returns. `holder` is called only if a stack is needed. The hook
+    /// must outlive the call. Any context, if the closures may run there too.
     #[inline(never)]
     pub fn release_at<R>(
         &self,
@@ -110,10 +114,10 @@ impl LockHook {
         unlock: impl FnOnce() -> R,
     ) -> R {
         let mut known = None;
-        let debt = self.settle(|| known.insert(holder()).clone());
+        let delay = self.take_delay(|| known.insert(holder()).clone());
         let result = unlock();
-        if let Some(event) = sample(debt) {
-            // Not `unwrap_or_else`, whose frame would be in the stack.
+        if let Some(event) = sample(delay) {
+            // `unwrap_or_else` would add its own frame to the stack.
             let stack = if let Some(stack) = known { stack } else { holder() };
             event.labels(label(name).as_slice()).at(&stack).record();
         }
@@ -122,39 +126,45 @@ impl LockHook {
 
     #[cold]
     #[inline(never)]
-    fn settle_here(&self) -> Debt {
-        self.settle(|| {
+    fn take_delay_here(&self) -> Delay {
+        self.take_delay(|| {
             let stack = Stack::capture();
             with_tail_callers(&stack).unwrap_or(stack)
         })
     }
 
+    /// Takes the accumulated delay. If threads still wait and one may be slow to wake, also stores
+    /// the stack that `holder` returns.
     #[inline(always)]
-    fn settle(&self, holder: impl FnOnce() -> Stack) -> Debt {
-        let debt = self.ledger.settle(now());
-        let is_wanted = self.culprit.was_asked() || debt.nanoseconds >= WORTH_A_STACK_NANOS;
-        if is_wanted && self.ledger.has_waiters() {
+    fn take_delay(&self, holder: impl FnOnce() -> Stack) -> Delay {
+        let delay = self.counter.take(now());
+        let is_wanted =
+            self.last_holder.take_request() || delay.nanoseconds >= MIN_DELAY_FOR_STACK_NANOS;
+        if is_wanted && self.counter.has_waiters() {
             let stack = Some(holder()).filter(|stack| stack.thread().is_some());
-            self.culprit.with(|culprit| mem::replace(culprit, stack));
+            self.last_holder.with(|last_holder| mem::replace(last_holder, stack));
         }
-        self.forget_culprit_if_alone();
-        debt
+        self.clear_last_holder_if_idle();
+        delay
     }
 
-    /// For a waiter that has got the lock and left the ledger.
-    pub(super) fn charge_culprit(&self, name: Option<&str>, now: u64) {
-        if !self.culprit.is_empty()
-            && let Some(Some(stack)) = self.culprit.with(|culprit| culprit.clone())
+    /// Records the accumulated delay at the last holder's stack, if one is stored. A waiter calls
+    /// this once it has the lock and has removed itself from the counter.
+    pub(super) fn charge_last_holder(&self, name: Option<&str>, now: u64) {
+        if !self.last_holder.is_empty()
+            && let Some(Some(stack)) = self.last_holder.with(|last_holder| last_holder.clone())
         {
-            charge(self.ledger.settle(now), name, Some(&stack));
+            record_delay(self.counter.take(now), name, Some(&stack));
         }
-        self.forget_culprit_if_alone();
+        self.clear_last_holder_if_idle();
     }
 
-    /// Whoever has touched the culprit or left the ledger calls this, so the last of them clears it.
-    fn forget_culprit_if_alone(&self) {
-        if !self.ledger.has_waiters() && !self.culprit.is_empty() {
-            self.culprit.with(Option::take);
+    /// Drops the stored stack if nobody waits, so that an idle hook owns nothing. Every thread
+    /// calls this after it has used `last_holder` or left the counter, so the last of them clears
+    /// it.
+    fn clear_last_holder_if_idle(&self) {
+        if !self.counter.has_waiters() && !self.last_holder.is_empty() {
+            self.last_holder.with(Option::take);
         }
     }
 }
@@ -165,28 +175,30 @@ impl Default for LockHook {
     }
 }
 
-/// A wait that is going on, from [`LockHook::wait`]. Dropping it ends a wait that gave up, which
+/// A wait in progress, from [`LockHook::wait`]. If the waiter gives up, drop this: such a wait
 /// counts like any other. Any context.
 #[derive(Debug)]
 #[must_use = "the wait ends as soon as this is dropped"]
 pub struct LockWait<'a> {
     hook: &'a LockHook,
     name: Option<&'a str>,
-    open: Option<(Timer, Option<Entry>)>,
+    /// `Some` while the wait is being recorded. There is no registration if the counter was full.
+    open: Option<(Timer, Option<Registration>)>,
 }
 
 impl<'a> LockWait<'a> {
-    /// A wait that has lasted `so_far` nanoseconds, and has an entry if its spinning was `drawn`.
+    /// Begins to record a wait that has already lasted `so_far` nanoseconds. `spin_registration` is
+    /// the waiter's registration in the counter, if its spinning was sampled.
     #[inline(always)]
     pub(super) fn resume(
         hook: &'a LockHook,
         name: Option<&'a str>,
         so_far: u64,
-        drawn: Option<Entry>,
+        spin_registration: Option<Registration>,
     ) -> Self {
         let mut wait = Self { hook, name, open: None };
-        if WAITS.is_enabled() || drawn.is_some() {
-            wait.begin(so_far, drawn);
+        if WAITS.is_enabled() || spin_registration.is_some() {
+            wait.begin(so_far, spin_registration);
         }
         wait
     }
@@ -200,36 +212,40 @@ impl<'a> LockWait<'a> {
     }
 
     #[inline(never)]
-    fn begin(&mut self, so_far: u64, drawn: Option<Entry>) {
-        let ledger = &self.hook.ledger;
+    fn begin(&mut self, so_far: u64, spin_registration: Option<Registration>) {
+        let counter = &self.hook.counter;
         if !ProfilerScope::is_active()
             && let Some(event) = WAITS.sample_timed([1, so_far as i64])
         {
             let timer = event.labels(label(self.name).as_slice()).time();
-            let entry = ledger.enter(now().saturating_sub(so_far));
-            ledger.count(entry.is_some().into());
-            self.open = Some((timer, entry));
+            let registration = counter.add_waiter(now().saturating_sub(so_far));
+            counter.count_waits(registration.is_some().into());
+            self.open = Some((timer, registration));
         }
-        // The timer left out the time that its stack took, so the earlier entry would owe too much.
-        if let Some(drawn @ Entry { since, .. }) = drawn {
-            ledger.leave(drawn, since);
-            self.hook.forget_culprit_if_alone();
+        // Cancel the registration from the spinning, by ending it at its own start. It would
+        // include the time that the timer took to capture its stack, which the waiter's side leaves
+        // out.
+        if let Some(spin_registration @ Registration { since, .. }) = spin_registration {
+            counter.remove_waiter(spin_registration, since);
+            self.hook.clear_last_holder_if_idle();
         }
     }
 
     #[inline(never)]
     fn end(&mut self, acquired: bool) {
-        let Some((timer, Some(entry))) = self.open.take() else { return };
+        let Some((timer, Some(registration))) = self.open.take() else { return };
         let now = now();
-        // By the timer's reckoning, so that holders owe just what the waiter was given. That may be
-        // later than now, if the waiter was held up between starting it and entering the ledger.
-        let end = entry.since + timer.stop().as_nanos() as u64;
-        self.hook.ledger.leave(entry, end);
-        // After a wait that gave up, the debt is that of a holder who is still there.
+        // Use the timer's duration, so that holders are charged exactly what the waiter recorded.
+        // `end` may be later than `now`, if the waiter was delayed between starting the timer and
+        // registering.
+        let end = registration.since + timer.stop().as_nanos() as u64;
+        self.hook.counter.remove_waiter(registration, end);
+        // If the waiter gave up, the delay stays in the counter for the thread that still holds the
+        // lock.
         if acquired {
-            self.hook.charge_culprit(self.name, now);
+            self.hook.charge_last_holder(self.name, now);
         } else {
-            self.hook.forget_culprit_if_alone();
+            self.hook.clear_last_holder_if_idle();
         }
     }
 }
@@ -249,41 +265,43 @@ impl Drop for LockWait<'_> {
 #[must_use = "call `record` once the lock is released"]
 pub struct LockRelease<'a> {
     name: Option<&'a str>,
-    debt: Option<Debt>,
+    delay: Option<Delay>,
 }
 
 impl LockRelease<'_> {
-    /// Charges the caller's stack. Any context.
+    /// Records the waiting at the caller's stack. Any context.
     #[inline(always)]
     pub fn record(self) {
-        if let Some(debt) = self.debt {
-            charge(debt, self.name, None);
+        if let Some(delay) = self.delay {
+            record_delay(delay, self.name, None);
             // A tail call would take the caller's frame off the stack.
             black_box(());
         }
     }
 }
 
+/// The label `lock`, if the lock has a name.
 #[inline(always)]
 pub(super) fn label(name: Option<&str>) -> Option<(&str, LabelValue<'_>)> {
     name.map(|name| ("lock", name.into()))
 }
 
 #[inline(always)]
-fn sample<'a>(debt: Debt) -> Option<Event<'a>> {
-    if debt == Debt::default() {
+fn sample<'a>(delay: Delay) -> Option<Event<'a>> {
+    if delay == Delay::default() {
         return None;
     }
-    DELAYS.sample([debt.waits.into(), debt.nanoseconds as i64])
+    DELAYS.sample([delay.waits.into(), delay.nanoseconds as i64])
 }
 
+/// Records the holder's side of `delay`, at `stack` or else at the caller's stack.
 #[cold]
 #[inline(never)]
-fn charge(debt: Debt, name: Option<&str>, stack: Option<&Stack>) {
-    if let Some(event) = sample(debt) {
+fn record_delay(delay: Delay, name: Option<&str>, stack: Option<&Stack>) {
+    if let Some(event) = sample(delay) {
         let label = label(name);
         let event = event.labels(label.as_slice());
-        // The holder may have ended in a jump to the function that unlocks.
+        // The holder may have made a tail call to the function that unlocks, so restore its frame.
         let restored = if stack.is_none() { with_tail_callers(&Stack::capture()) } else { None };
         match stack.or(restored.as_ref()) {
             Some(stack) => event.at(stack).record(),

@@ -1,25 +1,31 @@
-//! Who waits for locks, and who makes them wait: the [`Contention`] source, and the hook by which
-//! a lock feeds it.
+//! Who waits for locks, and who makes them wait: the [`Contention`] source, and the hook through
+//! which a lock reports to it. Everything but `Contention` itself may run in any context.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `kinds` | The kinds for the waiter's side and the holder's side |
+//! | `delay_counter` | Adds up a lock's waiting time until a holder is charged for it |
+//! | `last_holder` | Keeps the stack of the last unlock, for the time that a waiter takes to wake |
+//! | `hook` | [`LockHook`]: what a lock calls around a wait and around an unlock |
+//! | `brief` | Samples the waits that end while the waiter is still spinning |
 
 mod brief;
-mod culprit;
+mod delay_counter;
 mod hook;
-mod ledger;
+mod kinds;
+mod last_holder;
 
-pub(super) use brief::BriefWait;
+pub(super) use brief::SpinningWait;
 pub use hook::{LockHook, LockRelease, LockWait};
 
 use std::time::Duration;
 
-use crate::{Kind, Sampling, Source, Subscription, Unit};
+use self::kinds::{DELAYS, WAITS};
+use crate::{Sampling, Source, Subscription};
 
-static DELAYS: Kind<2> =
-    Kind::new("lock_delay", [("contentions", Unit::Count), ("delay", Unit::Nanoseconds)]);
-static WAITS: Kind<2> =
-    Kind::new("lock_wait", [("waits", Unit::Count), ("wait", Unit::Nanoseconds)]);
-
-/// About what it takes to put a thread to sleep and wake it. A thread then records at most a
-/// hundred thousand waits a second, and a second of waiting is known to within 0.3%.
+/// About the time that it takes to put a thread to sleep and wake it. With this threshold a thread
+/// records at most a hundred thousand waits a second, and a second of waiting is estimated to
+/// within 0.3%.
 const DEFAULT_THRESHOLD: Duration = Duration::from_micros(10);
 
 /// Records both sides of each wait for a lock.
@@ -72,7 +78,7 @@ impl Contention {
         Self { sampling: Sampling::by_weight(1, mean.max(1)) }
     }
 
-    /// Every wait, however short.
+    /// Records every wait, however short.
     pub const fn exact() -> Self {
         Self { sampling: Sampling::ALL }
     }
@@ -85,7 +91,7 @@ impl Source for Contention {
 
     fn before_start(&mut self) {
         if !WAITS.is_enabled() {
-            ledger::void_all();
+            delay_counter::reset_all();
         }
     }
 }

@@ -1,5 +1,6 @@
-//! A condition variable that releases and retakes its mutex by the mutex's own methods, so that
-//! the hook sees both. parking_lot's works only with its own mutex.
+//! A condition variable for our [`Mutex`](crate::sync::Mutex). It releases and retakes the mutex
+//! through the mutex's own methods, so that the hook sees both. parking_lot's `Condvar` works only
+//! with parking_lot's mutex. This is not for signal handlers.
 
 use std::fmt;
 use std::ptr;
@@ -7,13 +8,15 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use parking_lot::lock_api::RawMutex as _;
 use parking_lot_core::{DEFAULT_PARK_TOKEN, DEFAULT_UNPARK_TOKEN, UnparkResult};
 
-use super::lock_api::RawMutex as _;
-use super::{MutexGuard, RawMutex, parking};
+use super::aliases::MutexGuard;
+use super::parking;
+use super::raw::RawMutex;
 
-/// Lets threads sleep until another tells them that something has changed. It never wakes one
-/// without cause.
+/// Lets threads sleep until another tells them that something has changed. It has no spurious
+/// wake-ups.
 ///
 /// The sleep is not contention. Waiting for the mutex afterwards is.
 ///
@@ -31,8 +34,8 @@ use super::{MutexGuard, RawMutex, parking};
 /// ```
 #[derive(Default)]
 pub struct Condvar {
-    /// Written only under the lock of the queue. A sleeper sets it before it releases the mutex, so
-    /// a notifier that has held the mutex since sees it.
+    /// Written only under the lock of the parking queue. A sleeper sets it before it releases the
+    /// mutex, so any notifier that has held the mutex since then sees it.
     may_have_sleepers: AtomicBool,
 }
 
@@ -48,7 +51,7 @@ impl WaitTimeoutResult {
 }
 
 impl Condvar {
-    /// One that nobody sleeps on.
+    /// A condition variable that nobody sleeps on.
     pub const fn new() -> Self {
         Self { may_have_sleepers: AtomicBool::new(false) }
     }
@@ -65,7 +68,8 @@ impl Condvar {
             self.may_have_sleepers.store(result.have_more_threads, Relaxed);
             DEFAULT_UNPARK_TOKEN
         };
-        // SAFETY: the address is ours, and the closure neither panics nor parks.
+        // SAFETY: only this `Condvar` uses its address as a queue, and `note_rest` neither panics
+        // nor parks.
         unsafe { parking::unpark_one(self.queue(), note_rest) }.unparked_threads != 0
     }
 
@@ -82,7 +86,8 @@ impl Condvar {
             DEFAULT_UNPARK_TOKEN
         };
         let all = |_| parking_lot_core::FilterOp::Unpark;
-        // SAFETY: the address is ours, and the closures neither panic nor park.
+        // SAFETY: only this `Condvar` uses its address as a queue, and neither closure panics or
+        // parks.
         unsafe { parking::unpark_filter(self.queue(), all, note_none) }.unparked_threads
     }
 
@@ -144,6 +149,7 @@ impl Condvar {
         self.sleep_while(guard, condition, Instant::now().checked_add(timeout))
     }
 
+    /// The key of this condition variable's parking queue.
     fn queue(&self) -> usize {
         ptr::from_ref(self).addr()
     }
@@ -178,16 +184,18 @@ impl Condvar {
     /// # Safety
     /// The caller holds the mutex.
     unsafe fn sleep_raw(&self, mutex: &RawMutex, deadline: Option<Instant>) -> WaitTimeoutResult {
-        let join = || {
+        let validate = || {
             self.may_have_sleepers.store(true, Relaxed);
             true
         };
-        // SAFETY: the caller's promise. This runs exactly once, since `join` never refuses.
+        // SAFETY: the caller holds the mutex. `park` calls this exactly once, since `validate`
+        // returns `true`.
         let unlock = || unsafe { mutex.unlock() };
-        let give_up = |_, was_last: bool| self.may_have_sleepers.store(!was_last, Relaxed);
-        // SAFETY: the address is ours, and none of the closures panics or parks.
+        let timed_out = |_, was_last: bool| self.may_have_sleepers.store(!was_last, Relaxed);
+        // SAFETY: only this `Condvar` uses its address as a queue, and none of the closures panics
+        // or parks.
         let result = unsafe {
-            parking::park(self.queue(), join, unlock, give_up, DEFAULT_PARK_TOKEN, deadline)
+            parking::park(self.queue(), validate, unlock, timed_out, DEFAULT_PARK_TOKEN, deadline)
         };
         mutex.lock();
         WaitTimeoutResult(!result.is_unparked())

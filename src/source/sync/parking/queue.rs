@@ -1,46 +1,42 @@
-//! Queues of sleeping threads that need no memory but the sleepers' own stacks.
-//!
-//! A sleeper links a [`Sleeper`] on its stack into the queue of an address, and waits until `woken`
-//! is set. A waker unlinks it under the queue's lock, and sets `woken` only after it has released
-//! that lock, so that the woken thread does not run into it. From then on the waker must not touch
-//! the sleeper. One whose time runs out unlinks itself; if it finds that a waker was first, it waits
-//! for that waker after all.
+//! A queue of sleeping threads. It is a linked list of nodes on the sleepers' own stacks, so it
+//! never allocates.
 
 use std::cell::Cell;
-use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::Instant;
+use std::ptr::NonNull;
 
-use parking_lot_core::{FilterOp, ParkResult, ParkToken, UnparkResult, UnparkToken};
+use parking_lot_core::{FilterOp, ParkToken, UnparkResult};
 
-use super::shared::{AtomicU32, lock_queue, now, wait, wake};
+use super::futex::{AtomicU32, now};
 
-/// A lock is handed to a sleeper after a random time of up to this many nanoseconds, as in
-/// parking_lot: soon enough that nobody starves, and seldom enough to cost no throughput.
-const FAIRNESS: u64 = 1_000_000;
+/// An unlock hands the lock to a sleeper after a random time of up to this many nanoseconds, as in
+/// parking_lot. That is soon enough that nobody starves, and seldom enough to cost no throughput.
+const MAX_UNFAIR_NANOS: u64 = 1_000_000;
 
-struct Sleeper {
-    address: usize,
-    token: ParkToken,
-    /// Belongs to whoever has the list that this is in.
-    next: Cell<Option<NonNull<Sleeper>>>,
-    /// Zero, and then the waker's token plus one.
-    woken: AtomicU32,
+/// A sleeping thread's node.
+pub(super) struct Sleeper {
+    pub address: usize,
+    pub token: ParkToken,
+    /// Only the thread that has exclusive access to the containing list may use this.
+    pub next: Cell<Option<NonNull<Sleeper>>>,
+    /// The futex word: zero while the thread must sleep, and then its `UnparkToken` plus one.
+    pub woken: AtomicU32,
 }
 
 /// Sleepers, oldest first. Each stays alive for as long as it is in a list.
-struct List {
-    first: Option<NonNull<Sleeper>>,
+pub(super) struct List {
+    pub first: Option<NonNull<Sleeper>>,
     last: Option<NonNull<Sleeper>>,
 }
 
 impl List {
     const EMPTY: Self = Self { first: None, last: None };
 
+    /// Appends a sleeper.
+    ///
     /// # Safety
     /// The sleeper is in no list, and stays alive while it is in this one.
-    unsafe fn push(&mut self, sleeper: NonNull<Sleeper>) {
-        // SAFETY: the caller's promise, and the same promise for the last one.
+    pub unsafe fn push(&mut self, sleeper: NonNull<Sleeper>) {
+        // SAFETY: the caller keeps `sleeper` alive, and `last` is alive because it is in the list.
         unsafe {
             sleeper.as_ref().next.set(None);
             match self.last.replace(sleeper) {
@@ -50,9 +46,9 @@ impl List {
         }
     }
 
-    /// Takes out the sleepers on an address that `choose` says to unpark. Also gives their number,
-    /// and whether any on that address are left.
-    fn take(
+    /// Moves to a new list the sleepers on `address` that `choose` says to unpark. Also returns
+    /// their number, and whether any are left on that address.
+    pub fn take(
         &mut self,
         address: usize,
         mut choose: impl FnMut(&Sleeper) -> FilterOp,
@@ -73,14 +69,15 @@ impl List {
                 continue;
             }
             match previous {
-                // SAFETY: as above.
+                // SAFETY: `previous` is still in the list, so it is alive.
                 Some(previous) => unsafe { previous.as_ref() }.next.set(next),
                 None => self.first = next,
             }
             if next.is_none() {
                 self.last = previous;
             }
-            // SAFETY: it has just left this list, and waits until it is woken from the other.
+            // SAFETY: `current` has just left this list. Its thread does not return from `park`
+            // while `taken` is in use.
             unsafe { taken.push(current) };
             result.unparked_threads += 1;
         }
@@ -89,12 +86,12 @@ impl List {
 }
 
 pub(super) struct Queue {
-    sleepers: List,
-    /// When a wake-up is next to be a fair one.
+    pub sleepers: List,
+    /// The time after which the next wake-up is a fair one.
     fair_after: u64,
 }
 
-// SAFETY: the sleepers' links are touched only by whoever has the queue.
+// SAFETY: only the thread that has locked the queue touches the sleepers' links.
 unsafe impl Send for Queue {}
 
 impl Queue {
@@ -102,102 +99,12 @@ impl Queue {
         Self { sleepers: List::EMPTY, fair_after: 0 }
     }
 
-    fn is_time_to_be_fair(&mut self) -> bool {
+    pub fn is_time_to_be_fair(&mut self) -> bool {
         let now = now();
         let is_time = now > self.fair_after;
         if is_time {
-            self.fair_after = now + crate::hash::mix(now, 0) % FAIRNESS;
+            self.fair_after = now + crate::hash::mix(now, 0) % MAX_UNFAIR_NANOS;
         }
         is_time
     }
-}
-
-/// Sleeps in the queue of an address, if `validate` says so under the queue's lock. `before_sleep`
-/// runs once the thread is in the queue. `timed_out` runs under the lock, and is told whether the
-/// thread was the last on its address.
-///
-/// # Safety
-/// None of the closures panics or parks, and only `before_sleep` unparks.
-pub(in crate::source::sync) unsafe fn park(
-    address: usize,
-    validate: impl FnOnce() -> bool,
-    before_sleep: impl FnOnce(),
-    timed_out: impl FnOnce(usize, bool),
-    token: ParkToken,
-    deadline: Option<Instant>,
-) -> ParkResult {
-    let me = Sleeper { address, token, next: Cell::new(None), woken: AtomicU32::new(0) };
-    let mut queue = lock_queue(address);
-    if !validate() {
-        return ParkResult::Invalid;
-    }
-    // SAFETY: nothing below panics, and this returns only when `me` is out of every list.
-    unsafe { queue.sleepers.push(NonNull::from(&me)) };
-    drop(queue);
-    before_sleep();
-
-    let sleep_until = |deadline| loop {
-        match me.woken.load(Acquire).checked_sub(1) {
-            Some(token) => break ParkResult::Unparked(UnparkToken(token as usize)),
-            None if wait(&me.woken, deadline) => {}
-            None => break ParkResult::TimedOut,
-        }
-    };
-    if let woken @ ParkResult::Unparked(_) = sleep_until(deadline) {
-        return woken;
-    }
-    let mut queue = lock_queue(address);
-    let only_me = |other: &Sleeper| match ptr::eq(other, &me) {
-        true => FilterOp::Unpark,
-        false => FilterOp::Skip,
-    };
-    let (_, left) = queue.sleepers.take(address, only_me);
-    if left.unparked_threads == 0 {
-        drop(queue);
-        return sleep_until(None);
-    }
-    timed_out(address, !left.have_more_threads);
-    ParkResult::TimedOut
-}
-
-/// Wakes the sleepers on an address that `choose` picks by their tokens, oldest first. `decide` runs
-/// under the queue's lock, and gives what they are told, which must fit in 31 bits.
-///
-/// # Safety
-/// Neither closure panics, parks or unparks.
-pub(in crate::source::sync) unsafe fn unpark_filter(
-    address: usize,
-    mut choose: impl FnMut(ParkToken) -> FilterOp,
-    decide: impl FnOnce(UnparkResult) -> UnparkToken,
-) -> UnparkResult {
-    let mut queue = lock_queue(address);
-    let (chosen, mut result) = queue.sleepers.take(address, |sleeper| choose(sleeper.token));
-    result.be_fair = result.unparked_threads != 0 && queue.is_time_to_be_fair();
-    let UnparkToken(token) = decide(result);
-    drop(queue);
-
-    let mut next = chosen.first;
-    while let Some(sleeper) = next.map(NonNull::as_ptr) {
-        // SAFETY: a sleeper that was taken from its queue stays until `woken` is set.
-        unsafe {
-            next = (*sleeper).next.get();
-            let woken = &raw const (*sleeper).woken;
-            (*woken).store(token as u32 + 1, Release);
-            wake(woken);
-        }
-    }
-    result
-}
-
-/// As [`unpark_filter`], for the oldest sleeper alone.
-///
-/// # Safety
-/// As for [`unpark_filter`].
-pub(in crate::source::sync) unsafe fn unpark_one(
-    address: usize,
-    decide: impl FnOnce(UnparkResult) -> UnparkToken,
-) -> UnparkResult {
-    let mut choice = FilterOp::Unpark;
-    // SAFETY: the caller's promise.
-    unsafe { unpark_filter(address, |_| std::mem::replace(&mut choice, FilterOp::Stop), decide) }
 }

@@ -1,4 +1,5 @@
-//! A raw lock with a hook beside it.
+//! [`Profiled`]: any `lock_api` lock, with a [`LockHook`] beside it. What it adds to the inner lock
+//! may run in any context.
 
 mod mutex;
 mod rwlock;
@@ -6,10 +7,13 @@ mod rwlock;
 use std::fmt;
 use std::hint::black_box;
 
-use super::LockHook;
+use crate::source::contention::LockHook;
 
 /// Makes any raw `lock_api` mutex or reader-writer lock visible to
 /// [`Contention`](crate::Contention). It can do all that the wrapped lock can.
+///
+/// The lock must implement the traits of `lock_api` 0.4, which [`sync::lock_api`](crate::sync::lock_api)
+/// re-exports.
 ///
 /// ```
 /// use stack_recorder::sync::{Profiled, lock_api};
@@ -56,10 +60,11 @@ impl<R> Profiled<R> {
         Self { inner, hook: LockHook::new(), name: Some(name) }
     }
 
-    /// Takes the lock by `try_lock`, or else waits in `lock`, which says whether it got it.
+    /// Takes the lock with `try_lock`, or else records a wait around `lock`, which returns whether
+    /// it got the lock.
     #[inline(always)]
     fn acquire(&self, try_lock: impl FnOnce(&R) -> bool, lock: impl FnOnce(&R) -> bool) -> bool {
-        // Here and below, a tail call would take the caller's frame off the stack.
+        // A tail call would take the caller's frame off the recorded stack.
         try_lock(&self.inner) || black_box(self.acquire_slow(lock))
     }
 
@@ -83,13 +88,14 @@ impl<R> Profiled<R> {
         acquired
     }
 
-    /// Lets go of the lock, or of a part of it, by `unlock`.
+    /// Unlocks or downgrades with `unlock`, and records the delay that the caller has caused.
     #[inline(always)]
     fn release(&self, unlock: impl FnOnce(&R)) {
         if self.hook.is_idle() {
             unlock(&self.inner);
         } else {
             self.release_slow(unlock);
+            // A tail call would take the caller's frame off the recorded stack.
             black_box(());
         }
     }

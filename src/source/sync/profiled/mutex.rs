@@ -1,9 +1,10 @@
 //! `lock_api`'s mutex traits for [`Profiled`].
 
-use super::Profiled;
-use crate::sync::lock_api::{RawMutex, RawMutexFair, RawMutexTimed};
+use parking_lot::lock_api::{RawMutex, RawMutexFair, RawMutexTimed};
 
-// SAFETY: for this and the traits below, the inner lock alone decides who gets in.
+use super::Profiled;
+
+// SAFETY: every method forwards to the inner lock, which alone decides who gets in.
 unsafe impl<R: RawMutex> RawMutex for Profiled<R> {
     const INIT: Self = Self::new(R::INIT);
     type GuardMarker = R::GuardMarker;
@@ -20,7 +21,7 @@ unsafe impl<R: RawMutex> RawMutex for Profiled<R> {
 
     #[inline]
     unsafe fn unlock(&self) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller holds the inner lock in the way that this method requires.
         self.release(|inner| unsafe { inner.unlock() });
     }
 
@@ -30,17 +31,17 @@ unsafe impl<R: RawMutex> RawMutex for Profiled<R> {
     }
 }
 
-// SAFETY: as above.
+// SAFETY: every method forwards to the inner lock, which alone decides who gets in.
 unsafe impl<R: RawMutexFair> RawMutexFair for Profiled<R> {
     #[inline]
     unsafe fn unlock_fair(&self) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller holds the inner lock in the way that this method requires.
         self.release(|inner| unsafe { inner.unlock_fair() });
     }
 
     #[inline]
     unsafe fn bump(&self) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller holds the inner lock in the way that this method requires.
         unsafe {
             if self.hook.is_idle() {
                 return self.inner.bump();
@@ -51,7 +52,7 @@ unsafe impl<R: RawMutexFair> RawMutexFair for Profiled<R> {
     }
 }
 
-// SAFETY: as above.
+// SAFETY: every method forwards to the inner lock, which alone decides who gets in.
 unsafe impl<R: RawMutexTimed> RawMutexTimed for Profiled<R> {
     type Duration = R::Duration;
     type Instant = R::Instant;

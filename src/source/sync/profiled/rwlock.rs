@@ -1,13 +1,14 @@
 //! `lock_api`'s reader-writer traits for [`Profiled`].
 
-use super::Profiled;
-use crate::sync::lock_api::{
+use parking_lot::lock_api::{
     RawRwLock, RawRwLockDowngrade, RawRwLockFair, RawRwLockRecursive, RawRwLockRecursiveTimed,
     RawRwLockTimed, RawRwLockUpgrade, RawRwLockUpgradeDowngrade, RawRwLockUpgradeFair,
     RawRwLockUpgradeTimed,
 };
 
-/// A way to lock that waits for as long as it takes, and its way that does not wait.
+use super::Profiled;
+
+/// Defines a method that blocks until it has the lock, and its `try_` counterpart.
 macro_rules! blocking {
     ($lock:ident, $try_lock:ident) => {
         #[inline]
@@ -22,7 +23,7 @@ macro_rules! blocking {
     };
 }
 
-/// The same with a time limit.
+/// Defines the methods that lock with a timeout and with a deadline.
 macro_rules! timed {
     ($try_lock:ident, $for:ident, $until:ident) => {
         #[inline]
@@ -37,23 +38,24 @@ macro_rules! timed {
     };
 }
 
-/// Ways to unlock or downgrade.
+/// Defines methods that unlock or downgrade.
 macro_rules! releasing {
     ($($unlock:ident),*) => {$(
         #[inline]
         unsafe fn $unlock(&self) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller holds the inner lock in the way that this method requires.
             self.release(|inner| unsafe { inner.$unlock() });
         }
     )*};
 }
 
-/// A way to let waiters go first.
+/// Defines a `bump` method, which lets waiters go first. While the hook is in use it unlocks and
+/// locks again, so that both steps are recorded.
 macro_rules! bumping {
     ($bump:ident, $unlock_fair:ident, $lock:ident) => {
         #[inline]
         unsafe fn $bump(&self) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller holds the inner lock in the way that this method requires.
             unsafe {
                 if self.hook.is_idle() {
                     return self.inner.$bump();
@@ -65,7 +67,7 @@ macro_rules! bumping {
     };
 }
 
-// SAFETY: for this and the traits below, the inner lock alone decides who gets in.
+// SAFETY: every method forwards to the inner lock, which alone decides who gets in.
 unsafe impl<R: RawRwLock> RawRwLock for Profiled<R> {
     const INIT: Self = Self::new(R::INIT);
     type GuardMarker = R::GuardMarker;
@@ -85,19 +87,19 @@ unsafe impl<R: RawRwLock> RawRwLock for Profiled<R> {
     }
 }
 
-// SAFETY: as above.
+// SAFETY: every method forwards to the inner lock, which alone decides who gets in.
 unsafe impl<R: RawRwLockFair> RawRwLockFair for Profiled<R> {
     releasing!(unlock_shared_fair, unlock_exclusive_fair);
     bumping!(bump_shared, unlock_shared_fair, lock_shared);
     bumping!(bump_exclusive, unlock_exclusive_fair, lock_exclusive);
 }
 
-// SAFETY: as above.
+// SAFETY: every method forwards to the inner lock, which alone decides who gets in.
 unsafe impl<R: RawRwLockDowngrade> RawRwLockDowngrade for Profiled<R> {
     releasing!(downgrade);
 }
 
-// SAFETY: as above.
+// SAFETY: every method forwards to the inner lock, which alone decides who gets in.
 unsafe impl<R: RawRwLockTimed> RawRwLockTimed for Profiled<R> {
     type Duration = R::Duration;
     type Instant = R::Instant;
@@ -106,12 +108,12 @@ unsafe impl<R: RawRwLockTimed> RawRwLockTimed for Profiled<R> {
     timed!(try_lock_exclusive, try_lock_exclusive_for, try_lock_exclusive_until);
 }
 
-// SAFETY: as above.
+// SAFETY: every method forwards to the inner lock, which alone decides who gets in.
 unsafe impl<R: RawRwLockRecursive> RawRwLockRecursive for Profiled<R> {
     blocking!(lock_shared_recursive, try_lock_shared_recursive);
 }
 
-// SAFETY: as above.
+// SAFETY: every method forwards to the inner lock, which alone decides who gets in.
 unsafe impl<R: RawRwLockRecursiveTimed> RawRwLockRecursiveTimed for Profiled<R> {
     timed!(
         try_lock_shared_recursive,
@@ -120,48 +122,48 @@ unsafe impl<R: RawRwLockRecursiveTimed> RawRwLockRecursiveTimed for Profiled<R> 
     );
 }
 
-// SAFETY: as above.
+// SAFETY: every method forwards to the inner lock, which alone decides who gets in.
 unsafe impl<R: RawRwLockUpgrade> RawRwLockUpgrade for Profiled<R> {
     blocking!(lock_upgradable, try_lock_upgradable);
     releasing!(unlock_upgradable);
 
     #[inline]
     unsafe fn upgrade(&self) {
-        // SAFETY: the caller's promise, which a failed try leaves standing.
+        // SAFETY: the caller holds an upgradable lock, and still does after a failed `try_upgrade`.
         unsafe { self.block(|inner| inner.try_upgrade(), |inner| inner.upgrade()) }
     }
 
     #[inline]
     unsafe fn try_upgrade(&self) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller holds the inner lock in the way that this method requires.
         unsafe { self.inner.try_upgrade() }
     }
 }
 
-// SAFETY: as above.
+// SAFETY: every method forwards to the inner lock, which alone decides who gets in.
 unsafe impl<R: RawRwLockUpgradeFair> RawRwLockUpgradeFair for Profiled<R> {
     releasing!(unlock_upgradable_fair);
     bumping!(bump_upgradable, unlock_upgradable_fair, lock_upgradable);
 }
 
-// SAFETY: as above.
+// SAFETY: every method forwards to the inner lock, which alone decides who gets in.
 unsafe impl<R: RawRwLockUpgradeDowngrade> RawRwLockUpgradeDowngrade for Profiled<R> {
     releasing!(downgrade_upgradable, downgrade_to_upgradable);
 }
 
-// SAFETY: as above.
+// SAFETY: every method forwards to the inner lock, which alone decides who gets in.
 unsafe impl<R: RawRwLockUpgradeTimed> RawRwLockUpgradeTimed for Profiled<R> {
     timed!(try_lock_upgradable, try_lock_upgradable_for, try_lock_upgradable_until);
 
     #[inline]
     unsafe fn try_upgrade_for(&self, timeout: R::Duration) -> bool {
-        // SAFETY: the caller's promise, which a failed try leaves standing.
+        // SAFETY: the caller holds an upgradable lock, and still does after a failed `try_upgrade`.
         unsafe { self.acquire(|inner| inner.try_upgrade(), |inner| inner.try_upgrade_for(timeout)) }
     }
 
     #[inline]
     unsafe fn try_upgrade_until(&self, timeout: R::Instant) -> bool {
-        // SAFETY: the caller's promise, which a failed try leaves standing.
+        // SAFETY: the caller holds an upgradable lock, and still does after a failed `try_upgrade`.
         unsafe {
             self.acquire(|inner| inner.try_upgrade(), |inner| inner.try_upgrade_until(timeout))
         }

@@ -1,4 +1,7 @@
-//! Getting in. A tail call would take the caller's frame off the stack, hence `black_box`.
+//! Locking and upgrading. `state` has the table of the lock word.
+//!
+//! Each call of a slow path is wrapped in `black_box`, because a tail call would take the caller's
+//! frame off the recorded stack.
 
 use std::hint::black_box;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -6,17 +9,21 @@ use std::time::Instant;
 
 use parking_lot_core::{DEFAULT_PARK_TOKEN, ParkResult, SpinWait};
 
-use super::shared::{Waiter, park};
-use super::state::{Access, DRAINING, Lock, READER, READERS, SLEEPERS, UPGRADABLE, WRITER, YOURS};
+use super::primitives::park;
+use super::state::{
+    Access, HANDED_OFF, Lock, PARKED, READER, READERS, UPGRADABLE, WRITER, WRITER_PARKED,
+};
+use super::waiter::Waiter;
 
 impl Lock {
-    /// Takes a share if that needs no waiting.
+    /// Takes the lock, if that needs no waiting.
     #[inline(always)]
     pub(super) fn try_acquire(&self, access: Access) -> bool {
-        self.add_share(access, if access == Access::Write { READERS } else { 0 })
+        self.try_add_bits(access, if access == Access::Write { READERS } else { 0 })
     }
 
-    /// Takes a share, unless the deadline passes first.
+    /// Takes the lock, unless the deadline passes first. `deadline` is called only if there is a
+    /// wait.
     #[inline(always)]
     pub(super) fn acquire(
         &self,
@@ -45,18 +52,20 @@ impl Lock {
         before & READERS == READER || black_box(self.upgrade_slow(deadline()))
     }
 
-    /// Adds a share if it fits and none of the bits in `unless` is set.
+    /// Adds the bits of `access` to the word, if that is allowed and none of the bits in `unless`
+    /// is set.
     #[inline(always)]
-    fn add_share(&self, access: Access, unless: usize) -> bool {
+    fn try_add_bits(&self, access: Access, unless: usize) -> bool {
         let mut backoff = SpinWait::new();
         loop {
             let state = self.state.load(Relaxed);
-            // The other half of the range is for shares that a release hands over.
+            // The upper half of the range is kept for the readers that a handoff adds without this
+            // check.
             assert!(state <= usize::MAX / 2, "too many readers: guards are being leaked");
-            if !access.fits(state) || state & unless != 0 {
+            if !access.is_allowed(state) || state & unless != 0 {
                 return false;
             }
-            let added = state + access.share();
+            let added = state + access.bits();
             if self.state.compare_exchange_weak(state, added, Acquire, Relaxed).is_ok() {
                 return true;
             }
@@ -68,46 +77,50 @@ impl Lock {
     #[inline(never)]
     fn acquire_slow(&self, access: Access, deadline: Option<Instant>) -> bool {
         let mut waiter = Waiter::new(self);
-        let has_share = self.wait_for_share(access, &mut waiter, deadline);
-        if has_share && access == Access::Write {
-            return self.outwait_readers(0, waiter, deadline);
+        let is_in = self.wait_for_access(access, &mut waiter, deadline);
+        if is_in && access == Access::Write {
+            return self.wait_for_readers(0, waiter, deadline);
         }
-        waiter.end(has_share);
-        has_share
+        waiter.end(is_in);
+        is_in
     }
 
     #[cold]
     #[inline(never)]
     fn upgrade_slow(&self, deadline: Option<Instant>) -> bool {
-        self.outwait_readers(Access::Upgradable.share(), Waiter::new(self), deadline)
+        self.wait_for_readers(Access::Upgradable.bits(), Waiter::new(self), deadline)
     }
 
-    fn wait_for_share(
+    /// Spins and sleeps until the bits of `access` are in the word. Returns `false` if the deadline
+    /// passes first. A writer must still wait for the readers afterwards.
+    fn wait_for_access(
         &self,
         access: Access,
         waiter: &mut Waiter<'_>,
         deadline: Option<Instant>,
     ) -> bool {
-        // Under the queue's lock, so the release that sees the flag finds this thread in the queue.
-        let announce = || {
-            let if_kept_out = |state| (!access.fits(state)).then_some(state | SLEEPERS);
+        // `park` runs this under the queue's lock, so an unlock that sees `PARKED` finds this
+        // thread in the queue.
+        let validate = || {
+            let if_kept_out = |state| (!access.is_allowed(state)).then_some(state | PARKED);
             self.state.fetch_update(Relaxed, Relaxed, if_kept_out).is_ok()
         };
-        let give_up = |_, was_last| {
+        let timed_out = |_, was_last| {
             if was_last {
-                self.state.fetch_and(!SLEEPERS, Relaxed);
+                self.state.fetch_and(!PARKED, Relaxed);
             }
         };
-        while !self.add_share(access, 0) {
-            // There is no use in spinning behind a queue.
-            if !self.has(SLEEPERS) && waiter.pause() {
+        while !self.try_add_bits(access, 0) {
+            // Spinning is of no use while other threads are asleep ahead of this one.
+            if !self.has(PARKED) && waiter.pause() {
                 continue;
             }
             waiter.before_sleep();
             let (queue, token) = (self.queue(), access.token());
-            // SAFETY: the address is ours, and none of the closures panics or parks.
-            match unsafe { park(queue, announce, || {}, give_up, token, deadline) } {
-                ParkResult::Unparked(YOURS) => break,
+            // SAFETY: only this lock uses the address as a queue, and none of the closures panics
+            // or parks.
+            match unsafe { park(queue, validate, || {}, timed_out, token, deadline) } {
+                ParkResult::Unparked(HANDED_OFF) => break,
                 ParkResult::TimedOut => return false,
                 _ => waiter.after_sleep(),
             }
@@ -115,30 +128,33 @@ impl Lock {
         true
     }
 
-    /// For the thread that has set `WRITER`. If it gives up, it is left with the share `otherwise`.
+    /// Waits until the readers have left. The caller has set `WRITER`. If the deadline passes
+    /// first, `WRITER` is replaced by the bits `on_timeout`, and this returns `false`.
     #[inline(always)]
-    fn outwait_readers(
+    fn wait_for_readers(
         &self,
-        otherwise: usize,
+        on_timeout: usize,
         mut waiter: Waiter<'_>,
         deadline: Option<Instant>,
     ) -> bool {
-        let announce = || self.state.fetch_or(DRAINING, Relaxed) & READERS != 0;
+        let validate = || self.state.fetch_or(WRITER_PARKED, Relaxed) & READERS != 0;
         while self.state.load(Acquire) & READERS != 0 {
             if waiter.pause() {
                 continue;
             }
             waiter.before_sleep();
-            let (queue, token) = (self.writers_queue(), DEFAULT_PARK_TOKEN);
-            // SAFETY: the address is ours, and none of the closures panics or parks.
-            let result = unsafe { park(queue, announce, || {}, |_, _| {}, token, deadline) };
+            let (queue, token) = (self.writer_queue(), DEFAULT_PARK_TOKEN);
+            // SAFETY: only this lock uses the address as a queue, and none of the closures panics
+            // or parks.
+            let result = unsafe { park(queue, validate, || {}, |_, _| {}, token, deadline) };
             if result == ParkResult::TimedOut {
-                // In this order, a reader that leaves meanwhile always finds a flag.
+                // `end` sets `NEEDS_HOOK` before `abandon_write` clears `WRITER_PARKED`, so a
+                // reader that leaves meanwhile sees one of the two, and is charged for this wait.
                 waiter.end(false);
-                self.withdraw(otherwise);
+                self.abandon_write(on_timeout);
                 return false;
             }
-            self.state.fetch_and(!DRAINING, Relaxed);
+            self.state.fetch_and(!WRITER_PARKED, Relaxed);
         }
         waiter.end(true);
         true

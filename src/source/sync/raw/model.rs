@@ -1,10 +1,13 @@
-//! The lock and its queues under loom: the real files, compiled once more against loom's atomics.
-//! Loom reports a lost wake-up as a deadlock, and a missing ordering as a race on the lock's data.
+//! Tests the lock and its parking queues with loom. The real source files are compiled a second
+//! time here, beside replacements for the modules that they import. Loom reports a lost wake-up as
+//! a deadlock, and a missing memory ordering as a race on the lock's data.
 #![allow(dead_code, reason = "the models use only the shared paths")]
 #![allow(clippy::duplicate_mod, reason = "that is the point")]
 
 #[path = "acquire.rs"]
 mod acquire;
+#[path = "../parking/park.rs"]
+mod park;
 #[path = "../parking/queue.rs"]
 mod queue;
 #[path = "release.rs"]
@@ -12,40 +15,40 @@ mod release;
 #[path = "state.rs"]
 mod state;
 
-mod shared {
-    use std::cell::{Cell, RefCell};
-    use std::sync::atomic::Ordering::{self, Relaxed};
-    use std::time::Instant;
-
-    pub use loom::sync::atomic::AtomicUsize;
+mod table {
     use loom::sync::{Mutex, MutexGuard};
-    use loom::thread::{self, Thread};
 
     use super::queue::Queue;
-    pub(super) use super::queue::{park, unpark_filter, unpark_one};
-    use super::state::Lock;
 
     loom::lazy_static! {
         static ref QUEUE: Mutex<Queue> = Mutex::new(Queue::new());
     }
 
-    // All of a model's threads run on one real thread, so these are shared and order nothing.
-    thread_local! {
-        static SLEEPING: RefCell<Vec<(*const AtomicU32, Thread)>> = const { RefCell::new(vec![]) };
-        /// Whether a `Contention` is on, so that waiters mark the holds that they run into.
-        pub static IS_PROFILED: Cell<bool> = const { Cell::new(false) };
-    }
-
     pub(super) fn lock_queue(_address: usize) -> MutexGuard<'static, Queue> {
         QUEUE.lock().unwrap()
     }
+}
 
-    /// Time stands still, so only a release that asks for it is fair.
+mod futex {
+    use std::cell::RefCell;
+    use std::sync::atomic::Ordering::{self, Relaxed};
+    use std::time::Instant;
+
+    use loom::thread::{self, Thread};
+
+    // Loom runs all of a model's threads on one real thread, so they share this without any
+    // ordering.
+    thread_local! {
+        static SLEEPING: RefCell<Vec<(*const AtomicU32, Thread)>> = const { RefCell::new(vec![]) };
+    }
+
+    /// Time stands still, so an unlock is fair only if it asks to be.
     pub fn now() -> u64 {
         0
     }
 
-    /// A futex. Loom does not order a plain store after the addition in `wait`, so this swaps.
+    /// A futex word. Loom does not order a plain store after the `fetch_add` in `wait`, so `store`
+    /// swaps.
     pub struct AtomicU32(loom::sync::atomic::AtomicU32);
 
     impl AtomicU32 {
@@ -62,9 +65,10 @@ mod shared {
         }
     }
 
-    /// Any deadline has passed. Loom tries everything that other threads can do in the meantime.
+    /// Treats any deadline as passed. Loom tries everything that other threads can do in the
+    /// meantime.
     pub fn wait(word: &AtomicU32, deadline: Option<Instant>) -> bool {
-        // Like the kernel, an addition sees the latest value.
+        // Adding zero reads the latest value, as the kernel does. A load might read an older one.
         if deadline.is_none() && word.0.fetch_add(0, Relaxed) == 0 {
             SLEEPING.with_borrow_mut(|sleeping| sleeping.push((word, thread::current())));
             thread::park();
@@ -76,6 +80,64 @@ mod shared {
         let woken: Vec<_> =
             SLEEPING.with_borrow_mut(|all| all.extract_if(.., |(on, _)| *on == word).collect());
         woken.into_iter().for_each(|(_, thread)| thread.unpark());
+    }
+}
+
+mod primitives {
+    use std::cell::Cell;
+    use std::sync::atomic::Ordering;
+
+    pub(super) use super::park::{park, unpark_filter, unpark_one};
+    use super::state::{READERS, UPGRADABLE, WRITER, WRITER_PARKED};
+
+    thread_local! {
+        /// Whether `Contention` is on, so that waiters set `NEEDS_HOOK`.
+        pub static IS_PROFILED: Cell<bool> = const { Cell::new(false) };
+    }
+
+    /// The lock word. Each operation checks the value that it finds, so every value is checked by the
+    /// operation that replaces it.
+    pub struct AtomicUsize(loom::sync::atomic::AtomicUsize);
+
+    /// Fails unless the tables in `state.rs` allow this value.
+    fn checked(state: usize) -> usize {
+        let has = |bits| state & bits != 0;
+        assert!(!has(UPGRADABLE) || (has(READERS) && !has(WRITER)), "the word is {state:#b}");
+        assert!(!has(WRITER_PARKED) || has(WRITER), "the word is {state:#b}");
+        state
+    }
+
+    macro_rules! checked_operations {
+        ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $check:expr;)*) => {$(
+            pub fn $name(&self, $($argument: $type),*) -> $result {
+                $check(self.0.$name($($argument),*))
+            }
+        )*};
+    }
+
+    type Exchange = Result<usize, usize>;
+
+    fn checked_exchange(found: Exchange) -> Exchange {
+        found.map(checked).map_err(checked)
+    }
+
+    impl AtomicUsize {
+        pub fn new(state: usize) -> Self {
+            Self(state.into())
+        }
+
+        checked_operations! {
+            load(order: Ordering) -> usize = checked;
+            fetch_and(bits: usize, order: Ordering) -> usize = checked;
+            fetch_or(bits: usize, order: Ordering) -> usize = checked;
+            fetch_sub(bits: usize, order: Ordering) -> usize = checked;
+            compare_exchange(old: usize, new: usize, set: Ordering, get: Ordering)
+                -> Exchange = checked_exchange;
+            compare_exchange_weak(old: usize, new: usize, set: Ordering, get: Ordering)
+                -> Exchange = checked_exchange;
+            fetch_update(set: Ordering, get: Ordering, next: impl FnMut(usize) -> Option<usize>)
+                -> Exchange = checked_exchange;
+        }
     }
 
     pub struct LockHook;
@@ -95,8 +157,12 @@ mod shared {
 
         pub fn record(self) {}
     }
+}
 
-    /// It never spins, since that only repeats a try.
+mod waiter {
+    use super::state::Lock;
+
+    /// A waiter that never spins, since spinning only repeats a try.
     pub(super) struct Waiter<'a>(&'a Lock);
 
     impl<'a> Waiter<'a> {
@@ -109,7 +175,7 @@ mod shared {
         }
 
         pub fn before_sleep(&mut self) {
-            self.0.mark_owing();
+            self.0.request_hook();
         }
 
         pub fn after_sleep(&mut self) {}
@@ -123,16 +189,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use loom::cell::UnsafeCell;
-use shared::{AtomicUsize, IS_PROFILED, LockHook};
+use primitives::{AtomicUsize, IS_PROFILED, LockHook};
 use state::Access::{Read, Recursive, Upgradable, Write};
-use state::{Lock, OWING};
+use state::{Lock, NEEDS_HOOK};
 
 struct Guarded {
     lock: Lock,
     data: UnsafeCell<()>,
 }
 
-// SAFETY: that the lock guards the data is what loom checks.
+// SAFETY: the lock guards the data, and loom fails the test if it does not.
 unsafe impl Sync for Guarded {}
 
 impl Guarded {
@@ -165,7 +231,7 @@ fn writer<const FAIR: bool>(it: &Guarded) {
     it.lock.release(Write, 0, FAIR);
 }
 
-fn impatient_writer(it: &Guarded) {
+fn timed_writer(it: &Guarded) {
     if it.lock.acquire(Write, || Some(Instant::now())) {
         it.write();
         it.lock.release(Write, 0, false);
@@ -182,7 +248,7 @@ fn trying_writer(it: &Guarded) {
 fn downgrader(it: &Guarded) {
     it.lock.acquire(Write, || None);
     it.write();
-    it.lock.release(Write, Read.share(), false);
+    it.lock.release(Write, Read.bits(), false);
     it.read();
     it.lock.release_reader();
 }
@@ -203,7 +269,7 @@ fn upgrader(it: &Guarded) {
     upgrade_by(it, |lock| lock.upgrade(|| None));
 }
 
-fn impatient_upgrader(it: &Guarded) {
+fn timed_upgrader(it: &Guarded) {
     upgrade_by(it, |lock| lock.upgrade(|| Some(Instant::now())));
 }
 
@@ -213,14 +279,15 @@ fn trying_upgrader(it: &Guarded) {
 
 type Role = fn(&Guarded);
 
-/// Runs each role on a thread, in every interleaving with up to so many preemptions.
+/// Runs each role on its own thread, in every interleaving that has at most this many
+/// `preemptions`.
 fn check(roles: &[Role], preemptions: usize, is_profiled: bool) {
     let roles = roles.to_vec();
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(preemptions);
     model.check(move || {
         IS_PROFILED.set(is_profiled);
-        drop(shared::lock_queue(0));
+        drop(table::lock_queue(0));
         let lock = Lock { state: AtomicUsize::new(0), hook: LockHook, name: None };
         let guarded = Arc::new(Guarded { lock, data: UnsafeCell::new(()) });
         let start = |&role: &Role| {
@@ -230,7 +297,7 @@ fn check(roles: &[Role], preemptions: usize, is_profiled: bool) {
         let others: Vec<_> = roles[1..].iter().map(start).collect();
         roles[0](&guarded);
         others.into_iter().for_each(|thread| thread.join().unwrap());
-        assert_eq!(guarded.lock.state.load(Relaxed) & !OWING, 0, "the lock is not free");
+        assert_eq!(guarded.lock.state.load(Relaxed) & !NEEDS_HOOK, 0, "the lock is not free");
     });
 }
 
@@ -241,11 +308,11 @@ fn any_two_ways_to_lock_exclude_and_wake_each_other() {
         recursive_reader,
         writer::<false>,
         writer::<true>,
-        impatient_writer,
+        timed_writer,
         trying_writer,
         downgrader,
         upgrader,
-        impatient_upgrader,
+        timed_upgrader,
         trying_upgrader,
     ];
     for (at, &first) in ROLES.iter().enumerate() {
@@ -268,13 +335,13 @@ fn a_writer_that_is_handed_the_lock_waits_for_the_readers() {
 
 #[test]
 fn a_writer_that_gives_up_lets_in_those_that_it_kept_out() {
-    check(&[reader, impatient_writer, reader], 2, false);
+    check(&[reader, timed_writer, reader], 2, false);
 }
 
 #[test]
 fn a_sleeper_that_gives_up_does_not_hide_the_others() {
     let tries_twice = |it: &Guarded| {
-        impatient_writer(it);
+        timed_writer(it);
         reader(it);
     };
     check(&[writer::<true>, tries_twice, writer::<false>], 2, false);

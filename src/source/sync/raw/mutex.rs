@@ -3,9 +3,10 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use parking_lot::lock_api::{self, RawMutex as _};
+
 use super::state::Access::Write;
-use super::state::{Lock, SLEEPERS, WRITER};
-use crate::sync::lock_api::{self, RawMutex as _};
+use super::state::{Lock, PARKED, WRITER};
 
 /// The lock inside a [`Mutex`](crate::sync::Mutex). Like parking_lot's, it spins briefly before it
 /// sleeps, lets a running thread overtake, and passes to the longest sleeper about twice a millisecond.
@@ -18,8 +19,8 @@ impl RawMutex {
     }
 }
 
-// SAFETY: for this and the traits below, a thread gets in only by setting `WRITER` where it was clear,
-// or by being woken with `YOURS` by a holder that left it set.
+// SAFETY: a thread gets in only by setting `WRITER` where it was clear, or by being woken with
+// `HANDED_OFF` by a holder that left it set.
 unsafe impl lock_api::RawMutex for RawMutex {
     const INIT: Self = Self(Lock::new(None));
     type GuardMarker = <parking_lot::RawMutex as lock_api::RawMutex>::GuardMarker;
@@ -45,7 +46,7 @@ unsafe impl lock_api::RawMutex for RawMutex {
     }
 }
 
-// SAFETY: as above.
+// SAFETY: these methods use the same `acquire` and `release` as `lock` and `unlock` do.
 unsafe impl lock_api::RawMutexFair for RawMutex {
     #[inline]
     unsafe fn unlock_fair(&self) {
@@ -54,14 +55,14 @@ unsafe impl lock_api::RawMutexFair for RawMutex {
 
     #[inline]
     unsafe fn bump(&self) {
-        if self.0.has(SLEEPERS) {
+        if self.0.has(PARKED) {
             self.0.release(Write, 0, true);
             self.lock();
         }
     }
 }
 
-// SAFETY: as above.
+// SAFETY: these methods use the same `acquire` and `release` as `lock` and `unlock` do.
 unsafe impl lock_api::RawMutexTimed for RawMutex {
     type Duration = Duration;
     type Instant = Instant;

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use parking_lot::lock_api;
+
 use super::state::Access::{Read, Recursive, Upgradable, Write};
-use super::state::{Lock, READERS, SLEEPERS, WRITER};
-use crate::sync::lock_api;
+use super::state::{Lock, PARKED, READERS, WRITER};
 
 /// The lock inside a [`RwLock`](crate::sync::RwLock). Like parking_lot's, it keeps new readers out
 /// while a writer waits, and passes to the longest sleepers about twice a millisecond.
@@ -18,7 +19,7 @@ impl RawRwLock {
     }
 }
 
-/// A way to lock that waits for as long as it takes, and its way that does not wait.
+/// Defines a method that blocks until it has the lock, and its `try_` counterpart.
 macro_rules! blocking {
     ($access:ident: $lock:ident, $try_lock:ident) => {
         #[inline]
@@ -33,7 +34,7 @@ macro_rules! blocking {
     };
 }
 
-/// The same with a time limit.
+/// Defines the methods that lock with a timeout and with a deadline.
 macro_rules! timed {
     ($access:ident: $for:ident, $until:ident) => {
         #[inline]
@@ -48,7 +49,7 @@ macro_rules! timed {
     };
 }
 
-/// The ways to let sleepers go first, for a share that keeps them out.
+/// Defines the fair unlock and the `bump` of a writer or an upgradable reader.
 macro_rules! fair {
     ($access:ident: $unlock_fair:ident, $bump:ident) => {
         #[inline]
@@ -58,7 +59,7 @@ macro_rules! fair {
 
         #[inline]
         unsafe fn $bump(&self) {
-            if self.0.has(SLEEPERS) {
+            if self.0.has(PARKED) {
                 self.0.release($access, 0, true);
                 self.0.acquire($access, || None);
             }
@@ -66,9 +67,9 @@ macro_rules! fair {
     };
 }
 
-// SAFETY: for this and the traits below, a share enters the state only where it fits, whether its
-// owner adds it or a release hands it over. A writer goes on only once it has seen no readers, and
-// from then on no share fits.
+// SAFETY: a holder's bits enter the word only where `Access::is_allowed`, whether the holder adds
+// them or an unlock hands them off. A writer proceeds only once it has seen no readers, and from
+// then on no access is allowed.
 unsafe impl lock_api::RawRwLock for RawRwLock {
     const INIT: Self = Self(Lock::new(None));
     type GuardMarker = <parking_lot::RawRwLock as lock_api::RawRwLock>::GuardMarker;
@@ -97,11 +98,13 @@ unsafe impl lock_api::RawRwLock for RawRwLock {
     }
 }
 
-// SAFETY: as above.
+// SAFETY: these methods change the word only through `Lock`, which keeps the rules given for
+// `RawRwLock`.
 unsafe impl lock_api::RawRwLockFair for RawRwLock {
     fair!(Write: unlock_exclusive_fair, bump_exclusive);
 
-    /// The only thread that a reader keeps out has its claim already.
+    /// The same as a plain unlock. A reader keeps out only a writer that has set `WRITER`, and no
+    /// other writer can overtake that one.
     #[inline]
     unsafe fn unlock_shared_fair(&self) {
         self.0.release_reader();
@@ -116,15 +119,17 @@ unsafe impl lock_api::RawRwLockFair for RawRwLock {
     }
 }
 
-// SAFETY: as above.
+// SAFETY: these methods change the word only through `Lock`, which keeps the rules given for
+// `RawRwLock`.
 unsafe impl lock_api::RawRwLockDowngrade for RawRwLock {
     #[inline]
     unsafe fn downgrade(&self) {
-        self.0.release(Write, Read.share(), false);
+        self.0.release(Write, Read.bits(), false);
     }
 }
 
-// SAFETY: as above.
+// SAFETY: these methods change the word only through `Lock`, which keeps the rules given for
+// `RawRwLock`.
 unsafe impl lock_api::RawRwLockTimed for RawRwLock {
     type Duration = Duration;
     type Instant = Instant;
@@ -133,17 +138,20 @@ unsafe impl lock_api::RawRwLockTimed for RawRwLock {
     timed!(Write: try_lock_exclusive_for, try_lock_exclusive_until);
 }
 
-// SAFETY: as above.
+// SAFETY: these methods change the word only through `Lock`, which keeps the rules given for
+// `RawRwLock`.
 unsafe impl lock_api::RawRwLockRecursive for RawRwLock {
     blocking!(Recursive: lock_shared_recursive, try_lock_shared_recursive);
 }
 
-// SAFETY: as above.
+// SAFETY: these methods change the word only through `Lock`, which keeps the rules given for
+// `RawRwLock`.
 unsafe impl lock_api::RawRwLockRecursiveTimed for RawRwLock {
     timed!(Recursive: try_lock_shared_recursive_for, try_lock_shared_recursive_until);
 }
 
-// SAFETY: as above.
+// SAFETY: these methods change the word only through `Lock`, which keeps the rules given for
+// `RawRwLock`.
 unsafe impl lock_api::RawRwLockUpgrade for RawRwLock {
     blocking!(Upgradable: lock_upgradable, try_lock_upgradable);
 
@@ -163,25 +171,28 @@ unsafe impl lock_api::RawRwLockUpgrade for RawRwLock {
     }
 }
 
-// SAFETY: as above.
+// SAFETY: these methods change the word only through `Lock`, which keeps the rules given for
+// `RawRwLock`.
 unsafe impl lock_api::RawRwLockUpgradeFair for RawRwLock {
     fair!(Upgradable: unlock_upgradable_fair, bump_upgradable);
 }
 
-// SAFETY: as above.
+// SAFETY: these methods change the word only through `Lock`, which keeps the rules given for
+// `RawRwLock`.
 unsafe impl lock_api::RawRwLockUpgradeDowngrade for RawRwLock {
     #[inline]
     unsafe fn downgrade_upgradable(&self) {
-        self.0.release(Upgradable, Read.share(), false);
+        self.0.release(Upgradable, Read.bits(), false);
     }
 
     #[inline]
     unsafe fn downgrade_to_upgradable(&self) {
-        self.0.release(Write, Upgradable.share(), false);
+        self.0.release(Write, Upgradable.bits(), false);
     }
 }
 
-// SAFETY: as above.
+// SAFETY: these methods change the word only through `Lock`, which keeps the rules given for
+// `RawRwLock`.
 unsafe impl lock_api::RawRwLockUpgradeTimed for RawRwLock {
     timed!(Upgradable: try_lock_upgradable_for, try_lock_upgradable_until);
 

@@ -1,39 +1,47 @@
-//! What a thread does between its tries for a lock, and what it tells the hook.
+//! What a thread does between its tries for a lock, and how it reports the wait to the hook. It
+//! spins, then yields the processor, and then the caller puts it to sleep.
 
 use std::hint::spin_loop;
 
 use super::state::Lock;
 use crate::expert::now;
-use crate::source::contention::{BriefWait, LockWait};
+use crate::source::contention::{LockWait, SpinningWait};
 
-/// The nanoseconds between the first tries. Each look at the lock takes its cache line from the holder.
+/// The length of each round of spinning, in nanoseconds. The rounds grow because each try takes the
+/// lock's cache line from the holder.
 const SPINS: [u64; 5] = [256, 256, 512, 1024, 2048];
+/// The sum of `SPINS`.
 const ALL_SPINS: u64 = 4096;
-/// The further tries before sleeping, each after giving up the processor, which the holder may need.
+/// How many more tries come before sleeping. Each follows a yield of the processor, which the
+/// holder may need.
 const YIELDS: usize = 4;
 
 pub(super) struct Waiter<'a> {
     lock: &'a Lock,
-    watch: Option<Watch<'a>>,
+    /// `None` until the first `pause` or `before_sleep`.
+    recording: Option<Recording<'a>>,
+    /// How many times `pause` has spun or yielded since the last sleep.
     round: usize,
-    /// When the spinning began, and when its last round was to end.
+    /// When the spinning began, and when its latest round was planned to end.
     since: u64,
     until: u64,
 }
 
-enum Watch<'a> {
-    Sampled(BriefWait<'a>),
+/// How the wait is being recorded.
+enum Recording<'a> {
+    Sampled(SpinningWait<'a>),
     Exact(LockWait<'a>),
 }
 
 impl<'a> Waiter<'a> {
-    /// It is no wait until it pauses or sleeps.
+    /// Records nothing until `pause` or `before_sleep`.
     #[inline(always)]
     pub fn new(lock: &'a Lock) -> Self {
-        Self { lock, watch: None, round: 0, since: 0, until: 0 }
+        Self { lock, recording: None, round: 0, since: 0, until: 0 }
     }
 
-    /// Lets a moment pass before the next try. False if it is time to sleep.
+    /// Spins or yields before the next try. Returns `false`, without pausing, once it is time to
+    /// sleep.
     pub fn pause(&mut self) -> bool {
         match SPINS.get(self.round) {
             Some(&nanoseconds) => self.spin(nanoseconds),
@@ -53,50 +61,54 @@ impl<'a> Waiter<'a> {
             self.since = now();
             self.until = self.since;
         }
-        let begin = || match BriefWait::begin(hook, *name, self.since, ALL_SPINS) {
-            Some(brief) => Watch::Sampled(brief),
-            None => Watch::Exact(hook.wait(*name)),
+        let begin = || match SpinningWait::begin(hook, *name, self.since, ALL_SPINS) {
+            Some(wait) => Recording::Sampled(wait),
+            None => Recording::Exact(hook.wait(*name)),
         };
-        let is_watched = match self.watch.get_or_insert_with(begin) {
-            Watch::Sampled(brief) => brief.will_spin(nanoseconds),
-            Watch::Exact(_) => true,
+        let is_recorded = match self.recording.get_or_insert_with(begin) {
+            Recording::Sampled(wait) => wait.sample_round(nanoseconds),
+            Recording::Exact(_) => true,
         };
-        if is_watched {
-            self.lock.mark_owing();
+        if is_recorded {
+            self.lock.request_hook();
         }
         self.until += nanoseconds;
-        // The count ends it even if a test has frozen the clock.
+        // The number of iterations is bounded too, so that the loop ends even if a test has frozen
+        // the clock.
         let mut times = (0..nanoseconds).map(|_| {
             spin_loop();
             now()
         });
         let ended = times.find(|&time| time >= self.until).unwrap_or(self.until);
-        // It was preempted, and a wait of that length must not be left to chance.
+        // The thread was preempted. A wait this long must be measured, and not sampled by its
+        // planned length.
         if ended > self.since + 2 * ALL_SPINS {
             self.before_sleep();
         }
     }
 
-    /// From here on the wait may take any time, so it counts exactly, and profiles see it.
+    /// Switches to measuring the wait exactly, since from here on it may take any time. Profiles
+    /// then see it even before it ends.
     pub fn before_sleep(&mut self) {
-        self.watch = Some(Watch::Exact(match self.watch.take() {
+        self.recording = Some(Recording::Exact(match self.recording.take() {
             None => self.lock.hook.wait(self.lock.name),
-            Some(Watch::Sampled(brief)) => brief.outlasted(),
-            Some(Watch::Exact(wait)) => wait,
+            Some(Recording::Sampled(wait)) => wait.into_exact(),
+            Some(Recording::Exact(wait)) => wait,
         }));
-        self.lock.mark_owing();
+        self.lock.request_hook();
     }
 
     pub fn after_sleep(&mut self) {
         self.round = 0;
     }
 
+    /// Ends the wait, whether it `acquired` the lock or timed out.
     #[inline(always)]
     pub fn end(self, acquired: bool) {
-        let may_owe = match self.watch {
+        let may_have_delay = match self.recording {
             None => false,
-            Some(Watch::Sampled(brief)) => brief.acquired(),
-            Some(Watch::Exact(wait)) if acquired => {
+            Some(Recording::Sampled(wait)) => wait.acquired(),
+            Some(Recording::Exact(wait)) if acquired => {
                 wait.acquired();
                 true
             }
@@ -105,9 +117,10 @@ impl<'a> Waiter<'a> {
                 true
             }
         };
-        // What is left of this wait must be charged, even if nobody ever waits again.
-        if may_owe {
-            self.lock.mark_owing();
+        // The next unlock must be charged for the rest of this wait, even if nobody ever waits
+        // again.
+        if may_have_delay {
+            self.lock.request_hook();
         }
     }
 }
