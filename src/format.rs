@@ -1,4 +1,6 @@
 //! Profiles as bytes and text. Most formats are methods of [`Profile`](crate::Profile).
 
-pub use stack_recorder_profile::format::*;
-pub(crate) use stack_recorder_profile::internal::perfetto;
+#[cfg(feature = "firefox")]
+pub use stack_recorder_profile::format::FirefoxProfile;
+pub use stack_recorder_profile::format::{FlameGraph, Reader};
+pub(crate) use stack_recorder_profile::internal::printable;

@@ -65,7 +65,7 @@ pub use collect::Record;
 #[cfg(feature = "tracing")]
 pub use labels::LabelLayer;
 pub use markers::Markers;
-pub use profile::Profile;
+pub use profile::{Profile, Timeline};
 pub use recorder::{Builder, Source, StackRecorder, Subscription};
 pub use sampling::Sampling;
 pub use source::{Allocator, Contention, Heap, sync};

@@ -1,10 +1,12 @@
 //! Named instants and spans, for an application to annotate its timeline with. They may be recorded
 //! in a signal handler.
 
-use crate::{Kind, Source, Subscription, Timer, Unit};
+use crate::{Kind, Source, Subscription, Timeline, Timer, Unit};
 
 static MARKERS: Kind<2> =
     Kind::new("markers", [("markers", Unit::Count), ("marked", Unit::Nanoseconds)]);
+
+const NAME_LABEL: &str = "marker";
 
 /// Named instants and spans, which a [trace](crate::Builder::trace_file) shows on their threads.
 ///
@@ -37,7 +39,7 @@ impl Markers {
     #[inline(always)]
     pub fn instant(name: &str) {
         if let Some(event) = MARKERS.sample([1, 0]) {
-            event.labels(&[("marker", name.into())]).record();
+            event.labels(&[(NAME_LABEL, name.into())]).record();
         }
     }
 
@@ -46,7 +48,7 @@ impl Markers {
     #[inline(always)]
     pub fn span(name: &str) -> Timer {
         match MARKERS.sample([1, 0]) {
-            Some(event) => event.labels(&[("marker", name.into())]).time(),
+            Some(event) => event.labels(&[(NAME_LABEL, name.into())]).time(),
             None => Timer::default(),
         }
     }
@@ -54,6 +56,7 @@ impl Markers {
 
 impl Source for Markers {
     fn subscriptions(&self) -> Vec<Subscription> {
-        vec![Subscription::new(&MARKERS)]
+        let timeline = Timeline::default().markers().title_label(NAME_LABEL);
+        vec![Subscription::new(&MARKERS).timeline(timeline)]
     }
 }

@@ -9,5 +9,5 @@
 pub(crate) use stack_recorder_profile::internal::{saturate, table, to_hex};
 pub use stack_recorder_profile::{
     Frame, GroupBy, KindId, Label, Line, Location, LocationId, Mapping, MappingId, Period, Profile,
-    ProfileBuilder, RawDetail, RawSample, Sample, SampleType, TopRow,
+    ProfileBuilder, RawDetail, RawSample, Sample, SampleType, Timeline, TopRow,
 };

@@ -4,7 +4,8 @@ use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 
 use clap::ValueEnum;
-use stack_recorder::format::{FirefoxProfile, FlameGraph, write_atomically};
+use stack_recorder::format::{FirefoxProfile, FlameGraph};
+use stack_recorder_profile::internal::write_atomically;
 
 use crate::failure::{Failure, Result, size_limit_hint};
 use crate::input::{Audience, Inputs, Loaded};

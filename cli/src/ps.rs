@@ -2,7 +2,7 @@
 
 use clap::Args;
 use serde_json::{Value, json};
-use stack_recorder::format::printable;
+use stack_recorder_profile::internal::printable;
 
 use crate::failure::Result;
 use crate::remote::{self, Process};

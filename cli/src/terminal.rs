@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anstyle::AnsiColor;
 use indicatif::{ProgressBar, ProgressFinish};
-use stack_recorder::format::printable;
+use stack_recorder_profile::internal::printable;
 
 pub fn error(message: &str) {
     say("error", AnsiColor::Red, message);

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use serde_json::json;
-use stack_recorder::format::printable;
+use stack_recorder_profile::internal::printable;
 
 use crate::failure::{Failure, Result};
 use crate::output;

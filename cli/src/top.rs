@@ -7,8 +7,8 @@ use anstyle::Style;
 use clap::{Args, ValueEnum};
 use serde_json::json;
 use stack_recorder::Profile;
-use stack_recorder::format::{human_value, printable};
 use stack_recorder::profile::{GroupBy, SampleType, TopRow};
+use stack_recorder_profile::internal::{human_value, printable};
 
 use crate::failure::{Failure, Result};
 use crate::input::{Audience, Inputs, Loaded};

@@ -2,8 +2,11 @@
 //!
 //! These items may change in any release, which is why those crates ask for this exact version.
 
-use crate::{Profile, ProfileBuilder};
+use crate::ProfileBuilder;
 
+pub use crate::format::file::write_atomically;
+pub use crate::format::text::{escape_html, human_value, printable};
+pub use crate::format::thread_dump::thread_dump;
 pub use crate::host::{Host, install_host};
 pub use crate::profile::parts::to_hex;
 pub use crate::profile::path::to_text as path_to_text;
@@ -12,14 +15,6 @@ pub use crate::profile::saturate;
 /// Tables that give each distinct entry a number.
 pub mod table {
     pub use crate::profile::table::{Lists, Rows, Strings};
-}
-
-/// What a writer of traces shares with their reader.
-pub mod perfetto {
-    pub use crate::format::perfetto::{
-        Addresses, LEVEL, MARKERS, NO_THREAD, SIGNATURE, STATE_CLEARED, SUMMED, VERSION, message,
-        span_title,
-    };
 }
 
 /// What a [`Host`] needs to find the files of loaded modules, and a recorder to shape its stacks.
@@ -33,12 +28,7 @@ pub mod symbols {
     pub use crate::symbols::{deadlines, forks, own_frames};
 }
 
-/// Gives each raw sample of the heap the size of its block, from its payload.
-pub fn restore_block_sizes(builder: &mut ProfileBuilder) {
-    builder.restore_block_sizes();
-}
-
-/// The name that [`ProfileBuilder::set_default_sample_type`] was given, or empty.
-pub fn default_sample_type(profile: &Profile) -> &str {
-    &profile.header.default_sample_type
+/// Gives raw samples the exact values of their [`payload_label`](crate::Timeline::payload_label)s.
+pub fn apply_payload_labels(builder: &mut ProfileBuilder) {
+    builder.apply_payload_labels();
 }

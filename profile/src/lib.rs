@@ -9,6 +9,6 @@ mod symbols;
 
 pub use profile::{
     Frame, GroupBy, KindId, Label, Line, Location, LocationId, Mapping, MappingId, Period, Profile,
-    ProfileBuilder, RawDetail, RawSample, Sample, SampleType, TopRow,
+    ProfileBuilder, RawDetail, RawSample, Sample, SampleType, Timeline, TopRow,
 };
 pub use stack_recorder_core::{Error, ErrorKind, LabelValue};

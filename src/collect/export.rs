@@ -37,7 +37,7 @@ pub(crate) fn export(
     exporter.add_sums(accumulated)?;
     exporter.add_sums(levels)?;
     exporter.add_raw_samples(accumulated)?;
-    internal::restore_block_sizes(builder);
+    internal::apply_payload_labels(builder);
     Ok(())
 }
 

@@ -112,23 +112,21 @@ impl Builder {
         self.check_settings()?;
         let subscriptions: Vec<_> =
             self.sources.iter().flat_map(|source| source.subscriptions()).collect();
-        let (empty, kinds) = self.empty_profile(&subscriptions)?;
+        let (mut empty, kinds) = empty_profile(&subscriptions)?;
+        let default_sample_type = self.choose_default_sample_type(&empty, &kinds)?;
+        empty.set_default_sample_type(default_sample_type);
 
         let stream = self.trace.as_ref().map(|output| {
             let header = Header {
-                kinds: kinds.iter().map(|&(kind, _)| kind).collect(),
-                default_sample_type: stack_recorder_profile::internal::default_sample_type(
-                    &empty.clone().build(),
-                )
-                .into(),
+                kinds: subscriptions.iter().map(|of| (of.kind, of.timeline.clone())).collect(),
+                default_sample_type: default_sample_type.into(),
                 thread_labels: self.settings.thread_labels,
                 command_line: command_line(self.include_args),
-                written_holds: self.written_holds.clone(),
             };
-            Stream::new(output.name(), header, self.settings)
+            Stream::new(output.name(), header, self.written_holds.clone(), self.settings)
         });
         let mut subscriber = Subscriber::new(self.settings, stream.as_ref().map(Stream::tap));
-        for Subscription { kind, sampling, interpreter, filter } in subscriptions {
+        for Subscription { kind, sampling, interpreter, filter, .. } in subscriptions {
             subscriber.add_feed(
                 (kind, sampling.rate(kind.name(), kind.width())?),
                 filter,
@@ -188,27 +186,11 @@ impl Builder {
         Ok(())
     }
 
-    /// Checks the kinds, and returns the profile without samples that each profile starts from.
-    fn empty_profile(
+    fn choose_default_sample_type(
         &self,
-        subscriptions: &[Subscription],
-    ) -> Result<(ProfileBuilder, Kinds), Error> {
-        let mut empty = Profile::builder();
-        let mut kinds = Kinds::new();
-        for &Subscription { kind, .. } in subscriptions {
-            let name = kind.name();
-            if name.is_empty() {
-                return Err(invalid_setting("a kind has an empty name: name it"));
-            }
-            if let Some((other, _)) = kinds.iter().find(|(other, _)| other.name() == name) {
-                return Err(invalid_setting(match other.is(kind) {
-                    true => format!("kind {name:?} is registered twice: register it once"),
-                    false => format!("two kinds are named {name:?}: rename one"),
-                }));
-            }
-            let sample_types = kind.sample_types().iter().map(|(name, unit)| (*name, unit.name()));
-            kinds.push((kind, empty.add_kind(name, sample_types)?));
-        }
+        empty: &ProfileBuilder,
+        kinds: &Kinds,
+    ) -> Result<&str, Error> {
         let Some((first, _)) = kinds.first().and_then(|(kind, _)| kind.sample_types().last())
         else {
             return Err(invalid_setting(
@@ -217,9 +199,31 @@ impl Builder {
         };
         let default = self.default_sample_type.as_deref().unwrap_or(first);
         empty.clone().build().sample_type_index(default)?;
-        empty.set_default_sample_type(default);
-        Ok((empty, kinds))
+        Ok(default)
     }
+}
+
+/// Checks the kinds, and returns the profile without samples that each profile starts from.
+fn empty_profile(subscriptions: &[Subscription]) -> Result<(ProfileBuilder, Kinds), Error> {
+    let mut empty = Profile::builder();
+    let mut kinds = Kinds::new();
+    for &Subscription { kind, ref timeline, .. } in subscriptions {
+        let name = kind.name();
+        if name.is_empty() {
+            return Err(invalid_setting("a kind has an empty name: name it"));
+        }
+        if let Some((other, _)) = kinds.iter().find(|(other, _)| other.name() == name) {
+            return Err(invalid_setting(match other.is(kind) {
+                true => format!("kind {name:?} is registered twice: register it once"),
+                false => format!("two kinds are named {name:?}: rename one"),
+            }));
+        }
+        let sample_types = kind.sample_types().iter().map(|(name, unit)| (*name, unit.name()));
+        let id = empty.add_kind(name, sample_types)?;
+        empty.set_timeline(id, timeline.clone());
+        kinds.push((kind, id));
+    }
+    Ok((empty, kinds))
 }
 
 fn invalid_setting(message: impl Into<String>) -> Error {

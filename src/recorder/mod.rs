@@ -189,7 +189,7 @@ impl Running {
             if reading == Reading::Snapshot { store.clone() } else { store.take(end) };
         drop(store);
         if let Some(stream) = &self.stream {
-            stream.note(&warnings);
+            stream.add_warnings(&warnings);
             warnings.extend(match reading {
                 Reading::Last => stream.finish(end, self.symbolize),
                 _ => stream.warnings(),

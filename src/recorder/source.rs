@@ -7,7 +7,7 @@ use crate::buffer::Sample;
 use crate::collect::{Filter, Interpret, LevelSet, Reading, Record, Store, Subscriber};
 use crate::os::Thread;
 use crate::record::StackInternals;
-use crate::{DynKind, Error, Kind, Labels, Sampling, Stack};
+use crate::{DynKind, Error, Kind, Labels, Sampling, Stack, Timeline};
 
 /// Something that a recorder can [`register`](crate::Builder::register).
 ///
@@ -87,7 +87,7 @@ impl Source for Subscription {
     }
 }
 
-/// A kind, and how one recorder wants it: sampled, interpreted or filtered.
+/// A kind, and how one recorder wants it: sampled, interpreted, filtered, and shown on a timeline.
 #[derive(Clone)]
 #[must_use = "a subscription does nothing until a recorder registers it"]
 pub struct Subscription {
@@ -95,12 +95,19 @@ pub struct Subscription {
     pub(super) sampling: Sampling,
     pub(super) interpreter: Option<Interpret>,
     pub(super) filter: Option<Filter>,
+    pub(super) timeline: Timeline,
 }
 
 impl Subscription {
     /// A subscription to every event of the kind, as it was recorded.
     pub fn new(kind: impl Into<&'static DynKind>) -> Self {
-        Self { kind: kind.into(), sampling: Sampling::ALL, interpreter: None, filter: None }
+        Self {
+            kind: kind.into(),
+            sampling: Sampling::ALL,
+            interpreter: None,
+            filter: None,
+            timeline: Timeline::default(),
+        }
     }
 
     /// The kind that is subscribed to.
@@ -112,6 +119,25 @@ impl Subscription {
     /// that any of them asked for.
     pub fn sampling(mut self, sampling: Sampling) -> Self {
         self.sampling = sampling;
+        self
+    }
+
+    /// Declares how the kind's samples appear in a trace and in the Firefox Profiler.
+    ///
+    /// ```
+    /// use stack_recorder::{Kind, StackRecorder, Subscription, Timeline, Unit};
+    ///
+    /// static PHASES: Kind<1> = Kind::new("phases", [("phases", Unit::Count)]);
+    ///
+    /// // Each record is an instant on its thread, titled with its label `phase`.
+    /// let timeline = Timeline::default().markers().title_label("phase");
+    /// let phases = Subscription::new(&PHASES).timeline(timeline.clone());
+    /// let profile = StackRecorder::builder().register(phases).start()?.stop()?;
+    /// assert_eq!(profile.timeline("phases"), &timeline);
+    /// # Ok::<(), stack_recorder::Error>(())
+    /// ```
+    pub fn timeline(mut self, timeline: Timeline) -> Self {
+        self.timeline = timeline;
         self
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::sampler::{CPU, SamplerHandle, SourceType};
 use crate::expert::Draft;
-use crate::{Error, Source, Subscription};
+use crate::{Error, Source, Subscription, Timeline};
 
 /// The CPU time of every thread, as the sample type `cpu`.
 ///
@@ -59,7 +59,7 @@ impl Cpu {
 
 impl Source for Cpu {
     fn subscriptions(&self) -> Vec<Subscription> {
-        vec![Subscription::new(&CPU)]
+        vec![Subscription::new(&CPU).timeline(Timeline::default().running_time("cpu"))]
     }
 
     fn before_start(&mut self) {

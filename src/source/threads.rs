@@ -1,12 +1,9 @@
 //! [`Threads`]: where every thread is at this moment, as samples and as text.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
+use stack_recorder_profile::internal::thread_dump;
 
 use super::sampler::{STATE, SamplerHandle, SourceType, THREADS};
 use crate::expert::Draft;
-use crate::format::printable;
-use crate::profile::Sample;
 use crate::{Error, Profile, Source, StackRecorder, Subscription};
 
 /// Each thread's stack at the moment that a profile is taken, as the sample type `threads`.
@@ -59,59 +56,8 @@ impl Threads {
     /// # Errors
     /// If the profile has no such sample type.
     pub fn text(profile: &Profile) -> Result<String, Error> {
-        let column = profile.sample_type_index("threads")?;
-        let mut groups = BTreeMap::<String, Group>::new();
-        for sample in profile.samples().filter(|sample| sample.values()[column] != 0) {
-            let group = groups.entry(describe(sample)).or_default();
-            group.count = group.count.saturating_add(sample.values()[column]);
-            if let (Some(name), Some(id)) = (sample.label("thread_name"), sample.label("thread_id"))
-            {
-                group.names.push(format!("{} ({id})", printable(&name.to_string())));
-            }
-        }
-        let mut groups = Vec::from_iter(groups);
-        groups.sort_by_key(|(_, group)| std::cmp::Reverse(group.count));
-
-        let mut text = counted(profile.totals()[column]) + "\n";
-        for warning in profile.warnings() {
-            let _ = writeln!(text, "warning: {}", printable(warning));
-        }
-        for (description, Group { count, names }) in groups {
-            let separator = if names.is_empty() { "" } else { ": " };
-            let _ = write!(text, "\n{}{separator}{}\n", counted(count), names.join(", "));
-            text += &description;
-        }
-        Ok(text)
+        Ok(thread_dump(profile, profile.sample_type_index("threads")?, STATE))
     }
-}
-
-#[derive(Default)]
-struct Group {
-    count: i64,
-    names: Vec<String>,
-}
-
-fn counted(threads: i64) -> String {
-    format!("{threads} thread{}", if threads == 1 { "" } else { "s" })
-}
-
-/// All that is said of a thread but its name: a line of state and labels, then its frames.
-fn describe(sample: Sample<'_>) -> String {
-    let state = sample.label(STATE).map(|state| state.to_string());
-    let labels =
-        sample.labels().filter(|label| ![STATE, "thread_id", "thread_name"].contains(&label.key));
-    let labels = labels.map(|label| format!("{}={}", label.key, label.value));
-    let heading = state.into_iter().chain(labels).collect::<Vec<_>>().join(", ");
-
-    let mut text = format!("  {}\n", printable(&heading));
-    for frame in sample.frames() {
-        let _ = writeln!(text, "    {}", printable(&frame.name()));
-        let source = frame.source();
-        if !source.file.is_empty() {
-            let _ = writeln!(text, "        at {}:{}", printable(source.file), source.line);
-        }
-    }
-    text
 }
 
 impl Source for Threads {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::sampler::{IDLE, STATE, SamplerHandle, SourceType, WALL, WallMode};
 use crate::expert::Draft;
-use crate::{Error, Labels, Source, Subscription, Thread};
+use crate::{Error, Labels, Source, Subscription, Thread, Timeline};
 
 /// The wall-clock time of every thread, running or blocked, as the sample type `wall`.
 ///
@@ -47,9 +47,10 @@ impl Default for Wall {
 
 impl Wall {
     fn in_mode(mode: WallMode) -> Self {
+        let timeline = Timeline::default().join_spans().state_label(STATE).running_time("wall");
         Self {
             sampler: SamplerHandle::new(SourceType::Wall(mode)),
-            subscription: Subscription::new(&WALL),
+            subscription: Subscription::new(&WALL).timeline(timeline),
         }
     }
 

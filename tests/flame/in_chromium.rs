@@ -1,7 +1,8 @@
 //! The graph under a real pointer and keyboard. Screenshots go to `target/tmp/screenshots`.
 
 use stack_recorder::Profile;
-use stack_recorder::format::{FlameGraph, human_value};
+use stack_recorder::format::FlameGraph;
+use stack_recorder_profile::internal::human_value;
 
 use crate::browser::Browser;
 use crate::{HOSTILE, HOSTILE_SHOWN, MS, huge, profile, shop};

@@ -8,7 +8,7 @@ const PLAIN: &str = "<html> as T;read file 30\nmain;café 😀 12\n";
 #[test]
 fn text_reads_the_same_however_it_was_saved() {
     let utf16 =
-        |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
+        |text: &str, order: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(order));
     let marked = format!("\u{feff}{}", PLAIN.replace('\n', "\r\n"));
     let variants: Vec<Vec<u8>> = vec![
         PLAIN.into(),
@@ -22,8 +22,7 @@ fn text_reads_the_same_however_it_was_saved() {
         gzip(marked.as_bytes()),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(PLAIN, u16::to_le_bytes),
-        utf16(PLAIN, u16::to_be_bytes),
+        gzip(&utf16(&marked, u16::to_le_bytes)),
     ];
     for (index, bytes) in variants.iter().enumerate() {
         let profile = read(bytes).unwrap();
@@ -33,9 +32,9 @@ fn text_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn a_guess_comes_with_a_warning() {
+fn what_may_be_misread_comes_with_a_warning() {
     for (bytes, folded, warning) in [
-        (&b"caf\xe9 2"[..], "café 2\n", "Latin-1"),
+        (&b"a 1\ncaf\xe9 2"[..], "a 1\ncaf\u{fffd} 2\n", "line 2 is not UTF-8"),
         (b"a 1e14\nb 1e-9", "a 100000000000000\nb 1\n", "rounded"),
         (b"a 1 2\nb 3 4", "a 2\nb 4\n", "differential"),
     ] {

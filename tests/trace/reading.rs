@@ -166,17 +166,17 @@ fn joined_traces_whose_kinds_clash_open_whole() {
 fn a_newer_version_is_read_if_it_allows_that_and_else_refused_by_name() {
     isolated(|| {
         let trace = small_trace();
-        let version = [number(1, 1), number(2, 1)].concat();
+        let version = [number(1, 2), number(2, 1)].concat();
         let at = trace.windows(4).position(|window| window == version).unwrap();
         let with = |version: u8, oldest_reader: u8| {
             let mut newer = trace.clone();
             (newer[at + 1], newer[at + 3]) = (version, oldest_reader);
             read(&[newer, message(1, &[message(2040, &[bytes(99, "news")])])].concat())
         };
-        let compatible = with(2, 1).unwrap();
-        assert!(compatible.total("writes") == Some(6) && warns(&compatible, "format version 2"));
-        let error = with(3, 2).unwrap_err();
-        assert!(error.contains("format version 3") && error.contains("upgrade"), "{error}");
+        let compatible = with(3, 1).unwrap();
+        assert!(compatible.total("writes") == Some(6) && warns(&compatible, "format version 3"));
+        let error = with(4, 3).unwrap_err();
+        assert!(error.contains("format version 4") && error.contains("upgrade"), "{error}");
     });
 }
 

@@ -4,9 +4,10 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::Path;
 
-use stack_recorder::format::{Reader, human_value, write_atomically};
+use stack_recorder::format::Reader;
 use stack_recorder::profile::Label;
 use stack_recorder::{Error, Profile};
+use stack_recorder_profile::internal::{human_value, write_atomically};
 
 use crate::failure::{Failure, Result};
 use crate::input::Loaded;

@@ -1,13 +1,15 @@
-//! Opens a profile in any format that we read, which is told from its content.
+//! Reads a profile in any of the formats. The format is recognized by the content, not by the name.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read, Seek};
 use std::path::Path;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use super::limits::{self, DEFAULT_SIZE_LIMIT, Input, MEMORY};
-use super::{folded, human_value, perfetto, pprof, printable};
+use super::error::{cannot_read, invalid_data, too_large};
+use super::limits::{self, DEFAULT_SIZE_LIMIT, Input};
+use super::{folded, human_value, perfetto, pprof};
 use crate::{Error, Profile};
 
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -96,7 +98,7 @@ impl Reader {
             metadata if metadata.is_file() => self.decode(file, metadata.len()),
             _ => self.decode_stream(file),
         });
-        profile.map_err(|cause| explain(&path.to_string_lossy(), cause))
+        profile.map_err(|cause| cannot_read(&path.to_string_lossy(), cause))
     }
 
     /// Reads a stream to its end. Errors call it by `name`.
@@ -105,7 +107,7 @@ impl Reader {
     ///
     /// As for [`Profile::read`].
     pub fn read_from(&self, name: &str, input: impl Read) -> Result<Profile, Error> {
-        self.decode_stream(input).map_err(|cause| explain(name, cause))
+        self.decode_stream(input).map_err(|cause| cannot_read(name, cause))
     }
 
     fn decode_stream(&self, mut input: impl Read) -> io::Result<Profile> {
@@ -118,7 +120,8 @@ impl Reader {
         let (mut input, mut bytes) = (input.take(self.size_limit.saturating_add(1)), Vec::new());
         if let Err(error) = input.read_to_end(&mut bytes) {
             if error.kind() == ErrorKind::OutOfMemory {
-                // More memory is no cure for a stream that is over the limit.
+                // If the stream is over the size limit too, report that: more memory would not
+                // help.
                 let held = std::mem::take(&mut bytes).len() as u64;
                 self.check_size(held + io::copy(&mut input, &mut io::sink())?)?;
             }
@@ -138,7 +141,8 @@ impl Reader {
         if !head.starts_with(GZIP) {
             return self.decode_content(&mut input.take(self.size_limit), &source);
         }
-        // Decompressing twice is cheap beside decoding, and refuses a bomb in no memory at all.
+        // Measure the content first, if it could be over the limit. Decompressing twice is cheap
+        // beside decoding, and refuses a gzip bomb without using memory.
         if size.saturating_mul(MAX_GZIP_RATIO) > self.size_limit {
             let content = Gunzip::new(&mut input).take(self.size_limit.saturating_add(1));
             let mut content = BufReader::with_capacity(BUFFER_BYTES, content);
@@ -149,19 +153,22 @@ impl Reader {
     }
 
     fn decode_content(&self, input: &mut dyn Read, source: &Input) -> io::Result<Profile> {
-        let head = head(input)?;
+        // Text that starts with a byte order mark becomes UTF-8. All other bytes pass unchanged.
+        let mut input =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        let head = head(&mut input)?;
         let content = BufReader::with_capacity(BUFFER_BYTES, head.chain(input));
         if is_trace(&head) {
             return self.decode_packets(content, source);
         }
         let profile = decode_sums(&head, content, source)?;
         self.trace.check_without_trace()?;
-        limits::admit(profile, source.size())
+        limits::check_profile(profile, source.size())
     }
 
     fn decode_packets(&self, packets: impl BufRead, source: &Input) -> io::Result<Profile> {
         let profile = perfetto::read(packets, self.trace, source)?;
-        limits::admit(profile, source.size())
+        limits::check_profile(profile, source.size())
     }
 
     fn check_size(&self, size: u64) -> io::Result<()> {
@@ -170,11 +177,11 @@ impl Reader {
         }
         let limit = human_value(self.size_limit.try_into().unwrap_or(i64::MAX), "bytes");
         let message = format!("its content is over the size limit of {limit}; raise the limit");
-        Err(io::Error::new(ErrorKind::FileTooLarge, message))
+        Err(too_large(message))
     }
 }
 
-/// Says of an error that it came from the compression, and not from what was compressed.
+/// A gzip decoder whose errors blame the compression, and not the content.
 struct Gunzip<R>(MultiGzDecoder<R>);
 
 impl<R: Read> Gunzip<R> {
@@ -187,7 +194,7 @@ impl<R: Read> Read for Gunzip<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).map_err(|error| match error.kind() {
             ErrorKind::InvalidInput | ErrorKind::InvalidData => {
-                io::Error::other(format!("its gzip data is damaged ({error}); copy it again"))
+                invalid_data(format!("its gzip data is damaged ({error}); copy it again"))
             }
             _ => error,
         })
@@ -199,10 +206,12 @@ fn head(input: &mut dyn Read) -> io::Result<Vec<u8>> {
     input.take(HEAD_BYTES).read_to_end(&mut head).map(|_| head)
 }
 
-/// Gzipped or not. Such a trace is read as it comes, whatever its length.
+/// Whether the input begins with our trace's signature, gzipped or not. Such a trace is read as a
+/// stream, so the size limit does not apply to its length.
 fn is_our_trace(head: &[u8]) -> bool {
     let mut content = Vec::new();
-    // The head ends in mid-stream, which is an error after all that there is has been read.
+    // The error is ignored: `head` ends in mid-stream, which the decoder reports only after it has
+    // given all the content that it could.
     let _ = MultiGzDecoder::new(head).take(HEAD_BYTES).read_to_end(&mut content);
     perfetto::is_ours(if head.starts_with(GZIP) { &content } else { head })
 }
@@ -211,7 +220,7 @@ fn is_trace(head: &[u8]) -> bool {
     perfetto::is_ours(head) || (perfetto::is_foreign(head) && !is_text(head))
 }
 
-/// The packets of a trace, gzipped or not.
+/// Returns the content of a trace, gzipped or not. Fails if the input is not a trace.
 pub(super) fn open_trace<'a>(mut input: impl Read + 'a) -> io::Result<impl BufRead + 'a> {
     let start = head(&mut input)?;
     let mut content: Box<dyn Read + 'a> = match start.starts_with(GZIP) {
@@ -220,53 +229,26 @@ pub(super) fn open_trace<'a>(mut input: impl Read + 'a) -> io::Result<impl BufRe
     };
     let head = head(&mut content)?;
     if !is_trace(&head) {
-        return Err(io::Error::other("it is not a trace, and sums cannot be made into one"));
+        return Err(invalid_data("it is not a trace, and sums cannot be made into one"));
     }
     Ok(BufReader::with_capacity(BUFFER_BYTES, Cursor::new(head).chain(content)))
 }
 
 fn decode_sums(head: &[u8], content: impl BufRead, source: &Input) -> io::Result<Profile> {
     if head.is_empty() {
-        Err(io::Error::other("it is empty"))
-    } else if let Some(unit) = utf16_order(head) {
-        let text = from_utf16(content, unit, source)?;
-        decode_text(text.as_bytes(), text.as_bytes(), source)
+        Err(invalid_data("it is empty"))
     } else if is_text(head) {
         decode_text(head, content, source)
     } else if let Some((_, what)) = OTHER_FORMATS.iter().find(|other| head.starts_with(other.0)) {
-        Err(io::Error::other(*what))
+        Err(invalid_data(*what))
     } else {
         pprof::read(content, source)
     }
 }
 
-/// How to join two bytes, if the text has a byte order mark or begins with Latin letters.
-fn utf16_order(head: &[u8]) -> Option<fn([u8; 2]) -> u16> {
-    let latin = |order: &fn([u8; 2]) -> u16| {
-        let units = head.as_chunks().0.iter().map(|&pair| order(pair));
-        // Empty messages in pprof look like Latin letters too, but never like the space before a value.
-        let mut start = units.clone().skip_while(|unit| matches!(unit, 0x0a | 0x0d)).take(4);
-        start.all(|unit| matches!(unit, 0x09 | 0x0a | 0x0d | 0x20..=0xff))
-            && units.clone().any(|unit| matches!(unit, 0x09 | 0x20))
-    };
-    match head {
-        [0xff, 0xfe, ..] => Some(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => Some(u16::from_be_bytes),
-        _ => [u16::from_le_bytes, u16::from_be_bytes].into_iter().find(latin),
-    }
-}
-
-fn from_utf16(input: impl Read, unit: fn([u8; 2]) -> u16, source: &Input) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    input.take(MEMORY.of(source.size()).saturating_add(1)).read_to_end(&mut bytes)?;
-    MEMORY.check(bytes.len() as u64, source.size())?;
-    let (pairs, []) = bytes.as_chunks() else { return Err(ErrorKind::UnexpectedEof.into()) };
-    let characters = char::decode_utf16(pairs.iter().map(|&pair| unit(pair)));
-    Ok(characters.map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect())
-}
-
-/// pprof is full of small numbers, which are control characters. A name in text may hold one too, but
-/// then the first line still ends in a value.
+/// Tells text from pprof, which is full of small numbers that would be control characters. A name
+/// in folded stacks may have a control character too, but then the first line still ends in a
+/// value.
 fn is_text(head: &[u8]) -> bool {
     let is_binary = |byte: &u8| matches!(byte, 0..=6 | 8 | 0x0e..=0x1a | 0x1c..=0x1f);
     let line = head.trim_ascii_start().split(|&byte| byte == b'\n').next().unwrap_or_default();
@@ -276,30 +258,23 @@ fn is_text(head: &[u8]) -> bool {
     !head.iter().any(is_binary) || (!head.contains(&0) && has_value && str::from_utf8(line).is_ok())
 }
 
-/// A function may be called `<html>`, so text is called something else only once it fails to read.
+/// Reads folded stacks. Only if that fails is the text reported as HTML, XML or JSON, since a
+/// function may well be called `<html>`.
 fn decode_text(head: &[u8], text: impl BufRead, source: &Input) -> io::Result<Profile> {
     folded::read(text, source).map_err(|error| {
-        let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
+        let head = head.trim_ascii_start();
         let starts = |prefixes: &[&str]| {
             let start = |prefix: &str| head.get(..prefix.len()).unwrap_or_default();
             prefixes.iter().any(|prefix| start(prefix).eq_ignore_ascii_case(prefix.as_bytes()))
         };
         if starts(&["<!doctype", "<html", "<head", "<body", "<title", "<h1", "<!--", "<a href"]) {
-            io::Error::other("it is an HTML page, not a profile; open it to see what it says")
+            invalid_data("it is an HTML page, not a profile; open it to see what it says")
         } else if starts(&["<?xml", "<svg"]) {
-            io::Error::other("it is XML or SVG, not pprof or folded stacks")
+            invalid_data("it is XML or SVG, not pprof or folded stacks")
         } else if starts(&["{\"", "{\n", "{\r", "{ ", "[{"]) {
-            io::Error::other("it is JSON, not pprof or folded stacks")
+            invalid_data("it is JSON, not pprof or folded stacks")
         } else {
             error
         }
     })
-}
-
-pub(super) fn explain(name: &str, cause: io::Error) -> Error {
-    let why = match cause.kind() {
-        ErrorKind::UnexpectedEof => "it is cut short; copy or record it again".to_owned(),
-        _ => cause.to_string(),
-    };
-    Error::new(format!("cannot read {}: {why}", printable(name))).caused_by(cause)
 }

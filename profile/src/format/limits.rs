@@ -1,13 +1,14 @@
-//! How far an input may expand.
+//! Limits on how far an input may expand.
 //!
 //! Gzip multiplies a file's bytes by up to a thousand, and one byte of the content can name a location
 //! with thousands of inlined calls, each with a long name. So every cost that an input can cause has
 //! a limit, which grows with the size of the input as it was stored. Real profiles stay far below.
 
 use std::cell::Cell;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Read};
 use std::rc::Rc;
 
+use super::error::too_large;
 use super::human_value;
 use crate::profile::table::Rows;
 use crate::profile::{InputSize, Profile};
@@ -17,28 +18,32 @@ pub(super) const DEFAULT_SIZE_LIMIT: u64 = 1 << 30;
 pub(super) struct Limit {
     what: &'static str,
     unit: &'static str,
-    /// What any input may use.
+    /// The amount that any input may use.
     base: u64,
-    /// What each of its stored bytes adds to that.
+    /// The amount that each byte of the input, as stored, adds to `base`.
     per_byte: u64,
 }
 
-/// The tables that a reader fills.
+/// The memory of the tables that a reader fills.
 pub(super) const MEMORY: Limit = Limit::bytes("of memory", 32 << 20, 256);
-/// A message that is full of empty ones takes 40 times its size once decoded.
+/// The size of one message. A message that is full of empty messages takes 40 times its size once
+/// decoded.
 pub(super) const MESSAGE: Limit = Limit::bytes("in one message", 1 << 20, 64);
-/// A flame graph needs about 100 bytes for each, before it drops the narrow ones.
+/// The frames in the call tree. A flame graph needs about 100 bytes for each, before it drops the
+/// narrow ones.
 const CALL_TREE: Limit = Limit::count("frames in its call tree", 1 << 20, 16);
-/// A table walks each sample's stack, at some nanoseconds for a frame.
+/// The frames in all samples. Making a table walks each sample's stack, at some nanoseconds a
+/// frame.
 pub(super) const FRAMES: Limit = Limit::count("frames in all samples", 1 << 26, 2048);
-/// A text is hashed, and may be copied, for each line and label that refers to it.
+/// The bytes of names and labels, counted at each use. A string is hashed, and may be copied, for
+/// each line and label that refers to it.
 pub(super) const NAMES: Limit = Limit::bytes("of names and labels", 16 << 20, 1024);
 pub(super) const FOLDED_TEXT: Limit = Limit::bytes("as folded stacks", 128 << 20, 8192);
 #[cfg(feature = "firefox")]
 pub(super) const TIMELINE: Limit = Limit::bytes("as a timeline", 128 << 20, 4096);
 
-/// The call tree and the names are gone through for each sample type. Their limits allow for this
-/// many, and shrink in proportion for more.
+/// The call tree and the names are processed once for each sample type. Their limits allow for this
+/// many sample types, and shrink in proportion for more.
 const USUAL_SAMPLE_TYPES: u64 = 16;
 
 impl Limit {
@@ -50,7 +55,7 @@ impl Limit {
         Self { what, unit: "count", base, per_byte }
     }
 
-    /// A size limit above the default raises every limit in proportion.
+    /// The limit for this input. A size limit above the default raises it in proportion.
     pub fn of(&self, input: InputSize) -> u64 {
         let usual = u128::from(self.base.saturating_add(self.per_byte.saturating_mul(input.bytes)));
         let raised = usual * u128::from(input.size_limit.max(DEFAULT_SIZE_LIMIT));
@@ -62,16 +67,16 @@ impl Limit {
         if amount <= self.base || amount <= self.of(input) {
             return Ok(());
         }
-        Err(self.refusal(self.of(input), input))
+        Err(self.error(self.of(input), input))
     }
 
-    /// For writers. A profile that was not read from an input has no limits.
+    /// The check for writers. A profile that was not read from an input has no limits.
     pub fn check_for(&self, amount: u64, profile: &Profile) -> io::Result<()> {
         profile.header.input.map_or(Ok(()), |input| self.check(amount, input))
     }
 
     #[cold]
-    fn refusal(&self, limit: u64, input: InputSize) -> io::Error {
+    fn error(&self, limit: u64, input: InputSize) -> io::Error {
         let human = |amount: u64, unit| human_value(amount.try_into().unwrap_or(i64::MAX), unit);
         let message = format!(
             "it expands to over {} {}, the limit for an input of {}; \
@@ -80,11 +85,11 @@ impl Limit {
             self.what,
             human(input.bytes, "bytes"),
         );
-        io::Error::new(ErrorKind::FileTooLarge, message)
+        too_large(message)
     }
 }
 
-/// The size of an input that is being read. That of a stream grows as it comes.
+/// The size of an input that is being read. A stream's size is the number of bytes read so far.
 #[derive(Clone)]
 pub(super) struct Input {
     bytes: Rc<Cell<u64>>,
@@ -96,7 +101,7 @@ impl Input {
         Self { bytes: Rc::new(Cell::new(bytes)), size_limit }
     }
 
-    /// Counts what is read through the reader that it gives.
+    /// Returns the `Input`, and a reader of the stream that keeps its size up to date.
     pub fn of_stream(stream: impl Read, size_limit: u64) -> (Self, impl Read) {
         let input = Self::of_size(0, size_limit);
         (input.clone(), Counted { stream, bytes: input.bytes })
@@ -119,12 +124,12 @@ impl<R: Read> Read for Counted<R> {
 }
 
 /// Refuses a profile that would cost too much to show or transform, though it was cheap to read.
-pub(super) fn admit(mut profile: Profile, input: InputSize) -> io::Result<Profile> {
+pub(super) fn check_profile(mut profile: Profile, input: InputSize) -> io::Result<Profile> {
     let types = profile.sample_types().len() as u64;
     let shared =
         |limit: &Limit| limit.of(input) / types.max(USUAL_SAMPLE_TYPES) * USUAL_SAMPLE_TYPES;
     if name_bytes(&profile) > shared(&NAMES) {
-        return Err(NAMES.refusal(shared(&NAMES), input));
+        return Err(NAMES.error(shared(&NAMES), input));
     }
 
     let at_location = Vec::from_iter(profile.locations().map(|at| at.frames().len() as u64));
@@ -137,16 +142,17 @@ pub(super) fn admit(mut profile: Profile, input: InputSize) -> io::Result<Profil
     let in_raw = profile.raw_samples().map(|raw| depths[raw.stack() as usize] + types);
     FRAMES.check(in_sums.chain(in_raw).fold(0, u64::saturating_add), input)?;
 
-    // The tree is built only if the stacks would be too many when they had nothing in common.
+    // The total depth of the stacks is an upper bound on the tree, so the tree is built only if
+    // that bound is over the limit.
     let limit = shared(&CALL_TREE);
     if depths.iter().sum::<u64>() > limit && call_tree_exceeds(&profile, &at_location, limit) {
-        return Err(CALL_TREE.refusal(limit, input));
+        return Err(CALL_TREE.error(limit, input));
     }
     profile.header.input = Some(input);
     Ok(profile)
 }
 
-/// The text of every location and label set, as if none shared it.
+/// The bytes of text in every location and label set, counting a shared string at each use.
 fn name_bytes(profile: &Profile) -> u64 {
     let length = |id: u32| profile.strings.get(id).len() as u64;
     let of_lines = Vec::from_iter((0..profile.lines.len()).map(|id| {
@@ -172,7 +178,8 @@ fn call_tree_exceeds(profile: &Profile, frames_at_location: &[u64], limit: u64) 
         let mut node = 0;
         for &location in profile.stacks.get(stack).iter().rev() {
             let known = nodes.len();
-            // A new stack's nodes follow one another, so a deep one is walked again without hashing.
+            // The nodes of a new stack are stored consecutively. Trying the next node first
+            // therefore lets a deep stack be walked again without hashing.
             node = 1 + match nodes.all().get(node as usize) {
                 Some(&next) if next == (node, location) => node,
                 _ => nodes.intern((node, location)),

@@ -1,26 +1,37 @@
 //! Profiles as bytes and text. Most of this module is methods of [`Profile`](crate::Profile).
+//! Nothing in it may run in a signal handler or an allocator.
 #![forbid(unsafe_code)]
 
-mod file;
+mod error;
+pub(crate) mod file;
 #[cfg(feature = "firefox")]
 mod firefox;
 mod flame;
 mod folded;
 mod input;
 mod limits;
-pub(crate) mod perfetto;
+pub mod perfetto;
 mod pprof;
+mod protobuf;
 mod runtime;
 mod summary;
-mod text;
+pub(crate) mod text;
+pub(crate) mod thread_dump;
+mod trace_input;
 
-pub use file::write_atomically;
+use file::write_atomically;
 #[cfg(feature = "firefox")]
 pub use firefox::FirefoxProfile;
 pub use flame::FlameGraph;
 pub use input::Reader;
-pub use text::{human_value, printable};
+use text::{escape_html, human_value, printable};
 
-/// The most that a reader takes. Each sample has a value for every one, so a small file could
-/// otherwise multiply into any amount of memory.
+// The labels that tell a sample's process and thread.
+const PROCESS_ID: &str = "process_id";
+const PROCESS_NAME: &str = "process_name";
+const THREAD_ID: &str = "thread_id";
+const THREAD_NAME: &str = "thread_name";
+
+/// The most sample types that a reader accepts. Each sample has a value for every type, so a small
+/// file could otherwise expand into any amount of memory.
 const MAX_SAMPLE_TYPES: usize = 1024;

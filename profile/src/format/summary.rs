@@ -9,7 +9,8 @@ use crate::host::OwnWork;
 use crate::profile::table::Strings;
 use crate::profile::{Location, Profile, SampleType, saturate};
 
-/// Few enough that a profile with several sample types fits on a screen.
+/// The functions shown for each sample type. They are few, so that several sample types fit on a
+/// screen.
 const ROWS: usize = 5;
 
 /// The top functions of each sample type, then the warnings.
@@ -45,7 +46,8 @@ impl fmt::Display for Profile {
 fn charged_functions(profile: &Profile) -> (Strings, Vec<u32>) {
     let mut names = Strings::default();
     let no_stack = names.intern("[no stack]");
-    // `min_by_key` gives the first of equals, which is the nearest to the leaf.
+    // Of frames with the same owner, `min_by_key` gives the first, which is the nearest to the
+    // leaf.
     let best_frame = |location: Location<'_>| {
         let frames = location.frames().map(|frame| (owner(&frame), frame));
         let best = frames.min_by_key(|&(owner, _)| owner);
@@ -75,7 +77,8 @@ fn write_table<'a>(
         write!(f, " {}", printable(sample_type.unit()))?;
     }
 
-    // Shares are of the sum of magnitudes, which means something in a difference too.
+    // Shares are of the sum of absolute values, so that they make sense for a difference of
+    // profiles too.
     let whole = rows.iter().map(|row| row.1.abs()).sum::<i128>() as f64;
     rows.sort_unstable_by_key(|&(name, sum)| (Reverse(sum.abs()), name));
     let others = format!("({} others)", rows.len().saturating_sub(ROWS));

@@ -1,4 +1,4 @@
-//! Names and numbers as people read them.
+//! Formats names and numbers for people to read.
 
 use std::borrow::Cow;
 
@@ -8,19 +8,27 @@ use crate::profile::scale::count_exponent;
 /// that reorder text become escapes such as `\n` and `\u{1b}`.
 ///
 /// ```
-/// assert_eq!(stack_recorder_profile::format::printable("é\x1b[2J\n"), r"é\u{1b}[2J\n");
+/// assert_eq!(stack_recorder_profile::internal::printable("é\x1b[2J\n"), r"é\u{1b}[2J\n");
 /// ```
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts =
+    let is_unsafe =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(acts) {
+    if !text.contains(is_unsafe) {
         return Cow::Borrowed(text);
     }
     let mut safe = String::with_capacity(text.len() + 8);
     for c in text.chars() {
-        if acts(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+        if is_unsafe(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     Cow::Owned(safe)
+}
+
+/// Makes text [`printable`], and safe as the content of an HTML or XML element. Quotes stay as they
+/// are, so the result is not for an attribute.
+pub fn escape_html(text: &str) -> String {
+    let text = printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    // XML has no way to write these two.
+    text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
 const TIMES: &[(&str, f64)] = &[("ns", 1.0), ("µs", 1e3), ("ms", 1e6), ("s", 1e9)];
@@ -37,7 +45,7 @@ const SIZES: &[(&str, f64)] = &[
 /// its unit. A count with an [exponent](crate::profile::SampleType::exponent) shows its fraction.
 ///
 /// ```
-/// use stack_recorder_profile::format::human_value;
+/// use stack_recorder_profile::internal::human_value;
 ///
 /// assert_eq!(human_value(1_250_000, "nanoseconds"), "1.25 ms");
 /// assert_eq!(human_value(-3 << 20, "bytes"), "-3.00 MiB");
@@ -72,7 +80,8 @@ pub fn human_value(value: i64, unit: &str) -> String {
     }
 }
 
-/// To three decimal places or four digits, whichever says more.
+/// Formats `value` times ten to the power of `exponent`, with three decimal places or four
+/// significant digits, whichever is more precise.
 fn scaled_count(value: i64, exponent: i32) -> String {
     let trim = |digits: &str| digits.trim_end_matches('0').trim_end_matches('.').to_owned();
     let count: f64 = format!("{value}e{exponent}").parse().unwrap_or_default();
@@ -91,6 +100,7 @@ fn scaled_count(value: i64, exponent: i32) -> String {
     }
 }
 
+/// The number with commas between groups of three digits.
 fn grouped(value: i64) -> String {
     let mut text = value.to_string();
     let sign = usize::from(value < 0);

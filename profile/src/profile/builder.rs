@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::raw::RawRow;
-use super::{Label, Line, LocationRow, Mapping, Period, Profile, RawDetail, SampleType};
+use super::{Label, Line, LocationRow, Mapping, Period, Profile, RawDetail, SampleType, Timeline};
 use crate::Error;
 
 /// A kind of sample in one [`ProfileBuilder`].
@@ -204,6 +204,14 @@ impl ProfileBuilder {
         self
     }
 
+    /// Sets how the kind's raw samples appear on a timeline. A kind of another builder is ignored.
+    pub fn set_timeline(&mut self, kind: KindId, timeline: Timeline) -> &mut Self {
+        if let Some(&(name, _)) = self.kinds.get(kind.0 as usize) {
+            self.profile.header.timelines.insert(self.profile.strings.get(name).into(), timeline);
+        }
+        self
+    }
+
     /// Sets the address of a page that explains the profile.
     pub fn set_doc_url(&mut self, url: &str) -> &mut Self {
         url.clone_into(&mut self.profile.header.doc_url);
@@ -222,9 +230,9 @@ impl ProfileBuilder {
         self
     }
 
-    /// As [`Profile::restore_block_sizes`].
-    pub(crate) fn restore_block_sizes(&mut self) {
-        self.profile.restore_block_sizes();
+    /// As [`Profile::apply_payload_labels`].
+    pub(crate) fn apply_payload_labels(&mut self) {
+        self.profile.apply_payload_labels();
     }
 
     /// Finishes the profile.

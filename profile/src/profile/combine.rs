@@ -143,6 +143,9 @@ impl Profile {
                 ours.clone_from(theirs);
             }
         }
+        for (kind, timeline) in &theirs.timelines {
+            ours.timelines.entry(kind.clone()).or_insert_with(|| timeline.clone());
+        }
         ours.add_input(theirs);
         add_new(&mut ours.comments, &theirs.comments);
         add_new(&mut ours.warnings, &theirs.warnings);

@@ -4,7 +4,6 @@
 //! value for each [`SampleType`]. A location stands for several [`Frame`]s where calls were inlined.
 #![forbid(unsafe_code)]
 
-mod block_sizes;
 mod builder;
 mod combine;
 mod copy;
@@ -16,9 +15,11 @@ mod reshape;
 pub(crate) mod scale;
 mod select;
 pub(crate) mod table;
+mod timeline;
 mod top;
 mod view;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -27,6 +28,7 @@ pub(crate) use parts::to_hex;
 pub use parts::{Label, Line, Mapping, Period, SampleType};
 pub use raw::{RawDetail, RawSample};
 use table::{Lists, Rows, Strings};
+pub use timeline::Timeline;
 pub(crate) use top::Groups;
 pub use top::{GroupBy, TopRow};
 pub use view::{Frame, Location, Sample};
@@ -70,6 +72,8 @@ pub struct Profile {
 pub(crate) struct Header {
     pub(crate) sample_types: Vec<SampleType>,
     pub(crate) default_sample_type: String,
+    /// By the name of the kind.
+    pub(crate) timelines: BTreeMap<String, Timeline>,
     pub(crate) period: Period,
     pub(crate) time_nanos: i64,
     pub(crate) duration_nanos: i64,

@@ -19,7 +19,7 @@ use std::task::{Context, Poll};
 
 use self::task::Tracker;
 use crate::expert::Draft;
-use crate::{Kind, Source, Subscription, Unit};
+use crate::{Kind, Source, Subscription, Timeline, Unit};
 
 /// `await` is last, since viewers show a kind's last sample type by default.
 static AWAIT: Kind<2> =
@@ -70,7 +70,8 @@ impl Await {
 
 impl Source for Await {
     fn subscriptions(&self) -> Vec<Subscription> {
-        vec![Subscription::new(&AWAIT)]
+        let timeline = Timeline::default().join_spans().provisional_spans().state_label("state");
+        vec![Subscription::new(&AWAIT).timeline(timeline)]
     }
 
     fn before_start(&mut self) {

@@ -11,7 +11,7 @@ pub use allocator::Allocator;
 
 use std::num::NonZeroUsize;
 
-use crate::{Sampling, Source, Subscription};
+use crate::{Sampling, Source, Subscription, Timeline};
 use record::{ALLOCATIONS, LIVE};
 
 /// Go's default too: a gibibyte of heap is two thousand samples.
@@ -155,6 +155,10 @@ fn reported(address: usize) -> u64 {
 
 impl Source for Heap {
     fn subscriptions(&self) -> Vec<Subscription> {
-        vec![Subscription::new(&ALLOCATIONS).sampling(self.sampling), Subscription::new(&LIVE)]
+        let timeline = Timeline::default().payload_label("bytes");
+        vec![
+            Subscription::new(&ALLOCATIONS).sampling(self.sampling).timeline(timeline),
+            Subscription::new(&LIVE),
+        ]
     }
 }

@@ -90,7 +90,7 @@ fn keep(event: Event<'_>, key: u64, size: usize, type_name: Option<&str>) {
             hold_keyed_and_hash_stack(&live.labels(&labels(bytes)[..label_count]), key)
         },
     );
-    // A raw sample gets its true size back from the payload, in `Profile::restore_block_sizes`.
+    // A raw sample gets its true size back from the payload, by `Timeline::payload_label`.
     let true_size = (size as i64).to_le_bytes();
     let payload = if bytes == size { &[][..] } else { &true_size[..] };
     event.labels(&labels(bytes)[..label_count]).record_with(&payload);

@@ -1,7 +1,7 @@
 //! Writes a file so that it is either whole or not changed at all.
 //!
 //! The content goes into a file without a name, which the system removes however the process ends.
-//! That file is then linked into place or, where that cannot be done, copied.
+//! When it is complete, that file is linked into place or, where linking is not possible, copied.
 
 #[cfg_attr(target_os = "linux", path = "unnamed_linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "unnamed_other.rs")]
@@ -19,9 +19,9 @@ use crate::host::OwnWork;
 /// Linux gives up on a chain of symbolic links at this length.
 const MAX_LINKS: usize = 40;
 
-/// Writes a file as every writer here does: it appears at `path` whole, and nothing is left if the
-/// process dies while `write` runs. A symbolic link is followed, an older file's permissions are
-/// kept, and a pipe or a device is written to directly.
+/// Writes a file so that it appears at `path` whole, and nothing is left if the process dies while
+/// `write` runs. A symbolic link is followed, an older file's permissions are kept, and a pipe or a
+/// device is written to directly.
 ///
 /// # Errors
 ///
@@ -39,29 +39,34 @@ pub fn write_atomically(
             _ => "",
         };
         let path = path.to_string_lossy();
-        Error::new(format!("cannot write {}: {cause}{cure}", printable(&path))).caused_by(cause)
+        // `FileTooLarge` without an error number comes from one of our `limits`, not from the system.
+        let is_limit = cause.kind() == ErrorKind::FileTooLarge && cause.raw_os_error().is_none();
+        let kind = if is_limit { crate::ErrorKind::TooLarge } else { crate::ErrorKind::Io };
+        let error = Error::new(format!("cannot write {}: {cause}{cure}", printable(&path)));
+        error.with_kind(kind).caused_by(cause)
     })
 }
 
 fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    // Opening the old file changes nothing in it, and refuses one that is protected from writing.
+    // Opening the old file changes nothing in it, and fails if the file is write-protected.
     let permissions = match OpenOptions::new().write(true).open(path) {
         Ok(old) if old.metadata()?.is_file() => Some(old.metadata()?.permissions()),
-        Ok(stream) => return fill(&stream, write),
+        Ok(stream) => return write_buffered(&stream, write),
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         Err(error) => return Err(error),
     };
     let target = follow_links(path);
     let keep_permissions = |file: &File| {
-        // A file system without permissions refuses this, and has none to keep.
+        // The error is ignored: a file system that has no permissions refuses this call.
         let _ = permissions.clone().map(|permissions| file.set_permissions(permissions));
     };
     let mut file = unnamed_beside(&target)?;
     keep_permissions(&file);
-    fill(&file, write)?;
+    write_buffered(&file, write)?;
     file.sync_data()?;
 
-    // A link cannot replace a file, so an older one takes a temporary name and a rename.
+    // `link` fails if the name is taken. To replace an older file, link the new one under a
+    // temporary name and rename it. If linking is not possible at all, copy the content.
     if unnamed::link(&file, &target).is_ok() {
         return Ok(());
     }
@@ -77,6 +82,8 @@ fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) ->
     temporary.rename(&target)
 }
 
+/// Creates a file without a name in the folder of `target`. Where the system has no such files, it
+/// creates a named one and removes the name at once.
 fn unnamed_beside(target: &Path) -> io::Result<File> {
     unnamed::create(&target.with_file_name(".")).or_else(|_| {
         let (file, _removed_at_once) = Temporary::beside(target, |name| File::create_new(name))?;
@@ -84,7 +91,10 @@ fn unnamed_beside(target: &Path) -> io::Result<File> {
     })
 }
 
-fn fill(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+fn write_buffered(
+    file: &File,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
     let mut writer = BufWriter::new(file);
     write(&mut writer)?;
     writer.flush()

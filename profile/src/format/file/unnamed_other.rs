@@ -1,4 +1,5 @@
-//! Systems that cannot give a name to a file that has none.
+//! For systems that cannot give a name to a file that has none. Both calls fail, so the caller
+//! copies.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};

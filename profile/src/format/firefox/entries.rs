@@ -1,8 +1,9 @@
-//! A profile's raw samples or its sums, in the one shape that the tracks are drawn from.
+//! Puts a profile's raw samples, or its sums if it has none, in one shape from which tracks are
+//! made.
 
 use crate::LabelValue;
 use crate::Profile;
-use crate::format::perfetto::{MARKERS, PROCESS_ID, PROCESS_NAME};
+use crate::format::{PROCESS_ID, PROCESS_NAME, THREAD_ID, THREAD_NAME};
 use crate::profile::table::Lists;
 use crate::profile::{Label, Location, RawSample};
 
@@ -13,27 +14,30 @@ pub(super) struct Task<'a> {
     pub name: &'a str,
 }
 
+/// One raw sample, or one sample type's value in a sum.
 pub(super) struct Entry<'a> {
     pub process: Task<'a>,
     pub thread: Task<'a>,
-    /// A list of [`Entries::stacks`].
+    /// An index into [`Entries::stacks`].
     pub stack: u32,
-    /// The sample type that weighs it, and its value. A marker has none.
+    /// The sample type that gives the entry its weight, and the value. `None` for a marker.
     pub weight: Option<(usize, i64)>,
     /// `None` for a sum.
     pub raw: Option<RawSample<'a>>,
-    /// In nanoseconds.
+    /// In nanoseconds since the profile's start, as is `end`.
     pub start: u64,
     pub end: u64,
 }
 
-/// In the order of their starts.
+/// All the entries of a profile.
 pub(super) struct Entries<'a> {
+    /// In the order of their starts.
     pub all: Vec<Entry<'a>>,
     /// Lists of locations, root first.
     pub stacks: Lists<u32>,
     /// The sample types that get tracks. The first is the main one.
     pub columns: Vec<usize>,
+    /// The program's name, which a process without the label `process_name` also gets.
     pub program: &'a str,
 }
 
@@ -53,19 +57,20 @@ impl<'a> Entries<'a> {
 
     fn add_raw_samples(&mut self, profile: &'a Profile) {
         let types = profile.sample_types();
-        let place = |&column: &usize| {
+        let position = |&column: &usize| {
             let kind = types[column].kind();
             (kind, column, types[..column].iter().filter(|of| of.kind() == kind).count())
         };
-        let places: Vec<_> = self.columns.iter().map(place).collect();
+        let positions: Vec<_> = self.columns.iter().map(position).collect();
         for raw in profile.raw_samples() {
-            let place = places.iter().find(|(kind, ..)| *kind == raw.kind());
+            let position = positions.iter().find(|(kind, ..)| *kind == raw.kind());
             let start = raw.time().as_nanos() as u64;
             let entry = Entry {
                 process: task(raw.labels(), (PROCESS_ID, PROCESS_NAME), self.program),
                 thread: Task { id: raw.thread_id() as u32, name: raw.thread_name() },
                 stack: self.stack(raw.locations()),
-                weight: place.and_then(|&(_, column, at)| Some((column, *raw.values().get(at)?))),
+                weight: position
+                    .and_then(|&(_, column, at)| Some((column, *raw.values().get(at)?))),
                 raw: Some(raw),
                 start,
                 end: start.saturating_add(raw.duration().as_nanos() as u64),
@@ -77,7 +82,7 @@ impl<'a> Entries<'a> {
     fn add_sums(&mut self, profile: &'a Profile) {
         for sample in profile.samples() {
             let process = task(sample.labels(), (PROCESS_ID, PROCESS_NAME), self.program);
-            let thread = task(sample.labels(), ("thread_id", "thread_name"), "");
+            let thread = task(sample.labels(), (THREAD_ID, THREAD_NAME), "");
             let stack = self.stack(sample.locations());
             let weights = self.columns.iter().map(|&column| (column, sample.values()[column]));
             self.all.extend(weights.filter(|&(_, value)| value != 0).map(|weight| Entry {
@@ -97,7 +102,7 @@ impl<'a> Entries<'a> {
     }
 }
 
-/// One sample type of each kind but the markers.
+/// One sample type of each kind, except of those that are markers.
 fn columns(profile: &Profile) -> Vec<usize> {
     let types = profile.sample_types();
     let is_last_of_kind =
@@ -106,13 +111,16 @@ fn columns(profile: &Profile) -> Vec<usize> {
     let mut columns = Vec::<usize>::new();
     for column in profile.default_sample_type_index().into_iter().chain(lasts) {
         let kind = types[column].kind();
-        if kind != MARKERS.0 && columns.iter().all(|&chosen| types[chosen].kind() != kind) {
+        if !profile.timeline(kind).is_markers
+            && columns.iter().all(|&chosen| types[chosen].kind() != kind)
+        {
             columns.push(column);
         }
     }
     columns
 }
 
+/// Reads a process or a thread from the labels with the keys `id` and `name`.
 fn task<'a>(
     labels: impl Iterator<Item = Label<'a>>,
     (id, name): (&str, &str),

@@ -40,7 +40,7 @@ pub struct FirefoxProfile<'a> {
 }
 
 impl<'a> FirefoxProfile<'a> {
-    /// Samples tell their process by the labels that
+    /// A timeline of `profile`. A sample's process is taken from the labels that
     /// [`Reader::process_labels`](super::Reader::process_labels) adds.
     pub fn new(profile: &'a Profile) -> Self {
         Self { profile, name: None, reuse_threads: false, per_cpu_threads: false }
@@ -75,7 +75,7 @@ impl<'a> FirefoxProfile<'a> {
     ///
     /// # Errors
     ///
-    /// If the stream does, or the profile was read from a small file and the timeline would be huge.
+    /// If `out` fails, or if the profile was read from a small file and the timeline would be huge.
     pub fn write_to(&self, out: impl Write) -> io::Result<()> {
         let timeline = tracks::draw(self)?;
         let mut json = BufWriter::with_capacity(64 << 10, GzEncoder::new(out, Compression::fast()));

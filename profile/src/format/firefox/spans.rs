@@ -8,15 +8,16 @@ use fxprof_processed_profile::{
 
 use super::entries::Entry;
 use crate::LabelValue;
-use crate::format::perfetto::{MARKERS, PROCESS_ID, PROCESS_NAME, span_title};
+use crate::format::{PROCESS_ID, PROCESS_NAME, THREAD_ID, THREAD_NAME};
 use crate::profile::RawSample;
 
-/// The first piece of each span or instant, as an index into the entries, and when the last ends.
+/// Joins adjoining entries with the same thread, stack, kind and labels. For each resulting span or
+/// instant, returns the index of its first entry and the end of its last.
 pub(super) fn join_pieces(entries: &[Entry<'_>]) -> Vec<(usize, u64)> {
     let mut spans: Vec<(usize, u64)> = Vec::new();
     let mut by_end = HashMap::default();
     for (index, entry) in entries.iter().enumerate() {
-        let is_marked = |raw: &RawSample<'_>| entry.end > entry.start || raw.kind() == MARKERS.0;
+        let is_marked = |raw: &RawSample<'_>| entry.end > entry.start || raw.timeline().is_markers;
         let Some(raw) = entry.raw.filter(is_marked) else { continue };
         let labels = Vec::from_iter(raw.labels());
         let mut key = (entry.start, entry.thread.id, entry.stack, raw.kind(), labels);
@@ -45,11 +46,15 @@ impl Span {
             LabelValue::Text(text) => Some(text),
             LabelValue::Number(_) => None,
         };
-        let shown_elsewhere = [PROCESS_ID, PROCESS_NAME, "thread_id", "thread_name", MARKERS.1];
-        let labels = raw.labels().filter(|label| !shown_elsewhere.contains(&label.key));
+        let timeline = raw.timeline();
+        let is_shown_elsewhere = |key: &str| {
+            [PROCESS_ID, PROCESS_NAME, THREAD_ID, THREAD_NAME].contains(&key)
+                || timeline.title_label.as_deref() == Some(key)
+        };
+        let labels = raw.labels().filter(|label| !is_shown_elsewhere(label.key));
         let labels: Vec<_> =
             labels.map(|label| format!("{}={}", label.key, label.value_with_unit())).collect();
-        let name = out.intern_string(&span_title(raw.kind(), text));
+        let name = out.intern_string(&timeline.title(raw.kind(), text));
         Self { name, labels: out.intern_string(&labels.join(" ")), category }
     }
 }
@@ -79,7 +84,7 @@ impl StaticSchemaMarker for Span {
         self.labels
     }
 
-    /// There is no such field.
+    /// Never called, since the schema has no numeric field.
     fn number_field_value(&self, _: u32) -> f64 {
         0.0
     }

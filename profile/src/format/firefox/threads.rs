@@ -7,58 +7,64 @@ use foldhash::HashMap;
 
 use super::entries::{Entry, Task};
 
-/// One thread, or several that came one after another.
+/// The time from a thread's first sample to its last. If threads are reused, it covers several
+/// threads of one name that ran one after another.
 #[derive(Clone, Copy)]
-pub(super) struct Life<'a> {
+pub(super) struct Lifetime<'a> {
     pub process: Task<'a>,
     pub thread: Task<'a>,
     pub start: u64,
     pub end: u64,
 }
 
-impl Life<'_> {
+impl Lifetime<'_> {
     pub fn is_main(&self) -> bool {
         self.thread.id == self.process.id
     }
 }
 
-/// The lives in the order of their starts, and for each entry, the position of its own.
-pub(super) fn lives<'a>(entries: &[Entry<'a>], reuse: bool) -> (Vec<Life<'a>>, Vec<usize>) {
-    let (mut lives, mut known) = (Vec::<Life<'_>>::new(), HashMap::default());
-    let place = |&Entry { process, thread, start, end, .. }: &Entry<'a>| {
-        let index = *known.entry((process, thread.id)).or_insert(lives.len());
-        match lives.get_mut(index) {
-            // A thread may record before it is named.
-            Some(life) => *life = Life { thread, end: end.max(life.end), ..*life },
-            None => lives.push(Life { process, thread, start, end }),
+/// Returns the lifetimes in the order of their starts, and for each entry the index of its
+/// lifetime.
+pub(super) fn lifetimes<'a>(entries: &[Entry<'a>], reuse: bool) -> (Vec<Lifetime<'a>>, Vec<usize>) {
+    let (mut lifetimes, mut known) = (Vec::<Lifetime<'_>>::new(), HashMap::default());
+    let index_of = |&Entry { process, thread, start, end, .. }: &Entry<'a>| {
+        let index = *known.entry((process, thread.id)).or_insert(lifetimes.len());
+        match lifetimes.get_mut(index) {
+            // The latest name wins, since a thread may record before it is named.
+            Some(lifetime) => {
+                *lifetime = Lifetime { thread, end: end.max(lifetime.end), ..*lifetime }
+            }
+            None => lifetimes.push(Lifetime { process, thread, start, end }),
         }
         index
     };
-    let places: Vec<usize> = entries.iter().map(place).collect();
+    let indexes: Vec<usize> = entries.iter().map(index_of).collect();
     if !reuse {
-        return (lives, places);
+        return (lifetimes, indexes);
     }
 
-    let mut merged = Vec::<Life<'_>>::new();
+    let mut merged = Vec::<Lifetime<'_>>::new();
     let mut ends_by_name = HashMap::<_, BinaryHeap<Reverse<(u64, usize)>>>::default();
-    let merge = |life: Life<'a>| {
-        // Unnamed threads have the main thread's name, but never take its place.
-        let ends =
-            ends_by_name.entry((life.process, life.thread.name, life.is_main())).or_default();
+    let merge = |lifetime: Lifetime<'a>| {
+        // A thread that was never named inherits the main thread's name, but must not share its
+        // track.
+        let ends = ends_by_name
+            .entry((lifetime.process, lifetime.thread.name, lifetime.is_main()))
+            .or_default();
         let index = match ends.peek() {
-            Some(&Reverse((end, index))) if end < life.start => {
+            Some(&Reverse((end, index))) if end < lifetime.start => {
                 ends.pop();
-                merged[index].end = life.end;
+                merged[index].end = lifetime.end;
                 index
             }
             _ => {
-                merged.push(life);
+                merged.push(lifetime);
                 merged.len() - 1
             }
         };
-        ends.push(Reverse((life.end, index)));
+        ends.push(Reverse((lifetime.end, index)));
         index
     };
-    let moved_to: Vec<usize> = lives.into_iter().map(merge).collect();
-    (merged, places.into_iter().map(|place| moved_to[place]).collect())
+    let moved_to: Vec<usize> = lifetimes.into_iter().map(merge).collect();
+    (merged, indexes.into_iter().map(|index| moved_to[index]).collect())
 }

@@ -13,57 +13,61 @@ use fxprof_processed_profile::{
 use super::FirefoxProfile;
 use super::entries::{Entries, Entry, Task};
 use super::spans::{Span, join_pieces};
-use super::threads::{Life, lives};
+use super::threads::{Lifetime, lifetimes};
 use crate::Profile;
 use crate::format::limits::TIMELINE;
 use crate::format::runtime::{Owner, owner};
 use crate::profile::scale::{count_digits, shift};
 
 const MILLISECOND: u64 = 1_000_000;
-/// A weight has 32 bits, so a larger value becomes several samples: up to 2 TiB of bytes.
-const MOST_PARTS: usize = 1024;
+/// A weight has 32 bits, so a larger value is split into several samples, up to this many. That is
+/// enough for 2 TiB.
+const MAX_PARTS: usize = 1024;
 
-// About how much memory each part of a timeline takes, for `TIMELINE`.
+// About how much memory each part of a timeline takes. The sum is checked against `TIMELINE`.
 const ENTRY_BYTES: u64 = 128;
 const SAMPLE_BYTES: u64 = 48;
 const TRACK_BYTES: u64 = 4096;
 const NODE_BYTES: u64 = 64;
-/// Finding a node again takes no memory, but so much time that it is charged too.
+/// Looking up a known node takes no memory. It is charged all the same, to bound the time.
 const LOOKUP_BYTES: u64 = 8;
 
 /// What a track shows the samples of.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Subject {
-    /// An index into the lives.
-    Life(usize),
+    /// An index into `TrackBuilder::lifetimes`.
+    Lifetime(usize),
     Processor(u32),
 }
 
-/// A stack on a track, below the name of its thread if the track is a processor's.
-type Place<'a> = (ThreadHandle, Option<&'a str>, u32);
+/// Identifies a stack on a track: the track, the thread's name to put at the root if the track is a
+/// processor's, and an index into `Entries::stacks`.
+type StackKey<'a> = (ThreadHandle, Option<&'a str>, u32);
 
-struct Canvas<'a> {
+struct TrackBuilder<'a> {
     out: fx::Profile,
     profile: &'a Profile,
     entries: &'a Entries<'a>,
-    lives: Vec<Life<'a>>,
+    lifetimes: Vec<Lifetime<'a>>,
     /// For each of the profile's locations, outermost first, with the lengths of their names.
     frames: Vec<Vec<(FrameInfo, usize)>>,
     /// For each sample type, the value that makes a weight of one.
     weight_units: Vec<i128>,
-    /// Each track has its own frames and call tree. These are the latest that it was given.
+    /// Each track has its own frames and call tree. These are the highest handles that each track
+    /// has had, by which a new frame or node is recognized and counted in `bytes`.
     newest: HashMap<ThreadHandle, (Option<FrameHandle>, Option<StackHandle>)>,
     /// The label sets that the markers of each track have had.
     marked: HashSet<(ThreadHandle, u32)>,
     /// About how much memory the timeline takes so far.
     bytes: u64,
     processes: HashMap<Task<'a>, ProcessHandle>,
-    /// By subject and sample type. A profile of markers alone has none.
+    /// By subject and sample type. The sample type is `None` in a profile that has only markers.
     tracks: HashMap<(Subject, Option<usize>), ThreadHandle>,
-    stacks: HashMap<Place<'a>, Option<StackHandle>>,
-    /// Weights are whole numbers, so what is left over goes to the stack's next sample.
-    carried: HashMap<Place<'a>, i128>,
-    /// The viewer opens at the first main thread.
+    stacks: HashMap<StackKey<'a>, Option<StackHandle>>,
+    /// Weights are whole numbers, so the remainder of a value is carried to the stack's next
+    /// sample.
+    carried: HashMap<StackKey<'a>, i128>,
+    /// Whether a track has been selected for the viewer to open at. The first main thread is.
     has_selection: bool,
 }
 
@@ -73,7 +77,7 @@ pub(super) fn draw(options: &FirefoxProfile<'_>) -> io::Result<fx::Profile> {
     let bytes = ENTRY_BYTES * values.max(profile.raw_samples().len()) as u64;
     TIMELINE.check_for(bytes, profile)?;
     let entries = &Entries::new(profile);
-    let (lives, life_of_entry) = lives(&entries.all, options.reuse_threads);
+    let (lifetimes, lifetime_of_entry) = lifetimes(&entries.all, options.reuse_threads);
     let start = profile.start_time().unwrap_or(UNIX_EPOCH).into();
     let name = options.name.unwrap_or(entries.program);
     let mut out = fx::Profile::new(name, start, SamplingInterval::from_nanos(MILLISECOND));
@@ -82,11 +86,11 @@ pub(super) fn draw(options: &FirefoxProfile<'_>) -> io::Result<fx::Profile> {
     let weight_units =
         (0..profile.sample_types().len()).map(|at| weight_unit(profile, at)).collect();
     let (newest, marked, processes, tracks, stacks, carried, has_selection) = Default::default();
-    let mut canvas = Canvas {
+    let mut builder = TrackBuilder {
         out,
         profile,
         entries,
-        lives,
+        lifetimes,
         frames,
         weight_units,
         newest,
@@ -99,22 +103,23 @@ pub(super) fn draw(options: &FirefoxProfile<'_>) -> io::Result<fx::Profile> {
         has_selection,
     };
 
-    for (entry, &life) in entries.all.iter().zip(&life_of_entry) {
-        canvas.add_sample(entry, Subject::Life(life));
+    for (entry, &lifetime) in entries.all.iter().zip(&lifetime_of_entry) {
+        builder.add_sample(entry, Subject::Lifetime(lifetime));
         if let Some(cpu) = entry.raw.and_then(|raw| raw.cpu()).filter(|_| options.per_cpu_threads) {
-            canvas.add_sample(entry, Subject::Processor(cpu));
+            builder.add_sample(entry, Subject::Processor(cpu));
         }
-        TIMELINE.check_for(canvas.bytes, profile)?;
+        TIMELINE.check_for(builder.bytes, profile)?;
     }
-    let category = canvas.out.add_category("Spans", CategoryColor::Purple);
+    let category = builder.out.add_category("Spans", CategoryColor::Purple);
     for (first, end) in join_pieces(&entries.all) {
-        canvas.add_marker(&entries.all[first], (life_of_entry[first], end), category);
-        TIMELINE.check_for(canvas.bytes, profile)?;
+        builder.add_marker(&entries.all[first], (lifetime_of_entry[first], end), category);
+        TIMELINE.check_for(builder.bytes, profile)?;
     }
-    Ok(canvas.out)
+    Ok(builder.out)
 }
 
-/// Times are weighed in milliseconds. A count with a fraction may have 15 digits, and keeps 9.
+/// The value that makes a weight of one. Times are weighed in milliseconds. The total of a count
+/// with a fraction may have 15 digits, and is scaled to 9 so that weights fit in 32 bits.
 fn weight_unit(profile: &Profile, column: usize) -> i128 {
     match &profile.sample_types()[column] {
         of if of.unit() == "nanoseconds" => MILLISECOND.into(),
@@ -146,36 +151,36 @@ fn named_frame(name: &str, category: CategoryHandle, out: &mut fx::Profile) -> (
     (FrameInfo { frame, category_pair: category.into(), flags: FrameFlags::empty() }, name.len())
 }
 
-fn at(nanoseconds: u64) -> Timestamp {
+fn timestamp(nanoseconds: u64) -> Timestamp {
     Timestamp::from_nanos_since_reference(nanoseconds)
 }
 
-impl<'a> Canvas<'a> {
+impl<'a> TrackBuilder<'a> {
     fn add_sample(&mut self, entry: &Entry<'a>, subject: Subject) {
         let Some((column, value)) = entry.weight else { return };
         let track = self.track(subject, Some(column));
         let root = matches!(subject, Subject::Processor(_)).then_some(entry.thread.name);
-        let place = (track, root, entry.stack);
-        let stack = self.stack(place);
+        let key = (track, root, entry.stack);
+        let stack = self.stack(key);
 
-        // The viewer draws how busy a track is from this, and a span is a wait.
+        // The viewer draws a track's activity from `busy`. A sample with a duration is a wait.
         let sample_type = &self.profile.sample_types()[column];
-        let mut busy = match sample_type.name() {
+        let mut busy = match &self.profile.timeline(sample_type.kind()).running_time {
             _ if entry.end > entry.start => 0,
-            "cpu" | "wall" => value.max(0) as u64,
+            Some(name) if name == sample_type.name() => value.max(0) as u64,
             _ => MILLISECOND,
         };
         let mut rest = i128::from(value);
         if let unit @ 2.. = self.weight_units[column] {
-            let carried = self.carried.entry(place).or_default();
+            let carried = self.carried.entry(key).or_default();
             *carried += rest;
             rest = (*carried + unit / 2).div_euclid(unit);
             *carried -= rest * unit;
         }
-        for _ in 0..MOST_PARTS {
+        for _ in 0..MAX_PARTS {
             let part = rest.clamp(i32::MIN.into(), i32::MAX.into());
             let busy = CpuDelta::from_nanos(std::mem::take(&mut busy));
-            self.out.add_sample(track, at(entry.start), stack, busy, part as i32);
+            self.out.add_sample(track, timestamp(entry.start), stack, busy, part as i32);
             self.bytes += SAMPLE_BYTES;
             rest -= part;
             if rest == 0 {
@@ -185,12 +190,12 @@ impl<'a> Canvas<'a> {
     }
 
     /// All of a thread's markers go on its main track, where they can be seen side by side.
-    fn add_marker(&mut self, first: &Entry<'a>, (life, end): (usize, u64), of: CategoryHandle) {
+    fn add_marker(&mut self, first: &Entry<'a>, (lifetime, end): (usize, u64), of: CategoryHandle) {
         let Some(raw) = first.raw else { return };
-        let track = self.track(Subject::Life(life), self.entries.columns.first().copied());
+        let track = self.track(Subject::Lifetime(lifetime), self.entries.columns.first().copied());
         let timing = match end > first.start {
-            true => MarkerTiming::Interval(at(first.start), at(end)),
-            false => MarkerTiming::Instant(at(end)),
+            true => MarkerTiming::Interval(timestamp(first.start), timestamp(end)),
+            false => MarkerTiming::Instant(timestamp(end)),
         };
         // Each track gets its own copy of the labels' text.
         let label_bytes = raw.labels().map(|label| label.key.len() + label.value_with_unit().len());
@@ -203,13 +208,13 @@ impl<'a> Canvas<'a> {
         self.out.set_marker_stack(track, marker, stack);
     }
 
-    fn stack(&mut self, place: Place<'a>) -> Option<StackHandle> {
-        let (track, root, stack) = place;
-        *self.stacks.entry(place).or_insert_with(|| {
+    fn stack(&mut self, key: StackKey<'a>) -> Option<StackHandle> {
+        let (track, root, stack) = key;
+        *self.stacks.entry(key).or_insert_with(|| {
             let root = root.map(|name| named_frame(name, CategoryHandle::OTHER, &mut self.out));
             let locations = self.entries.stacks.get(stack).iter();
             let frames = locations.flat_map(|&id| &self.frames[id as usize]).cloned();
-            // Handles count up, so one above the newest is new.
+            // Handles count up, so a handle above the newest has just been made.
             let (newest_frame, newest_node) = self.newest.entry(track).or_default();
             root.into_iter().chain(frames).fold(None, |parent, (frame, name_bytes)| {
                 let frame = self.out.intern_frame(track, frame);
@@ -234,19 +239,19 @@ impl<'a> Canvas<'a> {
         }
         let is_first = column == self.entries.columns.first().copied();
         let (process, id, mut name, start, is_main) = match subject {
-            Subject::Life(index) => {
-                let life @ Life { process, thread, start, .. } = self.lives[index];
+            Subject::Lifetime(index) => {
+                let lifetime @ Lifetime { process, thread, start, .. } = self.lifetimes[index];
                 let name = if thread.name.is_empty() { process.name } else { thread.name };
-                (process, thread.id, name.to_owned(), start, is_first && life.is_main())
+                (process, thread.id, name.to_owned(), start, is_first && lifetime.is_main())
             }
             Subject::Processor(id) => {
                 (Task { id: 0, name: "CPUs" }, id, format!("CPU {id}"), 0, false)
             }
         };
         let process_name_bytes = process.name.len();
-        let add_process = || self.out.add_process(process.name, process.id, at(0));
+        let add_process = || self.out.add_process(process.name, process.id, timestamp(0));
         let process = *self.processes.entry(process).or_insert_with(add_process);
-        let track = self.out.add_thread(process, id, at(start), is_main);
+        let track = self.out.add_thread(process, id, timestamp(start), is_main);
         if let Some(of) = column.map(|column| &self.profile.sample_types()[column]) {
             let weight = match of.unit() {
                 "nanoseconds" => WeightType::TracingMs,

@@ -3,8 +3,8 @@
 use super::tree::Function;
 use crate::format::runtime::Owner;
 
-/// Flame colours for the user's code, and quieter ones for what is beneath it. All take dark text.
-/// Each row is the shades of one hue.
+/// Four rows of flame colours for the user's code, then a quieter row each for runtime and system
+/// code. Each row is shades of one hue. Dark text is legible on all of them.
 pub(super) const PALETTE: [[&str; 4]; 6] = [
     ["#ffa552", "#ffb469", "#fb9944", "#ffc182"],
     ["#fb8b6b", "#fd9d7e", "#f77e5e", "#feae92"],
@@ -24,15 +24,16 @@ pub(super) fn colour(function: &Function<'_>) -> usize {
     }
 }
 
-/// From blue at -1 through grey to red at 1. The square root makes a small change visible.
+/// The colour of a relative change: from blue at -1 through grey to red at 1. The square root makes
+/// a small change visible.
 pub(super) fn colour_of_change(change: f64) -> String {
-    let far = if change < 0.0 { [91.0, 157.0, 245.0] } else { [246.0, 104.0, 94.0] };
+    let extreme = if change < 0.0 { [91.0, 157.0, 245.0] } else { [246.0, 104.0, 94.0] };
     let amount = change.abs().min(1.0).sqrt();
-    let [r, g, b] = far.map(|far: f64| (226.0 + (far - 226.0) * amount).round() as u8);
+    let [r, g, b] = extreme.map(|extreme: f64| (226.0 + (extreme - 226.0) * amount).round() as u8);
     format!("#{r:02x}{g:02x}{b:02x}")
 }
 
-/// FNV-1a, for its being the same in every run.
+/// FNV-1a, which gives the same hash in every run.
 fn hash(text: &str) -> usize {
     let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
     let hash = text.bytes().fold(0x811c_9dc5, step);
@@ -46,7 +47,7 @@ pub(super) fn label(name: &str) -> String {
         return name.to_owned();
     }
     let mut label = String::new();
-    // For each open bracket, whether its text is being left out.
+    // For each `<` that is open, whether the text inside it is being left out.
     let mut open = Vec::new();
     let mut previous = ' ';
     for (at, c) in name.char_indices() {

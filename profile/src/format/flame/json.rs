@@ -1,4 +1,4 @@
-//! The tree as the `FlameData` of `viewer.js`.
+//! Encodes the tree as JSON, in the shape that `viewer.js` calls `FlameData`.
 
 use std::fmt::{Display, Write};
 
@@ -35,7 +35,8 @@ fn column(column: &Column<'_>) -> String {
     ])
 }
 
-/// Each value that is not zero, after its distance from the one before.
+/// An array of pairs, one for each value that is not zero: the distance from the previous such
+/// value's index, then the value.
 fn sparse(values: &[i64]) -> String {
     let mut previous = 0;
     array(values.iter().enumerate().filter(|(_, value)| **value != 0).map(|(index, value)| {
@@ -56,7 +57,8 @@ fn array(items: impl Iterator<Item = impl Display>) -> String {
     text + "]"
 }
 
-/// A string that can end neither a `<script>` nor a CDATA section, and is valid XML.
+/// A JSON string that can end neither a `<script>` element nor a CDATA section, and is valid in
+/// XML.
 fn string(text: &str) -> String {
     let mut quoted = String::from('"');
     for c in printable(text).chars() {

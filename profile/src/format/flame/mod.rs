@@ -1,7 +1,8 @@
 //! The interactive flame graph, as one HTML or SVG file that loads nothing else.
 //!
-//! `tree` merges the stacks and bounds their number. Both kinds of file hold that tree as JSON, with
-//! `viewer.js` to draw it. The SVG also holds a `picture`, for where scripts do not run.
+//! `tree` merges the stacks and bounds the number of frames. Both kinds of file hold that tree as
+//! JSON, with `viewer.js` to draw it. The SVG also holds static shapes from `picture`, which show
+//! where scripts do not run.
 
 mod appearance;
 mod json;
@@ -12,10 +13,10 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use super::file::write_atomically;
-use super::printable;
+use super::{escape_html, printable};
 use crate::host::OwnWork;
 use crate::profile::scale::CommonScale;
-use crate::{Error, Profile};
+use crate::{Error, ErrorKind, Profile};
 use tree::Tree;
 
 const SCRIPT: &str = include_str!("viewer.js");
@@ -76,7 +77,7 @@ impl<'a> FlameGraph<'a> {
                 "the profile has the sample types {} and the base {}: choose a base that shares one",
                 list(&self.profile),
                 list(&base)
-            )));
+            )).with_kind(ErrorKind::InvalidInput));
         }
         Ok(Self { base: Some(base), ..self })
     }
@@ -110,7 +111,7 @@ impl<'a> FlameGraph<'a> {
                 let message = format!(
                     "cannot write a flame graph to {path:?}: end the name in .html or .svg"
                 );
-                return Err(Error::new(message));
+                return Err(Error::new(message).with_kind(ErrorKind::InvalidInput));
             }
         };
         write_atomically(path, |out| out.write_all(text.as_bytes()))
@@ -137,7 +138,7 @@ impl<'a> FlameGraph<'a> {
 </body>
 </html>
 "#,
-            title = markup(&self.title),
+            title = escape_html(&self.title),
         )
     }
 
@@ -158,15 +159,16 @@ impl<'a> FlameGraph<'a> {
 </svg>
 "#,
             width = picture::WIDTH,
-            title = markup(&self.title),
+            title = escape_html(&self.title),
         )
     }
 
-    /// The tree, the sample type to show first, and the script that shows them.
+    /// Returns the tree, the index of the sample type to show first, and the script with its data.
     fn render(&self) -> (Tree<'_>, usize, String) {
         let tree = Tree::new(&self.profile, self.base.as_deref());
         let default = self.profile.default_sample_type_index().unwrap_or(0);
-        // Rather than open on nothing, take a type that has something to show.
+        // Unless the caller chose, prefer a sample type that has a base and is not empty to the
+        // default.
         let first = self.sample_type.unwrap_or_else(|| {
             let best = (0..tree.columns.len()).rev().max_by_key(|&index| {
                 let column = &tree.columns[index];
@@ -177,11 +179,4 @@ impl<'a> FlameGraph<'a> {
         let data = json::encode(&tree, first, &self.title, self.profile.warnings());
         (tree, first, format!("{SCRIPT}\nshowFlameGraph({data});\n"))
     }
-}
-
-/// `text` as the content of an HTML or XML element.
-fn markup(text: &str) -> String {
-    let text = printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    // XML has no way to write these two.
-    text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }

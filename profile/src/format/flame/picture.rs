@@ -3,21 +3,21 @@
 use std::fmt::Write;
 
 use super::appearance::{PALETTE, colour, colour_of_change, label};
-use super::markup;
 use super::tree::{Column, Total, Tree};
-use crate::format::human_value;
+use crate::format::{escape_html, human_value};
 use crate::profile::saturate;
 
 pub(super) const WIDTH: u32 = 1200;
 const MARGIN: u32 = 12;
-const HEADING: u32 = 48;
-const ROW: u32 = 20;
-/// A generous average for the 12-pixel system fonts. A label that is wider still is clipped.
-const CHARACTER: f64 = 6.7;
+const HEADING_HEIGHT: u32 = 48;
+const ROW_HEIGHT: u32 = 20;
+/// The width of a character: a generous average for 12-pixel system fonts. A wider label is
+/// clipped.
+const CHARACTER_WIDTH: f64 = 6.7;
 const MAX_SHAPES: usize = 3000;
 const MAX_ROWS: u32 = 256;
 
-/// The picture of the column `shown`, and its height.
+/// Returns the SVG shapes for the column with the index `shown`, and their height.
 pub(super) fn draw(tree: &Tree<'_>, shown: usize, title: &str) -> (String, u32) {
     let mut shapes = String::new();
     let (summary, rows) = match tree.columns.get(shown).filter(|column| !column.is_empty()) {
@@ -34,14 +34,14 @@ pub(super) fn draw(tree: &Tree<'_>, shown: usize, title: &str) -> (String, u32) 
 <text x="{MARGIN}" y="30" font-size="17" font-weight="600">{}</text>
 <text x="{}" y="30" font-size="14" text-anchor="end" fill="#6b6359">{}</text>
 {shapes}</g>"##,
-        markup(title),
+        escape_html(title),
         WIDTH - MARGIN,
-        markup(&summary),
+        escape_html(&summary),
     );
-    (picture, HEADING + rows * ROW + MARGIN)
+    (picture, HEADING_HEIGHT + rows * ROW_HEIGHT + MARGIN)
 }
 
-/// Gives the number of rows drawn.
+/// Returns the number of rows drawn.
 fn draw_frames(out: &mut String, tree: &Tree<'_>, column: &Column<'_>, totals: &[Total]) -> u32 {
     let whole = totals[0].width as f64;
     let scale = f64::from(WIDTH - 2 * MARGIN) / whole;
@@ -67,18 +67,19 @@ fn draw_frames(out: &mut String, tree: &Tree<'_>, column: &Column<'_>, totals: &
             true => colour_of_change((total.value - total.base) as f64 / total.width as f64),
             false => PALETTE.as_flattened()[colour(function)].to_owned(),
         };
-        let (y, height) = (HEADING + node.depth * ROW, ROW - 1);
+        let (y, height) = (HEADING_HEIGHT + node.depth * ROW_HEIGHT, ROW_HEIGHT - 1);
         let inner = if width > 3.0 { width - 1.0 } else { width };
         let share = 100.0 * total.width as f64 / whole;
         let share = if is_differential { String::new() } else { format!(", {share:.1}%") };
         let _ = write!(
             out,
             r#"<svg x="{x:.1}" y="{y}" width="{inner:.1}" height="{height}"><title>{} ({}{share})</title><rect width="{inner:.1}" height="{height}" rx="2" fill="{fill}"/>"#,
-            markup(&function.name),
-            markup(&amount(column, total)),
+            escape_html(&function.name),
+            escape_html(&amount(column, total)),
         );
-        if let Some(text) = fit(&label(&function.name), ((width - 8.0) / CHARACTER) as usize) {
-            let _ = write!(out, r#"<text x="4" y="14">{}</text>"#, markup(&text));
+        if let Some(text) = fit(&label(&function.name), ((width - 8.0) / CHARACTER_WIDTH) as usize)
+        {
+            let _ = write!(out, r#"<text x="4" y="14">{}</text>"#, escape_html(&text));
         }
         out.push_str("</svg>\n");
     }
@@ -93,7 +94,8 @@ fn amount(column: &Column<'_>, total: Total) -> String {
     }
 }
 
-/// Shortens a path from its start, as the end says most.
+/// Shortens a label to `room` characters. A path loses its leading parts first, since the end says
+/// most. `None` if there is too little room for anything.
 fn fit(mut label: &str, room: usize) -> Option<String> {
     while label.chars().count() > room {
         match label.split_once("::").filter(|(_, rest)| !rest.starts_with('{')) {

@@ -16,7 +16,8 @@ const MAX_BYTES_OF_ALL_NAMES: usize = 2 << 20;
 
 /// The number of the root node, and of its function.
 const ROOT: u32 = 0;
-/// The function of the nodes that stand for what was left out.
+/// The number of the function `[narrow frames]`, whose nodes stand for the frames that were left
+/// out.
 const NARROW: u32 = 1;
 
 pub(super) struct Function<'a> {
@@ -31,23 +32,25 @@ pub(super) struct Node {
     pub depth: u32,
 }
 
-/// One sample type. For each node, the value of the stacks that end there.
+/// The values of one sample type.
 pub(super) struct Column<'a> {
     pub sample_type: &'a SampleType,
+    /// For each node, the sum of the stacks that end there.
     pub own: Vec<i64>,
+    /// The same for the base profile, if there is one and it has this sample type.
     pub base: Option<Vec<i64>>,
 }
 
-/// A node with all that is below it.
+/// The sums of a node and all its descendants.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Total {
     pub value: i128,
     pub base: i128,
-    /// The room it takes: of each stack, the larger magnitude of its two values.
+    /// The width to draw. Each stack adds the larger magnitude of its value and its base value.
     pub width: i128,
 }
 
-/// Each node comes before its children, and those come in the order of their names.
+/// The call tree in drawing order: each node precedes its children, which are sorted by name.
 pub(super) struct Tree<'a> {
     pub functions: Vec<Function<'a>>,
     pub nodes: Vec<Node>,
@@ -59,7 +62,7 @@ impl Column<'_> {
         self.own.iter().chain(self.base.iter().flatten()).all(|&value| value == 0)
     }
 
-    /// Whether colours show change. Negative values are a change from a base that is not at hand.
+    /// Whether colours show change. Negative values mean that the profile is itself a difference.
     pub fn is_differential(&self) -> bool {
         self.base.is_some() || self.own.iter().any(|&value| value < 0)
     }
@@ -87,6 +90,7 @@ impl Total {
     }
 }
 
+/// The index of the profile's sample type with the same name and unit as `wanted`.
 pub(super) fn column_in(profile: &Profile, wanted: &SampleType) -> Option<usize> {
     let mut types = profile.sample_types().iter();
     types.position(|other| other.name() == wanted.name() && other.unit() == wanted.unit())
@@ -105,7 +109,7 @@ impl<'a> Tree<'a> {
         };
         let types = 0..profile.sample_types().len();
 
-        // A frame matters as much as its largest share of any sample type.
+        // Frames are ranked by their largest share of any sample type.
         let mut shares = vec![0.0_f32; trie.nodes.len()];
         for index in types.clone() {
             let totals = column(index, shares.len(), &ends, &base_ends).totals(&trie.nodes);
@@ -115,10 +119,10 @@ impl<'a> Tree<'a> {
             }
         }
 
-        let stand_ins = trie.prune(&shares);
-        let (mut tree, positions) = trie.into_tree(&stand_ins);
+        let replacements = trie.prune(&shares);
+        let (mut tree, positions) = trie.into_tree(&replacements);
         for end in ends.iter_mut().chain(&mut base_ends) {
-            *end = positions[stand_ins[*end as usize] as usize];
+            *end = positions[replacements[*end as usize] as usize];
         }
         tree.columns =
             types.map(|index| column(index, tree.nodes.len(), &ends, &base_ends)).collect();
@@ -154,7 +158,7 @@ impl<'a> Trie<'a> {
         }
     }
 
-    /// Adds the stacks, and gives the node at which each sample ends.
+    /// Adds the stacks, and returns the node at which each sample ends.
     fn add(&mut self, profile: &'a Profile) -> Vec<u32> {
         let mut function = |frame: crate::profile::Frame<'a>| {
             *self.function_by_name.entry(frame.name()).or_insert_with_key(|name| {
@@ -174,7 +178,8 @@ impl<'a> Trie<'a> {
     }
 
     fn child(&mut self, parent: u32, function: u32) -> u32 {
-        // A new stack's nodes follow one another, so a deep one is walked again without hashing.
+        // The nodes of a new stack are stored consecutively. Trying the next node first therefore
+        // lets a deep stack be walked again without hashing.
         let next = self.nodes.get(parent as usize + 1);
         if next.is_some_and(|next| (next.parent, next.function) == (parent, function)) {
             return parent + 1;
@@ -186,7 +191,7 @@ impl<'a> Trie<'a> {
         })
     }
 
-    /// Chooses the nodes to keep, and gives for each node the one that takes its values: itself, or
+    /// Chooses the nodes to keep. Returns for each node the node that takes its values: itself, or
     /// a `NARROW` child of its nearest kept ancestor.
     fn prune(&mut self, shares: &[f32]) -> Vec<u32> {
         self.child_by_function = HashMap::default();
@@ -202,35 +207,36 @@ impl<'a> Trie<'a> {
         }
         order.sort_unstable_by(by_rank);
 
-        let mut stand_ins = vec![ROOT; shares.len()];
-        let mut is_paid_for = vec![false; self.functions.len()];
+        let mut replacements = vec![ROOT; shares.len()];
+        let mut is_name_counted = vec![false; self.functions.len()];
         let mut name_bytes = 0;
         for node in order {
             let function = self.nodes[node].function as usize;
-            if !std::mem::replace(&mut is_paid_for[function], true) {
+            if !std::mem::replace(&mut is_name_counted[function], true) {
                 name_bytes += self.functions[function].name.len();
             }
             if name_bytes > MAX_BYTES_OF_ALL_NAMES {
                 break;
             }
-            stand_ins[node] = node as u32;
+            replacements[node] = node as u32;
         }
         for node in 1..shares.len() {
-            if stand_ins[node] == ROOT {
+            if replacements[node] == ROOT {
                 let parent = self.nodes[node].parent;
-                let is_first_left_out = stand_ins[parent as usize] == parent && shares[node] > 0.0;
-                stand_ins[node] = match is_first_left_out {
+                let is_first_left_out =
+                    replacements[parent as usize] == parent && shares[node] > 0.0;
+                replacements[node] = match is_first_left_out {
                     true => self.child(parent, NARROW),
-                    false => stand_ins[parent as usize],
+                    false => replacements[parent as usize],
                 };
             }
         }
-        stand_ins
+        replacements
     }
 
-    /// Puts the kept nodes in drawing order, and gives the new position of each.
-    fn into_tree(self, stand_ins: &[u32]) -> (Tree<'a>, Vec<u32>) {
-        let is_kept = |&node: &u32| stand_ins.get(node as usize).is_none_or(|&own| own == node);
+    /// Puts the kept nodes in drawing order, and returns the new position of each.
+    fn into_tree(self, replacements: &[u32]) -> (Tree<'a>, Vec<u32>) {
+        let is_kept = |&node: &u32| replacements.get(node as usize).is_none_or(|&own| own == node);
         let mut kept: Vec<u32> = (1..self.nodes.len() as u32).filter(is_kept).collect();
         kept.sort_unstable_by_key(|&node| {
             let Node { parent, function, .. } = self.nodes[node as usize];

@@ -5,10 +5,10 @@ use std::ops::Add;
 
 use crate::profile::scale::{count_digits, shift};
 
-/// What a sum keeps. It leaves an `i128` room for a hundred million more additions.
+/// How many digits a sum keeps. That leaves an `i128` room for a hundred million more additions.
 const SUM_DIGITS: i32 = 30;
 
-/// What a column's total keeps if it must be rounded: as many digits as a producer's `f64` has.
+/// How many digits a column's total keeps if it must be rounded: as many as a producer's `f64` has.
 const TOTAL_DIGITS: i32 = 15;
 
 /// `digits` times ten to the power of `exponent`.
@@ -24,7 +24,8 @@ impl Decimal {
         if let Ok(whole) = text.parse::<i64>() {
             return Some(Self { digits: whole.into(), exponent: 0 });
         }
-        // The shortest digits that give the same `f64`. Infinity and NaN have no `e`.
+        // Formatting gives the shortest digits for the same `f64`. Infinity and NaN have no `e`,
+        // and so are refused.
         let shortest = format!("{:e}", text.parse::<f64>().ok()?);
         let (mantissa, exponent) = shortest.split_once('e')?;
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
@@ -39,7 +40,7 @@ impl Decimal {
         shift(self.digits, self.exponent - exponent)
     }
 
-    /// The exponent of the least power of ten that is above it.
+    /// The exponent of the least power of ten that is greater than this value's magnitude.
     pub fn magnitude(self) -> i32 {
         count_digits(self.digits) + self.exponent
     }
@@ -51,8 +52,8 @@ impl Decimal {
         self
     }
 
-    /// The power of ten in whose units these values, and their total, are whole and fit in 64 bits.
-    /// It is zero if that will do.
+    /// Chooses the exponent of a unit in which these values are whole numbers, and their total fits
+    /// in 64 bits. It is zero whenever zero will do.
     pub fn common_exponent(values: impl Iterator<Item = Self>) -> i32 {
         let (mut total, mut finest) = (Self::default(), i32::MAX);
         for value in values.filter(|value| value.digits != 0) {
@@ -62,7 +63,8 @@ impl Decimal {
         if finest >= 0 && total.in_units(0) <= i64::MAX.into() {
             0
         } else if total.magnitude() - finest <= TOTAL_DIGITS + 1 {
-            // The extra digit spares a total that was once rounded up a second rounding.
+            // One extra digit is allowed. A total that was rounded up when it was first read may
+            // have gained a digit, and should not be rounded again when it is read back.
             finest
         } else {
             total.magnitude() - TOTAL_DIGITS
@@ -87,7 +89,7 @@ impl Add for Decimal {
     }
 }
 
-/// Without an exponent, which other tools for folded stacks do not read.
+/// Writes no exponent, because other tools for folded stacks do not read one.
 impl fmt::Display for Decimal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { digits, exponent } = self.without_trailing_zeros();

@@ -8,7 +8,7 @@ pub(super) use read::read;
 
 use decimal::Decimal;
 
-/// Files that were joined have byte order marks in the middle.
+/// A byte order mark counts as blank, because concatenated files have them in the middle.
 fn is_blank(c: char) -> bool {
     c.is_whitespace() || c == '\u{feff}'
 }

@@ -5,9 +5,10 @@
 //! So the lines are first summed as they stand, and the profile is made from those sums.
 
 use std::borrow::Cow;
-use std::io::{self, BufRead, ErrorKind, Read};
+use std::io::{self, BufRead, Read};
 
 use super::{Decimal, is_blank, is_comment, split_number, trim};
+use crate::format::error::{invalid_data, too_large};
 use crate::format::limits::{Input, MEMORY};
 use crate::format::printable;
 use crate::profile::scale::count_unit;
@@ -18,7 +19,7 @@ const MAX_LINE_BYTES: u64 = 16 << 20;
 /// How much of a bad line an error shows.
 const EXCERPT_CHARS: usize = 60;
 
-/// The second is the first count of a differential file.
+/// Only a differential file has `samples_before`, which is the first of the two counts on a line.
 const SAMPLE_TYPES: [&str; 2] = ["samples", "samples_before"];
 
 const DIFFERENTIAL: &str = "every line ends in two numbers, so it was read as a differential file, \
@@ -27,16 +28,16 @@ const DIFFERENTIAL: &str = "every line ends in two numbers, so it was read as a 
 /// Reads text into a profile with the sample type `samples`.
 pub(in crate::format) fn read(mut text: impl BufRead, input: &Input) -> io::Result<Profile> {
     let (mut lines, mut bytes, mut number) = (Lines::default(), Vec::new(), 0u64);
-    let mut is_utf8 = true;
+    let mut first_not_utf8 = None;
     while (&mut text).take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut bytes)? > 0 {
         if bytes.len() as u64 > MAX_LINE_BYTES {
             let message = format!("line {} is longer than the limit of 16 MiB", number + 1);
-            return Err(io::Error::new(ErrorKind::InvalidData, message));
+            return Err(too_large(message));
         }
-        let text = str::from_utf8(&bytes).map(Cow::Borrowed).unwrap_or_else(|_| {
-            is_utf8 = false;
-            bytes.iter().copied().map(char::from).collect()
-        });
+        let text = String::from_utf8_lossy(&bytes);
+        if let Cow::Owned(_) = text {
+            first_not_utf8.get_or_insert(number + 1);
+        }
         for line in text.trim_end_matches(['\r', '\n']).split('\r') {
             number += 1;
             lines.add(line).ok_or_else(|| bad_line(number, line))?;
@@ -45,38 +46,42 @@ pub(in crate::format) fn read(mut text: impl BufRead, input: &Input) -> io::Resu
         bytes.clear();
     }
     if lines.sums.is_empty() {
-        return Err(io::Error::new(ErrorKind::InvalidData, "it is text without a single stack"));
+        return Err(invalid_data("it is text without a single stack"));
     }
-    let mut profile = lines.into_profile().map_err(io::Error::other)?;
-    if !is_utf8 {
-        profile.add_warning("the text is not UTF-8, and was read as Latin-1");
+    let mut profile = lines.into_profile().map_err(invalid_data)?;
+    if let Some(line) = first_not_utf8 {
+        profile.add_warning(format!(
+            "line {line} is not UTF-8, so some names have U+FFFD in place of a character; \
+             save the file as UTF-8"
+        ));
     }
     Ok(profile)
 }
 
-/// The lines so far, summed by all that stands before their last number.
+/// The lines read so far, summed by all the text that precedes their last number.
 #[derive(Default)]
 struct Lines {
     names: Strings,
-    /// Lists of names, leaf first. A leaf keeps the number that it may end in.
+    /// Lists of indexes into `names`, leaf first. If a leaf ends in a number, the number is still
+    /// part of its name here.
     stacks: Lists<u32>,
     /// For each stack, the sums of the last numbers and of the numbers before those.
     sums: Vec<[Decimal; 2]>,
     /// Some line has only one number, so this is no differential file.
     has_single_number: bool,
-    /// About how much memory all that takes, and will take in the profile.
+    /// About how much memory these tables take, and the profile will take.
     bytes: u64,
     stack: Vec<u32>,
 }
 
 impl Lines {
-    /// `None` if it is not a folded stack.
+    /// Returns `None` if the line is not a folded stack.
     fn add(&mut self, line: &str) -> Option<()> {
         let content = trim(line);
         if content.is_empty() || is_comment(content) {
             return Some(());
         }
-        // A value after nothing but a space belongs to an empty stack.
+        // The start of the line is not trimmed: a space and a value is the empty stack's line.
         let (stack, value) = split_number(line.trim_end_matches(is_blank))?;
         let before = split_number(stack.trim_end_matches(is_blank)).map(|(_, number)| number);
         self.has_single_number |= before.is_none();
@@ -99,9 +104,10 @@ impl Lines {
         Some(())
     }
 
-    /// Whether the number before each value is a count. It is not if the file shows it to be part of
-    /// a name: `worker 1` also calls something, or has a sibling `worker 2` while `worker` calls
-    /// nothing. A differential file has one line for each stack.
+    /// Whether the number before each value is a differential file's first count, and not the end
+    /// of a name. It is the end of a name if `worker 1` also appears as a caller. It is too if
+    /// `worker 1` has a sibling `worker 2` and `worker` calls nothing, since a differential file
+    /// has only one line for each stack.
     fn is_differential(&self) -> bool {
         if self.has_single_number {
             return false;
@@ -169,7 +175,7 @@ fn without_number(leaf: &str) -> &str {
 }
 
 fn bad_line(number: u64, line: &str) -> io::Error {
-    // The end of a line is where its value should be.
+    // The excerpt is the end of the line, because that is where the value should be.
     let line = trim(line);
     let start = line.char_indices().nth_back(EXCERPT_CHARS).map_or(0, |(start, _)| start);
     let (cut, excerpt) = (if start > 0 { "..." } else { "" }, printable(&line[start..]));
@@ -178,5 +184,5 @@ fn bad_line(number: u64, line: &str) -> io::Error {
         true => "has a comma in its value; write numbers as 1234 or 0.5",
         false => "is not a folded stack such as `main;work 42`",
     };
-    io::Error::new(ErrorKind::InvalidData, format!("line {number} {cause}: {cut}{excerpt}"))
+    invalid_data(format!("line {number} {cause}: {cut}{excerpt}"))
 }

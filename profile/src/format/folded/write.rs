@@ -30,7 +30,7 @@ impl Profile {
     ///
     /// # Errors
     ///
-    /// The writer's own, or if the profile was read from a small file and the text would be huge.
+    /// If `out` fails, or if the profile was read from a small file and the text would be huge.
     pub fn write_folded_to(&self, out: impl Write) -> io::Result<()> {
         let _own_work = OwnWork::begin();
         let Some(column) = self.default_sample_type_index() else { return Ok(()) };
@@ -43,7 +43,7 @@ impl Profile {
             stack.reverse();
             let id = stacks.intern(&stack);
             if id as usize >= sums.len() {
-                // Each frame also takes room in `stacks`.
+                // The 8 bytes are for the frame's entry in `stacks`.
                 bytes += stack.iter().map(|&id| groups.names.get(id).len() as u64 + 8).sum::<u64>();
                 FOLDED_TEXT.check_for(bytes, self)?;
             }
@@ -59,7 +59,8 @@ impl Profile {
                 groups.names.get(a).cmp(groups.names.get(b))
             })
         });
-        // If every leaf ended in a number, the text would read as a differential file.
+        // If every leaf ends in a number, a `;` after each stack keeps the text from being read as
+        // a differential file.
         let ends_in_number = |&id: &u32| {
             stacks
                 .get(id)
@@ -81,7 +82,7 @@ impl Profile {
     }
 }
 
-/// A name that reads back as it was written.
+/// The frame's name, changed as far as needed for a reader to get back what was written.
 fn folded_name(frame: Frame<'_>) -> Cow<'_, str> {
     let name = printable(&frame.name()).replace(';', ":");
     match trim(&name) {

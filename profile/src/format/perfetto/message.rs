@@ -2,8 +2,10 @@
 
 use prost::Message;
 
+use super::PACKET_FIELD;
+
 #[derive(Clone, PartialEq, Message)]
-pub struct Packet {
+pub(super) struct Packet {
     #[prost(uint64, optional, tag = "8")]
     pub timestamp: Option<u64>,
     #[prost(uint32, tag = "10")]
@@ -32,8 +34,20 @@ pub struct Packet {
     pub extension: Option<Extension>,
 }
 
+impl Packet {
+    /// Appends the packet to a trace.
+    pub fn append_to(&self, trace: &mut Vec<u8>) {
+        prost::encoding::message::encode(PACKET_FIELD, self, trace);
+    }
+
+    /// The packet's extension, which is added if it has none yet.
+    pub fn extension_mut(&mut self) -> &mut Extension {
+        self.extension.get_or_insert_default()
+    }
+}
+
 #[derive(Clone, PartialEq, Message)]
-pub struct Interned {
+pub(super) struct Interned {
     #[prost(message, repeated, tag = "5")]
     pub function_names: Vec<InternedString>,
     #[prost(message, repeated, tag = "6")]
@@ -49,7 +63,7 @@ pub struct Interned {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct InternedString {
+pub(super) struct InternedString {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(bytes = "vec", tag = "2")]
@@ -57,7 +71,7 @@ pub struct InternedString {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Mapping {
+pub(super) struct Mapping {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(uint64, tag = "2")]
@@ -77,7 +91,7 @@ pub struct Mapping {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Frame {
+pub(super) struct Frame {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(uint64, tag = "2")]
@@ -89,7 +103,7 @@ pub struct Frame {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Callstack {
+pub(super) struct Callstack {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(uint64, repeated, packed = "false", tag = "2")]
@@ -97,7 +111,7 @@ pub struct Callstack {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct PerfSample {
+pub(super) struct PerfSample {
     #[prost(uint32, optional, tag = "1")]
     pub cpu: Option<u32>,
     #[prost(uint32, tag = "2")]
@@ -113,13 +127,13 @@ pub struct PerfSample {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Defaults {
+pub(super) struct Defaults {
     #[prost(message, optional, tag = "12")]
     pub counters: Option<Counters>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Counters {
+pub(super) struct Counters {
     #[prost(message, optional, tag = "1")]
     pub timebase: Option<Timebase>,
     #[prost(message, repeated, tag = "4")]
@@ -127,19 +141,19 @@ pub struct Counters {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Timebase {
+pub(super) struct Timebase {
     #[prost(string, tag = "10")]
     pub name: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Follower {
+pub(super) struct Follower {
     #[prost(string, tag = "4")]
     pub name: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Track {
+pub(super) struct Track {
     #[prost(uint64, tag = "1")]
     pub uuid: u64,
     #[prost(bytes = "vec", tag = "2")]
@@ -155,7 +169,7 @@ pub struct Track {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Process {
+pub(super) struct Process {
     #[prost(int32, tag = "1")]
     pub pid: i32,
     #[prost(bytes = "vec", repeated, tag = "2")]
@@ -165,7 +179,7 @@ pub struct Process {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Thread {
+pub(super) struct Thread {
     #[prost(int32, tag = "1")]
     pub pid: i32,
     #[prost(int64, tag = "2")]
@@ -175,7 +189,7 @@ pub struct Thread {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Counter {
+pub(super) struct Counter {
     #[prost(int32, tag = "3")]
     pub unit: i32,
     #[prost(bytes = "vec", tag = "6")]
@@ -183,7 +197,7 @@ pub struct Counter {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct TrackEvent {
+pub(super) struct TrackEvent {
     #[prost(message, repeated, tag = "4")]
     pub annotations: Vec<Label>,
     #[prost(int32, tag = "9")]
@@ -197,7 +211,7 @@ pub struct TrackEvent {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Label {
+pub(super) struct Label {
     #[prost(int64, optional, tag = "4")]
     pub number: Option<i64>,
     #[prost(bytes = "vec", optional, tag = "6")]
@@ -207,7 +221,7 @@ pub struct Label {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct ModuleSymbols {
+pub(super) struct ModuleSymbols {
     #[prost(bytes = "vec", tag = "1")]
     pub path: Vec<u8>,
     #[prost(bytes = "vec", tag = "2")]
@@ -217,7 +231,7 @@ pub struct ModuleSymbols {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct AddressSymbols {
+pub(super) struct AddressSymbols {
     #[prost(uint64, optional, tag = "1")]
     pub relative_pc: Option<u64>,
     #[prost(message, repeated, tag = "2")]
@@ -225,7 +239,7 @@ pub struct AddressSymbols {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Line {
+pub(super) struct Line {
     #[prost(bytes = "vec", tag = "1")]
     pub function: Vec<u8>,
     #[prost(bytes = "vec", tag = "2")]
@@ -237,7 +251,7 @@ pub struct Line {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Extension {
+pub(super) struct Extension {
     #[prost(uint64, tag = "1")]
     pub labels: u64,
     #[prost(uint64, tag = "2")]
@@ -265,7 +279,7 @@ pub struct Extension {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct LabelSet {
+pub(super) struct LabelSet {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(message, repeated, tag = "2")]
@@ -273,7 +287,7 @@ pub struct LabelSet {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Recording {
+pub(super) struct Recording {
     #[prost(uint32, tag = "1")]
     pub version: u32,
     #[prost(uint32, tag = "2")]
@@ -291,15 +305,63 @@ pub struct Recording {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Kind {
+pub(super) struct Kind {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, repeated, tag = "2")]
     pub sample_types: Vec<SampleType>,
+    #[prost(message, optional, tag = "3")]
+    pub timeline: Option<Timeline>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct SampleType {
+pub(super) struct Timeline {
+    #[prost(bool, tag = "1")]
+    pub is_markers: bool,
+    #[prost(string, optional, tag = "2")]
+    pub title_label: Option<String>,
+    #[prost(string, optional, tag = "3")]
+    pub state_label: Option<String>,
+    #[prost(bool, tag = "4")]
+    pub joins_spans: bool,
+    #[prost(bool, tag = "5")]
+    pub has_provisional_spans: bool,
+    #[prost(string, optional, tag = "6")]
+    pub running_time: Option<String>,
+    #[prost(string, optional, tag = "7")]
+    pub payload_label: Option<String>,
+}
+
+impl From<crate::Timeline> for Timeline {
+    fn from(timeline: crate::Timeline) -> Self {
+        Self {
+            is_markers: timeline.is_markers,
+            title_label: timeline.title_label,
+            state_label: timeline.state_label,
+            joins_spans: timeline.joins_spans,
+            has_provisional_spans: timeline.has_provisional_spans,
+            running_time: timeline.running_time,
+            payload_label: timeline.payload_label,
+        }
+    }
+}
+
+impl From<Timeline> for crate::Timeline {
+    fn from(timeline: Timeline) -> Self {
+        Self {
+            is_markers: timeline.is_markers,
+            title_label: timeline.title_label,
+            state_label: timeline.state_label,
+            joins_spans: timeline.joins_spans,
+            has_provisional_spans: timeline.has_provisional_spans,
+            running_time: timeline.running_time,
+            payload_label: timeline.payload_label,
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct SampleType {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, tag = "2")]
@@ -307,7 +369,7 @@ pub struct SampleType {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Program {
+pub(super) struct Program {
     #[prost(bytes = "vec", tag = "1")]
     pub path: Vec<u8>,
     #[prost(bytes = "vec", tag = "2")]
@@ -321,7 +383,7 @@ pub struct Program {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Checkpoint {
+pub(super) struct Checkpoint {
     #[prost(string, repeated, tag = "1")]
     pub warnings: Vec<String>,
     #[prost(bool, tag = "2")]

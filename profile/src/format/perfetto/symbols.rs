@@ -12,17 +12,19 @@ use crate::symbols::own_frames;
 /// A module with more symbols than this gets several packets, each well within readers' limits.
 const PACKET_BYTES: usize = 8 << 20;
 
-/// In `symbol_detail`.
+/// The values of `symbol_detail`: the module had a symbol table, or line tables too.
 pub(super) const FUNCTIONS: u32 = 1;
 pub(super) const LINES: u32 = 2;
 
-/// The addresses that a trace's stacks have in each module, the program first. Each says whether it
-/// was ever a caller, rather than a leaf.
+/// The addresses in a trace's stacks, from [`Writer::take_addresses`](super::Writer::take_addresses).
+// They are grouped by mapping, the program first. Each says whether it was ever a caller, rather than
+// a leaf.
 #[derive(Debug, Default)]
-pub struct Addresses(pub Vec<(Mapping, BTreeMap<u64, bool>)>);
+pub struct Addresses(pub(super) Vec<(Mapping, BTreeMap<u64, bool>)>);
 
 impl Addresses {
-    /// Has `symbolize` name the addresses, adds what it found to `trace`, and gives its warnings.
+    /// Calls `symbolize` on a profile of the addresses, and appends the names that it found to `trace`
+    /// as packets. Returns that profile's warnings.
     pub fn write_symbols(
         self,
         symbolize: impl FnOnce(&mut Profile),
@@ -71,7 +73,8 @@ fn write_module(mapping: &Mapping, locations: &[(Location<'_>, bool)], trace: &m
         }
         let (path, build_id) =
             (path::to_bytes(&rooted(&mapping.path)), from_hex(&mapping.build_id));
-        // With a timestamp it would be sorted among the samples, and name only the earlier ones.
+        // The packet has no timestamp. With one, Perfetto would sort it among the samples, and
+        // apply it only to the earlier ones.
         let packet = Packet {
             module_symbols: Some(ModuleSymbols { path, build_id, addresses }),
             extension: Some(Extension { symbol_detail, ..Extension::default() }),
@@ -100,7 +103,7 @@ pub(super) fn rooted(path: &str) -> String {
     format!("/{}", path.strip_prefix('/').unwrap_or(path))
 }
 
-fn from_hex(text: &str) -> Vec<u8> {
+pub(super) fn from_hex(text: &str) -> Vec<u8> {
     let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
     text.as_bytes().chunks(2).filter_map(byte).collect()
 }

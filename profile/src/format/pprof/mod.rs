@@ -1,10 +1,10 @@
 //! The pprof format: gzipped protocol buffers, as in `proto/profile.proto`.
 //!
-//! What pprof has no field for travels in comments, which pprof keeps when it merges.
+//! pprof has no fields for warnings and kinds. They are stored as comments, which `go tool pprof`
+//! keeps when it merges files.
 
 mod message;
 mod read;
-mod wire;
 mod write;
 
 pub(super) use read::read;
@@ -15,6 +15,7 @@ const WARNING: &str = "warning: ";
 /// Starts a comment that gives a sample type's kind: `# kind of written: writes`. The `#` keeps it
 /// out of the heading of pprof's reports.
 fn kind_prefix(sample_type: &str) -> String {
-    // The first colon must be the one that ends the name.
+    // The name's colons are escaped, because the reader takes the first colon for the end of the
+    // name.
     format!("# kind of {}: ", sample_type.replace('%', "%25").replace(':', "%3A"))
 }

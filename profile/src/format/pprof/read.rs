@@ -1,8 +1,8 @@
 //! Reads any producer's pprof.
 //!
-//! Fields come in any order, and samples usually precede what they refer to. So samples go straight
-//! into the profile's tables with the file's numbers in them, and those are checked and replaced at
-//! the end.
+//! Fields come in any order, and samples usually precede the locations and strings that they refer
+//! to. So samples go straight into the profile's tables with the file's IDs in them, and
+//! `Decoder::finish` checks and replaces those IDs.
 
 use std::borrow::Cow;
 use std::io::{self, BufRead};
@@ -10,22 +10,24 @@ use std::io::{self, BufRead};
 use foldhash::HashMap;
 use prost::Message;
 
-use super::wire::{Field, invalid};
 use super::{WARNING, kind_prefix, message};
 use crate::format::MAX_SAMPLE_TYPES;
+use crate::format::error::{invalid_data, too_large};
 use crate::format::limits::{Input, MEMORY, MESSAGE};
+use crate::format::protobuf::{Field, FieldError};
 use crate::profile::path::to_text;
 use crate::profile::table::{Lists, Rows};
 use crate::profile::{
     FunctionRow, LabelRow, LineRow, LocationRow, Mapping, Period, Profile, SampleRow, SampleType,
 };
 
-const SAMPLE: u64 = 2;
-const MAPPING: u64 = 3;
-const LOCATION: u64 = 4;
-const FUNCTION: u64 = 5;
-const STRING: u64 = 6;
-const TIME: u64 = 9;
+// The numbers of the fields of `message::Profile`.
+const SAMPLE: u32 = 2;
+const MAPPING: u32 = 3;
+const LOCATION: u32 = 4;
+const FUNCTION: u32 = 5;
+const STRING: u32 = 6;
+const TIME: u32 = 9;
 
 // Without these limits a small file could multiply into any amount of memory or time.
 const MAX_INLINED_LINES: usize = 4096;
@@ -33,13 +35,14 @@ const MAX_COMMENTS: usize = 1 << 20;
 /// Paths, comments and the names of sample types, together.
 const MAX_HEADER_TEXT_BYTES: usize = 64 << 20;
 
-/// Until it is resolved, a stack entry from here on is a position in `Decoder::large_ids`.
+/// Marks a location ID that does not fit in 31 bits. Until `Decoder::finish`, such an entry in a
+/// stack is this bit and an index into `Decoder::large_ids`.
 const LARGE: u32 = 1 << 31;
 
 pub(in crate::format) fn read(mut content: impl BufRead, input: &Input) -> io::Result<Profile> {
     let (mut field, size) = (Field::default(), input.size());
     let mut decoder = Decoder { share_stacks_from: MEMORY.of(size) / 2, ..Decoder::default() };
-    while field.read_next(&mut content)? {
+    while field.read_next(&mut content).map_err(unreadable)? {
         if field.number != STRING {
             MESSAGE.check(field.bytes.len() as u64, size)?;
         }
@@ -52,7 +55,8 @@ pub(in crate::format) fn read(mut content: impl BufRead, input: &Input) -> io::R
 /// The positions of a file's mappings, locations or functions, by their IDs.
 #[derive(Default)]
 struct Ids {
-    /// Most files count from 1, and need no table.
+    /// The IDs from 1 up to this came in order, so their positions need no table. Most files have
+    /// only such IDs.
     in_order: u32,
     others: HashMap<u64, u32>,
 }
@@ -94,23 +98,23 @@ struct Decoder {
     profile: Profile,
     /// Every field but the samples and strings.
     rest: message::Profile,
-    /// For each of the file's strings, the profile's.
+    /// For each of the file's strings, its number among the profile's strings.
     strings: Vec<u32>,
     mappings: Ids,
     locations: Ids,
     functions: Ids,
     /// Some producers use addresses or hashes as location IDs.
     large_ids: Rows<u64>,
-    /// Key, string, number and unit.
+    /// Each label is the file's `key`, `str`, `num` and `num_unit`.
     label_sets: Lists<[i64; 4]>,
     /// How many values each sample has.
     width: Option<usize>,
     header_text_bytes: usize,
-    /// About how much memory all that takes, and will take in the profile.
+    /// About how much memory the decoder takes, and the profile will take.
     bytes: u64,
     /// Looking for an equal stack is slow, so it is done only once `bytes` has reached this.
     share_stacks_from: u64,
-    // Kept to save allocating for each sample.
+    // These three are scratch space, kept so that a sample needs no allocation.
     sample: message::Sample,
     stack: Vec<u32>,
     labels: Vec<[i64; 4]>,
@@ -119,10 +123,11 @@ struct Decoder {
 impl Decoder {
     fn decode(&mut self, field: &Field) -> io::Result<()> {
         match field.number {
-            SAMPLE => return self.sample(field.content()?),
+            SAMPLE => return self.sample(content_of(field)?),
             STRING => {
-                // Go writes a path as it is, so bytes that are not UTF-8 are kept as in a path.
-                let bytes = field.content()?;
+                // Go writes a path's bytes as they are. Bytes that are not UTF-8 are escaped as in
+                // `Mapping::path`, so that the file can still be opened.
+                let bytes = content_of(field)?;
                 let text = str::from_utf8(bytes).map_or_else(|_| to_text(bytes).into(), Cow::from);
                 self.strings.push(self.profile.strings.intern(&text));
                 self.bytes += 16 + text.len() as u64;
@@ -144,12 +149,12 @@ impl Decoder {
             LOCATION => {
                 let (id, lines) =
                     rest.location.last().map_or((0, 0), |new| (new.id, new.line.len()));
-                within(lines, MAX_INLINED_LINES, "inlined lines at one address")?;
+                check_limit(lines, MAX_INLINED_LINES, "inlined lines at one address")?;
                 self.locations.add("location", id)
             }
             _ => {
-                within(rest.sample_type.len(), MAX_SAMPLE_TYPES, "sample types")?;
-                within(rest.comment.len(), MAX_COMMENTS, "comments")
+                check_limit(rest.sample_type.len(), MAX_SAMPLE_TYPES, "sample types")?;
+                check_limit(rest.comment.len(), MAX_COMMENTS, "comments")
             }
         }
     }
@@ -199,8 +204,8 @@ impl Decoder {
             )));
         }
         self.header(&rest)?;
-        self.code(&rest)?;
-        self.label_sets()?;
+        self.add_locations(&rest)?;
+        self.add_label_sets()?;
         for entry in self.profile.stacks.items_mut() {
             let large = entry.checked_sub(LARGE).map(|at| *self.large_ids.get(at));
             *entry = self.locations.resolve("location", large.unwrap_or(u64::from(*entry)))?;
@@ -217,7 +222,7 @@ impl Decoder {
     fn text(&mut self, index: i64) -> io::Result<String> {
         let text = self.profile.strings.get(self.string(index)?);
         self.header_text_bytes += text.len();
-        within(self.header_text_bytes, MAX_HEADER_TEXT_BYTES, "bytes of paths and comments")?;
+        check_limit(self.header_text_bytes, MAX_HEADER_TEXT_BYTES, "bytes of paths and comments")?;
         Ok(text.to_owned())
     }
 
@@ -255,8 +260,9 @@ impl Decoder {
         Ok(())
     }
 
-    /// Mappings, functions and locations keep their order, so `Ids` knows their positions.
-    fn code(&mut self, rest: &message::Profile) -> io::Result<()> {
+    /// Adds the mappings, functions and locations. They keep the file's order, so the positions in
+    /// `Ids` are their numbers in the profile.
+    fn add_locations(&mut self, rest: &message::Profile) -> io::Result<()> {
         for mapping in &rest.mapping {
             let mapping = Mapping {
                 path: self.text(mapping.filename)?,
@@ -297,8 +303,9 @@ impl Decoder {
         Ok(())
     }
 
-    /// Label sets keep their order too, and so their numbers.
-    fn label_sets(&mut self) -> io::Result<()> {
+    /// Adds the label sets in the order of `self.label_sets`, so the numbers that samples hold stay
+    /// valid.
+    fn add_label_sets(&mut self) -> io::Result<()> {
         let mut rows = Vec::new();
         for set in 1..self.label_sets.len() {
             rows.clear();
@@ -313,9 +320,25 @@ impl Decoder {
     }
 }
 
-fn within(count: usize, limit: usize, what: &str) -> io::Result<()> {
+fn check_limit(count: usize, limit: usize, what: &str) -> io::Result<()> {
     if count > limit {
-        return Err(io::Error::other(format!("it has more than the limit of {limit} {what}")));
+        return Err(too_large(format!("it has more than the limit of {limit} {what}")));
     }
     Ok(())
+}
+
+fn content_of(field: &Field) -> io::Result<&[u8]> {
+    field.content().ok_or_else(|| invalid("a number stands in place of a message"))
+}
+
+fn unreadable(error: FieldError) -> io::Error {
+    match error {
+        FieldError::Truncated => io::ErrorKind::UnexpectedEof.into(),
+        FieldError::Malformed(why) => invalid(why),
+        FieldError::Io(error) => error,
+    }
+}
+
+fn invalid(cause: impl std::fmt::Display) -> io::Error {
+    invalid_data(format!("it is corrupt, or not pprof: {cause}"))
 }

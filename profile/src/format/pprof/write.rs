@@ -1,5 +1,5 @@
-//! Writes pprof. Encoded messages that follow one another read as one, so a profile goes out a
-//! sample or a location at a time, and no second copy of it is ever in memory.
+//! Writes pprof. Concatenated protobuf messages decode as one, so a profile is written a sample or
+//! a location at a time, and no second copy of it is ever in memory.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -21,8 +21,9 @@ const BATCH_BYTES: usize = 64 << 10;
 /// Higher levels take several times as long on stacks, and save a few percent.
 const COMPRESSION: Compression = Compression::new(2);
 
-/// Readers take string 0 for "no value" and drop the label. So the table's second entry is empty
-/// too, for an empty label value and for the missing unit of a zero.
+/// The index of a second empty string in the file's table. Readers take index 0 for "no value" and
+/// drop such a label, so an empty label value, and the missing unit of the number zero, refer to
+/// this one.
 const PRESENT_BUT_EMPTY: i64 = 1;
 
 impl Profile {
@@ -46,7 +47,7 @@ impl Profile {
     ///
     /// # Errors
     ///
-    /// The writer's own.
+    /// If `out` fails.
     pub fn write_pprof_to(&self, mut out: impl Write) -> io::Result<()> {
         let _own_work = OwnWork::begin();
         let out = GzEncoder::new(&mut out as &mut dyn Write, COMPRESSION);
@@ -60,7 +61,8 @@ struct Encoder<'a> {
     profile: &'a Profile,
     out: GzEncoder<&'a mut dyn Write>,
     batch: Vec<u8>,
-    /// The strings that the file uses. Those of raw samples, for one, stay out of it.
+    /// The strings that the file uses. The profile has others that must stay out of it, such as
+    /// those of raw samples.
     strings: Strings,
     /// For each of the profile's strings, its index in the file once it has one.
     copied: Vec<i64>,
@@ -202,7 +204,7 @@ impl Encoder<'_> {
     }
 }
 
-/// A file counts from 1.
+/// The file's ID for one of the profile's entries. pprof reserves the ID 0.
 fn file_id(id: u32) -> u64 {
     u64::from(id) + 1
 }

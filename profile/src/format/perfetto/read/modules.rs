@@ -1,51 +1,56 @@
-//! The modules and locations of a trace that is being read, and the names that it gives them.
+//! Collects the mappings and locations of a trace that is being read, and the symbols that name
+//! them.
 
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::message::ModuleSymbols;
-use super::symbols::{Addresses, FUNCTIONS, LINES, rooted};
-use super::text;
 use crate::Profile;
+use crate::format::perfetto::message::ModuleSymbols;
+use crate::format::perfetto::symbols::{Addresses, FUNCTIONS, LINES, rooted};
 use crate::profile::{Line, LocationRow, Mapping, path, to_hex};
 
 /// A file as `ModuleSymbols` names it: by its rooted path and its build ID.
 type FileName = (String, String);
 
+/// What the trace's `ModuleSymbols` packets say about one file.
 #[derive(Default)]
 struct Symbols {
-    /// The least of any packet's.
+    /// The lowest `symbol_detail` of any of those packets. `None` if there was no packet.
     detail: Option<u32>,
-    /// A list of the profile's lines for each relative PC that was looked up.
+    /// For each relative PC that was looked up, its number among the profile's lists of lines.
     lines: HashMap<u64, u32>,
 }
 
+/// Which file a mapping holds, and where.
 struct Placement {
-    /// An index into `symbols`.
+    /// An index into `Modules::symbols`.
     file: usize,
     /// What to add to a relative PC to get an address.
     shift: u64,
 }
 
-/// A file that several processes loaded, each at its own address, becomes one mapping.
+/// The mappings read so far. A file that several processes loaded, each at its own address, becomes
+/// one mapping.
 #[derive(Default)]
 pub(super) struct Modules {
-    /// Has the mappings, locations and stacks so far.
+    /// The profile that is being made. So far it has only mappings, locations and stacks.
     pub profile: Profile,
+    /// The index of each of the profile's mappings, by that mapping moved to address zero.
     mappings: HashMap<Mapping, u32>,
-    /// For each of the profile's mappings.
+    /// One for each of the profile's mappings.
     placements: Vec<Placement>,
     files: HashMap<FileName, usize>,
     symbols: Vec<Symbols>,
 }
 
 impl Modules {
-    /// Its relative PCs are offsets in the file, plus `load_bias`.
+    /// Returns the mapping's index in the profile. The relative PCs of its frames are offsets in
+    /// the file, plus `load_bias`.
     pub fn add_mapping(&mut self, mapping: Mapping, load_bias: u64) -> u32 {
         let limit = mapping.limit.wrapping_sub(mapping.start);
-        let anywhere = Mapping { start: 0, limit, ..mapping.clone() };
-        if let Some(&known) = self.mappings.get(&anywhere) {
+        let at_zero = Mapping { start: 0, limit, ..mapping.clone() };
+        if let Some(&known) = self.mappings.get(&at_zero) {
             return known;
         }
         let file = self.file((rooted(&mapping.path), mapping.build_id.clone()));
@@ -53,7 +58,7 @@ impl Modules {
         let shift = mapping.start.wrapping_sub(mapping.file_offset).wrapping_sub(load_bias);
         self.placements.push(Placement { file, shift });
         self.profile.mappings.push(mapping);
-        self.mappings.insert(anywhere, index);
+        self.mappings.insert(at_zero, index);
         index
     }
 
@@ -78,7 +83,11 @@ impl Modules {
         symbols.detail = Some(symbols.detail.map_or(detail, |known| known.min(detail)));
         for address in &module.addresses {
             let texts = address.lines.iter().map(|line| {
-                ([&line.function, &line.system_name, &line.file].map(|of| text(of)), line.line)
+                (
+                    [&line.function, &line.system_name, &line.file]
+                        .map(|of| String::from_utf8_lossy(of)),
+                    line.line,
+                )
             });
             let texts: Vec<_> = texts.collect();
             let lines = texts.iter().map(|([function, system_name, file], line)| Line {
@@ -96,7 +105,8 @@ impl Modules {
         self.symbols[file].lines.get(&row.address.wrapping_sub(shift)).copied()
     }
 
-    /// Whether a location was never looked up, or only in vain among a stripped file's exports.
+    /// Whether another lookup could name the location: it was never looked up, or it was not found
+    /// in a file that had no symbol table.
     fn lacks_name(&self, mapping: u32, row: &LocationRow) -> bool {
         let detail = self.symbols[self.placements[mapping as usize].file].detail;
         row.lines == 0

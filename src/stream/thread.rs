@@ -8,11 +8,13 @@ use super::{Shared, State};
 use crate::os::lock;
 use crate::panic::catch_panic;
 
-/// Small enough that a slow output shows progress, and so is told from a stuck one.
-const PIECE_BYTES: usize = 64 << 10;
-/// A buffer that a stall has grown is cut back to this.
+/// The size of one write. It is small enough that a slow output shows progress, and is not taken
+/// for a stuck one.
+const CHUNK_BYTES: usize = 64 << 10;
+/// A buffer that grew during a stall is shrunk to this size.
 const KEPT_BYTES: usize = 1 << 20;
 
+/// The body of the trace's thread. `Stream::open` describes `collect`.
 pub(super) fn run(
     shared: &Shared,
     output: Box<dyn Write + Send>,
@@ -39,11 +41,11 @@ fn write_until_closed(
     let mut last_flush = Instant::now();
     loop {
         let is_closing = take(&mut lock(&shared.state), &mut batch);
-        for piece in batch.chunks(PIECE_BYTES) {
-            output.write_all(piece)?;
+        for chunk in batch.chunks(CHUNK_BYTES) {
+            output.write_all(chunk)?;
             let mut is_abandoned = false;
             shared.change(|state| {
-                state.written += piece.len() as u64;
+                state.written += chunk.len() as u64;
                 is_abandoned = state.failure.is_some();
             });
             if is_abandoned {
@@ -64,8 +66,8 @@ fn write_until_closed(
         let pause = interval.saturating_sub(last_flush.elapsed());
         let waited = shared.changed.wait_timeout_while(lock(&shared.state), pause, |state| {
             let queue = state.queue.as_ref();
-            let has_batch = queue.is_some_and(|of| of.encoder.out.len() >= of.batch_bytes());
-            !is_wanted(state) && (state.is_ending || !has_batch)
+            let has_batch = queue.is_some_and(|of| of.len() >= of.batch_bytes());
+            !is_awaited(state) && (state.is_ending || !has_batch)
         });
         drop(waited.unwrap_or_else(PoisonError::into_inner));
         if last_flush.elapsed() >= interval {
@@ -79,16 +81,16 @@ fn write_until_closed(
     }
 }
 
-/// Whether somebody is waiting for what is queued.
-fn is_wanted(state: &State) -> bool {
+/// Whether a caller is waiting for what is queued.
+fn is_awaited(state: &State) -> bool {
     state.is_closing || state.awaited > state.flushed
 }
 
-/// Swaps the empty `batch` for what is queued. Gives whether that is the last.
+/// Swaps the empty `batch` for what is queued. Returns whether this is the last batch.
 fn take(state: &mut State, batch: &mut Vec<u8>) -> bool {
-    let may_write = !state.is_ending || is_wanted(state);
+    let may_write = !state.is_ending || is_awaited(state);
     if let Some(queue) = state.queue.as_mut().filter(|_| may_write) {
-        std::mem::swap(&mut queue.encoder.out, batch);
+        std::mem::swap(queue.feed.writer.output_mut(), batch);
         queue.in_flight = batch.len();
         state.taken += batch.len() as u64;
     }

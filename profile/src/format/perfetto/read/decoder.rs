@@ -1,96 +1,126 @@
-//! Follows the recordings in a trace, ours or another producer's, packet by packet.
+//! Follows the recordings in a trace packet by packet, and passes their samples on to be summed.
 
-use std::io::{self, BufRead, ErrorKind};
+use std::io::{self, BufRead, ErrorKind, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use foldhash::HashMap;
 
-use super::message::{self, Checkpoint, Extension, Kind, Packet, PerfSample, SampleType, Track};
+use super::migrate::migrate;
 use super::modules::Modules;
-use super::packets::{End, Packets};
+use super::options::Options;
+use super::packets::{End, Packets, is_ours};
 use super::sequence::Sequence;
-use super::symbols::{Addresses, FUNCTIONS};
-use super::tally::Value;
-use super::tally::{Event, Key, Tally, Task};
-use super::{NO_THREAD, Options, SIGNATURE, STATE_CLEARED, VERSION, text};
+use super::totals::Value;
+use super::totals::{Event, Key, Task, Totals};
 use crate::Profile;
+use crate::format::error::{invalid_data, too_large};
 use crate::format::human_value;
 use crate::format::limits::{FRAMES, Input, MEMORY, NAMES};
+use crate::format::perfetto::message::{
+    self, Checkpoint, Extension, Kind, Packet, PerfSample, SampleType, Track,
+};
+use crate::format::perfetto::symbols::{Addresses, FUNCTIONS};
+use crate::format::perfetto::{NO_THREAD, SIGNATURE, STATE_CLEARED, VERSION};
 use crate::profile::{Mapping, path, to_hex};
 use crate::symbols::own_frames;
 
-/// The source's size limit is for what is kept of the trace, not for its length.
+/// Reads a trace into a profile. The size limit of `source` applies to what is kept of the trace,
+/// and not to its length.
 pub(in crate::format) fn read(
     input: impl BufRead,
     options: Options,
     source: &Input,
 ) -> io::Result<Profile> {
-    let mut reading = Reading::new(options, source);
-    reading.read_all(input, |_| Ok(()))?;
-    reading.into_profile()
+    let mut decoder = Decoder::new(options, source);
+    decoder.read_all(input, |_| Ok(()))?;
+    decoder.into_profile()
 }
 
-/// What one recorder wrote, or all that another producer did.
+/// Copies a trace up to its last whole packet, and appends the names that `symbolize` finds for the
+/// addresses that have none. Returns the warnings.
+pub(in crate::format) fn copy(
+    input: impl BufRead,
+    source: &Input,
+    output: &mut impl Write,
+    symbolize: impl FnOnce(&mut Profile),
+) -> io::Result<Vec<String>> {
+    let mut decoder = Decoder::new(Options::DEFAULT, source);
+    decoder.read_all(input, |packet| output.write_all(packet))?;
+    let (addresses, mut warnings) = decoder.into_unnamed();
+    let mut symbols = Vec::new();
+    for warning in addresses.write_symbols(symbolize, &mut symbols) {
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+    output.write_all(&symbols)?;
+    output.flush()?;
+    Ok(warnings)
+}
+
+/// The state of the recording that is being read. Another producer's trace counts as one recording.
 #[derive(Default)]
 struct Recording {
     is_ours: bool,
+    /// The ID of the first process that it names, which is the header's.
     pid: u32,
-    /// The tally's number for each of its kinds.
+    /// For each kind in the header, its number in `Totals`.
     kinds: Vec<u32>,
     thread_labels: bool,
     /// What to add to a timestamp to count from the first recording's start.
     shift: Option<i128>,
     sequences: HashMap<u32, Sequence>,
-    /// By ID, among the tally's names.
+    /// By process ID, an index into `Totals::names`. `thread_names` is the same by thread ID.
     process_names: HashMap<u32, u32>,
     thread_names: HashMap<u32, u32>,
     warnings: Vec<String>,
     has_stopped: bool,
 }
 
-pub(super) struct Reading {
+/// Takes in a trace's packets, and makes a profile of them.
+struct Decoder {
     options: Options,
     source: Input,
     /// The bytes of function names that frames have used, counted at each use.
     name_bytes: u64,
     recording: Recording,
     modules: Modules,
-    tally: Tally,
+    totals: Totals,
     /// When the first recording started, in nanoseconds since 1970.
     origin: Option<u64>,
-    /// The earliest and the latest time, counted from there.
+    /// The earliest and the latest time seen, in nanoseconds since `origin`.
     extent: Option<(i64, i64)>,
     default_sample_type: String,
     warnings: Vec<String>,
-    /// Samples that name something which the trace never defined.
-    orphans: u64,
+    /// How many samples referred to a stack, labels or a kind that the trace never defined.
+    undefined_samples: u64,
     has_samples: bool,
     has_compressed: bool,
     values: Vec<i64>,
 }
 
-impl Reading {
-    pub fn new(options: Options, source: &Input) -> Self {
+impl Decoder {
+    fn new(options: Options, source: &Input) -> Self {
         Self {
             options,
             source: source.clone(),
             name_bytes: 0,
             recording: Recording::default(),
             modules: Modules::default(),
-            tally: Tally::new(options),
+            totals: Totals::new(options),
             origin: None,
             extent: None,
             default_sample_type: String::new(),
             warnings: Vec::new(),
-            orphans: 0,
+            undefined_samples: 0,
             has_samples: false,
             has_compressed: false,
             values: Vec::new(),
         }
     }
 
-    /// Shows each whole packet to `copy` as well.
-    pub fn read_all(
+    /// Reads every packet, and passes the bytes of each whole one to `copy`.
+    fn read_all(
         &mut self,
         input: impl BufRead,
         mut copy: impl FnMut(&[u8]) -> io::Result<()>,
@@ -101,32 +131,34 @@ impl Reading {
             if let Some(end) = packets.next(&mut packet)? {
                 break end;
             }
-            if packets.bytes == SIGNATURE {
+            if packets.bytes() == SIGNATURE {
                 self.end_recording();
                 self.recording.is_ours = true;
             }
-            self.add(&mut packet, packets.bytes.len())?;
+            self.add(&mut packet, packets.bytes().len())?;
             self.check_size()?;
-            copy(&packets.bytes)?;
+            copy(packets.bytes())?;
         };
-        let is_ours =
-            self.recording.is_ours || (packets.offset == 0 && super::is_ours(&packets.bytes));
+        let is_own_trace =
+            self.recording.is_ours || (packets.offset == 0 && is_ours(packets.bytes()));
         self.end_recording();
         let offset = packets.offset;
         match end {
             End::Whole => {}
-            End::Cut => self.warnings.push(format!(
+            End::Truncated => self.warnings.push(format!(
                 "the trace is cut short, and was read up to its last whole packet, at byte {offset}"
             )),
             End::Damaged(why) => self.warnings.push(format!(
                 "the trace is damaged at byte {offset} ({why}), and was read only up to there"
             )),
         }
-        FRAMES.check(self.tally.steps_to_fill(&self.modules.profile.stacks), self.source.size())?;
-        self.account_for_gaps(is_ours)
+        FRAMES
+            .check(self.totals.steps_to_fill(&self.modules.profile.stacks), self.source.size())?;
+        self.report_unread(is_own_trace)
     }
 
-    fn account_for_gaps(&mut self, is_ours: bool) -> io::Result<()> {
+    /// Warns of what could not be read, or fails if another producer's trace had nothing to read.
+    fn report_unread(&mut self, is_ours: bool) -> io::Result<()> {
         const COMPRESSED: &str = "has compressed packets, which cannot be read; unpack them with \
                                   Perfetto's `traceconv decompress_packets`";
         if !is_ours && !self.has_samples {
@@ -134,20 +166,20 @@ impl Reading {
                 true => COMPRESSED,
                 false => "has no stack samples (PerfSample packets); open it in Perfetto",
             };
-            return Err(io::Error::other(format!(
+            return Err(invalid_data(format!(
                 "it is another producer's Perfetto trace, and {why}"
             )));
         }
         if self.has_compressed {
             self.warnings.push(format!("the trace {COMPRESSED}"));
         }
-        if self.orphans > 0 {
+        if self.undefined_samples > 0 {
             self.warnings.push(format!(
                 "{} samples are left out, because the trace does not define their stacks or labels",
-                self.orphans
+                self.undefined_samples
             ));
         }
-        if self.tally.has_summed && self.options.has_range() {
+        if self.totals.has_summed && self.options.has_range() {
             let warning = "some values had lost their times, and count when they were written out";
             self.warnings.push(warning.into());
         }
@@ -156,25 +188,25 @@ impl Reading {
 
     fn check_size(&self) -> io::Result<()> {
         let size = self.source.size();
-        if self.tally.bytes <= size.size_limit {
+        if self.totals.bytes <= size.size_limit {
             NAMES.check(self.name_bytes, size)?;
-            return MEMORY.check(self.tally.bytes, size);
+            return MEMORY.check(self.totals.bytes, size);
         }
         let limit = human_value(size.size_limit.try_into().unwrap_or(i64::MAX), "bytes");
         let message = format!(
             "what would be kept of it is over the size limit of {limit}; \
              choose a time range, or raise the limit"
         );
-        Err(io::Error::new(ErrorKind::FileTooLarge, message))
+        Err(too_large(message))
     }
 
     fn end_recording(&mut self) {
         let Recording { is_ours, pid, has_stopped, mut warnings, .. } =
             std::mem::take(&mut self.recording);
-        self.tally.bytes += warnings.iter().map(|text| 24 + text.len() as u64).sum::<u64>();
+        self.totals.bytes += warnings.iter().map(|text| 24 + text.len() as u64).sum::<u64>();
         self.warnings.append(&mut warnings);
         if is_ours && !has_stopped {
-            self.tally.bytes += 128;
+            self.totals.bytes += 128;
             let whose = if pid == 0 { String::new() } else { format!(" of process {pid}") };
             self.warnings.push(format!(
                 "the trace{whose} ends at its last flush: its recorder was killed, or had not stopped"
@@ -194,7 +226,7 @@ impl Reading {
             || extension.new_labels.is_some()
             || extension.recording.is_some()
         {
-            self.tally.bytes += size as u64;
+            self.totals.bytes += size as u64;
         }
         if let Some(track) = &packet.track {
             self.name_tasks(track);
@@ -205,7 +237,7 @@ impl Reading {
         if let Some(symbols) = &packet.module_symbols {
             let detail = if self.recording.is_ours { extension.symbol_detail } else { FUNCTIONS };
             let lines: usize = symbols.addresses.iter().map(|address| address.lines.len()).sum();
-            self.tally.bytes += 24 * lines as u64;
+            self.totals.bytes += 24 * lines as u64;
             self.modules.add_symbols(symbols, detail);
         }
         if let Some(Checkpoint { warnings, is_last }) = extension.checkpoint.take() {
@@ -222,32 +254,36 @@ impl Reading {
             let place = (packet.sequence, self.time(timestamp));
             match self.add_sample(sample, &extension, place, foreign_kind) {
                 Some(()) => self.has_samples = true,
-                None => self.orphans += 1,
+                None => self.undefined_samples += 1,
             }
         }
         Ok(())
     }
 
-    fn begin(&mut self, header: message::Recording, start: u64) -> io::Result<()> {
+    fn begin(&mut self, mut header: message::Recording, start: u64) -> io::Result<()> {
         let message::Recording { version, oldest_reader, unix_time, .. } = header;
         if oldest_reader > VERSION {
-            return Err(io::Error::other(format!(
-                "it is a trace of format version {version}, and this release reads version \
+            return Err(io::Error::new(
+                ErrorKind::Unsupported,
+                format!(
+                    "it is a trace of format version {version}, and this release reads version \
                  {VERSION}; upgrade stack-recorder or stackrec"
-            )));
+                ),
+            ));
         } else if version > VERSION {
             self.warnings.push(format!(
                 "the trace has format version {version}, and what is newer than version {VERSION} \
                  is left out; upgrade to read all of it"
             ));
         }
-        let kinds = header.kinds.into_iter().map(|kind| self.tally.add_kind(kind));
+        migrate(&mut header);
+        let kinds = header.kinds.into_iter().map(|kind| self.totals.add_kind(kind));
         self.recording.kinds = kinds.collect::<io::Result<_>>()?;
         self.recording.thread_labels = header.thread_labels;
         if self.origin.is_none() {
             self.default_sample_type = header.default_sample_type;
         }
-        // Recordings may be from different boots, so only the calendar relates them.
+        // Recordings may be from different boots, so only their calendar times can be compared.
         let later_by = i128::from(unix_time) - i128::from(*self.origin.get_or_insert(unix_time));
         self.recording.shift = Some(later_by - i128::from(start));
         self.time(start);
@@ -259,20 +295,26 @@ impl Reading {
         Ok(())
     }
 
-    /// Another producer's counters run on from sample to sample, so its samples are only counted.
+    /// The kind for another producer's samples. Its counter values are cumulative, so each sample
+    /// just counts as one.
     fn foreign_kind(&mut self) -> io::Result<u32> {
         if self.recording.kinds.is_empty() {
             let sample_types = vec![SampleType { name: "samples".into(), unit: "count".into() }];
-            let kind = self.tally.add_kind(Kind { name: "samples".into(), sample_types })?;
+            let kind = self.totals.add_kind(Kind {
+                name: "samples".into(),
+                sample_types,
+                ..Kind::default()
+            })?;
             self.recording.kinds.push(kind);
         }
         Ok(self.recording.kinds[0])
     }
 
-    /// Counts a timestamp from the first recording's start, and notes that the trace reaches it.
+    /// Converts a timestamp to nanoseconds since the first recording's start, and extends `extent`
+    /// to it.
     fn time(&mut self, timestamp: u64) -> i64 {
         let shift = *self.recording.shift.get_or_insert(-i128::from(timestamp));
-        // Halved, so that the difference of any two is in range too.
+        // Half the range of an `i64`, so that the difference of any two times fits too.
         let time = crate::profile::saturate(i128::from(timestamp) + shift);
         let time = time.clamp(i64::MIN / 2, i64::MAX / 2);
         let (first, last) = self.extent.unwrap_or((time, time));
@@ -283,20 +325,25 @@ impl Reading {
     fn name_tasks(&mut self, track: &Track) {
         if let Some(process) = &track.process {
             let arguments = process.command_line.iter().skip(1);
-            let mut name = text(&process.name).into_owned();
+            let mut name = String::from_utf8_lossy(&process.name).into_owned();
             for argument in arguments.take(self.options.process_labels.unwrap_or(0)) {
-                name.extend([" ", &text(argument)]);
+                name.extend([" ", &String::from_utf8_lossy(argument)]);
             }
-            self.recording.pid = process.pid as u32;
-            self.recording.process_names.insert(process.pid as u32, self.tally.names.intern(&name));
+            if self.recording.process_names.is_empty() {
+                self.recording.pid = process.pid as u32;
+            }
+            self.recording
+                .process_names
+                .insert(process.pid as u32, self.totals.names.intern(&name));
         }
         if let Some(thread) = &track.thread {
-            let name = self.tally.names.intern(&text(&thread.name));
+            let name = self.totals.names.intern(&String::from_utf8_lossy(&thread.name));
             self.recording.thread_names.insert(thread.tid as u32, name);
         }
     }
 
-    /// Takes in what the packet adds to its sequence.
+    /// Clears the packet's sequence if the packet says so, and adds the packet's interned data to
+    /// it.
     fn define(&mut self, packet: &mut Packet, extension: &mut Extension) {
         let Recording { sequences, kinds, .. } = &mut self.recording;
         if packet.sequence_flags & STATE_CLEARED != 0 || packet.state_cleared {
@@ -304,30 +351,35 @@ impl Reading {
             let mut fresh = Sequence::default();
             fresh.kind = kind;
             if sequences.insert(packet.sequence, fresh).is_none() {
-                self.tally.bytes += size_of::<Sequence>() as u64;
+                self.totals.bytes += size_of::<Sequence>() as u64;
             }
         }
         let Some(sequence) = sequences.get_mut(&packet.sequence) else { return };
         if let Some(interned) = packet.interned.take() {
-            self.tally.bytes += sequence.intern(interned, &mut self.modules) as u64;
+            self.totals.bytes += sequence.intern(interned, &mut self.modules) as u64;
         }
         if let Some(set) = extension.new_labels.take() {
-            self.tally.bytes += (set.labels.len() * size_of::<(String, Value)>()) as u64;
+            self.totals.bytes += (set.labels.len() * size_of::<(String, Value)>()) as u64;
             let labels = set.labels.into_iter().map(|label| {
-                let text_value = || Value::Text(text(&label.text.unwrap_or_default()).into());
-                (text(&label.key).into_owned(), label.number.map_or_else(text_value, Value::Number))
+                let text_value =
+                    || Value::Text(String::from_utf8_lossy(&label.text.unwrap_or_default()).into());
+                (
+                    String::from_utf8_lossy(&label.key).into_owned(),
+                    label.number.map_or_else(text_value, Value::Number),
+                )
             });
-            sequence.label_sets.insert(set.id, self.tally.label_sets.intern(labels.collect()));
+            sequence.label_sets.insert(set.id, self.totals.label_sets.intern(labels.collect()));
         }
         if let Some(payload) = extension.new_payload.take().filter(|_| self.options.raw_samples) {
-            // IDs are used again, so only a trace that never does so can make this grow.
-            self.tally.bytes += payload.text.len() as u64;
+            // Our writer reuses payload IDs, so the map stays small. It is counted in `bytes` in
+            // case a trace does not.
+            self.totals.bytes += payload.text.len() as u64;
             let replaced = sequence.payloads.insert(payload.id, payload.text);
-            self.tally.bytes -= replaced.map_or(0, |bytes| bytes.len() as u64);
+            self.totals.bytes -= replaced.map_or(0, |bytes| bytes.len() as u64);
         }
     }
 
-    /// `None` if it names something undefined.
+    /// Returns `None` if the sample refers to something that the trace has not defined.
     fn add_sample(
         &mut self,
         sample: &PerfSample,
@@ -365,7 +417,7 @@ impl Reading {
                 values.extend(sample.follower_counts.iter().map(|&count| count as i64));
             }
         }
-        values.resize(self.tally.width(kind), 0);
+        values.resize(self.totals.width(kind), 0);
         let process = task(sample.pid, &recording.process_names);
         let labelled = thread.filter(|_| recording.thread_labels || options.thread_labels);
         let event = Event {
@@ -376,13 +428,13 @@ impl Reading {
             cpu: sample.cpu,
             payload: sequence.payloads.get(&extension.payload).map_or(&[], |bytes| bytes),
         };
-        self.tally.add(Key { kind, stack, labels, process, thread: labelled }, values, &event);
+        self.totals.add(Key { kind, stack, labels, process, thread: labelled }, values, &event);
         Some(())
     }
 
     /// The addresses that have no names, and the warnings.
-    pub fn into_unnamed(self) -> (Addresses, Vec<String>) {
-        (self.modules.unnamed(self.tally.stacks()), self.warnings)
+    fn into_unnamed(self) -> (Addresses, Vec<String>) {
+        (self.modules.unnamed(self.totals.stacks()), self.warnings)
     }
 
     fn into_profile(mut self) -> io::Result<Profile> {
@@ -391,10 +443,10 @@ impl Reading {
             let length = human_value(last, "nanoseconds");
             self.warnings.push(format!("the trace ends after {length}, before the time range"));
         }
-        let (start, end) = self.tally.clamp(first, last);
+        let (start, end) = self.totals.clamp(first, last);
         self.modules.apply_symbols();
         let mut builder =
-            self.tally.fill(self.modules.profile, (start, end)).map_err(io::Error::other)?;
+            self.totals.fill(self.modules.profile, (start, end)).map_err(invalid_data)?;
         if let Some(origin) = self.origin {
             let since_1970 = Duration::from_nanos(origin.saturating_add_signed(start));
             builder.set_start_time(UNIX_EPOCH + since_1970);

@@ -3,10 +3,12 @@
 use std::io;
 use std::time::Duration;
 
-use super::message::Kind;
-use super::{LEVEL, Options, PROCESS_ID, PROCESS_NAME, SUMMED};
+use super::options::Options;
 use crate::Profile;
-use crate::format::MAX_SAMPLE_TYPES;
+use crate::format::error::invalid_data;
+use crate::format::perfetto::message::Kind;
+use crate::format::perfetto::{LEVEL, SUMMED};
+use crate::format::{MAX_SAMPLE_TYPES, PROCESS_ID, PROCESS_NAME, THREAD_ID, THREAD_NAME};
 use crate::profile::table::{Lists, Rows, Strings};
 use crate::profile::{KindId, Label, LocationId, ProfileBuilder, RawDetail, saturate};
 
@@ -17,25 +19,26 @@ pub(super) enum Value {
     Number(i64),
 }
 
-/// A thread or a process: its ID, and its name among the tally's names.
+/// A thread or a process: its ID, and its name as an index into `Totals::names`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) struct Task {
     pub id: u32,
     pub name: u32,
 }
 
-/// What a sum is the sum of.
+/// Samples with equal keys are summed.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Key {
     pub kind: u32,
     pub stack: u32,
     pub labels: u32,
     pub process: Task,
-    /// There if it is to be labelled.
+    /// `None` unless the sample is to be labelled with its thread.
     pub thread: Option<Task>,
 }
 
-/// The rest of a sample. Times are nanoseconds since the trace's first recording started.
+/// What a sample has besides its key and its values. Times are in nanoseconds since the trace's
+/// first recording started.
 pub(super) struct Event<'a> {
     pub end: i64,
     pub duration: u64,
@@ -45,6 +48,8 @@ pub(super) struct Event<'a> {
     pub payload: &'a [u8],
 }
 
+/// A raw sample. `sum`, `values` and `payload` are indexes into `keys`, `raw_values` and `payloads`
+/// of `Totals`.
 struct Raw {
     sum: u32,
     values: u32,
@@ -55,9 +60,11 @@ struct Raw {
     duration: u64,
 }
 
-pub(super) struct Tally {
+/// The sums of the samples that have been read, and the raw samples if they are wanted.
+pub(super) struct Totals {
     options: Options,
-    /// The time range. One that starts at zero includes spans that began before the recording.
+    /// The time range. If it starts at zero, `from` is `i64::MIN`, so as to include the spans that
+    /// began before the recording.
     from: i64,
     to: i64,
     kinds: Vec<Kind>,
@@ -65,21 +72,22 @@ pub(super) struct Tally {
     pub label_sets: Rows<Vec<(String, Value)>>,
     keys: Rows<Key>,
     /// For each key, where its values begin in `sums`.
-    firsts: Vec<usize>,
+    offsets: Vec<usize>,
     sums: Vec<i128>,
     raw: Vec<Raw>,
     raw_values: Lists<i64>,
     payloads: Lists<u8>,
-    /// About how much memory all that takes, and will take in the profile.
+    /// About how much memory the reader takes, and the profile will take.
     pub bytes: u64,
-    /// Some values inside the range had no moment of their own.
+    /// Some values inside the range were written as sums, so their times are not known.
     pub has_summed: bool,
-    /// These two go by the whole trace, so that a time range does not change the labels.
+    /// This and `has_several_processes` cover the whole trace, so that a time range does not change
+    /// which labels samples get.
     first_process: Option<Task>,
     has_several_processes: bool,
 }
 
-impl Tally {
+impl Totals {
     pub fn new(options: Options) -> Self {
         let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(i64::MAX);
         let mut label_sets = Rows::default();
@@ -92,7 +100,7 @@ impl Tally {
             names: Strings::default(),
             label_sets,
             keys: Rows::default(),
-            firsts: Vec::new(),
+            offsets: Vec::new(),
             sums: Vec::new(),
             raw: Vec::new(),
             raw_values: Lists::default(),
@@ -104,14 +112,17 @@ impl Tally {
         }
     }
 
+    /// Returns the kind's number. Recordings share a kind that has the same name and sample types.
     pub fn add_kind(&mut self, kind: Kind) -> io::Result<u32> {
-        if let Some(known) = self.kinds.iter().position(|known| *known == kind) {
+        let is_same =
+            |known: &Kind| known.name == kind.name && known.sample_types == kind.sample_types;
+        if let Some(known) = self.kinds.iter().position(is_same) {
             return Ok(known as u32);
         }
         if kind.sample_types.is_empty()
             || self.columns() + kind.sample_types.len() > MAX_SAMPLE_TYPES
         {
-            return Err(io::Error::other(format!(
+            return Err(invalid_data(format!(
                 "it has a kind without sample types, or more than the limit of {MAX_SAMPLE_TYPES}"
             )));
         }
@@ -132,8 +143,8 @@ impl Tally {
         self.keys.all().iter().map(|key| key.stack)
     }
 
-    /// What [`fill`](Self::fill) will cost: a step for each frame and label of each sum and raw
-    /// sample, and for each 16 bytes of their text.
+    /// The cost of [`fill`](Self::fill), in steps: one for each frame and label of each sum and raw
+    /// sample, and one for each 16 bytes of their text.
     pub fn steps_to_fill(&self, stacks: &Lists<u32>) -> u64 {
         let of_text = |text: &str| 1 + text.len() as u64 / 16;
         let of_label = |(key, value): &(String, Value)| match value {
@@ -157,19 +168,20 @@ impl Tally {
         (start, end.min(self.to).max(start))
     }
 
-    /// Adds what is inside the time range. There are as many values as the kind has.
+    /// Adds the part of a sample that is inside the time range. `values` must have the kind's
+    /// width.
     pub fn add(&mut self, key: Key, values: &mut [i64], event: &Event<'_>) {
         self.has_several_processes |= *self.first_process.get_or_insert(key.process) != key.process;
         let Some((start, end)) = self.clip(key.kind, values, event) else { return };
         self.has_summed |= event.flags & SUMMED != 0;
         let sum = self.keys.intern(key);
-        if sum as usize == self.firsts.len() {
-            self.firsts.push(self.sums.len());
+        if sum as usize == self.offsets.len() {
+            self.offsets.push(self.sums.len());
             self.sums.resize(self.sums.len() + values.len(), 0);
             let labels = self.label_sets.get(key.labels).len();
             self.bytes += (64 + size_of_val(values) * 2 + self.columns() * 8 + labels * 24) as u64;
         }
-        let sums = &mut self.sums[self.firsts[sum as usize]..];
+        let sums = &mut self.sums[self.offsets[sum as usize]..];
         sums.iter_mut().zip(&*values).for_each(|(sum, &value)| *sum += i128::from(value));
         if self.options.raw_samples {
             self.bytes += (size_of::<Raw>() + size_of_val(values) + event.payload.len()) as u64;
@@ -181,8 +193,8 @@ impl Tally {
         }
     }
 
-    /// Cuts the values down to the range, so that adjoining ranges add up to the whole. Gives the
-    /// start and end of what is left, if anything is.
+    /// Cuts the values down to the time range, in such a way that adjoining ranges add up to the
+    /// whole. Returns the start and end of what is left, or `None` if nothing is.
     fn clip(&self, kind: u32, values: &mut [i64], event: &Event<'_>) -> Option<(i64, i64)> {
         let (start, end) = (event.end.saturating_sub_unsigned(event.duration), event.end);
         let begins_inside = (self.from..self.to).contains(&start);
@@ -209,7 +221,8 @@ impl Tally {
         Some((first, last))
     }
 
-    /// Fills a profile that has the locations and stacks. Raw samples count from the time `start`.
+    /// Adds the kinds and samples to `profile`, which has the locations and stacks. The times of
+    /// raw samples count from `start`.
     pub fn fill(
         mut self,
         mut profile: Profile,
@@ -219,7 +232,9 @@ impl Tally {
         let mut builder = profile.into_builder();
         let mut kinds = Vec::new();
         for (number, kind) in (1..).zip(&self.kinds) {
-            kinds.push(add_kind(&mut builder, kind, number)?);
+            let id = add_kind(&mut builder, kind, number)?;
+            builder.set_timeline(id, kind.timeline.clone().unwrap_or_default().into());
+            kinds.push(id);
         }
         let keys = self.keys.all();
         let labels_process = self.has_several_processes || self.options.process_labels.is_some();
@@ -229,7 +244,7 @@ impl Tally {
             (kinds[key.kind as usize], stack, self.labels(key, labels_process))
         };
 
-        for (key, &first) in keys.iter().zip(&self.firsts) {
+        for (key, &first) in keys.iter().zip(&self.offsets) {
             let sums = &self.sums[first..][..self.width(key.kind)];
             if sums.iter().any(|&sum| sum != 0) {
                 let values: Vec<i64> = sums.iter().copied().map(saturate).collect();
@@ -237,11 +252,14 @@ impl Tally {
                 builder.add_sample(kind, &values, &stack, &labels)?;
             }
         }
-        // Spans that were written provisionally, and then withdrawn, add up to nothing.
+        // Leave out the provisional spans that were withdrawn, whose sums have come to zero.
         raw.retain(|raw| {
-            let (first, kind) = (self.firsts[raw.sum as usize], self.keys.get(raw.sum).kind);
+            let (first, kind) = (self.offsets[raw.sum as usize], self.keys.get(raw.sum).kind);
             raw.duration == 0
-                || self.kinds[kind as usize].name != "await"
+                || !self.kinds[kind as usize]
+                    .timeline
+                    .as_ref()
+                    .is_some_and(|it| it.has_provisional_spans)
                 || self.sums[first..][..self.width(kind)].iter().any(|&sum| sum != 0)
         });
         raw.sort_by_key(|raw| raw.start);
@@ -260,7 +278,7 @@ impl Tally {
             let values = self.raw_values.get(raw.values);
             builder.add_raw_sample(kind, values, &stack, &labels, &detail)?;
         }
-        builder.restore_block_sizes();
+        builder.apply_payload_labels();
         Ok(builder)
     }
 
@@ -271,7 +289,7 @@ impl Tally {
         });
         let mut labels: Vec<_> = own.collect();
         let process = with_process.then_some((key.process, PROCESS_ID, PROCESS_NAME));
-        let thread = key.thread.map(|thread| (thread, "thread_id", "thread_name"));
+        let thread = key.thread.map(|thread| (thread, THREAD_ID, THREAD_NAME));
         for (task, id, name) in process.into_iter().chain(thread) {
             labels.retain(|label| label.key != id && label.key != name);
             labels.push(Label::number(id, task.id.into(), ""));
@@ -281,8 +299,8 @@ impl Tally {
     }
 }
 
-/// Programs that were recorded together may have given different things one name. The later kind
-/// and its sample types then get its number in the trace after their names.
+/// Adds a kind to the profile. Programs in one trace may use one name for different things. The
+/// later kind and its sample types then get `number` as a suffix, with a warning.
 fn add_kind(
     builder: &mut ProfileBuilder,
     kind: &Kind,

@@ -1,52 +1,14 @@
-//! What a [`Reader`] can be told about traces, and copying one.
+//! The methods of [`Reader`] that apply only to traces.
 
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, Read, Write};
 use std::ops::{Bound, RangeBounds};
 use std::time::Duration;
 
-use super::read::Reading;
-use crate::format::Reader;
-use crate::format::input::{explain, open_trace};
-use crate::format::limits::Input;
-use crate::{Error, Profile};
-
-#[derive(Clone, Copy, Debug)]
-pub(in crate::format) struct Options {
-    pub(super) from: Duration,
-    pub(super) to: Option<Duration>,
-    pub(super) main_thread_only: bool,
-    pub(super) thread_labels: bool,
-    /// How many arguments a process's name has, if every trace is to be labelled.
-    pub(super) process_labels: Option<usize>,
-    pub(super) raw_samples: bool,
-}
-
-impl Options {
-    pub const DEFAULT: Self = Self {
-        from: Duration::ZERO,
-        to: None,
-        main_thread_only: false,
-        thread_labels: false,
-        process_labels: None,
-        raw_samples: false,
-    };
-
-    pub(super) fn has_range(&self) -> bool {
-        !self.from.is_zero() || self.to.is_some()
-    }
-
-    /// Refuses to pass off the whole of another format as the part that was asked for.
-    pub fn check_without_trace(&self) -> io::Result<()> {
-        let lacks = match self {
-            _ if self.has_range() => "times",
-            Self { main_thread_only: true, .. } => "main thread",
-            _ => return Ok(()),
-        };
-        Err(io::Error::other(format!(
-            "it is not a trace, so it has no {lacks} to choose by; record a .pftrace file"
-        )))
-    }
-}
+use super::error::cannot_read;
+use super::input::open_trace;
+use super::limits::Input;
+use super::{Reader, perfetto};
+use crate::{Error, ErrorKind, Profile};
 
 /// # Traces
 ///
@@ -66,9 +28,9 @@ impl Options {
 /// # Ok::<(), stack_recorder_profile::Error>(())
 /// ```
 impl Reader {
-    /// Keeps only this stretch, counted from the start of the trace's first recording. A span that
-    /// crosses an edge keeps the share of its time that is inside, and its other values count where
-    /// it began. Held values are as they were at the end of the stretch.
+    /// Keeps only this range of time, counted from the start of the trace's first recording. A span
+    /// that crosses an edge keeps the share of its time that is inside, and its other values count
+    /// where it began. Held values are as they were at the end of the range.
     ///
     /// Input that is not a trace is then refused.
     #[must_use]
@@ -150,42 +112,33 @@ impl Reader {
     ) -> Result<Vec<String>, Error> {
         let mut output = Output { inner: io::BufWriter::new(output), has_failed: false };
         let (source, input) = Input::of_stream(input, self.size_limit);
-        let copied =
-            open_trace(input).and_then(|input| Self::copy(input, &source, &mut output, symbolize));
+        let copied = open_trace(input)
+            .and_then(|input| perfetto::copy(input, &source, &mut output, symbolize));
         copied.map_err(|cause| match output.has_failed {
-            true => Error::new(format!("cannot write the trace: {cause}")).caused_by(cause),
-            false => explain(name, cause),
+            true => Error::new(format!("cannot write the trace: {cause}"))
+                .with_kind(ErrorKind::Io)
+                .caused_by(cause),
+            false => cannot_read(name, cause),
         })
-    }
-
-    fn copy(
-        input: impl BufRead,
-        source: &Input,
-        output: &mut Output<impl Write>,
-        symbolize: impl FnOnce(&mut Profile),
-    ) -> io::Result<Vec<String>> {
-        let mut reading = Reading::new(Options::DEFAULT, source);
-        reading.read_all(input, |packet| output.attempt(|out| out.write_all(packet)))?;
-        let (addresses, mut warnings) = reading.into_unnamed();
-        let mut symbols = Vec::new();
-        for warning in addresses.write_symbols(symbolize, &mut symbols) {
-            if !warnings.contains(&warning) {
-                warnings.push(warning);
-            }
-        }
-        output.attempt(|out| out.write_all(&symbols).and_then(|()| out.flush()))?;
-        Ok(warnings)
     }
 }
 
-/// Remembers whether an error was the output's.
+/// Wraps the output of a copy, to tell its errors from those of the input.
 struct Output<W> {
     inner: W,
     has_failed: bool,
 }
 
-impl<W> Output<W> {
-    fn attempt(&mut self, write: impl FnOnce(&mut W) -> io::Result<()>) -> io::Result<()> {
-        write(&mut self.inner).inspect_err(|_| self.has_failed = true)
+impl<W: Write> Write for Output<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.inner.write_all(bytes).inspect_err(|_| self.has_failed = true)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush().inspect_err(|_| self.has_failed = true)
     }
 }

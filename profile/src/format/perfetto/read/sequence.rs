@@ -1,40 +1,45 @@
-//! What one sequence of packets has interned, in the terms of the profile that is being made.
+//! Resolves the IDs that one sequence of packets has interned to entries of the profile that is
+//! being made.
 
 use foldhash::HashMap;
 
-use super::message::{self, Interned, InternedString};
 use super::modules::Modules;
-use super::text;
+use crate::format::perfetto::message::{self, Interned, InternedString};
 use crate::profile::{Mapping, path, to_hex};
 
-/// Linux's limit. A mapping can name one long part any number of times.
+/// Linux's limit on a path. Without a limit a small trace could make a huge path, since a mapping
+/// can repeat one long part any number of times.
 const MAX_PATH_BYTES: usize = 4096;
 
+/// Is told the length of each function name that is about to be copied, and may refuse it.
 type MayCopy<'a> = &'a mut dyn FnMut(usize) -> bool;
 
 #[derive(Default)]
 pub(super) struct Sequence {
-    /// An index into the tally's kinds.
+    /// The number of the sequence's kind in `Totals`.
     pub kind: Option<u32>,
-    /// The tally's label sets.
+    /// By ID, an index into `Totals::label_sets`.
     pub label_sets: HashMap<u64, u32>,
     pub payloads: HashMap<u64, Vec<u8>>,
     function_names: HashMap<u64, Vec<u8>>,
     build_ids: HashMap<u64, Vec<u8>>,
     paths: HashMap<u64, Vec<u8>>,
-    /// The profile's mappings.
+    /// By ID, an index into the profile's mappings. `None` for a mapping without a path.
     mappings: HashMap<u64, Option<u32>>,
     frames: HashMap<u64, message::Frame>,
-    /// The profile's locations, for the frames that a callstack has used.
+    /// By frame ID, an index into the profile's locations. A frame moves here from `frames` when a
+    /// callstack first uses it.
     locations: HashMap<u64, u32>,
-    /// Those that no sample has used yet. Other producers may define their frames later.
+    /// The frame IDs of callstacks that no sample has used yet. They are not resolved sooner,
+    /// because other producers may define a callstack before its frames.
     callstacks: HashMap<u64, Vec<u64>>,
-    /// The profile's stacks.
+    /// By callstack ID, an index into the profile's stacks.
     stacks: HashMap<u64, u32>,
 }
 
 impl Sequence {
-    /// Gives about how many bytes that copied, beyond the packet's own.
+    /// Adds a packet's interned data. Returns about how much memory that took beyond the packet's
+    /// size.
     pub fn intern(&mut self, interned: Interned, modules: &mut Modules) -> usize {
         let pairs = |strings: Vec<InternedString>| strings.into_iter().map(|s| (s.id, s.text));
         self.function_names.extend(pairs(interned.function_names));
@@ -66,8 +71,8 @@ impl Sequence {
         3 * path.len()
     }
 
-    /// The profile's stack, unless the callstack or one of its frames was never defined, or
-    /// `may_copy` refuses a name of some length.
+    /// Returns the callstack's index among the profile's stacks. `None` if the callstack or one of
+    /// its frames was never defined, or if `may_copy` refuses a name.
     pub fn stack(
         &mut self,
         callstack: u64,
@@ -95,7 +100,11 @@ impl Sequence {
         if !may_copy(name.len()) {
             return None;
         }
-        let location = modules.add_location(mapping, frame.relative_pc.unwrap_or(0), &text(name));
+        let location = modules.add_location(
+            mapping,
+            frame.relative_pc.unwrap_or(0),
+            &String::from_utf8_lossy(name),
+        );
         self.locations.insert(id, location);
         Some(location)
     }

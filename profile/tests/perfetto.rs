@@ -1,0 +1,304 @@
+//! Writes traces from plain data and reads them back, with no recorder.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use stack_recorder_profile::format::Reader;
+use stack_recorder_profile::format::perfetto::{
+    Frame, Header, Kind, Origin, Process, Resolver, Sample, Thread, Writer,
+};
+use stack_recorder_profile::{Label, LabelValue, Mapping, Profile, Timeline};
+
+const START: u64 = 1_000_000;
+const KERNEL: u64 = 0xffff_ffff_8100_0000;
+const SHOP: Thread<'_> = Thread { process_id: 10, id: 11, name: "a name of over 15 bytes" };
+const DATABASE: Thread<'_> = Thread { process_id: 20, id: 20, name: "db" };
+
+/// A word of a stack is an address, or zero for the frame `SELECT`. A word of labels is a shard.
+#[derive(Default)]
+struct Words {
+    stacks_resolved: usize,
+}
+
+impl Resolver for Words {
+    fn frames(&mut self, stack: &[u64], add: &mut dyn FnMut(Frame<'_>)) {
+        self.stacks_resolved += 1;
+        let (program, kernel) = (program(), kernel());
+        for &address in stack {
+            add(match address {
+                0 => Frame::Name("SELECT"),
+                0x5000..0x6000 => Frame::Address { address, mapping: Some(&program) },
+                KERNEL.. => Frame::Address { address, mapping: Some(&kernel) },
+                _ => Frame::Address { address, mapping: None },
+            });
+        }
+    }
+
+    fn labels(&mut self, labels: &[u64], add: &mut dyn FnMut(&str, LabelValue<'_>)) {
+        add("bytes", 4096.into());
+        add("marker", "tick".into());
+        add("shard", labels[0].into());
+        add("state", "idle".into());
+    }
+}
+
+fn program() -> Mapping {
+    Mapping::new("/bin/caf\u{FFFD}E9", 0x5000..0x6000, 0x1000, "00ab")
+}
+
+fn kernel() -> Mapping {
+    Mapping::new("[kernel]", KERNEL..KERNEL + 0x1000, 0, "")
+}
+
+fn kind(name: &str, sample_types: &[(&str, &str)], timeline: Timeline) -> Kind {
+    let sample_types = sample_types.iter().map(|&(name, unit)| (name.into(), unit.into()));
+    Kind { name: name.into(), sample_types: sample_types.collect(), timeline }
+}
+
+fn writer(kinds: Vec<Kind>, table_limit: usize) -> Writer {
+    let header = Header {
+        start: START,
+        start_date: UNIX_EPOCH + Duration::from_secs(1_700_000_000),
+        process: Process { id: 10, command_line: vec![b"/bin/shop".into()] },
+        program: Some(program()),
+        default_sample_type: kinds[0].sample_types[0].0.clone(),
+        kinds,
+        thread_labels: false,
+    };
+    Writer::new(header, table_limit)
+}
+
+fn event<'a>(kind: usize, values: &'a [i64], start: u64, duration: u64) -> Sample<'a> {
+    Sample {
+        kind,
+        thread: Some(SHOP),
+        stack: &[0x5010, 0x5020],
+        labels: &[7],
+        values,
+        end: START + start + duration,
+        origin: Origin::Event { duration, is_open: false, cpu: Some(3), payload: &[] },
+    }
+}
+
+fn finish(mut writer: Writer) -> Vec<u8> {
+    writer.flush_tracks(START + 1000, true);
+    writer.checkpoint(START + 1000, Vec::new(), true);
+    writer.output().to_vec()
+}
+
+fn read(trace: &[u8]) -> Profile {
+    Reader::new().raw_samples(true).read_from("the trace", trace).unwrap()
+}
+
+#[test]
+fn what_is_written_is_read_back() {
+    let timeline = Timeline::default();
+    let io = kind("io", &[("calls", "count"), ("moved", "bytes")], timeline.clone());
+    let mut writer = writer(vec![io, kind("open", &[("open", "files")], timeline)], 1 << 20);
+    let mut words = Words::default();
+    writer.add_process(&Process { id: 20, command_line: vec![b"/usr/bin/database".into()] });
+    let origin = Origin::Event { duration: 30, is_open: false, cpu: Some(1), payload: b"order 7" };
+    for sample in [
+        event(0, &[1, 100], 10, 0),
+        Sample { origin, ..event(0, &[1, -5], 20, 30) },
+        Sample {
+            thread: Some(DATABASE),
+            stack: &[KERNEL + 8, 0, 0x9999],
+            labels: &[],
+            ..event(0, &[1, 1000], 60, 0)
+        },
+        Sample { thread: None, stack: &[], origin: Origin::Sum, ..event(0, &[4, 0], 70, 0) },
+        Sample { origin: Origin::LevelChange, ..event(1, &[2], 80, 0) },
+    ] {
+        writer.add_sample(&sample, &mut words);
+    }
+    writer.checkpoint(START + 90, vec!["a source failed".into()], false);
+    // Three stacks of the first kind, and one of the second.
+    assert_eq!(words.stacks_resolved, 4);
+
+    let profile = read(&finish(writer));
+    assert_eq!(
+        (profile.totals(), profile.default_sample_type_index()),
+        (vec![7, 1095, 2], Some(0))
+    );
+    assert_eq!(profile.warnings(), ["a source failed"]);
+    assert_eq!(profile.mappings(), [program(), kernel()]);
+    assert_eq!(profile.start_time(), Some(UNIX_EPOCH + Duration::from_secs(1_700_000_000)));
+    assert_eq!(profile.duration(), Duration::from_nanos(1000));
+
+    let raw = Vec::from_iter(profile.raw_samples());
+    let [first, span, other, sum, level] = raw[..] else { panic!("{raw:?}") };
+    let addresses = |at: usize| Vec::from_iter(raw[at].locations().map(|at| at.address()));
+    assert_eq!((addresses(0), addresses(3)), (vec![0x5010, 0x5020], vec![]));
+    assert_eq!(addresses(2), [KERNEL + 8, 0, 0x9999]);
+    assert_eq!(other.frames().nth(1).unwrap().name(), "SELECT");
+    assert_eq!((first.thread_name(), first.cpu()), (SHOP.name, Some(3)));
+    assert!(first.labels().any(|label| label == Label::number("shard", 7, "")));
+    assert_eq!((span.time().as_nanos(), span.duration().as_nanos()), (20, 30));
+    assert_eq!((span.values(), span.payload()), (&[1, -5][..], &b"order 7"[..]));
+    assert_eq!(first.label("process_name"), Some("shop".into()));
+    assert_eq!(other.label("process_name"), Some("database".into()));
+    assert_eq!((other.label("process_id"), other.thread_name()), (Some(20.into()), "db"));
+    assert_eq!((sum.thread_name(), sum.values(), level.kind()), ("", &[4, 0][..], "open"));
+}
+
+#[test]
+fn tables_that_reach_their_limit_are_defined_again() {
+    let mut writer = writer(vec![kind("io", &[("calls", "count")], Timeline::default())], 2000);
+    let mut words = Words::default();
+    for time in 0..200 {
+        let stack = [0x5000 + time % 100];
+        writer.add_sample(&Sample { stack: &stack, ..event(0, &[1], time, 0) }, &mut words);
+    }
+    assert_eq!(words.stacks_resolved, 200);
+    let profile = read(&finish(writer));
+    assert_eq!(Vec::from_iter(profile.samples().map(|sample| sample.values()[0])), [2; 100]);
+}
+
+#[test]
+fn the_addresses_are_symbolized_program_first() {
+    let mut writer = writer(vec![kind("io", &[("calls", "count")], Timeline::default())], 1 << 20);
+    let sample = Sample { stack: &[KERNEL + 8, 0x5020], ..event(0, &[1], 0, 0) };
+    writer.add_sample(&sample, &mut Words::default());
+    let mut asked = Vec::new();
+    let symbolize = |profile: &mut Profile| {
+        assert_eq!(profile.mappings(), [program(), kernel()]);
+        asked.extend(profile.locations().map(|location| location.address()));
+    };
+    writer.take_addresses().write_symbols(symbolize, writer.output_mut());
+    assert_eq!(asked, [0x5020, KERNEL + 8]);
+}
+
+/// A trace with a kind for each property of a timeline, under these names.
+fn trace_of(names: [&str; 4], timelines: [Timeline; 4]) -> Vec<u8> {
+    let mut kinds = Vec::new();
+    for (name, timeline) in names.into_iter().zip(timelines) {
+        let first = format!("{name}_first");
+        kinds.push(kind(name, &[(&first, "count"), (name, "nanoseconds")], timeline));
+    }
+    let (mut writer, mut words) = (writer(kinds, 1 << 20), Words::default());
+    let payload = &4000_i64.to_le_bytes();
+    let origin = Origin::Event { duration: 0, is_open: false, cpu: None, payload };
+    for sample in [
+        // Two adjoining spans, and a sample that ran for 5 ms.
+        event(0, &[1, 10], 0, 10),
+        event(0, &[1, 10], 10, 10),
+        event(0, &[1, 5_000_000], 30, 0),
+        // An instant.
+        event(1, &[1, 0], 40, 0),
+        // A span, and its withdrawal.
+        event(2, &[0, 10], 50, 10),
+        event(2, &[0, -10], 50, 10),
+        // The exact value of the label `bytes`.
+        Sample { origin, ..event(3, &[1, 1], 70, 0) },
+    ] {
+        writer.add_sample(&sample, &mut words);
+    }
+    finish(writer)
+}
+
+const OWN_NAMES: [&str; 4] = ["sleep", "phases", "select", "buffers"];
+const BUILT_IN_NAMES: [&str; 4] = ["wall", "markers", "await", "allocations"];
+
+fn declared(first_name: &str) -> [Timeline; 4] {
+    [
+        Timeline::default().join_spans().state_label("state").running_time(first_name),
+        Timeline::default().markers().title_label("marker"),
+        Timeline::default().provisional_spans(),
+        Timeline::default().payload_label("bytes"),
+    ]
+}
+
+/// How many slices and instants in Perfetto have this title, which is field 23 of a `TrackEvent`.
+fn slices_titled(trace: &[u8], title: &str) -> usize {
+    let field = [&[0xba, 0x01, title.len() as u8], title.as_bytes()].concat();
+    trace.windows(field.len()).filter(|window| *window == field).count()
+}
+
+/// How many raw samples the third kind has, and the label `bytes` of the fourth kind's.
+fn raw_samples_of(profile: &Profile, names: [&str; 4]) -> (usize, String) {
+    let of_kind = |at: usize| profile.raw_samples().filter(move |raw| raw.kind() == names[at]);
+    (of_kind(2).count(), of_kind(3).next().unwrap().label("bytes").unwrap().to_string())
+}
+
+/// The same trace as version 1 wrote it, as far as a reader can tell.
+fn as_version_1(mut trace: Vec<u8>) -> Vec<u8> {
+    // Field 1 of the header is `version`, and field 2 is `oldest_reader`.
+    let at = trace.windows(5).position(|window| window == [0x08, 2, 0x10, 1, 0x18]).unwrap();
+    trace[at + 1] = 1;
+    trace
+}
+
+#[test]
+fn a_kind_of_any_name_appears_as_it_declares() {
+    let trace = trace_of(OWN_NAMES, declared("sleep"));
+    assert_eq!(
+        ["sleep: idle", "tick", "select"].map(|title| slices_titled(&trace, title)),
+        [1, 1, 0]
+    );
+    assert_eq!(raw_samples_of(&read(&trace), OWN_NAMES), (0, "4000".into()));
+}
+
+#[test]
+fn the_name_of_a_built_in_kind_means_nothing_after_version_1() {
+    let trace = trace_of(BUILT_IN_NAMES, Default::default());
+    let titles = ["wall", "tick", "markers", "await"];
+    assert_eq!(titles.map(|title| slices_titled(&trace, title)), [2, 0, 0, 2]);
+    assert_eq!(raw_samples_of(&read(&trace), BUILT_IN_NAMES), (2, "4096".into()));
+    assert_eq!(raw_samples_of(&read(&as_version_1(trace)), BUILT_IN_NAMES), (0, "4000".into()));
+}
+
+#[cfg(feature = "firefox")]
+mod in_firefox {
+    use serde_json::{Value, json};
+    use stack_recorder_profile::format::FirefoxProfile;
+
+    use super::*;
+
+    fn tracks(profile: &Profile) -> Vec<Value> {
+        let mut gzipped = Vec::new();
+        FirefoxProfile::new(profile).write_to(&mut gzipped).unwrap();
+        let json: Value =
+            serde_json::from_reader(flate2::read::GzDecoder::new(&gzipped[..])).unwrap();
+        json["threads"].as_array().unwrap().clone()
+    }
+
+    /// The titles of all markers, the sample types that have tracks, and the microseconds for which
+    /// the first kind's last sample ran.
+    fn summary(profile: &Profile, first_kind: &str) -> Value {
+        let tracks = tracks(&profile.keep_sample_types(&second_types(profile)).unwrap());
+        let mut titles = Vec::new();
+        for track in &tracks {
+            let names = track["markers"]["name"].as_array().unwrap().iter();
+            titles.extend(names.map(|name| &track["stringArray"][name.as_u64().unwrap() as usize]));
+        }
+        let suffix = format!("({first_kind})");
+        let first = tracks.iter().find(|track| track["name"].as_str().unwrap().ends_with(&suffix));
+        let ran = &first.unwrap()["samples"]["threadCPUDelta"][2];
+        json!({ "titles": titles, "tracks": tracks.len(), "ran": ran })
+    }
+
+    fn second_types(profile: &Profile) -> Vec<&str> {
+        profile.sample_types().iter().skip(1).step_by(2).map(|of| of.name()).collect()
+    }
+
+    #[test]
+    fn a_kind_appears_as_it_declares_whatever_its_name() {
+        let own = read(&trace_of(OWN_NAMES, declared("sleep")));
+        let expected = json!({ "titles": ["sleep: idle", "tick"], "tracks": 2, "ran": 5000 });
+        assert_eq!(summary(&own, "sleep"), expected);
+        let mut merged = Profile::default();
+        merged.merge(&own).unwrap();
+        assert_eq!(summary(&merged, "sleep"), expected);
+
+        let plain = read(&trace_of(BUILT_IN_NAMES, Default::default()));
+        let expected = json!({ "titles": ["wall", "await", "await"], "tracks": 4, "ran": 1000 });
+        assert_eq!(summary(&plain, "wall"), expected);
+    }
+
+    #[test]
+    fn version_1_looks_as_the_declared_kinds_do() {
+        let old = as_version_1(trace_of(BUILT_IN_NAMES, Default::default()));
+        let new = trace_of(BUILT_IN_NAMES, declared("wall"));
+        assert_eq!(tracks(&read(&old)), tracks(&read(&new)));
+    }
+}

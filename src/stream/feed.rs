@@ -1,0 +1,123 @@
+//! Feeds the trace's [`Writer`]: turns the engine's kinds, threads, stacks and labels into the plain
+//! data that it takes.
+
+use std::time::SystemTime;
+
+use foldhash::HashMap;
+use stack_recorder_profile::format::perfetto::{self, Frame, Origin, Resolver, Writer};
+
+use crate::LabelValue;
+use crate::collect::{Key, mapping_of};
+use crate::kind::{DynKind, KindInternals};
+use crate::labels::encoding::Decoded;
+use crate::os::Thread;
+use crate::profile::{Mapping, Timeline};
+use crate::unwind::encoding::{self, DecodedFrame};
+use crate::unwind::{ModuleId, modules};
+
+/// What a trace says about its recorder and process.
+pub(crate) struct Header {
+    pub kinds: Vec<(&'static DynKind, Timeline)>,
+    pub default_sample_type: String,
+    pub thread_labels: bool,
+    pub command_line: Vec<Vec<u8>>,
+}
+
+pub(super) struct TraceFeed {
+    pub writer: Writer,
+    /// In the order of the writer's header.
+    kinds: Vec<&'static DynKind>,
+    process_id: u32,
+    resolver: WordResolver,
+}
+
+impl TraceFeed {
+    /// Begins the trace. `start` is on the monotonic clock, and `start_date` is the same moment.
+    pub fn new(
+        header: &Header,
+        (start, start_date): (u64, SystemTime),
+        table_limit: usize,
+    ) -> Self {
+        let describe = |(kind, timeline): &(&DynKind, Timeline)| {
+            let types = kind.sample_types().iter();
+            perfetto::Kind {
+                name: kind.name().into(),
+                sample_types: types
+                    .map(|&(name, unit)| (name.into(), unit.name().into()))
+                    .collect(),
+                timeline: timeline.clone(),
+            }
+        };
+        let process_id = std::process::id();
+        let plain = perfetto::Header {
+            start,
+            start_date,
+            process: perfetto::Process {
+                id: process_id,
+                command_line: header.command_line.clone(),
+            },
+            program: modules::main_program().and_then(mapping_of),
+            kinds: header.kinds.iter().map(describe).collect(),
+            default_sample_type: header.default_sample_type.clone(),
+            thread_labels: header.thread_labels,
+        };
+        Self {
+            writer: Writer::new(plain, table_limit),
+            kinds: header.kinds.iter().map(|&(kind, _)| kind).collect(),
+            process_id,
+            resolver: WordResolver::default(),
+        }
+    }
+
+    /// Adds a sample that ended at `end`, unless its kind is not in the trace.
+    pub fn add(&mut self, key: &Key<'_>, values: &[i64], end: u64, origin: Origin<'_>) {
+        let Some(kind) = self.index_of(key.kind) else { return };
+        let thread = (key.thread != Thread::UNKNOWN).then(|| perfetto::Thread {
+            process_id: self.process_id,
+            id: key.thread.id(),
+            name: key.thread.name(),
+        });
+        let (stack, labels) = (key.frames, key.labels);
+        let sample = perfetto::Sample { kind, thread, stack, labels, values, end, origin };
+        self.writer.add_sample(&sample, &mut self.resolver);
+    }
+
+    /// Adds values that are in an earlier trace to the running totals that Perfetto shows.
+    pub fn add_to_totals(&mut self, kind: &DynKind, values: &[i64]) {
+        if let Some(kind) = self.index_of(kind) {
+            self.writer.add_to_totals(kind, values);
+        }
+    }
+
+    fn index_of(&self, kind: &DynKind) -> Option<usize> {
+        self.kinds.iter().position(|known| known.is(kind))
+    }
+}
+
+/// Decodes the words in which the buffers store stacks and labels.
+#[derive(Default)]
+struct WordResolver {
+    /// Making a `Mapping` allocates, so each module's is made once.
+    mappings: HashMap<ModuleId, Option<Mapping>>,
+}
+
+impl Resolver for WordResolver {
+    fn frames(&mut self, stack: &[u64], add: &mut dyn FnMut(Frame<'_>)) {
+        for frame in encoding::decode(stack) {
+            add(match frame {
+                DecodedFrame::Name(name) => Frame::Name(name),
+                DecodedFrame::Address(address, None) => Frame::Address { address, mapping: None },
+                DecodedFrame::Address(address, Some(module)) => {
+                    let mapping = self.mappings.entry(module).or_insert_with(|| mapping_of(module));
+                    Frame::Address { address, mapping: mapping.as_ref() }
+                }
+            });
+        }
+    }
+
+    fn labels(&mut self, labels: &[u64], add: &mut dyn FnMut(&str, LabelValue<'_>)) {
+        for (key, value) in &Decoded::new(labels).labels {
+            add(key, value.borrow());
+        }
+    }
+}
