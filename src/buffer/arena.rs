@@ -15,8 +15,8 @@ const MIN_CHUNK: usize = 16 << 10;
 /// Chunks double up to this, where the cost of `mmap` has vanished beside that of filling one.
 const MAX_CHUNK: usize = 1 << 20;
 
-/// A value in an arena. It is a shared reference in all but its lifetime: these never leave the
-/// table that owns the arena, except as borrows of that table.
+/// A pointer to a value in an arena. It is a shared reference without a lifetime, which is sound
+/// because it never leaves the table that owns the arena, except as a borrow of that table.
 pub(super) struct InArena<T: ?Sized>(NonNull<T>);
 
 impl<T: ?Sized> InArena<T> {
@@ -43,7 +43,8 @@ impl<T> InArena<T> {
     /// The value came from [`Arena::put_with_tail`], with a tail that is valid as `len` of these.
     #[inline(always)]
     pub unsafe fn tail<U>(&self, len: usize) -> &[U] {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `len` values of `U` follow this one, and the arena is
+        // alive.
         unsafe { std::slice::from_raw_parts(self.as_ptr().add(1).cast(), len) }
     }
 }
@@ -68,21 +69,22 @@ impl<T: ?Sized> Deref for InArena<T> {
     }
 }
 
-/// The start of each mapping.
+/// The header at the start of each of an arena's mappings.
 #[derive(Clone, Copy)]
 struct Chunk {
     older: Option<NonNull<Chunk>>,
     len: usize,
 }
 
-/// One writer allocates. The collector touches only `charged`, until it has the arena to itself.
-/// Destructors of the values do not run.
+/// Only the table's writer allocates. The collector touches only `charged`, until the writer has
+/// left the table. The destructors of the values do not run.
 pub(super) struct Arena {
     next: Cell<*mut u8>,
     room: Cell<usize>,
     newest: Cell<Option<NonNull<Chunk>>>,
     mapped: Cell<usize>,
     budget: &'static Budget,
+    /// The bytes that still count against `budget`.
     charged: AtomicUsize,
 }
 
@@ -178,7 +180,7 @@ impl Arena {
         Some(())
     }
 
-    /// Whether it has more than a table starts with. The collector may ask at any time.
+    /// Whether the arena is larger than a new table needs. The collector may ask at any time.
     pub fn has_grown(&self) -> bool {
         self.charged.load(Relaxed) > 2 * MIN_CHUNK
     }

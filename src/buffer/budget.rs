@@ -1,4 +1,5 @@
-//! The memory limit, in shares, so that a flood of one kind of data cannot starve the others.
+//! The memory limit, divided into shares so that a flood of one kind of data cannot starve the
+//! others. Any context.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicIsize, AtomicUsize};
@@ -35,19 +36,21 @@ pub(crate) fn interpreter_share(limit: usize) -> usize {
     limit / 16
 }
 
-/// Whether so little of `limit` is left that it is kept for stacks, and new labels get none.
-/// Any context.
+/// Whether the last eighth of `limit` has been reached. That part is kept for stacks, so new labels
+/// get none of it. Any context.
 pub(crate) fn is_too_full_for_labels(used: usize, limit: usize) -> bool {
     used > limit - limit / 8
 }
 
-/// A kind may use this many times what is still free of [`HOLDS`]. Alone it gets four fifths, and
-/// however much it floods, the next kind gets four fifths of the rest.
+/// A kind may use this many times what is still free of [`HOLDS`]. A single kind can thus take four
+/// fifths of the share, and a second kind four fifths of what is left.
 const TIMES_THE_FREE: usize = 4;
 
-/// What a block adds to its kind's bytes. Of the small ones, which come and go with each keyed hold
-/// and timed scope, one in 16 stands for all, to save two atomic operations. They are picked by a
-/// hash, so that kinds which take turns are each charged their due. Any context.
+/// The bytes to count against a block's kind, if any. Any context.
+///
+/// Small blocks come and go with each keyed hold and timed scope. To save two atomic operations on
+/// most of them, one block in 16 is charged for 16. That block is picked by a hash of its number,
+/// so that kinds which take blocks in turns are charged evenly.
 #[inline(always)]
 fn charge_of(pool: Pool, block: BlockId) -> Option<usize> {
     if pool.block_size > 128 {
@@ -56,7 +59,8 @@ fn charge_of(pool: Pool, block: BlockId) -> Option<usize> {
     (block.0.wrapping_mul(0x9e37_79b9) >> 28 == 15).then_some(pool.block_size * 16)
 }
 
-/// Takes a block of a pool that [`HOLDS`] pays for, unless the kind has had its part. Any context.
+/// Takes a block from a pool that is charged to [`HOLDS`], unless the kind has used up its part of
+/// that share. Any context.
 #[inline]
 pub(super) fn take_for(kind: &DynKind, pool: Pool) -> Option<BlockId> {
     if kind.holds().bytes.load(Relaxed) / TIMES_THE_FREE > HOLDS.free() {
@@ -78,12 +82,12 @@ pub(super) unsafe fn give_back_for(kind: &DynKind, pool: Pool, block: BlockId) {
     if let Some(bytes) = charge_of(pool, block) {
         kind.holds().bytes.fetch_sub(bytes, Relaxed);
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: `take_for` took the block from this pool, and the caller has finished with it.
     unsafe { pool.give_back(block) };
 }
 
-/// Whether a kind that has `bytes` of [`HOLDS`] may make a site with labels. The last of its part is
-/// kept for stacks without them. Any context.
+/// Whether a kind that uses `bytes` of [`HOLDS`] may make a site with labels. The last of the
+/// kind's part is kept for stacks without labels. Any context.
 pub(super) fn has_room_for_labels(bytes: usize) -> bool {
     bytes / (TIMES_THE_FREE - 1) <= HOLDS.free()
 }
@@ -132,11 +136,13 @@ impl Budget {
         self.used.fetch_sub(bytes as isize, Relaxed);
     }
 
+    /// Forgets all charges. For a forked child, which abandons its parent's buffers.
     pub(super) fn forget(&self) {
         self.used.store(0, Relaxed);
     }
 
-    /// From here on, the collector retires tables and writers make no shortcuts.
+    /// Whether a little over half of the share is used. The collector then retires tables, and
+    /// writers stop adding to their stack caches.
     pub(super) fn is_tight(&self) -> bool {
         self.used() > self.limit() / 16 * 9
     }

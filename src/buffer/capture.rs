@@ -1,5 +1,5 @@
-//! What outlives a table: making a site or a hold of a place. The place's row keeps the site and
-//! the tally, so that all from one place share them. Any context.
+//! Makes a site or a hold from a stack. The stack's row keeps the site and the tally, so that all
+//! captures and holds from one row share them. Any context.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,11 +11,11 @@ use super::{Place, Site, budget};
 use crate::kind::{DynKind, KindInternals, Loss, MAX_VALUES};
 use crate::labels::OwnLabels;
 
-/// A place with these labels on top of its own, as a site. `None` at the memory limit, while no
+/// Makes a site of a stack, with `labels` on top of its own. `None` at the memory limit, while no
 /// recorder runs, and for the profiler's own threads. A loss of labels is counted against `kind`.
 ///
 /// # Safety
-/// The place is what [`Place`] says that it is.
+/// With [`Place::Here`], the registers are those of a live frame of the calling thread.
 #[inline(never)]
 pub(crate) unsafe fn capture(
     kind: &'static DynKind,
@@ -25,7 +25,7 @@ pub(crate) unsafe fn capture(
     match place {
         Place::Site(site) if labels.list.is_empty() => Some(site.clone()),
         _ if is_own_stack(place) => None,
-        // SAFETY: the caller's promise.
+        // SAFETY: with `Place::Here`, the caller passes the registers of a live frame.
         _ => with_enough_stack(|| unsafe { with_row(kind, place, labels, capture_row) })?,
     }
 }
@@ -39,11 +39,11 @@ fn capture_row(writer: &mut Writer<'_>, row: InArena<Row>, wanted: &Wanted<'_>) 
     site_of(&*writer.row_without_labels(row, wanted)?, wanted)
 }
 
-/// Begins a hold at a place, with these labels on top of its own. `None` for the profiler's own
+/// Begins a hold at a stack, with `labels` on top of its own. `None` for the profiler's own
 /// threads.
 ///
 /// # Safety
-/// The place is what [`Place`] says that it is.
+/// With [`Place::Here`], the registers are those of a live frame of the calling thread.
 #[inline(always)]
 pub(crate) unsafe fn hold(
     kind: &'static DynKind,
@@ -54,7 +54,7 @@ pub(crate) unsafe fn hold(
     if is_own_stack(place) {
         return None;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: with `Place::Here`, the caller passes the registers of a live frame.
     let counted = with_enough_stack(|| unsafe {
         with_row(
             kind,
@@ -70,13 +70,14 @@ pub(crate) unsafe fn hold(
     counted.flatten().or_else(|| holds::hold_without_stack(kind, values))
 }
 
-/// Adds a hold to the row's tally, if it has one that will do.
+/// Adds a hold to the row's tally. `None` if the row has no tally that accepts these values.
 #[inline(always)]
 fn join(row: &Row, values: &[i64; MAX_VALUES]) -> Option<Counted> {
     // SAFETY: the cell is the writer's, and nothing changes it during this borrow.
     unsafe { &*row.tally.as_ptr() }.as_ref()?.hold(values)
 }
 
+/// Begins a hold whose row needs a new tally, or has lost its labels.
 #[cold]
 #[inline(never)]
 fn hold_slow(
@@ -99,7 +100,8 @@ fn hold_slow(
     Some(counted)
 }
 
-/// False if the row needs a new site with labels, and what memory is left is kept for stacks.
+/// False if the row needs a new site with labels, and the memory that is left is kept for stacks
+/// without labels.
 #[inline(always)]
 fn has_room_for_site(row: &Row, wanted: &Wanted<'_>) -> bool {
     // SAFETY: the cell is the writer's, and nothing changes it during this borrow.
@@ -108,6 +110,7 @@ fn has_room_for_site(row: &Row, wanted: &Wanted<'_>) -> bool {
         || budget::has_room_for_labels(row.kind.holds().bytes.load(Relaxed))
 }
 
+/// The row's site, which is made on first use.
 fn site_of(row: &Row, wanted: &Wanted<'_>) -> Option<Site> {
     let site = match row.site.take() {
         Some(site) => site,

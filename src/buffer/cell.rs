@@ -1,4 +1,5 @@
-//! The standard cell, with loom's way of saying where an access begins and ends. Any context.
+//! The standard `UnsafeCell` with the interface of loom's, so that the models can swap one for the
+//! other. Any context.
 
 #[derive(Default)]
 pub(in crate::buffer) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);

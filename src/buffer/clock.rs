@@ -35,7 +35,8 @@ struct Reading {
 }
 
 impl Reading {
-    /// The tightest of three tries, since any one may be interrupted.
+    /// Reads the cycle counter between two readings of the monotonic clock. Any try may be
+    /// interrupted, so this keeps the quickest of three.
     fn now() -> Self {
         let tries = [(); 3].map(|()| (os::now(), os::cycles() & !IN_CYCLES, os::now()));
         let tightest = tries.into_iter().min_by_key(|(before, _, after)| after - before);
@@ -44,7 +45,8 @@ impl Reading {
     }
 }
 
-/// Turns timestamps into nanoseconds, along the line through two recent readings. For the collector.
+/// Turns timestamps into nanoseconds, by linear interpolation between two recent readings of both
+/// clocks. For the collector.
 #[derive(Default)]
 pub(super) struct Clock {
     earlier: Reading,
@@ -61,10 +63,11 @@ impl Clock {
         }
     }
 
-    /// Call before converting a batch.
+    /// Measures the cycle counter's rate again. Call it before converting a batch of timestamps.
     pub fn calibrate(&mut self) {
-        /// Long enough to make the error of a reading vanish, and short enough to follow the
-        /// kernel's own corrections.
+        /// The nanoseconds over which the rate is measured. That is long enough to make the error
+        /// of one reading negligible, and short enough to follow the kernel's corrections to its
+        /// clock.
         const SPAN: u64 = 1_000_000_000;
 
         if USE_CYCLES.load(Relaxed) {

@@ -23,7 +23,7 @@ impl<T: Hashed> Index<T> {
         Some(Self { slots: arena.repeat(16, Slot::default)?, len: 0 })
     }
 
-    /// The slot of the value that `is_it` accepts, or the empty one where it belongs.
+    /// The slot of the value that `is_it` accepts, or else the empty slot where that value belongs.
     #[inline(always)]
     fn slot(slots: &[Slot<T>], hash: u64, is_it: impl Fn(&T) -> bool) -> &Slot<T> {
         let mut at = hash as usize;

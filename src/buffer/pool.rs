@@ -1,8 +1,12 @@
-//! Blocks of one size, which any thread can take and give back in any context.
+//! A pool of equal-sized blocks, which any thread can take and give back in any context.
 //!
-//! Blocks come in slabs, and a directory has one word for each slab with a bit for each free block.
-//! Taking and giving are single operations on that word, so there is no list to suffer from ABA.
-//! A slab's addresses stay readable for ever; only its pages are given back.
+//! A *slab* is up to 64 blocks. The pool's *directory* has one word for each slab, with a bit for
+//! each free block. Taking and giving back are single atomic operations on that word, so there is
+//! no free list to suffer from the ABA problem. A *run* is one slab, or several small ones, that
+//! are mapped together and charged to the budget together.
+//!
+//! A run is never unmapped: `trim` only gives its pages back to the kernel. So a block stays
+//! readable for ever, even through a stale number, and then holds zeros or another user's data.
 
 use std::ops::Range;
 use std::ptr::{self, NonNull};
@@ -14,7 +18,7 @@ use crate::os;
 
 /// The largest slab, and a multiple of every page size in use.
 const SLAB: usize = 64 << 10;
-/// Smaller slabs are mapped, paid for and trimmed in runs of this many bytes.
+/// Smaller slabs are mapped, charged and trimmed in runs of this many bytes.
 const SMALLEST_RUN: usize = 8 << 10;
 /// Unless its directory says otherwise, a pool holds up to 1 GiB or 2^20 blocks.
 const SLABS: usize = 1 << 14;
@@ -24,22 +28,25 @@ const SLABS: usize = 1 << 14;
 pub(super) struct BlockId(pub u32);
 
 pub(super) struct Slab {
+    /// A bit for each free block.
     free: AtomicU64,
     start: AtomicPtr<u8>,
-    /// The run that begins here has no pages and no free blocks, and waits for someone to pay for
-    /// it again.
+    /// The run that begins at this slab has been trimmed. It has no pages and no free blocks, and
+    /// is not charged to the budget until `wake_run` uses it again.
     dormant: AtomicBool,
 }
 
 /// A pool's state. It is all zeros at first, so that a static one takes no room in the program's
 /// file and only the part in use is resident.
 pub(super) struct Directory<Slabs: ?Sized = [Slab; SLABS]> {
+    /// How many slabs have been mapped.
     len: AtomicUsize,
-    /// Where the last search ended.
+    /// The slab to try first: where the last search ended.
     cursor: AtomicUsize,
     /// Blocks may have been given back since the last search that found none. Without this, a pool
     /// that only grows would be searched whole for each new slab.
     worth_searching: AtomicBool,
+    /// How many runs are dormant.
     dormant: AtomicUsize,
     /// A power of two long.
     slabs: Slabs,
@@ -105,7 +112,7 @@ impl Pool {
         start.wrapping_add((block.0 as usize & 63) * self.block_size)
     }
 
-    /// A block that holds zeros, or what its last user left.
+    /// Takes a block, which holds zeros or what its last user left. `None` at the memory limit.
     #[inline]
     pub fn take(&self) -> Option<BlockId> {
         self.take_from(self.directory.cursor.load(Relaxed)).or_else(|| self.take_slow())
@@ -166,13 +173,14 @@ impl Pool {
         Some(self.open_run(first))
     }
 
-    /// Frees all of a run's blocks but the first, which it gives.
+    /// Marks all of a run's blocks as free but the first, which it gives.
     fn open_run(&self, first: usize) -> BlockId {
         let Directory { slabs, cursor, worth_searching, .. } = self.directory;
         slabs[first].free.store(self.all_free() & !1, Release);
         let rest = &slabs[first + 1..first + self.slabs_in_run()];
         rest.iter().for_each(|slab| slab.free.store(self.all_free(), Release));
-        // Another thread that adds a run now leaves the cursor on only one of the two.
+        // If two threads add runs at once, the cursor ends up on only one of them. A search must
+        // then be able to find the other.
         if self.run_has_room(cursor.swap(first, Relaxed)) {
             worth_searching.store(true, Release);
         }
@@ -188,6 +196,7 @@ impl Pool {
         self.directory.slabs[self.rest_of_run(slab)].iter().any(|slab| slab.free.load(Relaxed) != 0)
     }
 
+    /// Takes a dormant run back into use, and gives the number of its first slab.
     fn wake_run(&self) -> Option<usize> {
         self.directory.dormant.fetch_update(Acquire, Relaxed, |count| count.checked_sub(1)).ok()?;
         let wake = |slab: &Slab| slab.dormant.load(Relaxed) && slab.dormant.swap(false, Acquire);
@@ -250,7 +259,8 @@ impl Pool {
             }
             let closed = run.iter().take_while(close).count();
             if closed < run.len() {
-                // Somebody has just taken a block.
+                // Another thread has just taken a block from this run, so reopen the slabs that
+                // were closed.
                 run[..closed].iter().for_each(|slab| slab.free.store(all_free, Release));
                 self.directory.worth_searching.store(true, Release);
             } else if let Some(start) = NonNull::new(run[0].start.load(Acquire)) {

@@ -18,18 +18,20 @@ type Visit<'a> = &'a mut dyn FnMut(&Sample<'_>);
 /// Reads every thread's buffers. A process has one.
 #[derive(Default)]
 pub(crate) struct Reader {
-    /// The one that has gone longest without being asked about comes first.
+    /// The thread that has gone longest without a check of whether it has exited comes first.
     threads: VecDeque<Adopted>,
     clock: Clock,
-    /// What was left of the holds' memory after tables were last retired for its sake.
+    /// How much of `HOLDS` was still used after tables were last retired in order to free some.
     holds_kept: usize,
     /// When the threads are next to be told to check their names.
     names_due: u64,
 }
 
-// SAFETY: what the pointers lead to is shared by the protocol, whichever thread reads it.
+// SAFETY: the pointers lead to buffers that are shared by the protocol in the module's header,
+// which lets any one thread at a time be the collector.
 unsafe impl Send for Reader {}
 
+/// The collector's state for one thread's buffers.
 struct Adopted {
     buffers: NonNull<Buffers>,
     thread: Thread,
@@ -53,7 +55,7 @@ impl Adopted {
     }
 
     fn is_gone(&self) -> bool {
-        // SAFETY: as above.
+        // SAFETY: only the reader frees the buffers, and it has not.
         let process = unsafe { self.buffers.as_ref() }.process;
         // If the ID has passed to a new thread, the buffers merely stay until that one is gone too.
         os::thread_is_gone(self.thread.id()) && process == std::process::id()
@@ -61,8 +63,8 @@ impl Adopted {
 }
 
 impl Reader {
-    /// Sets the depth and the memory limit for what is recorded from now on. A depth of zero stops
-    /// new tables. Those that exist keep their depth until they are retired.
+    /// Sets the depth and the memory limit for what is recorded from now on. With a depth of zero,
+    /// no new tables are made. Tables that exist keep their depth until they are retired.
     pub fn configure(&mut self, depth: usize, memory_limit: usize) {
         budget::set_limit(memory_limit);
         if STACK_DEPTH.swap(depth, Relaxed) == 0 {
@@ -70,6 +72,7 @@ impl Reader {
         }
     }
 
+    /// Takes over the buffers of threads that have recorded for the first time.
     fn adopt(&mut self) {
         self.threads.extend(threads::take_new().map(|buffers| {
             // SAFETY: the buffers are complete, and ours to free.
@@ -90,15 +93,19 @@ impl Reader {
         }
     }
 
-    /// The collector's routine: reads the logs, and frees what must be freed. Sums are left where
-    /// they are, so it costs next to nothing however much has been recorded.
+    /// The collector's periodic work: reads the logs, retires tables if memory is short, and frees
+    /// the buffers of threads that have exited. Sums are otherwise left where they are, so this
+    /// costs next to nothing however much has been recorded.
     pub fn tend(&mut self, visit: Visit<'_>) {
-        /// Asking about a thread is a system call. This many a round cost about a thousandth of a
-        /// core; threads that turn out to be gone do not count, so any rate of churn is matched.
+        /// Checking whether a thread has exited is a system call. This many in a round cost about a
+        /// thousandth of a core. Threads that have exited do not count, so the collector keeps up
+        /// with any rate of exits.
         const LIVING_PER_ROUND: usize = 128;
 
-        // Tables keep the sites and tallies that were made from their rows, held or not. Retiring helps only
-        // if there are new ones, or it would be tried every round while many are really held.
+        // A table keeps the sites and tallies that were made from its rows, even those that nothing
+        // else uses, so retiring it can free part of `HOLDS`. That is tried only if use has grown
+        // since the last try. Otherwise it would be repeated every round while many values are
+        // really held.
         let room = HOLDS.limit().saturating_sub(self.holds_kept);
         let has_many_sites = HOLDS.is_tight() && HOLDS.used() > self.holds_kept + room / 4;
         let is_tight = has_many_sites || TABLES.is_tight();
@@ -124,7 +131,8 @@ impl Reader {
 
     /// Reports every value that was recorded before this call and not reported yet.
     pub fn drain(&mut self, visit: Visit<'_>) {
-        // Timers go first, because those that are closing record their rest in the lanes.
+        // Open scopes go first. A scope that is closing meanwhile records the rest of its time in a
+        // lane, where the next step finds it.
         timers::drain(visit);
         self.for_each_lane(visit, LaneReader::drain);
     }
@@ -148,7 +156,8 @@ impl Reader {
         holds::read_levels(kinds, visit);
     }
 
-    /// Goes by the clock, because a trace makes the collector's rounds more frequent.
+    /// Makes the threads check their names again. This goes by the clock rather than by rounds,
+    /// because a trace makes the collector's rounds more frequent.
     fn restart_naming(&mut self) {
         let now = os::now();
         if now < self.names_due {
@@ -162,6 +171,8 @@ impl Reader {
         }
     }
 
+    /// Reads and frees the buffers of threads that have exited. Stops once it has met `most_living`
+    /// that have not.
     fn free_gone_threads(&mut self, most_living: usize, visit: Visit<'_>) {
         let mut living = 0;
         for _ in 0..self.threads.len() {

@@ -1,4 +1,4 @@
-//! What goes into the buffers, and what comes out.
+//! The plain data that goes into the buffers, and that comes out of them. Any context.
 
 use crate::PayloadWriter;
 use crate::buffer::Site;
@@ -8,30 +8,31 @@ use crate::os::Thread;
 use crate::sampling::Chance;
 use crate::unwind::Registers;
 
-/// Whose stack a record is charged to.
+/// Where a record's stack comes from.
 #[derive(Clone, Copy)]
 pub(crate) enum Place<'a> {
     /// A live frame of the calling thread.
     Here(&'a Registers),
     /// The code that a signal interrupted on the calling thread. The registers may be garbage.
     Interrupted(&'a Registers),
-    /// One captured earlier, on any thread.
+    /// A stack that was captured earlier, on any thread.
     Site(&'a Site),
-    /// One that could not be captured.
+    /// A stack that could not be captured. The values go to `[lost]`.
     Lost,
 }
 
-/// One record on its way in.
+/// One record on its way into the buffers.
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
     pub kind: &'static DynKind,
-    /// Already scaled, and as many as the kind has.
+    /// One for each of the kind's sample types, already scaled for sampling.
     pub values: &'a [i64],
-    /// What they were scaled by.
+    /// The probability with which sampling kept this record, by which `values` were scaled.
     pub chance: Chance,
     pub place: Place<'a>,
     pub labels: OwnLabels<'a>,
-    /// When it ended and how long it lasted, unless it is an instant that is now.
+    /// When the event ended and how long it lasted, in nanoseconds. `None` for an instant at the
+    /// present time.
     pub span: Option<(u64, u64)>,
     pub payload: Option<&'a dyn Fn(&mut PayloadWriter<'_>)>,
 }
@@ -52,7 +53,8 @@ impl<'a> Record<'a> {
     }
 }
 
-/// A sum, a held level or one record, on its way to the recorders.
+/// What the collector has read from the buffers, on its way to the recorders: the change in a row's
+/// sums, the total of some holds, or one record.
 #[derive(Clone, Copy)]
 pub(crate) struct Sample<'a> {
     pub kind: &'static DynKind,
@@ -76,10 +78,10 @@ impl<'a> Sample<'a> {
     }
 }
 
-/// What only a single record has.
+/// What a single record has, and a sum does not.
 #[derive(Clone, Copy)]
 pub(crate) struct Individual<'a> {
-    /// There if some recorder keeps raw samples of the kind.
+    /// Present if some recorder keeps raw samples of the kind, or writes a trace.
     pub moment: Option<Moment>,
     pub chance: Chance,
     pub payload: &'a [u8],
@@ -92,6 +94,6 @@ pub(crate) struct Moment {
     pub end: u64,
     pub duration: u64,
     pub cpu: Option<u32>,
-    /// It is the time so far of a scope that is still open.
+    /// This is the time so far of a scope that is still open.
     pub goes_on: bool,
 }

@@ -1,37 +1,46 @@
-//! Remembered stacks: telling that a stack is one seen before, without unwinding it. Any context.
+//! A cache that recognizes a stack which its thread has had before, without unwinding it.
+//! Any context.
 //!
-//! An unwind is a chain: each return address leads to a rule, which leads to the next slot. But its
-//! result depends only on the starting registers and on the words that it read. So a *shortcut*
-//! keeps the list of those slots and their contents, and a later record from the same instruction
-//! and stack pointer just compares them. The comparisons do not depend on each other, so the
-//! processor runs several at once, and a match names the row with no hashing of frames.
+//! Unwinding is a chain of dependent loads: each return address leads to a rule, which leads to the
+//! next stack slot. But the result depends only on the starting registers and on the words that
+//! were read. So a cached stack keeps a list of those slots and their contents, its *probes*, and a
+//! later record from the same instruction and stack pointer just compares them. The comparisons do
+//! not depend on each other, so the processor runs several at once. A match leads straight to the
+//! row, with no hashing of frames.
 //!
-//! Stacks that start alike form a tree. Where a comparison fails, the slot and the word found there
-//! are the key of the next shortcut to try, which holds only the rest of its list. So a record
-//! reads each slot about once however many stacks there are, and makes one lookup for each fork.
+//! Stacks that begin alike form a tree. Where a comparison fails, the slot and the word found there
+//! are the key of the next cached stack to try, which holds only the rest of its probes. So a
+//! record reads each slot about once however many stacks there are, and makes one hash lookup for
+//! each branch of the tree that it takes.
 
 use super::arena::{Arena, InArena};
 use super::index::{Hashed, Index};
 use crate::hash::mix;
 use crate::unwind::{Probe, Registers, Replay, Unloadable};
 
-/// The instruction and the stack pointer; or a shortcut, and what was found where it failed.
+/// For a root of the tree, the program counter and the stack pointer. For any other node, its
+/// parent's address and the probe that was found where the parent's did not match.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Key(u64, u64);
 
-/// Probes are compared this many to a turn of the loop. A last group is filled with repeats.
+/// The loop compares this many probes in each iteration. The last group is padded by repeating its
+/// last probe.
 const GROUP: usize = 4;
 
-/// Its probes follow it in the arena. With many stacks a record's time goes to cache misses, and
-/// these two can then be waited for together.
+/// One node of the tree. Its probes follow it in the arena, not behind a pointer: with many stacks
+/// a record's time goes to cache misses, and the processor can then wait for both at once.
 pub(super) struct Shortcut<T> {
     key: Key,
-    /// How many probes come before its own. They were compared on the way here.
+    /// How many of the stack's probes come before this node's own. They were compared in its
+    /// ancestors.
     inherited: u16,
+    /// How many groups of probes follow.
     groups: u16,
+    /// Whether the frame pointer register must equal `fp` too.
     uses_fp: bool,
     fp: usize,
     modules: Unloadable,
+    /// What the cache's user keeps for this stack.
     pub target: T,
 }
 
@@ -60,15 +69,16 @@ impl<T> Shortcuts<T> {
     /// The registers are those of a live frame of the thread that added the shortcuts.
     #[inline(always)]
     pub unsafe fn find(&self, registers: &Registers) -> Option<InArena<Shortcut<T>>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes the registers of a live frame of the thread that filled the
+        // cache.
         unsafe { self.descend(registers, |_, _| {}) }.ok()
     }
 
-    /// Gives the stack's shortcut, or the key under which it belongs. `passed` is shown each run of
-    /// probes that matched, with its position in the whole list.
+    /// Gives the stack's node, or else the key under which it belongs. `passed` is called with each
+    /// run of probes that matched, and the run's position among all the stack's probes.
     ///
     /// # Safety
-    /// As for [`find`](Self::find).
+    /// The registers are those of a live frame of the thread that filled the cache.
     #[inline(always)]
     unsafe fn descend(
         &self,
@@ -80,8 +90,8 @@ impl<T> Shortcuts<T> {
             && usize::from(shortcut.inherited) <= matched
         {
             let probes = shortcut.probes();
-            // SAFETY: these slots lay between this same stack pointer and the top of this same
-            // thread's stack when they were remembered, so they still do.
+            // SAFETY: when these slots were cached, they lay between this same stack pointer and
+            // the top of this same thread's stack. The frame is live, so they are readable.
             let (same, found) = match unsafe { first_change(probes, registers.sp) } {
                 Some((at, probe)) => (at, probe.to_bits()),
                 None if shortcut.uses_fp && shortcut.fp != registers.fp => {
@@ -98,10 +108,10 @@ impl<T> Shortcuts<T> {
         Err(key)
     }
 
-    /// Remembers the walk that was just made from `registers`.
+    /// Caches the walk that was just made from `registers`.
     ///
     /// # Safety
-    /// As for [`find`](Self::find).
+    /// The registers are those of a live frame of the thread that filled the cache.
     pub unsafe fn add(
         &mut self,
         arena: &Arena,
@@ -111,8 +121,10 @@ impl<T> Shortcuts<T> {
     ) -> Option<()> {
         self.0.reserve(arena)?;
         let probes = probes.get(..replay.probes)?;
-        // This is nearly always all that matched. But another frame pointer, or another library at
-        // the same address, leads a walk from the same words to other slots.
+        // Count the leading probes that the new stack shares with its ancestors. That is nearly
+        // always every probe that matched on the way down. But another frame pointer, or another
+        // library at the same address, can lead a walk from the same words to other slots, so they
+        // are compared.
         let mut inherited = 0;
         let note_shared = |position, run: &[Probe]| {
             if position <= inherited {
@@ -120,7 +132,8 @@ impl<T> Shortcuts<T> {
                 inherited = position + ours.zip(run).take_while(|(a, b)| a == b).count();
             }
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes the registers of a live frame of the thread that filled the
+        // cache.
         let key = unsafe { self.descend(registers, note_shared) }.err()?;
         let own = probes.get(inherited..)?;
         let groups = own.len().div_ceil(GROUP);
@@ -148,7 +161,7 @@ impl<T> Shortcuts<T> {
 unsafe fn first_change(groups: &[[Probe; GROUP]], sp: usize) -> Option<(usize, Probe)> {
     for (number, group) in groups.iter().enumerate() {
         for (at, &probe) in group.iter().enumerate() {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller guarantees that every probe's slot is readable.
             let now = unsafe { probe.reread(sp) };
             if now != probe {
                 return Some((number * GROUP + at, now));

@@ -1,4 +1,5 @@
-//! A counted copy of a stack, its thread and its labels, which outlives any table. Any context.
+//! A site: a reference-counted copy of a stack, its thread and its labels, which outlives any
+//! table. Any context.
 
 use std::ptr::NonNull;
 use std::slice;
@@ -12,7 +13,7 @@ use crate::kind::{DynKind, declare_kind};
 use crate::os::Thread;
 use crate::unwind::{Frame, encoding};
 
-/// The kind of the stacks that were only captured. It has no values.
+/// The kind to which the memory of `Stack::capture` is charged. It has no values.
 pub(crate) static CAPTURES: DynKind = declare_kind("Stack::capture", &[]);
 
 const SMALLEST: usize = 128;
@@ -38,7 +39,7 @@ struct Header {
     stack_hash: u64,
     context_hash: u64,
     thread_hash: u64,
-    /// The one that pays for the block.
+    /// The kind to which the block is charged.
     kind: &'static DynKind,
     thread: Thread,
     block: BlockId,
@@ -52,7 +53,7 @@ pub(crate) struct Site(NonNull<Header>);
 
 // SAFETY: a site is immutable but for its count, which is atomic.
 unsafe impl Send for Site {}
-// SAFETY: as above.
+// SAFETY: a site is immutable but for its count, which is atomic.
 unsafe impl Sync for Site {}
 
 impl Site {
@@ -62,7 +63,7 @@ impl Site {
         Self::for_kind(&CAPTURES, thread, parts, labels)
     }
 
-    /// As [`new`](Self::new), in this kind's part of the memory.
+    /// As [`new`](Self::new), but the memory is charged to `kind`.
     pub(super) fn for_kind(
         kind: &'static DynKind,
         thread: Thread,
@@ -133,7 +134,7 @@ impl Site {
     #[inline]
     pub fn labels(&self) -> &[u64] {
         let Header { frames, labels, .. } = *self.header();
-        // SAFETY: as for the frames, which they follow.
+        // SAFETY: `for_kind` put the labels after the frames, and our reference keeps the block.
         unsafe {
             slice::from_raw_parts(
                 self.0.add(1).cast::<u64>().add(frames.into()).as_ptr(),
@@ -147,7 +148,7 @@ impl Site {
         self.header().stack_hash
     }
 
-    /// Stands for the thread and the labels.
+    /// A hash of the thread and the labels.
     #[inline]
     pub fn context_hash(&self) -> u64 {
         self.header().context_hash
@@ -160,7 +161,7 @@ impl Site {
     }
 }
 
-/// Stands for a thread's ID and name. It is never zero.
+/// A hash of a thread's ID and name. It is never zero, since zero means a table's own thread.
 pub(super) fn hash_thread(thread: Thread) -> u64 {
     hash::of(thread) | 1
 }

@@ -16,31 +16,33 @@ use crate::unwind::StackBounds;
 pub(super) const LANES: usize = 4;
 
 static DIRECTORY: Directory = Directory::new();
-/// Outside the limit, since a thread without these could not even reach a table that has room.
+/// This pool is outside the memory limit, since a thread without its buffers could not even reach a
+/// table that has room.
 static POOL: Pool = Pool {
     directory: &DIRECTORY,
     block_size: size_of::<Buffers>().next_power_of_two(),
     budget: None,
 };
 
-/// The buffers that the collector has not adopted yet.
+/// The head of the list of buffers that the collector has not taken yet.
 static NEW: AtomicPtr<Buffers> = AtomicPtr::new(ptr::null_mut());
 
 /// A lane, with what it keeps from one table to the next.
 pub(super) struct ThreadLane {
     pub lane: Lane,
     pub naming: Naming,
-    /// Belong to whoever has claimed the lane.
+    /// Only the writer that has claimed the lane uses this.
     pub bounds: Cell<StackBounds>,
 }
 
 #[repr(C, align(128))]
 pub(super) struct Buffers {
     pub lanes: [ThreadLane; LANES],
-    /// As it was at its first record.
+    /// The thread's ID and name at its first record.
     pub thread: Thread,
-    /// The child of a `vfork` runs on its parent's storage, and may be the one that sets this up.
-    /// Then `thread` is not the thread that goes on using it.
+    /// The process that set these buffers up. The child of a `vfork` runs on its parent's
+    /// thread-local storage, and may be the one that does. `thread` is then not the thread that
+    /// goes on using them, and its exit must not free them.
     pub process: u32,
     next: AtomicPtr<Buffers>,
     block: BlockId,
@@ -53,7 +55,8 @@ pub(super) fn current() -> Option<&'static Buffers> {
     if buffers.is_null() {
         buffers = add();
     }
-    // SAFETY: they are freed only when this thread is gone.
+    // SAFETY: the pointer is null or to this thread's buffers, which are freed only when it is
+    // gone.
     unsafe { buffers.cast::<Buffers>().as_ref() }
 }
 
@@ -85,8 +88,9 @@ fn add() -> *mut () {
             Err(now) => first = now,
         }
     }
-    // They are listed before they are used, so nothing is recorded where the collector cannot look.
-    // If a signal handler has set up others meanwhile, those are simply freed with these.
+    // The buffers are listed before they are used, so nothing is recorded where the collector
+    // cannot look. If a signal handler has set up other buffers meanwhile, those are listed too,
+    // and are freed when the thread exits.
     os::local().buffers.store(fresh.cast(), Release);
     fresh.cast()
 }
@@ -103,7 +107,8 @@ pub(super) fn take_new() -> impl Iterator<Item = NonNull<Buffers>> {
 /// # Safety
 /// The buffers' thread is gone, and they are not used again.
 pub(super) unsafe fn free(buffers: NonNull<Buffers>) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the buffers' thread is gone and the caller will not use them again, so the block has
+    // no user.
     unsafe { POOL.give_back(buffers.as_ref().block) };
 }
 

@@ -1,4 +1,5 @@
-//! Turns kinds on and off, and all of them off in a forked child.
+//! Turns kinds on and off, and all of them off in a forked child. Only the functions that say so
+//! may run in a signal handler.
 
 use std::ptr;
 use std::sync::atomic::AtomicPtr;
@@ -40,7 +41,8 @@ pub(super) fn set(kind: &'static DynKind, rate: Rate, detail: RecordDetail) {
         KINDS.store(Box::leak(Box::new(Entry { kind, next: first() })), Release);
     }
     if !kind.is_enabled() {
-        // Records that raced with the last stop, or a parent process, may have left these.
+        // Discard lost values that were left by records which raced with the last stop, or by a
+        // parent process.
         kind.losses().take();
         holds::prepare(kind);
     }
@@ -51,7 +53,8 @@ pub(super) fn set(kind: &'static DynKind, rate: Rate, detail: RecordDetail) {
     }
 }
 
-/// Call it before anything is set up that a child must not inherit.
+/// Installs the hook that resets a forked child. Call it before anything is set up that a child
+/// must not inherit.
 pub(super) fn reset_in_forked_children() {
     static FORK_HOOK: ForkHook = ForkHook::new(after_fork);
     FORK_HOOK.install();

@@ -1,7 +1,7 @@
-//! The one engine of a process: its subscribers, and the thread that tends the buffers for them.
+//! The one engine of a process: its subscribers, and the thread that polls the buffers for them.
 //!
 //! Everything is done under one lock, by the engine's thread or by whichever thread asks for a
-//! profile. No recording thread ever takes it.
+//! profile. Recording never takes that lock. Nothing here may run in a signal handler.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,10 +20,11 @@ use crate::sampling::Rate;
 use crate::symbols::OpenFiles;
 use crate::unwind::modules;
 
-/// How soon a new library's file is opened, and a dead thread's memory comes back.
+/// The time between two polls. It bounds how soon a new library's file is opened, and how soon an
+/// exited thread's memory comes back.
 const TICK: Duration = Duration::from_millis(50);
-/// While records are logged: at a million a second, a tick's worth still fits in the processor's
-/// cache.
+/// The time between two polls while some kind's records are kept one by one. At a million records a
+/// second, those of one interval still fit in the processor's cache.
 const LOGGING_TICK: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
@@ -36,6 +37,7 @@ pub(crate) struct Engine {
     undecided: UndecidedSpans,
 }
 
+/// The thread that polls the buffers while any recorder runs.
 struct Ticker {
     thread: OwnThread,
     stop: Arc<AtomicBool>,
@@ -43,19 +45,21 @@ struct Ticker {
     _files: Arc<Pool>,
 }
 
-/// What a reading does besides reading.
+/// Which of a recorder's calls is reading the buffers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reading {
+    /// Only reads.
     Snapshot,
-    /// Gives the buffers' memory back.
+    /// Also gives the buffers' memory back.
     Take,
-    /// Unsubscribes too.
+    /// Also gives the memory back, and unsubscribes.
     Last,
 }
 
-/// When a trace's flushes are next to do their costlier part, on the monotonic clock.
+/// Limits how often a trace's flushes read the holds, which is their costliest part.
 #[derive(Default)]
 pub(crate) struct Pace {
+    /// When the holds are next to be read, on the monotonic clock.
     levels: u64,
 }
 
@@ -91,8 +95,8 @@ impl Engine {
         Ok(())
     }
 
-    /// Brings the subscriber's store up to date, adds the held levels to `levels`, and gives the
-    /// time of this reading.
+    /// Brings the subscriber's store up to date, adds what is held now to `levels`, and gives the
+    /// time of this read.
     pub fn read(subscriber: &Arc<Subscriber>, reading: Reading, levels: &mut Store) -> u64 {
         let mut engine = lock(ENGINE.get());
         refresh_modules();
@@ -109,10 +113,11 @@ impl Engine {
         now
     }
 
-    /// Brings the subscriber's trace up to date, and gives the time up to which it is. `None`
-    /// once it has unsubscribed.
+    /// Brings the subscriber's trace up to date, and gives the time up to which the trace is
+    /// complete. `None` once the subscriber has unsubscribed.
     pub fn flush(subscriber: &Arc<Subscriber>, pace: &mut Pace) -> Option<u64> {
-        /// With holds at very many stacks, reading them is kept to one part in this many of the time.
+        /// With holds at very many stacks, reading them is slow. It may take one part in this many
+        /// of the time.
         const LEVELS_SHARE: u64 = 10;
 
         let mut engine = lock(ENGINE.get());
@@ -129,7 +134,7 @@ impl Engine {
         Some(now)
     }
 
-    /// The spans that are still undecided, once every subscriber has had the others.
+    /// Delivers the spans that have been decided to every subscriber, and gives the others.
     fn undecided(&mut self) -> &mut UndecidedSpans {
         self.undecided.collect(&self.subscribers);
         &mut self.undecided
@@ -141,7 +146,8 @@ impl Engine {
         subscriber.end_levels(LevelSet::Held, now);
     }
 
-    /// Gives the thread, if nobody needs it any more.
+    /// Removes a subscriber. If it was the last, gives the engine's thread, which the caller must
+    /// stop after it has released the lock.
     fn unsubscribe(&mut self, subscriber: &Arc<Subscriber>) -> Option<Ticker> {
         self.subscribers.retain(|other| !Arc::ptr_eq(other, subscriber));
         self.update_kinds(subscriber);
@@ -149,7 +155,8 @@ impl Engine {
         if !self.subscribers.is_empty() {
             return None;
         }
-        // Threads have gone on recording since the last reading, into new tables.
+        // Threads have gone on recording since the last read, into new tables, which must be freed
+        // too.
         self.drain(true);
         modules::release();
         self.ticker.take()
@@ -202,6 +209,8 @@ impl Engine {
         }
     }
 
+    /// Delivers all that has been recorded, lost values included. With `free`, also frees the
+    /// tables.
     fn drain(&mut self, free: bool) {
         let deliver = &mut deliver(&self.subscribers);
         if free {
@@ -217,7 +226,7 @@ impl Engine {
         }
     }
 
-    /// Gives the time until the next.
+    /// Polls the buffers once, and gives the time until the next poll.
     fn tick(&mut self) -> Duration {
         refresh_modules();
         self.reader.tend(&mut deliver(&self.subscribers));
@@ -265,7 +274,8 @@ impl Ticker {
     fn stop(self) {
         self.stop.store(true, Relaxed);
         self.thread.unpark();
-        // A panic on that thread has been printed, and cost only memory: readings do their own work.
+        // If the thread panicked, that has been printed and cost only memory, since taking a
+        // profile reads the buffers itself.
         let _ = self.thread.join();
     }
 }

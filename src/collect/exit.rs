@@ -17,7 +17,8 @@ use crate::os::{self, PerProcess, lock};
 /// The longest that an exit is delayed. Service managers allow ten seconds or more for one.
 pub(crate) const EXIT_LIMIT: Duration = Duration::from_secs(5);
 
-/// How long a second thread that calls `exit` leaves to the first, once the tasks are done.
+/// How long a second thread that calls `exit` waits after the tasks are done, so that the first
+/// thread's exit status wins.
 const HEAD_START: Duration = Duration::from_secs(1);
 
 /// A forked child starts with no tasks, so it never writes what is its parent's.
@@ -33,7 +34,7 @@ struct Exit {
     is_exiting: AtomicBool,
     /// The address of the `os::local()` of the first thread that called `exit`.
     first_thread: AtomicUsize,
-    /// When that thread stops waiting, or did, on the clock of `os::now`.
+    /// When that first thread will stop waiting, or did stop, on the clock of `os::now`.
     wait_ends: AtomicU64,
 }
 
@@ -86,7 +87,8 @@ impl Drop for AtExit {
     }
 }
 
-/// Has an exit unpark the calling thread, which is to call the result each time that it wakes.
+/// Registers the calling thread as the one that `exit` unparks. The thread must call the returned
+/// function each time that it wakes, which starts the tasks if the process is exiting.
 pub(super) fn watch() -> impl Fn() {
     let exit = EXIT.get();
     *lock(&exit.engine_thread) = Some(std::thread::current());
@@ -103,7 +105,7 @@ pub(super) fn watch() -> impl Fn() {
     }
 }
 
-/// Allocates nothing, and waits for no lock of ours.
+/// The `atexit` handler. It allocates nothing, and waits for no lock of ours.
 extern "C" fn wait_for_tasks() {
     let Some(exit) = EXIT.get_if_made() else { return };
     let caller = std::ptr::from_ref(os::local()).addr();

@@ -77,7 +77,7 @@ impl fmt::Debug for Record<'_> {
     }
 }
 
-/// A [`Sample`] that owns its parts.
+/// A record that waits for the interpreter: a [`Sample`] that owns its parts.
 struct Queued {
     kind: &'static DynKind,
     frames: Vec<u64>,
@@ -120,10 +120,11 @@ impl Queued {
 
 #[derive(Default)]
 struct Queue {
-    /// A record stays here while it is being interpreted, so that it can be rescued from an
-    /// interpreter that never returns.
+    /// A record stays here while it is being interpreted, so that `stop` can still add it if the
+    /// interpreter never returns.
     records: VecDeque<Arc<Queued>>,
     bytes: usize,
+    /// How many records have been interpreted.
     finished: u64,
     /// A profile is waiting for `finished` to reach this.
     awaited: u64,
@@ -131,7 +132,7 @@ struct Queue {
 }
 
 struct Shared {
-    /// Locked before the store.
+    /// Lock this before `store`.
     queue: Mutex<Queue>,
     changed: Condvar,
     store: Arc<Mutex<Store>>,
@@ -181,8 +182,8 @@ impl Interpreter {
         goal.saturating_sub(waited.unwrap_or_else(PoisonError::into_inner).0.finished)
     }
 
-    /// Adds what is left as it was recorded. A thread that is still inside the interpreter ends
-    /// when that returns.
+    /// Adds the records that are still queued, uninterpreted. If the thread is inside the
+    /// interpreter, it is not waited for, and ends when the interpreter returns.
     pub fn stop(&self) {
         let mut queue = lock(&self.shared.queue);
         let is_idle = queue.records.is_empty();

@@ -1,5 +1,13 @@
 //! The collector: reads the buffers, and feeds each recorder's store. Nothing here may run in a
 //! signal handler or an allocator, except the hook for `fork`.
+//!
+//! ```text
+//! buffers -> engine -> subscriber -> (interpreter) -> store -> export -> Profile
+//!                                                       +----> trace_sink
+//! ```
+//!
+//! There is one `engine` in a process, and one `subscriber` for each running recorder. The
+//! subscriber applies the recorder's filters, and its `store` adds up what passes in `sums`.
 
 mod depth;
 mod enabled;

@@ -16,16 +16,22 @@ use crate::os::{self, Thread};
 use crate::profile::table::Lists;
 use crate::unwind::{Frame, encoding};
 
-/// Something that the profile's warnings must own up to.
+/// A loss of data or of detail, which is counted for each kind and becomes a warning in the
+/// profile.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Shortfall {
+    /// Something was lost while recording, or in this store.
     Recording(Loss),
     Held(Shortage),
+    /// There was no room to keep a record as a raw sample.
     RawSample,
+    /// A record was added without being interpreted.
     Uninterpreted,
+    /// A record is still waiting for the interpreter, and goes to the next profile.
     Deferred,
     InterpreterPanicked,
     FilterPanicked,
+    /// The trace's output was behind, so a record is in the trace only as part of a sum.
     SlowTrace,
 }
 
@@ -87,10 +93,10 @@ impl Shortfall {
     }
 }
 
-/// One record, kept by itself.
+/// One record that is kept as a raw sample.
 #[derive(Clone)]
 pub(super) struct Raw {
-    /// Its kind, stack and labels.
+    /// The row of `Store::sums` that has its kind, stack and labels.
     pub row: u32,
     pub values: u32,
     pub payload: u32,
@@ -103,7 +109,8 @@ pub(crate) struct Store {
     settings: Settings,
     /// When this profile's time began, on the monotonic clock and by the calendar.
     pub(super) start: (u64, SystemTime),
-    /// Gets all that this does, whatever this has room for.
+    /// The recorder's trace. It gets every sample that this store is given, even if the store has
+    /// no room for it.
     pub(super) tap: Option<Arc<dyn Tap>>,
     pub sums: Sums,
     pub(super) raw: Vec<Raw>,
@@ -111,6 +118,7 @@ pub(crate) struct Store {
     pub(super) payloads: Lists<u8>,
     raw_bytes: usize,
     shortfalls: BTreeMap<(&'static str, Shortfall), u64>,
+    /// The value of `OVERSIZED` when this store began.
     oversized_before: u64,
 }
 
@@ -136,7 +144,7 @@ impl Store {
         self.tap.iter().for_each(|tap| tap.begin(self.start));
     }
 
-    /// Gives everything, and goes on empty from the time `end`.
+    /// Gives all that the store has, and leaves an empty store whose time begins at `end`.
     pub fn take(&mut self, end: u64) -> Self {
         let mut next = Self { tap: self.tap.take(), ..Self::new(self.settings) };
         let since = std::time::Duration::from_nanos(next.start.0.saturating_sub(end));
@@ -144,7 +152,7 @@ impl Store {
         std::mem::replace(self, next)
     }
 
-    /// Counts what befell samples on their way here.
+    /// Counts a loss that happened before the samples got here, for the profile and for the trace.
     pub fn count(&mut self, kind: &DynKind, shortfall: Shortfall, count: u64) {
         if let Some(tap) = self.tap.as_ref().filter(|_| count > 0) {
             tap.count(kind, shortfall, count);
@@ -152,14 +160,14 @@ impl Store {
         self.count_own(kind, shortfall, count);
     }
 
-    /// Counts all that another store has counted.
+    /// Adds another store's counts of losses to this one's.
     pub fn count_as(&mut self, other: &Self) {
         for (&shortfall, count) in &other.shortfalls {
             *self.shortfalls.entry(shortfall).or_default() += count;
         }
     }
 
-    /// Counts what is no loss to the tap.
+    /// Counts a loss that affects this store but not the trace.
     pub(super) fn count_own(&mut self, kind: &DynKind, shortfall: Shortfall, count: u64) {
         if count > 0 {
             *self.shortfalls.entry((kind.name(), shortfall)).or_default() += count;
@@ -194,7 +202,8 @@ impl Store {
         }
     }
 
-    /// The sample's row: with its labels if there is room, else without, else the kind's `[lost]`.
+    /// Finds or adds the sample's row: with its labels if there is room, else without them, else
+    /// the kind's row for `[lost]`.
     fn row(&mut self, sample: &Sample<'_>) -> Option<u32> {
         let process = process_of(sample.thread);
         let thread = if self.settings.thread_labels { sample.thread } else { process };

@@ -1,4 +1,5 @@
-//! One recorder as the engine sees it: what it wants, and where that goes.
+//! One recorder as the engine sees it: the kinds that it wants, and the filters, interpreters and
+//! store that their samples go through.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -25,7 +26,7 @@ pub(crate) struct Settings {
     pub depth: usize,
     pub memory_limit: usize,
     pub thread_labels: bool,
-    /// The most that one profile keeps.
+    /// The most raw samples that one profile keeps.
     pub raw_samples: usize,
 }
 
@@ -51,7 +52,7 @@ impl Subscriber {
         Self { settings, feeds: Vec::new(), store: Arc::new(Mutex::new(store)), tap }
     }
 
-    /// Starts the interpreter's thread, if there is one.
+    /// Subscribes to a kind, and starts the thread of its interpreter if it has one.
     pub fn add_feed(
         &mut self,
         (kind, rate): (&'static DynKind, Rate),
@@ -78,7 +79,7 @@ impl Subscriber {
         Some((feed.rate, detail))
     }
 
-    /// The feed that takes this sample, if any does.
+    /// The subscription to the sample's kind, if there is one and its filter accepts the sample.
     fn accept(&self, sample: &Sample<'_>) -> Option<&Feed> {
         let feed = self.feed(sample.kind)?;
         // A value that has lost its thread may be one that the filter wants.
@@ -129,7 +130,8 @@ impl Subscriber {
         }
     }
 
-    /// As [`add_level`](Self::add_level), for what a reading of the holds reports.
+    /// Adds one item of the report on what is held to the trace's next state, and to the profile if
+    /// one is being taken.
     pub(super) fn add_held(&self, profile: Option<&mut Store>, level: Level<'_>) {
         match level {
             Level::Held(sample) => self.add_level(LevelSet::Held, profile, &sample),
@@ -147,6 +149,7 @@ impl Subscriber {
         self.tap.iter().for_each(|tap| tap.end_levels(set, time));
     }
 
+    /// Adds the values that lost their stacks while recording, and the counts of each kind of loss.
     pub(super) fn add_losses(
         &self,
         kind: &'static DynKind,
@@ -163,15 +166,16 @@ impl Subscriber {
             store.add(&Sample::at(None, kind, values));
         }
         for (loss, count) in Loss::ALL.into_iter().zip(counts) {
-            // What another recorder asked for and did not get is no loss to this one.
+            // If this recorder wants no details, then details that were lost were another
+            // recorder's.
             if detail > RecordDetail::None || !matches!(loss, Loss::Detail | Loss::CutPayload) {
                 store.count(kind, Shortfall::Recording(loss), count);
             }
         }
     }
 
-    /// Waits a while for the interpreters to finish what they have been given. After the `last`
-    /// reading they are stopped, and what is left is added as it was recorded.
+    /// Waits up to `PATIENCE` for the interpreters to finish what they have been given. If this is
+    /// the `last` profile, they are then stopped, and what is left is added uninterpreted.
     pub fn settle(&self, last: bool) {
         self.wait_for_interpreters(|feed, behind| match &feed.interpreter {
             Some(interpreter) if last => interpreter.stop(),
@@ -179,7 +183,8 @@ impl Subscriber {
         });
     }
 
-    /// Tells `then` how many records each interpreter has left after a while.
+    /// Waits up to `PATIENCE` for the interpreters, and tells `then` how many records each has
+    /// left.
     pub fn wait_for_interpreters(&self, mut then: impl FnMut(&Feed, u64)) {
         let deadline = Instant::now() + PATIENCE;
         for feed in &self.feeds {

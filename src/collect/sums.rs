@@ -9,11 +9,11 @@ use crate::kind::{DynKind, KindInternals};
 use crate::os::Thread;
 use crate::profile::table::Lists;
 
-/// What a sum is the sum of.
+/// What identifies a sum.
 #[derive(Clone, Copy)]
 pub(crate) struct Key<'a> {
     pub kind: &'static DynKind,
-    /// The bits of each frame, leaf first.
+    /// The stack, as [`crate::unwind::encoding`] writes it.
     pub frames: &'a [u64],
     pub labels: &'a [u64],
     /// Only the thread's process, as [`process_of`] gives it, unless the recorder labels threads.
@@ -54,7 +54,8 @@ pub(crate) struct Sums {
     index: HashTable<u32>,
     /// Stacks and label sets, each once.
     lists: Lists<u64>,
-    /// Wider than a profile's, so that sums which pass the end of the range and come back are right.
+    /// Wider than a profile's values, so that a sum which overflows 64 bits and later comes back in
+    /// range is right.
     values: Vec<i128>,
     bytes: usize,
 }
@@ -91,14 +92,14 @@ impl Sums {
         self.index.find(hash, |&row| self.key(row).is(key)).copied()
     }
 
-    /// The key's row. A new one is made only if that is allowed.
+    /// The key's row. If there is none, one is added only if `may_grow`.
     pub fn row(&mut self, key: &Key<'_>, may_grow: bool) -> Option<u32> {
         let hash = key.hash();
         self.find(key, hash).or_else(|| may_grow.then(|| self.add_row(key, hash)))
     }
 
     fn add_row(&mut self, key: &Key<'_>, hash: u64) -> u32 {
-        /// An entry of a hash table that is a little over half full.
+        /// The bytes that one entry takes in a hash table that is a little over half full.
         const INDEXED: usize = 16;
 
         let [frames, labels] = [key.frames, key.labels].map(|list| {

@@ -1,4 +1,4 @@
-//! How a trace learns of all that goes into a recorder's profiles.
+//! The interface through which a trace gets all that goes into a recorder's profiles.
 
 use std::time::SystemTime;
 
@@ -6,29 +6,32 @@ use super::Shortfall;
 use crate::buffer::Sample;
 use crate::kind::DynKind;
 
-/// Values that describe a state of affairs, and are replaced rather than added to.
+/// A set of *levels*: values that describe a present state, such as the bytes in use. Each new
+/// state of a set replaces the last, where other values add up.
 #[derive(Clone, Copy)]
 pub(crate) enum LevelSet {
-    /// What holds hold.
+    /// The totals of the holds that have not been released.
     Held,
-    /// What sources added to the latest profile alone.
+    /// What sources added to the latest profile alone, through `Draft::add`.
     Drafted,
 }
 
-/// Called under the engine's lock, or an interpreter's, so it must never wait for a device.
+/// A trace's input. Its methods are called under the engine's lock or an interpreter's, so they
+/// must never wait for I/O.
 pub(crate) trait Tap: Send + Sync {
-    /// Comes before all else. The time is on the monotonic clock, and by the calendar.
+    /// Called first, with the start time on the monotonic clock and by the calendar.
     fn begin(&self, start: (u64, SystemTime));
 
     /// A sample that the recorder has filtered, interpreted and cut to its depth.
     fn add(&self, sample: &Sample<'_>);
 
+    /// Counts a loss, for the trace's warnings.
     fn count(&self, kind: &DynKind, shortfall: Shortfall, count: u64);
 
     /// Adds to the set's next state.
     fn add_level(&self, set: LevelSet, sample: &Sample<'_>);
 
-    /// Says how the next state of [`LevelSet::Held`] falls short.
+    /// Counts a loss in the next state of [`LevelSet::Held`].
     fn count_held(&self, kind: &DynKind, shortfall: Shortfall, count: u64);
 
     /// The set's next state is complete, and takes the place of the last.

@@ -42,8 +42,9 @@ pub(crate) struct Undecided {
 }
 
 impl Undecided {
-    /// For a source's hooks. The engine forgets decided spans at its next reading, so a span that is
-    /// opened only just before a reading cannot pile up.
+    /// Opens a span that began at `start`. It takes a lock and allocates. The engine forgets
+    /// decided spans the next time that it reads, so call this only just before a profile or a
+    /// flush, and spans cannot pile up.
     pub fn open(kind: &'static DynKind, interim: Stack, start: u64) -> Arc<Self> {
         let (end, stack) = (AtomicU64::new(start), OnceLock::new());
         let span = Arc::new(Self { kind, interim, start, end, stack });
@@ -85,15 +86,16 @@ impl Undecided {
 struct Progress {
     /// The address of its [`Subscriber`].
     subscriber: usize,
-    /// The time before this is in its profiles for good, or is before its start.
+    /// The time before this is in the recorder's profiles for good, or is from before the recorder
+    /// started.
     settled: u64,
-    /// Its trace has the time from `settled` to this at the interim stack.
+    /// The recorder's trace has the time from `settled` to this at the interim stack.
     traced: u64,
 }
 
 struct Entry {
     span: Arc<Undecided>,
-    /// A recorder that is not here has had nothing.
+    /// A recorder that is not listed has had none of the span.
     progress: Vec<Progress>,
 }
 
@@ -145,7 +147,7 @@ impl UndecidedSpans {
         self.0.shrink_to_fit();
     }
 
-    /// Keeps the time before `now` from a new recorder.
+    /// Makes sure that a new recorder gets none of the time before `now`.
     pub fn subscribe(&mut self, subscriber: &Subscriber, now: u64) {
         for entry in &mut self.0 {
             let (span, progress) = entry.seen_by(subscriber);

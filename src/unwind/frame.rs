@@ -3,7 +3,7 @@
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
-/// Names a [`Module`] for the life of the process. Ids count up from 1.
+/// Names a [`Module`] of this process for the life of the process. IDs count up from 1.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 pub(crate) struct ModuleId(pub(super) NonZeroU16);
 
@@ -28,9 +28,13 @@ impl Module {
     }
 }
 
-/// An address to look up, in the low 48 bits, and the id of its module, in the high 16.
+/// A frame that the unwinder found in this process: an address to look up, in the low 48 bits, and
+/// the ID of its module, in the high 16.
 ///
-/// The address is a return address minus one, or else an exact program counter.
+/// The address is a return address minus one, so that it lies inside the call instruction, or else
+/// an exact program counter. Linux gives a process no address of more than 48 bits unless `mmap` is
+/// asked for one. Frames that do not fit in a word, such as the kernel's, are entries in
+/// [`encoding`](super::encoding).
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 #[repr(transparent)]
 pub(crate) struct Frame(u64);
@@ -83,8 +87,8 @@ impl Frame {
     }
 }
 
-/// A stack slot that a walk read: the low 48 bits of its value, above 16 bits that give its
-/// distance in words from the stack pointer.
+/// A stack slot that a walk read, and the value that was there. The low 16 bits are the slot's
+/// distance from the stack pointer, in words. The other 48 are the low bits of the value.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 #[repr(transparent)]
 pub(crate) struct Probe(u64);
@@ -96,11 +100,12 @@ impl Probe {
         Probe((value as u64) << 16 | slot as u64)
     }
 
-    /// The probe that this slot gives now.
+    /// Reads the same slot again. The result equals `self` if the slot has not changed.
     ///
     /// # Safety
     ///
-    /// A walk on this thread from the stack pointer `sp` gave this probe, with a replay.
+    /// This probe came from a walk on this thread that started at the stack pointer `sp` and gave
+    /// [`WalkInputs`](super::WalkInputs).
     #[inline(always)]
     pub unsafe fn reread(self, sp: usize) -> Probe {
         let slot = self.0 as u16 as usize;

@@ -1,9 +1,12 @@
 //! Turns registers into a stack of addresses, without frame pointers, locks or allocation.
 //!
-//! [`walk`] may run in any context. It finds each caller by a rule from a process-wide table, and
-//! works a missing rule out from the module's unwind tables. It learns of a new library when it
-//! first meets its code, and keeps it in [`modules`].
-//! `docs/unwinding.md` has the whole design and its limits.
+//! [`walk`] may run in any context, a signal handler included. It finds each frame's caller by a
+//! *rule*, which says where the return address is saved. Rules come from a process-wide cache, and
+//! a missing one is worked out from the module's unwind tables. A *module* is a program or a
+//! library. The walk learns of a new one when it first meets its code, and adds it to [`modules`].
+//!
+//! [`encoding`] is the form in which the rest of the crate stores stacks. `docs/unwinding.md` has
+//! the whole design and its limits.
 
 pub(crate) mod encoding;
 mod frame;
@@ -36,19 +39,19 @@ pub(crate) enum Origin {
 pub(crate) struct Walk {
     /// How many frames were written, a final [`Frame::TRUNCATED`] included.
     pub frames: usize,
-    /// How to recognize the same stack next time, where that is possible.
+    /// How to recognize the same stack next time without unwinding it, where that is possible.
     pub replay: Option<Replay>,
 }
 
 /// Everything that a walk depended on besides its program counter and stack pointer.
 ///
-/// A later walk on the same thread from the same two gives the same frames if all of it is
-/// unchanged.
+/// A later walk on the same thread, from the same program counter and stack pointer, gives the same
+/// frames if all of these inputs are unchanged. `buffer::stack_cache` relies on that.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Replay {
-    /// How many probes were written: one for each stack slot that was read, in that order.
+    /// How many [`Probe`]s the walk wrote: one for each stack slot that it read, in that order.
     pub probes: usize,
-    /// Whether the frame pointer register was used.
+    /// Whether the walk used the value that the frame pointer register had at the leaf.
     pub uses_fp: bool,
     /// The modules on the stack that another library could replace.
     pub modules: Unloadable,

@@ -1,7 +1,7 @@
-//! The fallback for platforms without a tuned unwinder: the system's own, through `backtrace`.
+//! The fallback for platforms without our own unwinder: the system's unwinder, through `backtrace`.
 //!
-//! That unwinder may take locks and trusts the stack, so this is for ordinary context only. There
-//! are no replays, and neither interrupted nor blocked threads can be walked.
+//! That unwinder may take locks and trusts the stack, so nothing here may run in a signal handler.
+//! Its walks cannot be cached, and it can walk neither interrupted code nor a blocked thread.
 
 use std::ffi::c_void;
 
@@ -16,7 +16,7 @@ pub(crate) unsafe fn interrupted_registers(_: *const c_void) -> Option<Registers
     None
 }
 
-/// The system's unwinder needs none.
+/// Empty, because the system's unwinder is not told where the stack is.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StackBounds;
 
@@ -24,7 +24,7 @@ impl StackBounds {
     pub const UNKNOWN: StackBounds = StackBounds;
 }
 
-/// Only a replay has one, so there is none.
+/// Has no values: it is only a part of `WalkInputs`, which this unwinder never gives.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Unloadable {}
 
@@ -53,7 +53,8 @@ pub(crate) unsafe fn walk(
     let (mut count, mut passed_marker) = (0, false);
     let visit = |frame: &backtrace::Frame| {
         let Some(address) = (frame.ip() as usize).checked_sub(1) else { return false };
-        // The marked frame is the last whose stack pointer is not above the marker.
+        // `regs.sp` is an address in the frame that should be the leaf. That frame is the last one
+        // whose stack pointer is not above it, so the frames before are overwritten.
         passed_marker |= frame.sp() as usize > regs.sp;
         if !passed_marker {
             count = 0;
@@ -85,7 +86,7 @@ pub(crate) fn skipped_between(_: Frame, _: Frame) -> Option<Frame> {
     None
 }
 
-/// Here a function that has left by a tail call stays lost.
+/// Does nothing: on these platforms, a function that has left by a tail call is not put back.
 #[derive(Debug)]
 pub(crate) struct Mark;
 
@@ -162,7 +163,7 @@ pub(crate) mod modules {
         })
     }
 
-    /// The crate does not tell a segment's offset in the file, but the program headers do.
+    /// `findshlibs` does not tell a segment's offset in the file, but the program headers do.
     #[cfg(target_os = "linux")]
     fn file_offset<L: SharedLibrary>(library: &L, code: &L::Segment) -> u64 {
         #[cfg(target_pointer_width = "32")]

@@ -1,4 +1,4 @@
-//! A list that only grows, and so gives each module an id for the life of the process. It is read
+//! A list that only grows, and so gives each module an ID for the life of the process. It is read
 //! and added to in any context, without a lock.
 
 use std::num::NonZeroU16;
@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicPtr, AtomicU16};
 
 use super::ModuleId;
 
-/// Zero means no module, and the id after this one belongs to `Frame::TRUNCATED`.
+/// Zero means no module, and `u16::MAX` marks `Frame::TRUNCATED` and the headers of `encoding`.
 const LAST_ID: u16 = u16::MAX - 1;
 
 pub(super) struct Registry<T: 'static> {
-    /// Every entry up to this id is there.
+    /// The highest ID in use. Every entry up to this ID is non-null.
     last: AtomicU16,
-    /// By id. Only the pages in use are resident.
+    /// Indexed by ID. Only the pages in use are resident.
     entries: [AtomicPtr<T>; 1 << 16],
 }
 
@@ -23,8 +23,8 @@ impl<T: Sync> Registry<T> {
         Self { last: AtomicU16::new(0), entries: [const { AtomicPtr::new(null_mut()) }; 1 << 16] }
     }
 
-    /// Gives the entry that `is_same` takes. If there is none, adds the one that `make` gives, unless
-    /// the ids have run out. `make` is called again if another thread takes the id first.
+    /// Gives the entry that `is_same` accepts. If there is none, adds the one that `make` gives,
+    /// unless the IDs have run out. `make` is called again if another thread takes the ID first.
     pub fn add(
         &self,
         is_same: impl Fn(&T) -> bool,
@@ -40,7 +40,8 @@ impl<T: Sync> Registry<T> {
             let slot = &self.entries[usize::from(next.get())];
             let taken =
                 slot.compare_exchange(null_mut(), from_ref(entry).cast_mut(), AcqRel, Acquire);
-            // A loser does this too, since the winner may be the thread that it has interrupted.
+            // The loser of the exchange also advances `last`. It may be a signal handler that has
+            // interrupted the winner, and would otherwise loop for ever.
             self.last.fetch_max(next.get(), Release);
             if taken.is_ok() {
                 return Some(entry);
@@ -60,9 +61,10 @@ impl<T: Sync> Registry<T> {
         unsafe { self.entries[id.0.get() as usize].load(Acquire).as_ref() }
     }
 
-    /// The latest entry that `accept` takes.
+    /// The newest entry for which `accept` is true.
     pub fn find(&self, mut accept: impl FnMut(&'static T) -> bool) -> Option<&'static T> {
-        // This runs on the recording thread's stack, of which iterators take too much in a debug build.
+        // This is a plain loop because it may run on a signal stack, and iterators take too much of
+        // that in a debug build.
         let mut id = self.last.load(Acquire);
         loop {
             let entry = self.get(ModuleId(NonZeroU16::new(id)?))?;

@@ -1,13 +1,17 @@
 //! Finds holds by their kind and key.
 //!
-//! A keyed hold has an *entry* in place of a guard: its key, its tally's address, and its summed
-//! values if it has any. An entry's words may be read at any time, by anyone who knew its number.
+//! A keyed hold has an *entry* in place of a guard. The entry holds the key, the tally's address,
+//! and the hold's summed values if it has any. Entries stay readable for ever, so a stale entry
+//! number is safe to read.
 //!
-//! An allocator asks about every block that it frees, and nearly none is held. So a counting filter
-//! answers first, with one load. Behind it are hash tables of growing size: a key has one bucket in
-//! each, and sits in the first of those that had room. Nothing ever moves, so a slot is claimed and
-//! cleared by one compare-and-swap, and there are no tombstones. A slot is zero, or the high half of
-//! the key's hash with the entry's number plus one. Whoever clears a slot owns its entry.
+//! An allocator asks about every block that it frees, and nearly none of them is held. So a
+//! counting filter answers first, with one load.
+//!
+//! Behind the filter are hash tables of growing size. A key has one bucket in each table, and sits
+//! in the first of those buckets that had room. A slot in a bucket is zero, or holds the high half
+//! of the key's hash and the entry's number plus one. Nothing ever moves, so one compare-and-swap
+//! claims or clears a slot, and there are no tombstones. The thread that clears a slot owns its
+//! entry.
 
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -20,8 +24,8 @@ use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 /// The words of an entry that come before its values.
 const KEY_AND_TALLY: usize = 2;
 
-/// A count that has reached the top stays there, since it no longer knows how many it stands for.
-/// Any context.
+/// Changes the key's counter in the filter. A counter that has reached its maximum stays there,
+/// since the true count is then unknown. Any context.
 #[inline]
 fn count(key: u64, change: i8) {
     let add = |count: u8| (count < u8::MAX).then_some(count.saturating_add_signed(change));
@@ -50,7 +54,7 @@ pub(crate) fn insert(counted: Counted, values: &[i64; MAX_VALUES], key: u64) {
 
     let hash = hash_of(kind, key);
     let filled = hash >> 32 << 32 | u64::from(number + 1);
-    // First, so that the filter never hides a key that is there.
+    // The filter is updated before the slot, so that it never hides a key that is there.
     count(key, 1);
     let mut table = 0;
     while let Some(bucket) = INDEX.bucket_or_new(table, hash) {
@@ -133,14 +137,14 @@ fn clear(slot: &AtomicU64, kind: &DynKind, key: Option<u64>) -> Option<u32> {
 #[inline(always)]
 unsafe fn pick_up(number: u32, mut each: impl FnMut(&Counted, usize, i64)) -> Option<Counted> {
     let [key_word, tally_word, room @ ..] = ENTRIES.words(number) else { return None };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller owns the entry, whose tally `insert` stored from `into_tally`.
     let counted = unsafe { Counted::from_tally(tally_in(tally_word)?) };
     let (key, kind) = (key_word.load(Relaxed), counted.kind());
     for (at, word) in counted.summed().zip(room) {
         each(&counted, at, word.load(Relaxed) as i64);
     }
     count(key, -1);
-    // SAFETY: the caller's promise, and `insert` took the entry for this kind.
+    // SAFETY: the caller owns the entry, and `insert` took it for this kind.
     unsafe { ENTRIES.give_back(kind, number) };
     Some(counted)
 }
@@ -148,10 +152,10 @@ unsafe fn pick_up(number: u32, mut each: impl FnMut(&Counted, usize, i64)) -> Op
 /// Frees an entry and ends its hold. Any context.
 ///
 /// # Safety
-/// As for [`pick_up`].
+/// The entry is filled and counted in the filter, and is the caller's alone.
 #[inline]
 unsafe fn end(number: u32) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the entry is filled, counted and its own.
     if let Some(counted) = unsafe { pick_up(number, Counted::subtract) } {
         counted.leave();
     }

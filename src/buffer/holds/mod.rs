@@ -1,9 +1,15 @@
-//! Values that count while they are held, and scopes that count while they last.
+//! Values that count while they are held, and scopes that count while they last. Everything may run
+//! in any context, except what says that it is for the collector.
+//!
+//! A *hold* adds values to every profile until it is released, as a live allocation does. Holds are
+//! not stored one by one. All the holds from one row share a *tally*, which has their total and
+//! points at their site. A hold is released through its guard, or by a key such as the allocation's
+//! address:
 //!
 //! ```text
-//! Hold guard ───────────────────────┐
-//! filter ─> index slot ─> entry ────┼─> tally ─> site
-//! the row of a thread's table ──────┘
+//! Hold guard -------------------------------+
+//! key -> filter -> index slot -> entry -----+--> tally --> site
+//! the row in a thread's table --------------+
 //! ```
 //!
 //! | File | Job |
@@ -13,9 +19,9 @@
 //! | `timers` | Open timed scopes, each in a block of its own |
 //! | `shared` | The memory that those three use. `model` replaces it, to check them with loom |
 //!
-//! At the memory limit a hold loses its labels, and then its stack: it joins a tally that each kind
-//! has in reserve. Only a keyed hold can be lost whole, when there is no room for its entry. Every
-//! reading of the levels reports each such [`Shortage`] anew.
+//! At the memory limit a hold loses its labels, and then its stack: it joins a *reserve* tally that
+//! each kind has. Only a keyed hold can be lost whole, when there is no room for its entry. Each
+//! time that the collector reads the holds, it reports every such [`Shortage`] again.
 
 pub(crate) mod keys;
 #[cfg(test)]
@@ -35,7 +41,7 @@ pub(super) use tally::TallyRef;
 use super::Sample;
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 
-/// A way in which the present levels fall short.
+/// A way in which what is reported as held is incomplete.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Shortage {
     /// Holds that are shown without their labels.
@@ -48,9 +54,10 @@ pub(crate) enum Shortage {
     UnseenScope,
 }
 
-/// What a reading of the levels reports.
+/// One item of the collector's report on what is held now.
 pub(crate) enum Level<'a> {
     Held(Sample<'a>),
+    /// How many of a kind's holds or scopes have suffered this loss.
     Short(&'static DynKind, Shortage, u64),
 }
 
@@ -60,7 +67,7 @@ fn reserve_of(kind: &DynKind) -> Option<&'static Tally> {
     unsafe { kind.holds().reserve.load(Acquire).cast::<Tally>().as_ref() }
 }
 
-/// A hold that has no stack, and so needs no memory. Any context.
+/// Begins a hold in the kind's reserve tally, which has no stack and needs no memory. Any context.
 #[cold]
 pub(super) fn hold_without_stack(kind: &DynKind, values: &[i64; MAX_VALUES]) -> Option<Counted> {
     let held = reserve_of(kind).map(|tally| tally.add(values));
@@ -78,10 +85,11 @@ pub(crate) fn forget(kind: &DynKind) {
     kind.holds().unseen_scopes.store(0, Relaxed);
 }
 
-/// Call it just before a kind is turned on. For the collector.
+/// Forgets a kind's old holds and gives it an empty reserve tally. Call it just before the kind is
+/// turned on. For the collector.
 pub(crate) fn prepare(kind: &'static DynKind) {
     forget(kind);
-    // If guards from an earlier period still point at the old reserve, it is left to them.
+    // If guards from an earlier generation still point at the old reserve, it is left to them.
     if !reserve_of(kind).is_some_and(Tally::renew_if_empty) {
         let reserve = ptr::from_ref(Tally::leak_reserve(kind));
         kind.holds().reserve.store(reserve.cast_mut().cast(), Release);

@@ -1,5 +1,6 @@
-//! The memory, the atomics and the clock of holds and timers: all that `model` replaces.
-//! Any context, except what says that it is the collector's.
+//! The pools, the index, the atomics and the clock that holds and timers use. They are gathered
+//! here so that `model` can replace them with loom's. Everything may run in any context, except
+//! what says that it is for the collector.
 
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
@@ -62,7 +63,7 @@ impl<T: 'static> Blocks<T> {
     /// The block was taken for this kind, and its user is done with it.
     #[inline]
     pub unsafe fn give_back(&self, kind: &DynKind, block: BlockId) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller took the block for this kind from this pool, and has finished with it.
         unsafe { budget::give_back_for(kind, self.0, block) }
     }
 
@@ -77,7 +78,7 @@ impl<T: 'static> Blocks<T> {
 pub(super) struct Entries;
 
 impl Entries {
-    /// 2, 4, 8 and 16 words.
+    /// The sizes are 2, 4, 8 and 16 words.
     const SIZES: usize = 4;
 
     #[inline]
@@ -134,7 +135,8 @@ impl Entries {
             number,
             #[inline(always)]
             |pool| {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller took the entry for this kind, and its number says which pool
+                // it is from.
                 unsafe { budget::give_back_for(kind, pool, block) }
             },
         );
@@ -146,7 +148,7 @@ pub(super) struct Index;
 
 type Bucket = [AtomicU64; 16];
 
-/// The last of these has as many slots as there can be entries.
+/// How many hash tables there can be. The last has as many slots as there can be entries.
 const TABLES: usize = 7;
 static STARTS: [AtomicPtr<Bucket>; TABLES] = [const { AtomicPtr::new(ptr::null_mut()) }; TABLES];
 

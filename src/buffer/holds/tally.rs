@@ -1,15 +1,17 @@
 //! A tally: the total of all the holds that one row of a thread's table has made.
 //!
-//! Most holds from one place have the same values, so a tally keeps those once, and counts the
-//! holds. Beginning or ending one is then a single atomic operation. When a hold comes whose values
-//! differ, the row gets a new tally in which the values that differed are *summed*: each hold adds
-//! its own, and takes them away again. The old tally lasts until its holds have ended.
+//! Most holds from one stack have the same values, so a tally keeps those values once, and counts
+//! the holds. Beginning or ending a hold is then a single atomic operation. When a hold comes whose
+//! values differ, the row gets a new tally in which the values that differed are *summed*: each
+//! hold adds its own when it begins, and subtracts them when it ends. The old tally lasts until its
+//! holds have ended.
 //!
-//! Only the thread that has claimed the row's lane adds a hold. Any thread may end one. The
-//! collector finds tallies by scanning their pool, and pins each with a reference while it reads
-//! it. Whoever takes `state` to zero frees the tally, and a state of zero cannot be pinned.
+//! Only the thread that has claimed the row's lane begins a hold. Any thread may end one. The
+//! collector finds tallies by scanning their pool, and takes a reference to each while it reads it.
+//! Whoever takes `state` to zero frees the tally, and no reference can be taken once `state` is
+//! zero.
 //!
-//! Everything here may run in any context, except what says that it is the collector's.
+//! Everything here may run in any context, except what says that it is for the collector.
 
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -25,16 +27,19 @@ use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 const REFERENCE: u64 = 1;
 const HOLD: u64 = 1 << 8;
 
-/// Zeros are a free tally. Its atomics may be read at any time, by anyone who ever knew its address.
+/// All zeros are a free tally. Its memory is never unmapped, so its atomics may be read even
+/// through a stale address.
 #[derive(Default)]
 pub(super) struct Tally {
     state: AtomicU64,
-    /// For a summed value, its sum. For any other, what each hold has.
+    /// For a summed value, the sum over all holds. For any other, the value that each hold has.
     values: [AtomicI64; MAX_VALUES],
     /// At least the magnitude of every value that was ever added to a sum.
     largest: AtomicU64,
-    /// The kind's address, for a search by key, which has no reference yet.
+    /// The kind's address. A search by key reads this before it has a reference, when `header` is
+    /// not safe to read.
     kind: AtomicUsize,
+    /// The kind's generation when the tally began. The tally counts only while that is current.
     period: AtomicU32,
     /// Some hold came here because there was no room for its labels.
     lost_labels: AtomicBool,
@@ -62,7 +67,7 @@ fn positions(mut bits: u8) -> impl Iterator<Item = usize> {
 }
 
 impl Tally {
-    /// The caller has a reference or a hold.
+    /// The caller must have a reference or a hold, which keeps the header from changing.
     #[inline(always)]
     fn header(&self) -> &Header {
         // SAFETY: `open` set it, and it stays unchanged until `state` is back at zero.
@@ -92,7 +97,8 @@ impl Tally {
         tally
     }
 
-    /// Moves a reserve to its kind's present period, unless it has holds. For the collector.
+    /// Moves a reserve tally to its kind's current generation, unless it has holds, and says
+    /// whether it did. For the collector.
     pub fn renew_if_empty(&self) -> bool {
         let is_empty = self.state.load(Acquire) < HOLD;
         if is_empty {
@@ -130,7 +136,7 @@ impl Tally {
         }
     }
 
-    /// Whether it is this kind's. The answer is stale if the tally may have been freed.
+    /// Whether the tally belongs to this kind. Without a reference, the answer may be stale.
     pub fn is_of(&self, kind: &DynKind) -> bool {
         self.kind.load(Relaxed) == ptr::from_ref(kind).addr()
     }
@@ -141,8 +147,8 @@ impl Tally {
         self.period.load(Relaxed) == self.header().kind.generation().load(Relaxed)
     }
 
-    /// Reports the total. Of a hold that begins or ends meanwhile, each summed value may be in it
-    /// or not. The caller has a reference. For the collector.
+    /// Reports the total. If a hold begins or ends meanwhile, each of its summed values may or may
+    /// not be included. The caller has a reference. For the collector.
     pub fn read(&self, visit: &mut dyn FnMut(Level<'_>)) {
         let Header { kind, ref site, summed, .. } = *self.header();
         let holds = self.state.load(Relaxed) / HOLD;
@@ -183,7 +189,7 @@ impl TallyRef {
         Some(Self(tally))
     }
 
-    /// A bit for each value that is not summed, and is not the tally's.
+    /// A bit for each value that is not summed and differs from the tally's.
     #[inline(always)]
     fn differences(&self, values: &[i64; MAX_VALUES]) -> u8 {
         let Header { kind, summed, .. } = *self.0.header();
@@ -238,15 +244,15 @@ pub(super) fn read_all(visit: &mut dyn FnMut(Level<'_>)) {
     TALLIES.taken().filter_map(TallyRef::pin).for_each(|pinned| pinned.0.read(visit));
 }
 
-/// A hold that a tally counts, on its way to a guard or an entry that will keep its values. It is one
-/// word, so that the layers in between need little of a signal handler's stack.
+/// A hold that a tally counts, on its way to the guard or the entry that will keep its values. It
+/// is one word, so that the functions in between need little of a signal handler's stack.
 #[must_use = "the hold never ends unless it is released"]
 #[repr(transparent)]
 pub(crate) struct Counted(&'static Tally);
 
 // SAFETY: a hold only reads its tally's header, and changes the rest atomically.
 unsafe impl Send for Counted {}
-// SAFETY: as above.
+// SAFETY: a hold only reads its tally's header, and changes the rest atomically.
 unsafe impl Sync for Counted {}
 
 impl Counted {

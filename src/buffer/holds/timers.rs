@@ -1,7 +1,9 @@
-//! Timed scopes that are still open, where the collector can take their time so far.
+//! Timed scopes that are still open, kept where the collector can take their time so far. Only
+//! [`drain`] is for the collector; the rest may run in any context.
 //!
-//! The collector finds scopes by scanning their pool, and pins each with a reference while it reads
-//! it. Whoever drops the last reference frees the block, and a count of zero cannot be pinned.
+//! The collector finds scopes by scanning their pool, and takes a reference to each while it reads
+//! it. Whoever drops the last reference frees the block, and no reference can be taken once the
+//! count is zero.
 
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -12,12 +14,14 @@ use crate::buffer::{Individual, Moment, Sample, Site};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::sampling::Chance;
 
-/// In `since`: the owner has taken the last of the time.
+/// The value of `since` once the owner has closed the scope and taken the last of its time.
 const CLOSED: u64 = u64::MAX - 1;
-/// In `since`: nothing has been reported yet, so the opening values are still due.
+/// A bit in `since`: nothing has been reported yet, so the next report includes the scope's initial
+/// values.
 const FRESH: u64 = 1 << 62;
 
-/// Zeros are a free scope. Its atomics may be read at any time, by anyone who ever knew its number.
+/// All zeros are a free scope. Its memory is never unmapped, so its atomics may be read even
+/// through a stale block number.
 pub(super) struct Scope {
     /// The owner's reference, and the collector's while it reads. Zero while the block is free.
     references: AtomicU32,
@@ -63,7 +67,7 @@ impl Opening {
         Self { kind, period: kind.generation().load(Relaxed), site, chance, values: *values }
     }
 
-    /// Whether the kind has been on ever since.
+    /// Whether the kind has been on ever since the scope began.
     pub fn is_current(&self) -> bool {
         self.kind.is_enabled() && self.kind.generation().load(Relaxed) == self.period
     }
@@ -73,7 +77,8 @@ impl Opening {
         self.stretch(start | FRESH, now())
     }
 
-    /// The time goes to the kind's last value.
+    /// The values to report for the time from `since` to `end`. The time goes to the kind's last
+    /// value.
     fn stretch(&self, since: u64, end: u64) -> Stretch {
         let mut values = if since & FRESH != 0 { self.values } else { [0; MAX_VALUES] };
         let duration = end.saturating_sub(since & !FRESH);
@@ -88,7 +93,7 @@ impl Opening {
 pub(crate) struct OpenScope(BlockId);
 
 impl OpenScope {
-    /// A scope that began at `start`. At the memory limit the opening is handed back.
+    /// Opens a scope that began at `start`. At the memory limit, `opening` is handed back.
     #[inline]
     pub fn new(opening: Opening, start: u64) -> Result<Self, Opening> {
         let Some(block) = SCOPES.take(opening.kind) else { return Err(opening) };
@@ -138,7 +143,8 @@ impl Drop for OpenScope {
 
 /// Takes the time so far of every open scope. For the collector.
 pub(in crate::buffer) fn drain(visit: &mut dyn FnMut(&Sample<'_>)) {
-    /// For owners that have closed a scope but lost the processor before they recorded it.
+    /// How long to wait, in nanoseconds, for an owner that has closed a scope but was preempted
+    /// before it recorded the time.
     const PATIENCE: u64 = 20_000_000;
 
     let time = now();
@@ -156,8 +162,9 @@ pub(in crate::buffer) fn drain(visit: &mut dyn FnMut(&Sample<'_>)) {
                 ..Sample::at(opening.site.as_ref(), opening.kind, values)
             });
         }
-        // The owner keeps its reference until its time is in a lane. If this is a recorder's last
-        // reading, no later one would find it there.
+        // The owner of a closed scope keeps its reference until it has recorded the rest of the
+        // time in a lane. Wait for that, because if the recorder is stopping, nothing will read the
+        // lane again.
         while scope.since.load(Relaxed) == CLOSED
             && scope.references.load(Acquire) > 1
             && now() < time + PATIENCE

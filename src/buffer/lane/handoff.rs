@@ -1,4 +1,5 @@
-//! A lane: how a writer claims its table, and how the collector takes one away.
+//! A lane: how a writer claims its table, and how the collector takes a table away. [`Lane`] and
+//! [`Claim`] may run in any context, and [`LaneReader`] is for the collector.
 
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
@@ -9,9 +10,9 @@ use super::table::{Table, Writer};
 use crate::buffer::budget::Budget;
 
 pub(in crate::buffer) struct Lane {
-    /// Set and cleared by the writer.
+    /// True while a record is under way on this lane.
     busy: AtomicBool,
-    /// Only the writer fills it, and only the collector empties it.
+    /// Only the writer changes this from null to a table, and only the collector changes it back.
     table: AtomicPtr<Table>,
 }
 
@@ -21,10 +22,12 @@ impl Lane {
         Self { busy: AtomicBool::new(false), table: AtomicPtr::new(ptr::null_mut()) }
     }
 
-    /// `None` if this call has interrupted a record on the lane. Any context.
+    /// Claims the lane for one record. `None` if this call has interrupted another record on the
+    /// lane. Any context.
     #[inline(always)]
     pub fn claim(&self) -> Option<Claim<'_>> {
-        // A swap, not a store: the load of the table must not be made before the flag is visible.
+        // This must be a swap, not a store. Otherwise the load of `table` could happen before the
+        // collector can see `busy`, and the collector could free the table that was loaded.
         if self.busy.swap(true, AcqRel) { None } else { Some(Claim(self)) }
     }
 }
@@ -45,7 +48,8 @@ impl Claim<'_> {
             Some(table) => table,
             None => self.add_table(depth(), budget)?,
         };
-        // SAFETY: the collector frees no table that a claim may have found, and this is the claim.
+        // SAFETY: the lane is claimed, so we are the table's only writer, and the collector will
+        // not free a table that a claim may have loaded.
         unsafe { table.as_ref().write(write) }
     }
 
@@ -71,7 +75,7 @@ impl Drop for Claim<'_> {
 /// have only one reader.
 #[derive(Default)]
 pub(in crate::buffer) struct LaneReader {
-    /// Taken from the lane, but perhaps still being written.
+    /// A table that was taken from the lane, but that the writer may still be using.
     retired: Option<NonNull<Table>>,
 }
 
@@ -100,7 +104,8 @@ impl LaneReader {
         self.tables(lane).any(|table| table.arena.has_grown())
     }
 
-    /// A writer may have been making its table while the depth was raised.
+    /// Whether a table keeps fewer frames than `depth`. That happens if a writer was making it
+    /// while the depth was raised.
     pub fn is_shallower_than(&self, lane: &Lane, depth: usize) -> bool {
         self.tables(lane).any(|table| table.depth < depth)
     }
@@ -116,8 +121,8 @@ impl LaneReader {
         // If there is a current table, this frees the retired one, so there are never two.
         self.finish_retired(lane, visitor);
         if let Some(table) = current {
-            // The successor must find room at once, however long this thread is held up below.
-            // SAFETY: only this reader frees it.
+            // Refund first: the next table must find room at once, however long this thread is
+            // delayed before it unmaps the old one.
             unsafe { table.as_ref() }.arena.refund();
             self.retired = NonNull::new(lane.table.swap(ptr::null_mut(), AcqRel));
             self.finish_retired(lane, visitor);
@@ -127,9 +132,10 @@ impl LaneReader {
             .for_each(|table| table.drain(visitor));
     }
 
+    /// Reads the retired table one last time and frees it, if the writer has left it.
     fn finish_retired(&mut self, lane: &Lane, visitor: &mut Visitor<'_>) {
-        // A plain load of `busy` would not do. A claim that comes later reads from this operation,
-        // which is what makes it see that the table has gone.
+        // A plain load of `busy` would not do. A later claim's swap reads from this
+        // compare-and-swap, and that is what makes the claim see that the table has gone.
         let has_let_go = |_: &mut _| {
             !lane.table.load(Acquire).is_null()
                 || lane.busy.compare_exchange(false, false, AcqRel, Acquire).is_ok()

@@ -1,9 +1,10 @@
-//! A table's log: a queue of individual records from one writer to the collector.
+//! A table's log: a queue of individual records from one writer to the collector. Appending may run
+//! in any context.
 //!
-//! It is a list of chunks rather than a ring of fixed size, so that a quiet thread costs a page
-//! while a busy one can borrow the logs' whole share of memory to ride out a late collector. The
-//! writer publishes each entry by storing the chunk's new length, and links the next chunk only
-//! when it will never touch this one again. Once `next` is set, the collector may free the chunk.
+//! The log is a list of chunks rather than a ring of fixed size. So a quiet thread costs a page,
+//! while a busy one can use the logs' whole share of memory when the collector is late. The writer
+//! publishes each entry by storing the chunk's new `end`, and sets `next` only when it will never
+//! touch the chunk again. Once `next` is set, the collector may free the chunk.
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
@@ -35,7 +36,7 @@ pub(in crate::buffer) fn trim() {
     POOL.trim();
 }
 
-/// Followed in its block by the entries.
+/// The header of a chunk. The entries follow it in its block.
 struct Chunk {
     next: AtomicPtr<Chunk>,
     /// Where the entries end, in bytes from the start of the block.
@@ -43,7 +44,8 @@ struct Chunk {
     block: BlockId,
 }
 
-/// Followed by a word for each of its `parts`, the values, and the payload padded to whole words.
+/// The header of one record. It is followed by a word for each bit that is set in `parts` (`TIME`,
+/// `DURATION`, `CHANCE`), then the values, then the payload padded to whole words.
 struct Entry {
     row: InArena<Row>,
     payload_len: u16,
@@ -60,7 +62,7 @@ const LARGEST_ENTRY: usize = size_of::<Entry>() + (3 + MAX_VALUES) * 8 + Payload
 pub(super) struct Log {
     /// Set once, by the writer.
     first: AtomicPtr<Chunk>,
-    /// The collector's: the chunk that it is reading, and how far it has come.
+    /// The chunk that the collector is reading, and its offset there. Only the collector uses this.
     reading: Cell<Option<(NonNull<Chunk>, usize)>>,
 }
 
@@ -79,7 +81,7 @@ impl Log {
         Self { first: AtomicPtr::new(ptr::null_mut()), reading: Cell::new(None) }
     }
 
-    /// `None` at the memory limit. `tail` must be this log's. Any context.
+    /// Appends a record. `None` at the memory limit. `tail` must be this log's. Any context.
     #[inline(always)]
     pub fn append(&self, tail: &mut Tail, row: InArena<Row>, record: &Record<'_>) -> Option<()> {
         if tail.end > CHUNK - LARGEST_ENTRY || ONE_ENTRY_A_CHUNK {
@@ -175,11 +177,14 @@ impl Log {
         }
     }
 
+    /// Frees the last chunk.
+    ///
     /// # Safety
-    /// The writer has let go, the log was drained after that, and it is not used again.
+    /// The writer has left the table, the log was drained after that, and it is not used again.
     pub unsafe fn free(&self) {
         if let Some((chunk, _)) = self.reading.take() {
-            // SAFETY: draining left only this chunk, and the caller's promise covers the rest.
+            // SAFETY: draining left only this chunk, and the caller guarantees that nobody will use
+            // it.
             unsafe { POOL.give_back(chunk.as_ref().block) };
         }
     }

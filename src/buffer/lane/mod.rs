@@ -1,6 +1,6 @@
-//! The part of the buffers that a writer and the collector share: lanes, tables, rows and logs.
-//! The protocol is described in [`super`]. In tests, `model` compiles these same files against
-//! loom's atomics.
+//! The part of the buffers that a writer and the collector share: lanes, tables, rows and logs. The
+//! protocol is described in [`super`]. The writer's side may run in any context. In tests, `model`
+//! compiles these same files against loom's atomics.
 
 mod handoff;
 mod log;
@@ -14,7 +14,7 @@ pub(super) use log::trim as trim_logs;
 pub(super) use row::{Row, Visitor};
 pub(super) use table::{Wanted, Writer};
 
-/// What `model` replaces.
+/// The types that `model` replaces with loom's.
 mod shared {
     pub use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicUsize};
 

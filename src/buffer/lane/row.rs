@@ -1,4 +1,5 @@
-//! A row: the running sums of one kind, stack and context.
+//! A row: the running sums of one kind, stack and context. A *context* is a thread and its labels.
+//! Each function says whether it is for the writer, in any context, or for the collector.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,9 +31,9 @@ pub(in crate::buffer) struct Context {
 }
 
 pub(in crate::buffer) struct Sum {
-    /// The writer's.
+    /// The sum of all that was added. Only the writer stores to it.
     total: AtomicI64,
-    /// The collector's: the total when it last looked.
+    /// The part of `total` that has been reported. Only the collector uses it.
     seen: Cell<i64>,
 }
 
@@ -42,14 +43,16 @@ impl Sum {
     }
 }
 
-/// The fields that a record reads come last, next to each other.
+/// The fields that every record reads come last, next to each other, so that they tend to share a
+/// cache line.
 #[repr(C)]
 pub(in crate::buffer) struct Row {
     pub older: Option<InArena<Row>>,
     pub context: Option<InArena<Context>>,
-    /// The writer's: this stack and context as a site, once somebody has asked for that.
+    /// This stack and context as a site, once a capture or a hold has needed one. Only the writer
+    /// uses it.
     pub site: Cell<Option<Site>>,
-    /// The writer's: where its latest hold went.
+    /// The tally to which the row's latest hold went. Only the writer uses it.
     pub tally: Cell<Option<TallyRef>>,
     pub stack: InArena<StoredStack>,
     pub kind: &'static DynKind,
@@ -60,7 +63,7 @@ pub(in crate::buffer) struct Row {
 
 /// Where the collector sends what it reads from one thread's tables.
 pub(in crate::buffer) struct Visitor<'a> {
-    /// As it was at its first record.
+    /// The thread's ID and name at its first record, for rows that have no context.
     pub thread: Thread,
     pub clock: &'a Clock,
     pub visit: &'a mut dyn FnMut(&Sample<'_>),
@@ -79,8 +82,8 @@ impl Row {
         self.kind.is(kind) && self.context_hash == context_hash
     }
 
-    /// Adds the values in order. Stops at one whose sum would overflow, and gives its index.
-    /// For the writer. Any context.
+    /// Adds the values from index `at` on. Stops at one whose sum would overflow, and gives its
+    /// index. For the writer. Any context.
     #[inline(always)]
     pub fn add(&self, values: &[i64], mut at: usize) -> Result<(), usize> {
         while let (Some(sum), Some(&value)) = (self.sums.get(at), values.get(at)) {

@@ -1,4 +1,5 @@
-//! A table: one generation of a lane's rows, with the indexes by which its writer finds them.
+//! A table: a lane's rows, with the indexes by which its writer finds them. Everything may run in
+//! any context, except what says that it is for the collector.
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
@@ -17,7 +18,7 @@ use crate::kind::{DynKind, KindInternals, Loss, RecordDetail};
 use crate::os::Thread;
 use crate::unwind::{self, Frame, Origin, Probe, Registers, StackBounds};
 
-/// Lives at the start of its own arena.
+/// A table is stored at the start of its own arena.
 pub(super) struct Table {
     /// The newest row.
     rows: AtomicPtr<Row>,
@@ -27,7 +28,7 @@ pub(super) struct Table {
     private: UnsafeCell<Private>,
 }
 
-/// The row that was last used on a shortcut's stack, which is nearly always the next one wanted.
+/// The row that was last used with a cached stack, which is nearly always the next one wanted.
 type LastRow = Cell<InArena<Row>>;
 
 /// What only the writer touches.
@@ -90,8 +91,8 @@ impl Table {
     /// # Safety
     /// No writer is in the table or can find it, and the caller does not use it again.
     pub unsafe fn finish(table: NonNull<Self>, visitor: &mut Visitor<'_>) {
-        // SAFETY: by the caller's promise the table is ours alone. The arena is moved out before
-        // it unmaps the place where it stood.
+        // SAFETY: the caller guarantees that the table is ours alone. The arena is moved out of the
+        // table before it unmaps the table's memory.
         unsafe {
             let this = table.as_ref();
             this.drain(visitor);
@@ -120,18 +121,19 @@ impl Private {
     }
 }
 
-/// Gives encoded labels, word by word.
+/// Calls its argument with each word of a record's encoded labels.
 type Spell<'a> = &'a dyn Fn(&mut dyn FnMut(u64));
 
-/// Says which context a record has, and can spell it out if the table has not seen it before.
+/// What picks a record's row besides its stack: the kind, the thread and the labels.
 pub(in crate::buffer) struct Wanted<'a> {
     pub kind: &'static DynKind,
     pub thread: &'a Thread,
-    /// Stands for the thread and the labels; zero for the table's own thread under its first name,
-    /// without any.
+    /// A hash of the thread and the labels. It is zero for the table's own thread, under its first
+    /// name and without labels.
     pub hash: u64,
-    /// Stands for the thread alone.
+    /// What `hash` would be without the labels.
     pub hash_without_labels: u64,
+    /// Called only if the table has not seen `hash` before.
     pub labels: Spell<'a>,
 }
 
@@ -154,7 +156,8 @@ impl Writer<'_> {
         bounds: &Cell<StackBounds>,
         wanted: &Wanted<'_>,
     ) -> Option<InArena<Row>> {
-        // SAFETY: the caller's promise; a table is only ever written by one thread.
+        // SAFETY: the registers are live, and only this thread has ever written to this table and
+        // its cache.
         match unsafe { self.own.shortcuts.find(registers) } {
             Some(shortcut) => {
                 let last = shortcut.target.get();
@@ -165,15 +168,16 @@ impl Writer<'_> {
                 shortcut.target.set(row);
                 Some(row)
             }
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller passes live registers and this lane's bounds.
             None => unsafe { self.row_by_walk(registers, Origin::Here, bounds, wanted) },
         }
     }
 
-    /// The row of a stack that must be unwound. Interrupted registers may be garbage.
+    /// The row of a stack that must be unwound.
     ///
     /// # Safety
-    /// As for [`row_here`](Self::row_here), but for that.
+    /// `bounds` are this lane's. With [`Origin::Here`], the registers are those of a live frame of
+    /// the calling thread. With [`Origin::Interrupted`], they may be junk.
     #[inline(never)]
     pub unsafe fn row_by_walk(
         &mut self,
@@ -185,19 +189,20 @@ impl Writer<'_> {
         // SAFETY: the room is the writer's own, and zeros are valid frames and probes.
         let (frames, probes) = unsafe { (self.own.frames.as_mut(), self.own.probes.as_mut()) };
         let probes = if origin == Origin::Here { probes } else { &mut [] };
-        // SAFETY: the caller's promise, and nothing else touches a claimed lane's bounds.
+        // SAFETY: the bounds are this lane's, which is claimed, and with `Origin::Here` the
+        // registers are live.
         let walk =
             unsafe { unwind::walk(*registers, origin, &mut *bounds.as_ptr(), frames, probes) };
         let frames = Frame::as_bits(frames.get(..walk.frames)?);
         let (stack, seen_before) = self.stack(frames, hash_frames(frames))?;
         let row = self.row(stack, wanted)?;
-        // A shortcut doubles a stack's memory, so it goes only to stacks that recur.
+        // Caching a stack doubles its memory, so only stacks that recur are cached.
         let arena = &self.table.arena;
         if let Some(replay) = &walk.replay
             && seen_before
             && !arena.budget().is_tight()
         {
-            // SAFETY: only a walk from a live frame has a replay.
+            // SAFETY: only a walk from a live frame gives its inputs.
             unsafe { self.own.shortcuts.add(arena, registers, (replay, probes), Cell::new(row)) };
         }
         Some(row)
@@ -236,6 +241,7 @@ impl Writer<'_> {
         Some((stack, false))
     }
 
+    /// Finds or adds the row. If there is no room for its labels, gives the row without them.
     #[inline(never)]
     fn row(&mut self, stack: InArena<StoredStack>, wanted: &Wanted<'_>) -> Option<InArena<Row>> {
         let mut hash = wanted.hash;
@@ -323,7 +329,8 @@ impl Writer<'_> {
         Some(row)
     }
 
-    /// Adds a record to its row, or to the log if somebody wants it by itself.
+    /// Adds a record to its row's sums, or to the log if a recorder wants the kind's records one by
+    /// one.
     #[inline(always)]
     pub fn add(&mut self, row: InArena<Row>, record: &Record<'_>) {
         if record.kind.wants(RecordDetail::Record) {
@@ -337,8 +344,8 @@ impl Writer<'_> {
         }
     }
 
-    /// A sum that wrapped would hide from the collector how much was added, so a full row is left
-    /// as it is, and the values from `at` on go to its successor.
+    /// Adds the values from `at` on to a newer row with the same key. The full row is left as it
+    /// is, because a sum that wrapped would hide from the collector how much was added.
     #[cold]
     fn add_past_overflow(&mut self, full: InArena<Row>, values: &[i64], at: usize) {
         let Row { kind, stack, context, context_hash, .. } = *full;

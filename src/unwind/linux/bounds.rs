@@ -18,7 +18,7 @@ use super::{PAGE, Registers, WORD, memory};
 pub(crate) struct StackBounds {
     /// The stack cannot reach below this.
     floor: usize,
-    /// `verified..top` has been readable.
+    /// Every page of `verified..top` was readable when it was checked.
     verified: usize,
     /// Above every frame, and aligned; zero until the stack is located.
     top: usize,
@@ -28,8 +28,8 @@ impl StackBounds {
     /// Nothing is known yet. All bits are zero.
     pub const UNKNOWN: StackBounds = StackBounds { floor: 0, verified: 0, top: 0 };
 
-    /// The top of the stack, if `address` is in it. If a live frame is at `address`, all between
-    /// the two is readable.
+    /// The top of the stack, if `address` is in the stack. If a live frame is at `address`,
+    /// everything from there to the top is readable.
     #[inline]
     pub(super) fn top_above(&mut self, address: usize) -> Option<usize> {
         let known = self.verified <= address && address < self.top;
@@ -42,11 +42,14 @@ impl StackBounds {
         if live <= address && self.top_above(live).is_some() {
             return Some(live..top);
         }
-        // It is below us, or we are on another stack and cannot know which part of this one lives.
+        // Either `address` is below our own frame, or we are running on another stack and cannot
+        // know which part of this one is live. The host may have protected the page, so ask the
+        // kernel.
         let page = address & !(PAGE - 1);
         if memory::is_readable(page) { Some(page..page + PAGE) } else { None }
     }
 
+    /// Verifies the pages down to `address`. False if `address` is not in the stack.
     #[cold]
     fn extend_to(&mut self, address: usize) -> bool {
         if self.top == 0 {
@@ -76,9 +79,9 @@ impl StackBounds {
 /// and size side by side in it. Their offset is private, so we look for the one pair of words that
 /// describes a block ending just above the descriptor.
 fn created_stack() -> Option<Range<usize>> {
-    /// Reaches the pair in every known layout.
+    /// How many bytes of the descriptor are searched. That reaches the pair in every known layout.
     const SEARCHED: usize = 2048;
-    /// The offset, once any thread has found it.
+    /// The pair's offset in the descriptor, once any thread has found it.
     static FOUND_AT: AtomicUsize = AtomicUsize::new(0);
 
     // SAFETY: only reads the thread pointer.
@@ -97,6 +100,7 @@ fn created_stack() -> Option<Range<usize>> {
     None
 }
 
+/// Whether `block` and `size` could describe a stack's block that has `descriptor` near its top.
 fn is_block_under(descriptor: usize, block: usize, size: usize) -> bool {
     /// The kernel maps nothing lower.
     const LOWEST: usize = 64 << 10;

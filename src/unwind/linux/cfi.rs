@@ -1,7 +1,8 @@
-//! Reduces a module's DWARF call frame information to the rule for one address.
+//! Reduces a module's DWARF call frame information (CFI) to the rule for one address.
 //!
-//! Any context, on a scratch stack. Only the function's own entry (FDE) and the common entry (CIE)
-//! that it refers to are copied out of the module, so nothing dangles when a library is unloaded.
+//! Any context, but only on a scratch stack, because gimli needs a large one. Only the function's
+//! own entry (FDE) and the common entry (CIE) that it refers to are copied out of the module, so
+//! nothing dangles when a library is unloaded.
 
 use std::ops::Range;
 
@@ -26,20 +27,24 @@ impl UnwindContextStorage<usize> for Inline {
     type Stack = [UnwindTableRow<usize, Self>; 4];
 }
 
-/// What the tables say of one address.
+/// What the unwind tables say about one address, and about the function that it is in.
 #[derive(Clone, Debug)]
 pub struct Description {
     pub rule: Rule,
     /// The function's instructions.
     pub function: Range<usize>,
-    /// The first instruction at which its frame pointer is set up.
+    /// The first instruction at which the function's frame pointer has been set up.
     pub framed_from: usize,
-    /// How far below the CFA its frame is known to reach, by its saved registers and by what it had
-    /// reserved before that instruction.
+    /// How many bytes below the CFA the frame is known to reach, judging by where it saves
+    /// registers and by what it had reserved before `framed_from`.
     pub saved_bytes: usize,
 }
 
-/// `None` if the module's memory could not be read, which may be different next time.
+/// Looks `address` up in the module's unwind tables. Where they have no entry, the machine code is
+/// checked for a signal trampoline or a PLT stub.
+///
+/// `None` if the module's memory could not be read. That may be different next time, so it must not
+/// be cached.
 pub fn describe(image: &Image, address: usize, buffer: &mut [u8]) -> Option<Description> {
     if let Some(fde) = find_fde(image, address)?
         && let Some(copied) = copy_entries(image, fde, buffer)?
@@ -65,6 +70,7 @@ fn read_u32(image: &Image, address: usize) -> Option<u32> {
 }
 
 /// Searches `.eh_frame_hdr` for the FDE of the last function that starts at or before `address`.
+/// Gives `Some(None)` if there is no such function, and `None` if memory could not be read.
 fn find_fde(image: &Image, address: usize) -> Option<Option<usize>> {
     let Some(index) = &image.index else { return Some(None) };
     let field = |row: usize, column: usize| {
@@ -87,9 +93,11 @@ struct Copied<'a> {
     address: usize,
 }
 
-/// Gives `Some(None)` if the entries are malformed or too long.
+/// Copies an FDE and its CIE into `buffer`. Gives `Some(None)` if the entries are malformed or too
+/// long, and `None` if memory could not be read.
 fn copy_entries<'a>(image: &Image, fde: usize, buffer: &'a mut [u8]) -> Option<Option<Copied<'a>>> {
-    // An entry starts with the length of its rest; an FDE goes on with the distance back to its CIE.
+    // An entry starts with the length of the rest of it. In an FDE, the next field is the distance
+    // back to the CIE.
     let link = fde.wrapping_add(4);
     let cie = link.wrapping_sub(read_u32(image, link)? as usize);
     let cie_length = read_u32(image, cie)? as usize + 4;
@@ -111,7 +119,8 @@ fn copy_entries<'a>(image: &Image, fde: usize, buffer: &'a mut [u8]) -> Option<O
     }))
 }
 
-/// `None` if the FDE does not cover `address`, or is malformed.
+/// Runs the FDE's instructions up to `address`. `None` if the FDE does not cover `address`, or is
+/// malformed.
 fn interpret(copied: &Copied, address: usize) -> Option<Description> {
     let section = &copied.section;
     let bases = BaseAddresses::default().set_eh_frame(copied.address as u64);
@@ -152,7 +161,8 @@ fn interpret(copied: &Copied, address: usize) -> Option<Description> {
     }
 }
 
-/// `None` if the row needs a register that a walk does not track.
+/// Packs a row of the unwind table into a rule. `None` if the row needs a register that a walk does
+/// not track.
 fn reduce(
     row: &UnwindTableRow<usize, Inline>,
     evaluate: impl Fn(UnwindExpression<usize>) -> Option<Value>,
@@ -176,8 +186,9 @@ fn reduce(
         CfaRule::Expression(code) => evaluate(code)?,
     };
     match cfa {
-        // Between popping its frame and authenticating its return address, LLVM's code is still said
-        // to have registers saved. They are back in place, and a signal has overwritten the slots.
+        // On aarch64, between popping a frame and authenticating the return address, LLVM's tables
+        // still say that registers are saved on the stack. In truth they have been restored, and a
+        // signal may have overwritten the slots.
         Value::Sum(Base::Sp, 0) if arch::SIGNAL_LINK.is_some() => {
             Rule::offset_from(Base::Sp, 0, SavedFp::Unchanged, SavedReturn::InLink)
         }

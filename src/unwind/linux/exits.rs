@@ -1,7 +1,8 @@
-//! Reads from a function's machine code how it can end: by a return, or by a tail call. Any context.
+//! Reads from a function's machine code how it can end: by a return, or by a tail call.
+//! Any context.
 //!
-//! The code is searched rather than decoded, so each find is checked against the unwind tables. That
-//! takes microseconds, and callers should remember the answers.
+//! The code is searched for byte patterns rather than decoded, so each match is checked against the
+//! unwind tables. That takes microseconds, and callers should cache the answers.
 
 use std::ops::Range;
 
@@ -56,13 +57,14 @@ pub fn never_returns(function: Range<usize>) -> bool {
     searched.is_some() && !returns
 }
 
-/// Whether the function has more than its return address on the stack at this instruction. It has
-/// not where it is entered, nor where it returns.
+/// Whether the function has more than its return address on the stack at this instruction. That is
+/// false at the function's entry and at a real return instruction.
 pub fn has_frame_at(address: usize) -> bool {
     describe(address).and_then(|it| it.least_size(address)).is_some_and(|size| size > WORD)
 }
 
-/// Where a call of `address` arrives, which is elsewhere if that is an entry of the PLT.
+/// The function that a call of `address` reaches. That is `address` itself, unless it is a PLT
+/// entry.
 pub fn through_stub(address: usize) -> usize {
     let mut bytes = [0; code::STUB];
     let slot = read_code(address, &mut bytes).and_then(|()| code::stub_slot(&bytes, address));
@@ -78,7 +80,8 @@ fn function_starting_at(address: usize) -> Option<Range<usize>> {
     Some(describe(address)?.function).filter(|it| it.start == address && !it.is_empty())
 }
 
-/// Visits whatever looks like an exit, with its address. `None` if some code was not searched.
+/// Visits everything that looks like a jump or a return, with its address. `None` if some of the
+/// code could not be searched.
 fn for_each_exit(function: Range<usize>, visit: &mut dyn FnMut(usize, Exit)) -> Option<()> {
     if function.len() > MAX_FUNCTION_BYTES {
         return None;

@@ -1,22 +1,26 @@
-//! Finds the call in which a woken thread still stands, from its stack's memory alone.
+//! Finds the call in which a woken thread waits for a processor, from its stack's memory alone.
+//! This allocates, so it must not run in a signal handler.
 //!
-//! The kernel does not give the registers of a thread that waits for a processor. But each call
-//! leaves its return address on the stack, and the next call from the same frame overwrites it. So
-//! if all the return addresses of an earlier wait are still in place, the thread has made no other
-//! call from any of those frames. If it is known to be inside some call, then it is inside that one.
+//! The kernel does not give the registers of such a thread. But each call leaves its return address
+//! on the stack, and the next call from the same frame overwrites that address. So if all the
+//! return addresses of an earlier wait are still in place, the thread has made no other call from
+//! any of those frames. If the thread is known to be inside some call, it is then inside the same
+//! call as before.
 
 use super::remote::{self, Call, OtherStack, call_returning_to, describe};
 use super::trace::Stack;
 use super::{WORD, arch, modules, scratch};
 use crate::unwind::Frame;
 
-/// The largest frame through which [`Footprint::follow`] goes.
+/// The largest frame that [`Footprint::follow`] can step through.
 const LARGEST_FRAME: usize = 8 << 10;
 
-/// The same where the function is not known, so that every return address in reach must be looked up.
+/// The largest frame that is looked for when the callee is not known. It is small because every
+/// return address within it must be looked up.
 const SMALL_FRAME: usize = 512;
 
-/// A blocked thread's stack, and where on it the return addresses were.
+/// The frames of a thread while it was blocked, and the stack slots that held their return
+/// addresses.
 pub(crate) struct Footprint {
     /// Leaf first.
     frames: Vec<Frame>,
@@ -49,13 +53,14 @@ impl Footprint {
         &self.frames
     }
 
-    /// Whether these frames, of a running thread, end in one of the functions that made this call.
+    /// Whether `running`, a stack of the thread while it ran, has its leaf in one of the outer
+    /// functions of this stack.
     pub fn passes_through(&self, running: &[Frame]) -> bool {
         running.len() < self.frames.len() && self.frames.ends_with(running.get(1..).unwrap_or(&[]))
     }
 
-    /// Compares the stack with this from the root. Gives the position in `slots` of the first return
-    /// address that has changed, if any has.
+    /// Compares the thread's stack with the remembered one. Gives the position in `slots` of the
+    /// outermost return address that has changed, if any has.
     fn first_change(&self, stack: &mut OtherStack) -> Option<usize> {
         let has_changed = |&(at, slot): &(usize, usize)| {
             !stack.word(slot).is_some_and(|word| returns_to(word, self.frames[at]))
@@ -65,21 +70,22 @@ impl Footprint {
         changes.iter().rposition(|&has_changed| has_changed)
     }
 
-    /// Of a stack that was cut short, the part that is left may outlast the calls.
+    /// Whether the stack reaches the root. A truncated one proves nothing: the return addresses
+    /// near its leaf may stay in place after those calls have ended.
     fn is_whole(&self) -> bool {
         self.frames.last() != Some(&Frame::TRUNCATED) && !self.slots.is_empty()
     }
 
-    /// Those of the footprints whose return addresses are all still in place.
+    /// Those of the `known` stacks whose return addresses are all still in place.
     ///
     /// There can be more than one if a call through a pointer has gone to different functions, and
-    /// the later one's frames happen to leave the earlier one's return addresses alone.
+    /// the later function's frames happen to leave the earlier one's return addresses alone.
     pub fn intact<T>(known: &[(Self, T)]) -> Vec<&(Self, T)> {
         let stack = &mut OtherStack::new((0, 0));
         known.iter().filter(|(it, _)| it.is_whole() && it.first_change(stack).is_none()).collect()
     }
 
-    /// The outer frames that all these footprints share, leaf first.
+    /// The outer frames that all these stacks share, leaf first.
     pub fn shared<'a>(all: impl Iterator<Item = &'a Self>) -> &'a [Frame] {
         let share = |a: &'a [Frame], b: &'a [Frame]| {
             let pairs = a.iter().rev().zip(b.iter().rev());
@@ -88,8 +94,9 @@ impl Footprint {
         all.map(Self::frames).reduce(share).unwrap_or_default()
     }
 
-    /// The outer frames of a thread that stands in a call which none of the footprints has, leaf
-    /// first. They are those that it still shares with one, and then as many as can be proved.
+    /// The outer frames, leaf first, of a thread that is in a call which matches none of the
+    /// `known` stacks. They are the frames that it still shares with one of those, and then as many
+    /// inner calls as the machine code proves.
     pub fn follow<'a>(known: impl Iterator<Item = &'a Self>, depth: usize) -> Vec<Frame> {
         let stack = &mut OtherStack::new((0, 0));
         let changes = known.filter(|it| it.is_whole());
@@ -106,10 +113,11 @@ impl Footprint {
         frames
     }
 
-    /// Finds where the stack has parted from this footprint, given its [first
+    /// Finds where the thread's stack has diverged from this one, given its [first
     /// change](Self::first_change). Gives the frames outside that point, and the first new call.
     fn fork(&self, change: usize, stack: &mut OtherStack) -> Option<(&[Frame], Option<Return>)> {
-        // With a link register, the place of a return address is up to the function that is called.
+        // With a link register, each callee chooses where to save its return address, so a new
+        // call's slot cannot be predicted.
         let can_descend = arch::SIGNAL_LINK.is_none();
         let function_of = |at: usize| Some(describe(self.frames[at].address() as usize)?.function);
 
@@ -120,7 +128,8 @@ impl Footprint {
         {
             return Some((&self.frames[at + 1..], can_descend.then_some(Return { address, slot })));
         }
-        // Otherwise a call through a pointer has gone elsewhere, and what is below it is left over.
+        // Otherwise a call through a pointer, further out, has gone to another function, and the
+        // unchanged slots below that call are stale.
         let is_computed = |&&(at, _): &&(usize, usize)| {
             call_returning_to(self.frames[at].address() as usize + 1) == Some(Call::Computed)
         };
@@ -150,15 +159,16 @@ fn returns_to(word: usize, frame: Frame) -> bool {
     arch::strip(word).wrapping_sub(1) as u64 == frame.address()
 }
 
-/// The call that this call's callee has made in turn, if the instruction names the callee.
+/// The call that the callee of `call` has made in turn. `None` unless the call instruction names
+/// its callee.
 fn next_call(call: Return, stack: &mut OtherStack) -> Option<Return> {
     let Call::To(callee) = call_returning_to(call.address)? else { return None };
     let function = describe(callee)?.function;
     calls_below(call.slot, LARGEST_FRAME, |address| function.contains(&address), stack).pop()
 }
 
-/// The return addresses within `reach` below a slot, in code that `is_wanted`, whose frames would
-/// end exactly at that slot.
+/// The return addresses within `reach` bytes below `slot` that `is_wanted` accepts, and whose
+/// frames would end exactly at `slot`.
 fn calls_below(
     slot: usize,
     reach: usize,

@@ -9,9 +9,11 @@ use crate::unwind::{Frame, Origin, Probe, Replay, Walk};
 /// Writes the stack at `regs` into `frames`, leaf first. Any context.
 ///
 /// `frames` has room for the depth limit and one more: a stack that is cut short for any reason
-/// ends in [`Frame::TRUNCATED`], and the leaf is always kept. There is a [`Replay`] if the walk began
-/// [`Origin::Here`], ended at the root or the depth limit, crossed no signal frame, and read only
-/// slots of the thread's own stack that `probes` can hold.
+/// ends in [`Frame::TRUNCATED`], and the leaf is always kept.
+///
+/// The result has [`Replay`] if the walk began at [`Origin::Here`], ended at the root or the depth
+/// limit, crossed no signal frame, and read only slots of the thread's own stack that fit in
+/// `probes`.
 ///
 /// # Safety
 ///
@@ -33,9 +35,11 @@ pub(crate) unsafe fn walk(
         let mut modules = Some(Unloadable::NONE);
         if trace.unloadable {
             attempts += 1;
-            // Beyond a signal frame or off our own stack, the registers were not ours to vouch for.
+            // Beyond a signal frame or off our own stack the registers may be junk, so the frames
+            // that they lead to are not known to be live.
             let live = here && !stack.log.strayed;
-            // SAFETY: with `Origin::Here` the caller promises a live frame.
+            // SAFETY: `live` is true only with `Origin::Here`, for which the caller passes the
+            // registers of a live frame.
             modules = match unsafe { unloadable::verify(&mut trace, frames, live) } {
                 Verdict::Loaded(modules) => modules,
                 Verdict::Stale if attempts < unloadable::ATTEMPTS => continue,
@@ -47,6 +51,7 @@ pub(crate) unsafe fn walk(
     }
 }
 
+/// The calling thread's stack, which is read directly where that is known to be safe.
 struct OwnStack<'a> {
     bounds: &'a mut StackBounds,
     /// `words` words from the aligned address `low` may be read directly.
@@ -59,13 +64,13 @@ struct OwnStack<'a> {
 
 /// What the walk has depended on so far.
 struct Log {
-    /// May exceed the room for probes.
+    /// How many slots were read. This may exceed the length of `probes`.
     reads: usize,
-    /// The bitwise or of the slots' numbers.
+    /// The bitwise or of the slots' numbers, which tells whether they all fit in a probe's 16 bits.
     reach: usize,
     uses_fp: bool,
-    /// Whether it left the stack above its first stack pointer, crossed a signal frame, or used the
-    /// link register.
+    /// Whether the walk used something that probes cannot describe: memory outside the stack above
+    /// its first stack pointer, a signal frame, or the link register.
     strayed: bool,
 }
 
@@ -74,6 +79,7 @@ impl Log {
 }
 
 impl OwnStack<'_> {
+    /// Begins a walk. If the frame at `sp` is `live`, everything above it may be read directly.
     #[inline]
     fn start_at(&mut self, sp: usize, live: bool) {
         (self.log, self.words) = (Log::EMPTY, 0);
@@ -95,8 +101,8 @@ impl OwnStack<'_> {
         }
     }
 
-    /// Reads from a fiber, from our own stack where no live frame vouches for it, or from a junk
-    /// address.
+    /// Reads a word that is not known to be readable: one on a fiber's stack, in a part of our own
+    /// stack that is not above a live frame, or at a junk address.
     #[cold]
     fn word_elsewhere(&mut self, address: usize) -> Option<usize> {
         self.log.strayed = true;

@@ -1,12 +1,14 @@
 //! Finds the function that a tail call has taken off the stack. Any context.
 //!
-//! A function whose last act is a call jumps there, and no later walk can see it. A [`Mark`] is set
-//! while the function still runs. It must be cheap, so it only copies the registers and the top few
-//! words of the stack. If they are needed, the stack of that moment is walked later: from the copy,
-//! and beyond the copy from the stack itself, where the callers' frames have not changed.
+//! A function whose last act is a call jumps to the callee, and no later walk can see it. So a
+//! [`Mark`] is set while the function still runs. That must be cheap, so it only copies the
+//! registers and the top few words of the stack. If the stack of that moment is needed later, it is
+//! walked from the copy, and beyond the copy from the stack itself, where the callers' frames have
+//! not changed.
 //!
-//! The marked function may also have returned, and its caller gone on to call another. The two stacks
-//! look just the same then, so a function is put back only if the machine code bears the tail call out.
+//! The marked function may instead have returned, and its caller gone on to call another. The two
+//! stacks look the same in both cases, so a function is put back only if the machine code confirms
+//! the tail call.
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
@@ -18,14 +20,16 @@ use super::{PAGE, Registers, StackBounds, WORD, arch, exits, memory, remote};
 use crate::hash;
 use crate::unwind::Frame;
 
-/// The copy holds the frames that will have returned: the hook's that sets the mark, and those of
-/// two or three small wrappers around it. Unoptimized, the hook's frame alone is large.
+/// The copy must hold the frames that will have returned by the time it is used: that of the hook
+/// which sets the mark, and those of two or three small wrappers around it. Unoptimized, the hook's
+/// frame alone is large.
 const COPIED_WORDS: usize = if cfg!(unoptimized) { 64 } else { 10 };
 
 /// How many frames from the leaf of the marked stack are looked at.
 const MARKED_FRAMES: usize = 8;
 
-/// How many from the leaf of the later stack are, which begins with the profiler's own.
+/// How many frames from the leaf of the later stack are looked at. That stack begins with the
+/// profiler's own frames.
 const LATER_FRAMES: usize = 24;
 
 /// The top of a thread's stack at some earlier moment. Zeros are a mark that was never set.
@@ -64,7 +68,8 @@ impl Mark {
         }
     }
 
-    /// This does all the rest, so that the usual case saves no registers for the call.
+    /// The case of [`set`](Self::set) in which the copy would cross into the next page. It finishes
+    /// the work itself, so that `set` need not save registers around the call.
     #[cold]
     #[inline(never)]
     fn set_across_pages(&self, pc: usize, sp: usize, fp: usize) {
@@ -84,14 +89,19 @@ impl Mark {
         self.pc.set(pc);
         self.sp.set(sp);
         self.fp.set(fp);
-        // SAFETY: the caller's promise, and `words` has that size.
+        // SAFETY: the caller guarantees that `COPIED_WORDS` words are readable at `sp`, and `words`
+        // has that size.
         unsafe { arch::copy::<{ COPIED_WORDS * WORD }>(sp, self.words.as_ptr().cast()) };
     }
 
     /// The frame that is missing from `later`, a stack of this thread, and the index that it should
     /// have there.
     ///
-    /// It is the one just inside the first call that both stacks have, if that has left by a tail call.
+    /// The candidate is the marked stack's frame just inside the innermost call that both stacks
+    /// have. It is missing if its function has left by a tail call.
+    ///
+    /// # Safety
+    /// The mark has been used on no other thread.
     #[inline(never)]
     pub unsafe fn lost_caller(&self, later: &[Frame]) -> Option<(usize, Frame)> {
         if self.pc.get() == 0 {
@@ -104,13 +114,14 @@ impl Mark {
             .filter(|&at| marked[at] != Frame::TRUNCATED)
             .find_map(|at| Some((at, index_in_later(marked[at])?)))?;
         let (then, now) = (marked[common - 1], *later.get(index.checked_sub(1)?)?);
-        // The marked stack's leaf is the hook, which has returned.
+        // The candidate would be the marked stack's leaf. That is the hook, which has returned.
         if common == 1 {
             return None;
         }
         let caller = marked[common];
-        // Profiles leave out the frames of a library of hooks. If only those follow, and `caller` is
-        // from the copy, then what is shown is a part of the marked stack.
+        // Profiles leave out the frames of a library of hooks. If the later stack has only such
+        // frames inside `caller`, and `caller` came from the copy, then the stack that the profile
+        // shows is a part of the marked stack, and so really existed.
         let hooks = marked[0].module();
         let is_marked_stack = now.module() == hooks
             && then.module() != hooks
@@ -163,7 +174,8 @@ impl Stack for MarkedStack<'_> {
     }
 }
 
-/// What may be a tail call: just inside `caller`, the marked stack has `then` and the later one `now`.
+/// A possible tail call: just inside `caller`, the marked stack has `then` and the later stack has
+/// `now`.
 struct Suspect {
     caller: Frame,
     then: Frame,
@@ -175,7 +187,7 @@ struct Suspect {
 impl Suspect {
     /// Reading the code and the unwind tables takes microseconds, so answers are remembered.
     fn is_tail_call(&self) -> bool {
-        /// Each entry is a suspect's hash, with the answer in place of its lowest bit.
+        /// Each entry is a candidate's hash, with the answer in place of its lowest bit.
         static ANSWERS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
 
         let callees = hash::mix(self.then.to_bits(), self.now.to_bits());
@@ -191,11 +203,13 @@ impl Suspect {
         answer
     }
 
+    /// Decides from the machine code. `None` if the code or its unwind tables cannot be read.
     #[cold]
     fn examine(&self) -> Option<bool> {
         let function = |frame: Frame| Some(remote::describe(frame.address() as usize)?.function);
         let (then, now) = (function(self.then)?, function(self.now)?);
-        // Code that begins with a frame is the cold part of a function, and nobody's callee.
+        // Code that already has a frame at its first instruction is the cold part of some function,
+        // not a function that can be called.
         if then == now || exits::has_frame_at(now.start) {
             return Some(false);
         }

@@ -34,17 +34,21 @@ pub fn word(address: usize) -> Option<usize> {
     if copied == WORD { Some(usize::from_ne_bytes(bytes)) } else { None }
 }
 
-/// Whether the word at `address` can be read, far more cheaply than by [`word`] and without the
-/// kernel's lock on the address space: `rt_sigprocmask` reads its set before it refuses a bad `how`.
+/// Whether the word at `address` can be read. This is far cheaper than [`word`], and does not take
+/// the kernel's lock on the address space.
+///
+/// It calls `rt_sigprocmask` with an invalid `how`. The kernel reads the signal set first, so the
+/// error is `EFAULT` for a bad address and `EINVAL` for a good one.
 pub fn is_readable(address: usize) -> bool {
     const RUNNING_ON_VALGRIND: usize = 0x1001;
     const UNTRIED: u8 = 2;
+    /// 1 if that method works here, 0 if it does not, or `UNTRIED`.
     static TELLS: AtomicU8 = AtomicU8::new(UNTRIED);
 
     // SAFETY: the kernel checks what it reads, and with this `how` changes nothing.
     let ask = |set| unsafe { syscall(libc::SYS_rt_sigprocmask, &[usize::MAX, set, 0, 8, 0, 0]) };
     if TELLS.load(Relaxed) == UNTRIED {
-        // Valgrind would report each question, and an emulator may look at `how` first.
+        // Valgrind would report each such call as an error, and an emulator may check `how` first.
         let tells = arch::valgrind_request(&[RUNNING_ON_VALGRIND, 0, 0, 0, 0, 0]) == 0
             && ask(WORD) == -libc::EFAULT as isize;
         TELLS.store(tells.into(), Relaxed);
@@ -57,7 +61,8 @@ pub fn gather(ranges: &[iovec], buffer: &mut [u8]) -> usize {
     let local = range(buffer.as_mut_ptr() as usize, buffer.len());
     // SAFETY: the kernel checks what it reads, and writes only to `buffer`.
     let copied = unsafe {
-        // The process ID would stop naming our memory once the main thread had exited.
+        // This passes our thread's ID, because the process ID stops naming our memory once the main
+        // thread has exited.
         let thread = syscall(libc::SYS_gettid, &[0; 6]) as usize;
         let (to, from) = (&raw const local as usize, ranges.as_ptr() as usize);
         syscall(libc::SYS_process_vm_readv, &[thread, to, 1, from, ranges.len(), 0])
@@ -80,8 +85,9 @@ pub fn needs_pipe() -> bool {
     }
 }
 
-/// For sandboxes and emulators that refuse `process_vm_readv`: `write` checks its source too. The
-/// pipe is made anew each time, since the host may close any descriptor that we keep.
+/// Does the work of [`gather`] in sandboxes and emulators that refuse `process_vm_readv`. A `write`
+/// to a pipe also fails cleanly on unreadable memory. The pipe is made anew each time, since the
+/// host may close any descriptor that we keep.
 #[cold]
 fn gather_through_pipe(mut ranges: &[iovec], to: iovec) -> usize {
     let mut pipe = [0i32; 2];
@@ -104,7 +110,7 @@ fn gather_through_pipe(mut ranges: &[iovec], to: iovec) -> usize {
             (ranges, done) = (rest, 0);
             continue;
         }
-        // Every pipe holds a page.
+        // Every pipe has room for a page, so this write cannot be short.
         let length = (from.iov_len - done).min(PAGE);
         if length > to.iov_len - copied
             || !call(libc::SYS_write, pipe[1], (from.iov_base as usize).wrapping_add(done), length)

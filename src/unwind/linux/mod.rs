@@ -1,11 +1,21 @@
-//! The table-driven unwinder for Linux.
+//! The table-driven unwinder for Linux. Each file says whether it may run in a signal handler.
 //!
-//! From the bottom up: `arch` has the registers and instructions; `memory` reads what may be
-//! unmapped; `scratch` lends a stack for work that needs a big one; `modules` knows what is loaded;
-//! `cfi` reduces a module's unwind tables to a `rule`; `table` remembers rules; `trace` follows them
-//! over the calling thread's stack (`local`, within `bounds`) or a blocked thread's (`remote`), or
-//! over a stack as it was a while ago (`mark`). That and `tail_call` find functions that have jumped away.
-//! `footprint` finds the call in which a woken thread stands.
+//! From the bottom up:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `arch`, `instruction` | Registers, system calls, and the instructions that we recognize |
+//! | `memory` | Reads memory that may be unmapped, without faulting |
+//! | `scratch` | Lends a large stack to work that would not fit on a signal stack |
+//! | `modules` | Knows which programs and libraries are loaded |
+//! | `rule`, `cfi`, `cache` | How to find a frame's caller; deriving that from unwind tables; remembering it |
+//! | `step` | Follows rules from the leaf to the root |
+//! | `unloadable` | Checks afterwards that the libraries whose rules were used are still loaded |
+//! | `local`, `bounds` | Walks the calling thread's stack |
+//! | `inspect`, `exits` | Answers questions about functions and call instructions |
+//! | `blocked` | Walks a blocked thread's stack |
+//! | `remembered` | Finds the call in which a woken thread waits for a processor |
+//! | `mark`, `tail_call` | Finds functions that tail calls have taken off the stack |
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]

@@ -1,4 +1,5 @@
-//! Walks a blocked thread's stack from its program counter and stack pointer alone.
+//! Walks the stack of a blocked thread of this process, from its program counter and stack pointer
+//! alone. This allocates, so it must not run in a signal handler.
 //!
 //! The thread may wake, or exit, at any moment, so everything is read through calls that can fail.
 //! The caller discards the result if the thread ran meanwhile.
@@ -17,10 +18,10 @@ const PAGES: usize = 4;
 /// How many bytes after the frame pointer is set up belong to the prologue, at most.
 const PROLOGUE: usize = 128;
 
-/// How much larger than its prologue says a frame gets by pushed arguments and alignment.
+/// How many bytes pushed arguments and alignment may add to the frame that a prologue reserves.
 const NEAR: usize = 128;
 
-/// How much larger it is allowed to get by `alloca`.
+/// How many bytes `alloca` may add to that frame before the search for its end gives up.
 const FAR: usize = 64 << 10;
 
 /// Writes the stack of a thread that is blocked at `pc` and `sp` into `frames`, as
@@ -35,7 +36,7 @@ pub(super) fn walk(stack: &mut OtherStack, frames: &mut [Frame]) -> usize {
     loop {
         let mut trace = trace(pc, sp, stack, frames);
         attempts += 1;
-        // SAFETY: the frames are not claimed to be live.
+        // SAFETY: `live` is false, for which `verify` requires nothing.
         let verdict = unsafe { unloadable::verify(&mut trace, frames, false) };
         if matches!(verdict, Verdict::Loaded(_)) || attempts == unloadable::ATTEMPTS {
             if let (Some(address), [_, caller, _, ..]) =
@@ -48,6 +49,7 @@ pub(super) fn walk(stack: &mut OtherStack, frames: &mut [Frame]) -> usize {
     }
 }
 
+/// Another thread's stack, which is copied a few pages at a time.
 pub(super) struct OtherStack {
     /// A copy of `length` bytes from `start`.
     start: usize,
@@ -55,7 +57,8 @@ pub(super) struct OtherStack {
     bytes: [u8; PAGES * PAGE],
     /// The program counter and the stack pointer.
     leaf: (usize, usize),
-    /// The address to show for the leaf's caller, if its function is known but not its call.
+    /// The address to show for the leaf's caller, if the calling function is known but not which of
+    /// its calls was made.
     caller_instead: Option<usize>,
     /// The address and value of each word that was read, in that order.
     pub reads: Vec<(usize, usize)>,
@@ -87,9 +90,10 @@ impl Stack for OtherStack {
         Some(word)
     }
 
-    /// The kernel does not tell the frame pointer, so the frame is sized from its prologue, and the
-    /// size confirmed by finding a return address there. Further up, stale return addresses abound,
-    /// so only one from a call to this very function is believed.
+    /// The kernel does not tell the frame pointer. So the frame's size is read from its prologue,
+    /// and confirmed by finding a return address at its end. More than `NEAR` bytes further up,
+    /// stale return addresses are common, so there only a return from a call of this very function
+    /// is accepted.
     fn unsaved_fp(&mut self, frame: Frame, sp: usize) -> Option<usize> {
         let address = frame.address() as usize;
         let description = describe(address)?;
@@ -113,7 +117,7 @@ impl Stack for OtherStack {
     }
 }
 
-/// What the tables say of an address.
+/// What the unwind tables say about an address, in whichever module is loaded there now.
 pub fn describe(address: usize) -> Option<Description> {
     let mut description = None;
     scratch::run(&mut |buffer| {
@@ -124,7 +128,8 @@ pub fn describe(address: usize) -> Option<Description> {
 }
 
 impl Description {
-    /// The size of the frame at `address`, which this describes, but for what `alloca` has added.
+    /// The size of the frame at `address`, not counting what `alloca` has added. `self` must be the
+    /// information for that address.
     pub fn least_size(&self, address: usize) -> Option<usize> {
         match self.rule.base().filter(|_| !self.rule.is_indirect())? {
             Base::Sp => Some(self.rule.offset()),
@@ -144,6 +149,8 @@ pub enum Call {
     Computed,
 }
 
+/// The call instruction just before `address`. `None` if there is none, so that `address` is not a
+/// return address.
 pub fn call_returning_to(address: usize) -> Option<Call> {
     let image = &modules::last_at(address)?.image;
     let mut before = [0; code::BEFORE];

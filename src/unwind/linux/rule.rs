@@ -31,14 +31,21 @@ pub enum SavedReturn {
     InLink,
 }
 
-/// From the low end: the offset; the place of the saved frame pointer, in 16 bits; an indirect
-/// rule's addend or another's return distance; and 9 flags. All but the offset count words.
+/// The fields, from the low end:
+///
+/// | Bits | Field | Unit |
+/// |---|---|---|
+/// | `OFFSET_BITS` | The CFA's offset from its base register, signed | Bytes |
+/// | 16 | How far below the CFA the frame pointer is saved, or zero | Words |
+/// | Up to bit 54 | An indirect rule's addend, or any other rule's return distance | Words |
+/// | 9 | Flags | |
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Rule(pub u64);
 
 const HAS_LINK: bool = arch::SIGNAL_LINK.is_some();
 
-/// A 32-bit offset is extracted for free, but leaves too few bits for a return distance.
+/// A 32-bit offset costs no instruction to extract. But with a link register the return address may
+/// be anywhere in the frame, and its distance needs some of those bits.
 const OFFSET_BITS: u32 = if HAS_LINK { 24 } else { 32 };
 const EXTRA_SHIFT: u32 = OFFSET_BITS + 16;
 const EXTRA_MASK: u64 = (IN_LINK >> EXTRA_SHIFT) - 1;
@@ -49,7 +56,8 @@ const FROM_FP: u64 = 1 << 57;
 const INDIRECT: u64 = 1 << 58;
 const FP_AT_FP: u64 = 1 << 59;
 const UNLOADABLE: u64 = 1 << 62;
-/// None of the complications, in the bit that is cheapest to test.
+/// The CFA is the stack pointer plus an offset, and the return address is on the stack. This is the
+/// sign bit, which is the cheapest to test.
 const PLAIN: u64 = 1 << 63;
 
 impl Rule {
@@ -94,7 +102,7 @@ impl Rule {
         (rule.offset() == offset as usize).then_some(rule)
     }
 
-    /// Marks a rule that holds only while its module stays loaded.
+    /// Marks a rule that is valid only while its module stays loaded.
     pub fn in_unloadable_module(self) -> Rule {
         Rule(self.0 | UNLOADABLE)
     }
@@ -116,7 +124,7 @@ impl Rule {
         self.0 & PLAIN != 0
     }
 
-    /// The offset of such a rule, which is positive.
+    /// The offset of a [plain](Self::is_plain) rule, which is positive.
     #[inline]
     pub fn plain_offset(self) -> usize {
         (self.0 & const { (1 << OFFSET_BITS) - 1 }) as usize
@@ -142,7 +150,7 @@ impl Rule {
         self.0 & INDIRECT != 0
     }
 
-    /// To be added with wrapping.
+    /// The signed offset from the base register, to be added with `wrapping_add`.
     #[inline]
     pub fn offset(self) -> usize {
         ((self.0 << (64 - OFFSET_BITS)) as isize >> (64 - OFFSET_BITS)) as usize
@@ -176,6 +184,7 @@ impl Rule {
     }
 }
 
+/// `bytes` as a number of words. `None` unless that is a whole number, and at most `most`.
 fn words(bytes: u64, most: u64) -> Option<u64> {
     Some(bytes / WORD as u64).filter(|&words| words <= most && words * WORD as u64 == bytes)
 }

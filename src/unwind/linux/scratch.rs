@@ -15,8 +15,8 @@ const STACK: usize = 192 << 10;
 const BUFFER: usize = 256 << 10;
 const AREA: usize = GUARD + STACK + BUFFER;
 
-/// The addresses of idle areas, or zero. A thread that finds none maps its own, so none waits, and
-/// a fork can only leak one.
+/// The addresses of idle areas, or zero. A thread that finds no idle area maps its own. So no
+/// thread waits, and the worst that a `fork` can do is leak an area that was in use.
 static IDLE: [AtomicUsize; 8] = [const { AtomicUsize::new(0) }; 8];
 
 struct Job<'a> {
@@ -24,7 +24,8 @@ struct Job<'a> {
     area: usize,
 }
 
-/// Runs `work`, which must not panic, on a borrowed stack. It is not run if memory is exhausted.
+/// Runs `work`, which must not panic, on a scratch stack, and passes it a buffer. `work` is not run
+/// if no memory can be mapped.
 pub fn run(work: &mut dyn FnMut(&mut [u8])) {
     // The kernel judges by the stack pointer whether the alternate stack is in use. Were a signal to
     // arrive while we are off it, the new handler would overwrite the one that called us. SIGSYS
@@ -89,8 +90,9 @@ fn give_back(area: usize) {
     unmap(area);
 }
 
-// Valgrind takes a switch to a nearby stack that it was not told of for a huge frame, and then
-// reports errors in all the memory between. Its name for a stack is kept in the stack's last word.
+// Valgrind mistakes a switch to a nearby stack for a huge frame, and then reports errors in all the
+// memory between, unless it has been told about that stack. The ID that Valgrind gives a stack is
+// kept in the stack's lowest word.
 const VALGRIND_STACK_REGISTER: usize = 0x1501;
 const VALGRIND_STACK_DEREGISTER: usize = 0x1502;
 

@@ -11,11 +11,13 @@ use super::remote::{self, Call};
 use crate::hash;
 use crate::unwind::Frame;
 
-/// Reading the unwind tables takes microseconds, so answers are remembered. An entry has the high half
-/// of a pair's hash, and then the distance from the caller to the skipped function, or zero.
+/// Reading the unwind tables takes microseconds, so answers are cached. An entry's high half is
+/// that of the hash of (callee, caller). Its low half is the distance from the caller to the
+/// skipped function, or zero if none was skipped.
 static ANSWERS: [AtomicU64; 2048] = [const { AtomicU64::new(0) }; 2048];
 
-/// The start of the function that `caller` has called, if that is not the one that `callee` is in.
+/// The start of the function that `caller` called, if `callee` is in a different function. The
+/// first has then jumped to the second.
 #[inline]
 pub(crate) fn skipped_between(callee: Frame, caller: Frame) -> Option<Frame> {
     let module = caller.module()?;
@@ -37,7 +39,8 @@ fn distance_to_skipped(callee: Frame, caller: Frame) -> Option<i32> {
     let address = caller.address() as usize;
     let Call::To(target) = remote::call_returning_to(address + 1)? else { return None };
     let function = remote::describe(target)?.function;
-    // Stubs, and bytes that only look like a call, lead to no function's first instruction.
+    // A PLT stub, or bytes that only look like a call, do not lead to a function's first
+    // instruction.
     let is_skipped = function.start == target
         && !function.is_empty()
         && !function.contains(&(callee.address() as usize))

@@ -4,9 +4,9 @@ use super::rule::{Base, Rule};
 use super::{PAGE, WORD, arch, cfi, memory, modules, scratch, table};
 use crate::unwind::Frame;
 
-/// The stack that a walk reads.
+/// The memory and the registers of the stack that a walk reads.
 pub trait Stack {
-    /// The word at `address`, which may be anything at all.
+    /// The word at `address`, or `None` if it cannot be read. `address` may be junk.
     fn word(&mut self, address: usize) -> Option<usize>;
 
     /// The frame pointer of `frame`, at `sp`, when no frame nearer the leaf has saved it.
@@ -21,30 +21,34 @@ pub trait Stack {
     fn cross_signal(&mut self) {}
 }
 
+/// The outcome of [`trace`].
 #[derive(Clone, Copy)]
 pub struct Trace {
     /// How many frames were written, a final [`Frame::TRUNCATED`] included.
     pub frames: usize,
-    /// Whether it ended at the root or the depth limit, rather than by losing its way.
+    /// Whether the walk ended at the root or the depth limit, rather than at a frame whose caller
+    /// could not be found.
     pub whole: bool,
-    /// Whether it used rules that are right only if their module is still loaded.
+    /// Whether the walk used rules that are right only if their module is still loaded.
     pub unloadable: bool,
 }
 
-/// One frame's registers, in the form that makes a step shortest: each step waits for the one
-/// before, so every instruction between two loads counts.
+/// One frame's registers, in the form that needs the fewest instructions for a step. Each step
+/// waits for the loads of the one before, so every instruction between two loads adds to the time.
 struct Cursor {
     /// One more than the address to look up: a return address, as it is stored.
     next: usize,
     /// One word less than the stack pointer: on x86-64, where that return address was stored.
     slot: usize,
     /// Where the frame pointer was last saved, or zero. Most code uses that register for other
-    /// things, so it is read only when a rule needs it: a replay then depends on fewer slots.
+    /// things, so the slot is read only when a rule needs it. A cached stack then depends on fewer
+    /// slots.
     fp_slot: usize,
     link: Link,
 }
 
-/// Where the link register's value is. Only a frame that was stopped in mid-run has one.
+/// Where the link register's value can be found. It is known only for the leaf and for a frame that
+/// a signal interrupted.
 #[derive(Clone, Copy)]
 enum Link {
     AtLeaf,
@@ -52,7 +56,8 @@ enum Link {
     Lost,
 }
 
-/// Writes at least the leaf, if `frames` has room for it and for [`Frame::TRUNCATED`].
+/// Writes the stack at `pc` and `sp` into `frames`, leaf first. It writes at least the leaf, if
+/// `frames` has room for that and for [`Frame::TRUNCATED`].
 #[inline]
 pub fn trace(pc: usize, sp: usize, stack: &mut impl Stack, frames: &mut [Frame]) -> Trace {
     let (next, slot) = (pc.wrapping_add(1), sp.wrapping_sub(WORD));
@@ -87,14 +92,15 @@ pub fn trace(pc: usize, sp: usize, stack: &mut impl Stack, frames: &mut [Frame])
     Trace { frames: count, whole, unloadable: Rule(all_rules).is_unloadable() }
 }
 
-// Each step says whether it succeeded: `?` costs a debug build too much of a signal stack.
+// Each step returns whether it succeeded, because in a debug build `Option` and `?` take too much
+// of a signal stack.
 impl Cursor {
     #[inline]
     fn sp(&self) -> usize {
         self.slot.wrapping_add(WORD)
     }
 
-    /// Completes a step, once `slot` is the caller's.
+    /// Completes a step by loading the return address. `slot` must already be the caller's.
     #[inline]
     fn return_by(&mut self, rule: Rule, stack: &mut impl Stack) -> bool {
         if rule.fp_below_cfa() != 0 {
@@ -136,7 +142,8 @@ impl Cursor {
         } else {
             self.slot = base.wrapping_add(rule.offset()).wrapping_sub(WORD);
         }
-        // A caller far below is on another stack; one just below, or here, is a junk register's.
+        // Callers are at higher addresses. One that is far below is on another stack, but one that
+        // is just below, or at the same place, comes from a junk register.
         before.wrapping_sub(self.slot) >= PAGE || rule.returns_by_link()
     }
 
@@ -163,7 +170,7 @@ fn look_further(address: usize) -> (Frame, Rule) {
     }
 }
 
-/// Works out an address's module and rule, and remembers them if they will stay true.
+/// Works out an address's module and rule, and caches them if they will stay true.
 #[inline(never)]
 fn learn(address: usize) -> (Frame, Rule) {
     let mut found = (Frame::new(address, None), Rule::NONE);
@@ -171,7 +178,8 @@ fn learn(address: usize) -> (Frame, Rule) {
         if arch::HAS_LOOSE_TRAMPOLINE && is_trampoline(address) {
             return (found.0, Rule::SIGNAL);
         }
-        // Generated code comes here on every walk, so it is spared the scratch stack.
+        // JIT code is never cached, and so comes here on every walk. This spares it the system
+        // calls of a scratch stack.
         if !modules::may_find(address) {
             return found;
         }
@@ -181,7 +189,8 @@ fn learn(address: usize) -> (Frame, Rule) {
         let description = cfi::describe(&module.image, address, buffer);
         let mut rule = description.as_ref().map_or(Rule::NONE, |description| description.rule);
         if !module.image.permanent {
-            // What we have just read may be another library's.
+            // If the library was replaced meanwhile, the tables that we have just read are
+            // another's.
             if !module.is_loaded_using(buffer) {
                 return;
             }

@@ -1,8 +1,9 @@
 //! Checks that the libraries whose rules a walk used are the ones that are loaded. Any context.
 //!
 //! Nothing tells us of a `dlclose`, and the next library may land at the same address. So a walk
-//! trusts the table, which is safe because every stack read is checked, and its modules are
-//! verified afterwards. If one is gone, its rules are dropped and the walk is made again.
+//! trusts the rule cache, which cannot cause a fault because every stack read is checked, and its
+//! modules are verified afterwards. If one is gone, its rules are dropped and the walk is made
+//! again.
 
 use std::num::NonZeroU16;
 
@@ -10,8 +11,9 @@ use super::trace::Trace;
 use super::{modules, scratch, table};
 use crate::unwind::{Frame, ModuleId};
 
-/// Up to four modules that could be unloaded: their ids from the low end, the one nearest the leaf
-/// first, since a frame is known to be live only once those before it are verified.
+/// The IDs of up to four modules that could be unloaded, 16 bits each. The one nearest the leaf is
+/// in the low bits and is checked first, because a frame is known to be live only once the modules
+/// of the frames before it are verified.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) struct Unloadable(u64);
 
@@ -26,14 +28,15 @@ impl Unloadable {
     /// The calling thread has a live frame in the address range of each.
     #[inline]
     pub unsafe fn still_loaded(self) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees a live frame in each module's address range.
         self.0 == 0 || unsafe { self.each_still_loaded() }
     }
 
     #[inline(never)]
     unsafe fn each_still_loaded(mut self) -> bool {
         while let Some(id) = NonZeroU16::new(self.0 as u16) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller of `still_loaded` guarantees a live frame in this module's address
+            // range.
             if !unsafe { is_loaded(ModuleId(id), true) } {
                 return false;
             }
@@ -42,7 +45,7 @@ impl Unloadable {
         true
     }
 
-    /// Says whether there was room.
+    /// Adds a module, and returns false if there was no room for it.
     fn push(&mut self, id: ModuleId) -> bool {
         let used = u64::BITS - self.0.leading_zeros() / 16 * 16;
         if used < u64::BITS {
@@ -70,15 +73,16 @@ pub enum Verdict {
 /// How often a walk is made before its stack is left cut short. Each attempt corrects one module.
 pub const ATTEMPTS: usize = 4;
 
-/// Verifies the modules of a trace from the leaf on, so that each frame that is looked at was
-/// reached by true rules.
+/// Verifies the modules of a walk from the leaf on, so that each frame that is looked at was
+/// reached by valid rules.
 ///
 /// # Safety
 ///
-/// If `live`, the trace started from a live frame of the calling thread.
+/// If `live`, the walk started from a live frame of the calling thread.
 #[inline(never)]
 pub unsafe fn verify(trace: &mut Trace, frames: &mut [Frame], live: bool) -> Verdict {
-    // A trace that lost its way has followed a wrong rule or register, to any address at all.
+    // A walk that failed may have followed a wrong rule or register to any address at all, so its
+    // frames are not known to be live.
     let live = live && trace.whole;
     let (mut listed, mut complete, mut previous) = (Unloadable::NONE, true, None);
     let mut at = 0;
@@ -89,7 +93,8 @@ pub unsafe fn verify(trace: &mut Trace, frames: &mut [Frame], live: bool) -> Ver
             && !listed.contains(id)
             && !modules::is_permanent(id)
         {
-            // SAFETY: the caller's promise, and the frames before this one are verified.
+            // SAFETY: if `live`, the walk began at a live frame and the frames before this one are
+            // verified, so this frame is live too.
             if !unsafe { is_loaded(id, live) } {
                 table::forget(id);
                 cut(trace, frames, at);
@@ -103,7 +108,8 @@ pub unsafe fn verify(trace: &mut Trace, frames: &mut [Frame], live: bool) -> Ver
     Verdict::Loaded(if complete { Some(listed) } else { None })
 }
 
-/// Ends the stack at a frame whose module is unknown. A trace always leaves room after a frame.
+/// Ends the stack at frame `at`, whose module is unknown. A walk always leaves room for
+/// `Frame::TRUNCATED` after a frame.
 fn cut(trace: &mut Trace, frames: &mut [Frame], at: usize) {
     frames[at] = Frame::new(frames[at].address() as usize, None);
     frames[at + 1] = Frame::TRUNCATED;
@@ -115,7 +121,7 @@ fn cut(trace: &mut Trace, frames: &mut [Frame], at: usize) {
 /// If `live`, the calling thread has a live frame in the module's address range.
 unsafe fn is_loaded(id: ModuleId, live: bool) -> bool {
     let Some(module) = modules::known(id) else { return false };
-    // SAFETY: the caller's promise.
+    // SAFETY: with `live`, the caller guarantees a live frame in the module's code.
     if live && let Some(answer) = unsafe { module.is_loaded_under_live_frame() } {
         return answer;
     }

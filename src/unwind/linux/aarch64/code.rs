@@ -1,4 +1,5 @@
-//! What AArch64 machine code tells where the unwind tables are silent. Any context.
+//! Recognizes the few AArch64 instructions that the unwinder needs where unwind tables are missing
+//! or say too little. Any context.
 
 use crate::unwind::platform::exits::Exit;
 use crate::unwind::platform::remote::Call;

@@ -1,9 +1,11 @@
-//! Works out the link register of a blocked thread, which the kernel does not tell.
+//! Works out the link register of a blocked thread, which the kernel does not tell. This allocates,
+//! so it must not run in a signal handler.
 //!
-//! A function that calls no other leaves its return address there, and libc's `syscall`, in which
-//! Rust's locks wait, is one. But its caller has saved its own return address, and the `bl` before
-//! that names the caller. So a word on the stack is believed if it returns from a function that calls
-//! the leaf, and if that function's frame would put its return address in this very slot.
+//! A function that calls no other keeps its return address in that register. libc's `syscall`, in
+//! which Rust's locks wait, is such a function. But its caller has saved its own return address on
+//! the stack, and the `bl` instruction before that address names the caller. So a word on the stack
+//! is accepted if it returns from a function that calls the leaf, and if that function's frame
+//! would put its return address in this very slot.
 
 use super::code::{self, Branch};
 use super::{WORD, strip};
@@ -21,8 +23,9 @@ const TAIL_CALLS: usize = 2;
 /// How many bytes of a function are searched.
 const LONGEST: usize = 32 << 10;
 
-/// Where the leaf at `pc` and `sp` returns to, if exactly one function fits as its caller. If that has
-/// several calls of the leaf there is no telling which was made, and its first instruction comes too.
+/// Where the leaf at `pc` and `sp` returns to, if exactly one function fits as its caller. If that
+/// function calls the leaf in several places, there is no telling which call was made. The second
+/// result is then the function's first instruction, to be shown in place of the call.
 pub fn find_link(pc: usize, sp: usize, stack: &mut impl Stack) -> Option<(usize, Option<usize>)> {
     let leaf = describe(pc).filter(|leaf| leaf.rule.base() == Some(Base::Sp))?;
     let sp = sp.checked_add(leaf.rule.offset())?;

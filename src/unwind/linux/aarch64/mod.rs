@@ -67,7 +67,7 @@ pub(super) fn strip(mut address: usize) -> usize {
 /// That many bytes are readable at `from`, and writable at `to`.
 #[inline(always)]
 pub(super) unsafe fn copy<const BYTES: usize>(from: usize, to: *mut u8) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees `BYTES` readable bytes at `from` and writable bytes at `to`.
     unsafe {
         asm!(
             ".set .Lcopied, 0",
@@ -89,7 +89,7 @@ pub(super) unsafe fn copy<const BYTES: usize>(from: usize, to: *mut u8) {
 ///
 /// # Safety
 ///
-/// That of the call itself.
+/// The arguments are valid for that system call, and its effects are sound.
 #[inline]
 pub(super) unsafe fn syscall(number: c_long, arguments: &[usize; 6]) -> isize {
     let result;

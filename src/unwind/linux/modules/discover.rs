@@ -23,6 +23,7 @@ static LIST: AtomicUsize = AtomicUsize::new(0);
 
 static MISSED: MissedPages = MissedPages::new();
 
+/// Enables discovery. `list` is the address of the pointer to the loader's first entry.
 pub fn begin(list: usize) {
     LIST.store(list, Release);
 }
@@ -41,7 +42,7 @@ pub fn may_find(address: usize) -> bool {
     }
 }
 
-/// Adds the library that has code at `address`. On a scratch stack.
+/// Adds the library that has code at `address`. Call it on a scratch stack.
 pub fn library_at(address: usize) -> Option<&'static Known> {
     if !may_find(address) {
         None
@@ -68,8 +69,9 @@ pub fn search_list(address: usize) -> Option<&'static Known> {
     None
 }
 
-/// The list does not say how far a library reaches. But its code lies above its bias, and as a rule
-/// below its dynamic section, so the nearest of each is tried.
+/// The loader's list does not say where a library ends. But a library's code lies above its load
+/// bias, and usually below its dynamic section. So two entries are tried: the one with the nearest
+/// bias below `address`, and the one with the nearest dynamic section above it.
 fn search_once(address: usize, has_changed: &Cell<bool>) -> Option<&'static Known> {
     let next = |entry: &Entry| {
         let next = (entry.next != 0).then(|| Entry::read(entry.next))?;

@@ -11,10 +11,11 @@ use super::image::Image;
 use super::link_map::{DT_GNU_HASH, DT_HASH, DT_STRSZ, DT_STRTAB, DT_SYMTAB, Dynamic};
 use crate::unwind::platform::{WORD, memory};
 
-/// Tables up to this size are copied just in case: about 1,000 functions. A plugin can be unloaded
-/// and deleted before any thread of ours gets to open its file.
+/// Tables up to this size, about 1,000 functions, are always copied. A plugin can be unloaded and
+/// deleted before any thread of ours gets to open its file.
 const SMALL: usize = 64 << 10;
-/// The most that all copies together may take. Larger tables are not believed either.
+/// The most bytes that all copies together may take. A table that claims to be larger is taken to
+/// be corrupt.
 const BUDGET: usize = 32 << 20;
 
 /// Bounds a run of empty buckets, and the symbols in one bucket. Each takes a system call to read,
@@ -49,7 +50,7 @@ pub fn keep(image: &Image, is_missing: bool) -> Option<Exports<&'static [u8]>> {
     Some(Exports { symbols: copy(places.symbols)?, names: copy(places.names)? })
 }
 
-/// A copy on the heap. Ordinary context.
+/// A copy on the heap. This must not run in a signal handler.
 pub fn read(image: &Image) -> Option<Exports<Vec<u8>>> {
     let places = locate(image)?;
     let copy = |(address, size)| {

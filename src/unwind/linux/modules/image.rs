@@ -12,7 +12,7 @@ use crate::unwind::platform::{PAGE, memory};
 /// More program headers, or longer notes, than any linker writes.
 const MAX_HEADERS: usize = 128;
 const MAX_NOTES: usize = PAGE;
-/// Linkers write up to five segments. Any beyond these are read by system calls.
+/// Linkers write up to five readable segments. Any after the sixth are read through system calls.
 const MAX_READABLE: usize = 6;
 
 /// Room for any module's mark.
@@ -26,14 +26,14 @@ pub struct Image<'m> {
     /// Whether it stays loaded for as long as our own code does.
     pub permanent: bool,
     /// Bytes that tell it from any other module: its build ID, or else its first page, which holds
-    /// the exact sizes of its parts and the first of its symbols.
+    /// the exact sizes of its segments and the first of its symbols.
     pub mark: &'m [u8],
     pub(super) mark_address: usize,
     /// Where the mark is in the module's file.
     pub mark_file_offset: u64,
     mark_length: usize,
     pub(super) has_build_id: bool,
-    /// What is added to the file's addresses.
+    /// The load bias: what is added to the file's addresses to get addresses in memory.
     pub bias: usize,
     /// Its lowest page.
     base: usize,
@@ -166,8 +166,9 @@ impl Image<'_> {
         memory::read(self.mark_address, found).is_some() && *found == *self.mark
     }
 
-    /// The same without a system call, or `None` if only one can tell. `object` is the library that
-    /// has the first byte of `self.code`. Any context.
+    /// Does the work of [`is_loaded`](Self::is_loaded) without a system call, or gives `None` if
+    /// only a system call can tell. `object` is the library that has the first byte of `self.code`.
+    /// Any context.
     ///
     /// # Safety
     ///

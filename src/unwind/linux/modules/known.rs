@@ -1,4 +1,5 @@
-//! What is remembered of one module, for the life of the process.
+//! What is remembered of one module, for the life of the process. Only the methods that say so may
+//! run in a signal handler.
 
 use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
@@ -35,7 +36,7 @@ impl Known {
         }
     }
 
-    /// Where its file was when we first saw it. Ordinary context.
+    /// Where the module's file was when we first saw it.
     pub fn path(&self) -> &'static Path {
         self.path.get()
     }
@@ -55,7 +56,8 @@ impl Known {
         self.is_loaded_using(&mut [0; size_of::<MarkBuffer>()])
     }
 
-    /// The same, given a buffer that has room for the mark. Any context.
+    /// Whether the module is in memory now. `buffer` must have room for its fingerprint.
+    /// Any context.
     pub fn is_loaded_using(&self, buffer: &mut [u8]) -> bool {
         self.image.permanent || (self.image.is_loaded(buffer) && self.has_its_name(buffer))
     }
@@ -71,7 +73,8 @@ impl Known {
         memory::read(loaded.wrapping_add(skipped), found).is_some() && *found == name[skipped..]
     }
 
-    /// The same without a system call, or `None` if only one can tell. Any context.
+    /// Whether the module is in memory now, without a system call. `None` if only a system call can
+    /// tell. Any context.
     ///
     /// # Safety
     ///
@@ -79,8 +82,9 @@ impl Known {
     /// cannot be unloaded meanwhile.
     pub unsafe fn is_loaded_under_live_frame(&self) -> Option<bool> {
         let object = object_at(self.image.code.start)?;
-        // SAFETY: the caller's promise. If `is_loaded_as` answers, `object` is the library with the
-        // live frame, so the loader keeps its entry and its name. `strcmp` is safe in any context.
+        // SAFETY: the caller guarantees a live frame in this code. If `is_loaded_as` answers,
+        // `object` is the library with that frame, so the loader keeps its entry and its name.
+        // `strcmp` is safe in any context.
         unsafe {
             let name = || *(object.name_field() as *const *const c_char);
             Some(self.image.is_loaded_as(&object)? && libc::strcmp(name(), self.name.as_ptr()) == 0)
@@ -92,7 +96,7 @@ impl Known {
         self.has_frames.load(Relaxed)
     }
 
-    /// Any context.
+    /// Notes that a walk has passed through the module. Any context.
     pub fn note_frame(&self) {
         self.has_frames.store(true, Relaxed);
     }

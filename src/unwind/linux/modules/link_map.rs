@@ -14,7 +14,7 @@ pub const DT_SONAME: usize = 14;
 pub const DT_DEBUG: usize = 21;
 pub const DT_GNU_HASH: usize = 0x6fff_fef5;
 
-/// Ends a walk of a list that changes under us into a cycle.
+/// Bounds a walk of the list, which may turn into a cycle if the loader changes it under us.
 pub const MAX_MODULES: usize = 1 << 14;
 /// More than any dynamic section has.
 const MAX_ENTRIES: usize = 1 << 12;

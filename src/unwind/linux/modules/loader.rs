@@ -1,9 +1,10 @@
-//! Reads the dynamic loader's list of modules, as a debugger does.
+//! Reads the dynamic loader's list of modules, as a debugger does. This allocates, so it must not
+//! run in a signal handler.
 //!
 //! `dl_iterate_phdr` takes a lock that a host thread can hold for ever, and that a forked child
 //! inherits held. So we follow the list that `DT_DEBUG` points to, with no lock, through reads that
-//! can fail. The loader may change it under us, so a module counts only if its entry, its name and
-//! its mark are all still there after we have read them.
+//! can fail. The loader may change the list under us, so a module counts only if its entry, its
+//! name and its fingerprint are all still there after we have read them.
 
 use std::collections::HashSet;
 use std::ffi::CStr;
@@ -18,7 +19,8 @@ use crate::unwind::platform::{WORD, memory};
 /// glibc's limit for `dlmopen`.
 const MAX_NAMESPACES: usize = 16;
 
-/// The bytes that a scan depended on and that can change. While they stand, nothing new is loaded.
+/// What a scan found, with a copy of the loader's bytes that it depended on and that can change.
+/// While those bytes are unchanged, no library has been loaded or unloaded.
 #[derive(Default)]
 pub struct Watch {
     /// What the scan found.
@@ -60,7 +62,8 @@ pub fn scan() -> Watch {
 #[derive(Default)]
 struct Scan {
     watch: Watch,
-    /// The dynamic sections of the modules that are found without the loader.
+    /// The dynamic sections of the executable and the vDSO. Those two are found through the
+    /// auxiliary vector, so their entries in the loader's list are skipped.
     skipped: Vec<usize>,
     /// Whether some module changed while it was read.
     missed: bool,
@@ -160,15 +163,15 @@ fn program_name() -> Vec<u8> {
     std::env::current_exe().map(|path| path.into_os_string().into_vec()).unwrap_or_else(|_| {
         // SAFETY: the entry is null, or the string that was given to `execve`, which is never freed.
         let name = unsafe { (libc::getauxval(libc::AT_EXECFN) as *const libc::c_char).as_ref() };
-        // SAFETY: as above.
+        // SAFETY: `name` is the string that was given to `execve`, which ends in a zero.
         name.map_or(c"", |name| unsafe { CStr::from_ptr(name) }).to_bytes().to_vec()
     })
 }
 
 /// Tells the libraries that were loaded at start-up, and so are never unloaded, from the rest.
 ///
-/// They come first in the list: everything up to the loader itself, and after it whatever an
-/// earlier one needs.
+/// They come first in the list: everything up to the loader itself, and after the loader every
+/// library that an earlier one needs.
 struct StartUp {
     needed: HashSet<Vec<u8>>,
     provided: HashSet<Vec<u8>>,
@@ -182,7 +185,8 @@ impl StartUp {
         StartUp { needed, provided: HashSet::new(), loader_bias, past_loader: loader_bias == 0 }
     }
 
-    /// Asked of each library in the list's order, until it says no.
+    /// Whether this library was loaded at start-up. Call it for each library in the list's order,
+    /// until it returns false.
     fn includes(&mut self, name: &[u8], image: &Image) -> bool {
         let file_name = name.rsplit(|&byte| byte == b'/').next().unwrap_or(name);
         let own_names = [file_name.to_vec(), name.to_vec()];

@@ -1,11 +1,13 @@
-//! Every program and library that has been seen in this process.
+//! Every program and library that has been seen in this process. Only the functions that say so may
+//! run in a signal handler.
 //!
-//! The list only grows, and its entries never change, so walks read it and add to it in any context,
-//! without a lock. It does not say what is loaded now: [`Known::is_loaded`] asks the memory itself.
+//! The list only grows, and its entries never change, so walks read it and add to it without a
+//! lock. It does not say what is loaded now: [`Known::is_loaded`] checks the memory itself.
 //!
-//! A module gets in by one of two ways. [`refresh`] has `loader` scan all that is loaded, and a walk
-//! that meets unknown code has `discover` look for that one library. Both read the loader's
-//! `link_map` and the module's `image`, and keep those, its `path` and its `exports` in the `arena`.
+//! A module is added in one of two ways. [`refresh`] has `loader` scan all that is loaded, and a
+//! walk that meets unknown code has `discover` look for that one library. Both read the loader's
+//! `link_map` and the module's `image`. They keep the image, the module's `path` and its `exports`
+//! in the `arena`.
 
 mod arena;
 mod discover;
@@ -39,13 +41,14 @@ pub(crate) use crate::unwind::{Module, ModuleId};
 /// The name and the path of the vDSO, which has no file.
 const VDSO: &[u8] = b"[vdso]";
 
-/// How many of the modules that have had an address [`loaded_at`] probes before it asks the loader.
-/// A probe takes a few system calls, and asking takes about as many as four probes.
+/// How many of the modules that were ever at an address [`loaded_at`] checks before it asks the
+/// loader. A check takes a few system calls, and asking takes about as many as four checks.
 const NEWEST_PROBED: usize = 4;
 
 static KNOWN: Registry<Known> = Registry::new();
 
-/// It is behind a pointer so that a forked child can abandon its lock to the thread that held it.
+/// What the last scan found. It is behind a pointer so that a forked child can start with a new
+/// mutex, since the parent's may be locked by a thread that the child does not have.
 static WATCH: AtomicPtr<Mutex<Watch>> = AtomicPtr::new(null_mut());
 
 static SCANS: AtomicUsize = AtomicUsize::new(0);
@@ -77,7 +80,7 @@ pub(crate) fn refresh_needs_descriptors() -> bool {
     memory::needs_pipe()
 }
 
-/// Gives back the pooled stacks. A walk that is still under way, or comes later, maps its own.
+/// Unmaps the idle scratch stacks. A walk that is still under way, or comes later, maps its own.
 pub(crate) fn release() {
     scratch::release();
 }
@@ -114,9 +117,9 @@ fn watch() -> &'static Mutex<Watch> {
     unsafe { &*WATCH.load(Acquire) }
 }
 
-/// Gives a module an id, unless it has one. The loader opened it as `name`, and `is_listed` says
-/// whether its list still has it under that name. `None` if the module did not stay put while it was
-/// read, or there is no room. Any context, with 32 KiB of stack.
+/// Gives a module an ID, unless it has one. The loader opened it as `name`, and `is_listed` says
+/// whether the loader's list still has it under that name. `None` if the module was unloaded while
+/// it was read, or there is no room. Any context, with 32 KiB of stack.
 fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'static Known> {
     let is_twin = |known: &Known| known.image.is_same_as(image);
     let is_same =
@@ -128,7 +131,7 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
     if KNOWN.is_full() {
         return None;
     }
-    // Twice, in case two libraries take turns at this address as fast as we read.
+    // This checks twice, in case two libraries take turns at this address as fast as we read.
     let stays_put = || {
         let is_loaded = || image.is_loaded(&mut [0; size_of::<MarkBuffer>()]);
         image.permanent || (0..2).all(|_| is_listed() && is_loaded())
@@ -138,8 +141,9 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
     if !stays_put() {
         return None;
     }
-    // A library that comes back at another address shares what was kept of it. Only a build ID proves
-    // that it is the same: files whose first pages are alike can still export different names.
+    // A library that is loaded again at another address shares the earlier copy of its exports.
+    // Only a build ID proves that it is the same library: files whose first pages are alike can
+    // still export different names.
     let earlier = KNOWN.find(|known| {
         image.has_build_id && known.build_id() == image.mark && known.exports.is_some()
     });
@@ -161,7 +165,8 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
             has_frames: false.into(),
         })
     });
-    // A copy of one file under another name: from now on, frames name the one that is in use.
+    // The same image was known under another name. Dropping the old module's rules makes later
+    // frames name the file that is in use.
     if let Some(replaced) = replaced {
         table::forget(replaced.id);
     }

@@ -31,7 +31,8 @@ impl FilePath {
         Self { reported, length: AtomicUsize::new(0) }
     }
 
-    /// The path without " (deleted)", unless a file really has that name. Ordinary context.
+    /// The path without " (deleted)", unless a file really has that name. This looks the path up,
+    /// so it must not run in a signal handler.
     pub fn get(&self) -> &'static Path {
         let as_path = |bytes| Path::new(OsStr::from_bytes(bytes));
         let whole = self.reported;
@@ -58,7 +59,8 @@ pub fn of<'b>(image: &Image, name: &[u8], buffer: &'b mut PathBuffer) -> &'b [u8
     &buffer[..length]
 }
 
-/// Anyone may read the links in their own `map_files`, though following one takes a privilege. In a
+/// Reads the path of the module's code from `/proc/self/map_files` into `buffer`, and gives its
+/// length. Any process may read its own links there, though following one takes a privilege. In a
 /// `/proc` of another PID namespace, `self` is either this process or missing. Any context.
 fn mapped_file(image: &Image, buffer: &mut PathBuffer) -> Option<usize> {
     let (pages, mut link) = (image.code_pages(), [0; 64]);

@@ -14,9 +14,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::AtomicU64;
 use crate::unwind::Frame;
 
-/// With the rule of a new entry, this says truly that address zero has no module and no caller.
+/// The `frame` of an unused entry. Its `rule` is zero, `Rule::NONE`, so a lookup of address zero
+/// rightly finds no module and no caller.
 pub const EMPTY: u64 = 0;
-/// An address that no code has, in no module.
+/// The `frame` of an entry that is being written: an address that no code has, in no module.
 const BUSY: u64 = Frame::ADDRESS_MASK;
 
 /// Counts the writes to all of a table's entries. They are rare, so its cache line stays shared.
@@ -44,7 +45,7 @@ impl Entry {
         }
     }
 
-    /// Does nothing unless the entry still has the frame `old`.
+    /// Stores a frame and its rule, unless the entry's frame has stopped being `old`.
     pub fn replace(&self, old: u64, (frame, rule): (u64, u64), version: &Version) {
         if old != BUSY && self.frame.compare_exchange(old, BUSY, Acquire, Relaxed).is_ok() {
             version.0.fetch_add(1, Release);

@@ -1,8 +1,8 @@
 //! The process-wide cache from an address to its module and rule. Any context.
 //!
-//! An address has a home entry, chosen by its low bits: that costs one instruction on the walk's
-//! critical path, and keeps neighbouring code in neighbouring cache lines. If the home is taken, the
-//! address goes to a bucket chosen by a hash, where it may evict another.
+//! An address has a primary entry, chosen by its low bits. That costs one instruction on the walk's
+//! critical path, and keeps neighbouring code in neighbouring cache lines. If the primary entry is
+//! taken, the address goes to a bucket chosen by a hash, where it may evict another.
 
 mod entry;
 #[cfg(test)]
@@ -35,8 +35,8 @@ fn get(entry: &Entry, address: usize) -> Option<(Frame, Rule)> {
     Some((Frame::from_bits(frame), Rule(rule)))
 }
 
-/// The home of the address before `next`. Calls are rarely less than four bytes apart, so each four
-/// bytes of code have one entry.
+/// The primary entry of the address before `next`. Calls are rarely less than four bytes apart, so
+/// each four bytes of code have one entry.
 #[inline]
 fn home(next: usize) -> &'static Entry {
     const { assert!(size_of::<Entry>() == size_of::<[u32; 4]>()) };
@@ -50,14 +50,14 @@ fn bucket(address: usize) -> &'static [Entry] {
     &TABLE.0[first..first + BUCKET]
 }
 
-/// Looks for the address before `next` in its home, where most are.
+/// Looks for the address before `next` in its primary entry, where most addresses are.
 #[inline]
 pub fn get_at_home(next: usize) -> Option<(Frame, Rule)> {
     get(home(next), next.wrapping_sub(1))
 }
 
-/// Looks in the only other place where the address can be. Then tries its home again, since a write
-/// to any entry makes a reader miss.
+/// Looks in the address's bucket. Then tries its primary entry again, since a write to any entry
+/// may have made the first try miss.
 #[inline]
 pub fn get_displaced(address: usize) -> Option<(Frame, Rule)> {
     for entry in bucket(address) {

@@ -187,7 +187,7 @@ fn a_signal_waits_until_the_thread_has_left_the_pooled_stack() {
     // SAFETY: the handler only stores a flag, and no other test uses this signal.
     unsafe { libc::signal(signal, handle as *const () as usize) };
     scratch::run(&mut |_| {
-        // SAFETY: as above.
+        // SAFETY: no other test uses this signal.
         unsafe { libc::raise(signal) };
         handled_early = HANDLED.load(SeqCst);
     });

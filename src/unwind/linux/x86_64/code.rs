@@ -1,4 +1,5 @@
-//! What x86-64 machine code tells where the unwind tables are silent. Any context.
+//! Recognizes the few x86-64 instructions that the unwinder needs where unwind tables are missing
+//! or say too little. Any context.
 
 use crate::unwind::platform::exits::Exit;
 use crate::unwind::platform::memory;

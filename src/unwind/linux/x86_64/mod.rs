@@ -51,7 +51,7 @@ pub(super) fn link_register(_: &Registers) -> Option<usize> {
     None
 }
 
-/// A blocked thread has no link register to be worked out.
+/// Always `None`, since x86-64 has no link register.
 pub(super) fn find_link<S>(_pc: usize, _sp: usize, _: &mut S) -> Option<(usize, Option<usize>)> {
     None
 }
@@ -70,7 +70,7 @@ pub(super) fn strip(address: usize) -> usize {
 /// That many bytes are readable at `from`, and writable at `to`.
 #[inline(always)]
 pub(super) unsafe fn copy<const BYTES: usize>(from: usize, to: *mut u8) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees `BYTES` readable bytes at `from` and writable bytes at `to`.
     unsafe {
         asm!(
             ".set .Lcopied, 0",
@@ -92,7 +92,7 @@ pub(super) unsafe fn copy<const BYTES: usize>(from: usize, to: *mut u8) {
 ///
 /// # Safety
 ///
-/// That of the call itself.
+/// The arguments are valid for that system call, and its effects are sound.
 #[inline]
 pub(super) unsafe fn syscall(number: c_long, arguments: &[usize; 6]) -> isize {
     let result;
