@@ -44,7 +44,7 @@ pub(crate) fn is_too_full_for_labels(used: usize, limit: usize) -> bool {
 
 /// A kind may use this many times what is still free of [`HOLDS`]. A single kind can thus take four
 /// fifths of the share, and a second kind four fifths of what is left.
-const TIMES_THE_FREE: usize = 4;
+const MAX_RATIO_TO_FREE: usize = 4;
 
 /// The bytes to count against a block's kind, if any. Any context.
 ///
@@ -63,7 +63,7 @@ fn charge_of(pool: Pool, block: BlockId) -> Option<usize> {
 /// that share. Any context.
 #[inline]
 pub(super) fn take_for(kind: &DynKind, pool: Pool) -> Option<BlockId> {
-    if kind.holds().bytes.load(Relaxed) / TIMES_THE_FREE > HOLDS.free() {
+    if kind.holds().bytes.load(Relaxed) / MAX_RATIO_TO_FREE > HOLDS.free() {
         return None;
     }
     let block = pool.take()?;
@@ -89,7 +89,7 @@ pub(super) unsafe fn give_back_for(kind: &DynKind, pool: Pool, block: BlockId) {
 /// Whether a kind that uses `bytes` of [`HOLDS`] may make a site with labels. The last of the
 /// kind's part is kept for stacks without labels. Any context.
 pub(super) fn has_room_for_labels(bytes: usize) -> bool {
-    bytes / (TIMES_THE_FREE - 1) <= HOLDS.free()
+    bytes / (MAX_RATIO_TO_FREE - 1) <= HOLDS.free()
 }
 
 /// One share of the limit. Any context.

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::InArena;
 use super::holds::{self, Counted, TallyRef};
-use super::lane::{Row, Wanted, Writer};
+use super::lane::{Row, RowKey, Writer};
 use super::write::{is_own_stack, with_enough_stack, with_row};
 use super::{Place, Site, budget};
 use crate::kind::{DynKind, KindInternals, Loss, MAX_VALUES};
@@ -31,12 +31,12 @@ pub(crate) unsafe fn capture(
 }
 
 #[inline(always)]
-fn capture_row(writer: &mut Writer<'_>, row: InArena<Row>, wanted: &Wanted<'_>) -> Option<Site> {
-    if has_room_for_site(&row, wanted) {
-        return site_of(&row, wanted);
+fn capture_row(writer: &mut Writer<'_>, row: InArena<Row>, key: &RowKey<'_>) -> Option<Site> {
+    if has_room_for_site(&row, key) {
+        return site_of(&row, key);
     }
-    wanted.kind.losses().count(Loss::Labels);
-    site_of(&*writer.row_without_labels(row, wanted)?, wanted)
+    key.kind.losses().count(Loss::Labels);
+    site_of(&*writer.row_without_labels(row, key)?, key)
 }
 
 /// Begins a hold at a stack, with `labels` on top of its own. `None` for the profiler's own
@@ -61,9 +61,9 @@ pub(crate) unsafe fn hold(
             place,
             labels,
             #[inline(always)]
-            |writer, row, wanted| match row.context_hash == wanted.hash {
-                true => join(&row, values).or_else(|| hold_slow(writer, row, wanted, values)),
-                false => hold_slow(writer, row, wanted, values),
+            |writer, row, key| match row.context_hash == key.hash {
+                true => hold_in_tally(&row, values).or_else(|| hold_slow(writer, row, key, values)),
+                false => hold_slow(writer, row, key, values),
             },
         )
     });
@@ -72,7 +72,7 @@ pub(crate) unsafe fn hold(
 
 /// Adds a hold to the row's tally. `None` if the row has no tally that accepts these values.
 #[inline(always)]
-fn join(row: &Row, values: &[i64; MAX_VALUES]) -> Option<Counted> {
+fn hold_in_tally(row: &Row, values: &[i64; MAX_VALUES]) -> Option<Counted> {
     // SAFETY: the cell is the writer's, and nothing changes it during this borrow.
     unsafe { &*row.tally.as_ptr() }.as_ref()?.hold(values)
 }
@@ -83,18 +83,18 @@ fn join(row: &Row, values: &[i64; MAX_VALUES]) -> Option<Counted> {
 fn hold_slow(
     writer: &mut Writer<'_>,
     mut row: InArena<Row>,
-    wanted: &Wanted<'_>,
+    key: &RowKey<'_>,
     values: &[i64; MAX_VALUES],
 ) -> Option<Counted> {
-    if !has_room_for_site(&row, wanted) {
-        row = writer.row_without_labels(row, wanted)?;
+    if !has_room_for_site(&row, key) {
+        row = writer.row_without_labels(row, key)?;
     }
-    let counted = join(&row, values).or_else(|| {
-        let (site, previous) = (site_of(&row, wanted)?, row.tally.take());
+    let counted = hold_in_tally(&row, values).or_else(|| {
+        let (site, previous) = (site_of(&row, key)?, row.tally.take());
         row.tally.set(TallyRef::new(row.kind, site, values, previous.as_ref()).or(previous));
-        join(&row, values)
+        hold_in_tally(&row, values)
     })?;
-    if row.context_hash != wanted.hash {
+    if row.context_hash != key.hash {
         counted.mark_lost_labels();
     }
     Some(counted)
@@ -103,20 +103,20 @@ fn hold_slow(
 /// False if the row needs a new site with labels, and the memory that is left is kept for stacks
 /// without labels.
 #[inline(always)]
-fn has_room_for_site(row: &Row, wanted: &Wanted<'_>) -> bool {
+fn has_room_for_site(row: &Row, key: &RowKey<'_>) -> bool {
     // SAFETY: the cell is the writer's, and nothing changes it during this borrow.
     unsafe { &*row.site.as_ptr() }.is_some()
-        || row.context_hash == wanted.hash_without_labels
+        || row.context_hash == key.hash_without_labels
         || budget::has_room_for_labels(row.kind.holds().bytes.load(Relaxed))
 }
 
 /// The row's site, which is made on first use.
-fn site_of(row: &Row, wanted: &Wanted<'_>) -> Option<Site> {
+fn site_of(row: &Row, key: &RowKey<'_>) -> Option<Site> {
     let site = match row.site.take() {
         Some(site) => site,
         None => {
             let labels = row.context.as_deref().map_or(&[][..], |context| &context.labels);
-            Site::for_kind(row.kind, *wanted.thread, &[&row.stack.frames], labels)?
+            Site::for_kind(row.kind, *key.thread, &[&row.stack.frames], labels)?
         }
     };
     row.site.set(Some(site.clone()));

@@ -1,4 +1,4 @@
-//! Timestamps that are cheap to take. Reading the monotonic clock costs as much as a whole record,
+//! Timestamps that are cheap to take. ClockPair the monotonic clock costs as much as a whole record,
 //! so where it is safe a record reads the cycle counter, and the collector converts.
 
 use std::sync::atomic::AtomicBool;
@@ -29,12 +29,12 @@ impl Timestamp {
 
 /// Both clocks at one instant.
 #[derive(Clone, Copy, Default)]
-struct Reading {
+struct ClockPair {
     cycles: u64,
     nanoseconds: u64,
 }
 
-impl Reading {
+impl ClockPair {
     /// Reads the cycle counter between two readings of the monotonic clock. Any try may be
     /// interrupted, so this keeps the quickest of three.
     fn now() -> Self {
@@ -49,15 +49,15 @@ impl Reading {
 /// clocks. For the collector.
 #[derive(Default)]
 pub(super) struct Clock {
-    earlier: Reading,
-    later: Reading,
+    earlier: ClockPair,
+    later: ClockPair,
     nanoseconds_per_cycle: f64,
 }
 
 impl Clock {
     pub fn start(&mut self) {
         if with_own_descriptors(os::cycles_are_steady) {
-            self.earlier = Reading::now();
+            self.earlier = ClockPair::now();
             self.later = self.earlier;
             USE_CYCLES.store(true, Relaxed);
         }
@@ -71,7 +71,7 @@ impl Clock {
         const SPAN: u64 = 1_000_000_000;
 
         if USE_CYCLES.load(Relaxed) {
-            let (before, now) = (self.later, Reading::now());
+            let (before, now) = (self.later, ClockPair::now());
             let cycles = now.cycles.wrapping_sub(self.earlier.cycles).max(1);
             let span = now.nanoseconds - self.earlier.nanoseconds;
             self.nanoseconds_per_cycle = span as f64 / cycles as f64;

@@ -23,23 +23,23 @@ impl<T: Hashed> Index<T> {
         Some(Self { slots: arena.repeat(16, Slot::default)?, len: 0 })
     }
 
-    /// The slot of the value that `is_it` accepts, or else the empty slot where that value belongs.
+    /// The slot of the value that `is_match` accepts, or else the empty slot where that value belongs.
     #[inline(always)]
-    fn slot(slots: &[Slot<T>], hash: u64, is_it: impl Fn(&T) -> bool) -> &Slot<T> {
+    fn slot(slots: &[Slot<T>], hash: u64, is_match: impl Fn(&T) -> bool) -> &Slot<T> {
         let mut at = hash as usize;
         loop {
             // SAFETY: the length is a power of two, so the mask keeps the index below it.
             let slot = unsafe { slots.get_unchecked(at & (slots.len() - 1)) };
             match slot.get() {
-                Some(value) if !is_it(&value) => at = at.wrapping_add(1),
+                Some(value) if !is_match(&value) => at = at.wrapping_add(1),
                 _ => return slot,
             }
         }
     }
 
     #[inline(always)]
-    pub fn find(&self, hash: u64, is_it: impl Fn(&T) -> bool) -> Option<InArena<T>> {
-        Self::slot(&self.slots, hash, is_it).get()
+    pub fn find(&self, hash: u64, is_match: impl Fn(&T) -> bool) -> Option<InArena<T>> {
+        Self::slot(&self.slots, hash, is_match).get()
     }
 
     /// Makes room for one more value. Each collision costs a cache miss and a mispredicted branch
@@ -59,10 +59,10 @@ impl<T: Hashed> Index<T> {
         Some(())
     }
 
-    /// Adds a value, in place of the one that `is_it` accepts if there is one. Call
+    /// Adds a value, in place of the one that `is_match` accepts if there is one. Call
     /// [`reserve`](Self::reserve) first.
-    pub fn insert(&mut self, value: InArena<T>, is_it: impl Fn(&T) -> bool) {
-        let replaced = Self::slot(&self.slots, value.hash(), is_it).replace(Some(value));
+    pub fn insert(&mut self, value: InArena<T>, is_match: impl Fn(&T) -> bool) {
+        let replaced = Self::slot(&self.slots, value.hash(), is_match).replace(Some(value));
         self.len += usize::from(replaced.is_none());
     }
 }

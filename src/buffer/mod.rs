@@ -105,12 +105,12 @@ pub(crate) mod clock;
 pub(crate) mod holds;
 mod index;
 mod lane;
-mod naming;
 mod pool;
 mod reader;
 mod sample;
-mod shortcut;
 mod site;
+mod stack_cache;
+mod thread_name;
 mod threads;
 mod write;
 

@@ -8,8 +8,8 @@ use super::budget::{self, HOLDS, TABLES};
 use super::clock::Clock;
 use super::holds::{Level, timers};
 use super::lane::{self, Lane, LaneReader, Visitor};
-use super::threads::{self, Buffers, LANES, ThreadLane};
-use super::{STACK_DEPTH, Sample, holds, naming, site};
+use super::threads::{self, LANES, ThreadBuffers, ThreadLane};
+use super::{STACK_DEPTH, Sample, holds, site, thread_name};
 use crate::kind::DynKind;
 use crate::os::{self, Thread};
 
@@ -19,7 +19,7 @@ type Visit<'a> = &'a mut dyn FnMut(&Sample<'_>);
 #[derive(Default)]
 pub(crate) struct Reader {
     /// The thread that has gone longest without a check of whether it has exited comes first.
-    threads: VecDeque<Adopted>,
+    threads: VecDeque<ThreadReader>,
     clock: Clock,
     /// How much of `HOLDS` was still used after tables were last retired in order to free some.
     holds_kept: usize,
@@ -32,13 +32,13 @@ pub(crate) struct Reader {
 unsafe impl Send for Reader {}
 
 /// The collector's state for one thread's buffers.
-struct Adopted {
-    buffers: NonNull<Buffers>,
+struct ThreadReader {
+    buffers: NonNull<ThreadBuffers>,
     thread: Thread,
     lanes: [LaneReader; LANES],
 }
 
-impl Adopted {
+impl ThreadReader {
     fn for_each_lane(
         &mut self,
         (clock, visit): (&Clock, Visit<'_>),
@@ -77,7 +77,7 @@ impl Reader {
         self.threads.extend(threads::take_new().map(|buffers| {
             // SAFETY: the buffers are complete, and ours to free.
             let thread = unsafe { buffers.as_ref() }.thread;
-            Adopted { buffers, thread, lanes: Default::default() }
+            ThreadReader { buffers, thread, lanes: Default::default() }
         }));
         self.clock.calibrate();
     }
@@ -96,7 +96,7 @@ impl Reader {
     /// The collector's periodic work: reads the logs, retires tables if memory is short, and frees
     /// the buffers of threads that have exited. Sums are otherwise left where they are, so this
     /// costs next to nothing however much has been recorded.
-    pub fn tend(&mut self, visit: Visit<'_>) {
+    pub fn poll(&mut self, visit: Visit<'_>) {
         /// Checking whether a thread has exited is a system call. This many in a round cost about a
         /// thousandth of a core. Threads that have exited do not count, so the collector keeps up
         /// with any rate of exits.
@@ -119,7 +119,7 @@ impl Reader {
             }
         });
         self.free_gone_threads(LIVING_PER_ROUND, visit);
-        self.restart_naming();
+        self.recheck_names();
         if HOLDS.is_tight() {
             holds::trim();
             site::trim();
@@ -158,16 +158,16 @@ impl Reader {
 
     /// Makes the threads check their names again. This goes by the clock rather than by rounds,
     /// because a trace makes the collector's rounds more frequent.
-    fn restart_naming(&mut self) {
+    fn recheck_names(&mut self) {
         let now = os::now();
         if now < self.names_due {
             return;
         }
-        self.names_due = now + naming::INTERVAL;
+        self.names_due = now + thread_name::INTERVAL;
         for thread in &self.threads {
             // SAFETY: only the reader frees the buffers, and it has not.
             let lanes = unsafe { &thread.buffers.as_ref().lanes };
-            lanes.iter().for_each(|lane| lane.naming.restart());
+            lanes.iter().for_each(|lane| lane.name.restart());
         }
     }
 

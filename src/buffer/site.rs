@@ -20,6 +20,13 @@ const SMALLEST: usize = 128;
 /// Up to 16 KiB, which holds the deepest stack with a full page of labels.
 const SIZES: usize = 8;
 
+/// The number of the smallest pool whose blocks hold a header and this many words.
+#[inline]
+fn size_class(words: usize) -> usize {
+    let bytes = size_of::<Header>() + words * size_of::<u64>();
+    bytes.div_ceil(SMALLEST).next_power_of_two().ilog2() as usize
+}
+
 fn pool(size: usize) -> Option<Pool> {
     static DIRECTORIES: [Directory; SIZES] = [const { Directory::new() }; SIZES];
     let directory = DIRECTORIES.get(size)?;
@@ -43,7 +50,7 @@ struct Header {
     kind: &'static DynKind,
     thread: Thread,
     block: BlockId,
-    size: u8,
+    /// The lengths of the stack and of the labels, in words.
     frames: u16,
     labels: u16,
 }
@@ -71,9 +78,7 @@ impl Site {
         labels: &[u64],
     ) -> Option<Self> {
         let frames: usize = parts.iter().map(|part| part.len()).sum();
-        let bytes = size_of::<Header>() + frames * size_of::<u64>() + size_of_val(labels);
-        let size = bytes.div_ceil(SMALLEST).next_power_of_two().ilog2() as usize;
-        let pool = pool(size)?;
+        let pool = pool(size_class(frames + labels.len()))?;
         let block = budget::take_for(kind, pool)?;
         let thread_hash = hash_thread(thread);
         let header = NonNull::new(pool.address(block))?.cast::<Header>();
@@ -94,7 +99,6 @@ impl Site {
                 kind,
                 thread,
                 block,
-                size: size as u8,
                 frames: frames as u16,
                 labels: labels.len() as u16,
             });
@@ -189,8 +193,8 @@ impl Drop for Site {
         if self.header().references.fetch_sub(1, Release) == 1 {
             // Other threads' reads must be over before the block is written again.
             fence(Acquire);
-            let Header { kind, block, size, .. } = *self.header();
-            if let Some(pool) = pool(size.into()) {
+            let Header { kind, block, frames, labels, .. } = *self.header();
+            if let Some(pool) = pool(size_class(usize::from(frames) + usize::from(labels))) {
                 // SAFETY: that was the last reference.
                 unsafe { budget::give_back_for(kind, pool, block) };
             }

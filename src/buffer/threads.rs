@@ -6,8 +6,8 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::lane::Lane;
-use super::naming::Naming;
 use super::pool::{BlockId, Directory, Pool};
+use super::thread_name::NameCache;
 use crate::os::{self, Thread};
 use crate::unwind::StackBounds;
 
@@ -20,23 +20,23 @@ static DIRECTORY: Directory = Directory::new();
 /// table that has room.
 static POOL: Pool = Pool {
     directory: &DIRECTORY,
-    block_size: size_of::<Buffers>().next_power_of_two(),
+    block_size: size_of::<ThreadBuffers>().next_power_of_two(),
     budget: None,
 };
 
 /// The head of the list of buffers that the collector has not taken yet.
-static NEW: AtomicPtr<Buffers> = AtomicPtr::new(ptr::null_mut());
+static NEW: AtomicPtr<ThreadBuffers> = AtomicPtr::new(ptr::null_mut());
 
 /// A lane, with what it keeps from one table to the next.
 pub(super) struct ThreadLane {
     pub lane: Lane,
-    pub naming: Naming,
+    pub name: NameCache,
     /// Only the writer that has claimed the lane uses this.
     pub bounds: Cell<StackBounds>,
 }
 
 #[repr(C, align(128))]
-pub(super) struct Buffers {
+pub(super) struct ThreadBuffers {
     pub lanes: [ThreadLane; LANES],
     /// The thread's ID and name at its first record.
     pub thread: Thread,
@@ -44,34 +44,34 @@ pub(super) struct Buffers {
     /// thread-local storage, and may be the one that does. `thread` is then not the thread that
     /// goes on using them, and its exit must not free them.
     pub process: u32,
-    next: AtomicPtr<Buffers>,
+    next: AtomicPtr<ThreadBuffers>,
     block: BlockId,
 }
 
 /// The calling thread's buffers, which must stay on this thread. `None` if no memory can be mapped.
 #[inline(always)]
-pub(super) fn current() -> Option<&'static Buffers> {
+pub(super) fn current() -> Option<&'static ThreadBuffers> {
     let mut buffers = os::local().buffers.load(Relaxed);
     if buffers.is_null() {
         buffers = add();
     }
     // SAFETY: the pointer is null or to this thread's buffers, which are freed only when it is
     // gone.
-    unsafe { buffers.cast::<Buffers>().as_ref() }
+    unsafe { buffers.cast::<ThreadBuffers>().as_ref() }
 }
 
 #[cold]
 #[inline(never)]
 fn add() -> *mut () {
     let Some(block) = POOL.take() else { return ptr::null_mut() };
-    let fresh = POOL.address(block).cast::<Buffers>();
+    let fresh = POOL.address(block).cast::<ThreadBuffers>();
     // SAFETY: the block is ours, aligned and large enough. Writing it in parts keeps a copy of the
     // whole off the stack.
     let next = unsafe {
         for lane in 0..LANES {
             (&raw mut (*fresh).lanes[lane]).write(ThreadLane {
                 lane: Lane::new(),
-                naming: Naming::new(),
+                name: NameCache::new(),
                 bounds: Cell::new(StackBounds::UNKNOWN),
             });
         }
@@ -96,17 +96,18 @@ fn add() -> *mut () {
 }
 
 /// Hands over the buffers that were set up since the last call. For the collector.
-pub(super) fn take_new() -> impl Iterator<Item = NonNull<Buffers>> {
+pub(super) fn take_new() -> impl Iterator<Item = NonNull<ThreadBuffers>> {
     // SAFETY: listed buffers are complete, and whoever takes them has not freed them yet: the
     // iterator finds each one's successor before it yields that one.
-    let next =
-        |buffers: &NonNull<Buffers>| NonNull::new(unsafe { buffers.as_ref() }.next.load(Relaxed));
+    let next = |buffers: &NonNull<ThreadBuffers>| {
+        NonNull::new(unsafe { buffers.as_ref() }.next.load(Relaxed))
+    };
     std::iter::successors(NonNull::new(NEW.swap(ptr::null_mut(), Acquire)), next)
 }
 
 /// # Safety
 /// The buffers' thread is gone, and they are not used again.
-pub(super) unsafe fn free(buffers: NonNull<Buffers>) {
+pub(super) unsafe fn free(buffers: NonNull<ThreadBuffers>) {
     // SAFETY: the buffers' thread is gone and the caller will not use them again, so the block has
     // no user.
     unsafe { POOL.give_back(buffers.as_ref().block) };

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::InArena;
 use super::budget::TABLES;
-use super::lane::{Row, Wanted, Writer};
+use super::lane::{Row, RowKey, Writer};
 use super::threads::{self, ThreadLane};
 use super::{Place, Record};
 use crate::kind::{DynKind, KindInternals};
@@ -21,75 +21,85 @@ use crate::unwind::{self, Origin, Registers, StackBounds};
 /// The registers are those of a live frame of the calling thread.
 #[inline(always)]
 pub(crate) unsafe fn record_here(kind: &'static DynKind, values: &[i64], at: &Registers) {
-    // SAFETY: the caller's promise.
-    let work = || unsafe { write(&Record::new(kind, values, Place::Here(at))) };
-    if with_enough_stack(work).is_none() && !is_own_stack(Place::Here(at)) {
-        kind.losses().add(values, 0);
-    }
+    // SAFETY: the caller passes the registers of a live frame.
+    unsafe { write(&Record::new(kind, values, Place::Here(at))) }
 }
 
+/// Adds any record.
+///
 /// # Safety
-/// The place is what [`Place`] says that it is.
+/// With [`Place::Here`], the registers are those of a live frame of the calling thread.
 #[inline(never)]
 pub(crate) unsafe fn record(record: &Record<'_>) {
-    // SAFETY: the caller's promise.
-    if with_enough_stack(|| unsafe { write(record) }).is_none() && !is_own_stack(record.place) {
-        record.kind.losses().add(record.values, 0);
-    }
+    // SAFETY: with `Place::Here`, the caller passes the registers of a live frame.
+    unsafe { write(record) }
 }
 
-/// Unoptimized, a record needs more stack than a signal handler may have. So such a build borrows
-/// one, at the cost of two system calls, and gives `None` if none can be mapped.
-#[inline(always)]
-pub(super) fn with_enough_stack<R>(work: impl Fn() -> R) -> Option<R> {
-    if cfg!(unoptimized) {
-        let mut outcome = None;
-        // Only a payload can panic, and that must reach its caller as it does in other builds.
-        unwind::on_borrowed_stack(&mut |_| outcome = Some(catch_unwind(AssertUnwindSafe(&work))));
-        return Some(outcome?.unwrap_or_else(|panic| resume_unwind(panic)));
-    }
-    Some(work())
-}
-
+/// Adds a record to its row. If that fails for any reason (no stack, no free lane, no memory), the
+/// values go to their kind's counters, which the collector reports under `[lost]`.
+///
+/// # Safety
+/// As for [`record`].
 #[inline(always)]
 unsafe fn write(record: &Record<'_>) {
     if is_own_stack(record.place) {
         return;
     }
-    // SAFETY: the caller's promise.
-    let written = unsafe {
-        with_row(
-            record.kind,
-            record.place,
-            record.labels,
-            #[inline(always)]
-            |writer, row, _| {
-                writer.add(row, record);
-                Some(())
-            },
-        )
-    };
-    if written.is_none() {
+    let written = with_enough_stack(
+        #[inline(always)]
+        // SAFETY: with `Place::Here`, the caller passes the registers of a live frame.
+        || unsafe {
+            with_row(
+                record.kind,
+                record.place,
+                record.labels,
+                #[inline(always)]
+                |writer, row, _| {
+                    writer.add(row, record);
+                    Some(())
+                },
+            )
+        },
+    );
+    if !matches!(written, Some(Some(()))) {
         record.kind.losses().add(record.values, 0);
     }
 }
 
+/// Unoptimized, a record needs more stack than a signal handler may have. So such a build runs
+/// `work` on a scratch stack, at the cost of two system calls, and gives `None` if none can be mapped.
+#[inline(always)]
+pub(super) fn with_enough_stack<R>(work: impl Fn() -> R) -> Option<R> {
+    if cfg!(unoptimized) {
+        let mut outcome = None;
+        // Only a payload can panic, and that must reach its caller as it does in other builds.
+        unwind::on_scratch_stack(&mut |_| outcome = Some(catch_unwind(AssertUnwindSafe(&work))));
+        return Some(outcome?.unwrap_or_else(|panic| resume_unwind(panic)));
+    }
+    Some(work())
+}
+
+/// Whether this is the stack of one of the profiler's own threads, which stay out of every profile.
 #[inline(always)]
 pub(super) fn is_own_stack(place: Place<'_>) -> bool {
     os::local().own_thread.load(Relaxed) && matches!(place, Place::Here(_) | Place::Interrupted(_))
 }
 
-/// Runs `then` on the place's row, in the first lane that is free.
+/// Claims the first free lane, finds the row for this kind, stack and labels, and runs `then` on it.
+/// `None` if there is no stack, no free lane or no memory.
+///
+/// # Safety
+/// As for [`record`].
 #[inline(always)]
 pub(super) unsafe fn with_row<R>(
     kind: &'static DynKind,
     place: Place<'_>,
     own_labels: OwnLabels<'_>,
-    then: impl FnOnce(&mut Writer<'_>, InArena<Row>, &Wanted<'_>) -> Option<R>,
+    then: impl FnOnce(&mut Writer<'_>, InArena<Row>, &RowKey<'_>) -> Option<R>,
 ) -> Option<R> {
     let buffers = threads::current()?;
     let mut lanes = &buffers.lanes[..];
-    let (claim, ThreadLane { naming, bounds, .. }) = loop {
+    let (claim, ThreadLane { name, bounds, .. }) = loop {
         let [next, rest @ ..] = lanes else { return None };
         match next.lane.claim() {
             Some(claim) => break (claim, next),
@@ -104,7 +114,7 @@ pub(super) unsafe fn with_row<R>(
                 Place::Site(site) => (site.thread_ref(), site.thread_hash(), site.context_hash()),
                 _ => {
                     // SAFETY: the lane is claimed.
-                    let (thread, hash) = unsafe { naming.current(&buffers.thread) };
+                    let (thread, hash) = unsafe { name.current(&buffers.thread) };
                     (
                         thread,
                         *hash,
@@ -113,35 +123,38 @@ pub(super) unsafe fn with_row<R>(
                 }
             };
             let hash = labels::hash_with(hash, own_labels);
-            let labels = &|out: &mut dyn FnMut(u64)| spell_labels(place, own_labels, out);
-            let wanted = Wanted { kind, thread, hash, hash_without_labels, labels };
-            // SAFETY: the caller's promise.
-            let row = unsafe { find_row(writer, bounds, place, &wanted) }?;
-            then(writer, row, &wanted)
+            let labels = &|out: &mut dyn FnMut(u64)| write_labels(place, own_labels, out);
+            let key = RowKey { kind, thread, hash, hash_without_labels, labels };
+            // SAFETY: `bounds` are the claimed lane's, and the caller vouches for the registers.
+            let row = unsafe { find_row(writer, bounds, place, &key) }?;
+            then(writer, row, &key)
         },
     )
 }
 
+/// # Safety
+/// As for [`record`], and `bounds` are those of the writer's lane.
 #[inline(always)]
 unsafe fn find_row(
     writer: &mut Writer<'_>,
     bounds: &Cell<StackBounds>,
     place: Place<'_>,
-    wanted: &Wanted<'_>,
+    key: &RowKey<'_>,
 ) -> Option<InArena<Row>> {
     match place {
-        // SAFETY: the caller's promise, and the bounds came with the lane.
-        Place::Here(registers) => unsafe { writer.row_here(registers, bounds, wanted) },
-        // SAFETY: as above.
+        // SAFETY: the caller passes live registers and this lane's bounds.
+        Place::Here(registers) => unsafe { writer.row_here(registers, bounds, key) },
+        // SAFETY: the bounds are this lane's, and interrupted registers are not trusted.
         Place::Interrupted(registers) => unsafe {
-            writer.row_by_walk(registers, Origin::Interrupted, bounds, wanted)
+            writer.row_by_walk(registers, Origin::Interrupted, bounds, key)
         },
-        Place::Site(site) => writer.row_of(site.words(), site.stack_hash(), wanted),
+        Place::Site(site) => writer.row_of(site.words(), site.stack_hash(), key),
         Place::Lost => None,
     }
 }
 
-fn spell_labels(place: Place<'_>, own_labels: OwnLabels<'_>, out: &mut dyn FnMut(u64)) {
+/// Writes the labels of the record's site or thread, and then the record's own.
+fn write_labels(place: Place<'_>, own_labels: OwnLabels<'_>, out: &mut dyn FnMut(u64)) {
     if let Place::Site(site) = place {
         site.labels().iter().for_each(|&word| out(word));
     } else if let Some(stack) = LabelStack::current() {

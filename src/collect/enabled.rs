@@ -27,17 +27,17 @@ fn first() -> Option<&'static Entry> {
 
 /// The kinds that are on. Any context.
 pub(super) fn kinds() -> impl Iterator<Item = &'static DynKind> {
-    ever().filter(|kind| kind.is_enabled())
+    ever_enabled().filter(|kind| kind.is_enabled())
 }
 
 /// Any context.
-fn ever() -> impl Iterator<Item = &'static DynKind> {
+fn ever_enabled() -> impl Iterator<Item = &'static DynKind> {
     std::iter::successors(first(), |entry| entry.next).map(|entry| entry.kind)
 }
 
 /// Sets what is recorded of a kind. Call it under the engine's lock.
 pub(super) fn set(kind: &'static DynKind, rate: Rate, detail: RecordDetail) {
-    if !ever().any(|known| known.is(kind)) {
+    if !ever_enabled().any(|known| known.is(kind)) {
         KINDS.store(Box::leak(Box::new(Entry { kind, next: first() })), Release);
     }
     if !kind.is_enabled() {
@@ -63,7 +63,7 @@ pub(super) fn reset_in_forked_children() {
 /// A child has no collector, so it records nothing until it starts a recorder of its own.
 /// Any context.
 extern "C" fn after_fork() {
-    for kind in ever() {
+    for kind in ever_enabled() {
         kind.gate().set(Rate::OFF);
     }
     os::local().random.store(0, Relaxed);

@@ -11,7 +11,6 @@ use std::time::Duration;
 use super::own::{OwnThread, Pool, with_own_descriptors};
 use super::undecided::UndecidedSpans;
 use super::{LevelSet, Store, Subscriber, enabled, exit};
-use crate::Error;
 use crate::buffer::holds::Level;
 use crate::buffer::{CAPTURES, Reader, Sample};
 use crate::kind::{DynKind, KindInternals, RecordDetail};
@@ -19,26 +18,27 @@ use crate::os::{self, PerProcess, lock};
 use crate::sampling::Rate;
 use crate::symbols::OpenFiles;
 use crate::unwind::modules;
+use crate::{Error, ErrorKind};
 
 /// The time between two polls. It bounds how soon a new library's file is opened, and how soon an
 /// exited thread's memory comes back.
-const TICK: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The time between two polls while some kind's records are kept one by one. At a million records a
 /// second, those of one interval still fit in the processor's cache.
-const LOGGING_TICK: Duration = Duration::from_millis(10);
+const LOGGING_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub(crate) struct Engine {
     reader: Reader,
     subscribers: Vec<Arc<Subscriber>>,
-    ticker: Option<Ticker>,
+    poll_thread: Option<PollThread>,
     /// Kinds that stay on without a subscriber, once for each `Handover`.
     kept_on: Vec<&'static DynKind>,
     undecided: UndecidedSpans,
 }
 
 /// The thread that polls the buffers while any recorder runs.
-struct Ticker {
+struct PollThread {
     thread: OwnThread,
     stop: Arc<AtomicBool>,
     /// Keeps the threads that open files for us, so that they are not started for each file.
@@ -77,11 +77,12 @@ impl Engine {
                     "a running recorder samples kind {:?} by another measure: sample it the same \
                      way in both, or keep every event in one",
                     feed.kind.name()
-                )));
+                ))
+                .with_kind(ErrorKind::InvalidInput));
             }
         }
-        if engine.ticker.is_none() {
-            engine.ticker = Some(Ticker::start()?);
+        if engine.poll_thread.is_none() {
+            engine.poll_thread = Some(PollThread::start()?);
         }
         refresh_modules();
         let deepens = engine.depth() < subscriber.settings.depth;
@@ -105,10 +106,10 @@ impl Engine {
         engine.undecided().read(subscriber, reading, levels);
         engine.drain(reading != Reading::Snapshot);
         if reading == Reading::Last
-            && let Some(ticker) = engine.unsubscribe(subscriber)
+            && let Some(poll_thread) = engine.unsubscribe(subscriber)
         {
             drop(engine);
-            ticker.stop();
+            poll_thread.stop();
         }
         now
     }
@@ -148,7 +149,7 @@ impl Engine {
 
     /// Removes a subscriber. If it was the last, gives the engine's thread, which the caller must
     /// stop after it has released the lock.
-    fn unsubscribe(&mut self, subscriber: &Arc<Subscriber>) -> Option<Ticker> {
+    fn unsubscribe(&mut self, subscriber: &Arc<Subscriber>) -> Option<PollThread> {
         self.subscribers.retain(|other| !Arc::ptr_eq(other, subscriber));
         self.update_kinds(subscriber);
         self.reader.configure(self.depth(), self.memory_limit());
@@ -159,7 +160,7 @@ impl Engine {
         // too.
         self.drain(true);
         modules::release();
-        self.ticker.take()
+        self.poll_thread.take()
     }
 
     fn depth(&self) -> usize {
@@ -173,9 +174,9 @@ impl Engine {
 
     /// The finest rate and the most detail that anyone wants of a kind.
     fn wanted(&self, kind: &DynKind) -> (Rate, RecordDetail) {
-        let wishes = self.subscribers.iter().filter_map(|subscriber| subscriber.wants(kind));
-        wishes.fold((Rate::OFF, RecordDetail::None), |(rate, detail), wish| {
-            (rate.finest(wish.0).unwrap_or(Rate::ALL), detail.max(wish.1))
+        let requests = self.subscribers.iter().filter_map(|subscriber| subscriber.wants(kind));
+        requests.fold((Rate::OFF, RecordDetail::None), |(rate, detail), request| {
+            (rate.finest(request.0).unwrap_or(Rate::ALL), detail.max(request.1))
         })
     }
 
@@ -227,13 +228,13 @@ impl Engine {
     }
 
     /// Polls the buffers once, and gives the time until the next poll.
-    fn tick(&mut self) -> Duration {
+    fn poll(&mut self) -> Duration {
         refresh_modules();
-        self.reader.tend(&mut deliver(&self.subscribers));
+        self.reader.poll(&mut deliver(&self.subscribers));
         if enabled::kinds().any(|kind| kind.wants(RecordDetail::Record)) {
-            LOGGING_TICK
+            LOGGING_POLL_INTERVAL
         } else {
-            TICK
+            POLL_INTERVAL
         }
     }
 }
@@ -249,12 +250,12 @@ fn deliver(subscribers: &[Arc<Subscriber>]) -> impl FnMut(&Sample<'_>) {
     |sample| subscribers.iter().for_each(|subscriber| subscriber.add(sample))
 }
 
-impl Ticker {
+impl PollThread {
     fn start() -> Result<Self, Error> {
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = stop.clone();
         let thread = OwnThread::spawn("stackrec", move || {
-            let mut pause = LOGGING_TICK;
+            let mut pause = LOGGING_POLL_INTERVAL;
             let start_tasks_if_exiting = exit::watch();
             loop {
                 std::thread::park_timeout(pause);
@@ -263,7 +264,7 @@ impl Ticker {
                 if stopped.load(Relaxed) || engine.subscribers.is_empty() {
                     return;
                 }
-                pause = engine.tick();
+                pause = engine.poll();
                 drop(engine);
                 OpenFiles::update();
             }

@@ -21,7 +21,7 @@ use crate::{Error, LabelValue, Payload};
 /// One record in the hands of an [interpreter](crate::Subscription::interpreter), which may change
 /// its values, label it, put frames below its stack, or discard it.
 pub struct Record<'a> {
-    recorded: &'a Queued,
+    recorded: &'a QueuedRecord,
     values: [i64; MAX_VALUES],
     frames: Vec<u64>,
     labels: Vec<u64>,
@@ -78,7 +78,7 @@ impl fmt::Debug for Record<'_> {
 }
 
 /// A record that waits for the interpreter: a [`Sample`] that owns its parts.
-struct Queued {
+struct QueuedRecord {
     kind: &'static DynKind,
     frames: Vec<u64>,
     thread: Thread,
@@ -89,7 +89,7 @@ struct Queued {
     payload: Vec<u8>,
 }
 
-impl Queued {
+impl QueuedRecord {
     fn new(sample: &Sample<'_>, Individual { moment, chance, payload }: Individual<'_>) -> Self {
         let mut values = [0; MAX_VALUES];
         values[..sample.values.len()].copy_from_slice(sample.values);
@@ -122,7 +122,7 @@ impl Queued {
 struct Queue {
     /// A record stays here while it is being interpreted, so that `stop` can still add it if the
     /// interpreter never returns.
-    records: VecDeque<Arc<Queued>>,
+    records: VecDeque<Arc<QueuedRecord>>,
     bytes: usize,
     /// How many records have been interpreted.
     finished: u64,
@@ -163,7 +163,7 @@ impl Interpreter {
         let Some(individual) = sample.individual.filter(|_| queue.bytes < self.byte_limit) else {
             return self.shared.add_uninterpreted(sample, Shortfall::Uninterpreted);
         };
-        let record = Queued::new(sample, individual);
+        let record = QueuedRecord::new(sample, individual);
         queue.bytes += record.bytes();
         queue.records.push_back(Arc::new(record));
         if queue.records.len() == 1 {
@@ -176,9 +176,9 @@ impl Interpreter {
         let mut queue = lock(&self.shared.queue);
         let goal = queue.finished + queue.records.len() as u64;
         queue.awaited = goal;
-        let patience = deadline.saturating_duration_since(Instant::now());
+        let timeout = deadline.saturating_duration_since(Instant::now());
         let waited =
-            self.shared.changed.wait_timeout_while(queue, patience, |queue| queue.finished < goal);
+            self.shared.changed.wait_timeout_while(queue, timeout, |queue| queue.finished < goal);
         goal.saturating_sub(waited.unwrap_or_else(PoisonError::into_inner).0.finished)
     }
 

@@ -16,7 +16,7 @@ use crate::sampling::Rate;
 use crate::{Error, Labels};
 
 /// How long a profile waits for interpreters that are behind.
-const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) type Filter = Arc<dyn Fn(&Thread, &Labels) -> bool + Send + Sync>;
 pub(crate) type Interpret = Arc<Mutex<dyn FnMut(&mut Record<'_>) + Send>>;
@@ -174,7 +174,7 @@ impl Subscriber {
         }
     }
 
-    /// Waits up to `PATIENCE` for the interpreters to finish what they have been given. If this is
+    /// Waits up to `MAX_WAIT` for the interpreters to finish what they have been given. If this is
     /// the `last` profile, they are then stopped, and what is left is added uninterpreted.
     pub fn settle(&self, last: bool) {
         self.wait_for_interpreters(|feed, behind| match &feed.interpreter {
@@ -183,10 +183,10 @@ impl Subscriber {
         });
     }
 
-    /// Waits up to `PATIENCE` for the interpreters, and tells `then` how many records each has
+    /// Waits up to `MAX_WAIT` for the interpreters, and tells `then` how many records each has
     /// left.
     pub fn wait_for_interpreters(&self, mut then: impl FnMut(&Feed, u64)) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + MAX_WAIT;
         for feed in &self.feeds {
             if let Some(interpreter) = &feed.interpreter {
                 then(feed, interpreter.wait(deadline));

@@ -38,7 +38,7 @@ impl Key<'_> {
 }
 
 #[derive(Clone)]
-struct Row {
+struct SumRow {
     kind: &'static DynKind,
     hash: u64,
     frames: u32,
@@ -50,7 +50,7 @@ struct Row {
 
 #[derive(Clone, Default)]
 pub(crate) struct Sums {
-    rows: Vec<Row>,
+    rows: Vec<SumRow>,
     index: HashTable<u32>,
     /// Stacks and label sets, each once.
     lists: Lists<u64>,
@@ -71,12 +71,12 @@ impl Sums {
     }
 
     pub fn key(&self, row: u32) -> Key<'_> {
-        let Row { kind, frames, labels, thread, .. } = self.rows[row as usize];
+        let SumRow { kind, frames, labels, thread, .. } = self.rows[row as usize];
         Key { kind, frames: self.lists.get(frames), labels: self.lists.get(labels), thread }
     }
 
     pub fn values(&self, row: u32) -> &[i128] {
-        let Row { kind, values, .. } = self.rows[row as usize];
+        let SumRow { kind, values, .. } = self.rows[row as usize];
         &self.values[values as usize..][..kind.width()]
     }
 
@@ -110,10 +110,10 @@ impl Sums {
             id
         });
         let (row, values) = (self.len(), self.values.len() as u32);
-        self.rows.push(Row { kind: key.kind, hash, frames, labels, values, thread: key.thread });
+        self.rows.push(SumRow { kind: key.kind, hash, frames, labels, values, thread: key.thread });
         self.values.resize(self.values.len() + key.kind.width(), 0);
         self.index.insert_unique(hash, row, |&row| self.rows[row as usize].hash);
-        self.bytes += size_of::<Row>() + INDEXED + key.kind.width() * size_of::<i128>();
+        self.bytes += size_of::<SumRow>() + INDEXED + key.kind.width() * size_of::<i128>();
         row
     }
 

@@ -35,7 +35,7 @@ pub fn blocked_stack(thread: Thread, pc: usize, sp: usize) -> Stack {
         return Stack::from_site(None);
     }
     let mut frames = vec![Frame::TRUNCATED; buffer::depth() + 1];
-    let len = unwind::walk_remote(pc, sp, &mut frames);
+    let len = unwind::walk_blocked(pc, sp, &mut frames);
     stack_of_frames(thread, &frames[..len], None)
 }
 

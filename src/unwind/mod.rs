@@ -17,12 +17,12 @@ mod registry;
 mod platform;
 
 pub(crate) use frame::{Frame, Module, ModuleId, Probe};
-#[cfg(tuned)]
-pub(crate) use platform::{Footprint, read_word};
 pub(crate) use platform::{
-    Mark, StackBounds, Unloadable, after_fork_in_child, interrupted_registers, modules,
-    on_borrowed_stack, skipped_between, walk, walk_remote,
+    Mark, StackBounds, UnloadableModules, after_fork_in_child, interrupted_registers, modules,
+    on_scratch_stack, skipped_between, walk, walk_blocked,
 };
+#[cfg(tuned)]
+pub(crate) use platform::{RememberedStack, read_word};
 pub(crate) use stack_recorder_core::engine::Registers;
 
 /// Where the registers that start a walk come from.
@@ -40,7 +40,7 @@ pub(crate) struct Walk {
     /// How many frames were written, a final [`Frame::TRUNCATED`] included.
     pub frames: usize,
     /// How to recognize the same stack next time without unwinding it, where that is possible.
-    pub replay: Option<Replay>,
+    pub inputs: Option<WalkInputs>,
 }
 
 /// Everything that a walk depended on besides its program counter and stack pointer.
@@ -48,11 +48,11 @@ pub(crate) struct Walk {
 /// A later walk on the same thread, from the same program counter and stack pointer, gives the same
 /// frames if all of these inputs are unchanged. `buffer::stack_cache` relies on that.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Replay {
+pub(crate) struct WalkInputs {
     /// How many [`Probe`]s the walk wrote: one for each stack slot that it read, in that order.
     pub probes: usize,
     /// Whether the walk used the value that the frame pointer register had at the leaf.
     pub uses_fp: bool,
     /// The modules on the stack that another library could replace.
-    pub modules: Unloadable,
+    pub modules: UnloadableModules,
 }

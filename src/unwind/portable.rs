@@ -26,9 +26,9 @@ impl StackBounds {
 
 /// Has no values: it is only a part of `WalkInputs`, which this unwinder never gives.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Unloadable {}
+pub(crate) enum UnloadableModules {}
 
-impl Unloadable {
+impl UnloadableModules {
     /// # Safety
     ///
     /// None is needed; the signature is that of the other platforms.
@@ -68,17 +68,17 @@ pub(crate) unsafe fn walk(
     };
     // SAFETY: the system unwinders behind it may be called from several threads at once.
     unsafe { backtrace::trace_unsynchronized(visit) };
-    Walk { frames: count, replay: None }
+    Walk { frames: count, inputs: None }
 }
 
 /// Gives the leaf alone.
-pub(crate) fn walk_remote(pc: usize, _: usize, frames: &mut [Frame]) -> usize {
+pub(crate) fn walk_blocked(pc: usize, _: usize, frames: &mut [Frame]) -> usize {
     let stack = [Frame::new(pc, modules::at(pc)), Frame::TRUNCATED];
     frames.iter_mut().zip(stack).map(|(slot, frame)| *slot = frame).count()
 }
 
 /// Runs `work` on the caller's own stack: the fallback is never called on a small one.
-pub(crate) fn on_borrowed_stack(work: &mut dyn FnMut(&mut [u8])) {
+pub(crate) fn on_scratch_stack(work: &mut dyn FnMut(&mut [u8])) {
     work(&mut []);
 }
 

@@ -94,8 +94,9 @@ fn sampled_holds_release_exactly_what_they_added() {
 fn the_finest_rate_serves_all_and_different_measures_are_refused() {
     isolated(|| {
         let coarse = sampled(Sampling::one_in(1 << 40)).start().unwrap();
-        let refusal = sampled(Sampling::by_weight(1, 10)).start().unwrap_err().to_string();
-        assert!(refusal.contains("by another measure"), "{refusal}");
+        let refusal = sampled(Sampling::by_weight(1, 10)).start().unwrap_err();
+        assert_eq!(refusal.kind(), stack_recorder::ErrorKind::InvalidInput);
+        assert!(refusal.to_string().contains("by another measure"), "{refusal}");
         let exact = unnamed().start().unwrap();
         EVENTS.record([1, 1]);
         drop(exact);

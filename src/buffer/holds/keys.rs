@@ -17,7 +17,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::shared::{AtomicU64, ENTRIES, INDEX};
-use super::tally::{Counted, Tally};
+use super::tally::{Counted, HoldTally};
 use crate::hash;
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 
@@ -93,7 +93,7 @@ pub(crate) fn remove_unfiltered(kind: &DynKind, key: u64) {
 pub(crate) fn take(kind: &DynKind, key: u64, values: &mut [i64; MAX_VALUES]) -> Option<Counted> {
     let number = find_and_clear(kind, key)?;
     // SAFETY: `insert` filled the entry, and clearing its slot made it ours.
-    unsafe { pick_up(number, |_, at, value| values[at] = value) }
+    unsafe { take_entry(number, |_, at, value| values[at] = value) }
 }
 
 /// Clears the key's slot, and gives the entry's number. Any context.
@@ -113,9 +113,9 @@ fn find_and_clear(kind: &DynKind, key: u64) -> Option<u32> {
 }
 
 /// The tally that an entry's second word names. Any context.
-fn tally_in(word: &AtomicU64) -> Option<&'static Tally> {
+fn tally_in(word: &AtomicU64) -> Option<&'static HoldTally> {
     // SAFETY: the word is zero or a tally's address, and tallies stay readable for ever.
-    unsafe { ptr::with_exposed_provenance::<Tally>(word.load(Relaxed) as usize).as_ref() }
+    unsafe { ptr::with_exposed_provenance::<HoldTally>(word.load(Relaxed) as usize).as_ref() }
 }
 
 /// Clears a slot if its hold is of this kind and key, and gives the entry's number. Any context.
@@ -125,9 +125,9 @@ fn clear(slot: &AtomicU64, kind: &DynKind, key: Option<u64>) -> Option<u32> {
     let number = (filled as u32).checked_sub(1)?;
     // Another thread may clear the slot and reuse the entry meanwhile. Then the swap fails.
     let [key_word, tally_word, ..] = ENTRIES.words(number) else { return None };
-    let is_it =
+    let is_match =
         key.is_none_or(|key| key_word.load(Relaxed) == key) && tally_in(tally_word)?.is_of(kind);
-    (is_it && slot.compare_exchange(filled, 0, Acquire, Relaxed).is_ok()).then_some(number)
+    (is_match && slot.compare_exchange(filled, 0, Acquire, Relaxed).is_ok()).then_some(number)
 }
 
 /// Frees an entry and gives its hold. `each` is shown the summed values. Any context.
@@ -135,7 +135,7 @@ fn clear(slot: &AtomicU64, kind: &DynKind, key: Option<u64>) -> Option<u32> {
 /// # Safety
 /// The entry is filled and counted in the filter, and is the caller's alone.
 #[inline(always)]
-unsafe fn pick_up(number: u32, mut each: impl FnMut(&Counted, usize, i64)) -> Option<Counted> {
+unsafe fn take_entry(number: u32, mut each: impl FnMut(&Counted, usize, i64)) -> Option<Counted> {
     let [key_word, tally_word, room @ ..] = ENTRIES.words(number) else { return None };
     // SAFETY: the caller owns the entry, whose tally `insert` stored from `into_tally`.
     let counted = unsafe { Counted::from_tally(tally_in(tally_word)?) };
@@ -156,7 +156,7 @@ unsafe fn pick_up(number: u32, mut each: impl FnMut(&Counted, usize, i64)) -> Op
 #[inline]
 unsafe fn end(number: u32) {
     // SAFETY: the caller guarantees that the entry is filled, counted and its own.
-    if let Some(counted) = unsafe { pick_up(number, Counted::subtract) } {
+    if let Some(counted) = unsafe { take_entry(number, Counted::subtract) } {
         counted.leave();
     }
 }

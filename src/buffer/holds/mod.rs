@@ -35,7 +35,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub(super) use shared::trim;
 pub(crate) use tally::Counted;
-use tally::Tally;
+use tally::HoldTally;
 pub(super) use tally::TallyRef;
 
 use super::Sample;
@@ -62,9 +62,9 @@ pub(crate) enum Level<'a> {
 }
 
 /// The tally for a kind's holds that have lost their stacks. Any context.
-fn reserve_of(kind: &DynKind) -> Option<&'static Tally> {
+fn reserve_of(kind: &DynKind) -> Option<&'static HoldTally> {
     // SAFETY: the pointer is null, or a tally that `prepare` leaked.
-    unsafe { kind.holds().reserve.load(Acquire).cast::<Tally>().as_ref() }
+    unsafe { kind.holds().reserve.load(Acquire).cast::<HoldTally>().as_ref() }
 }
 
 /// Begins a hold in the kind's reserve tally, which has no stack and needs no memory. Any context.
@@ -90,8 +90,8 @@ pub(crate) fn forget(kind: &DynKind) {
 pub(crate) fn prepare(kind: &'static DynKind) {
     forget(kind);
     // If guards from an earlier generation still point at the old reserve, it is left to them.
-    if !reserve_of(kind).is_some_and(Tally::renew_if_empty) {
-        let reserve = ptr::from_ref(Tally::leak_reserve(kind));
+    if !reserve_of(kind).is_some_and(HoldTally::renew_if_empty) {
+        let reserve = ptr::from_ref(HoldTally::leak_reserve(kind));
         kind.holds().reserve.store(reserve.cast_mut().cast(), Release);
     }
 }

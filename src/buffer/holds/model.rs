@@ -22,7 +22,7 @@ mod shared {
     use crate::kind::DynKind;
 
     loom::lazy_static! {
-        pub(super) static ref TALLIES: Blocks<super::tally::Tally> = Blocks::default();
+        pub(super) static ref TALLIES: Blocks<super::tally::HoldTally> = Blocks::default();
         pub(super) static ref SCOPES: Blocks<super::timers::Scope> = Blocks::default();
         pub(super) static ref ENTRIES: Entries = Entries::default();
         pub(super) static ref INDEX: Index = Index::default();

@@ -9,7 +9,7 @@ pub(super) use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, 
 use std::sync::atomic::{AtomicPtr, AtomicU8};
 pub(super) use std::thread::yield_now;
 
-use super::tally::Tally;
+use super::tally::HoldTally;
 use super::timers::Scope;
 use crate::buffer::budget::{self, HOLDS};
 pub(super) use crate::buffer::cell::UnsafeCell;
@@ -22,7 +22,7 @@ static TALLY_DIRECTORY: Directory = Directory::new();
 static SCOPE_DIRECTORY: Directory = Directory::new();
 
 // SAFETY: zeros are a free tally.
-pub(super) static TALLIES: Blocks<Tally> = unsafe { Blocks::new(&TALLY_DIRECTORY) };
+pub(super) static TALLIES: Blocks<HoldTally> = unsafe { Blocks::new(&TALLY_DIRECTORY) };
 // SAFETY: zeros are a free scope.
 pub(super) static SCOPES: Blocks<Scope> = unsafe { Blocks::new(&SCOPE_DIRECTORY) };
 pub(super) const ENTRIES: Entries = Entries;

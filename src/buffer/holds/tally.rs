@@ -30,7 +30,7 @@ const HOLD: u64 = 1 << 8;
 /// All zeros are a free tally. Its memory is never unmapped, so its atomics may be read even
 /// through a stale address.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct HoldTally {
     state: AtomicU64,
     /// For a summed value, the sum over all holds. For any other, the value that each hold has.
     values: [AtomicI64; MAX_VALUES],
@@ -40,7 +40,7 @@ pub(super) struct Tally {
     /// not safe to read.
     kind: AtomicUsize,
     /// The kind's generation when the tally began. The tally counts only while that is current.
-    period: AtomicU32,
+    generation: AtomicU32,
     /// Some hold came here because there was no room for its labels.
     lost_labels: AtomicBool,
     /// Written before `state` leaves zero, and read only under a reference or a hold.
@@ -66,7 +66,7 @@ fn positions(mut bits: u8) -> impl Iterator<Item = usize> {
     })
 }
 
-impl Tally {
+impl HoldTally {
     /// The caller must have a reference or a hold, which keeps the header from changing.
     #[inline(always)]
     fn header(&self) -> &Header {
@@ -81,7 +81,7 @@ impl Tally {
         }
         self.largest.store(0, Relaxed);
         self.kind.store(ptr::from_ref(header.kind).addr(), Relaxed);
-        self.period.store(header.kind.generation().load(Relaxed), Relaxed);
+        self.generation.store(header.kind.generation().load(Relaxed), Relaxed);
         self.lost_labels.store(false, Relaxed);
         // SAFETY: nobody reads the header while `state` is zero.
         self.header.with_mut(|place| unsafe { place.write(Some(header)) });
@@ -102,7 +102,7 @@ impl Tally {
     pub fn renew_if_empty(&self) -> bool {
         let is_empty = self.state.load(Acquire) < HOLD;
         if is_empty {
-            self.period.store(self.header().kind.generation().load(Relaxed), Relaxed);
+            self.generation.store(self.header().kind.generation().load(Relaxed), Relaxed);
         }
         is_empty
     }
@@ -144,7 +144,7 @@ impl Tally {
     /// Whether the kind has been on ever since the tally began.
     #[inline(always)]
     fn is_current(&self) -> bool {
-        self.period.load(Relaxed) == self.header().kind.generation().load(Relaxed)
+        self.generation.load(Relaxed) == self.header().kind.generation().load(Relaxed)
     }
 
     /// Reports the total. If a hold begins or ends meanwhile, each of its summed values may or may
@@ -171,7 +171,7 @@ impl Tally {
 }
 
 /// A reference that keeps a tally while it has no holds: a row's, or the collector's.
-pub(in crate::buffer) struct TallyRef(&'static Tally);
+pub(in crate::buffer) struct TallyRef(&'static HoldTally);
 
 impl TallyRef {
     /// A tally that will accept these values, in place of the `previous` one, which did not. `None`
@@ -211,7 +211,7 @@ impl TallyRef {
     /// Whether the sums stay in range with this hold, in whatever order the holds end.
     #[inline(always)]
     fn can_sum(&self, values: &[i64; MAX_VALUES]) -> bool {
-        let Tally { state, largest, .. } = self.0;
+        let HoldTally { state, largest, .. } = self.0;
         let summed = self.0.header().summed;
         if summed == 0 {
             return true;
@@ -248,7 +248,7 @@ pub(super) fn read_all(visit: &mut dyn FnMut(Level<'_>)) {
 /// is one word, so that the functions in between need little of a signal handler's stack.
 #[must_use = "the hold never ends unless it is released"]
 #[repr(transparent)]
-pub(crate) struct Counted(&'static Tally);
+pub(crate) struct Counted(&'static HoldTally);
 
 // SAFETY: a hold only reads its tally's header, and changes the rest atomically.
 unsafe impl Send for Counted {}
@@ -304,13 +304,13 @@ impl Counted {
         self.0.leave(HOLD);
     }
 
-    pub(super) fn into_tally(self) -> &'static Tally {
+    pub(super) fn into_tally(self) -> &'static HoldTally {
         self.0
     }
 
     /// # Safety
     /// The tally came from [`Self::into_tally`], and this undoes that only once.
-    pub(super) unsafe fn from_tally(tally: &'static Tally) -> Self {
+    pub(super) unsafe fn from_tally(tally: &'static HoldTally) -> Self {
         Self(tally)
     }
 }

@@ -42,7 +42,7 @@ impl Default for Scope {
 /// What a timed scope began with. Any context.
 pub(crate) struct Opening {
     pub kind: &'static DynKind,
-    period: u32,
+    generation: u32,
     /// `None` if the stack was lost.
     pub site: Option<Site>,
     pub chance: Chance,
@@ -64,12 +64,12 @@ impl Opening {
         values: &[i64; MAX_VALUES],
         chance: Chance,
     ) -> Self {
-        Self { kind, period: kind.generation().load(Relaxed), site, chance, values: *values }
+        Self { kind, generation: kind.generation().load(Relaxed), site, chance, values: *values }
     }
 
     /// Whether the kind has been on ever since the scope began.
     pub fn is_current(&self) -> bool {
-        self.kind.is_enabled() && self.kind.generation().load(Relaxed) == self.period
+        self.kind.is_enabled() && self.kind.generation().load(Relaxed) == self.generation
     }
 
     /// All of a scope that began at `start` and ends now.
@@ -145,7 +145,7 @@ impl Drop for OpenScope {
 pub(in crate::buffer) fn drain(visit: &mut dyn FnMut(&Sample<'_>)) {
     /// How long to wait, in nanoseconds, for an owner that has closed a scope but was preempted
     /// before it recorded the time.
-    const PATIENCE: u64 = 20_000_000;
+    const MAX_WAIT: u64 = 20_000_000;
 
     let time = now();
     let pinned = SCOPES.taken().filter_map(OpenScope::pin);
@@ -167,7 +167,7 @@ pub(in crate::buffer) fn drain(visit: &mut dyn FnMut(&Sample<'_>)) {
         // lane again.
         while scope.since.load(Relaxed) == CLOSED
             && scope.references.load(Acquire) > 1
-            && now() < time + PATIENCE
+            && now() < time + MAX_WAIT
         {
             yield_now();
         }

@@ -136,11 +136,11 @@ impl LaneReader {
     fn finish_retired(&mut self, lane: &Lane, visitor: &mut Visitor<'_>) {
         // A plain load of `busy` would not do. A later claim's swap reads from this
         // compare-and-swap, and that is what makes the claim see that the table has gone.
-        let has_let_go = |_: &mut _| {
+        let has_writer_left = |_: &mut _| {
             !lane.table.load(Acquire).is_null()
                 || lane.busy.compare_exchange(false, false, AcqRel, Acquire).is_ok()
         };
-        if let Some(table) = self.retired.take_if(has_let_go) {
+        if let Some(table) = self.retired.take_if(has_writer_left) {
             // SAFETY: the writer has made a new table, or was outside the lane after this one left it.
             unsafe { Table::finish(table, visitor) };
         }

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use stack_recorder_core::engine::write_payload;
 
 use super::row::{Row, Visitor};
-use super::shared::{AtomicPtr, AtomicUsize, ONE_ENTRY_A_CHUNK};
+use super::shared::{AtomicPtr, AtomicUsize, ONE_ENTRY_PER_CHUNK};
 use crate::PayloadWriter;
 use crate::buffer::arena::InArena;
 use crate::buffer::budget::LOGS;
@@ -84,7 +84,7 @@ impl Log {
     /// Appends a record. `None` at the memory limit. `tail` must be this log's. Any context.
     #[inline(always)]
     pub fn append(&self, tail: &mut Tail, row: InArena<Row>, record: &Record<'_>) -> Option<()> {
-        if tail.end > CHUNK - LARGEST_ENTRY || ONE_ENTRY_A_CHUNK {
+        if tail.end > CHUNK - LARGEST_ENTRY || ONE_ENTRY_PER_CHUNK {
             self.add_chunk(tail)?;
         }
         let mut entry = Entry { row, payload_len: 0, parts: 0, cpu: NO_CPU };

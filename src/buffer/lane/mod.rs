@@ -12,7 +12,7 @@ mod table;
 pub(super) use handoff::{Lane, LaneReader};
 pub(super) use log::trim as trim_logs;
 pub(super) use row::{Row, Visitor};
-pub(super) use table::{Wanted, Writer};
+pub(super) use table::{RowKey, Writer};
 
 /// The types that `model` replaces with loom's.
 mod shared {
@@ -20,5 +20,5 @@ mod shared {
 
     pub(super) use crate::buffer::cell::UnsafeCell;
 
-    pub const ONE_ENTRY_A_CHUNK: bool = false;
+    pub const ONE_ENTRY_PER_CHUNK: bool = false;
 }

@@ -16,14 +16,14 @@ mod shared {
     pub use loom::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicUsize};
 
     /// So that a log's linking and freeing are explored.
-    pub const ONE_ENTRY_A_CHUNK: bool = true;
+    pub const ONE_ENTRY_PER_CHUNK: bool = true;
 }
 
 use std::sync::Arc;
 
 use handoff::{Lane, LaneReader};
 use row::Visitor;
-use table::Wanted;
+use table::RowKey;
 
 use crate::buffer::budget::{Budget, LOGS};
 use crate::buffer::clock::Clock;
@@ -39,9 +39,9 @@ type Step = fn(&mut LaneReader, &Lane, &mut Visitor<'_>);
 
 fn record(lane: &Lane, kind: &'static DynKind, stack: u64, value: i64) {
     let thread = &Thread::UNKNOWN;
-    let wanted = Wanted { kind, thread, hash: 0, hash_without_labels: 0, labels: &|_| {} };
+    let key = RowKey { kind, thread, hash: 0, hash_without_labels: 0, labels: &|_| {} };
     let written = lane.claim().unwrap().write((|| 4, &BUDGET), |writer| {
-        let row = writer.row_of(&[stack], stack, &wanted)?;
+        let row = writer.row_of(&[stack], stack, &key)?;
         writer.add(row, &Record::new(kind, &[value], Place::Lost));
         Some(())
     });

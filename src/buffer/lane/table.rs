@@ -12,8 +12,8 @@ use crate::buffer::Record;
 use crate::buffer::arena::{Arena, InArena};
 use crate::buffer::budget::Budget;
 use crate::buffer::index::Index;
-use crate::buffer::shortcut::Shortcuts;
 use crate::buffer::site::hash_frames;
+use crate::buffer::stack_cache::StackCache;
 use crate::kind::{DynKind, KindInternals, Loss, RecordDetail};
 use crate::os::Thread;
 use crate::unwind::{self, Frame, Origin, Probe, Registers, StackBounds};
@@ -25,15 +25,15 @@ pub(super) struct Table {
     log: Log,
     pub arena: Arena,
     pub depth: usize,
-    private: UnsafeCell<Private>,
+    private: UnsafeCell<WriterState>,
 }
 
 /// The row that was last used with a cached stack, which is nearly always the next one wanted.
 type LastRow = Cell<InArena<Row>>;
 
 /// What only the writer touches.
-struct Private {
-    shortcuts: Shortcuts<LastRow>,
+struct WriterState {
+    stack_cache: StackCache<LastRow>,
     rows: Index<Row>,
     stacks: Index<StoredStack>,
     contexts: Index<Context>,
@@ -50,7 +50,7 @@ impl Table {
     pub fn new(depth: usize, budget: &'static Budget) -> Option<NonNull<Self>> {
         let arena = Arena::new(budget);
         let table = arena.zeroed::<Self>(1)?.cast::<Self>();
-        let private = UnsafeCell::new(Private::new(&arena, depth)?);
+        let private = UnsafeCell::new(WriterState::new(&arena, depth)?);
         let rows = AtomicPtr::new(ptr::null_mut());
         // SAFETY: the place is fresh, aligned and large enough.
         unsafe { table.write(Self { rows, log: Log::new(), arena, depth, private }) };
@@ -105,10 +105,10 @@ impl Table {
     }
 }
 
-impl Private {
+impl WriterState {
     fn new(arena: &Arena, depth: usize) -> Option<Self> {
         Some(Self {
-            shortcuts: Shortcuts::new(arena)?,
+            stack_cache: StackCache::new(arena)?,
             rows: Index::new(arena)?,
             stacks: Index::new(arena)?,
             contexts: Index::new(arena)?,
@@ -122,10 +122,10 @@ impl Private {
 }
 
 /// Calls its argument with each word of a record's encoded labels.
-type Spell<'a> = &'a dyn Fn(&mut dyn FnMut(u64));
+type WriteLabels<'a> = &'a dyn Fn(&mut dyn FnMut(u64));
 
 /// What picks a record's row besides its stack: the kind, the thread and the labels.
-pub(in crate::buffer) struct Wanted<'a> {
+pub(in crate::buffer) struct RowKey<'a> {
     pub kind: &'static DynKind,
     pub thread: &'a Thread,
     /// A hash of the thread and the labels. It is zero for the table's own thread, under its first
@@ -134,14 +134,14 @@ pub(in crate::buffer) struct Wanted<'a> {
     /// What `hash` would be without the labels.
     pub hash_without_labels: u64,
     /// Called only if the table has not seen `hash` before.
-    pub labels: Spell<'a>,
+    pub labels: WriteLabels<'a>,
 }
 
 /// A table while its lane is claimed. Every method may run in any context, and gives `None` at the
 /// memory limit.
 pub(in crate::buffer) struct Writer<'a> {
     table: &'a Table,
-    own: &'a mut Private,
+    own: &'a mut WriterState,
 }
 
 impl Writer<'_> {
@@ -154,22 +154,22 @@ impl Writer<'_> {
         &mut self,
         registers: &Registers,
         bounds: &Cell<StackBounds>,
-        wanted: &Wanted<'_>,
+        key: &RowKey<'_>,
     ) -> Option<InArena<Row>> {
         // SAFETY: the registers are live, and only this thread has ever written to this table and
         // its cache.
-        match unsafe { self.own.shortcuts.find(registers) } {
-            Some(shortcut) => {
-                let last = shortcut.target.get();
-                if last.is_for(wanted.kind, wanted.hash) {
+        match unsafe { self.own.stack_cache.find(registers) } {
+            Some(cached) => {
+                let last = cached.target.get();
+                if last.is_for(key.kind, key.hash) {
                     return Some(last);
                 }
-                let row = self.row(last.stack, wanted)?;
-                shortcut.target.set(row);
+                let row = self.row(last.stack, key)?;
+                cached.target.set(row);
                 Some(row)
             }
             // SAFETY: the caller passes live registers and this lane's bounds.
-            None => unsafe { self.row_by_walk(registers, Origin::Here, bounds, wanted) },
+            None => unsafe { self.row_by_walk(registers, Origin::Here, bounds, key) },
         }
     }
 
@@ -184,7 +184,7 @@ impl Writer<'_> {
         registers: &Registers,
         origin: Origin,
         bounds: &Cell<StackBounds>,
-        wanted: &Wanted<'_>,
+        key: &RowKey<'_>,
     ) -> Option<InArena<Row>> {
         // SAFETY: the room is the writer's own, and zeros are valid frames and probes.
         let (frames, probes) = unsafe { (self.own.frames.as_mut(), self.own.probes.as_mut()) };
@@ -195,43 +195,38 @@ impl Writer<'_> {
             unsafe { unwind::walk(*registers, origin, &mut *bounds.as_ptr(), frames, probes) };
         let frames = Frame::as_bits(frames.get(..walk.frames)?);
         let (stack, seen_before) = self.stack(frames, hash_frames(frames))?;
-        let row = self.row(stack, wanted)?;
+        let row = self.row(stack, key)?;
         // Caching a stack doubles its memory, so only stacks that recur are cached.
         let arena = &self.table.arena;
-        if let Some(replay) = &walk.replay
+        if let Some(inputs) = &walk.inputs
             && seen_before
             && !arena.budget().is_tight()
         {
             // SAFETY: only a walk from a live frame gives its inputs.
-            unsafe { self.own.shortcuts.add(arena, registers, (replay, probes), Cell::new(row)) };
+            unsafe { self.own.stack_cache.add(arena, registers, (inputs, probes), Cell::new(row)) };
         }
         Some(row)
     }
 
     /// The row of a stack that was captured earlier.
-    pub fn row_of(
-        &mut self,
-        frames: &[u64],
-        hash: u64,
-        wanted: &Wanted<'_>,
-    ) -> Option<InArena<Row>> {
+    pub fn row_of(&mut self, frames: &[u64], hash: u64, key: &RowKey<'_>) -> Option<InArena<Row>> {
         let (stack, _) = self.stack(frames, hash)?;
-        self.row(stack, wanted)
+        self.row(stack, key)
     }
 
     /// The row that has the same stack, kind and thread as `row`, but no labels.
     pub fn row_without_labels(
         &mut self,
         row: InArena<Row>,
-        wanted: &Wanted<'_>,
+        key: &RowKey<'_>,
     ) -> Option<InArena<Row>> {
-        self.row(row.stack, &Wanted { hash: wanted.hash_without_labels, ..*wanted })
+        self.row(row.stack, &RowKey { hash: key.hash_without_labels, ..*key })
     }
 
     /// The stored stack, and whether it was there already.
     fn stack(&mut self, frames: &[u64], hash: u64) -> Option<(InArena<StoredStack>, bool)> {
-        let is_it = |stack: &StoredStack| stack.hash == hash && *stack.frames == *frames;
-        if let Some(stack) = self.own.stacks.find(hash, is_it) {
+        let is_match = |stack: &StoredStack| stack.hash == hash && *stack.frames == *frames;
+        if let Some(stack) = self.own.stacks.find(hash, is_match) {
             return Some((stack, true));
         }
         let arena = &self.table.arena;
@@ -243,50 +238,50 @@ impl Writer<'_> {
 
     /// Finds or adds the row. If there is no room for its labels, gives the row without them.
     #[inline(never)]
-    fn row(&mut self, stack: InArena<StoredStack>, wanted: &Wanted<'_>) -> Option<InArena<Row>> {
-        let mut hash = wanted.hash;
+    fn row(&mut self, stack: InArena<StoredStack>, key: &RowKey<'_>) -> Option<InArena<Row>> {
+        let mut hash = key.hash;
         loop {
-            let is_it =
-                |row: &Row| row.stack.address() == stack.address() && row.is_for(wanted.kind, hash);
-            let found = self.own.rows.find(Row::hash_of(wanted.kind, stack, hash), is_it);
-            let row = found.or_else(|| self.add_wanted_row(stack, wanted, hash));
-            if row.is_some() && hash != wanted.hash {
-                wanted.kind.losses().count(Loss::Labels);
+            let is_match =
+                |row: &Row| row.stack.address() == stack.address() && row.is_for(key.kind, hash);
+            let found = self.own.rows.find(Row::hash_of(key.kind, stack, hash), is_match);
+            let row = found.or_else(|| self.add_row_for(stack, key, hash));
+            if row.is_some() && hash != key.hash {
+                key.kind.losses().count(Loss::Labels);
             }
-            if row.is_some() || hash == wanted.hash_without_labels {
+            if row.is_some() || hash == key.hash_without_labels {
                 return row;
             }
-            hash = wanted.hash_without_labels;
+            hash = key.hash_without_labels;
         }
     }
 
     #[cold]
-    fn add_wanted_row(
+    fn add_row_for(
         &mut self,
         stack: InArena<StoredStack>,
-        wanted: &Wanted<'_>,
+        key: &RowKey<'_>,
         hash: u64,
     ) -> Option<InArena<Row>> {
-        let labeled = hash != wanted.hash_without_labels;
+        let labeled = hash != key.hash_without_labels;
         if labeled && self.table.arena.budget().is_too_full_for_labels() {
             return None;
         }
         let context = match self.own.contexts.find(hash, |context| context.hash == hash) {
             None if hash != 0 => Some(self.add_context(
                 hash,
-                *wanted.thread,
-                if labeled { wanted.labels } else { &|_| {} },
+                *key.thread,
+                if labeled { key.labels } else { &|_| {} },
             )?),
             found => found,
         };
-        self.add_row(wanted.kind, stack, context)
+        self.add_row(key.kind, stack, context)
     }
 
     fn add_context(
         &mut self,
         hash: u64,
         thread: Thread,
-        labels: Spell<'_>,
+        labels: WriteLabels<'_>,
     ) -> Option<InArena<Context>> {
         let arena = &self.table.arena;
         self.own.contexts.reserve(arena)?;
@@ -321,9 +316,9 @@ impl Writer<'_> {
         let (site, tally) = (Cell::new(None), Cell::new(None));
         let row =
             arena.put(Row { older, context, site, tally, stack, kind, context_hash, sums })?;
-        let is_it =
+        let is_match =
             |old: &Row| old.stack.address() == stack.address() && old.is_for(kind, context_hash);
-        self.own.rows.insert(row, is_it);
+        self.own.rows.insert(row, is_match);
         self.own.newest = Some(row);
         self.table.rows.store(row.as_ptr(), Release);
         Some(row)
@@ -349,9 +344,9 @@ impl Writer<'_> {
     #[cold]
     fn add_past_overflow(&mut self, full: InArena<Row>, values: &[i64], at: usize) {
         let Row { kind, stack, context, context_hash, .. } = *full;
-        let is_it =
+        let is_match =
             |row: &Row| row.stack.address() == stack.address() && row.is_for(kind, context_hash);
-        let newest = self.own.rows.find(Row::hash_of(kind, stack, context_hash), is_it);
+        let newest = self.own.rows.find(Row::hash_of(kind, stack, context_hash), is_match);
         let Err(at) = newest.unwrap_or(full).add(values, at) else { return };
         match self.add_row(kind, stack, context) {
             Some(fresh) => _ = fresh.add(values, at),

@@ -29,7 +29,7 @@ impl UnwindContextStorage<usize> for Inline {
 
 /// What the unwind tables say about one address, and about the function that it is in.
 #[derive(Clone, Debug)]
-pub struct Description {
+pub struct UnwindInfo {
     pub rule: Rule,
     /// The function's instructions.
     pub function: Range<usize>,
@@ -45,12 +45,12 @@ pub struct Description {
 ///
 /// `None` if the module's memory could not be read. That may be different next time, so it must not
 /// be cached.
-pub fn describe(image: &Image, address: usize, buffer: &mut [u8]) -> Option<Description> {
+pub fn unwind_info(image: &Image, address: usize, buffer: &mut [u8]) -> Option<UnwindInfo> {
     if let Some(fde) = find_fde(image, address)?
         && let Some(copied) = copy_entries(image, fde, buffer)?
-        && let Some(description) = interpret(&copied, address)
+        && let Some(info) = interpret(&copied, address)
     {
-        return Some(description);
+        return Some(info);
     }
     let (mut before, mut after) = ([0; code::BEFORE], [0; code::AFTER]);
     image.read(address.wrapping_sub(code::BEFORE), &mut before)?;
@@ -60,7 +60,7 @@ pub fn describe(image: &Image, address: usize, buffer: &mut [u8]) -> Option<Desc
         _ if image.is_loaders_entry(address) => Rule::ROOT,
         stub => stub.unwrap_or(Rule::NONE),
     };
-    Some(Description { rule, function: address..address, framed_from: address, saved_bytes: 0 })
+    Some(UnwindInfo { rule, function: address..address, framed_from: address, saved_bytes: 0 })
 }
 
 fn read_u32(image: &Image, address: usize) -> Option<u32> {
@@ -121,7 +121,7 @@ fn copy_entries<'a>(image: &Image, fde: usize, buffer: &'a mut [u8]) -> Option<O
 
 /// Runs the FDE's instructions up to `address`. `None` if the FDE does not cover `address`, or is
 /// malformed.
-fn interpret(copied: &Copied, address: usize) -> Option<Description> {
+fn interpret(copied: &Copied, address: usize) -> Option<UnwindInfo> {
     let section = &copied.section;
     let bases = BaseAddresses::default().set_eh_frame(copied.address as u64);
     let fde = section.fde_from_offset(&bases, copied.fde, EhFrame::cie_from_offset).ok()?;
@@ -157,7 +157,7 @@ fn interpret(copied: &Copied, address: usize) -> Option<Description> {
         });
         let function = fde.initial_address() as usize..fde.end_address() as usize;
         let saved_bytes = depths.fold(reserved, usize::max);
-        return Some(Description { rule, function, framed_from, saved_bytes });
+        return Some(UnwindInfo { rule, function, framed_from, saved_bytes });
     }
 }
 

@@ -7,7 +7,8 @@
 use std::ops::Range;
 
 use super::arch::code;
-use super::remote::describe;
+use super::inspect::unwind_info;
+use super::instruction::Exit;
 use super::{WORD, memory, modules};
 
 /// How many functions are searched for a chain of tail calls.
@@ -18,13 +19,6 @@ const MAX_FUNCTION_BYTES: usize = 64 << 10;
 
 /// How much code is read at once. It is little, because the thread's stack may be small.
 const CHUNK: usize = 128;
-
-/// An instruction by which a function may end.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Exit {
-    Jump(usize),
-    Return,
-}
 
 /// Whether a call of `from` can arrive at `to` by nothing but jumps to fixed addresses.
 pub fn leads_to(from: usize, to: usize) -> bool {
@@ -60,7 +54,7 @@ pub fn never_returns(function: Range<usize>) -> bool {
 /// Whether the function has more than its return address on the stack at this instruction. That is
 /// false at the function's entry and at a real return instruction.
 pub fn has_frame_at(address: usize) -> bool {
-    describe(address).and_then(|it| it.least_size(address)).is_some_and(|size| size > WORD)
+    unwind_info(address).and_then(|it| it.least_size(address)).is_some_and(|size| size > WORD)
 }
 
 /// The function that a call of `address` reaches. That is `address` itself, unless it is a PLT
@@ -77,7 +71,7 @@ pub fn read_code(address: usize, bytes: &mut [u8]) -> Option<()> {
 
 fn function_starting_at(address: usize) -> Option<Range<usize>> {
     modules::last_at(address)?;
-    Some(describe(address)?.function).filter(|it| it.start == address && !it.is_empty())
+    Some(unwind_info(address)?.function).filter(|it| it.start == address && !it.is_empty())
 }
 
 /// Visits everything that looks like a jump or a return, with its address. `None` if some of the

@@ -1,17 +1,17 @@
 //! Walks the calling thread's stack, and logs the slots that the result depends on. Any context.
 
 use super::bounds::{self, StackBounds};
-use super::trace::{Stack, trace};
-use super::unloadable::{self, Unloadable, Verdict};
+use super::step::{StackMemory, follow_rules};
+use super::unloadable::{self, ModuleCheck, UnloadableModules};
 use super::{Registers, WORD, memory};
-use crate::unwind::{Frame, Origin, Probe, Replay, Walk};
+use crate::unwind::{Frame, Origin, Probe, Walk, WalkInputs};
 
 /// Writes the stack at `regs` into `frames`, leaf first. Any context.
 ///
 /// `frames` has room for the depth limit and one more: a stack that is cut short for any reason
 /// ends in [`Frame::TRUNCATED`], and the leaf is always kept.
 ///
-/// The result has [`Replay`] if the walk began at [`Origin::Here`], ended at the root or the depth
+/// The result has [`WalkInputs`] if the walk began at [`Origin::Here`], ended at the root or the depth
 /// limit, crossed no signal frame, and read only slots of the thread's own stack that fit in
 /// `probes`.
 ///
@@ -27,66 +27,68 @@ pub(crate) unsafe fn walk(
     probes: &mut [Probe],
 ) -> Walk {
     let here = matches!(origin, Origin::Here);
-    let mut stack = OwnStack { bounds, low: 0, words: 0, regs: &regs, probes, log: Log::EMPTY };
+    let mut stack =
+        LocalStack { bounds, low: 0, words: 0, regs: &regs, probes, log: ReadLog::EMPTY };
     let mut attempts = 0;
     loop {
         stack.start_at(regs.sp, here);
-        let mut trace = trace(regs.pc, regs.sp, &mut stack, frames);
-        let mut modules = Some(Unloadable::NONE);
-        if trace.unloadable {
+        let mut outcome = follow_rules(regs.pc, regs.sp, &mut stack, frames);
+        let mut modules = Some(UnloadableModules::NONE);
+        if outcome.unloadable {
             attempts += 1;
             // Beyond a signal frame or off our own stack the registers may be junk, so the frames
             // that they lead to are not known to be live.
-            let live = here && !stack.log.strayed;
+            let live = here && !stack.log.is_uncacheable;
             // SAFETY: `live` is true only with `Origin::Here`, for which the caller passes the
             // registers of a live frame.
-            modules = match unsafe { unloadable::verify(&mut trace, frames, live) } {
-                Verdict::Loaded(modules) => modules,
-                Verdict::Stale if attempts < unloadable::ATTEMPTS => continue,
-                Verdict::Stale => None,
+            modules = match unsafe { unloadable::verify(&mut outcome, frames, live) } {
+                ModuleCheck::Loaded(modules) => modules,
+                ModuleCheck::Stale if attempts < unloadable::ATTEMPTS => continue,
+                ModuleCheck::Stale => None,
             };
         }
-        let replay = if here && trace.whole { stack.replay(modules) } else { None };
-        return Walk { frames: trace.frames, replay };
+        let inputs = if here && outcome.whole { stack.inputs(modules) } else { None };
+        return Walk { frames: outcome.frames, inputs };
     }
 }
 
 /// The calling thread's stack, which is read directly where that is known to be safe.
-struct OwnStack<'a> {
+struct LocalStack<'a> {
     bounds: &'a mut StackBounds,
     /// `words` words from the aligned address `low` may be read directly.
     low: usize,
     words: usize,
     regs: &'a Registers,
     probes: &'a mut [Probe],
-    log: Log,
+    log: ReadLog,
 }
 
 /// What the walk has depended on so far.
-struct Log {
+struct ReadLog {
     /// How many slots were read. This may exceed the length of `probes`.
     reads: usize,
     /// The bitwise or of the slots' numbers, which tells whether they all fit in a probe's 16 bits.
-    reach: usize,
+    slot_bits: usize,
     uses_fp: bool,
     /// Whether the walk used something that probes cannot describe: memory outside the stack above
     /// its first stack pointer, a signal frame, or the link register.
-    strayed: bool,
+    is_uncacheable: bool,
 }
 
-impl Log {
-    const EMPTY: Log = Log { reads: 0, reach: 0, uses_fp: false, strayed: false };
+impl ReadLog {
+    const EMPTY: ReadLog =
+        ReadLog { reads: 0, slot_bits: 0, uses_fp: false, is_uncacheable: false };
 }
 
-impl OwnStack<'_> {
+impl LocalStack<'_> {
     /// Begins a walk. If the frame at `sp` is `live`, everything above it may be read directly.
     #[inline]
     fn start_at(&mut self, sp: usize, live: bool) {
-        (self.log, self.words) = (Log::EMPTY, 0);
+        (self.log, self.words) = (ReadLog::EMPTY, 0);
         if live && let Some(top) = self.bounds.top_above(sp) {
             self.open(sp, top);
         } else {
-            self.log.strayed = true;
+            self.log.is_uncacheable = true;
             if live && let Some(top) = bounds::alternate_top_above(sp) {
                 self.open(sp, top);
             }
@@ -105,7 +107,7 @@ impl OwnStack<'_> {
     /// stack that is not above a live frame, or at a junk address.
     #[cold]
     fn word_elsewhere(&mut self, address: usize) -> Option<usize> {
-        self.log.strayed = true;
+        self.log.is_uncacheable = true;
         if !address.is_multiple_of(WORD) {
             return None;
         }
@@ -116,16 +118,16 @@ impl OwnStack<'_> {
     }
 
     #[inline]
-    fn replay(&self, modules: Option<Unloadable>) -> Option<Replay> {
-        let Log { reads, reach, uses_fp, strayed } = self.log;
-        if strayed || reads > self.probes.len() || reach > u16::MAX as usize {
+    fn inputs(&self, modules: Option<UnloadableModules>) -> Option<WalkInputs> {
+        let ReadLog { reads, slot_bits, uses_fp, is_uncacheable } = self.log;
+        if is_uncacheable || reads > self.probes.len() || slot_bits > u16::MAX as usize {
             return None;
         }
-        Some(Replay { probes: reads, uses_fp, modules: modules? })
+        Some(WalkInputs { probes: reads, uses_fp, modules: modules? })
     }
 }
 
-impl Stack for OwnStack<'_> {
+impl StackMemory for LocalStack<'_> {
     #[inline]
     fn word(&mut self, address: usize) -> Option<usize> {
         // The rotation makes a misaligned address huge, so that one comparison checks everything.
@@ -139,7 +141,7 @@ impl Stack for OwnStack<'_> {
             self.probes[self.log.reads] = Probe::new(slot, value);
         }
         self.log.reads += 1;
-        self.log.reach |= slot;
+        self.log.slot_bits |= slot;
         Some(value)
     }
 
@@ -151,12 +153,12 @@ impl Stack for OwnStack<'_> {
 
     #[inline]
     fn link(&mut self) -> Option<usize> {
-        self.log.strayed = true;
+        self.log.is_uncacheable = true;
         super::arch::link_register(&self.regs)
     }
 
     #[inline]
     fn cross_signal(&mut self) {
-        self.log.strayed = true;
+        self.log.is_uncacheable = true;
     }
 }

@@ -14,9 +14,9 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::remote::Call;
-use super::trace::{Stack, trace};
-use super::{PAGE, Registers, StackBounds, WORD, arch, exits, memory, remote};
+use super::instruction::Call;
+use super::step::{StackMemory, follow_rules};
+use super::{PAGE, Registers, StackBounds, WORD, arch, exits, inspect, memory};
 use crate::hash;
 use crate::unwind::Frame;
 
@@ -126,13 +126,13 @@ impl Mark {
         let is_marked_stack = now.module() == hooks
             && then.module() != hooks
             && self.walk(Reach::Copy)[common] == caller;
-        Suspect { caller, then, now, is_marked_stack }.is_tail_call().then_some((index, then))
+        Candidate { caller, then, now, is_marked_stack }.is_tail_call().then_some((index, then))
     }
 
     /// The marked stack, padded with [`Frame::TRUNCATED`].
     fn walk(&self, reach: Reach) -> [Frame; MARKED_FRAMES + 1] {
         let mut frames = [Frame::TRUNCATED; MARKED_FRAMES + 1];
-        trace(self.pc.get(), self.sp.get(), &mut MarkedStack(self, reach), &mut frames);
+        follow_rules(self.pc.get(), self.sp.get(), &mut MarkedStack(self, reach), &mut frames);
         frames
     }
 }
@@ -146,7 +146,7 @@ enum Reach {
 
 struct MarkedStack<'a>(&'a Mark, Reach);
 
-impl Stack for MarkedStack<'_> {
+impl StackMemory for MarkedStack<'_> {
     fn word(&mut self, address: usize) -> Option<usize> {
         if !address.is_multiple_of(WORD) {
             return None;
@@ -176,7 +176,7 @@ impl Stack for MarkedStack<'_> {
 
 /// A possible tail call: just inside `caller`, the marked stack has `then` and the later stack has
 /// `now`.
-struct Suspect {
+struct Candidate {
     caller: Frame,
     then: Frame,
     now: Frame,
@@ -184,7 +184,7 @@ struct Suspect {
     is_marked_stack: bool,
 }
 
-impl Suspect {
+impl Candidate {
     /// Reading the code and the unwind tables takes microseconds, so answers are remembered.
     fn is_tail_call(&self) -> bool {
         /// Each entry is a candidate's hash, with the answer in place of its lowest bit.
@@ -206,14 +206,15 @@ impl Suspect {
     /// Decides from the machine code. `None` if the code or its unwind tables cannot be read.
     #[cold]
     fn examine(&self) -> Option<bool> {
-        let function = |frame: Frame| Some(remote::describe(frame.address() as usize)?.function);
+        let function =
+            |frame: Frame| Some(inspect::unwind_info(frame.address() as usize)?.function);
         let (then, now) = (function(self.then)?, function(self.now)?);
         // Code that already has a frame at its first instruction is the cold part of some function,
         // not a function that can be called.
         if then == now || exits::has_frame_at(now.start) {
             return Some(false);
         }
-        let may_call_it = match remote::call_returning_to(self.caller.address() as usize + 1)? {
+        let may_call_it = match inspect::call_returning_to(self.caller.address() as usize + 1)? {
             // Every call from here enters the marked function, so only a jump can have left it.
             Call::To(target) if exits::through_stub(target) == then.start => return Some(true),
             Call::To(target) => self.is_marked_stack || exits::leads_to(target, then.start),

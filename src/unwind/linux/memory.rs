@@ -43,17 +43,17 @@ pub fn is_readable(address: usize) -> bool {
     const RUNNING_ON_VALGRIND: usize = 0x1001;
     const UNTRIED: u8 = 2;
     /// 1 if that method works here, 0 if it does not, or `UNTRIED`.
-    static TELLS: AtomicU8 = AtomicU8::new(UNTRIED);
+    static WORKS: AtomicU8 = AtomicU8::new(UNTRIED);
 
     // SAFETY: the kernel checks what it reads, and with this `how` changes nothing.
     let ask = |set| unsafe { syscall(libc::SYS_rt_sigprocmask, &[usize::MAX, set, 0, 8, 0, 0]) };
-    if TELLS.load(Relaxed) == UNTRIED {
+    if WORKS.load(Relaxed) == UNTRIED {
         // Valgrind would report each such call as an error, and an emulator may check `how` first.
-        let tells = arch::valgrind_request(&[RUNNING_ON_VALGRIND, 0, 0, 0, 0, 0]) == 0
+        let works = arch::valgrind_request(&[RUNNING_ON_VALGRIND, 0, 0, 0, 0, 0]) == 0
             && ask(WORD) == -libc::EFAULT as isize;
-        TELLS.store(tells.into(), Relaxed);
+        WORKS.store(works.into(), Relaxed);
     }
-    (TELLS.load(Relaxed) == 1 && ask(address) == -libc::EINVAL as isize) || word(address).is_some()
+    (WORKS.load(Relaxed) == 1 && ask(address) == -libc::EINVAL as isize) || word(address).is_some()
 }
 
 /// Copies `ranges` into `buffer`, end to end, until one is unreadable. Gives the bytes copied.

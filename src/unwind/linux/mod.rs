@@ -21,36 +21,38 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod arch;
 
+mod blocked;
 mod bounds;
+mod cache;
 mod cfi;
 mod exits;
-mod footprint;
+mod inspect;
+mod instruction;
 mod local;
 mod mark;
 mod memory;
 pub(crate) mod modules;
-mod remote;
+mod remembered;
 mod rule;
 mod scratch;
-mod table;
+mod step;
 mod tail_call;
 #[cfg(test)]
 mod tests;
-mod trace;
 mod unloadable;
 
 use super::Registers;
 pub(crate) use arch::interrupted_registers;
+pub(crate) use blocked::walk_blocked;
 pub(crate) use bounds::StackBounds;
-pub(crate) use footprint::Footprint;
 pub(crate) use local::walk;
 pub(crate) use mark::Mark;
 pub(crate) use memory::word as read_word;
 pub(crate) use modules::after_fork_in_child;
-pub(crate) use remote::walk_remote;
-pub(crate) use scratch::run as on_borrowed_stack;
+pub(crate) use remembered::RememberedStack;
+pub(crate) use scratch::run as on_scratch_stack;
 pub(crate) use tail_call::skipped_between;
-pub(crate) use unloadable::Unloadable;
+pub(crate) use unloadable::UnloadableModules;
 
 /// The size of a stack slot.
 const WORD: usize = size_of::<usize>();

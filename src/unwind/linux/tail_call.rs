@@ -7,7 +7,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::remote::{self, Call};
+use super::inspect;
+use super::instruction::Call;
 use crate::hash;
 use crate::unwind::Frame;
 
@@ -37,8 +38,8 @@ pub(crate) fn skipped_between(callee: Frame, caller: Frame) -> Option<Frame> {
 #[cold]
 fn distance_to_skipped(callee: Frame, caller: Frame) -> Option<i32> {
     let address = caller.address() as usize;
-    let Call::To(target) = remote::call_returning_to(address + 1)? else { return None };
-    let function = remote::describe(target)?.function;
+    let Call::To(target) = inspect::call_returning_to(address + 1)? else { return None };
+    let function = inspect::unwind_info(target)?.function;
     // A PLT stub, or bytes that only look like a call, do not lead to a function's first
     // instruction.
     let is_skipped = function.start == target

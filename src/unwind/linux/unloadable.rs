@@ -7,19 +7,19 @@
 
 use std::num::NonZeroU16;
 
-use super::trace::Trace;
-use super::{modules, scratch, table};
+use super::step::WalkOutcome;
+use super::{cache, modules, scratch};
 use crate::unwind::{Frame, ModuleId};
 
 /// The IDs of up to four modules that could be unloaded, 16 bits each. The one nearest the leaf is
 /// in the low bits and is checked first, because a frame is known to be live only once the modules
 /// of the frames before it are verified.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(crate) struct Unloadable(u64);
+pub(crate) struct UnloadableModules(u64);
 
-impl Unloadable {
+impl UnloadableModules {
     /// The empty set. All bits are zero.
-    pub const NONE: Unloadable = Unloadable(0);
+    pub const NONE: UnloadableModules = UnloadableModules(0);
 
     /// Whether each of these modules is still the one at its address.
     ///
@@ -63,9 +63,9 @@ impl Unloadable {
 }
 
 /// What [`verify`] found.
-pub enum Verdict {
+pub enum ModuleCheck {
     /// Every module is loaded. `None` if they are too many to list.
-    Loaded(Option<Unloadable>),
+    Loaded(Option<UnloadableModules>),
     /// A module is gone. The stack now ends there, and another walk may get further.
     Stale,
 }
@@ -80,13 +80,13 @@ pub const ATTEMPTS: usize = 4;
 ///
 /// If `live`, the walk started from a live frame of the calling thread.
 #[inline(never)]
-pub unsafe fn verify(trace: &mut Trace, frames: &mut [Frame], live: bool) -> Verdict {
+pub unsafe fn verify(outcome: &mut WalkOutcome, frames: &mut [Frame], live: bool) -> ModuleCheck {
     // A walk that failed may have followed a wrong rule or register to any address at all, so its
     // frames are not known to be live.
-    let live = live && trace.whole;
-    let (mut listed, mut complete, mut previous) = (Unloadable::NONE, true, None);
+    let live = live && outcome.whole;
+    let (mut listed, mut complete, mut previous) = (UnloadableModules::NONE, true, None);
     let mut at = 0;
-    while at < trace.frames {
+    while at < outcome.frames {
         let module = frames[at].module();
         if let Some(id) = module
             && module != previous
@@ -96,24 +96,24 @@ pub unsafe fn verify(trace: &mut Trace, frames: &mut [Frame], live: bool) -> Ver
             // SAFETY: if `live`, the walk began at a live frame and the frames before this one are
             // verified, so this frame is live too.
             if !unsafe { is_loaded(id, live) } {
-                table::forget(id);
-                cut(trace, frames, at);
-                return Verdict::Stale;
+                cache::forget(id);
+                cut(outcome, frames, at);
+                return ModuleCheck::Stale;
             }
             complete &= listed.push(id);
         }
         previous = module;
         at += 1;
     }
-    Verdict::Loaded(if complete { Some(listed) } else { None })
+    ModuleCheck::Loaded(if complete { Some(listed) } else { None })
 }
 
 /// Ends the stack at frame `at`, whose module is unknown. A walk always leaves room for
 /// `Frame::TRUNCATED` after a frame.
-fn cut(trace: &mut Trace, frames: &mut [Frame], at: usize) {
+fn cut(outcome: &mut WalkOutcome, frames: &mut [Frame], at: usize) {
     frames[at] = Frame::new(frames[at].address() as usize, None);
     frames[at + 1] = Frame::TRUNCATED;
-    (trace.frames, trace.whole) = (at + 2, false);
+    (outcome.frames, outcome.whole) = (at + 2, false);
 }
 
 /// # Safety

@@ -7,7 +7,7 @@
 //! - The thread was preempted. That happens in proportion to CPU time, so its next CPU sample is an
 //!   unbiased stack for the delay.
 //! - The thread was woken. Then it is still inside the call that blocked, which may use no CPU time
-//!   at all. The return addresses on its stack show which call that is; see [`Footprint`].
+//!   at all. The return addresses on its stack show which call that is; see [`RememberedStack`].
 //!
 //! The kernel counts voluntary and involuntary context switches, and those counts tell the cases
 //! apart.
@@ -20,7 +20,7 @@ use super::{kernel, state};
 use crate::expert::{named_stack, now};
 use crate::record::StackInternals;
 use crate::record::stack::stack_of_frames;
-use crate::unwind::{Footprint, Frame};
+use crate::unwind::{Frame, RememberedStack};
 use crate::{Stack, Thread, buffer};
 
 /// How many of a thread's waits are remembered. A loop seldom has more.
@@ -51,7 +51,7 @@ pub(super) struct Locator {
     /// The thread's ID, and its name at the last reading.
     pub thread: Thread,
     /// The stacks at which the thread has been seen blocked, each with its state, oldest first.
-    waits: Vec<(Footprint, &'static str)>,
+    waits: Vec<(RememberedStack, &'static str)>,
     /// The thread's context switches at the last reading.
     switches: Switches,
     /// Until when the switches are read at every poll.
@@ -92,9 +92,9 @@ impl Locator {
 
         let id = self.thread.id();
         for _ in 0..ATTEMPTS {
-            let (footprint, state) = match procfs.activity(id) {
+            let (remembered, state) = match procfs.activity(id) {
                 Ok(Activity::Blocked { call, sp, pc }) => {
-                    (Footprint::of_blocked(pc, sp, buffer::depth()), state::blocked_in(call))
+                    (RememberedStack::of_blocked(pc, sp, buffer::depth()), state::blocked_in(call))
                 }
                 Ok(Activity::Running) => {
                     return Ok(self
@@ -107,10 +107,10 @@ impl Locator {
                 Ok(Activity::Absent) | Err(_) => return Ok(Position::Absent),
             };
             self.refresh_name(procfs);
-            let stack = stack_of_frames(self.thread, footprint.frames(), None);
+            let stack = stack_of_frames(self.thread, remembered.frames(), None);
             let Some(after) = kernel::cpu_time(id) else { return Ok(Position::Absent) };
             if after == *clock || hints.last_wait == Some(&stack) {
-                self.remember(footprint, state, procfs);
+                self.remember(remembered, state, procfs);
                 // If the thread has run, `clock` is left as it was, so that the next round unwinds
                 // again.
                 return Ok(Position::Blocked(stack, state));
@@ -135,12 +135,12 @@ impl Locator {
     }
 
     /// Adds a wait to `waits`, in place of the oldest if the list is full.
-    fn remember(&mut self, footprint: Footprint, state: &'static str, procfs: &mut Procfs) {
-        self.waits.retain(|(known, _)| known.frames() != footprint.frames());
+    fn remember(&mut self, remembered: RememberedStack, state: &'static str, procfs: &mut Procfs) {
+        self.waits.retain(|(known, _)| known.frames() != remembered.frames());
         if self.waits.len() == KNOWN_WAITS {
             self.waits.remove(0);
         }
-        self.waits.push((footprint, state));
+        self.waits.push((remembered, state));
         if now() < self.read_switches_until
             && let Some(status) = procfs.status(self.thread.id())
         {
@@ -180,20 +180,21 @@ impl Locator {
         };
         // A wait's return addresses stay on the stack until the thread makes another call. So the
         // thread may be running in one of those frames, if its last CPU sample was there.
-        let runs_in = |wait: &Footprint| last_sample.is_some_and(|run| wait.passes_through(run));
-        let position = match Footprint::intact(&self.waits)[..] {
+        let runs_in =
+            |wait: &RememberedStack| last_sample.is_some_and(|run| wait.passes_through(run));
+        let position = match RememberedStack::intact(&self.waits)[..] {
             [(wait, state)] if !runs_in(wait) => {
                 Position::Blocked(stack_of_frames(self.thread, wait.frames(), None), state)
             }
             _ if !is_surely_woken => return None,
             // The thread may just as well have slept in a page fault, where it was running.
             [_] => waiting_for_core_in(last_sample.unwrap_or_default()),
-            [] => waiting_for_core_in(&Footprint::follow(
+            [] => waiting_for_core_in(&RememberedStack::outer_frames(
                 self.waits.iter().map(|(wait, _)| wait),
                 buffer::depth(),
             )),
             ref several => {
-                waiting_for_core_in(Footprint::shared(several.iter().map(|(wait, _)| wait)))
+                waiting_for_core_in(RememberedStack::shared(several.iter().map(|(wait, _)| wait)))
             }
         };
         has_not_run().then_some(position)

@@ -1,8 +1,7 @@
 //! Recognizes the few AArch64 instructions that the unwinder needs where unwind tables are missing
 //! or say too little. Any context.
 
-use crate::unwind::platform::exits::Exit;
-use crate::unwind::platform::remote::Call;
+use crate::unwind::platform::instruction::{Call, Exit};
 use crate::unwind::platform::rule::{Base, Rule, SavedFp, SavedReturn};
 
 /// How many bytes before an address [`stub_rule`] and [`call_before`] look at.

@@ -10,9 +10,10 @@
 use super::code::{self, Branch};
 use super::{WORD, strip};
 use crate::unwind::platform::exits::{read_code, through_stub};
-use crate::unwind::platform::remote::{Call, call_returning_to, describe};
+use crate::unwind::platform::inspect::{call_returning_to, unwind_info};
+use crate::unwind::platform::instruction::Call;
 use crate::unwind::platform::rule::Base;
-use crate::unwind::platform::trace::Stack;
+use crate::unwind::platform::step::StackMemory;
 
 /// The largest frame that is looked for. Functions that make system calls have small ones.
 const REACH: usize = 1024;
@@ -26,8 +27,12 @@ const LONGEST: usize = 32 << 10;
 /// Where the leaf at `pc` and `sp` returns to, if exactly one function fits as its caller. If that
 /// function calls the leaf in several places, there is no telling which call was made. The second
 /// result is then the function's first instruction, to be shown in place of the call.
-pub fn find_link(pc: usize, sp: usize, stack: &mut impl Stack) -> Option<(usize, Option<usize>)> {
-    let leaf = describe(pc).filter(|leaf| leaf.rule.base() == Some(Base::Sp))?;
+pub fn find_link(
+    pc: usize,
+    sp: usize,
+    stack: &mut impl StackMemory,
+) -> Option<(usize, Option<usize>)> {
+    let leaf = unwind_info(pc).filter(|leaf| leaf.rule.base() == Some(Base::Sp))?;
     let sp = sp.checked_add(leaf.rule.offset())?;
     let mut fitting: Vec<(usize, usize)> = Vec::new();
     for height in (0..REACH).step_by(WORD) {
@@ -46,14 +51,14 @@ pub fn find_link(pc: usize, sp: usize, stack: &mut impl Stack) -> Option<(usize,
 
 /// How far above its stack pointer the function at `address` has its return address.
 fn return_slot_height(address: usize) -> Option<usize> {
-    let description = describe(address).filter(|it| !it.rule.returns_by_link())?;
-    description.least_size(address)?.checked_sub(WORD + description.rule.return_distance())
+    let info = unwind_info(address).filter(|it| !it.rule.returns_by_link())?;
+    info.least_size(address)?.checked_sub(WORD + info.rule.return_distance())
 }
 
 /// Gives `found` each call of `leaf` in the function that is entered at `entry`, and in those that it
 /// jumps to: the function's first instruction, and where the call returns to.
 fn each_call_of(leaf: usize, entry: usize, jumps: usize, found: &mut dyn FnMut(usize, usize)) {
-    let Some(function) = describe(through_stub(entry)).map(|it| it.function) else { return };
+    let Some(function) = unwind_info(through_stub(entry)).map(|it| it.function) else { return };
     let mut bytes = vec![0; function.len().min(LONGEST)];
     if read_code(function.start, &mut bytes).is_none() {
         return;

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::image::MarkBuffer;
-use super::link_map::{Entry, MAX_MODULES, PathBuffer};
+use super::link_map::{LinkMap, MAX_MODULES, PathBuffer};
 use super::missed::MissedPages;
 use super::{Known, add};
 use crate::unwind::platform::{WORD, arch, memory};
@@ -29,7 +29,7 @@ pub fn begin(list: usize) {
 }
 
 /// Lets the list be searched again for every address, since a library may have taken its page.
-pub fn forget_misses() {
+pub fn clear_missed_pages() {
     MISSED.clear();
 }
 
@@ -49,7 +49,7 @@ pub fn library_at(address: usize) -> Option<&'static Known> {
     } else if arch::dl_find_object() == 0 {
         search_list(address)
     } else {
-        let entry = Entry::read(object_at(address)?.entry)?;
+        let entry = LinkMap::read(object_at(address)?.entry)?;
         add_if_at(address, entry, || object_at(address).is_some_and(|it| it.entry == entry.address))
     }
 }
@@ -73,15 +73,15 @@ pub fn search_list(address: usize) -> Option<&'static Known> {
 /// bias, and usually below its dynamic section. So two entries are tried: the one with the nearest
 /// bias below `address`, and the one with the nearest dynamic section above it.
 fn search_once(address: usize, has_changed: &Cell<bool>) -> Option<&'static Known> {
-    let next = |entry: &Entry| {
-        let next = (entry.next != 0).then(|| Entry::read(entry.next))?;
+    let next = |entry: &LinkMap| {
+        let next = (entry.next != 0).then(|| LinkMap::read(entry.next))?;
         if next.is_none_or(|next| next.previous != entry.address) {
             has_changed.set(true);
         }
         next
     };
     let entries = || {
-        let first = memory::word(LIST.load(Acquire)).and_then(Entry::read);
+        let first = memory::word(LIST.load(Acquire)).and_then(LinkMap::read);
         std::iter::successors(first, next).take(MAX_MODULES)
     };
     let mut nearest = [(usize::MAX, None); 2];
@@ -98,7 +98,11 @@ fn search_once(address: usize, has_changed: &Cell<bool>) -> Option<&'static Know
     })
 }
 
-fn add_if_at(address: usize, entry: Entry, is_listed: impl Fn() -> bool) -> Option<&'static Known> {
+fn add_if_at(
+    address: usize,
+    entry: LinkMap,
+    is_listed: impl Fn() -> bool,
+) -> Option<&'static Known> {
     let (mut mark, mut name) = ([0; size_of::<MarkBuffer>()], [0; size_of::<PathBuffer>()]);
     let image = entry.image(&mut mark).filter(|image| image.has_code_at(address))?;
     let name = entry.name(&mut name)?;

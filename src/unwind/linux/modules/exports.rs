@@ -32,12 +32,12 @@ pub(crate) struct Exports<Bytes> {
 }
 
 /// The address and size of each table.
-type Places = Exports<(usize, usize)>;
+type TableRanges = Exports<(usize, usize)>;
 
 /// A copy that outlasts the module, if the tables are small or the file is missing already.
 pub fn keep(image: &Image, is_missing: bool) -> Option<Exports<&'static [u8]>> {
-    let places = locate(image)?;
-    let size = places.symbols.1 + places.names.1;
+    let ranges = locate(image)?;
+    let size = ranges.symbols.1 + ranges.names.1;
     if size > SMALL && !is_missing {
         return None;
     }
@@ -47,20 +47,20 @@ pub fn keep(image: &Image, is_missing: bool) -> Option<Exports<&'static [u8]>> {
         let bytes = arena::zeroed(size)?;
         memory::read(address, bytes).map(|()| &*bytes)
     };
-    Some(Exports { symbols: copy(places.symbols)?, names: copy(places.names)? })
+    Some(Exports { symbols: copy(ranges.symbols)?, names: copy(ranges.names)? })
 }
 
 /// A copy on the heap. This must not run in a signal handler.
 pub fn read(image: &Image) -> Option<Exports<Vec<u8>>> {
-    let places = locate(image)?;
+    let ranges = locate(image)?;
     let copy = |(address, size)| {
         let mut bytes = vec![0; size];
         memory::read(address, &mut bytes).map(|()| bytes)
     };
-    Some(Exports { symbols: copy(places.symbols)?, names: copy(places.names)? })
+    Some(Exports { symbols: copy(ranges.symbols)?, names: copy(ranges.names)? })
 }
 
-fn locate(image: &Image) -> Option<Places> {
+fn locate(image: &Image) -> Option<TableRanges> {
     let dynamic = Dynamic::of(image);
     let count = match dynamic.table(DT_GNU_HASH) {
         Some(table) => count_by_gnu_hash(table)?,

@@ -24,7 +24,7 @@ pub type PathBuffer = [u8; libc::PATH_MAX as usize];
 
 /// The public part of a `struct link_map`.
 #[derive(Clone, Copy)]
-pub struct Entry {
+pub struct LinkMap {
     pub address: usize,
     pub bias: usize,
     name: usize,
@@ -33,10 +33,10 @@ pub struct Entry {
     pub previous: usize,
 }
 
-impl Entry {
-    pub fn read(address: usize) -> Option<Entry> {
+impl LinkMap {
+    pub fn read(address: usize) -> Option<LinkMap> {
         let [bias, name, dynamic, next, previous] = words(address)?;
-        Some(Entry { address, bias, name, dynamic, next, previous })
+        Some(LinkMap { address, bias, name, dynamic, next, previous })
     }
 
     pub fn words(&self) -> [usize; 4] {
@@ -55,7 +55,7 @@ impl Entry {
 
     /// Whether the record still says what it did, and has this name.
     pub fn is_unchanged(&self, name: &[u8]) -> bool {
-        Entry::read(self.address).is_some_and(|now| {
+        LinkMap::read(self.address).is_some_and(|now| {
             now.dynamic == self.dynamic && now.name(&mut [0; size_of::<PathBuffer>()]) == Some(name)
         })
     }

@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use super::image::{Image, MarkBuffer};
 use super::link_map::{DT_DEBUG, DT_NEEDED, DT_SONAME, DT_STRTAB, MAX_MODULES};
-use super::link_map::{Dynamic, Entry, PathBuffer, c_string, words};
+use super::link_map::{Dynamic, LinkMap, PathBuffer, c_string, words};
 use super::{Known, VDSO, add, discover};
 use crate::unwind::platform::{WORD, memory};
 
@@ -22,7 +22,7 @@ const MAX_NAMESPACES: usize = 16;
 /// What a scan found, with a copy of the loader's bytes that it depended on and that can change.
 /// While those bytes are unchanged, no library has been loaded or unloaded.
 #[derive(Default)]
-pub struct Watch {
+pub struct LoaderSnapshot {
     /// What the scan found.
     pub modules: Vec<&'static Known>,
     ranges: Vec<(usize, usize)>,
@@ -31,7 +31,7 @@ pub struct Watch {
     complete: bool,
 }
 
-impl Watch {
+impl LoaderSnapshot {
     pub fn is_unchanged(&self) -> bool {
         let mut now = vec![0; self.bytes.len()];
         let mut copied = 0;
@@ -53,15 +53,15 @@ impl Watch {
 }
 
 /// Adds each loaded module to those that are known, the executable first.
-pub fn scan() -> Watch {
+pub fn scan() -> LoaderSnapshot {
     let mut scan = Scan::default();
-    scan.watch.complete = scan.process().is_some() && !scan.missed;
-    scan.watch
+    scan.snapshot.complete = scan.process().is_some() && !scan.missed;
+    scan.snapshot
 }
 
 #[derive(Default)]
 struct Scan {
-    watch: Watch,
+    snapshot: LoaderSnapshot,
     /// The dynamic sections of the executable and the vDSO. Those two are found through the
     /// auxiliary vector, so their entries in the loader's list are skipped.
     skipped: Vec<usize>,
@@ -89,7 +89,7 @@ impl Scan {
             }
             // `struct r_debug`, which has a link to the next from version 2 on.
             let [version, first, _, _, loader_bias] = words(namespace)?;
-            self.watch.add_words(namespace, &[version, first]);
+            self.snapshot.add_words(namespace, &[version, first]);
             let listed = self.list(namespace + WORD, first, loader_bias, needed.take());
             if index == 0 {
                 discover::begin(namespace + WORD);
@@ -99,7 +99,7 @@ impl Scan {
             namespace = 0;
             if version as u32 >= 2 {
                 namespace = memory::word(link)?;
-                self.watch.add_words(link, &[namespace]);
+                self.snapshot.add_words(link, &[namespace]);
             }
         }
         Some(())
@@ -109,7 +109,7 @@ impl Scan {
         image.permanent = true;
         self.skipped.push(image.dynamic);
         let known = add(&image.with_mark(&mut [0; size_of::<MarkBuffer>()])?, name, || true)?;
-        self.watch.modules.push(known);
+        self.snapshot.modules.push(known);
         Some(())
     }
 
@@ -128,7 +128,7 @@ impl Scan {
             if address == 0 {
                 return Some(());
             }
-            let entry = Entry::read(address)?;
+            let entry = LinkMap::read(address)?;
             if entry.dynamic != 0 && !self.skipped.contains(&entry.dynamic) {
                 let (name, image) = (entry.name(&mut name)?, entry.image(&mut mark));
                 start_up.take_if(|start_up| {
@@ -139,18 +139,18 @@ impl Scan {
                     image.permanent =
                         start_up.is_some() || image.has_code_at(scan as *const () as usize);
                     if !image.permanent {
-                        self.watch.add(image.mark_address, image.mark);
+                        self.snapshot.add(image.mark_address, image.mark);
                     }
                     if image.code.is_empty() {
                         Some(())
                     } else {
-                        add(&image, name, is_listed).map(|known| self.watch.modules.push(known))
+                        add(&image, name, is_listed).map(|known| self.snapshot.modules.push(known))
                     }
                 });
                 self.missed |= added.is_none();
             }
             if entry.next == 0 || start_up.as_ref().is_none_or(StartUp::may_be_over) {
-                self.watch.add_words(address, &entry.words());
+                self.snapshot.add_words(address, &entry.words());
             }
             (link, address) = (entry.link_to_next(), entry.next);
         }

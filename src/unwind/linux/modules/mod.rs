@@ -31,10 +31,10 @@ pub(super) use image::Image;
 use image::MarkBuffer;
 pub(crate) use known::Known;
 use link_map::PathBuffer;
-use loader::Watch;
+use loader::LoaderSnapshot;
 use path::FilePath;
 
-use super::{arch, memory, scratch, table};
+use super::{arch, cache, memory, scratch};
 use crate::unwind::registry::Registry;
 pub(crate) use crate::unwind::{Module, ModuleId};
 
@@ -49,20 +49,20 @@ static KNOWN: Registry<Known> = Registry::new();
 
 /// What the last scan found. It is behind a pointer so that a forked child can start with a new
 /// mutex, since the parent's may be locked by a thread that the child does not have.
-static WATCH: AtomicPtr<Mutex<Watch>> = AtomicPtr::new(null_mut());
+static LAST_SCAN: AtomicPtr<Mutex<LoaderSnapshot>> = AtomicPtr::new(null_mut());
 
 static SCANS: AtomicUsize = AtomicUsize::new(0);
 
 /// Learns of the libraries that were loaded since the last call. If there are none, it costs one
 /// read of the loader's list.
 pub(crate) fn refresh() {
-    let mut watch = watch().lock().unwrap_or_else(PoisonError::into_inner);
+    let mut last_scan = last_scan().lock().unwrap_or_else(PoisonError::into_inner);
     scratch::reserve();
-    if !watch.is_unchanged() {
-        *watch = loader::scan();
+    if !last_scan.is_unchanged() {
+        *last_scan = loader::scan();
         SCANS.fetch_add(1, Release);
     }
-    discover::forget_misses();
+    discover::clear_missed_pages();
 }
 
 /// A count that grows whenever [`refresh`] finds that a library was loaded or unloaded.
@@ -72,7 +72,7 @@ pub(crate) fn scan_count() -> usize {
 
 /// The modules that were loaded at the last [`refresh`].
 pub(crate) fn last_scanned() -> Vec<&'static Known> {
-    watch().lock().unwrap_or_else(PoisonError::into_inner).modules.clone()
+    last_scan().lock().unwrap_or_else(PoisonError::into_inner).modules.clone()
 }
 
 /// Whether [`refresh`] would open descriptors, as it does in a sandbox that refuses `process_vm_readv`.
@@ -102,28 +102,29 @@ pub(crate) fn main_program() -> Option<ModuleId> {
 
 /// Lets a forked child refresh, whatever the parent's other threads were doing. Any context.
 pub(crate) fn after_fork_in_child() {
-    WATCH.store(null_mut(), Release);
+    LAST_SCAN.store(null_mut(), Release);
 }
 
-fn watch() -> &'static Mutex<Watch> {
-    if WATCH.load(Acquire).is_null() {
+fn last_scan() -> &'static Mutex<LoaderSnapshot> {
+    if LAST_SCAN.load(Acquire).is_null() {
         let new = Box::into_raw(Box::default());
-        if WATCH.compare_exchange(null_mut(), new, AcqRel, Acquire).is_err() {
+        if LAST_SCAN.compare_exchange(null_mut(), new, AcqRel, Acquire).is_err() {
             // SAFETY: the box was never shared.
             drop(unsafe { Box::from_raw(new) });
         }
     }
     // SAFETY: it was set above or earlier, and is never freed.
-    unsafe { &*WATCH.load(Acquire) }
+    unsafe { &*LAST_SCAN.load(Acquire) }
 }
 
 /// Gives a module an ID, unless it has one. The loader opened it as `name`, and `is_listed` says
 /// whether the loader's list still has it under that name. `None` if the module was unloaded while
 /// it was read, or there is no room. Any context, with 32 KiB of stack.
 fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'static Known> {
-    let is_twin = |known: &Known| known.image.is_same_as(image);
-    let is_same =
-        |known: &Known| is_twin(known) && (known.image.permanent || known.name.to_bytes() == name);
+    let has_same_image = |known: &Known| known.image.is_same_as(image);
+    let is_same = |known: &Known| {
+        has_same_image(known) && (known.image.permanent || known.name.to_bytes() == name)
+    };
     if let Some(known) = KNOWN.find(is_same) {
         return Some(known);
     }
@@ -132,13 +133,13 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
         return None;
     }
     // This checks twice, in case two libraries take turns at this address as fast as we read.
-    let stays_put = || {
+    let is_still_loaded = || {
         let is_loaded = || image.is_loaded(&mut [0; size_of::<MarkBuffer>()]);
         image.permanent || (0..2).all(|_| is_listed() && is_loaded())
     };
     let mut buffer = [0; size_of::<PathBuffer>()];
     let path = path::of(image, name, &mut buffer);
-    if !stays_put() {
+    if !is_still_loaded() {
         return None;
     }
     // A library that is loaded again at another address shares the earlier copy of its exports.
@@ -150,11 +151,11 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
     let exports = match earlier {
         Some(earlier) => earlier.exports,
         None if image.permanent => None,
-        None => exports::keep(image, path::seems_deleted(path)).filter(|_| stays_put()),
+        None => exports::keep(image, path::seems_deleted(path)).filter(|_| is_still_loaded()),
     };
     let path = if name == VDSO { VDSO } else { arena::copy(path)? };
     let (image, name) = (image.marked_by(arena::copy(image.mark)?), arena::copy_terminated(name)?);
-    let replaced = KNOWN.find(|known| is_twin(known) && !is_same(known));
+    let replaced = KNOWN.find(|known| has_same_image(known) && !is_same(known));
     let added = KNOWN.add(is_same, |id| {
         arena::keep(Known {
             id,
@@ -168,7 +169,7 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
     // The same image was known under another name. Dropping the old module's rules makes later
     // frames name the file that is in use.
     if let Some(replaced) = replaced {
-        table::forget(replaced.id);
+        cache::forget(replaced.id);
     }
     added
 }

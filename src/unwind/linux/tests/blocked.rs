@@ -95,10 +95,10 @@ fn two_registers_give_the_stack_that_all_of_them_do() {
         assert!(whole.len() > 5 && !whole.contains(&Frame::TRUNCATED.address()), "{name}");
 
         let mut frames = [Frame::TRUNCATED; DEPTH + 1];
-        let count = walk_remote(regs.pc, regs.sp, &mut frames);
+        let count = walk_blocked(regs.pc, regs.sp, &mut frames);
         let found = addresses(&frames[..count]);
         // Without the link register, one call of the leaf may not be told from another beside it.
-        let function = remote::describe(whole[1] as usize).unwrap().function.start as u64;
+        let function = inspect::unwind_info(whole[1] as usize).unwrap().function.start as u64;
         if cfg!(target_arch = "aarch64") && found[1] == function {
             println!("{name}: the caller's line is not known");
             whole[1] = function;

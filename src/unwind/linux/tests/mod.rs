@@ -1,4 +1,4 @@
-//! Checks of what the public API does not show: replays, stack use, module descriptions and blocked
+//! Checks of what the public API does not show: a walk's inputs, stack use, module descriptions and blocked
 //! threads. Whole stacks are tested in `tests/unwind`.
 
 mod blocked;
@@ -31,7 +31,7 @@ fn walk_here<T>(depth: usize, room: usize, then: impl FnOnce(Walked) -> T) -> T 
     // SAFETY: the bounds are new, and this frame is live.
     let walk = unsafe { walk(regs, Origin::Here, &mut bounds, &mut frames, &mut probes) };
     frames.truncate(walk.frames);
-    probes.truncate(walk.replay.map_or(0, |replay| replay.probes));
+    probes.truncate(walk.inputs.map_or(0, |inputs| inputs.probes));
     black_box(then(Walked { regs, walk, frames, probes }))
 }
 
@@ -57,7 +57,7 @@ fn a_walk_equals_libgccs_and_its_probes_read_the_same_again() {
         assert_eq!(walked.frames[0].module(), modules::main_program());
         assert!(walked.probes.len() >= ours.len());
         for probe in walked.probes {
-            // SAFETY: the walk gave a replay, on this thread.
+            // SAFETY: the walk gave its inputs, on this thread.
             assert_eq!(unsafe { probe.reread(walked.regs.sp) }, probe);
         }
     });
@@ -78,19 +78,19 @@ fn signed_return_addresses_give_the_same_stack() {
 
 #[test]
 fn a_stack_is_truncated_only_if_it_is_deeper_than_the_limit() {
-    let walk = |depth| walk_here(depth, 2 * depth, |walked| (walked.frames, walked.walk.replay));
+    let walk = |depth| walk_here(depth, 2 * depth, |walked| (walked.frames, walked.walk.inputs));
     let whole = walk(DEPTH).0.len();
     assert_ne!(walk(whole).0.last(), Some(&Frame::TRUNCATED));
     for depth in [1, whole - 1] {
-        let (frames, replay) = walk(depth);
+        let (frames, inputs) = walk(depth);
         assert_eq!((frames.len(), frames[depth]), (depth + 1, Frame::TRUNCATED));
-        assert!(replay.is_some());
+        assert!(inputs.is_some());
     }
 }
 
 #[test]
-fn there_is_no_replay_if_the_probes_do_not_fit_or_reach() {
-    assert!(walk_here(DEPTH, 2, |walked| walked.walk.replay.is_none()));
+fn a_walk_gives_no_inputs_if_the_probes_do_not_fit_or_reach() {
+    assert!(walk_here(DEPTH, 2, |walked| walked.walk.inputs.is_none()));
 
     #[inline(never)]
     fn under_a_huge_frame() -> Walked {
@@ -99,7 +99,7 @@ fn there_is_no_replay_if_the_probes_do_not_fit_or_reach() {
         black_box(walk_here(DEPTH, 2 * DEPTH, |walked| walked))
     }
     let walked = under_a_huge_frame();
-    assert!(walked.walk.replay.is_none() && !walked.frames.contains(&Frame::TRUNCATED));
+    assert!(walked.walk.inputs.is_none() && !walked.frames.contains(&Frame::TRUNCATED));
 }
 
 #[test]
@@ -178,7 +178,7 @@ fn a_busy_pool_still_lends_a_stack_of_its_own_to_each() {
 }
 
 #[test]
-fn a_signal_waits_until_the_thread_has_left_the_pooled_stack() {
+fn a_signal_waits_until_the_thread_has_left_the_scratch_stack() {
     static HANDLED: AtomicBool = AtomicBool::new(false);
     extern "C" fn handle(_: i32) {
         HANDLED.store(true, SeqCst);

@@ -16,12 +16,12 @@
 use super::arena::{Arena, InArena};
 use super::index::{Hashed, Index};
 use crate::hash::mix;
-use crate::unwind::{Probe, Registers, Replay, Unloadable};
+use crate::unwind::{Probe, Registers, UnloadableModules, WalkInputs};
 
 /// For a root of the tree, the program counter and the stack pointer. For any other node, its
 /// parent's address and the probe that was found where the parent's did not match.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Key(u64, u64);
+struct NodeKey(u64, u64);
 
 /// The loop compares this many probes in each iteration. The last group is padded by repeating its
 /// last probe.
@@ -29,8 +29,8 @@ const GROUP: usize = 4;
 
 /// One node of the tree. Its probes follow it in the arena, not behind a pointer: with many stacks
 /// a record's time goes to cache misses, and the processor can then wait for both at once.
-pub(super) struct Shortcut<T> {
-    key: Key,
+pub(super) struct CachedStack<T> {
+    key: NodeKey,
     /// How many of the stack's probes come before this node's own. They were compared in its
     /// ancestors.
     inherited: u16,
@@ -39,36 +39,36 @@ pub(super) struct Shortcut<T> {
     /// Whether the frame pointer register must equal `fp` too.
     uses_fp: bool,
     fp: usize,
-    modules: Unloadable,
+    modules: UnloadableModules,
     /// What the cache's user keeps for this stack.
     pub target: T,
 }
 
-impl<T> InArena<Shortcut<T>> {
+impl<T> InArena<CachedStack<T>> {
     #[inline(always)]
     fn probes(&self) -> &[[Probe; GROUP]] {
-        // SAFETY: `add`, which makes every shortcut, put that many groups after it.
+        // SAFETY: `add`, which makes every node, put that many groups after it.
         unsafe { self.tail(self.groups.into()) }
     }
 }
 
-impl<T> Hashed for Shortcut<T> {
+impl<T> Hashed for CachedStack<T> {
     fn hash(&self) -> u64 {
         mix(self.key.0, self.key.1)
     }
 }
 
-pub(super) struct Shortcuts<T>(Index<Shortcut<T>>);
+pub(super) struct StackCache<T>(Index<CachedStack<T>>);
 
-impl<T> Shortcuts<T> {
+impl<T> StackCache<T> {
     pub fn new(arena: &Arena) -> Option<Self> {
         Index::new(arena).map(Self)
     }
 
     /// # Safety
-    /// The registers are those of a live frame of the thread that added the shortcuts.
+    /// The registers are those of a live frame of the thread that filled the cache.
     #[inline(always)]
-    pub unsafe fn find(&self, registers: &Registers) -> Option<InArena<Shortcut<T>>> {
+    pub unsafe fn find(&self, registers: &Registers) -> Option<InArena<CachedStack<T>>> {
         // SAFETY: the caller passes the registers of a live frame of the thread that filled the
         // cache.
         unsafe { self.descend(registers, |_, _| {}) }.ok()
@@ -84,26 +84,26 @@ impl<T> Shortcuts<T> {
         &self,
         registers: &Registers,
         mut passed: impl FnMut(usize, &[Probe]),
-    ) -> Result<InArena<Shortcut<T>>, Key> {
-        let (mut key, mut matched) = (Key(registers.pc as u64, registers.sp as u64), 0);
-        while let Some(shortcut) = self.0.find(mix(key.0, key.1), |other| other.key == key)
-            && usize::from(shortcut.inherited) <= matched
+    ) -> Result<InArena<CachedStack<T>>, NodeKey> {
+        let (mut key, mut matched) = (NodeKey(registers.pc as u64, registers.sp as u64), 0);
+        while let Some(cached) = self.0.find(mix(key.0, key.1), |other| other.key == key)
+            && usize::from(cached.inherited) <= matched
         {
-            let probes = shortcut.probes();
+            let probes = cached.probes();
             // SAFETY: when these slots were cached, they lay between this same stack pointer and
             // the top of this same thread's stack. The frame is live, so they are readable.
             let (same, found) = match unsafe { first_change(probes, registers.sp) } {
                 Some((at, probe)) => (at, probe.to_bits()),
-                None if shortcut.uses_fp && shortcut.fp != registers.fp => {
+                None if cached.uses_fp && cached.fp != registers.fp => {
                     (probes.len() * GROUP, registers.fp as u64)
                 }
                 // SAFETY: every probe matched, so the frames in those modules are live.
-                None if unsafe { shortcut.modules.still_loaded() } => return Ok(shortcut),
+                None if unsafe { cached.modules.still_loaded() } => return Ok(cached),
                 None => break,
             };
-            passed(shortcut.inherited.into(), probes.as_flattened().get(..same).unwrap_or(&[]));
-            matched = usize::from(shortcut.inherited) + same;
-            key = Key(shortcut.address(), found);
+            passed(cached.inherited.into(), probes.as_flattened().get(..same).unwrap_or(&[]));
+            matched = usize::from(cached.inherited) + same;
+            key = NodeKey(cached.address(), found);
         }
         Err(key)
     }
@@ -116,11 +116,11 @@ impl<T> Shortcuts<T> {
         &mut self,
         arena: &Arena,
         registers: &Registers,
-        (replay, probes): (&Replay, &[Probe]),
+        (inputs, probes): (&WalkInputs, &[Probe]),
         target: T,
     ) -> Option<()> {
         self.0.reserve(arena)?;
-        let probes = probes.get(..replay.probes)?;
+        let probes = probes.get(..inputs.probes)?;
         // Count the leading probes that the new stack shares with its ancestors. That is nearly
         // always every probe that matched on the way down. But another frame pointer, or another
         // library at the same address, can lead a walk from the same words to other slots, so they
@@ -137,18 +137,18 @@ impl<T> Shortcuts<T> {
         let key = unsafe { self.descend(registers, note_shared) }.err()?;
         let own = probes.get(inherited..)?;
         let groups = own.len().div_ceil(GROUP);
-        let shortcut = Shortcut {
+        let cached = CachedStack {
             key,
             inherited: inherited.try_into().ok()?,
             groups: groups.try_into().ok()?,
-            uses_fp: replay.uses_fp,
+            uses_fp: inputs.uses_fp,
             fp: registers.fp,
-            modules: replay.modules,
+            modules: inputs.modules,
             target,
         };
         let probe = |at: usize| own[at.min(own.len() - 1)];
-        let shortcut = arena.put_with_tail(shortcut, groups * GROUP, probe)?;
-        self.0.insert(shortcut, |other| other.key == key);
+        let cached = arena.put_with_tail(cached, groups * GROUP, probe)?;
+        self.0.insert(cached, |other| other.key == key);
         Some(())
     }
 }

@@ -23,7 +23,7 @@ const FIRST: u32 = 16;
 const EVERY: u32 = 2048;
 
 /// One lane's knowledge of its thread's name.
-pub(super) struct Naming {
+pub(super) struct NameCache {
     /// The records since the last restart. The writer and the collector both use plain stores, so
     /// the writer's may overwrite a restart. The next restart makes up for that.
     records: AtomicU32,
@@ -31,7 +31,7 @@ pub(super) struct Naming {
     known: UnsafeCell<(Thread, u64)>,
 }
 
-impl Naming {
+impl NameCache {
     pub fn new() -> Self {
         Self { records: AtomicU32::new(0), known: UnsafeCell::new((Thread::UNKNOWN, 0)) }
     }
@@ -48,7 +48,7 @@ impl Naming {
         // SAFETY: the caller has claimed the lane, so no other reference to `known` exists.
         let known = unsafe { &mut *self.known.get() };
         if records < FIRST || records.is_multiple_of(EVERY) {
-            ask(known, first, records);
+            check_name(known, first, records);
         }
         known
     }
@@ -63,7 +63,7 @@ impl Naming {
 
 #[cold]
 #[inline(never)]
-fn ask(known: &mut (Thread, u64), first: &Thread, records: u32) {
+fn check_name(known: &mut (Thread, u64), first: &Thread, records: u32) {
     // The ID changes only if the child of a `vfork` has recorded on this thread's storage.
     let id = if records == 0 { os::thread_id() } else { known.0.id() };
     let thread = Thread::new(id, os::thread_name());

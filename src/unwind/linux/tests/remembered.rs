@@ -1,4 +1,4 @@
-//! The modules of the frames that a footprint finds.
+//! The modules of the frames that are found from a remembered stack.
 
 use std::ffi::CString;
 use std::process::Command;

@@ -1,11 +1,11 @@
 //! Follows rules from the leaf to the root, over any source of stack words. Any context.
 
 use super::rule::{Base, Rule};
-use super::{PAGE, WORD, arch, cfi, memory, modules, scratch, table};
+use super::{PAGE, WORD, arch, cache, cfi, memory, modules, scratch};
 use crate::unwind::Frame;
 
 /// The memory and the registers of the stack that a walk reads.
-pub trait Stack {
+pub trait StackMemory {
     /// The word at `address`, or `None` if it cannot be read. `address` may be junk.
     fn word(&mut self, address: usize) -> Option<usize>;
 
@@ -21,9 +21,9 @@ pub trait Stack {
     fn cross_signal(&mut self) {}
 }
 
-/// The outcome of [`trace`].
+/// The outcome of [`follow_rules`].
 #[derive(Clone, Copy)]
-pub struct Trace {
+pub struct WalkOutcome {
     /// How many frames were written, a final [`Frame::TRUNCATED`] included.
     pub frames: usize,
     /// Whether the walk ended at the root or the depth limit, rather than at a frame whose caller
@@ -59,14 +59,19 @@ enum Link {
 /// Writes the stack at `pc` and `sp` into `frames`, leaf first. It writes at least the leaf, if
 /// `frames` has room for that and for [`Frame::TRUNCATED`].
 #[inline]
-pub fn trace(pc: usize, sp: usize, stack: &mut impl Stack, frames: &mut [Frame]) -> Trace {
+pub fn follow_rules(
+    pc: usize,
+    sp: usize,
+    stack: &mut impl StackMemory,
+    frames: &mut [Frame],
+) -> WalkOutcome {
     let (next, slot) = (pc.wrapping_add(1), sp.wrapping_sub(WORD));
     let mut cursor = Cursor { next, slot, fp_slot: 0, link: Link::AtLeaf };
     let (mut count, mut all_rules, mut whole) = (0, 0, true);
     while count + 1 < frames.len() {
-        let (frame, rule) = match table::get_at_home(cursor.next) {
+        let (frame, rule) = match cache::get_primary(cursor.next) {
             Some(found) => found,
-            None => look_further(cursor.next.wrapping_sub(1)),
+            None => look_up_slow(cursor.next.wrapping_sub(1)),
         };
         frames[count] = frame;
         count += 1;
@@ -75,7 +80,11 @@ pub fn trace(pc: usize, sp: usize, stack: &mut impl Stack, frames: &mut [Frame])
             cursor.slot = cursor.slot.wrapping_add(rule.plain_offset());
             cursor.return_by(rule, stack)
         } else if rule.is(Rule::ROOT) {
-            return Trace { frames: count, whole, unloadable: Rule(all_rules).is_unloadable() };
+            return WalkOutcome {
+                frames: count,
+                whole,
+                unloadable: Rule(all_rules).is_unloadable(),
+            };
         } else if rule.is(Rule::SIGNAL) {
             cursor.step_over_signal(stack)
         } else {
@@ -89,7 +98,7 @@ pub fn trace(pc: usize, sp: usize, stack: &mut impl Stack, frames: &mut [Frame])
         frames[count] = Frame::TRUNCATED;
         count += 1;
     }
-    Trace { frames: count, whole, unloadable: Rule(all_rules).is_unloadable() }
+    WalkOutcome { frames: count, whole, unloadable: Rule(all_rules).is_unloadable() }
 }
 
 // Each step returns whether it succeeded, because in a debug build `Option` and `?` take too much
@@ -102,7 +111,7 @@ impl Cursor {
 
     /// Completes a step by loading the return address. `slot` must already be the caller's.
     #[inline]
-    fn return_by(&mut self, rule: Rule, stack: &mut impl Stack) -> bool {
+    fn return_by(&mut self, rule: Rule, stack: &mut impl StackMemory) -> bool {
         if rule.fp_below_cfa() != 0 {
             self.fp_slot = self.sp().wrapping_sub(rule.fp_below_cfa());
         }
@@ -121,7 +130,12 @@ impl Cursor {
 
     /// Moves `slot` over a frame whose size is not fixed.
     #[inline]
-    fn find_variable_slot(&mut self, frame: Frame, rule: Rule, stack: &mut impl Stack) -> bool {
+    fn find_variable_slot(
+        &mut self,
+        frame: Frame,
+        rule: Rule,
+        stack: &mut impl StackMemory,
+    ) -> bool {
         let base = match rule.base() {
             Some(Base::Fp) if self.fp_slot != 0 => stack.word(self.fp_slot),
             Some(Base::Fp) => stack.unsaved_fp(frame, self.sp()),
@@ -148,7 +162,7 @@ impl Cursor {
     }
 
     #[inline]
-    fn step_over_signal(&mut self, stack: &mut impl Stack) -> bool {
+    fn step_over_signal(&mut self, stack: &mut impl StackMemory) -> bool {
         stack.cross_signal();
         let context = self.sp();
         let Some(pc) = stack.word(context.wrapping_add(arch::SIGNAL_PC)) else { return false };
@@ -163,16 +177,16 @@ impl Cursor {
 }
 
 #[cold]
-fn look_further(address: usize) -> (Frame, Rule) {
-    match table::get_displaced(address) {
+fn look_up_slow(address: usize) -> (Frame, Rule) {
+    match cache::get_displaced(address) {
         Some(found) => found,
-        None => learn(address),
+        None => derive_and_cache(address),
     }
 }
 
 /// Works out an address's module and rule, and caches them if they will stay true.
 #[inline(never)]
-fn learn(address: usize) -> (Frame, Rule) {
+fn derive_and_cache(address: usize) -> (Frame, Rule) {
     let mut found = (Frame::new(address, None), Rule::NONE);
     if modules::last_at(address).is_none() {
         if arch::HAS_LOOSE_TRAMPOLINE && is_trampoline(address) {
@@ -186,8 +200,8 @@ fn learn(address: usize) -> (Frame, Rule) {
     }
     scratch::run(&mut |buffer| {
         let Some(module) = modules::loaded_at(address, buffer) else { return };
-        let description = cfi::describe(&module.image, address, buffer);
-        let mut rule = description.as_ref().map_or(Rule::NONE, |description| description.rule);
+        let info = cfi::unwind_info(&module.image, address, buffer);
+        let mut rule = info.as_ref().map_or(Rule::NONE, |info| info.rule);
         if !module.image.permanent {
             // If the library was replaced meanwhile, the tables that we have just read are
             // another's.
@@ -198,8 +212,8 @@ fn learn(address: usize) -> (Frame, Rule) {
         }
         module.note_frame();
         found = (Frame::new(address, Some(module.id)), rule);
-        if description.is_some() {
-            table::insert(found.0, rule);
+        if info.is_some() {
+            cache::insert(found.0, rule);
         }
     });
     found

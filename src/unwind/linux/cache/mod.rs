@@ -22,10 +22,10 @@ const ENTRIES: usize = 1 << 15;
 const BUCKET: usize = 8;
 
 #[repr(align(128))]
-struct Table([Entry; ENTRIES]);
+struct RuleCache([Entry; ENTRIES]);
 
-static TABLE: Table =
-    Table([const { Entry { frame: AtomicU64::new(EMPTY), rule: AtomicU64::new(0) } }; ENTRIES]);
+static CACHE: RuleCache =
+    RuleCache([const { Entry { frame: AtomicU64::new(EMPTY), rule: AtomicU64::new(0) } }; ENTRIES]);
 
 static VERSION: Version = Version(AtomicU64::new(0));
 
@@ -38,22 +38,22 @@ fn get(entry: &Entry, address: usize) -> Option<(Frame, Rule)> {
 /// The primary entry of the address before `next`. Calls are rarely less than four bytes apart, so
 /// each four bytes of code have one entry.
 #[inline]
-fn home(next: usize) -> &'static Entry {
+fn primary(next: usize) -> &'static Entry {
     const { assert!(size_of::<Entry>() == size_of::<[u32; 4]>()) };
-    // SAFETY: this is `TABLE.0[next / 4 % ENTRIES]`, spelled so that the load does the scaling.
-    unsafe { &*(&raw const TABLE).cast::<u32>().add(next & ((ENTRIES - 1) * 4)).cast() }
+    // SAFETY: this is `CACHE.0[next / 4 % ENTRIES]`, spelled so that the load does the scaling.
+    unsafe { &*(&raw const CACHE).cast::<u32>().add(next & ((ENTRIES - 1) * 4)).cast() }
 }
 
 #[inline]
 fn bucket(address: usize) -> &'static [Entry] {
     let first = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) % (ENTRIES / BUCKET) * BUCKET;
-    &TABLE.0[first..first + BUCKET]
+    &CACHE.0[first..first + BUCKET]
 }
 
 /// Looks for the address before `next` in its primary entry, where most addresses are.
 #[inline]
-pub fn get_at_home(next: usize) -> Option<(Frame, Rule)> {
-    get(home(next), next.wrapping_sub(1))
+pub fn get_primary(next: usize) -> Option<(Frame, Rule)> {
+    get(primary(next), next.wrapping_sub(1))
 }
 
 /// Looks in the address's bucket. Then tries its primary entry again, since a write to any entry
@@ -65,7 +65,7 @@ pub fn get_displaced(address: usize) -> Option<(Frame, Rule)> {
             return Some(found);
         }
     }
-    get_at_home(address.wrapping_add(1))
+    get_primary(address.wrapping_add(1))
 }
 
 pub fn insert(frame: Frame, rule: Rule) {
@@ -73,7 +73,7 @@ pub fn insert(frame: Frame, rule: Rule) {
     static EVICTIONS: AtomicUsize = AtomicUsize::new(0);
 
     let address = frame.address() as usize;
-    let entry = std::iter::once(home(address + 1))
+    let entry = std::iter::once(primary(address + 1))
         .chain(bucket(address))
         .find(|entry| entry.frame.load(Relaxed) == EMPTY || get(entry, address).is_some())
         .unwrap_or_else(|| &bucket(address)[EVICTIONS.fetch_add(1, Relaxed) % BUCKET]);
@@ -83,7 +83,7 @@ pub fn insert(frame: Frame, rule: Rule) {
 /// Drops a module's rules.
 #[cold]
 pub fn forget(module: ModuleId) {
-    for entry in &TABLE.0 {
+    for entry in &CACHE.0 {
         let frame = entry.frame.load(Relaxed);
         if frame >> 48 == u64::from(module.0.get()) {
             entry.replace(frame, (EMPTY, Rule::NONE.0), &VERSION);

@@ -7,12 +7,14 @@
 //! any of those frames. If the thread is known to be inside some call, it is then inside the same
 //! call as before.
 
-use super::remote::{self, Call, OtherStack, call_returning_to, describe};
-use super::trace::Stack;
+use super::blocked::{self, BlockedStack};
+use super::inspect::{call_returning_to, unwind_info};
+use super::instruction::Call;
+use super::step::StackMemory;
 use super::{WORD, arch, modules, scratch};
 use crate::unwind::Frame;
 
-/// The largest frame that [`Footprint::follow`] can step through.
+/// The largest frame that [`RememberedStack::outer_frames`] can step through.
 const LARGEST_FRAME: usize = 8 << 10;
 
 /// The largest frame that is looked for when the callee is not known. It is small because every
@@ -21,19 +23,19 @@ const SMALL_FRAME: usize = 512;
 
 /// The frames of a thread while it was blocked, and the stack slots that held their return
 /// addresses.
-pub(crate) struct Footprint {
+pub(crate) struct RememberedStack {
     /// Leaf first.
     frames: Vec<Frame>,
     /// For each frame whose return address was read from the stack: its index, and the slot's address.
     slots: Vec<(usize, usize)>,
 }
 
-impl Footprint {
+impl RememberedStack {
     /// Walks the stack of a thread that is blocked at `pc` and `sp`, to at most `depth` frames.
     pub fn of_blocked(pc: usize, sp: usize, depth: usize) -> Self {
         let mut frames = vec![Frame::TRUNCATED; depth + 1];
-        let mut stack = OtherStack::new((pc, sp));
-        let len = remote::walk(&mut stack, &mut frames);
+        let mut stack = BlockedStack::new((pc, sp));
+        let len = blocked::walk(&mut stack, &mut frames);
         frames.truncate(len);
         frames.shrink_to_fit();
 
@@ -61,7 +63,7 @@ impl Footprint {
 
     /// Compares the thread's stack with the remembered one. Gives the position in `slots` of the
     /// outermost return address that has changed, if any has.
-    fn first_change(&self, stack: &mut OtherStack) -> Option<usize> {
+    fn first_change(&self, stack: &mut BlockedStack) -> Option<usize> {
         let has_changed = |&(at, slot): &(usize, usize)| {
             !stack.word(slot).is_some_and(|word| returns_to(word, self.frames[at]))
         };
@@ -81,7 +83,7 @@ impl Footprint {
     /// There can be more than one if a call through a pointer has gone to different functions, and
     /// the later function's frames happen to leave the earlier one's return addresses alone.
     pub fn intact<T>(known: &[(Self, T)]) -> Vec<&(Self, T)> {
-        let stack = &mut OtherStack::new((0, 0));
+        let stack = &mut BlockedStack::new((0, 0));
         known.iter().filter(|(it, _)| it.is_whole() && it.first_change(stack).is_none()).collect()
     }
 
@@ -97,12 +99,13 @@ impl Footprint {
     /// The outer frames, leaf first, of a thread that is in a call which matches none of the
     /// `known` stacks. They are the frames that it still shares with one of those, and then as many
     /// inner calls as the machine code proves.
-    pub fn follow<'a>(known: impl Iterator<Item = &'a Self>, depth: usize) -> Vec<Frame> {
-        let stack = &mut OtherStack::new((0, 0));
+    pub fn outer_frames<'a>(known: impl Iterator<Item = &'a Self>, depth: usize) -> Vec<Frame> {
+        let stack = &mut BlockedStack::new((0, 0));
         let changes = known.filter(|it| it.is_whole());
         let changes = changes.filter_map(|it| Some((it, it.first_change(stack)?)));
-        let fork = changes.max_by_key(|(it, change)| it.slots.len() - change);
-        let Some((shared, next)) = fork.and_then(|(it, change)| it.fork(change, stack)) else {
+        let divergence = changes.max_by_key(|(it, change)| it.slots.len() - change);
+        let Some((shared, next)) = divergence.and_then(|(it, change)| it.divergence(change, stack))
+        else {
             return Vec::new();
         };
         let calls = std::iter::successors(next, |&call| next_call(call, stack));
@@ -115,11 +118,16 @@ impl Footprint {
 
     /// Finds where the thread's stack has diverged from this one, given its [first
     /// change](Self::first_change). Gives the frames outside that point, and the first new call.
-    fn fork(&self, change: usize, stack: &mut OtherStack) -> Option<(&[Frame], Option<Return>)> {
+    fn divergence(
+        &self,
+        change: usize,
+        stack: &mut BlockedStack,
+    ) -> Option<(&[Frame], Option<Return>)> {
         // With a link register, each callee chooses where to save its return address, so a new
         // call's slot cannot be predicted.
         let can_descend = arch::SIGNAL_LINK.is_none();
-        let function_of = |at: usize| Some(describe(self.frames[at].address() as usize)?.function);
+        let function_of =
+            |at: usize| Some(unwind_info(self.frames[at].address() as usize)?.function);
 
         // If the new word returns to the same function, that function has made another call.
         let (at, slot) = self.slots[change];
@@ -161,9 +169,9 @@ fn returns_to(word: usize, frame: Frame) -> bool {
 
 /// The call that the callee of `call` has made in turn. `None` unless the call instruction names
 /// its callee.
-fn next_call(call: Return, stack: &mut OtherStack) -> Option<Return> {
+fn next_call(call: Return, stack: &mut BlockedStack) -> Option<Return> {
     let Call::To(callee) = call_returning_to(call.address)? else { return None };
-    let function = describe(callee)?.function;
+    let function = unwind_info(callee)?.function;
     calls_below(call.slot, LARGEST_FRAME, |address| function.contains(&address), stack).pop()
 }
 
@@ -173,12 +181,12 @@ fn calls_below(
     slot: usize,
     reach: usize,
     is_wanted: impl Fn(usize) -> bool,
-    stack: &mut OtherStack,
+    stack: &mut BlockedStack,
 ) -> Vec<Return> {
     let fitting = |inner: usize| {
         let address = stack.word(inner).filter(|word| is_wanted(word.wrapping_sub(1)))?;
         call_returning_to(address)?;
-        let size = describe(address - 1)?.least_size(address - 1)?;
+        let size = unwind_info(address - 1)?.least_size(address - 1)?;
         (inner + size == slot).then_some(Return { address, slot: inner })
     };
     (slot.saturating_sub(reach)..slot).step_by(WORD).filter_map(fitting).collect()
@@ -186,5 +194,5 @@ fn calls_below(
 
 #[cfg(test)]
 #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
-#[path = "tests/footprint.rs"]
+#[path = "tests/remembered.rs"]
 mod tests;

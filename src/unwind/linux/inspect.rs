@@ -1,0 +1,45 @@
+//! Answers questions about the code at an address: its function, the size of its frame, and the call
+//! that returns there. Any context. The answers take microseconds, and are not cached.
+
+use super::arch::code;
+use super::cfi::{self, UnwindInfo};
+use super::instruction::Call;
+use super::rule::Base;
+use super::{modules, scratch};
+
+/// How many bytes after the frame pointer is set up belong to the prologue, at most.
+const PROLOGUE: usize = 128;
+
+/// What the unwind tables say about an address, in whichever module is loaded there now.
+pub fn unwind_info(address: usize) -> Option<UnwindInfo> {
+    let mut info = None;
+    scratch::run(&mut |buffer| {
+        let module = modules::loaded_at(address, buffer);
+        info = module.and_then(|module| cfi::unwind_info(&module.image, address, buffer));
+    });
+    info
+}
+
+impl UnwindInfo {
+    /// The size of the frame at `address`, not counting what `alloca` has added. `self` must be the
+    /// information for that address.
+    pub fn least_size(&self, address: usize) -> Option<usize> {
+        match self.rule.base().filter(|_| !self.rule.is_indirect())? {
+            Base::Sp => Some(self.rule.offset()),
+            Base::Fp => {
+                let prologue = &mut [0; PROLOGUE][..(address - self.framed_from).min(PROLOGUE)];
+                modules::last_at(address)?.image.read(self.framed_from, prologue)?;
+                self.saved_bytes.checked_add(code::reserved_by(prologue))
+            }
+        }
+    }
+}
+
+/// The call instruction just before `address`. `None` if there is none, so that `address` is not a
+/// return address.
+pub fn call_returning_to(address: usize) -> Option<Call> {
+    let image = &modules::last_at(address)?.image;
+    let mut before = [0; code::BEFORE];
+    image.read(address.wrapping_sub(code::BEFORE), &mut before)?;
+    code::call_before(before, address)
+}
