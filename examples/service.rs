@@ -68,6 +68,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("Open {pprof}/ in a browser. Who makes the orders wait? Try:");
     println!("  go tool pprof -top {pprof}/mutex");
     println!("  stackrec top {pprof}/mutex");
-    println!("  stackrec record --pid {} --kinds wall,contention -t 5s", std::process::id());
+    println!(
+        "  stackrec record --pid {} --kinds wall,contention --time-limit 5s",
+        std::process::id()
+    );
     Ok(axum::serve(listener, app).await?)
 }

@@ -1,10 +1,10 @@
-//! `stackrec completions`.
+//! `stackrec completions`: prints a shell's completion script.
 
-use clap::{Args, CommandFactory};
+use clap::Args;
 use clap_complete::Shell;
 
 use crate::failure::Result;
-use crate::{Command, output};
+use crate::output;
 
 #[derive(Args)]
 pub struct Completions {
@@ -13,10 +13,10 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Result {
+    pub fn run(self, mut stackrec: clap::Command) -> Result {
         // The generator panics if its writer fails, as a closed pipe does.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Command::command(), "stackrec", &mut script);
+        clap_complete::generate(self.shell, &mut stackrec, "stackrec", &mut script);
         output::print(|out| out.write_all(&script))
     }
 }

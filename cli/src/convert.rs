@@ -1,4 +1,4 @@
-//! `stackrec convert`.
+//! `stackrec convert`: merges its inputs, and writes them in any format.
 
 use std::path::PathBuf;
 
@@ -49,16 +49,16 @@ impl Convert {
             return Err(Failure::Usage(message.into()));
         }
         if output.format == Format::Trace {
-            if self.inputs.is_partial() || !self.selection.is_empty() {
+            if self.inputs.selects_or_compares() || !self.selection.is_empty() {
                 let message = "traces are copied whole: to keep a part, write another format";
                 return Err(Failure::Usage(message.into()));
             }
             return output.write_trace(&self.inputs);
         }
         self.inputs.trace.raw_samples = output.format == Format::Firefox;
-        self.inputs.trace.thread_labels |= self.selection.goes_by_thread();
-        let mut loaded = self.inputs.load(output.audience())?;
-        self.selection.apply(&mut loaded, output.audience())?;
+        self.inputs.trace.thread_labels |= self.selection.needs_thread_labels();
+        let mut loaded = self.inputs.load(output.purpose())?;
+        self.selection.apply(&mut loaded, output.purpose())?;
         output.write(loaded)
     }
 }

@@ -8,17 +8,19 @@ use crate::terminal;
 pub type Result<T = ()> = std::result::Result<T, Failure>;
 
 pub enum Failure {
-    /// The arguments make no sense, whatever the files hold.
+    /// The arguments are wrong, whatever the files hold. The exit code is 2.
     Usage(String),
+    /// Any other error. The exit code is 1.
     Failed(String),
     /// A command to be recorded could not be run, and a shell would have given this code.
     #[cfg(target_os = "linux")]
     NotRun(String, u8),
-    /// The reader of standard output has seen enough, which is no error.
+    /// The reader of standard output has closed it, as `head` does. The exit code is 0.
     ClosedPipe,
 }
 
 impl Failure {
+    /// Prints the message, and returns the exit code.
     pub fn report(self) -> ExitCode {
         let (message, code) = match self {
             Self::Usage(message) => (message, 2),
@@ -39,8 +41,9 @@ impl From<stack_recorder::Error> for Failure {
     }
 }
 
-/// The library's refusals of large inputs end in "raise the limit". This says how.
+/// The library's errors for inputs that are too large end in "raise the limit". This returns the
+/// words that finish that sentence, or nothing for any other error.
 pub fn size_limit_hint(cause: &io::Error) -> &'static str {
-    let is_ours = cause.kind() == ErrorKind::FileTooLarge && cause.raw_os_error().is_none();
-    if is_ours { " with --size-limit" } else { "" }
+    let is_from_library = cause.kind() == ErrorKind::FileTooLarge && cause.raw_os_error().is_none();
+    if is_from_library { " with --size-limit" } else { "" }
 }

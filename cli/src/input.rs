@@ -1,4 +1,4 @@
-//! The one place that opens inputs: reads them, merges them and names their addresses.
+//! The one place that opens inputs: it reads, merges and symbolizes them.
 
 use std::fs::File;
 use std::io::{ErrorKind, IsTerminal, Read, Write};
@@ -12,7 +12,7 @@ use stack_recorder::{Error, Profile};
 use crate::download::{self, Credentials};
 use crate::failure::{Failure, Result};
 use crate::terminal::Progress;
-use crate::trace::{TraceOptions, is_from_trace};
+use crate::trace_options::{TraceOptions, is_from_trace};
 
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
@@ -41,16 +41,19 @@ pub struct Inputs {
     pub trace: TraceOptions,
 }
 
-/// Who will read the result.
+/// What the loaded profile is for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Audience {
-    /// Names are all that it shows, so this machine's files are searched for missing ones.
-    People,
-    /// It keeps its addresses, and changes only as the arguments say.
-    Tools,
+pub enum Purpose {
+    /// A person will read it and sees only names, so this machine's files are searched for missing
+    /// ones.
+    Display,
+    /// It is written as pprof for other tools. That keeps addresses, so it changes only as the
+    /// arguments say.
+    Export,
 }
 
-pub struct Loaded {
+/// The inputs merged into one profile, and the `--base` files into another.
+pub struct LoadedInputs {
     pub profile: Profile,
     pub base: Option<Profile>,
     /// What messages call the inputs.
@@ -75,11 +78,11 @@ impl Inputs {
         Credentials::new(self.files.iter().chain(&self.base).filter_map(|path| download::url(path)))
     }
 
-    pub fn load(&self, audience: Audience) -> Result<Loaded> {
+    pub fn load(&self, purpose: Purpose) -> Result<LoadedInputs> {
         self.check_standard_input()?;
         let reader = Reader::new().size_limit(self.size_limit.as_u64());
         let reader =
-            self.trace.configure(reader, self.files.len() > 1, audience == Audience::People);
+            self.trace.configure(reader, self.files.len() > 1, purpose == Purpose::Display);
         let progress = Progress::new("reading");
         let mut profile = self.merged(&self.files, &reader, &progress)?.unwrap_or_default();
         let mut base = self.merged(&self.base, &reader, &progress)?;
@@ -90,7 +93,7 @@ impl Inputs {
             let helps_base = base.as_mut().is_some_and(|base| base.symbolize_from(path).is_ok());
             profile.symbolize_from(path).or_else(|error| helps_base.then_some(()).ok_or(error))?;
         }
-        let wants_names = audience == Audience::People || is_from_trace(&profile);
+        let wants_names = purpose == Purpose::Display || is_from_trace(&profile);
         if !self.no_local_symbols && (wants_names || !self.symbols.is_empty()) {
             let profiles = [&mut profile].into_iter().chain(&mut base);
             profiles.filter(|profile| lacks_names(profile)).for_each(Profile::symbolize);
@@ -100,21 +103,23 @@ impl Inputs {
             [only] => name(only),
             all => format!("{} and {} more", name(&all[0]), all.len() - 1),
         };
-        Ok(Loaded { profile, base, name })
+        Ok(LoadedInputs { profile, base, name })
     }
 
     /// Whether an option asks for less than the inputs hold, or for their change.
-    pub fn is_partial(&self) -> bool {
+    pub fn selects_or_compares(&self) -> bool {
         !self.base.is_empty() || self.trace != TraceOptions::default()
     }
 
-    /// Writes the inputs as one trace, with the names that they lack. Gives the warnings.
+    /// Writes the inputs as one trace, and adds the names that they lack. Returns the warnings.
     pub fn join_traces(&self, out: &mut dyn Write) -> Result<Vec<String>> {
         self.check_standard_input()?;
         let reader = Reader::new().size_limit(self.size_limit.as_u64());
         let mut warnings = Vec::new();
-        // Each file of symbols must suit one of the traces.
-        let mut refusals: Vec<Option<Option<Error>>> = self.symbols.iter().map(|_| None).collect();
+        // Each `--symbols` path must match at least one trace. Its entry is `None` until it has been
+        // tried, `Ok` once any trace has matched it, and otherwise the latest error.
+        let mut outcomes: Vec<Option<std::result::Result<(), Error>>> =
+            self.symbols.iter().map(|_| None).collect();
         for path in &self.files {
             let _progress = Progress::new(&format!("copying {}", name(path)));
             let input: Box<dyn Read> = match download::url(path) {
@@ -127,10 +132,10 @@ impl Inputs {
             warnings.extend(
                 reader
                     .copy_trace(&name(path), input, &mut *out, |profile| {
-                        for (path, refusal) in self.symbols.iter().zip(&mut refusals) {
-                            let error = profile.symbolize_from(path).err();
-                            if !matches!(refusal, Some(None)) {
-                                *refusal = Some(error);
+                        for (path, outcome) in self.symbols.iter().zip(&mut outcomes) {
+                            let result = profile.symbolize_from(path).map(drop);
+                            if !matches!(outcome, Some(Ok(()))) {
+                                *outcome = Some(result);
                             }
                         }
                         if !self.no_local_symbols {
@@ -143,15 +148,12 @@ impl Inputs {
                     })?,
             );
         }
-        refusals
-            .into_iter()
-            .flatten()
-            .flatten()
-            .next()
-            .map_or(Ok(warnings), |error| Err(error.into()))
+        outcomes.into_iter().flatten().try_for_each(|outcome| outcome)?;
+        Ok(warnings)
     }
 
-    /// Holds one input at a time beside the result.
+    /// Reads and merges `paths`, with only one of them in memory beside the result. `None` if there
+    /// are no paths.
     fn merged(
         &self,
         paths: &[PathBuf],
@@ -167,7 +169,7 @@ impl Inputs {
             let profile = self.open(path, reader)?;
             match &mut merged {
                 None => merged = Some(profile),
-                // A timeline would show only the traces.
+                // A timeline would silently leave out the inputs that have only sums.
                 Some(merged) if self.trace.raw_samples && are_trace_and_sums(merged, &profile) => {
                     let why = "a timeline cannot mix traces and sums: convert them apart";
                     return Err(Failure::Usage(format!("{}: {why}", name(path))));
@@ -199,21 +201,22 @@ impl Inputs {
     }
 }
 
-impl Loaded {
-    /// An error about what the inputs hold, which must say which inputs.
-    pub fn blame(&self, error: Error) -> Failure {
+impl LoadedInputs {
+    /// Puts the inputs' name before an error about what they hold.
+    pub fn input_error(&self, error: Error) -> Failure {
         Failure::Failed(format!("{}: {error}", self.name))
     }
 
     /// Replaces the profile with its change since the base, if there is one.
     pub fn subtract_base(&mut self) -> Result {
         if let Some(base) = self.base.take() {
-            self.profile = self.profile.subtract(&base).map_err(|error| self.blame(error))?;
+            self.profile = self.profile.subtract(&base).map_err(|error| self.input_error(error))?;
         }
         Ok(())
     }
 }
 
+/// Whether one profile has samples with times, and the other has only sums.
 fn are_trace_and_sums(one: &Profile, other: &Profile) -> bool {
     let has_times = |profile: &Profile| profile.raw_samples().next().is_some();
     let has_only_sums = |profile: &Profile| !has_times(profile) && profile.samples().len() > 0;
@@ -224,6 +227,7 @@ fn kind_of_cause(error: &Error) -> Option<ErrorKind> {
     std::error::Error::source(error)?.downcast_ref().map(std::io::Error::kind)
 }
 
+/// Whether some location has no name, in a mapping that has not been symbolized.
 fn lacks_names(profile: &Profile) -> bool {
     let unnamed = profile.locations().filter(|location| location.lines().len() == 0);
     unnamed.filter_map(|location| location.mapping()).any(|mapping| !mapping.has_functions)

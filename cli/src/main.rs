@@ -1,7 +1,9 @@
-//! `stackrec`: looks at, compares and converts profiles.
+//! `stackrec`: records processes, and looks at, compares and converts profiles.
 //!
-//! Each subcommand has a file. They get their profiles from `input`, narrow them with `selection`,
-//! hand their results to `output`, and speak to the person through `terminal`.
+//! Each subcommand has a module. They get their profiles from `input`, narrow them with
+//! `selection`, write their results through `output`, and print messages through `terminal`.
+//! `remote` is the client of the control socket. None of this program's code runs in a signal
+//! handler.
 #![deny(unsafe_code)]
 
 mod completions;
@@ -21,12 +23,12 @@ mod terminal;
 #[cfg(target_os = "linux")]
 mod threads;
 mod top;
-mod trace;
+mod trace_options;
 mod view;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -72,7 +74,7 @@ fn main() -> ExitCode {
         Command::Ps(command) => command.run(),
         #[cfg(target_os = "linux")]
         Command::Threads(command) => command.run(),
-        Command::Completions(command) => command.run(),
+        Command::Completions(command) => command.run(Command::command()),
     };
     result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }

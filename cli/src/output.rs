@@ -8,7 +8,7 @@ use stack_recorder::format::{FirefoxProfile, FlameGraph};
 use stack_recorder_profile::internal::write_atomically;
 
 use crate::failure::{Failure, Result, size_limit_hint};
-use crate::input::{Audience, Inputs, Loaded};
+use crate::input::{Inputs, LoadedInputs, Purpose};
 use crate::terminal::{self, Progress};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -31,6 +31,7 @@ const EXTENSIONS: &[(&str, Format)] = &[
     (".pftrace", Format::Trace),
 ];
 
+/// Where a result goes, and in what format.
 pub struct Output<'a> {
     /// `None` is standard output.
     file: Option<&'a Path>,
@@ -38,8 +39,8 @@ pub struct Output<'a> {
     pub title: Option<&'a str>,
     pub reuse_threads: bool,
     pub per_cpu_threads: bool,
-    /// How to get another sample type into folded stacks.
-    pub choosing: &'static str,
+    /// Tells the user how to get another sample type than the one that folded stacks hold.
+    pub sample_type_hint: &'static str,
 }
 
 impl<'a> Output<'a> {
@@ -69,25 +70,25 @@ impl<'a> Output<'a> {
             title: None,
             reuse_threads: false,
             per_cpu_threads: false,
-            choosing: "-t chooses",
+            sample_type_hint: "-t chooses",
         })
     }
 
-    pub fn audience(&self) -> Audience {
-        if self.format == Format::Pprof { Audience::Tools } else { Audience::People }
+    pub fn purpose(&self) -> Purpose {
+        if self.format == Format::Pprof { Purpose::Export } else { Purpose::Display }
     }
 
-    pub fn write(&self, mut loaded: Loaded) -> Result {
+    pub fn write(&self, mut loaded: LoadedInputs) -> Result {
         if matches!(self.format, Format::Pprof | Format::Folded) {
             loaded.subtract_base()?;
         }
         let profile = &loaded.profile;
         match self.format {
-            Format::Pprof => self.send(|out| profile.write_pprof_to(out))?,
-            Format::Folded => self.send(|out| profile.write_folded_to(out))?,
-            Format::Svg => self.send_graph(&loaded, FlameGraph::to_svg)?,
-            Format::Html => self.send_graph(&loaded, FlameGraph::to_html)?,
-            Format::Firefox => self.send_timeline(&loaded)?,
+            Format::Pprof => self.write_with(|out| profile.write_pprof_to(out))?,
+            Format::Folded => self.write_with(|out| profile.write_folded_to(out))?,
+            Format::Svg => self.write_graph(&loaded, FlameGraph::to_svg)?,
+            Format::Html => self.write_graph(&loaded, FlameGraph::to_html)?,
+            Format::Firefox => self.write_timeline(&loaded)?,
             Format::Trace => {
                 return Err(Failure::Usage("sums cannot be made into a trace".into()));
             }
@@ -99,7 +100,7 @@ impl<'a> Output<'a> {
             let name = profile.sample_types()[chosen].name();
             terminal::note(&format!(
                 "folded stacks hold one sample type, here {name}: {}",
-                self.choosing
+                self.sample_type_hint
             ));
         }
         Ok(())
@@ -107,34 +108,39 @@ impl<'a> Output<'a> {
 
     /// Writes the inputs, which must be traces, as one.
     pub fn write_trace(&self, inputs: &Inputs) -> Result {
+        // `write_with` takes only I/O errors, so the real error is passed around it in `joined`.
         let mut joined = Ok(Vec::new());
-        let sent = self.send(|out| {
+        let written = self.write_with(|out| {
             joined = inputs.join_traces(out);
             if joined.is_ok() { Ok(()) } else { Err(ErrorKind::Other.into()) }
         });
         let warnings = joined?;
-        sent.map(|()| warnings.iter().for_each(|warning| terminal::warning(warning)))
+        written.map(|()| warnings.iter().for_each(|warning| terminal::warning(warning)))
     }
 
-    fn send_timeline(&self, Loaded { profile, base, .. }: &Loaded) -> Result {
+    fn write_timeline(&self, LoadedInputs { profile, base, .. }: &LoadedInputs) -> Result {
         if base.is_some() {
             return Err(Failure::Usage("a timeline cannot show a change: leave out --base".into()));
         }
         let timeline = FirefoxProfile::new(profile)
             .reuse_threads(self.reuse_threads)
             .per_cpu_threads(self.per_cpu_threads);
-        self.send(|out| self.title.map_or(timeline, |name| timeline.name(name)).write_to(out))
+        self.write_with(|out| self.title.map_or(timeline, |name| timeline.name(name)).write_to(out))
     }
 
-    fn send_graph<'p>(&self, loaded: &'p Loaded, draw: fn(&FlameGraph<'p>) -> String) -> Result {
+    fn write_graph<'p>(
+        &self,
+        loaded: &'p LoadedInputs,
+        draw: fn(&FlameGraph<'p>) -> String,
+    ) -> Result {
         let mut graph = flame_graph(loaded)?;
         if let Some(title) = self.title {
             graph = graph.title(title);
         }
-        self.send(|out| out.write_all(draw(&graph).as_bytes()))
+        self.write_with(|out| out.write_all(draw(&graph).as_bytes()))
     }
 
-    fn send(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result {
+    fn write_with(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result {
         let Some(file) = self.file else { return print(write) };
         let _progress = Progress::new(&format!("writing {}", file.display()));
         Ok(write_atomically(file, write)?)
@@ -142,10 +148,10 @@ impl<'a> Output<'a> {
 }
 
 /// The profile's flame graph, which is a differential one if there is a base.
-pub fn flame_graph(loaded: &Loaded) -> Result<FlameGraph<'_>> {
+pub fn flame_graph(loaded: &LoadedInputs) -> Result<FlameGraph<'_>> {
     let graph = FlameGraph::new(&loaded.profile);
     match &loaded.base {
-        Some(base) => graph.base(base).map_err(|error| loaded.blame(error)),
+        Some(base) => graph.base(base).map_err(|error| loaded.input_error(error)),
         None => Ok(graph),
     }
 }
@@ -166,15 +172,15 @@ pub fn format_of(file: &Path) -> std::result::Result<Format, String> {
 /// Writes to standard output.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result {
     let mut out = BufWriter::new(io::stdout().lock());
-    write(&mut out).and_then(|()| out.flush()).map_err(unprintable)
+    write(&mut out).and_then(|()| out.flush()).map_err(stdout_failure)
 }
 
 /// Writes text to standard output, with its styles only where they are wanted.
 pub fn print_styled(text: &str) -> Result {
-    anstream::stdout().lock().write_all(text.as_bytes()).map_err(unprintable)
+    anstream::stdout().lock().write_all(text.as_bytes()).map_err(stdout_failure)
 }
 
-fn unprintable(error: io::Error) -> Failure {
+fn stdout_failure(error: io::Error) -> Failure {
     match error.kind() {
         ErrorKind::BrokenPipe => Failure::ClosedPipe,
         _ => Failure::Failed(format!(

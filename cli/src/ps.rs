@@ -1,4 +1,4 @@
-//! `stackrec ps`.
+//! `stackrec ps`: lists the processes that have a control socket.
 
 use clap::Args;
 use serde_json::{Value, json};
@@ -23,7 +23,10 @@ impl Ps {
             return output::print(|out| writeln!(out, "{list}"));
         }
         if processes.is_empty() {
-            terminal::note(&format!("no process is reachable; to make one so, {}", remote::CURE));
+            terminal::note(&format!(
+                "no process is reachable; to make one so, {}",
+                remote::HOW_TO_CONNECT
+            ));
             return Ok(());
         }
         let rows = processes.iter().map(|process| {
@@ -33,7 +36,8 @@ impl Ps {
         let heading = ["PID", "KINDS", "COMMAND"].map(String::from);
         let rows: Vec<_> = [heading].into_iter().chain(rows).collect();
         let width = rows.iter().map(|[_, kinds, _]| kinds.chars().count()).max().unwrap_or(0);
-        // The formatter refuses a width of 65,536.
+        // The kinds' names come from other processes, and `format!` panics at a width of 65,536 or
+        // more.
         let width = width.min(200);
         output::print(|out| {
             rows.iter().try_for_each(|[id, kinds, command]| {

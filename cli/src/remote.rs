@@ -12,16 +12,16 @@ use stack_recorder::serve::control::{self, Socket};
 use crate::failure::{Failure, Result};
 use crate::terminal;
 
-/// A process that is not stopped describes itself at once, even on a busy machine.
-const GREETING_LIMIT: Duration = Duration::from_secs(3);
+/// A process answers `describe` at once, even on a busy machine, unless it is stopped.
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Looking up names in a large program can take this long.
-pub const ANSWER_LIMIT: Duration = Duration::from_secs(120);
+/// The time limit for other calls. Symbolizing a large program can take this long.
+pub const RESPONSE_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// How often a wait looks at the clock and at the process.
-pub const TICK: Duration = Duration::from_millis(50);
+/// How often a wait checks its deadline, and whether the process is still alive.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-pub const CURE: &str = "have it call stack_recorder::serve::control::listen, or start it with \
+pub const HOW_TO_CONNECT: &str = "have it call stack_recorder::serve::control::listen, or start it with \
     `stackrec record -- COMMAND`; run stackrec as the same user, with the same \
     STACK_RECORDER_SOCKET_DIR if that is set";
 
@@ -29,8 +29,9 @@ pub struct Process {
     pub id: u32,
     pub name: String,
     pub command: Vec<String>,
-    /// Each with the socket that serves it. A process with two copies of the library has two
-    /// sockets, and a kind that both offer goes to the newer, so that nothing counts twice.
+    /// Each kind's name, with the socket that serves it. A process with two copies of the library
+    /// has two sockets. A kind that both offer is taken from the newer one, so that nothing is
+    /// counted twice.
     pub kinds: Vec<(String, PathBuf)>,
 }
 
@@ -57,27 +58,29 @@ pub fn processes(mut wanted: impl FnMut(u32) -> bool) -> Result<Vec<Process>> {
 
 pub fn unreachable(id: u32) -> Failure {
     Failure::Failed(match parent(id) {
-        Some(_) => format!("process {id} is not reachable: {CURE}"),
+        Some(_) => format!("process {id} is not reachable: {HOW_TO_CONNECT}"),
         None => format!("there is no process {id}: `stackrec ps` lists those that are reachable"),
     })
 }
 
-/// The parent of a process that has not ended.
+/// The ID of a process's parent. `None` if the process has ended.
 pub fn parent(id: u32) -> Option<u32> {
     let stat = std::fs::read(format!("/proc/{id}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
-    // The name comes first, in brackets, and may hold anything.
+    // The fields follow the process's name, which is in parentheses and may hold any character.
     let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    // A main thread that has exited is a zombie while the others run on.
+    // The state is `Z` as soon as the main thread has exited, so the number of threads must be 1
+    // too.
     let has_ended = fields.first() == Some(&"Z") && fields.get(17) == Some(&"1");
     fields.get(1).filter(|_| !has_ended)?.parse().ok()
 }
 
 fn describe(id: u32) -> io::Result<Option<Process>> {
-    // A process that closed its socket learns so from our call, and then makes a new one.
+    // If the program has closed its socket's descriptor, our call makes the listener notice and
+    // bind a new socket. So a hang-up is worth a retry.
     for _ in 0..10 {
         match describe_once(id) {
-            Err(error) if has_hung_up(&error) => std::thread::sleep(TICK),
+            Err(error) if has_hung_up(&error) => std::thread::sleep(POLL_INTERVAL),
             other => return other,
         }
     }
@@ -89,8 +92,9 @@ fn describe_once(id: u32) -> io::Result<Option<Process>> {
     let sockets = control::sockets().map_err(io::Error::other)?;
     for Socket { path, .. } in sockets.into_iter().filter(|socket| socket.process == id) {
         let about = match Connection::open(id, &path) {
-            Ok(mut connection) => connection.call("describe", json!({}), GREETING_LIMIT)?,
-            // It has run another program since, or its ID has gone to another process.
+            Ok(mut connection) => connection.call("describe", json!({}), DESCRIBE_TIMEOUT)?,
+            // The socket is stale: the process has called `exec` since, or its ID has gone to
+            // another process.
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => continue,
             Err(error) => return Err(error),
         };
@@ -111,11 +115,12 @@ pub fn has_hung_up(error: &io::Error) -> bool {
     matches!(error.kind(), BrokenPipe | ConnectionReset | NotFound | UnexpectedEof)
 }
 
-/// The bytes in a field of base 64.
+/// Decodes a JSON string of base64.
 pub fn decode(field: &Value) -> io::Result<Vec<u8>> {
     BASE64_STANDARD.decode(field.as_str().unwrap_or_default()).map_err(io::Error::other)
 }
 
+/// A JSON-RPC connection to one control socket.
 pub struct Connection<'a> {
     process: u32,
     input: BufReader<UnixStream>,
@@ -123,21 +128,22 @@ pub struct Connection<'a> {
     line: Vec<u8>,
     /// Where `trace` notifications go.
     pub trace: Option<&'a std::fs::File>,
-    /// What the process had recorded when it closed its socket.
-    pub parting: Option<Value>,
+    /// The `stopped` notification, with what the process had recorded when it closed its socket.
+    pub final_result: Option<Value>,
 }
 
 impl Connection<'_> {
     pub fn open(process: u32, socket: &std::path::Path) -> io::Result<Self> {
         let stream = UnixStream::connect(socket)?;
-        stream.set_read_timeout(Some(TICK))?;
+        stream.set_read_timeout(Some(POLL_INTERVAL))?;
         let input = BufReader::new(stream);
-        Ok(Self { process, input, line: Vec::new(), trace: None, parting: None })
+        Ok(Self { process, input, line: Vec::new(), trace: None, final_result: None })
     }
 
     pub fn call(&mut self, method: &str, params: Value, limit: Duration) -> io::Result<Value> {
         let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-        // If the process has refused us and hung up, what it said is still there to be read.
+        // A failed write is ignored: if the process has refused us and hung up, its reason can
+        // still be read.
         let _ = self.input.get_mut().write_all(format!("{request}\n").as_bytes());
         let deadline = Instant::now() + limit;
         while Instant::now() < deadline {
@@ -151,13 +157,15 @@ impl Connection<'_> {
         Err(io::Error::new(ErrorKind::TimedOut, why))
     }
 
-    /// Waits up to a tick for a message, and gives it if it is a response.
+    /// Waits up to [`POLL_INTERVAL`] for a message. Returns a response, and handles a notification
+    /// itself.
     pub fn receive(&mut self) -> io::Result<Option<Value>> {
         let hung_up = || io::Error::new(ErrorKind::UnexpectedEof, "it hung up");
         match self.input.read_until(b'\n', &mut self.line) {
             Ok(_) if self.line.ends_with(b"\n") => {}
             Ok(_) => return Err(hung_up()),
-            // A child that it forked may keep the socket open after it has ended.
+            // A forked child may keep the socket open after the process has ended, so check the
+            // process itself.
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 return parent(self.process).map(|_| None).ok_or_else(hung_up);
             }
@@ -168,7 +176,7 @@ impl Connection<'_> {
             trace.write_all(&decode(&message["params"]["data"])?)?;
         }
         if message["method"] == "stopped" {
-            self.parting = Some(message["params"].take());
+            self.final_result = Some(message["params"].take());
         }
         Ok(message.get("method").is_none().then_some(message))
     }

@@ -6,7 +6,7 @@ use stack_recorder::profile::{Frame, Label};
 use stack_recorder::{Contention, Error, Heap, LabelValue, Profile, Source};
 
 use crate::failure::Result;
-use crate::input::{Audience, Loaded};
+use crate::input::{LoadedInputs, Purpose};
 use crate::terminal::{self, Progress};
 
 #[derive(Args)]
@@ -59,27 +59,28 @@ impl Selection {
             && !(self.fold_recursion || self.fold_recursive_prefix)
     }
 
-    /// Whether samples need the labels of their threads to be chosen.
-    pub fn goes_by_thread(&self) -> bool {
-        let is_threads = |key: &str| ["thread_name", "thread_id"].contains(&key);
-        self.thread.is_some() || self.labels.iter().any(|(key, _)| is_threads(key))
+    /// Whether an option selects by thread, so that samples need their thread labels.
+    pub fn needs_thread_labels(&self) -> bool {
+        let is_thread_key = |key: &str| ["thread_name", "thread_id"].contains(&key);
+        self.thread.is_some() || self.labels.iter().any(|(key, _)| is_thread_key(key))
     }
 
-    /// Applies every option but `--sample-type`, which it only checks, to the profile and its base.
-    pub fn narrow(&self, loaded: &mut Loaded, audience: Audience) -> Result {
+    /// Applies the options to the profile and its base, except for `--sample-type`, whose names it
+    /// only checks.
+    pub fn narrow(&self, loaded: &mut LoadedInputs, purpose: Purpose) -> Result {
         let progress = Progress::new("selecting");
         if let Some(kind) = &self.kind {
             loaded.profile =
-                keep_kind(&loaded.profile, kind).map_err(|error| loaded.blame(error))?;
+                keep_kind(&loaded.profile, kind).map_err(|error| loaded.input_error(error))?;
         }
         for name in &self.sample_types {
-            loaded.profile.sample_type_index(name).map_err(|error| loaded.blame(error))?;
+            loaded.profile.sample_type_index(name).map_err(|error| loaded.input_error(error))?;
         }
         let had_samples = loaded.profile.samples().len() > 0;
         let mut warnings = Vec::new();
         for profile in [&mut loaded.profile].into_iter().chain(&mut loaded.base) {
-            if audience == Audience::People {
-                warnings.extend(prune_as_producer_asks(profile).err());
+            if purpose == Purpose::Display {
+                warnings.extend(apply_drop_frames(profile).err());
             }
             self.filter(profile);
         }
@@ -92,8 +93,8 @@ impl Selection {
     }
 
     /// Applies every option.
-    pub fn apply(&self, loaded: &mut Loaded, audience: Audience) -> Result {
-        self.narrow(loaded, audience)?;
+    pub fn apply(&self, loaded: &mut LoadedInputs, purpose: Purpose) -> Result {
+        self.narrow(loaded, purpose)?;
         if !self.sample_types.is_empty() {
             loaded.profile = loaded.profile.keep_sample_types(&self.sample_types)?;
         }
@@ -129,7 +130,8 @@ impl Selection {
     }
 }
 
-/// `record --kinds` has one name for the two kinds of `Heap`, and one for those of `Contention`.
+/// Keeps one kind. As in `record --kinds`, `heap` and `contention` each stand for both kinds of
+/// that source.
 fn keep_kind(profile: &Profile, kind: &str) -> std::result::Result<Profile, Error> {
     profile.keep_kind(kind).or_else(|missing| {
         let subscriptions = match kind {
@@ -137,8 +139,10 @@ fn keep_kind(profile: &Profile, kind: &str) -> std::result::Result<Profile, Erro
             "contention" => Contention::default().subscriptions(),
             _ => Vec::new(),
         };
-        let is_its = |name: &str| subscriptions.iter().any(|its| its.kind().name() == name);
-        let kept = profile.sample_types().iter().filter(|of| is_its(of.kind()));
+        let belongs_to_source = |name: &str| {
+            subscriptions.iter().any(|subscription| subscription.kind().name() == name)
+        };
+        let kept = profile.sample_types().iter().filter(|of| belongs_to_source(of.kind()));
         match Vec::from_iter(kept.map(|of| of.name())) {
             names if names.is_empty() => Err(missing),
             names => profile.keep_sample_types(&names),
@@ -168,17 +172,18 @@ fn key_and_value(text: &str) -> std::result::Result<(String, String), &'static s
     Ok((key.to_owned(), value.to_owned()))
 }
 
-/// Heap profilers such as tcmalloc name their own functions in the file, for viewers to leave out.
-fn prune_as_producer_asks(profile: &mut Profile) -> std::result::Result<(), String> {
+/// Applies the profile's `drop_frames` and `keep_frames` patterns, with which heap profilers such
+/// as tcmalloc ask viewers to leave out their own functions.
+fn apply_drop_frames(profile: &mut Profile) -> std::result::Result<(), String> {
     if profile.drop_frames_pattern().is_empty() {
         return Ok(());
     }
-    let whole = |pattern: &str| {
+    let anchored = |pattern: &str| {
         Regex::new(&format!("^(?:{pattern})$"))
             .map_err(|_| "the profile's pattern for frames to drop is invalid, so all are shown")
     };
     let (drop, keep) =
-        (whole(profile.drop_frames_pattern())?, whole(profile.keep_frames_pattern())?);
+        (anchored(profile.drop_frames_pattern())?, anchored(profile.keep_frames_pattern())?);
     *profile = profile.prune_frames(|frame| {
         let name = without_parameters(frame.source().function);
         drop.is_match(name) && !keep.is_match(name)
@@ -186,6 +191,7 @@ fn prune_as_producer_asks(profile: &mut Profile) -> std::result::Result<(), Stri
     Ok(())
 }
 
+/// A C++ function's name without its parameter list.
 fn without_parameters(name: &str) -> &str {
     let opens_list = |&at: &usize| {
         let is_call_operator = name[..at].ends_with("operator") && name[at..].starts_with("()");

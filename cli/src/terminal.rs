@@ -8,18 +8,18 @@ use indicatif::{ProgressBar, ProgressFinish};
 use stack_recorder_profile::internal::printable;
 
 pub fn error(message: &str) {
-    say("error", AnsiColor::Red, message);
+    print_message("error", AnsiColor::Red, message);
 }
 
 pub fn warning(message: &str) {
-    say("warning", AnsiColor::Yellow, message);
+    print_message("warning", AnsiColor::Yellow, message);
 }
 
 pub fn note(message: &str) {
-    say("note", AnsiColor::Cyan, message);
+    print_message("note", AnsiColor::Cyan, message);
 }
 
-fn say(level: &str, color: AnsiColor, message: &str) {
+fn print_message(level: &str, color: AnsiColor, message: &str) {
     let style = color.on_default().bold();
     // There is nowhere to report that standard error is closed.
     let _ = writeln!(anstream::stderr(), "{style}{level}:{style:#} {}", printable(message));

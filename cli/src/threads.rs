@@ -1,4 +1,4 @@
-//! `stackrec threads`.
+//! `stackrec threads`: asks a running process for the stack of each of its threads.
 
 use clap::Args;
 use serde_json::json;
@@ -6,7 +6,7 @@ use stack_recorder_profile::internal::printable;
 
 use crate::failure::{Failure, Result};
 use crate::output;
-use crate::remote::{self, ANSWER_LIMIT, Connection};
+use crate::remote::{self, Connection, RESPONSE_TIMEOUT};
 use crate::terminal::Progress;
 
 #[derive(Args)]
@@ -28,7 +28,7 @@ impl Threads {
             })?;
         let progress = Progress::new(&format!("asking process {pid}"));
         let dump = Connection::open(pid, socket)
-            .and_then(|mut connection| connection.call("threads", json!({}), ANSWER_LIMIT))
+            .and_then(|mut connection| connection.call("threads", json!({}), RESPONSE_TIMEOUT))
             .map_err(|error| Failure::Failed(format!("process {pid}: {error}")))?;
         drop(progress);
         let mut lines = dump["text"].as_str().unwrap_or_default().lines();

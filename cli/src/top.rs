@@ -1,4 +1,4 @@
-//! `stackrec top`.
+//! `stackrec top`: prints a table of the largest values for each sample type.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -11,14 +11,15 @@ use stack_recorder::profile::{GroupBy, SampleType, TopRow};
 use stack_recorder_profile::internal::{human_value, printable};
 
 use crate::failure::{Failure, Result};
-use crate::input::{Audience, Inputs, Loaded};
+use crate::input::{Inputs, LoadedInputs, Purpose};
 use crate::output;
 use crate::selection::Selection;
 use crate::terminal::{self, Progress};
 
 const DEFAULT_ROWS: usize = 15;
 
-/// There is one for each label key and sample type, and a small file can have thousands of each.
+/// There is a table for each pair of a label key and a sample type, and a small file can have
+/// thousands of both.
 const MAX_TABLES: usize = 2048;
 
 #[derive(Args)]
@@ -74,15 +75,16 @@ struct Table<'a> {
     sample_type: &'a SampleType,
     by: GroupBy<'a>,
     total: i64,
-    /// What percentages are of.
-    whole: f64,
+    /// The value that counts as 100%: the sum of the base, or else of the profile before any
+    /// selection, without signs.
+    denominator: f64,
     rows: Vec<TopRow>,
     rows_left_out: usize,
 }
 
 impl Top {
     pub fn run(self) -> Result {
-        let mut loaded = self.inputs.load(Audience::People)?;
+        let mut loaded = self.inputs.load(Purpose::Display)?;
         let keys = self.label_keys(&loaded)?;
         let groupings = match self.by {
             Grouping::Function => vec![GroupBy::Function],
@@ -101,8 +103,8 @@ impl Top {
             )));
         }
         let is_change = loaded.base.is_some();
-        let wholes = magnitudes(loaded.base.as_ref().unwrap_or(&loaded.profile));
-        self.selection.narrow(&mut loaded, Audience::People)?;
+        let denominators = absolute_sums(loaded.base.as_ref().unwrap_or(&loaded.profile));
+        self.selection.narrow(&mut loaded, Purpose::Display)?;
 
         let progress = Progress::new("adding up");
         loaded.subtract_base()?;
@@ -115,13 +117,13 @@ impl Top {
                 repeated.insert(name);
             } else if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
                 // Subtracting may have changed the power of ten in the unit.
-                let whole = wholes.iter().find(|(of, _)| of.name() == name);
-                let whole = whole.map_or(0.0, |(of, sum)| {
+                let denominator = denominators.iter().find(|(of, _)| of.name() == name);
+                let denominator = denominator.map_or(0.0, |(of, sum)| {
                     sum * 10f64.powi((of.exponent() - sample_type.exponent()).min(f64::MAX_10_EXP))
                 });
                 for &by in &groupings {
-                    let (rows, rows_left_out) = self.order_and_cut(profile.top(name, by)?);
-                    tables.push(Table { sample_type, by, total, whole, rows, rows_left_out });
+                    let (rows, rows_left_out) = self.sort_and_truncate(profile.top(name, by)?);
+                    tables.push(Table { sample_type, by, total, denominator, rows, rows_left_out });
                 }
             }
         }
@@ -140,8 +142,8 @@ impl Top {
         Ok(())
     }
 
-    /// The keys that get a table each.
-    fn label_keys(&self, loaded: &Loaded) -> Result<Vec<String>> {
+    /// The label keys that get a table each.
+    fn label_keys(&self, loaded: &LoadedInputs) -> Result<Vec<String>> {
         let Grouping::Label(wanted) = &self.by else { return Ok(Vec::new()) };
         let samples = [&loaded.profile].into_iter().chain(&loaded.base).flat_map(Profile::samples);
         let mut keys = BTreeSet::new();
@@ -155,7 +157,8 @@ impl Top {
         Err(Failure::Failed(format!("{}: {problem}", loaded.name)))
     }
 
-    fn order_and_cut(&self, mut rows: Vec<TopRow>) -> (Vec<TopRow>, usize) {
+    /// Returns the rows to show, and how many were left out.
+    fn sort_and_truncate(&self, mut rows: Vec<TopRow>) -> (Vec<TopRow>, usize) {
         if self.sort == Order::Cumulative {
             rows.sort_by_key(|row| Reverse(row.cumulative.unsigned_abs()));
         }
@@ -167,7 +170,7 @@ impl Top {
 }
 
 /// For each sample type, the sum of its values without their signs.
-fn magnitudes(profile: &Profile) -> Vec<(SampleType, f64)> {
+fn absolute_sums(profile: &Profile) -> Vec<(SampleType, f64)> {
     let columns = profile.sample_types().iter().enumerate();
     let sum = |column: usize| profile.samples().map(|s| (s.values()[column] as f64).abs()).sum();
     columns.map(|(column, sample_type)| (sample_type.clone(), sum(column))).collect()
@@ -179,9 +182,9 @@ impl Table<'_> {
         let unit = self.sample_type.unit();
         let sign = |value: i64| if is_change && value > 0 { "+" } else { "" };
         let amount = |value: i64| format!("{}{}", sign(value), human_value(value, unit));
-        let share = |value: i64| match self.whole {
+        let percent = |value: i64| match self.denominator {
             0.0 => "-".to_owned(),
-            whole => format!("{}{:.1}%", sign(value), 100.0 * value as f64 / whole),
+            denominator => format!("{}{:.1}%", sign(value), 100.0 * value as f64 / denominator),
         };
 
         let mut total = amount(self.total);
@@ -189,10 +192,12 @@ impl Table<'_> {
         if total.ends_with(|c: char| c.is_ascii_digit()) && !is_count {
             total = format!("{total} {}", printable(unit));
         }
-        let whole = human_value(self.whole.round() as i64, unit);
+        let denominator = human_value(self.denominator.round() as i64, unit);
         let context = match is_change {
-            true => format!(" since a base of {whole}"),
-            false if whole != human_value(self.total, unit) => format!(" (percentages of {whole})"),
+            true => format!(" since a base of {denominator}"),
+            false if denominator != human_value(self.total, unit) => {
+                format!(" (percentages of {denominator})")
+            }
             false => String::new(),
         };
         let name = printable(self.sample_type.name());
@@ -202,18 +207,19 @@ impl Table<'_> {
         }
 
         let values = self.rows.iter().flat_map(|row| [row.flat, row.cumulative]);
-        let wide = values.clone().map(|value| amount(value).chars().count()).fold(9, usize::max);
-        let narrow = values.map(|value| share(value).len()).fold(6, usize::max);
-        let line = |[flat, flat_share, sum, sum_share, name]: [&str; 5]| {
+        let value_width =
+            values.clone().map(|value| amount(value).chars().count()).fold(9, usize::max);
+        let percent_width = values.map(|value| percent(value).len()).fold(6, usize::max);
+        let line = |[flat, flat_percent, sum, sum_percent, name]: [&str; 5]| {
             format!(
-                "  {flat:>wide$} {flat_share:>narrow$}  {sum:>wide$} {sum_share:>narrow$}  {name}"
+                "  {flat:>value_width$} {flat_percent:>percent_width$}  {sum:>value_width$} {sum_percent:>percent_width$}  {name}"
             )
         };
         let heading = line(["flat", "flat%", "cum", "cum%", &printable(self.heading())]);
         text += &format!("{dim}{heading}{dim:#}\n");
         for &TopRow { ref name, flat, cumulative: sum, .. } in &self.rows {
             let name = if name.is_empty() { "\"\"".into() } else { printable(name) };
-            text += &line([&amount(flat), &share(flat), &amount(sum), &share(sum), &name]);
+            text += &line([&amount(flat), &percent(flat), &amount(sum), &percent(sum), &name]);
             text.push('\n');
         }
         if self.rows_left_out > 0 {
@@ -246,11 +252,12 @@ fn to_json(tables: &[Table<'_>], profile: &Profile) -> String {
     let tables: Vec<_> = tables.iter().map(table).collect();
     let text = json!({"tables": tables, "warnings": profile.warnings()}).to_string();
 
-    // JSON lets some characters through that a terminal would act on, or that would end a script.
+    // JSON allows some characters that a terminal would act on, and `</`, which would end an HTML
+    // script. Those are escaped.
     let mut safe = String::with_capacity(text.len());
     for (at, c) in text.char_indices() {
-        let own = &text[at..at + c.len_utf8()];
-        if printable(own) != own || text[at..].starts_with("</") {
+        let character = &text[at..at + c.len_utf8()];
+        if printable(character) != character || text[at..].starts_with("</") {
             safe += &format!("\\u{:04x}", u32::from(c));
         } else {
             safe.push(c);

@@ -1,4 +1,4 @@
-//! `stackrec view`.
+//! `stackrec view`: writes a flame graph to a temporary file, and opens it in a browser.
 
 use std::env;
 use std::ffi::OsString;
@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use clap::Args;
 
 use crate::failure::{Failure, Result};
-use crate::input::{Audience, Inputs};
+use crate::input::{Inputs, Purpose};
 use crate::output;
 use crate::selection::Selection;
 use crate::terminal::{self, Progress};
@@ -25,24 +25,25 @@ pub struct View {
 
 impl View {
     pub fn run(self) -> Result {
-        let mut loaded = self.inputs.load(Audience::People)?;
-        self.selection.apply(&mut loaded, Audience::People)?;
+        let mut loaded = self.inputs.load(Purpose::Display)?;
+        self.selection.apply(&mut loaded, Purpose::Display)?;
 
-        // Drawn before the file is made, so that an interruption leaves nothing.
+        // The graph is drawn before the file is made, so that Ctrl-C leaves no file behind.
         let progress = Progress::new("drawing");
         let html = output::flame_graph(&loaded)?.to_html();
         drop(progress);
         loaded.profile.warnings().iter().for_each(|warning| terminal::warning(warning));
 
-        let no_file = |error| {
+        let write_failure = |error| {
             let folder = env::temp_dir();
             Failure::Failed(format!("cannot write in {}: {error}; set TMPDIR", folder.display()))
         };
-        // Only this user can read it. It outlives us, since the browser opens it later.
+        // Only this user can read the file. It is kept after we exit, since the browser opens it
+        // later.
         let page = tempfile::Builder::new().prefix("stackrec-").suffix(".html").tempfile();
-        let mut page = page.map_err(no_file)?;
-        page.write_all(html.as_bytes()).map_err(no_file)?;
-        let (_, page) = page.keep().map_err(|failure| no_file(failure.error))?;
+        let mut page = page.map_err(write_failure)?;
+        page.write_all(html.as_bytes()).map_err(write_failure)?;
+        let (_, page) = page.keep().map_err(|failure| write_failure(failure.error))?;
 
         if let Err(why) = open_browser(&page) {
             terminal::note(&format!("{why}, so open this file yourself"));

@@ -14,7 +14,7 @@ use stack_recorder::serve::{Continuous, PprofService, Sources, control};
 use stack_recorder::{Profile, StackRecorder};
 
 use crate::support::{isolated, run};
-use crate::{ORDERS, PATIENCE, take_orders};
+use crate::{ORDERS, TIMEOUT, take_orders};
 
 /// Loads a library whose constructor calls `body`.
 fn in_a_constructor(body: extern "C" fn()) {
@@ -39,7 +39,7 @@ fn continuous_profiling_starts_and_sends_its_last_profile() {
         let recorder = StackRecorder::builder().register(&ORDERS).start().unwrap();
         let profiling = Continuous::start(recorder, Duration::from_secs(3600), sink).unwrap();
         take_orders(3);
-        profiling.stop(PATIENCE).unwrap();
+        profiling.stop(TIMEOUT).unwrap();
     }
     isolated(|| {
         in_a_constructor(body);

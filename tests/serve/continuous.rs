@@ -10,11 +10,11 @@ use stack_recorder::{Kind, Labels, Profile, StackRecorder, Unit};
 use crate::descriptors::harmed_rounds_of_dup2;
 use crate::support::isolated;
 use crate::{
-    ORDERS, PATIENCE, TICK, capture_log, orders_recorder, own_threads, take_orders, wait_until,
+    INTERVAL, ORDERS, TIMEOUT, capture_log, orders_recorder, own_threads, take_orders, wait_until,
 };
 
 /// A sink that shows each profile to the test, and waits to be told what to answer.
-fn puppet() -> (impl Sink, mpsc::Receiver<Profile>, mpsc::Sender<Result<(), SinkError>>) {
+fn scripted_sink() -> (impl Sink, mpsc::Receiver<Profile>, mpsc::Sender<Result<(), SinkError>>) {
     let ((show, shown), (tell, told)) = (mpsc::channel(), mpsc::channel());
     let sink = move |profile: &Profile| {
         let _ = show.send(profile.clone());
@@ -27,15 +27,15 @@ fn puppet() -> (impl Sink, mpsc::Receiver<Profile>, mpsc::Sender<Result<(), Sink
 fn intervals_behind_a_stuck_sink_merge_with_sums_added_and_levels_not() {
     static OPEN: Kind<1> = Kind::new("open", [("open", Unit::Count)]);
     isolated(|| {
-        let (sink, shown, tell) = puppet();
+        let (sink, shown, tell) = scripted_sink();
         let recorder = StackRecorder::builder().register(&ORDERS).register(&OPEN).start().unwrap();
         let _held = OPEN.hold([5]);
         take_orders(1);
-        let profiling = Continuous::start(recorder, TICK, sink).unwrap();
+        let profiling = Continuous::start(recorder, INTERVAL, sink).unwrap();
         assert_eq!(shown.recv().unwrap().totals(), [1, 10, 5]);
         for _ in 0..10 {
             take_orders(2);
-            std::thread::sleep(TICK);
+            std::thread::sleep(INTERVAL);
         }
         tell.send(Err(SinkError::temporary("busy"))).unwrap();
         assert_eq!(shown.recv().unwrap().totals(), [1, 10, 5]);
@@ -44,7 +44,7 @@ fn intervals_behind_a_stuck_sink_merge_with_sums_added_and_levels_not() {
 
         take_orders(300);
         drop(tell);
-        profiling.stop(PATIENCE).unwrap();
+        profiling.stop(TIMEOUT).unwrap();
         assert_eq!(shown.iter().map(|profile| profile.totals()[0]).sum::<i64>(), 300);
         assert_eq!(own_threads(), [""; 0]);
     });
@@ -53,16 +53,16 @@ fn intervals_behind_a_stuck_sink_merge_with_sums_added_and_levels_not() {
 #[test]
 fn an_outage_stays_within_the_memory_limit_and_keeps_the_total() {
     isolated(|| {
-        let (log, (sink, shown, tell)) = (capture_log(), puppet());
+        let (log, (sink, shown, tell)) = (capture_log(), scripted_sink());
         let builder = StackRecorder::builder().register(&ORDERS).memory_limit(1 << 20);
-        let profiling = Continuous::start(builder.start().unwrap(), TICK, sink).unwrap();
+        let profiling = Continuous::start(builder.start().unwrap(), INTERVAL, sink).unwrap();
         shown.recv().unwrap();
         for number in 0..50_000 {
             let _scope = Labels::new().with("order", &*number.to_string()).enter();
             take_orders(1);
         }
         drop(tell);
-        profiling.stop(PATIENCE).unwrap();
+        profiling.stop(TIMEOUT).unwrap();
         let profiles = Vec::from_iter(shown);
         assert_eq!(profiles.iter().map(|profile| profile.totals()[0]).sum::<i64>(), 50_000);
         assert!(profiles.iter().all(|profile| profile.samples().len() < 10_000));
@@ -73,8 +73,8 @@ fn an_outage_stays_within_the_memory_limit_and_keeps_the_total() {
 #[test]
 fn stop_gives_up_on_a_sink_that_never_returns() {
     isolated(|| {
-        let (sink, shown, _tell) = puppet();
-        let profiling = Continuous::start(orders_recorder(), TICK, sink).unwrap();
+        let (sink, shown, _tell) = scripted_sink();
+        let profiling = Continuous::start(orders_recorder(), INTERVAL, sink).unwrap();
         shown.recv().unwrap();
         let error = profiling.stop(Duration::from_millis(200)).unwrap_err().to_string();
         assert!(error.contains("not sent within 200ms"), "{error}");
@@ -92,13 +92,14 @@ fn a_panic_in_the_sink_costs_one_profile_and_a_drop_sends_the_last() {
         };
         let recorder = orders_recorder();
         take_orders(13);
-        let profiling = Continuous::start(recorder, TICK, sink).unwrap();
+        let profiling = Continuous::start(recorder, INTERVAL, sink).unwrap();
         wait_until("the panic is logged", || log.lock().unwrap().contains("the sink panicked"));
         take_orders(7);
         drop(profiling);
         assert_eq!(sent.iter().sum::<i64>(), 7);
 
-        let hasty = Continuous::start(orders_recorder(), Duration::ZERO, puppet().0).unwrap_err();
+        let hasty =
+            Continuous::start(orders_recorder(), Duration::ZERO, scripted_sink().0).unwrap_err();
         assert!(hasty.to_string().contains("at least 10ms"), "{hasty}");
     });
 }
@@ -141,7 +142,7 @@ fn a_folder_and_its_names_take_none_of_the_programs_descriptors() {
         let sink = move |profile: &Profile| files.send(profile).map(|()| _ = tell.send(()));
         let recorder = StackRecorder::builder().register(&ORDERS).start().unwrap();
         take_orders(1);
-        let _profiling = Continuous::start(recorder, TICK, sink).unwrap();
+        let _profiling = Continuous::start(recorder, INTERVAL, sink).unwrap();
         let mut written = 0;
         let is_enough = || {
             written += told.try_iter().count();

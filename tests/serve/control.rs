@@ -79,7 +79,7 @@ fn profile_in(result: &Value) -> Profile {
 }
 
 #[test]
-fn nothing_is_on_until_a_client_asks_and_nothing_is_left() {
+fn nothing_records_until_a_client_asks_and_nothing_remains_after_drop() {
     with_folder(|folder| {
         let listener = listen();
         assert!(only_the_listener_runs(), "{:?}", own_threads());
@@ -135,7 +135,7 @@ fn a_listener_that_is_dropped_sends_what_was_recorded() {
 }
 
 #[test]
-fn mistakes_get_the_errors_of_json_rpc() {
+fn bad_requests_get_json_rpc_error_codes() {
     with_folder(|_| {
         let (_listener, mut client) = (listen(), Client::new());
         for (method, params, code, words) in [

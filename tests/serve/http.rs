@@ -106,7 +106,7 @@ fn requests_under_way() -> usize {
 }
 
 #[test]
-fn totals_come_from_the_standing_recorder() {
+fn totals_come_from_the_always_on_recorder() {
     isolated(|| {
         let server = server();
         work();
@@ -137,7 +137,7 @@ fn totals_come_from_the_standing_recorder() {
 }
 
 #[test]
-fn it_is_a_service_for_hyper_too() {
+fn the_service_also_runs_under_hyper() {
     isolated(|| {
         let address = in_hyper(service());
         take_orders(2);
@@ -285,7 +285,7 @@ fn bad_requests_get_one_line_that_pprof_shows() {
 }
 
 #[test]
-fn the_server_wants_a_local_host_and_its_token() {
+fn the_server_requires_a_loopback_host_and_its_token() {
     isolated(|| {
         let server = service().bearer_token("open sesame").serve(0).unwrap();
         assert!(server.address().ip().is_loopback());

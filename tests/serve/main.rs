@@ -12,6 +12,7 @@ mod continuous;
 mod control;
 #[path = "../support/descriptors.rs"]
 mod descriptors;
+mod errors;
 mod http;
 mod pyroscope;
 mod receiver;
@@ -24,10 +25,10 @@ use stack_recorder::sync::Mutex;
 use stack_recorder::{Heap, Kind, Profile, StackRecorder, Unit};
 
 /// An interval for continuous profiling.
-const TICK: Duration = Duration::from_millis(20);
+const INTERVAL: Duration = Duration::from_millis(20);
 
-/// For what should take a moment.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// The time limit for anything that should take only a moment.
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 static ORDERS: Kind<2> = Kind::new("orders", [("orders", Unit::Count), ("sold", Unit::Bytes)]);
 
@@ -101,7 +102,7 @@ fn total_under(profile: &Profile, sample_type: &str, function: &str) -> i64 {
 
 #[track_caller]
 fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !is_so() {
         assert!(Instant::now() < deadline, "it never came about that {what}");
         std::thread::sleep(Duration::from_millis(5));

@@ -13,7 +13,9 @@ use crate::descriptors::open_descriptors;
 use crate::receiver::Answer::{Accept, HangUp, Quote, Refuse};
 use crate::receiver::Receiver;
 use crate::support::{isolated, run};
-use crate::{ORDERS, PATIENCE, TICK, capture_log, orders_recorder, take_orders, wait_until, work};
+use crate::{
+    INTERVAL, ORDERS, TIMEOUT, capture_log, orders_recorder, take_orders, wait_until, work,
+};
 
 const ORDERS_TYPE: &str = "orders:orders:count:sold:bytes";
 
@@ -46,7 +48,7 @@ fn totals_are_conserved_through_an_outage() {
         ];
         let receiver = Receiver::start(&script, None);
         let sink = sink(&receiver).basic_auth("me", "open sesame").unwrap();
-        let profiling = Continuous::start(orders_recorder(), TICK, sink).unwrap();
+        let profiling = Continuous::start(orders_recorder(), INTERVAL, sink).unwrap();
         let mut taken = 0;
         wait_until("the outage is over", || {
             take_orders(1);
@@ -54,12 +56,12 @@ fn totals_are_conserved_through_an_outage() {
             receiver.state().requests.len() > 7
         });
         take_orders(1000);
-        profiling.stop(PATIENCE).unwrap();
+        profiling.stop(TIMEOUT).unwrap();
         assert_eq!(receiver.total(ORDERS_TYPE), taken + 1000);
 
         let requests = &receiver.state().requests;
         let waits = Vec::from_iter(requests.windows(2).map(|two| two[1].0 - two[0].0));
-        assert!(waits[3] >= TICK * 2 && waits[4] >= Duration::from_secs(2), "{waits:?}");
+        assert!(waits[3] >= INTERVAL * 2 && waits[4] >= Duration::from_secs(2), "{waits:?}");
         assert!(requests[0].1.contains("authorization: basic bwu6b3blbibzzxnhbwu=\r\n"));
         let log = log.lock().unwrap();
         assert_eq!(log.matches("trying again").count(), 4, "{log}");
@@ -78,13 +80,13 @@ fn a_refusal_is_not_retried_and_retry_after_holds_at_stop() {
         let receiver = Receiver::start(&[Refuse("401 Unauthorized"), Accept, Refuse(later)], None);
         let sink = sink(&receiver).bearer_token("sesame").unwrap().tenant("Acme").unwrap();
         assert!(!format!("{sink:?}").contains("sesame"));
-        let profiling = Continuous::start(orders_recorder(), TICK, sink).unwrap();
+        let profiling = Continuous::start(orders_recorder(), INTERVAL, sink).unwrap();
         for (count, orders) in [(1, 1), (2, 20), (3, 300)] {
             ORDERS.record([orders, 0]);
             wait_until("that is pushed", || receiver.state().requests.len() == count);
         }
         take_orders(4000);
-        let error = profiling.stop(PATIENCE).unwrap_err().to_string();
+        let error = profiling.stop(TIMEOUT).unwrap_err().to_string();
         assert!(error.contains("503") && !error.contains("sesame"), "{error}");
         assert_eq!((receiver.total(ORDERS_TYPE), receiver.state().requests.len()), (20, 3));
         let head = &receiver.state().requests[0].1;
@@ -113,7 +115,7 @@ fn a_part_that_is_always_refused_holds_up_nothing() {
             receiver.state().refused = Some(("flood", status, said));
             let recorder = StackRecorder::builder().register(&FLOOD).register(&ORDERS);
             let recorder = recorder.symbolize(false).start().unwrap();
-            let profiling = Continuous::start(recorder, TICK, sink(&receiver)).unwrap();
+            let profiling = Continuous::start(recorder, INTERVAL, sink(&receiver)).unwrap();
             // First alone in its profile, and then ahead of another part.
             FLOOD.record([1]);
             wait_until("it is refused", || !receiver.state().requests.is_empty());
@@ -125,7 +127,7 @@ fn a_part_that_is_always_refused_holds_up_nothing() {
                 wait_until("the order arrives", || receiver.total(ORDERS_TYPE) == taken);
                 log.lock().unwrap().matches("was not sent").count() >= 2
             });
-            profiling.stop(PATIENCE).unwrap();
+            profiling.stop(TIMEOUT).unwrap();
             let retried = log.lock().unwrap().contains("trying again");
             assert_eq!(retried, said != SERIES_LIMIT, "{said}");
         }
@@ -133,7 +135,7 @@ fn a_part_that_is_always_refused_holds_up_nothing() {
 }
 
 #[test]
-fn a_long_outage_loses_nothing_that_was_set_aside() {
+fn a_long_outage_loses_no_queued_part() {
     let receiver = Receiver::start(&[Refuse("503 Service Unavailable"); 40], None);
     let mut sink = sink(&receiver);
     for samples in 1..=40 {
@@ -218,7 +220,7 @@ fn a_large_profile_is_split_and_no_part_is_sent_twice() {
 }
 
 #[test]
-fn names_labels_and_times_are_brought_within_the_rules() {
+fn names_labels_and_times_are_adjusted_to_pyroscopes_limits() {
     let receiver = Receiver::start(&[], None);
     let mut builder = Profile::builder();
     let kind = builder.add_kind("9 lives", [("cache-hits", "a:b")]).unwrap();

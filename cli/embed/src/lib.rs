@@ -10,8 +10,8 @@ use std::path::Path;
 
 use proc_macro::{Literal, TokenStream};
 
-/// The bytes of the shared library that `stackrec-preload` builds. There are none in a check, which
-/// builds no library, or for a target that has no shared libraries.
+/// Expands to the bytes of the shared library that `stackrec-preload` builds. They are empty under
+/// `cargo check`, which builds no library, and for a target that has no shared libraries.
 #[proc_macro]
 pub fn preload_library(_: TokenStream) -> TokenStream {
     let arguments = std::env::args_os().filter_map(|argument| argument.into_string().ok());

@@ -1,4 +1,4 @@
-//! Decides which server is told which secret.
+//! Decides which credentials are sent to which server.
 //!
 //! A URL's own user and password go to that URL's origin. `STACKREC_TOKEN` goes to the origins in
 //! `STACKREC_TOKEN_ORIGINS`, or without that list to the origin of the first URL that needs it.
@@ -11,7 +11,7 @@ use ureq::http::Uri;
 
 use crate::failure::{Failure, Result};
 
-/// In the environment, where other users cannot see it.
+/// The token is an environment variable because other users can see a process's arguments.
 const TOKEN: &str = "STACKREC_TOKEN";
 const TOKEN_ORIGINS: &str = "STACKREC_TOKEN_ORIGINS";
 

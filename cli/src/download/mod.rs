@@ -15,10 +15,10 @@ pub use credentials::Credentials;
 use crate::failure::{Failure, Result};
 use credentials::Origin;
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Beyond the recording itself, which is 30 s unless the URL says otherwise.
-const ANSWER_LIMIT: Duration = Duration::from_secs(120);
+/// The time allowed on top of the recording itself, which takes 30 s unless the URL says otherwise.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The argument as a URL, if it is one.
 pub fn url(argument: &Path) -> Option<&str> {
@@ -31,7 +31,8 @@ pub fn url(argument: &Path) -> Option<&str> {
 /// The URL for messages: without its user, its password and its query, which may be a signature.
 pub fn name(url: &str) -> String {
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
-    // A password with a bare slash or question mark looks like a port, and then like a path.
+    // If a password has an unescaped slash or question mark, its start looks like a port and its
+    // rest like a path. So when the port is not a number, everything up to the last `@` is removed.
     let start = &rest[..rest.find(['/', '?']).unwrap_or(rest.len())];
     let has_host = start.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok());
     let before_host = if has_host { start } else { rest }.rfind('@');
@@ -57,8 +58,8 @@ pub fn open(url: &str, credentials: &Credentials) -> Result<impl Read + use<>> {
     };
     let mut response = get(&given, credentials.header(&given, &origin))?;
 
-    // ureq drops the header at every redirect. If it was missed where the redirects ended, and that
-    // origin may have one, ask there again.
+    // ureq drops the `Authorization` header at every redirect. If the last server refused the
+    // request, and we have credentials for its origin, ask it again with them.
     let last = response.get_uri().clone();
     let origin = Origin::of(&last).unwrap_or(origin);
     if response.status().is_client_error()
@@ -69,24 +70,25 @@ pub fn open(url: &str, credentials: &Credentials) -> Result<impl Read + use<>> {
     }
 
     let (head, body) = response.into_parts();
-    let is = |media: &str| {
+    let has_content_type = |media: &str| {
         head.headers
             .get("content-type")
             .is_some_and(|of| of.as_bytes().starts_with(media.as_bytes()))
     };
-    let mut said = String::new();
+    let mut body_text = String::new();
     match head.status.as_u16() {
-        200..300 if is("text/html") => {
+        200..300 if has_content_type("text/html") => {
             Err(failure("it is a web page; name a profile, such as /debug/pprof/heap".into()))
         }
         200..300 => Ok(body.into_reader()),
         401 => Err(failure(format!("{}; {}", head.status, credentials.advice(&given, &origin)))),
-        _ if is("text/plain")
-            && body.into_reader().take(64 << 10).read_to_string(&mut said).is_ok() =>
+        _ if has_content_type("text/plain")
+            && body.into_reader().take(64 << 10).read_to_string(&mut body_text).is_ok() =>
         {
-            // Cut only after redacting, which would miss half of a secret.
-            let said: String = credentials.redact(said.trim()).chars().take(500).collect();
-            Err(failure(format!("{}: {said}", head.status)))
+            // Redact before cutting, since half of a secret would not be recognized.
+            let body_text: String =
+                credentials.redact(body_text.trim()).chars().take(500).collect();
+            Err(failure(format!("{}: {body_text}", head.status)))
         }
         _ => Err(failure(head.status.to_string())),
     }
@@ -109,8 +111,8 @@ fn agent(url: &Uri) -> Agent {
         || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback());
     Agent::config_builder()
         .http_status_as_error(false)
-        .timeout_connect(Some(CONNECT_LIMIT))
-        .timeout_global(Some(recording + ANSWER_LIMIT))
+        .timeout_connect(Some(CONNECT_TIMEOUT))
+        .timeout_global(Some(recording + RESPONSE_TIMEOUT))
         .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local))
         .build()
         .into()

@@ -10,18 +10,19 @@ use stack_recorder::{Error, Profile};
 use stack_recorder_profile::internal::{human_value, write_atomically};
 
 use crate::failure::{Failure, Result};
-use crate::input::Loaded;
+use crate::input::LoadedInputs;
 use crate::output::{Format, Output, format_of};
 use crate::terminal::{self, Progress};
 
-/// A process that cannot be added gets a warning, and costs the others nothing.
+/// The merged recordings of all the processes. If one cannot be added, it gets a warning and the
+/// others are still saved.
 pub struct Results<'a> {
     path: &'a Path,
     format: Format,
     merged: Merged<'a>,
-    /// The profiles that came without names. They get those together, so that a library which many
-    /// processes share is read only once.
-    nameless: Option<Profile>,
+    /// The profiles that came without names, merged. They are symbolized together, so that a
+    /// library which many processes share is read only once.
+    unsymbolized: Option<Profile>,
     is_empty: bool,
 }
 
@@ -34,14 +35,14 @@ enum Merged<'a> {
 impl<'a> Results<'a> {
     /// Checks the path, so that a mistake shows before anything is recorded.
     pub fn new(path: &'a Path) -> Result<Self> {
-        let is_printed = path.as_os_str() == "-";
+        let is_stdout = path.as_os_str() == "-";
         let format =
-            if is_printed { Format::Pprof } else { format_of(path).map_err(Failure::Usage)? };
+            if is_stdout { Format::Pprof } else { format_of(path).map_err(Failure::Usage)? };
         let merged = if format == Format::Trace {
             Merged::Trace(temporary_file()?)
         } else {
             let mut output = Output::new(path, Some(format))?;
-            output.choosing = "a .pb.gz keeps them all";
+            output.sample_type_hint = "a .pb.gz keeps them all";
             Merged::Profile(Box::default(), output)
         };
         let unwritable = |why: &dyn std::fmt::Display| {
@@ -50,26 +51,29 @@ impl<'a> Results<'a> {
         if path.is_dir() {
             return Err(unwritable(&"it is a folder"));
         }
-        // A pipe or a device is written to directly, and needs no room beside it.
-        if !is_printed && (path.is_file() || !path.exists()) {
+        // Check that the folder is writable. A pipe or a device needs no such check, since it is
+        // written directly and not through a temporary file.
+        if !is_stdout && (path.is_file() || !path.exists()) {
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
             let probe = tempfile::tempfile_in(folder.unwrap_or(Path::new(".")));
             probe.map_err(|error| unwritable(&error.kind()))?;
         }
-        Ok(Self { path, format, merged, nameless: None, is_empty: true })
+        Ok(Self { path, format, merged, unsymbolized: None, is_empty: true })
     }
 
-    /// Whether the processes must give traces. Otherwise they may give either.
+    /// Whether the output is a timeline, which can be made only from traces. Other outputs can be
+    /// made from traces or from profiles.
     pub fn needs_traces(&self) -> bool {
         matches!(self.format, Format::Trace | Format::Firefox)
     }
 
-    /// Adds one process's profile, with the labels that a trace's samples get.
+    /// Adds one process's profile, with the same process labels that samples from a trace get.
     pub fn add_profile(&mut self, id: u32, name: &str, profile: &Profile) {
         let profile = profile.with_label(Label::number("process_id", id.into(), ""));
         let profile = profile.with_label(Label::text("process_name", name));
         let has_names = profile.mappings().iter().any(|mapping| mapping.has_functions);
-        if has_names || merge_side_by_side(self.nameless.get_or_insert_default(), &profile).is_err()
+        if has_names
+            || merge_concurrent(self.unsymbolized.get_or_insert_default(), &profile).is_err()
         {
             self.merge(&format!("process {id}"), profile);
         }
@@ -97,28 +101,29 @@ impl<'a> Results<'a> {
     fn merge(&mut self, name: &str, mut profile: Profile) {
         let Merged::Profile(merged, _) = &mut self.merged else { return };
         profile.symbolize();
-        match merge_side_by_side(merged, &profile) {
+        match merge_concurrent(merged, &profile) {
             Ok(()) => self.is_empty = false,
             Err(error) => terminal::warning(&format!("{name} is left out: {error}")),
         }
     }
 
-    fn merge_nameless(&mut self) {
-        if let Some(nameless) = self.nameless.take() {
-            self.merge("a process", nameless);
+    fn merge_unsymbolized(&mut self) {
+        if let Some(unsymbolized) = self.unsymbolized.take() {
+            self.merge("a process", unsymbolized);
         }
     }
 
-    /// What has been added, unless that is nothing or is to be saved as a trace.
+    /// The merged profile. `None` if nothing was added, or the output is a trace.
     pub fn profile(&mut self) -> Option<&mut Profile> {
-        self.merge_nameless();
+        self.merge_unsymbolized();
         match &mut self.merged {
             Merged::Profile(profile, _) if !self.is_empty => Some(profile),
             _ => None,
         }
     }
 
-    /// What has been added, if that is to be saved as a trace.
+    /// The merged traces, read as a profile. `None` if nothing was added, or the output is not a
+    /// trace.
     pub fn trace_as_profile(&mut self) -> Option<Profile> {
         let Merged::Trace(all) = &mut self.merged else { return None };
         all.rewind().ok()?;
@@ -128,7 +133,7 @@ impl<'a> Results<'a> {
 
     /// Writes the file, and says what is in it and how to see it.
     pub fn save(mut self) -> Result {
-        self.merge_nameless();
+        self.merge_unsymbolized();
         if self.is_empty {
             return Err(Failure::Failed("nothing was recorded, so nothing is saved".into()));
         }
@@ -144,7 +149,7 @@ impl<'a> Results<'a> {
             }
             Merged::Profile(profile, output) => {
                 let totals = totals(&profile, self.format);
-                output.write(Loaded { profile: *profile, base: None, name: name.clone() })?;
+                output.write(LoadedInputs { profile: *profile, base: None, name: name.clone() })?;
                 totals
             }
         };
@@ -158,10 +163,11 @@ impl<'a> Results<'a> {
     }
 }
 
-/// The processes ran side by side, so their durations do not add up.
-fn merge_side_by_side(merged: &mut Profile, other: &Profile) -> std::result::Result<(), Error> {
-    let span = |profile: &Profile| profile.start_time().map(|at| at + profile.duration());
-    let end = span(merged).max(span(other));
+/// Merges the profiles of processes that ran at the same time. The duration is from the first start
+/// to the last end, not the sum.
+fn merge_concurrent(merged: &mut Profile, other: &Profile) -> std::result::Result<(), Error> {
+    let end_of = |profile: &Profile| profile.start_time().map(|at| at + profile.duration());
+    let end = end_of(merged).max(end_of(other));
     merged.merge(other)?;
     let whole = end.zip(merged.start_time()).and_then(|(end, at)| end.duration_since(at).ok());
     let mut builder = std::mem::take(merged).into_builder();
@@ -170,7 +176,7 @@ fn merge_side_by_side(merged: &mut Profile, other: &Profile) -> std::result::Res
     Ok(())
 }
 
-/// Of the sample types that the format keeps.
+/// The totals of the sample types that `format` keeps, as text.
 fn totals(profile: &Profile, format: Format) -> String {
     let is_kept = |at| format != Format::Folded || Some(at) == profile.default_sample_type_index();
     let totals = profile.sample_types().iter().zip(profile.totals()).enumerate();
@@ -180,7 +186,7 @@ fn totals(profile: &Profile, format: Format) -> String {
     totals.collect::<Vec<_>>().join(", ")
 }
 
-/// A file without a name.
+/// An anonymous temporary file, which disappears when it is closed.
 pub fn temporary_file() -> Result<File> {
     tempfile::tempfile().map_err(|error| {
         Failure::Failed(format!("cannot make a temporary file: {error}; set TMPDIR"))

@@ -120,7 +120,7 @@ fn orders(folder: &Folder, file: &str) -> BTreeSet<(u32, i64)> {
 }
 
 #[test]
-fn ps_lists_processes_and_forgets_the_dead() {
+fn ps_lists_live_processes_only() {
     let folder = folder_or_service();
     assert!(folder.run("ps").err.contains("control::listen"));
     let (first, second) = (Service::new(Some(&folder)), Service::new(Some(&folder)));
@@ -161,7 +161,7 @@ fn all_merges_three_processes_and_ctrl_c_saves() {
 }
 
 #[test]
-fn pid_takes_in_a_later_child_and_no_stranger_and_ends_with_them() {
+fn pid_records_a_later_child_but_no_unrelated_process_and_ends_when_they_exit() {
     let folder = folder_or_service();
     let (mut parent, stranger) = (Service::new(Some(&folder)), Service::new(Some(&folder)));
     let recording = Recording::start(&folder, &format!("--pid {} -k orders,threads", parent.id()));
@@ -218,7 +218,7 @@ fn a_process_that_is_killed_leaves_its_latest_snapshot() {
 }
 
 #[test]
-fn mistakes_say_how_to_mend_them() {
+fn errors_say_how_to_fix_them() {
     let folder = folder_or_service();
     let ours = std::process::id();
     for arguments in [format!("record --pid {ours}"), format!("threads {ours}"), "record -a".into()]

@@ -40,7 +40,7 @@ fn mistakes_in_usage_exit_with_2() {
 }
 
 #[test]
-fn no_color_wins() {
+fn no_color_turns_styles_off() {
     let folder = Folder::new();
     assert!(sh(&folder, "CLICOLOR_FORCE=1 $S top a.folded").out.contains('\x1b'));
     assert!(!sh(&folder, "CLICOLOR_FORCE=1 NO_COLOR=1 $S top a.folded").out.contains('\x1b'));
@@ -72,7 +72,7 @@ fn view_hands_the_page_to_a_browser_or_prints_its_path() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_bomb_is_refused_in_less_memory_than_the_limit() {
+fn a_gzip_bomb_is_refused_in_less_memory_than_the_limit() {
     use std::io::Write;
     let folder = Folder::new();
     let mut member = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());

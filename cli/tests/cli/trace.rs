@@ -52,7 +52,7 @@ fn total(folder: &Folder, arguments: &str) -> i64 {
 }
 
 #[test]
-fn a_cut_trace_is_read_named_narrowed_and_converted() {
+fn a_truncated_trace_is_read_symbolized_filtered_and_converted() {
     isolated(|| {
         let folder = Folder::new();
         let middle = record(&folder).as_nanos();

@@ -1,8 +1,8 @@
 //! Records running processes through their control sockets, with a thread for each socket.
 //!
-//! `arrivals` hears of new processes, and `recording` talks to each.
+//! `new_processes` learns of processes as they start, and `recording` drives one socket.
 
-mod arrivals;
+mod new_processes;
 mod recording;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,74 +16,78 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 use stack_recorder::serve::control;
 
-use super::Options;
+use super::options::Options;
 use super::results::Results;
 use crate::failure::{Failure, Result};
-use crate::remote::{self, Process, TICK};
+use crate::remote::{self, POLL_INTERVAL, Process};
 use crate::terminal::{self, Progress};
-use arrivals::{Arrival, Arrivals};
-use recording::{Finished, Recording, Request};
+use new_processes::{NewProcess, NewProcessListeners};
+use recording::{FinishedRecordings, Recording, Request};
 
-/// How often we look for processes that have started since.
+/// How often the control sockets are searched for new processes.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(250);
 
-/// With nothing left to record, we wait this long for a process that is in the middle of an `exec`.
-const EXEC_LIMIT: Duration = Duration::from_secs(1);
+/// When nothing is left to record, wait this long for a process that is in the middle of an `exec`.
+const EXEC_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Records `root` and its descendants, or all processes.
+/// Records `root` and its descendants, or all reachable processes if `root` is `None`.
 pub fn record(root: Option<u32>, options: &Options, results: &mut Results<'_>) -> Result {
-    let mut search = Search { root, sockets: BTreeSet::new(), family: root.into_iter().collect() };
+    let mut search =
+        SocketSearch { root, sockets: BTreeSet::new(), tracked: root.into_iter().collect() };
     let mut found = search.new_processes()?;
     check(root, &found, &options.kinds)?;
     let (stop, trace) = (stop_on_signals()?, results.needs_traces());
 
     let progress = Progress::new("starting");
-    let (mut recordings, mut finished) = (Vec::<Recording>::new(), Finished::default());
-    let (mut arrivals, mut arrived) = (Arrivals::default(), Vec::<Arc<Arrival>>::new());
+    let (mut recordings, mut finished) = (Vec::<Recording>::new(), FinishedRecordings::default());
+    let (mut listeners, mut announced) =
+        (NewProcessListeners::default(), Vec::<Arc<NewProcess>>::new());
     let began = Instant::now();
     let (mut searched, mut last_live) = (began, began);
     while !stop.load(Relaxed) && options.time_limit.is_none_or(|limit| began.elapsed() < limit) {
         for process in found.drain(..) {
-            arrivals.follow(process.id);
-            let arrival = arrived.iter().find(|arrival| arrival.id == process.id);
-            for (socket, kinds) in assign(&process, &options.kinds) {
+            listeners.follow(process.id);
+            let new_process = announced.iter().find(|new_process| new_process.id == process.id);
+            for (socket, kinds) in kinds_by_socket(&process, &options.kinds) {
                 if !recordings.iter().any(|known| known.has_any(process.id, &kinds)) {
                     let Options { interval, include_args, .. } = *options;
-                    let arrival = arrival.cloned();
-                    let request = Request { socket, kinds, interval, trace, include_args, arrival };
+                    let new_process = new_process.cloned();
+                    let request =
+                        Request { socket, kinds, interval, trace, include_args, new_process };
                     recordings.push(Recording::start(&process, request, stop.clone())?);
                 }
             }
         }
-        arrived.clear();
+        announced.clear();
         for recording in recordings.extract_if(.., |recording| recording.is_finished()) {
             finished.add(recording)?;
         }
         let live = BTreeSet::from_iter(recordings.iter().map(|recording| recording.id));
-        live.iter().for_each(|&id| arrivals.follow(id));
+        live.iter().for_each(|&id| listeners.follow(id));
         if !live.is_empty() {
             last_live = Instant::now();
         }
-        progress.set(&activity(live.len(), began.elapsed(), options.time_limit));
+        progress.set(&progress_text(live.len(), began.elapsed(), options.time_limit));
 
-        let left = options.time_limit.map_or(TICK, |limit| limit.saturating_sub(began.elapsed()));
-        for arrival in arrivals.wait(left.min(TICK)) {
-            search.family.insert(arrival.id);
-            if !arrival.is_new_program {
-                finished.note_restart(arrival.id, arrival.time);
+        let left =
+            options.time_limit.map_or(POLL_INTERVAL, |limit| limit.saturating_sub(began.elapsed()));
+        for new_process in listeners.wait(left.min(POLL_INTERVAL)) {
+            search.tracked.insert(new_process.id);
+            if !new_process.is_new_program {
+                finished.note_restart(new_process.id, new_process.time);
             }
-            arrived.push(Arc::new(arrival));
+            announced.push(Arc::new(new_process));
         }
-        if live.is_empty() || !arrived.is_empty() || searched.elapsed() >= SEARCH_INTERVAL {
+        if live.is_empty() || !announced.is_empty() || searched.elapsed() >= SEARCH_INTERVAL {
             (found, searched) = (search.new_processes().unwrap_or_default(), Instant::now());
-            let may_return = || last_live.elapsed() < EXEC_LIMIT && search.is_any_running();
-            if live.is_empty() && found.is_empty() && !may_return() {
+            let may_be_in_exec = || last_live.elapsed() < EXEC_TIMEOUT && search.is_any_running();
+            if live.is_empty() && found.is_empty() && !may_be_in_exec() {
                 break;
             }
         }
     }
     stop.store(true, Relaxed);
-    drop((arrivals, arrived));
+    drop((listeners, announced));
     progress.set("looking up names; another Ctrl-C gives up");
     recordings.into_iter().try_for_each(|recording| finished.add(recording))?;
     drop(progress);
@@ -91,7 +95,7 @@ pub fn record(root: Option<u32>, options: &Options, results: &mut Results<'_>) -
     Ok(())
 }
 
-fn activity(processes: usize, elapsed: Duration, limit: Option<Duration>) -> String {
+fn progress_text(processes: usize, elapsed: Duration, limit: Option<Duration>) -> String {
     let plural = if processes == 1 { "" } else { "es" };
     let of = limit.map(|limit| format!(" of {}", humantime::format_duration(limit)));
     let (seconds, of) = (elapsed.as_secs(), of.unwrap_or_default());
@@ -112,6 +116,7 @@ fn stop_on_signals() -> Result<Arc<AtomicBool>> {
     Ok(stop)
 }
 
+/// Fails if there is no process to record, or none offers one of the `kinds`.
 fn check(root: Option<u32>, found: &[Process], kinds: &[String]) -> Result {
     match root {
         Some(root) if found.is_empty() => return Err(remote::unreachable(root)),
@@ -119,7 +124,8 @@ fn check(root: Option<u32>, found: &[Process], kinds: &[String]) -> Result {
             terminal::note(&format!("process {root} is not reachable, but descendants of it are"));
         }
         None if found.is_empty() => {
-            let message = format!("no process is reachable; to make one so, {}", remote::CURE);
+            let message =
+                format!("no process is reachable; to make one so, {}", remote::HOW_TO_CONNECT);
             return Err(Failure::Failed(message));
         }
         _ => {}
@@ -135,7 +141,7 @@ fn check(root: Option<u32>, found: &[Process], kinds: &[String]) -> Result {
 }
 
 /// The wanted kinds that the process has, by the socket that serves them.
-fn assign(process: &Process, wanted: &[String]) -> BTreeMap<PathBuf, Vec<String>> {
+fn kinds_by_socket(process: &Process, wanted: &[String]) -> BTreeMap<PathBuf, Vec<String>> {
     let mut sockets = BTreeMap::<_, Vec<_>>::new();
     for wanted in wanted {
         for (kind, socket) in &process.kinds {
@@ -149,28 +155,30 @@ fn assign(process: &Process, wanted: &[String]) -> BTreeMap<PathBuf, Vec<String>
     sockets
 }
 
-struct Search {
+/// Finds the control sockets of `root` and its descendants, or of all processes.
+struct SocketSearch {
     root: Option<u32>,
-    /// Those that have been looked at.
+    /// The sockets that have been seen already.
     sockets: BTreeSet<PathBuf>,
-    /// The root and the descendants seen so far, which stay so if their parent ends.
-    family: BTreeSet<u32>,
+    /// The root, and the descendants seen so far. A descendant stays here even if its parent ends.
+    tracked: BTreeSet<u32>,
 }
 
-impl Search {
+impl SocketSearch {
     fn is_any_running(&self) -> bool {
-        self.family.iter().any(|&id| remote::parent(id).is_some())
+        self.tracked.iter().any(|&id| remote::parent(id).is_some())
     }
 
-    /// The processes to be recorded that have a socket which was not there before.
+    /// The processes to be recorded that have opened a socket since the last call.
     fn new_processes(&mut self) -> Result<Vec<Process>> {
         let mut new = BTreeSet::new();
         for socket in control::sockets()? {
-            let mut line = std::iter::successors(Some(socket.process), |&id| remote::parent(id));
+            let mut ancestors =
+                std::iter::successors(Some(socket.process), |&id| remote::parent(id));
             if self.sockets.insert(socket.path)
-                && (self.root.is_none() || line.any(|id| self.family.contains(&id)))
+                && (self.root.is_none() || ancestors.any(|id| self.tracked.contains(&id)))
             {
-                self.family.insert(socket.process);
+                self.tracked.insert(socket.process);
                 new.insert(socket.process);
             }
         }

@@ -1,7 +1,8 @@
 //! One recording through one control socket, on a thread of its own.
 //!
-//! A process may be killed at any moment. So a trace is streamed as it is recorded, and for a profile we
-//! ask for a snapshot now and then, which stands in if the last answer never comes.
+//! A process may be killed at any moment. So a trace is streamed as it is recorded. For a profile
+//! we ask for a snapshot now and then, and use the latest one if the response to `stop` never
+//! comes.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -18,13 +19,13 @@ use serde_json::{Value, json};
 use stack_recorder::Profile;
 use stack_recorder::format::Reader;
 
-use super::arrivals::Arrival;
+use super::new_processes::NewProcess;
 use crate::failure::{Failure, Result};
 use crate::record::results::{Results, temporary_file};
-use crate::remote::{self, ANSWER_LIMIT, Connection, Process};
+use crate::remote::{self, Connection, Process, RESPONSE_TIMEOUT};
 use crate::terminal;
 
-/// The least time between snapshots, and so about the most that a process's end costs.
+/// The least time between snapshots, and so about how much is lost when a process is killed.
 const SNAPSHOT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The wait after a snapshot is this many times as long as it took, which bounds their cost at 1%.
@@ -36,8 +37,8 @@ pub struct Request {
     pub interval: Option<Duration>,
     pub trace: bool,
     pub include_args: bool,
-    /// Holds the process back until the recording has started.
-    pub arrival: Option<Arc<Arrival>>,
+    /// The process waits until this is dropped, which happens once the recording has started.
+    pub new_process: Option<Arc<NewProcess>>,
 }
 
 pub struct Recording {
@@ -51,9 +52,9 @@ pub struct Recording {
 
 struct Outcome {
     trace: Option<File>,
-    /// The latest answer that holds a profile.
-    answer: Value,
-    trouble: Option<io::Error>,
+    /// The latest response that holds a profile.
+    response: Value,
+    error: Option<io::Error>,
 }
 
 impl Recording {
@@ -61,9 +62,9 @@ impl Recording {
         let (id, socket, kinds) = (process.id, request.socket.clone(), request.kinds.clone());
         let trace = request.trace.then(temporary_file).transpose()?;
         let thread = thread::Builder::new().spawn(move || {
-            let mut answer = Value::Null;
-            let trouble = follow(id, request, trace.as_ref(), &stop, &mut answer).err();
-            Outcome { trace, answer, trouble }
+            let mut response = Value::Null;
+            let error = run_recording(id, request, trace.as_ref(), &stop, &mut response).err();
+            Outcome { trace, response, error }
         });
         let thread =
             thread.map_err(|error| Failure::Failed(format!("cannot start a thread: {error}")))?;
@@ -83,25 +84,26 @@ impl Recording {
     }
 }
 
-fn follow(
+/// The body of a recording's thread. `response` always has the latest profile, even after an error.
+fn run_recording(
     process: u32,
     request: Request,
     trace: Option<&File>,
     stop: &AtomicBool,
-    answer: &mut Value,
+    response: &mut Value,
 ) -> io::Result<()> {
     let mut connection = Connection::open(process, &request.socket)?;
     connection.trace = trace;
     let interval = request.interval.map(|interval| interval.as_nanos() as u64);
-    let Request { kinds, trace, include_args, arrival, .. } = request;
+    let Request { kinds, trace, include_args, new_process, .. } = request;
     let params = json!({
         "kinds": kinds, "interval_nanos": interval, "trace": trace, "include_args": include_args,
     });
-    connection.call("start", params, ANSWER_LIMIT)?;
-    drop(arrival);
-    let outcome = record_until(stop, &mut connection, answer);
-    connection.parting.map_or(outcome, |last| {
-        *answer = last;
+    connection.call("start", params, RESPONSE_TIMEOUT)?;
+    drop(new_process);
+    let outcome = record_until(stop, &mut connection, response);
+    connection.final_result.map_or(outcome, |last| {
+        *response = last;
         Ok(())
     })
 }
@@ -109,54 +111,55 @@ fn follow(
 fn record_until(
     stop: &AtomicBool,
     connection: &mut Connection<'_>,
-    answer: &mut Value,
+    response: &mut Value,
 ) -> io::Result<()> {
     let mut next_snapshot = Instant::now() + SNAPSHOT_INTERVAL;
     while !stop.load(Relaxed) {
         connection.receive()?;
         let now = Instant::now();
         if connection.trace.is_none() && now >= next_snapshot {
-            *answer = connection.call("snapshot", json!({}), ANSWER_LIMIT)?;
+            *response = connection.call("snapshot", json!({}), RESPONSE_TIMEOUT)?;
             next_snapshot = now + SNAPSHOT_INTERVAL.max(now.elapsed() * SNAPSHOT_SPACING);
         }
     }
-    *answer = connection.call("stop", json!({}), ANSWER_LIMIT)?;
+    *response = connection.call("stop", json!({}), RESPONSE_TIMEOUT)?;
     Ok(())
 }
 
-/// The recordings that have ended. A server may fork thousands of children, so they keep neither a
-/// thread nor a file each.
+/// The recordings that have ended. A server may fork thousands of children, so a finished recording
+/// keeps neither a thread nor a file of its own.
 #[derive(Default)]
-pub struct Finished {
-    recordings: Vec<Ended>,
+pub struct FinishedRecordings {
+    recordings: Vec<FinishedRecording>,
     /// The traces, one after another.
     traces: Option<File>,
-    /// When each of these processes last opened its socket anew and went on with the same program.
+    /// By process ID: when the process last reopened its socket without changing its program.
     restarts: BTreeMap<u32, Instant>,
 }
 
-struct Ended {
+struct FinishedRecording {
     id: u32,
     name: String,
     began: Instant,
-    /// Where its trace is in [`Finished::traces`].
+    /// Where its trace is in [`FinishedRecordings::traces`].
     trace: Option<Range<u64>>,
-    answer: Value,
-    trouble: Option<io::Error>,
+    response: Value,
+    error: Option<io::Error>,
 }
 
-impl Finished {
+impl FinishedRecordings {
     /// Waits for the recording to end.
     pub fn add(&mut self, recording: Recording) -> Result {
         let Recording { id, name, began, thread, .. } = recording;
-        let Outcome { trace, answer, trouble } =
+        let Outcome { trace, response, error } =
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        let trace = trace.map(|trace| self.keep(trace)).transpose()?;
-        self.recordings.push(Ended { id, name, began, trace, answer, trouble });
+        let trace = trace.map(|trace| self.append_trace(trace)).transpose()?;
+        self.recordings.push(FinishedRecording { id, name, began, trace, response, error });
         Ok(())
     }
 
-    fn keep(&mut self, mut trace: File) -> Result<Range<u64>> {
+    /// Appends a trace to `traces`, and returns where it is.
+    fn append_trace(&mut self, mut trace: File) -> Result<Range<u64>> {
         let all = match &mut self.traces {
             Some(all) => all,
             none => none.insert(temporary_file()?),
@@ -176,9 +179,9 @@ impl Finished {
 
     pub fn add_to(mut self, results: &mut Results<'_>) {
         self.recordings.sort_by_key(|recording| recording.began);
-        for Ended { id, name, began, trace, answer, trouble } in self.recordings {
+        for FinishedRecording { id, name, began, trace, response, error } in self.recordings {
             let process = format!("process {id}");
-            match trouble {
+            match error {
                 Some(error) if remote::has_hung_up(&error) => terminal::note(&format!(
                     "{process} ended or hung up, so its last moments are missing"
                 )),
@@ -186,17 +189,17 @@ impl Finished {
                 None => {}
             }
             if let Some((Range { start, end }, mut all)) = trace.zip(self.traces.as_ref()) {
-                let warnings = answer["warnings"].as_array().into_iter().flatten();
+                let warnings = response["warnings"].as_array().into_iter().flatten();
                 warnings.filter_map(Value::as_str).for_each(terminal::warning);
                 if start < end && all.seek(SeekFrom::Start(start)).is_ok() {
                     results.add_trace(&process, all.take(end - start));
                 }
-            } else if let Some(pprof) = answer.get("pprof") {
-                let went_on = self.restarts.get(&id).is_some_and(|&restart| began < restart);
+            } else if let Some(pprof) = response.get("pprof") {
+                let has_restarted = self.restarts.get(&id).is_some_and(|&restart| began < restart);
                 let pprof = remote::decode(pprof).unwrap_or_default();
                 match Reader::new().read_from(&process, &*pprof) {
-                    Ok(profile) if went_on => {
-                        results.add_profile(id, &name, &without_live(profile))
+                    Ok(profile) if has_restarted => {
+                        results.add_profile(id, &name, &without_inuse(profile))
                     }
                     Ok(profile) => results.add_profile(id, &name, &profile),
                     Err(error) => terminal::warning(&error.to_string()),
@@ -206,8 +209,9 @@ impl Finished {
     }
 }
 
-/// For a recording that ended before its program did: the blocks that were live may have been freed.
-fn without_live(profile: Profile) -> Profile {
+/// Removes the `inuse_` sample types from a recording that ended before its program did. The blocks
+/// that were live then may have been freed since, and would look like leaks.
+fn without_inuse(profile: Profile) -> Profile {
     let names = profile.sample_types().iter().map(|of| of.name());
     let kept = Vec::from_iter(names.filter(|name| !name.starts_with("inuse_")));
     profile.keep_sample_types(&kept).unwrap_or(profile)

@@ -18,8 +18,9 @@ use nix::unistd::{getpid, getsid};
 use super::program;
 use crate::failure::Result;
 
-/// With the real-time signals. Those of job control act on us and the command alike.
-const PASSED_ON: [c_int; 9] = [
+/// The signals that are forwarded to the command, along with the real-time signals. Job control
+/// signals are not: they reach us and the command alike.
+const FORWARDED: [c_int; 9] = [
     SIGHUP,
     SIGINT,
     SIGQUIT,
@@ -33,12 +34,14 @@ const PASSED_ON: [c_int; 9] = [
 
 static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
 
-/// Runs before `main`, where Rust's runtime ignores the signal and forgets how it was.
+/// Records whether `SIGPIPE` was ignored when we were started. It must run before `main`, because
+/// Rust's runtime then ignores the signal without saving its action.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static NOTE_SIGPIPE: extern "C" fn() = {
+static SAVE_SIGPIPE_ACTION: extern "C" fn() = {
     extern "C" fn note() {
-        // SAFETY: this only reads the action, and zeros are one too.
+        // SAFETY: with a null new action, `sigaction` only writes the old one to `action`. If it
+        // fails, all zeros are a valid `sigaction` too.
         let action = unsafe {
             let mut action = MaybeUninit::<libc::sigaction>::zeroed();
             libc::sigaction(SIGPIPE, null(), action.as_mut_ptr());
@@ -49,31 +52,36 @@ static NOTE_SIGPIPE: extern "C" fn() = {
     note
 };
 
-/// Signals that are blocked, for [`Child::wait`] to take, and how things were before.
+/// The signals that we have blocked so that [`Child::wait`] can receive them, and the state that
+/// the command must inherit in their place.
 #[derive(Clone, Copy)]
-pub struct Signals {
-    held: SigSet,
+pub struct BlockedSignals {
+    blocked: SigSet,
     mask_before: SigSet,
     was_sigchld_ignored: bool,
 }
 
-impl Signals {
-    /// Call it while this is the only thread.
-    pub fn hold() -> Self {
+impl BlockedSignals {
+    /// Blocks the forwarded signals and `SIGCHLD`. Call this while there is only one thread, since
+    /// any other thread would still receive them.
+    pub fn block() -> Self {
         let real_time = libc::SIGRTMIN()..=libc::SIGRTMAX();
-        let held = set_of(PASSED_ON.into_iter().chain(real_time).chain([SIGCHLD]));
-        let mask_before = held.thread_swap_mask(SigmaskHow::SIG_BLOCK).expect("SIG_BLOCK is valid");
+        let blocked = set_of(FORWARDED.into_iter().chain(real_time).chain([SIGCHLD]));
+        let mask_before =
+            blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK).expect("SIG_BLOCK is valid");
         // SAFETY: this installs no handler, and this program has none for `SIGCHLD` to lose.
         let was_sigchld_ignored = unsafe { libc::signal(SIGCHLD, SIG_DFL) } == SIG_IGN;
-        Self { held, mask_before, was_sigchld_ignored }
+        Self { blocked, mask_before, was_sigchld_ignored }
     }
 
-    /// Lets new signals act on us again. Those that wait were meant for the command.
-    pub fn release(&self) {
+    /// Restores the signal mask. Pending signals are discarded, since they were meant for the
+    /// command.
+    pub fn unblock(&self) {
         while self.take(Some(Instant::now())).is_some() {}
         let _ = self.mask_before.thread_set_mask();
     }
 
+    /// Waits for a blocked signal. `None` at the deadline, or if the wait was interrupted.
     fn take(&self, deadline: Option<Instant>) -> Option<libc::siginfo_t> {
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let left = left.map(|left| libc::timespec {
@@ -81,9 +89,10 @@ impl Signals {
             tv_nsec: left.subsec_nanos() as _,
         });
         let (mut info, left) = (MaybeUninit::uninit(), left.as_ref().map_or(null(), ptr::from_ref));
-        // SAFETY: the pointers are valid or null, and a success has written `info`.
+        // SAFETY: the set and `info` are valid, the timeout is valid or null, and `info` is read
+        // only after a success, which has written it.
         unsafe {
-            (libc::sigtimedwait(self.held.as_ref(), info.as_mut_ptr(), left) > 0)
+            (libc::sigtimedwait(self.blocked.as_ref(), info.as_mut_ptr(), left) > 0)
                 .then(|| info.assume_init())
         }
     }
@@ -102,16 +111,17 @@ fn set_of(signals: impl IntoIterator<Item = c_int>) -> SigSet {
 
 pub struct Child {
     process: std::process::Child,
-    signals: Signals,
+    signals: BlockedSignals,
     was_signalled: bool,
 }
 
 impl Child {
     /// The command gets the signal mask and the ignored signals that we were started with.
-    pub fn spawn(mut command: Command, &signals: &Signals) -> Result<Self> {
+    pub fn spawn(mut command: Command, &signals: &BlockedSignals) -> Result<Self> {
         let restore = move || {
             let action = |is_ignored| if is_ignored { SIG_IGN } else { SIG_DFL };
-            // SAFETY: the set is valid, and no handler is installed.
+            // SAFETY: the set is initialized, and both actions are `SIG_IGN` or `SIG_DFL`, not
+            // handlers.
             unsafe {
                 libc::signal(SIGPIPE, action(WAS_SIGPIPE_IGNORED.load(Relaxed)));
                 libc::signal(SIGCHLD, action(signals.was_sigchld_ignored));
@@ -119,37 +129,41 @@ impl Child {
             }
             Ok(())
         };
-        // SAFETY: those three calls may be made between `fork` and `exec`.
+        // SAFETY: `restore` only calls `signal` and `pthread_sigmask`, which are async-signal-safe
+        // and so may be called between `fork` and `exec`.
         let process = unsafe { command.pre_exec(restore) }.spawn();
         let process =
             process.map_err(|error| program::cannot_run(command.get_program(), &error))?;
         Ok(Self { process, signals, was_signalled: false })
     }
 
-    /// Passes signals on until the command ends. `None` at the deadline.
+    /// Forwards signals until the command ends. Returns `None` at the deadline.
     pub fn wait(&mut self, deadline: Option<Instant>) -> Option<ExitStatus> {
         loop {
             if let Some(status) = self.process.try_wait().ok()? {
                 return Some(status);
             }
             match self.signals.take(deadline) {
-                Some(signal) if signal.si_signo != SIGCHLD => self.pass_on(&signal),
+                Some(signal) if signal.si_signo != SIGCHLD => self.forward(&signal),
                 None if deadline.is_some_and(|deadline| Instant::now() >= deadline) => return None,
                 _ => {}
             }
         }
     }
 
-    /// Whether somebody has asked for an end, though the command may have taken it calmly.
+    /// Whether we have received a signal that asks us to end, even if the command handled it and
+    /// succeeded.
     pub fn was_signalled(&self) -> bool {
         self.was_signalled
     }
 
-    fn pass_on(&mut self, signal: &libc::siginfo_t) {
+    /// Sends a signal on to the command, unless the command has received it too, or sent it.
+    fn forward(&mut self, signal: &libc::siginfo_t) {
         self.was_signalled |= [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal.si_signo);
         let child = self.process.id() as libc::pid_t;
         let is_for_us_alone = match signal.si_code {
-            // A terminal signals the whole group, but tells only the session's leader of a hangup.
+            // A terminal signals the whole process group, except that it sends a hangup only to the
+            // session's leader. An alarm that we inherited is ours alone too.
             libc::SI_KERNEL => match signal.si_signo {
                 SIGHUP => getsid(None) == Ok(getpid()),
                 other => other == libc::SIGALRM,
@@ -164,8 +178,8 @@ impl Child {
     }
 }
 
-/// Exits with the command's code, or dies of its signal.
-pub fn end_with(status: ExitStatus) -> ! {
+/// Exits with the command's code, or kills this process with the signal that killed the command.
+pub fn exit_like(status: ExitStatus) -> ! {
     if let Some(signal) = status.signal() {
         // A core dump of this process would overwrite the command's.
         let _ = prctl::set_dumpable(false);

@@ -1,4 +1,5 @@
-//! The preload library, which is inside this program, as a file that the loader can open.
+//! Writes the preload library, which is embedded in this program, to a file that the loader can
+//! open.
 //!
 //! The file stays after the run, because a daemon that the command has left may still `exec`.
 
@@ -16,19 +17,20 @@ static BYTES: &[u8] = stackrec_embed::preload_library!();
 #[cfg(not(all(target_env = "gnu", any(target_arch = "aarch64", target_arch = "x86_64"))))]
 static BYTES: &[u8] = &[];
 
-/// This much of the file has its build ID, and so tells it from any other.
-const START: usize = 4096;
+/// The first bytes of the library hold its build ID, and so tell it from any other build.
+const HEADER_BYTES: usize = 4096;
 
 const PREFIX: &str = "libstackrec-preload-";
 
 /// Whether a file with this name is the library.
-pub fn is_named(name: &str) -> bool {
+pub fn has_library_name(name: &str) -> bool {
     name.starts_with(PREFIX)
 }
 
-/// Gives the user's folder, and the library in it.
+/// Writes the library if it is not there yet. Returns this user's folder, and the library's path in
+/// it.
 pub fn extract() -> Result<(PathBuf, PathBuf)> {
-    let Some(start) = BYTES.get(..START) else {
+    let Some(start) = BYTES.get(..HEADER_BYTES) else {
         return Err(Failure::Failed(
             "this stackrec has no preload library: to record a command, build it for x86-64 or \
              aarch64, dynamically linked with glibc"
@@ -39,23 +41,23 @@ pub fn extract() -> Result<(PathBuf, PathBuf)> {
     start.hash(&mut hasher);
     let name = format!("{PREFIX}{:016x}.so", hasher.finish());
 
-    let mut refusals = Vec::new();
-    for place in folder::places() {
-        match folder::open(&place).and_then(|folder| Ok((write(&folder, &name)?, folder))) {
+    let mut failures = Vec::new();
+    for parent in folder::candidate_parents() {
+        match folder::open(&parent).and_then(|folder| Ok((write(&folder, &name)?, folder))) {
             Ok((library, folder)) => return Ok((folder, library)),
-            Err(error) => refusals.push(format!("{}: {error}", place.display())),
+            Err(error) => failures.push(format!("{}: {error}", parent.display())),
         }
     }
     Err(Failure::Failed(format!(
         "there is no place for the preload library ({}): set TMPDIR to a folder of your own",
-        refusals.join("; ")
+        failures.join("; ")
     )))
 }
 
 fn write(folder: &Path, name: &str) -> io::Result<PathBuf> {
     let path = folder.join(name);
-    if !is_library(&path).unwrap_or(false) {
-        // Renamed into place, since other processes may have an older file mapped.
+    if !is_intact(&path).unwrap_or(false) {
+        // The file is renamed into place, since other processes may have the old one mapped.
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(BYTES)?;
         file.as_file().set_permissions(Permissions::from_mode(0o444))?;
@@ -65,8 +67,8 @@ fn write(folder: &Path, name: &str) -> io::Result<PathBuf> {
     Ok(path)
 }
 
-fn is_library(path: &Path) -> io::Result<bool> {
-    let (mut file, mut start) = (File::open(path)?, [0; START]);
+fn is_intact(path: &Path) -> io::Result<bool> {
+    let (mut file, mut start) = (File::open(path)?, [0; HEADER_BYTES]);
     file.read_exact(&mut start)?;
     Ok(BYTES.starts_with(&start) && file.metadata()?.len() == BYTES.len() as u64)
 }

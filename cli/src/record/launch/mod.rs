@@ -1,7 +1,8 @@
 //! Runs a command with the preload library, and records it and its descendants.
 //!
-//! `program` refuses what cannot be recorded, `library` puts the preload library in a safe
-//! `folder`, `session` collects the processes' traces, and `child` runs the command.
+//! `program` finds the command and refuses one that cannot be recorded. `library` writes the
+//! preload library into the directory that `folder` chooses. `child` runs the command, and
+//! `session` collects its processes' traces.
 
 mod child;
 mod folder;
@@ -21,23 +22,23 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, ValueHint, value_parser};
 use stack_recorder::Profile;
 
-use super::Options;
+use super::options::Options;
 use super::results::Results;
 use crate::failure::{Failure, Result};
 use crate::terminal::{self, Progress};
-use child::{Child, Signals};
+use child::{BlockedSignals, Child};
 use session::Session;
 
 const KINDS: [&str; 4] = ["wall", "cpu", "heap", "contention"];
 
-/// One or two for each kind, so that the summary fits on a screen.
-const SUMMARIZED: [&str; 5] = ["wall", "cpu", "alloc_space", "inuse_space", "delay"];
+/// The sample types in the summary: one or two for each kind, so that it fits on a screen.
+const SUMMARY_SAMPLE_TYPES: [&str; 5] = ["wall", "cpu", "alloc_space", "inuse_space", "delay"];
 
 #[derive(Args)]
 pub struct Launch {
     /// Give the command this environment variable; may be repeated
     #[arg(short, long, value_name = "NAME=VALUE", conflicts_with_all = ["pid", "all"])]
-    #[arg(value_parser = OsStringValueParser::new().try_map(variable))]
+    #[arg(value_parser = OsStringValueParser::new().try_map(parse_variable))]
     env: Vec<(OsString, OsString)>,
 
     /// Run the command this many times, or until it fails, and add up the runs
@@ -55,7 +56,7 @@ pub struct Launch {
     pub command: Vec<OsString>,
 }
 
-fn variable(text: OsString) -> std::result::Result<(OsString, OsString), &'static str> {
+fn parse_variable(text: OsString) -> std::result::Result<(OsString, OsString), &'static str> {
     let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
     match (parts.next(), parts.next()) {
         (Some(name), Some(value)) if !name.is_empty() => Ok((name.into(), value.into())),
@@ -78,7 +79,7 @@ impl Launch {
         let session = Session::new(&folder, &words, options.interval)?;
         let command = || self.prepare(&path, &library, &session);
 
-        let signals = Signals::hold();
+        let signals = BlockedSignals::block();
         let deadline = options.time_limit.and_then(|limit| Instant::now().checked_add(limit));
         let mut child = Child::spawn(command(), &signals)?;
         let mut status = child.wait(deadline);
@@ -91,18 +92,19 @@ impl Launch {
         }
 
         match status {
-            Some(_) => signals.release(),
+            Some(_) => signals.unblock(),
             None => terminal::note("the time is up: the command goes on, unrecorded"),
         }
         let is_saved = save(session, results, status).map_err(Failure::report).is_ok();
         match status.or_else(|| child.wait(None)) {
-            Some(status) if is_saved || !status.success() => child::end_with(status),
+            Some(status) if is_saved || !status.success() => child::exit_like(status),
             _ => std::process::exit(1),
         }
     }
 
     fn prepare(&self, path: &Path, library: &Path, session: &Session) -> Command {
-        // Ours is first, so that it is in front of an allocator that is preloaded too.
+        // Our library goes first, so that its `malloc` wraps that of an allocator which is
+        // preloaded too.
         let mut preload = OsString::from(library);
         if let Some(others) = self.variable("LD_PRELOAD").filter(|others| !others.is_empty()) {
             preload.extend([OsStr::new(":"), &others]);
@@ -113,13 +115,14 @@ impl Launch {
         command
     }
 
-    /// As the command will have it.
+    /// An environment variable as the command will see it, after `--env`.
     fn variable(&self, name: &str) -> Option<OsString> {
         let given = self.env.iter().rfind(|(given, _)| given == name);
         given.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
     }
 }
 
+/// Checks `--kinds`, expands `all` and removes repeats.
 fn kinds(wanted: &[String]) -> Result<Vec<&'static str>> {
     let mut kinds = Vec::new();
     for wanted in wanted {
@@ -136,7 +139,8 @@ fn kinds(wanted: &[String]) -> Result<Vec<&'static str>> {
     Ok(kinds)
 }
 
-/// `status` is `None` if the command is still running.
+/// Collects the traces, prints a summary and saves the output. `status` is `None` if the command is
+/// still running.
 fn save(session: Session, mut results: Results<'_>, status: Option<ExitStatus>) -> Result {
     let progress = Progress::new("collecting the processes' traces");
     let collected = session.end()?;
@@ -146,24 +150,26 @@ fn save(session: Session, mut results: Results<'_>, status: Option<ExitStatus>) 
     }
     let summary = match results.profile() {
         Some(profile) => {
-            *profile = without_library(profile);
+            *profile = hide_preload_frames(profile);
             summary(profile)
         }
-        None => results.trace_as_profile().and_then(|profile| summary(&without_library(&profile))),
+        None => {
+            results.trace_as_profile().and_then(|profile| summary(&hide_preload_frames(&profile)))
+        }
     };
     drop(progress);
     if let Some(summary) = summary {
-        // Standard output is the command's.
+        // Standard output belongs to the command.
         let _ = writeln!(std::io::stderr(), "\n{summary}\n");
     }
-    collected.complaints.iter().for_each(|complaint| terminal::warning(complaint));
+    collected.errors.iter().for_each(|error| terminal::warning(error));
     if status.is_some() && collected.still_running > 0 {
         terminal::note(&format!(
             "the command left {} of its processes running: `stackrec ps` lists them",
             collected.still_running
         ));
     }
-    if collected.traces == 0 && collected.complaints.is_empty() {
+    if collected.traces == 0 && collected.errors.is_empty() {
         return Err(Failure::Failed(
             "the command never loaded the preload library, so nothing is saved: it must be \
              dynamically linked, and gain no privileges as it starts"
@@ -174,15 +180,16 @@ fn save(session: Session, mut results: Results<'_>, status: Option<ExitStatus>) 
 }
 
 /// Hides the preload library's frames.
-pub(super) fn without_library(profile: &Profile) -> Profile {
+pub(super) fn hide_preload_frames(profile: &Profile) -> Profile {
     profile.hide_frames(|frame| {
-        frame.location().mapping().is_some_and(|file| library::is_named(file.file_name()))
+        frame.location().mapping().is_some_and(|file| library::has_library_name(file.file_name()))
     })
 }
 
-/// The top functions, without the warnings, which saving prints.
+/// The top functions, as text. The warnings are left out, because saving prints them.
 fn summary(profile: &Profile) -> Option<String> {
-    let recorded = SUMMARIZED.iter().filter(|name| profile.total(name).is_some_and(|sum| sum != 0));
+    let recorded =
+        SUMMARY_SAMPLE_TYPES.iter().filter(|name| profile.total(name).is_some_and(|sum| sum != 0));
     let text = profile.keep_sample_types(&recorded.collect::<Vec<_>>()).ok()?.to_string();
     text.split("\n\nwarning: ").next().map(str::to_owned)
 }

@@ -17,8 +17,8 @@ use object::{LittleEndian, ReadRef};
 use crate::failure::{Failure, Result};
 
 /// The kernel's limits for a `#!` line, and for scripts that interpret scripts.
-const FIRST_LINE: u64 = 256;
-const INTERPRETERS: usize = 5;
+const MAX_SHEBANG_BYTES: u64 = 256;
+const MAX_INTERPRETER_DEPTH: usize = 5;
 
 /// The file that a shell would run, with `search_path` as its `PATH`.
 pub fn find(name: &OsStr, search_path: Option<OsString>) -> Result<PathBuf> {
@@ -29,24 +29,25 @@ pub fn find(name: &OsStr, search_path: Option<OsString>) -> Result<PathBuf> {
     } else {
         let search_path = search_path.unwrap_or("/bin:/usr/bin".into());
         let folders = std::env::split_paths(&search_path);
-        // An empty entry means here, and a path without a slash would be searched for again.
+        // An empty entry means the current directory. It becomes `./`, because `Command` would
+        // search `PATH` again for a name without a slash.
         let mut paths = folders.map(|folder| match folder.as_os_str().is_empty() {
             true => Path::new(".").join(name),
             false => folder.join(name),
         });
         paths.find(is_executable).ok_or_else(|| {
             let here = Path::new(".").join(name);
-            let cure = match is_executable(&here) {
+            let advice = match is_executable(&here) {
                 true => format!("write {}", here.display()),
                 false => "check its name, or give its path".into(),
             };
-            Failure::NotRun(format!("{} is not found in PATH: {cure}", name.display()), 127)
+            Failure::NotRun(format!("{} is not found in PATH: {advice}", name.display()), 127)
         })?
     };
 
     let chain = std::iter::successors(Some(path.clone()), |script| interpreter(script));
-    let program = chain.take(INTERPRETERS + 1).last().unwrap_or_default();
-    match privileges(&program).or_else(|| linking(&program)) {
+    let program = chain.take(MAX_INTERPRETER_DEPTH + 1).last().unwrap_or_default();
+    match privilege_problem(&program).or_else(|| linking_problem(&program)) {
         None => Ok(path),
         Some(why) if program == path => Err(Failure::Failed(format!("{} {why}", path.display()))),
         Some(why) => Err(Failure::Failed(format!(
@@ -57,7 +58,7 @@ pub fn find(name: &OsStr, search_path: Option<OsString>) -> Result<PathBuf> {
     }
 }
 
-/// With the code that a shell would give.
+/// Explains why a program could not be run, with the exit code that a shell would give.
 pub fn cannot_run(program: &OsStr, error: &io::Error) -> Failure {
     let (why, code) = match error.kind() {
         ErrorKind::NotFound if Path::new(program).exists() => {
@@ -77,15 +78,18 @@ fn open(path: &Path) -> Option<File> {
     path.is_file().then(|| File::open(path).ok())?
 }
 
+/// The program in a script's `#!` line.
 fn interpreter(script: &Path) -> Option<PathBuf> {
     let mut start = Vec::new();
-    open(script)?.take(FIRST_LINE).read_to_end(&mut start).ok()?;
+    open(script)?.take(MAX_SHEBANG_BYTES).read_to_end(&mut start).ok()?;
     let line = start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
     let word = line.split(|byte| b" \t".contains(byte)).find(|word| !word.is_empty())?;
     Some(OsStr::from_bytes(word).into())
 }
 
-fn privileges(program: &Path) -> Option<String> {
+/// Explains the problem if the program gains privileges as it starts, since the loader then ignores
+/// `LD_PRELOAD`.
+fn privilege_problem(program: &Path) -> Option<String> {
     let file = fs::metadata(program).ok().filter(fs::Metadata::is_file)?;
     let has = |bits: u32| file.mode() & bits == bits;
     let (what, as_user) = match () {
@@ -100,14 +104,14 @@ fn privileges(program: &Path) -> Option<String> {
         }
         () => return None,
     };
-    let cure = match access(program, AccessFlags::R_OK) {
+    let advice = match access(program, AccessFlags::R_OK) {
         Ok(()) => format!(
             "record a copy made by `cp`, which runs without those privileges, or if it needs them, \
              run stackrec {as_user}"
         ),
         Err(_) => format!("run stackrec {as_user}"),
     };
-    Some(format!("{what}, so the loader preloads nothing into it: {cure}"))
+    Some(format!("{what}, so the loader preloads nothing into it: {advice}"))
 }
 
 #[expect(unsafe_code, reason = "nix has no extended attributes")]
@@ -120,9 +124,10 @@ fn has_capabilities(program: &Path) -> bool {
     size.is_ok_and(|size| size >= 0)
 }
 
-/// What cannot be read is left to the kernel.
-fn linking(program: &Path) -> Option<String> {
-    const CURE: &str = "link it dynamically with glibc, or with stack-recorder and use --pid";
+/// Explains the problem if the program is not dynamically linked with glibc for this processor. A
+/// file that cannot be read as ELF passes, and is left for `exec` to judge.
+fn linking_problem(program: &Path) -> Option<String> {
+    const ADVICE: &str = "link it dynamically with glibc, or with stack-recorder and use --pid";
     let file = &ReadCache::new(open(program)?);
     file.read_bytes_at(0, 4).ok().filter(|magic| *magic == ELFMAG)?;
     let machine = if cfg!(target_arch = "aarch64") { EM_AARCH64 } else { EM_X86_64 };
@@ -135,10 +140,10 @@ fn linking(program: &Path) -> Option<String> {
     let is_loader = || program.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-"));
     match loader.map(String::from_utf8_lossy) {
         Some(loader) if loader.contains("ld-musl") => {
-            Some(format!("is linked with musl, and the preload library with glibc: {CURE}"))
+            Some(format!("is linked with musl, and the preload library with glibc: {ADVICE}"))
         }
         None if !is_loader() => {
-            Some(format!("is statically linked, so nothing can be preloaded into it: {CURE}"))
+            Some(format!("is statically linked, so nothing can be preloaded into it: {ADVICE}"))
         }
         _ => None,
     }

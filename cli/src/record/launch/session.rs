@@ -1,8 +1,8 @@
 //! The folder in which each of the command's processes leaves a trace.
 //!
-//! The header of the preload library's `session.rs` has the protocol. A process may have become
-//! another user's, so anyone may add a file here who knows the folder's name. That is random, and
-//! is only in the command's environment.
+//! The header of the preload library's `session.rs` has the protocol. A process may have switched
+//! to another user, so anyone who knows the folder's name may add a file to it. The name is random,
+//! and appears only in the command's environment.
 
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
@@ -22,34 +22,37 @@ use crate::record::results::temporary_file;
 
 pub const VARIABLE: &str = "STACKREC_RECORD";
 
-/// How long processes that still run get to finish their traces. They look ten times a second.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// How long processes that are still running get to finish their traces. They check ten times a
+/// second whether the recording has ended.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
 
-const MAX_COMPLAINTS: usize = 10;
-const MAX_COMPLAINT_BYTES: u64 = 1 << 10;
+const MAX_ERRORS: usize = 10;
+const MAX_ERROR_BYTES: u64 = 1 << 10;
 
 pub struct Session {
     folder: TempDir,
-    /// The processes record for as long as we have its lock.
+    /// The processes record for as long as we hold this lock.
     recording: Flock<File>,
     request: OsString,
 }
 
 pub struct Collected {
-    /// The traces one after another, with names only for files that are gone.
+    /// The traces, one after another. Only the addresses in files that have been deleted are
+    /// symbolized yet.
     pub all: File,
     pub traces: usize,
     pub still_running: usize,
-    pub complaints: Vec<String>,
+    /// Why some processes could not be recorded.
+    pub errors: Vec<String>,
 }
 
 impl Session {
     /// `words` are the kinds and the options, as the preload library spells them.
-    pub fn new(place: &Path, words: &[&str], interval: Option<Duration>) -> Result<Self> {
+    pub fn new(parent: &Path, words: &[&str], interval: Option<Duration>) -> Result<Self> {
         let make = || {
             // The standard library seeds this from the kernel's generator.
             let secret = format!("run-{:016x}", RandomState::new().hash_one(0));
-            let folder = tempfile::Builder::new().prefix(&secret).tempdir_in(place)?;
+            let folder = tempfile::Builder::new().prefix(&secret).tempdir_in(parent)?;
             let recording = File::create_new(folder.path().join("recording"))?;
             let recording = Flock::lock(recording, FlockArg::LockExclusiveNonblock)
                 .map_err(|(_, errno)| errno)?;
@@ -57,7 +60,7 @@ impl Session {
             fs::set_permissions(&folder, Permissions::from_mode(0o1733))?;
             Ok((folder, recording))
         };
-        let (folder, recording) = make().map_err(|error| unusable(place, &error))?;
+        let (folder, recording) = make().map_err(|error| unusable(parent, &error))?;
         let interval = interval.unwrap_or_default().as_nanos();
         let mut request = OsString::from(format!("{}:{interval}:", words.join(",")));
         request.push(folder.path());
@@ -82,28 +85,31 @@ impl Session {
         let still_running = with("pftrace").filter(is_being_written).count();
         drop(recording);
 
-        let mut complaints: Vec<String> = with("error").filter_map(read_complaint).collect();
+        let mut errors: Vec<String> = with("error").filter_map(read_error).collect();
         let (mut all, mut traces) = (temporary_file()?, 0);
-        let (reader, deadline) = (Reader::new().size_limit(u64::MAX), Instant::now() + PATIENCE);
+        let (reader, deadline) =
+            (Reader::new().size_limit(u64::MAX), Instant::now() + FINISH_TIMEOUT);
         for trace in with("pftrace") {
             while is_being_written(&trace) && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_millis(2));
             }
-            // Other names come later, so that a library which many processes share is read only once.
-            let name_deleted = |profile: &mut _| symbolize_from_saved_files(profile, folder.path());
+            // Copies of deleted files exist only in this folder, so they are used now. Other files
+            // are symbolized later, so that a library which many processes share is read only once.
+            let symbolize_deleted =
+                |profile: &mut _| symbolize_from_saved_files(profile, folder.path());
             if trace.metadata().is_ok_and(|trace| trace.len() > 0) {
-                match reader.copy_trace("a process's trace", trace, &all, name_deleted) {
+                match reader.copy_trace("a process's trace", trace, &all, symbolize_deleted) {
                     Ok(_) => traces += 1,
-                    Err(error) => complaints.push(error.to_string()),
+                    Err(error) => errors.push(error.to_string()),
                 }
             }
         }
         all.rewind().map_err(|error| unusable(&std::env::temp_dir(), &error))?;
-        if let more @ 1.. = complaints.len().saturating_sub(MAX_COMPLAINTS) {
-            complaints.truncate(MAX_COMPLAINTS);
-            complaints.push(format!("{more} more processes are not recorded"));
+        if let more @ 1.. = errors.len().saturating_sub(MAX_ERRORS) {
+            errors.truncate(MAX_ERRORS);
+            errors.push(format!("{more} more processes are not recorded"));
         }
-        Ok(Collected { all, traces, still_running, complaints })
+        Ok(Collected { all, traces, still_running, errors })
     }
 }
 
@@ -115,19 +121,21 @@ fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
 }
 
-/// Only a plain file, since a process with fewer privileges than ours may have made it.
+/// Opens `path` only if it is a regular file, since a process with fewer privileges than ours may
+/// have put a link or a pipe there.
 fn open(path: &Path) -> Option<File> {
     let file =
         File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path);
     file.ok().filter(|file| file.metadata().is_ok_and(|found| found.is_file()))
 }
 
+/// A process holds an exclusive lock on its trace until the trace is complete.
 fn is_being_written(trace: &File) -> bool {
     !trace.try_clone().is_ok_and(|trace| Flock::lock(trace, FlockArg::LockSharedNonblock).is_ok())
 }
 
-fn read_complaint(file: File) -> Option<String> {
+fn read_error(file: File) -> Option<String> {
     let mut text = Vec::new();
-    file.take(MAX_COMPLAINT_BYTES).read_to_end(&mut text).ok()?;
+    file.take(MAX_ERROR_BYTES).read_to_end(&mut text).ok()?;
     Some(String::from_utf8_lossy(&text).into_owned()).filter(|text| !text.is_empty())
 }

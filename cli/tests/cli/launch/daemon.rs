@@ -7,7 +7,7 @@ use super::shell::{status_of, wait_until};
 use super::*;
 
 #[test]
-fn the_brief_children_of_a_daemon_are_recorded_from_their_start() {
+fn short_lived_children_of_a_daemon_are_recorded_from_their_start() {
     let folder = folder();
     folder.compile("daemon.c", "daemon", &[]);
     for output in ["stackrec.pb.gz", "all.pftrace"] {

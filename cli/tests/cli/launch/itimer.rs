@@ -42,7 +42,7 @@ fn with_itimer_cancelling_a_timer_does_not_restart_the_recorder() {
 
 #[test]
 #[ignore = "needs root, and gVisor's runsc"]
-fn under_gvisor_the_warning_names_a_cure_that_works() {
+fn under_gvisor_the_warning_names_an_option_that_works() {
     let folder = folder();
     folder.compile("itimer.c", "itimer", &[]);
     let record = |option| {

@@ -33,7 +33,7 @@ fn a_crash_or_a_kill_leaves_the_profile_up_to_the_last_flush() {
 
 /// Any one of the ten may get too little of a busy machine to flush.
 #[test]
-fn a_process_that_is_killed_young_leaves_something() {
+fn a_process_that_is_killed_just_after_starting_leaves_samples() {
     let folder = folder();
     folder.compile("lives.c", "lives", &[]);
     let profile = folder.record_unchanged(&["./lives", "brief children"]);
@@ -77,7 +77,7 @@ fn a_process_may_drop_its_privileges_or_enter_a_namespace() {
 }
 
 #[test]
-fn a_program_that_changes_every_signal_meets_none_of_ours_and_is_still_sampled() {
+fn a_program_that_handles_every_signal_receives_none_of_ours_and_is_still_sampled() {
     let lives = [
         "default signals",
         "ignore signals, and then not",

@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn every_kind_of_lock_gives_the_same_answers_and_a_refusal_is_no_wait() {
+fn every_kind_of_lock_returns_what_it_would_unrecorded_and_a_failed_lock_is_no_wait() {
     let folder = folder();
     folder.compile("locks.c", "locks", &[]);
     assert!(folder.outcome(&["./locks"]).status.success());

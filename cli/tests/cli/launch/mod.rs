@@ -228,7 +228,7 @@ fn a_stack_in_a_constructor_is_whole() {
 }
 
 #[test]
-fn a_program_with_malloc_inside_is_told_so() {
+fn a_program_that_defines_malloc_gets_a_warning() {
     let folder = folder();
     folder.write("own.c", "void *__libc_malloc(unsigned long);\nvoid *malloc(unsigned long size) { return __libc_malloc(size); }");
     folder.compile("lives.c", "own", &["own.c"]);

@@ -44,20 +44,20 @@ fn a_plugin_that_is_unloaded_at_once_has_whole_stacks_from_its_constructor_on() 
 }
 
 #[test]
-fn plugins_that_are_unlinked_or_come_from_a_memfd_are_named() {
+fn plugins_that_are_unlinked_or_come_from_a_memfd_are_symbolized() {
     assert_named(&record(&built(&[]), "unlinked"), &["plugin_exported"]);
     assert_named(&record(&built(&[]), "memfd"), &ALL);
 }
 
 #[test]
-fn a_program_that_is_replaced_while_it_runs_is_named() {
+fn a_program_that_is_replaced_while_it_runs_is_symbolized() {
     for flag in ["-Wl,--build-id", "-Wl,--build-id=none"] {
         assert_named(&record(&built(&[flag]), "replaced"), &["host_private"]);
     }
 }
 
 #[test]
-fn a_program_whose_path_is_not_text_is_named() {
+fn a_program_whose_path_is_not_utf8_is_symbolized() {
     let folder = built(&[]);
     let odd = folder.0.path().join(OsStr::from_bytes(b"caf\xe9\n (deleted)"));
     fs::rename(folder.path("host"), &odd).unwrap();

@@ -57,7 +57,7 @@ fn ignored_signals_stay_ignored_and_no_others_are() {
 }
 
 #[test]
-fn a_signal_for_us_reaches_the_command_and_its_death_is_ours() {
+fn a_signal_is_forwarded_and_stackrec_dies_of_the_same_signal_as_the_command() {
     let folder = folder();
     let (mut stackrec, _) = start(&folder, &["--iterations", "3"], "read line");
     // SAFETY: the process is our child, and has not been waited for.
@@ -199,7 +199,7 @@ fn a_command_that_cannot_be_recorded_gets_a_message_and_no_profile() {
 }
 
 #[test]
-fn the_library_is_where_only_this_user_can_write_and_is_mended() {
+fn the_library_is_where_only_this_user_can_write_and_is_repaired_if_damaged() {
     let folder = folder();
     let library = || folder.record(&[], &["printenv", "LD_PRELOAD"]).out.trim_end().to_owned();
     let path = library();

@@ -1,4 +1,4 @@
-//! The options that only traces have.
+//! The input options that apply only to traces.
 
 use std::ops::Bound;
 use std::time::Duration;
@@ -26,7 +26,7 @@ pub struct TraceOptions {
     #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true)]
     include_args: Option<Option<usize>>,
 
-    /// The output is a timeline, and needs each sample by itself.
+    /// Set when the output is a timeline, which needs each sample by itself.
     #[arg(skip)]
     pub raw_samples: bool,
 }
@@ -34,14 +34,15 @@ pub struct TraceOptions {
 type TimeRange = (Bound<Duration>, Bound<Duration>);
 
 impl TraceOptions {
-    /// `several` inputs are told apart by their processes. People can choose by thread at no cost,
-    /// since what they see is summed again.
-    pub fn configure(&self, reader: Reader, several: bool, for_people: bool) -> Reader {
+    /// Applies the options to `reader`. With `several` inputs, samples get process labels that tell
+    /// the inputs apart. `for_display` always adds thread labels, so that `--thread` works: they
+    /// cost nothing there, since tables and graphs add the samples up again.
+    pub fn configure(&self, reader: Reader, several: bool, for_display: bool) -> Reader {
         let reader = reader
             .time_range(self.time_range.unwrap_or((Bound::Unbounded, Bound::Unbounded)))
             .main_thread_only(self.main_thread_only)
             .raw_samples(self.raw_samples)
-            .thread_labels(self.thread_labels || for_people);
+            .thread_labels(self.thread_labels || for_display);
         match self.include_args {
             Some(count) => reader.process_labels(count.unwrap_or(usize::MAX)),
             None if several || self.raw_samples => reader.process_labels(0),
@@ -50,7 +51,8 @@ impl TraceOptions {
     }
 }
 
-/// A trace that was killed has no names, and whoever converts it expects them.
+/// Whether the profile was read from a trace. Such a profile is always symbolized, because the
+/// trace of a process that was killed has no names, and whoever converts it expects them.
 pub fn is_from_trace(profile: &Profile) -> bool {
     profile.comments().iter().any(|comment| comment == "read from a trace")
 }
