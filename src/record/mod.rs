@@ -147,7 +147,7 @@ unsafe fn start_timer(event: &EventData<'_>, caller: &Registers) -> Option<RawTi
     }
     // SAFETY: `caller` is a live frame of this thread, and the event's stack is this engine's.
     let site = unsafe { buffer::capture(event.kind, place_of(event, caller), event.labels) };
-    Some(timer::start(event, site))
+    timer::start(event, site)
 }
 
 unsafe fn capture(caller: &Registers) -> Option<RawStack> {

@@ -27,24 +27,37 @@ const _: () = {
 };
 
 /// Starts timing an event at `site`, which is `None` if its stack was lost.
+///
+/// `OpenScope::new` may go deep, to map memory. Unoptimized, every move of an `Opening` takes stack
+/// of its own, so the moves before and after it are in functions whose frames are gone by then.
 #[inline(always)]
-pub(super) fn start(event: &EventData<'_>, site: Option<Site>) -> RawTimer {
+pub(super) fn start(event: &EventData<'_>, site: Option<Site>) -> Option<RawTimer> {
+    let start = os::now().saturating_sub(event.last_unscaled.max(0) as u64);
+    into_raw(OpenScope::new(opening_of(event, site), start), start)
+}
+
+#[inline]
+fn opening_of(event: &EventData<'_>, site: Option<Site>) -> Opening {
     let mut opening = Opening::new(event.kind, site, &event.values, event.chance);
     if let Some(time) = opening.values[..event.kind.width()].last_mut() {
         *time = 0;
     }
-    let start = os::now().saturating_sub(event.last_unscaled.max(0) as u64);
-    let running = match OpenScope::new(opening, start) {
+    opening
+}
+
+#[inline]
+fn into_raw(scope: Result<OpenScope, Opening>, start: u64) -> Option<RawTimer> {
+    let running = match scope {
         Ok(scope) => Running::Open(scope, start),
         Err(opening) => {
-            event.kind.holds().unseen_scopes.fetch_add(1, Relaxed);
+            opening.kind.holds().unseen_scopes.fetch_add(1, Relaxed);
             Running::Unseen(opening, start)
         }
     };
     let mut raw = RawTimer(MaybeUninit::uninit());
     // SAFETY: the size and the alignment are asserted above.
     unsafe { raw.0.as_mut_ptr().cast::<Running>().write(running) };
-    raw
+    Some(raw)
 }
 
 /// Records the time that no profile has had yet, and gives the timer's whole time in nanoseconds.

@@ -47,6 +47,12 @@ impl<'a> EventData<'a> {
 }
 
 impl<'a> Event<'a> {
+    /// Not `inline(always)`, which in unoptimized code would add a copy to the caller's frame.
+    #[inline]
+    pub(super) fn new(kind: &'static DynKind, given: &[i64], chance: Chance) -> Self {
+        Self(EventData::new(kind, given, chance))
+    }
+
     /// The values, scaled up to stand for the events that sampling skipped. Give them to a kind that
     /// is not sampled, and the two kinds will agree exactly.
     #[inline]

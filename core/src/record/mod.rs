@@ -1,6 +1,6 @@
 //! The calls that record, all of which may run in a signal handler. Each decides inline whether there
 //! is anything to do. Only then does it take the caller's registers and call the engine, through
-//! the [`table`].
+//! the [`Table`](crate::table::Table).
 
 pub(crate) mod event;
 pub(crate) mod guards;
@@ -16,7 +16,7 @@ use crate::key_filter::may_be_held;
 use crate::kind::{DynKind, Kind};
 use crate::kind_state::MAX_VALUES;
 use crate::registers::Registers;
-use crate::table::{EventData, table};
+use crate::table::table;
 
 /// Runs `call` with the registers of the function that this is inlined into, and keeps that
 /// function's frame alive meanwhile, which a tail call would not. Any context.
@@ -230,7 +230,7 @@ impl DynKind {
     #[expect(clippy::manual_map, reason = "a closure would be a call in unoptimized code")]
     pub fn sample_timed<'a>(&'static self, values: &[i64]) -> Option<Event<'a>> {
         match self.state.gate.rate().without_weight(self.state.width.wrapping_sub(1)).draw(values) {
-            Some(chance) => Some(Event(EventData::new(self, values, chance))),
+            Some(chance) => Some(Event::new(self, values, chance)),
             None => None,
         }
     }
@@ -240,7 +240,7 @@ impl DynKind {
     #[expect(clippy::manual_map, reason = "a closure would be a call in unoptimized code")]
     pub fn sample<'a>(&'static self, values: &[i64]) -> Option<Event<'a>> {
         match self.state.gate.rate().draw(values) {
-            Some(chance) => Some(Event(EventData::new(self, values, chance))),
+            Some(chance) => Some(Event::new(self, values, chance)),
             None => None,
         }
     }
