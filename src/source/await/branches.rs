@@ -1,4 +1,5 @@
-//! The things that a task waits for at once, each known by the stack at which it cloned the waker.
+//! The *branches* of a wait: the things that a task waits for at the same time. Each is identified
+//! by the stack at which it cloned the waker.
 
 use crate::Stack;
 use crate::buffer::Site;
@@ -19,20 +20,20 @@ struct Branch {
     /// Means nothing in a branch that was added by [`Branches::add_unnumbered`].
     id: CloneId,
     stack: Stack,
-    /// Its waker has been neither dropped nor consumed.
+    /// Whether its waker has been neither dropped nor consumed.
     is_alive: bool,
-    /// It was alive when the poll ended.
+    /// Whether it was alive when the poll ended.
     was_awaited: bool,
 }
 
 /// The clones of the waker that one poll made, in order.
 ///
-/// One poll may make and drop any number of them, as a `select!` in a loop does that always finds an
-/// item ready. So those that are gone are forgotten whenever the poll has filled the list.
+/// One poll may make and drop any number of clones, as does a `select!` loop that always finds an
+/// item ready. So the dead ones are removed whenever the list is full.
 #[derive(Default)]
 pub(super) struct Branches {
     list: Vec<Branch>,
-    /// How many of `list` have an ID. The rest were added by [`Self::add_unnumbered`].
+    /// How many entries of `list` have an ID. The rest were added by [`Self::add_unnumbered`].
     numbered: usize,
     alive: usize,
 }
@@ -61,11 +62,13 @@ impl Branches {
     fn make_room(&mut self) {
         let _profiler = ProfilerScope::enter();
         self.list.retain(|branch| branch.is_alive);
-        // As much room again, so that the sweeps cost a constant for each clone.
+        // Leave as much free room as there are live branches, so that the cost of removing dead
+        // ones is constant for each clone.
         self.list.reserve(self.list.len().max(1));
     }
 
-    /// Adds a branch whose waker will not report its drop. These come after all others.
+    /// Adds a branch that has no ID, because no waker will report its drop. Such branches come
+    /// after all the others.
     pub fn add_unnumbered(&mut self, stack: Stack) {
         let _profiler = (self.list.len() == self.list.capacity()).then(ProfilerScope::enter);
         self.list.push(Branch { id: 0, stack, is_alive: true, was_awaited: false });
@@ -86,7 +89,7 @@ impl Branches {
         Some(&self.list[self.index(id)?].stack)
     }
 
-    /// Marks a clone as gone, which happens once. Gives its stack, if this poll made it.
+    /// Marks a clone as dead, which must happen only once. Returns its stack, if this poll made it.
     pub fn remove(&mut self, id: CloneId) -> Option<&Stack> {
         let index = self.index(id)?;
         self.list[index].is_alive = false;
@@ -94,7 +97,7 @@ impl Branches {
         Some(&self.list[index].stack)
     }
 
-    /// The poll has ended, and the task waits for the branches that are alive.
+    /// Notes which branches are alive as the poll ends.
     pub fn begin_wait(&mut self) {
         self.list.iter_mut().for_each(|branch| branch.was_awaited = branch.is_alive);
     }
@@ -107,8 +110,9 @@ impl Branches {
         self.list.iter().filter(|branch| branch.is_alive).map(|branch| &branch.stack)
     }
 
-    /// The living branches that may have been polled before `branch`, latest first. That is a
-    /// reference into this list, or else there are none. The order of unnumbered ones is not known.
+    /// The live branches that may have been polled before `branch`, latest first. The unnumbered
+    /// ones are included, since their order is not known. The result is empty unless `branch` is a
+    /// reference into this list.
     pub fn polled_before(&self, branch: &Stack) -> impl Iterator<Item = &Stack> + Clone {
         let (numbered, unnumbered) = self.list.split_at(self.numbered);
         let index = numbered.iter().position(|other| std::ptr::eq(&other.stack, branch));
@@ -116,24 +120,24 @@ impl Branches {
         before.into_iter().flatten().filter(|other| other.is_alive).map(|other| &other.stack)
     }
 
-    /// Those that were alive when the wait began.
+    /// The branches that were alive when the wait began.
     pub fn awaited(&self) -> impl Iterator<Item = &Stack> + Clone {
         self.list.iter().filter(|branch| branch.was_awaited).map(|branch| &branch.stack)
     }
 }
 
-/// Leaf first.
+/// The stack's frames, leaf first.
 pub(super) fn frames(stack: &Stack) -> &[Frame] {
     stack.site().map_or(&[], Site::frames)
 }
 
-/// As `==`, but quick for clones of one stack, which captures at one place usually are.
+/// The same as `==`, but faster for clones of one `Stack`, which captures at one place usually are.
 pub(super) fn is_same(one: &Stack, other: &Stack) -> bool {
     std::ptr::eq(frames(one), frames(other)) || one == other
 }
 
-/// The stack that all of these are, if there is one.
-pub(super) fn sole<'a>(mut stacks: impl Iterator<Item = &'a Stack>) -> Option<&'a Stack> {
+/// If all the stacks are equal, returns that stack.
+pub(super) fn single_stack<'a>(mut stacks: impl Iterator<Item = &'a Stack>) -> Option<&'a Stack> {
     let first = stacks.next()?;
     stacks.all(|other| is_same(other, first)).then_some(first)
 }
@@ -147,10 +151,11 @@ pub(super) fn shared_depth<'a>(mut stacks: impl Iterator<Item = &'a Stack>) -> u
     })
 }
 
-/// Where time goes that belongs to one of these stacks, and it is not known which: the frames and
-/// labels that all have, under a leaf that says so. If all are the same stack, it is that one.
-pub(super) fn shared<'a>(stacks: impl Iterator<Item = &'a Stack> + Clone) -> Stack {
-    if let Some(stack) = sole(stacks.clone()) {
+/// The stack for time that belongs to one of `stacks`, when it is not known which. It has the
+/// frames and labels that they all share, under a leaf that says so. If they are all equal, it is
+/// that stack.
+pub(super) fn shared_stack<'a>(stacks: impl Iterator<Item = &'a Stack> + Clone) -> Stack {
+    if let Some(stack) = single_stack(stacks.clone()) {
         return stack.clone();
     }
     let _profiler = ProfilerScope::enter();
@@ -181,7 +186,7 @@ pub(super) fn shared<'a>(stacks: impl Iterator<Item = &'a Stack> + Clone) -> Sta
     Stack::from_site(Site::new(first.thread(), &stack, &words))
 }
 
-/// The stack with one more leaf, which is only a name.
+/// Returns `stack` with a named frame added as its leaf.
 pub(super) fn with_leaf(stack: &Stack, name: &str) -> Stack {
     let _profiler = ProfilerScope::enter();
     Stack::from_site(stack.site().and_then(|site| {
@@ -196,7 +201,7 @@ mod tests {
     #[test]
     fn a_poll_keeps_room_only_for_the_clones_that_are_alive() {
         let mut branches = Branches::default();
-        // One clone lasts, and each of the others is replaced by the next.
+        // The first clone stays alive, and each of the others is replaced by the next.
         for id in 0..100_000 {
             branches.add(id, Stack::default());
             assert!(id < 2 || branches.remove(id - 1).is_some(), "clone {id}");

@@ -1,29 +1,62 @@
-//! [`Await`]: where tasks wait.
+//! [`Await`]: where tasks wait. This takes locks and allocates, so none of it may run in a signal
+//! handler.
 //!
-//! A future that is pending has no stack. But while it is polled, the chain of `.await`s is on the
-//! polling thread's stack, and the future at its end clones the waker in order to be woken. So
-//! `waker` captures the stack in each clone, and `clock` charges each wait to the clones that are
-//! alive during it.
+//! # How a pending future gets a stack
+//!
+//! A future that is pending has no stack. But while it is polled, its whole chain of `.await`s is
+//! on the polling thread's stack, and the future at the end of the chain clones the waker so that
+//! it can be woken later. So [`Tracked`] polls its future with a waker of our own, whose `clone`
+//! captures the stack. Each clone that is still alive when the poll ends is a *branch*: one thing
+//! that the task waits for. A `select!` or a `join!` has several.
+//!
+//! The time from `Pending` to the wake is recorded as `waiting`, at the branch that woke the task.
+//! The time from the wake to the next poll is recorded there as `scheduled`.
+//!
+//! # Threads
+//!
+//! `Await` has no thread of its own. Three kinds of thread update a task's `TaskState`, under that
+//! task's mutex:
+//!
+//! 1. **The executor's thread** polls. It records the `scheduled` time, and collects the new
+//!    branches.
+//! 2. **Whichever thread wakes or drops a clone**, such as a timer or I/O thread, records the
+//!    `waiting` time, and passes the wake on to the executor.
+//! 3. **A recorder's thread** visits every task before a profile, a flush or a start, and records
+//!    the time so far. That is how a task that never wakes still appears.
+//!
+//! # Files
+//!
+//! Each module imports only those above it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `record` | The kind, and time that cannot be recorded until its stack is known |
+//! | `branches` | The list of a wait's branches, and the frames that they share |
+//! | `timeout` | Lets the time of a timeout go to the future that timed out, and not to its timer |
+//! | `stale_wake` | Detects a wake by a waker that a finished or dropped future left behind |
+//! | `self_wake` | Detects a task that wakes itself whenever it is given a new waker |
+//! | `state` | One task's state machine, which decides where each span of time goes |
+//! | `task` | The mutex around that state, and the list of all tasks |
+//! | `waker` | The wakers that report their clones, wakes and drops to the task |
+//! | `tracker` | What a `Tracked` future keeps between polls |
 
 mod branches;
-mod charge;
-mod clock;
-mod deadline;
-mod doubt;
-mod restless;
+mod record;
+mod self_wake;
+mod stale_wake;
+mod state;
 mod task;
+mod timeout;
+mod tracker;
 mod waker;
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use self::task::Tracker;
+use self::record::AWAIT;
+use self::tracker::Tracker;
 use crate::expert::Draft;
-use crate::{Kind, Source, Subscription, Timeline, Unit};
-
-/// `await` is last, since viewers show a kind's last sample type by default.
-static AWAIT: Kind<2> =
-    Kind::new("await", [("await_branches", Unit::Nanoseconds), ("await", Unit::Nanoseconds)]);
+use crate::{Source, Subscription, Timeline};
 
 /// The time that futures spend pending, as the sample type `await`, on any executor and platform.
 ///
@@ -111,7 +144,8 @@ impl<F: Future> Future for Tracked<F> {
 }
 
 impl<F: Future> Tracked<F> {
-    /// Never inlined: `symbols::async_frames` looks for this frame.
+    /// This must never be inlined, because symbolization looks for its frame to find where a task's
+    /// stack begins.
     #[cold]
     #[inline(never)]
     fn poll_tracked(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
@@ -120,16 +154,16 @@ impl<F: Future> Tracked<F> {
             *this.tracker = None;
             return this.future.poll(context);
         }
-        let Tracker { task, steady } = this.tracker.get_or_insert_with(Tracker::new);
-        let is_steady = task.clock().is_none_or(|mut clock| clock.begin_poll());
-        let kept = is_steady.then_some(&mut *steady);
-        let poll = waker::with_capturing(task, context.waker(), kept, |waker| {
+        let Tracker { task, stable } = this.tracker.get_or_insert_with(Tracker::new);
+        let is_stable = task.state().is_none_or(|mut state| state.begin_poll());
+        let kept = is_stable.then_some(&mut *stable);
+        let poll = waker::with_waker(task, context.waker(), kept, |waker| {
             this.future.poll(&mut Context::from_waker(waker))
         });
-        if let Some(mut clock) = task.clock() {
+        if let Some(mut state) = task.state() {
             match poll {
-                Poll::Pending => clock.suspend(steady.strong_count() > 0),
-                Poll::Ready(_) => clock.finish(),
+                Poll::Pending => state.suspend(stable.strong_count() > 0),
+                Poll::Ready(_) => state.finish(),
             }
         }
         poll

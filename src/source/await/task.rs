@@ -1,13 +1,13 @@
-//! One tracked future, and the list by which a profile finds those that are pending.
+//! The state of one tracked future, and the list through which a recorder finds all of them.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use super::clock::Clock;
-use super::waker::Steady;
+use super::state::TaskState;
 use crate::expert::{PerProcess, ProfilerScope};
 
-/// Enough that threads which start tasks at once seldom meet.
+/// The list of tasks is split into this many shards, so that threads which start tasks at the same
+/// time seldom contend.
 const LISTS: usize = 16;
 
 type Lists = [Mutex<Vec<Weak<Task>>>; LISTS];
@@ -23,62 +23,44 @@ pub(super) fn flush_all() {
     let _profiler = ProfilerScope::enter();
     for list in TASKS.get() {
         let mut list = lock(list);
-        list.retain(|task| task.upgrade().inspect(|task| lock(&task.clock).flush()).is_some());
+        list.retain(|task| task.upgrade().inspect(|task| lock(&task.state).flush()).is_some());
         list.shrink_to_fit();
     }
 }
 
-/// The future's own handle on its task. Dropping it ends a wait, as cancelling the future does.
-#[derive(Debug)]
-pub(super) struct Tracker {
-    pub task: Arc<Task>,
-    /// Weak, or it would keep the executor's task alive, which owns this.
-    pub steady: Weak<Steady>,
-}
-
-impl Tracker {
-    pub fn new() -> Self {
-        let _profiler = ProfilerScope::enter();
-        let task = Arc::new(Task::new());
-        let mut list = lock(&task.lists[Arc::as_ptr(&task).addr() / size_of::<Task>() % LISTS]);
-        if list.len() == list.capacity() {
-            list.retain(|task| task.strong_count() > 0);
-            // As much room again, so that the sweeps cost a constant for each task.
-            let living = list.len();
-            list.reserve(living);
-        }
-        list.push(Arc::downgrade(&task));
-        drop(list);
-        Self { task, steady: Weak::new() }
-    }
-}
-
-impl Drop for Tracker {
-    fn drop(&mut self) {
-        if let Some(mut clock) = self.task.clock() {
-            clock.finish();
-        }
-    }
-}
-
+/// What a tracked future shares with its wakers.
 pub(super) struct Task {
-    clock: Mutex<Clock>,
-    /// Those of the process that made it.
+    state: Mutex<TaskState>,
+    /// The lists of the process that made this task. A forked child has different ones.
     lists: &'static Lists,
 }
 
 impl Task {
-    fn new() -> Self {
-        Self { clock: Mutex::default(), lists: TASKS.get() }
+    /// Makes a task, and adds it to the list that [`flush_all`] visits.
+    pub fn register() -> Arc<Self> {
+        let _profiler = ProfilerScope::enter();
+        let task = Arc::new(Self { state: Mutex::default(), lists: TASKS.get() });
+        let mut list = lock(&task.lists[Arc::as_ptr(&task).addr() / size_of::<Task>() % LISTS]);
+        if list.len() == list.capacity() {
+            list.retain(|task| task.strong_count() > 0);
+            // Leave as much free room as there are live tasks, so that the cost of removing dead
+            // ones is constant for each new task.
+            let live = list.len();
+            list.reserve(live);
+        }
+        list.push(Arc::downgrade(&task));
+        drop(list);
+        task
     }
 
-    /// Locks the clock. `None` in a forked child, if a thread of the parent's had the lock.
+    /// Locks the task's state. Returns `None` in a forked child if one of the parent's threads held
+    /// the lock, which will then never be released.
     ///
-    /// No waker may be woken or dropped under this lock, since ours take it too.
-    pub fn clock(&self) -> Option<MutexGuard<'_, Clock>> {
-        match self.clock.try_lock() {
-            Ok(clock) => Some(clock),
-            Err(_) => std::ptr::eq(self.lists, TASKS.get()).then(|| lock(&self.clock)),
+    /// No waker may be woken or dropped under this lock, because our wakers take it too.
+    pub fn state(&self) -> Option<MutexGuard<'_, TaskState>> {
+        match self.state.try_lock() {
+            Ok(state) => Some(state),
+            Err(_) => std::ptr::eq(self.lists, TASKS.get()).then(|| lock(&self.state)),
         }
     }
 }

@@ -1,12 +1,17 @@
-//! A waker whose clones remember where they were made.
+//! The wakers that a tracked future is polled with. They capture the stack at which they are cloned,
+//! report each wake and drop to the task, and pass wakes on to the executor's waker.
 //!
-//! A clone never equals the waker that a poll is given, so a future that keeps its old waker when
-//! `will_wake` allows takes a new one, with the present stack. Each clone holds one clone of the
-//! executor's waker and nothing else does, so a task lives exactly as long as it would unwrapped.
+//! | Waker | What it is |
+//! |---|---|
+//! | [`PollWaker`] | The waker that a poll is given. It lives on the polling thread's stack |
+//! | [`BranchWaker`] | A clone of that, which a pending future keeps |
+//! | [`StableWaker`] | Replaces `PollWaker` for a task that keeps waking itself; see `self_wake` |
 //!
-//! Some futures, such as async-io's, wake the waker that they replace. Given a new one at each
-//! poll, such a task would never come to rest. So one that keeps waking itself gets a [`Steady`] one:
-//! see `restless`.
+//! `will_wake` is always false between a `BranchWaker` and a `PollWaker`. So even a future that keeps
+//! its old waker when it can takes a new one at each poll, and gives us its current stack.
+//!
+//! Only the clones that futures hold own a clone of the executor's waker. So a task lives exactly as
+//! long as it would if it were not tracked.
 
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Weak};
@@ -17,166 +22,188 @@ use super::task::Task;
 use crate::Stack;
 use crate::expert::ProfilerScope;
 
-/// What the waker of one poll points at.
-struct Lent<'a> {
+/// The data behind the waker of one poll.
+struct PollWaker<'a> {
     task: &'a Arc<Task>,
     executor: &'a Waker,
 }
 
-/// Only a reference to the waker is given out, so it is never consumed or dropped by others.
-static LENT: RawWakerVTable = RawWakerVTable::new(clone, wake_by_ref, wake_by_ref, |_| {});
+/// Futures get only a reference to this waker, so they never consume or drop it.
+static POLL_VTABLE: RawWakerVTable = RawWakerVTable::new(clone, wake_by_ref, wake_by_ref, |_| {});
 
+/// Whether this is the waker that an enclosing `Tracked` has given to its poll.
 pub(super) fn is_ours(waker: &Waker) -> bool {
-    std::ptr::eq(waker.vtable(), &LENT) || std::ptr::eq(waker.vtable(), &STEADY)
+    std::ptr::eq(waker.vtable(), &POLL_VTABLE) || std::ptr::eq(waker.vtable(), &STABLE_VTABLE)
 }
 
-/// Calls `poll` with a waker that tells the task of its clones and wakes, and passes them on. With
-/// `steady`, which is kept from poll to poll, it is the same waker as last time.
+/// Calls `poll` with a waker that reports its clones and wakes to `task`, and passes wakes on to
+/// `executor`. If `stable` is given, the waker is the same as in the previous poll. The caller
+/// keeps `stable` between polls.
 #[inline]
-pub(super) fn with_capturing<R>(
+pub(super) fn with_waker<R>(
     task: &Arc<Task>,
     executor: &Waker,
-    steady: Option<&mut Weak<Steady>>,
+    stable: Option<&mut Weak<StableWaker>>,
     poll: impl FnOnce(&Waker) -> R,
 ) -> R {
-    let lent = Lent { task, executor };
-    poll(&match steady {
-        Some(last) => Steady::waker(last, &lent),
-        // SAFETY: the functions of `LENT` take a `Lent`, which is `Sync` and outlives this waker.
-        // The clones do not point at it.
-        None => unsafe { Waker::new((&raw const lent).cast(), &LENT) },
+    let poll_waker = PollWaker { task, executor };
+    poll(&match stable {
+        Some(last) => StableWaker::waker(last, &poll_waker),
+        // SAFETY: the functions of `POLL_VTABLE` take a `PollWaker`, which is `Sync` and outlives
+        // this waker. The clones do not point at it.
+        None => unsafe { Waker::new((&raw const poll_waker).cast(), &POLL_VTABLE) },
     })
 }
 
+/// Makes a [`BranchWaker`] with the caller's stack.
+///
 /// # Safety
-/// For this and `wake_by_ref`, the pointer is to a live [`Lent`].
+/// The pointer is to a live [`PollWaker`].
 #[inline(never)]
-unsafe fn clone(lent: *const ()) -> RawWaker {
-    // SAFETY: the caller's promise.
-    let Lent { task, executor } = *unsafe { &*lent.cast::<Lent<'_>>() };
+unsafe fn clone(poll_waker: *const ()) -> RawWaker {
+    // SAFETY: the caller passes a pointer to a live `PollWaker`.
+    let PollWaker { task, executor } = *unsafe { &*poll_waker.cast::<PollWaker<'_>>() };
     let stack = Stack::capture();
-    let id = task.clock().map(|mut clock| clock.waker_cloned(stack));
-    Leaf::raw_waker(task, executor, id)
+    let id = task.state().map(|mut state| state.waker_cloned(stack));
+    BranchWaker::raw_waker(task, executor, id)
 }
 
-unsafe fn wake_by_ref(lent: *const ()) {
-    // SAFETY: the caller's promise.
-    let Lent { task, executor } = *unsafe { &*lent.cast::<Lent<'_>>() };
+/// Reports that a future has woken its own task during the poll, as one does to yield.
+///
+/// # Safety
+/// The pointer is to a live [`PollWaker`].
+unsafe fn wake_by_ref(poll_waker: *const ()) {
+    // SAFETY: the caller passes a pointer to a live `PollWaker`.
+    let PollWaker { task, executor } = *unsafe { &*poll_waker.cast::<PollWaker<'_>>() };
     let stack = Stack::capture();
-    if let Some(mut clock) = task.clock() {
-        clock.yielded(stack);
+    if let Some(mut state) = task.state() {
+        state.yielded(stack);
     }
     executor.wake_by_ref();
 }
 
-/// The clone that a pending future keeps. Its own clones share it.
-struct Leaf {
+/// The clone that a pending future keeps. Further clones of it share this value, and are the same
+/// branch.
+struct BranchWaker {
     task: Arc<Task>,
-    /// `None` if the task has nothing more to learn of this clone.
+    /// `None` once the clone's end has been reported, or if the task never registered it.
     id: Option<CloneId>,
     executor: Waker,
 }
 
-impl Leaf {
+impl BranchWaker {
     fn raw_waker(task: &Arc<Task>, executor: &Waker, id: Option<CloneId>) -> RawWaker {
-        let leaf = Self { task: task.clone(), id, executor: executor.clone() };
+        let branch = Self { task: task.clone(), id, executor: executor.clone() };
         let _profiler = ProfilerScope::enter();
-        let waker = ManuallyDrop::new(Waker::from(Arc::new(leaf)));
+        let waker = ManuallyDrop::new(Waker::from(Arc::new(branch)));
         RawWaker::new(waker.data(), waker.vtable())
     }
 }
 
-impl Wake for Leaf {
-    /// Reports the wake and the end of the clone at once, and before the task can be polled again.
+impl Wake for BranchWaker {
+    /// Reports both the wake and the end of the clone under one lock, before the task can be polled
+    /// again.
     fn wake(self: Arc<Self>) {
-        let mut leaf = match Arc::try_unwrap(self) {
+        let mut branch = match Arc::try_unwrap(self) {
             Ok(last) => last,
             Err(shared) => return shared.wake_by_ref(),
         };
-        if let (Some(id), Some(mut clock)) = (leaf.id.take(), leaf.task.clock()) {
-            clock.woken(id);
-            clock.waker_gone(id);
+        if let (Some(id), Some(mut state)) = (branch.id.take(), branch.task.state()) {
+            state.woken(id);
+            state.waker_dropped(id);
         }
-        leaf.executor.wake_by_ref();
+        branch.executor.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        if let (Some(id), Some(mut clock)) = (self.id, self.task.clock()) {
-            clock.woken(id);
+        if let (Some(id), Some(mut state)) = (self.id, self.task.state()) {
+            state.woken(id);
         }
         self.executor.wake_by_ref();
     }
 }
 
-impl Drop for Leaf {
+impl Drop for BranchWaker {
     fn drop(&mut self) {
         if let Some(id) = self.id
-            && let Some(mut clock) = self.task.clock()
+            && let Some(mut state) = self.task.state()
         {
-            clock.waker_gone(id);
+            state.waker_dropped(id);
         }
     }
 }
 
-/// A waker whose clones may equal it. It cannot tell which of those wakes it.
-pub(super) struct Steady {
+/// A waker that stays the same from poll to poll, and whose clones may be equal to it by
+/// `will_wake`. It cannot tell which of those clones has woken the task.
+pub(super) struct StableWaker {
     task: Arc<Task>,
     executor: Waker,
 }
 
-/// Its pointers come from [`Arc::into_raw`], and each waker owns one count.
-static STEADY: RawWakerVTable =
-    RawWakerVTable::new(Steady::clone, Steady::wake, Steady::wake_by_ref, Steady::release);
+/// The data pointer comes from [`Arc::into_raw`], and each waker owns one strong count.
+static STABLE_VTABLE: RawWakerVTable = RawWakerVTable::new(
+    StableWaker::clone,
+    StableWaker::wake,
+    StableWaker::wake_by_ref,
+    StableWaker::release,
+);
 
-impl Steady {
+impl StableWaker {
+    /// Returns the waker of the `last` poll, if that is alive and the executor's waker is the same.
+    /// Otherwise makes a new one.
     #[cold]
-    fn waker(last: &mut Weak<Self>, &Lent { task, executor }: &Lent<'_>) -> Waker {
-        let kept = last.upgrade().filter(|steady| steady.executor.will_wake(executor));
-        let steady = kept.unwrap_or_else(|| {
-            let steady = Self { task: task.clone(), executor: executor.clone() };
+    fn waker(last: &mut Weak<Self>, &PollWaker { task, executor }: &PollWaker<'_>) -> Waker {
+        let kept = last.upgrade().filter(|stable| stable.executor.will_wake(executor));
+        let stable = kept.unwrap_or_else(|| {
+            let stable = Self { task: task.clone(), executor: executor.clone() };
             let _profiler = ProfilerScope::enter();
-            Arc::new(steady)
+            Arc::new(stable)
         });
-        *last = Arc::downgrade(&steady);
-        // SAFETY: the pointer is what `STEADY` takes, and `Steady` is `Send` and `Sync`.
-        unsafe { Waker::new(Arc::into_raw(steady).cast(), &STEADY) }
+        *last = Arc::downgrade(&stable);
+        // SAFETY: the pointer is from `Arc::into_raw`, as `STABLE_VTABLE` requires, and
+        // `StableWaker` is `Send` and `Sync`.
+        unsafe { Waker::new(Arc::into_raw(stable).cast(), &STABLE_VTABLE) }
     }
 
+    /// Makes a [`BranchWaker`], or another reference to this waker if the caller's stack needs
+    /// that.
+    ///
     /// # Safety
-    /// For this and the functions below, the pointer is that of a live waker with [`STEADY`].
+    /// For each function of [`STABLE_VTABLE`], the pointer is the data of a live waker with that
+    /// table.
     #[inline(never)]
-    unsafe fn clone(steady: *const ()) -> RawWaker {
-        // SAFETY: the caller's promise.
-        let Self { task, executor } = unsafe { &*steady.cast::<Self>() };
+    unsafe fn clone(stable: *const ()) -> RawWaker {
+        // SAFETY: the pointer is a live waker's, which keeps the `Arc` alive.
+        let Self { task, executor } = unsafe { &*stable.cast::<Self>() };
         let stack = Stack::capture();
-        let id = task.clock().and_then(|mut clock| clock.steady_waker_cloned(stack));
+        let id = task.state().and_then(|mut state| state.stable_waker_cloned(stack));
         if id.is_some() {
-            return Leaf::raw_waker(task, executor, id);
+            return BranchWaker::raw_waker(task, executor, id);
         }
-        // SAFETY: the caller's promise.
-        unsafe { Arc::increment_strong_count(steady.cast::<Self>()) };
-        RawWaker::new(steady, &STEADY)
+        // SAFETY: the pointer is a live waker's, which keeps the `Arc` alive.
+        unsafe { Arc::increment_strong_count(stable.cast::<Self>()) };
+        RawWaker::new(stable, &STABLE_VTABLE)
     }
 
-    unsafe fn wake(steady: *const ()) {
-        // SAFETY: the caller's promise, and the waker is consumed.
+    unsafe fn wake(stable: *const ()) {
+        // SAFETY: the pointer is a live waker's, and the caller gives up that waker's strong count.
         unsafe {
-            Self::wake_by_ref(steady);
-            Self::release(steady);
+            Self::wake_by_ref(stable);
+            Self::release(stable);
         }
     }
 
-    unsafe fn wake_by_ref(steady: *const ()) {
-        // SAFETY: the caller's promise.
-        let Self { task, executor } = unsafe { &*steady.cast::<Self>() };
-        if let Some(mut clock) = task.clock() {
-            clock.woken_by_steady();
+    unsafe fn wake_by_ref(stable: *const ()) {
+        // SAFETY: the pointer is a live waker's, which keeps the `Arc` alive.
+        let Self { task, executor } = unsafe { &*stable.cast::<Self>() };
+        if let Some(mut state) = task.state() {
+            state.woken_by_stable();
         }
         executor.wake_by_ref();
     }
 
-    unsafe fn release(steady: *const ()) {
-        // SAFETY: the caller's promise, and the waker is consumed.
-        unsafe { Arc::decrement_strong_count(steady.cast::<Self>()) }
+    unsafe fn release(stable: *const ()) {
+        // SAFETY: the pointer is a live waker's, and the caller gives up that waker's strong count.
+        unsafe { Arc::decrement_strong_count(stable.cast::<Self>()) }
     }
 }

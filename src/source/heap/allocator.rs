@@ -1,4 +1,4 @@
-//! The global allocator that feeds [`Heap`](super::Heap).
+//! The global allocator that feeds [`Heap`](crate::Heap). Any context.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr;
@@ -33,13 +33,14 @@ impl<A> Allocator<A> {
 }
 
 impl<A: GlobalAlloc> Allocator<A> {
-    /// The draw comes before the allocation, so that both ways end in a tail call. Any context.
+    /// Allocates, and records the block if it is sampled. The sampling decision comes first, so
+    /// that both paths end in a tail call. Any context.
     ///
     /// # Safety
-    /// As for [`GlobalAlloc::alloc`], here and below.
+    /// `layout` meets the requirements of [`GlobalAlloc::alloc`]: its size is not zero.
     #[inline(always)]
     unsafe fn sampled(&self, layout: Layout, zeroed: bool) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes a layout whose size is not zero.
         unsafe {
             match record::skips(layout.size()) {
                 true => self.plain(layout, zeroed),
@@ -48,12 +49,20 @@ impl<A: GlobalAlloc> Allocator<A> {
         }
     }
 
+    /// Calls the inner allocator.
+    ///
+    /// # Safety
+    /// The size of `layout` is not zero.
     #[inline(always)]
     unsafe fn plain(&self, layout: Layout, zeroed: bool) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes a layout whose size is not zero.
         unsafe { if zeroed { self.0.alloc_zeroed(layout) } else { self.0.alloc(layout) } }
     }
 
+    /// Allocates a block that sampling has not skipped, and records it.
+    ///
+    /// # Safety
+    /// The size of `layout` is not zero.
     #[cold]
     #[inline(never)]
     unsafe fn recorded(&self, layout: Layout, zeroed: bool) -> *mut u8 {
@@ -62,7 +71,7 @@ impl<A: GlobalAlloc> Allocator<A> {
             layout.size(),
             || None,
             || {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller passes a layout whose size is not zero.
                 block = unsafe { self.plain(layout, zeroed) };
                 key(block)
             },
@@ -71,7 +80,7 @@ impl<A: GlobalAlloc> Allocator<A> {
     }
 }
 
-/// Any context.
+/// The key under which a block is held, or `None` if the allocation failed. Any context.
 #[inline(always)]
 fn key(block: *mut u8) -> Option<u64> {
     if block.is_null() { None } else { Some(block.addr() as u64) }
@@ -82,21 +91,22 @@ fn key(block: *mut u8) -> Option<u64> {
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes a layout whose size is not zero.
         unsafe { self.sampled(layout, false) }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes a layout whose size is not zero.
         unsafe { self.sampled(layout, true) }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // First, since another thread may be given the address at once.
+        // Record the free first, because another thread may be given the address as soon as it is
+        // free.
         record::freed(block.addr() as u64);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller got `block` from this allocator, and so from the inner one, with `layout`.
         unsafe { self.0.dealloc(block, layout) }
     }
 
@@ -104,7 +114,8 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         let mut new_block = ptr::null_mut();
         record::reallocate(block.addr() as u64, new_size, None, || {
-            // SAFETY: the caller's promise.
+            // SAFETY: `block` is the inner allocator's, with `layout`, and the caller vouches for
+            // `new_size`.
             new_block = unsafe { self.0.realloc(block, layout, new_size) };
             key(new_block)
         });

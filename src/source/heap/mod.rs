@@ -1,7 +1,15 @@
-//! Who allocates, and who holds the memory: the [`Heap`] source, and the hooks that feed it.
+//! Who allocates, and who holds the memory: the [`Heap`] source, and the hooks that feed it. The
+//! hooks may run in any context.
 //!
-//! One draw decides whether an allocation is sampled. Its scaled values are added to one kind and
-//! held in another under the block's address, so a free takes away exactly what was added.
+//! One random decision says whether an allocation is sampled. Its scaled values are then added to
+//! the kind `allocations`, and also held in the kind `live_heap` under the block's address. A free
+//! releases that hold, and so subtracts exactly what was added.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `sizes` | Chooses the value of the label `bytes` |
+//! | `record` | The two kinds, and what an allocation, a free and a reallocation do to them |
+//! | `allocator` | [`Allocator`], the wrapper for a global allocator |
 
 mod allocator;
 mod record;
@@ -14,7 +22,8 @@ use std::num::NonZeroUsize;
 use crate::{Sampling, Source, Subscription, Timeline};
 use record::{ALLOCATIONS, LIVE};
 
-/// Go's default too: a gibibyte of heap is two thousand samples.
+/// The mean number of bytes between samples, which is also Go's default. A gibibyte of heap then
+/// has two thousand samples.
 const DEFAULT_MEAN: u64 = 512 << 10;
 
 /// Records allocations at the stacks that made them.
@@ -63,13 +72,13 @@ impl Heap {
         Self { sampling: Sampling::by_weight(1, mean) }
     }
 
-    /// Each allocation with this probability, whatever its size: better for counting small objects,
-    /// worse for bytes.
+    /// Samples each allocation with this probability, whatever its size. That estimates the number
+    /// of small objects better than [`every_bytes`](Self::every_bytes) does, and the bytes worse.
     pub const fn with_probability(probability: f64) -> Self {
         Self { sampling: Sampling::probability(probability) }
     }
 
-    /// Every allocation, for tests and small programs.
+    /// Records every allocation. This is for tests and small programs.
     pub const fn exact() -> Self {
         Self { sampling: Sampling::ALL }
     }
@@ -98,22 +107,22 @@ impl Heap {
         Self::allocated_with(address, size, move || type_name);
     }
 
-    /// As [`allocated`](Self::allocated), for a type's name that takes work to find. The closure
-    /// runs only if the block is sampled. Any context, if the closure is fit for it.
+    /// Like [`allocated`](Self::allocated), for a type name that takes work to find. The closure
+    /// runs only if the block is sampled. Any context, if the closure may run there too.
     #[inline(always)]
     pub fn allocated_with<'a>(
         address: usize,
         size: usize,
         type_name: impl FnOnce() -> Option<&'a str>,
     ) {
-        record::allocated(reported(address), size, || Some(type_name().unwrap_or("unknown")));
+        record::allocated(reported_key(address), size, || Some(type_name().unwrap_or("unknown")));
     }
 
     /// Reports that a block is no longer live, from any thread. Call it before the address can be
     /// handed out again. An address that was not reported is ignored. Any context.
     #[inline(always)]
     pub fn freed(address: usize) {
-        record::freed(reported(address));
+        record::freed(reported_key(address));
     }
 
     /// Reports that a live block has a new address, as after compaction. It stays charged to the
@@ -121,11 +130,12 @@ impl Heap {
     /// Any context.
     #[inline]
     pub fn moved(from: usize, to: usize) {
-        LIVE.take_hold(reported(from)).leave_under(reported(to));
+        LIVE.take_hold(reported_key(from)).leave_under(reported_key(to));
     }
 
-    /// Runs and reports a `realloc`, which gives the block's new address, or zero if it failed and
-    /// left the block as it was. Success counts as a free and an allocation. Any context.
+    /// Runs and reports a reallocation. `realloc` returns the block's new address, or zero if it
+    /// failed and left the block as it was. A success counts as a free and an allocation.
+    /// Any context.
     #[inline(always)]
     pub fn reallocate(
         address: usize,
@@ -135,21 +145,22 @@ impl Heap {
     ) -> usize {
         let mut new_address = 0;
         record::reallocate(
-            reported(address),
+            reported_key(address),
             new_size,
             Some(type_name.unwrap_or("unknown")),
             || {
                 new_address = realloc();
-                NonZeroUsize::new(new_address).map(|address| reported(address.get()))
+                NonZeroUsize::new(new_address).map(|address| reported_key(address.get()))
             },
         );
         new_address
     }
 }
 
-/// The key of a reported block. [`Allocator`] uses addresses as they are. Any context.
+/// The key under which a block from [`Heap::allocated`] is held. The address is inverted so that it
+/// cannot collide with a key of [`Allocator`], which uses plain addresses. Any context.
 #[inline(always)]
-fn reported(address: usize) -> u64 {
+fn reported_key(address: usize) -> u64 {
     !(address as u64)
 }
 

@@ -10,16 +10,18 @@ use crate::{Event, Kind, Unit};
 pub(super) static ALLOCATIONS: Kind<2> =
     Kind::new("allocations", [("alloc_objects", Unit::Count), ("alloc_space", Unit::Bytes)]);
 
-/// Never sampled itself: it is given the scaled values of the allocations that were.
+/// This kind is not sampled itself. It holds the scaled values of the allocations that were
+/// sampled.
 pub(super) static LIVE: Kind<2> =
     Kind::new("live_heap", [("inuse_objects", Unit::Count), ("inuse_space", Unit::Bytes)]);
 
-/// Whether an allocation is left out. If not, [`allocate`] must be called next.
+/// Whether sampling skips this allocation. If it does not, the caller must call [`allocate`] next.
 #[inline(always)]
 pub(super) fn skips(size: usize) -> bool {
     expert::skips(&ALLOCATIONS, [1, size as i64])
 }
 
+/// Records an allocation that has been made already, if it is sampled.
 #[inline(always)]
 pub(super) fn allocated<'a>(key: u64, size: usize, type_name: impl FnOnce() -> Option<&'a str>) {
     if !skips(size) {
@@ -35,20 +37,23 @@ fn allocated_slow<'a>(key: u64, size: usize, type_name: impl FnOnce() -> Option<
     allocate(size, type_name, || Some(key));
 }
 
-/// Runs and records an allocation that was not skipped, which gives its key unless it fails.
+/// Runs and records an allocation that [`skips`] has not skipped. `run` allocates, and returns the
+/// block's key, or `None` if it failed.
 #[inline(always)]
 pub(super) fn allocate<'a>(
     size: usize,
     type_name: impl FnOnce() -> Option<&'a str>,
     run: impl FnOnce() -> Option<u64>,
 ) {
-    // The draw is finished first, since either closure may make draws of its own.
+    // Finish the sampling decision first, because either closure may allocate, and so make
+    // decisions of its own.
     if let (Some(event), Some(key)) = (ALLOCATIONS.sample([1, size as i64]), run()) {
         keep(event, key, size, type_name());
     }
 }
 
-/// While the heap is off, this does not even touch the cache lines of the filter behind `release`.
+/// Releases the block's hold, if it has one. The test comes first so that, while `Heap` is off, a
+/// free does not touch the cache lines of the filter that `release` consults.
 #[inline(always)]
 pub(super) fn freed(key: u64) {
     if LIVE.is_enabled() {
@@ -56,7 +61,7 @@ pub(super) fn freed(key: u64) {
     }
 }
 
-/// `realloc` gives the block's new key, unless it fails.
+/// Runs and records a reallocation. `realloc` returns the block's new key, or `None` if it failed.
 #[inline(always)]
 pub(super) fn reallocate(
     key: u64,
@@ -64,7 +69,8 @@ pub(super) fn reallocate(
     type_name: Option<&str>,
     realloc: impl FnOnce() -> Option<u64>,
 ) {
-    // Another thread may be given the old address before `realloc` returns.
+    // Take the hold out first, because another thread may be given the old address before `realloc`
+    // returns.
     let old = LIVE.take_hold(key);
     match realloc() {
         Some(new_key) => {
@@ -75,6 +81,7 @@ pub(super) fn reallocate(
     }
 }
 
+/// Records a sampled allocation in both kinds, unless the profiler itself made it.
 #[inline(never)]
 fn keep(event: Event<'_>, key: u64, size: usize, type_name: Option<&str>) {
     if ProfilerScope::is_active() {

@@ -1,33 +1,37 @@
-//! Chooses the label `bytes`: a block's size for the first few sizes of each stack, and its size
-//! class for the rest. Any context.
+//! Chooses the value of the label `bytes`: the block's exact size for the first few sizes of each
+//! stack, and its size class for the rest. Any context.
 //!
-//! Each value of a label is a sample of its own, so a stack that allocates strings of any length
-//! would otherwise fill every recorder. The tables are the process's and are never emptied, since a
-//! recorder that runs for days would collect new sizes each time that they were.
+//! Each value of a label makes a separate sample, so a stack that allocates strings of every length
+//! would otherwise fill every recorder. The tables belong to the process and are never emptied. If
+//! they were, a recorder that runs for days would collect new sizes each time.
 //!
-//! The stack is known only once a block has been held, which takes the label. Looking the stack up
-//! beforehand would cost a fifth of a record, so the label is guessed, and corrected if need be.
+//! The label depends on the stack, but the stack's hash is known only once the block has been held,
+//! which needs the label. To look the stack up beforehand would add a fifth to the cost of a
+//! record. So the label is guessed, and the block is held again if the guess was wrong.
 //!
-//! The tables hold only fingerprints, and each word stands by itself, so all accesses are relaxed. A race
-//! or a collision changes at most whether one label is rounded.
+//! The tables hold only fingerprints, and no word depends on another, so all accesses are relaxed.
+//! At worst, a race or a collision changes whether one label is rounded.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::hash::mix;
 
-/// With the stack's fingerprint, this many fill half a cache line.
+/// How many exact sizes each stack may have. With the stack's fingerprint, they fill half a cache
+/// line.
 const EXACT_SIZES: usize = 7;
 
-/// A class has this many leading binary digits: four classes for each doubling, as in jemalloc.
+/// A size class has this many significant bits, which gives four classes for each doubling, as in
+/// jemalloc.
 const CLASS_BITS: u32 = 3;
 
-/// A stack tries `PROBES` entries in each of these parts of `STACKS` in turn, so a program with few
-/// stacks touches few pages. A stack that finds no room has only classes.
+/// The lengths of the parts of `STACKS`. A stack tries `PROBES` entries in each part in turn, so a
+/// program with few stacks touches few pages. A stack that finds no free entry gets only size
+/// classes.
 const PARTS: [usize; 3] = [256, 4096, 32_768];
 const PROBES: usize = 4;
 
-/// Zero is a free word.
+/// The fingerprints of one stack and of its exact sizes. Zero marks a free word.
 #[repr(align(32))]
 struct StackSizes {
     stack: AtomicU32,
@@ -37,12 +41,13 @@ struct StackSizes {
 static STACKS: [StackSizes; PARTS[0] + PARTS[1] + PARTS[2]] =
     [const { StackSizes::new() }; PARTS[0] + PARTS[1] + PARTS[2]];
 
-/// What wrong guesses have taught, by the stack pointer, which stands in for the stack: that sizes
-/// are rounded there (under the size zero), and that a certain size is not.
+/// Hints from earlier wrong guesses. They are keyed by a size and the stack pointer, which is a
+/// cheap stand-in for the stack. A hint for the size zero says that sizes are rounded at that stack
+/// pointer. A hint for any other size says that this size is an exception.
 static HINTS: [AtomicU32; 4096] = [const { AtomicU32::new(0) }; 4096];
 
-/// Calls `hold` with the block's label, and gives that label. `hold` gives the hash of the stack.
-/// After a wrong guess it is called again, and must then replace what it did.
+/// Calls `hold` with the block's label, and returns that label. `hold` returns the hash of the
+/// stack. After a wrong guess it is called again, and must then replace the first hold.
 #[inline(always)]
 pub(super) fn with_label(size: usize, hold: impl Fn(usize) -> Option<u64>) -> usize {
     let class = class_of(size);
@@ -73,7 +78,7 @@ fn class_of(size: usize) -> usize {
     size.saturating_add(mask) & !mask
 }
 
-/// Whether this is one of the stack's first sizes. It becomes one if there is room.
+/// Whether `size` is one of the stack's exact sizes. It is added to them if there is room.
 fn is_exact(stack: u64, size: usize) -> bool {
     let size = fingerprint(mix(stack, size as u64));
     StackSizes::of(stack).is_some_and(|own| own.sizes.iter().any(|word| claim(word, size)))
@@ -84,6 +89,7 @@ impl StackSizes {
         Self { stack: AtomicU32::new(0), sizes: [const { AtomicU32::new(0) }; EXACT_SIZES] }
     }
 
+    /// Finds the stack's entry, or claims a free one.
     fn of(stack: u64) -> Option<&'static Self> {
         let mut first = 0;
         for length in PARTS {
@@ -99,7 +105,7 @@ impl StackSizes {
     }
 }
 
-/// Whether the word holds `value`, after it is put there if the word was free.
+/// Stores `value` in the word if the word is free. Returns whether the word then holds `value`.
 #[inline(always)]
 fn claim(word: &AtomicU32, value: u32) -> bool {
     match word.load(Relaxed) {
@@ -108,7 +114,8 @@ fn claim(word: &AtomicU32, value: u32) -> bool {
     }
 }
 
-/// Never zero, and independent of the low bits, which choose a place.
+/// The high half of a hash, and never zero. It is independent of the low bits, which choose the
+/// index.
 #[inline(always)]
 fn fingerprint(hash: u64) -> u32 {
     (hash >> 32) as u32 | 1

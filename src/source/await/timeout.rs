@@ -1,7 +1,10 @@
-//! Records the end of a wait so that a timeout's time can go to the future that timed out.
+//! Records the end of a wait in such a way that a timeout's time can go to the future that timed
+//! out.
 //!
-//! Only names tell a timeout's timer from any other branch, and there are none while recording. So
-//! the stack carries the frames of the other candidates too, and `symbols::deadlines` chooses.
+//! When a timeout fires, its timer wakes the task, but the task was waiting for the future inside
+//! the timeout. Only function names tell such a timer from any other branch, and names are not
+//! known while recording. So the recorded stack also carries the frames of the branches that could
+//! be that future, and symbolization chooses among them.
 
 use super::branches::{Branches, frames, shared_depth};
 use crate::Stack;
@@ -11,14 +14,17 @@ use crate::record::StackInternals;
 use crate::symbols::{deadlines, forks};
 use crate::unwind::{Frame, encoding};
 
-/// The stack of `woken_by`, which is one of `branches`, with the frames of those that it may be the
-/// deadline of. `None` if there are none.
+/// Returns the stack of `woken_by` together with the frames of the branches that it could be the
+/// timeout of, or `None` if there are no such branches. `woken_by` must be a reference into
+/// `branches`.
 pub(super) fn with_candidates(woken_by: &Stack, branches: &Branches) -> Option<Stack> {
-    // A timeout polls its future and then its timer. An earlier branch with the frames of `woken_by`
-    // is the timer of another timeout, as in `join_all`, and what is before it belongs to that one.
+    // A timeout polls its future first and then its timer, so only earlier branches are candidates.
+    // An earlier branch with the same frames as `woken_by` is the timer of another timeout, as in
+    // `join_all`, and the branches before that belong to the other timeout.
     let before = branches.polled_before(woken_by);
     let before = before.take_while(|other| frames(other) != frames(woken_by));
-    // The future parts from its timer in the timeout's frame, and no other branch does so later.
+    // The stacks of the future and its timer diverge in the timeout's own frame. No other branch
+    // shares more frames with the timer.
     let depth_with = |other| shared_depth([woken_by, other].into_iter());
     let depth = before.clone().map(depth_with).max()?;
 
@@ -37,7 +43,7 @@ pub(super) fn with_candidates(woken_by: &Stack, branches: &Branches) -> Option<S
 
     let site = woken_by.site()?;
     let (own, shared) = site.frames().split_at(site.frames().len() - depth);
-    // Stacks that were cut short have lost the frames by which they could be lined up.
+    // Truncated stacks have lost the outer frames by which they could be aligned.
     if parts.is_empty() || own.is_empty() || matches!(shared, [] | [Frame::TRUNCATED]) {
         return None;
     }

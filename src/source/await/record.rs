@@ -1,0 +1,101 @@
+//! The kind that `Await` records, and the two ways to record a task's time: at once, or later when
+//! its stack is known.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::collect::Undecided;
+use crate::expert::{ProfilerScope, labeled_stack};
+use crate::{Kind, LabelValue, Stack, Unit};
+
+/// `await` is last, since viewers show a kind's last sample type by default.
+pub(super) static AWAIT: Kind<2> =
+    Kind::new("await", [("await_branches", Unit::Nanoseconds), ("await", Unit::Nanoseconds)]);
+
+static TASK_STATES: [(&str, LabelValue<'_>); 2] =
+    [("state", LabelValue::Text("waiting")), ("state", LabelValue::Text("scheduled"))];
+
+/// A value of the label `state`. The discriminant is its index in [`TASK_STATES`].
+#[derive(Clone, Copy)]
+pub(super) enum StateLabel {
+    Waiting,
+    Scheduled,
+}
+
+impl StateLabel {
+    fn label(self) -> &'static [(&'static str, LabelValue<'static>)] {
+        std::slice::from_ref(&TASK_STATES[self as usize])
+    }
+}
+
+/// Which of the two sample types a record adds to.
+#[derive(Clone, Copy)]
+pub(super) enum SampleTypes {
+    /// `await_branches`: the task waited for this, among other things.
+    Branch,
+    /// `await`: this is the one stack that the wait is attributed to.
+    Task,
+    Both,
+}
+
+/// Records the time from `start` to `end`.
+#[inline]
+pub(super) fn record(
+    stack: &Stack,
+    state: StateLabel,
+    sample_types: SampleTypes,
+    (start, end): (u64, u64),
+) {
+    let time = end.saturating_sub(start);
+    let values = match sample_types {
+        SampleTypes::Branch => [time as i64, 0],
+        SampleTypes::Task => [0, time as i64],
+        SampleTypes::Both => [time as i64; 2],
+    };
+    if let Some(event) = AWAIT.sample(values) {
+        let event = event.at(stack).static_labels(state.label());
+        event.lasting(Duration::from_nanos(time)).ended(end).record();
+    }
+}
+
+/// Waiting time that has not been recorded in the sample type `await`, because it is not known yet
+/// which branch will end the wait.
+pub(super) struct PendingTime {
+    start: u64,
+    end: u64,
+    /// `Some` once a profile or a trace has needed this time. From then on the engine records it,
+    /// since only the engine knows how much of it each recorder has had.
+    published: Option<Arc<Undecided>>,
+}
+
+impl PendingTime {
+    /// An empty span that begins at `start`.
+    pub fn since(start: u64) -> Self {
+        Self { start, end: start, published: None }
+    }
+
+    pub fn extend(&mut self, end: u64) {
+        self.end = end;
+        self.published.iter().for_each(|span| span.extend(end));
+    }
+
+    /// Lets profiles and traces show the time at the stack that `interim` returns, until
+    /// [`record_at`](Self::record_at) gives the real one.
+    pub fn publish(&mut self, interim: impl FnOnce() -> Stack) {
+        let open = || Undecided::open((&AWAIT).into(), waiting_at(&interim()), self.start);
+        self.published.get_or_insert_with(open).extend(self.end);
+    }
+
+    /// Records all of the time at its final stack.
+    pub fn record_at(self, stack: &Stack) {
+        match self.published {
+            Some(span) => span.decide(waiting_at(stack)),
+            None => record(stack, StateLabel::Waiting, SampleTypes::Task, (self.start, self.end)),
+        }
+    }
+}
+
+fn waiting_at(stack: &Stack) -> Stack {
+    let _profiler = ProfilerScope::enter();
+    labeled_stack(stack, StateLabel::Waiting.label())
+}
