@@ -1,4 +1,4 @@
-//! Whose stack gets what.
+//! Which waiter and which holder each wait is charged to.
 
 use std::hint::black_box;
 use std::process::Command;
@@ -64,8 +64,8 @@ fn five_waiters_cost_the_holder_five_times_its_hold() {
         assert_within_5_percent(at(&profile, "wait", "waiter"), waited);
         // After the first has got the lock, the rest wait for each other.
         let first = waits.iter().map(|&(_, ended)| ended).min().unwrap();
-        let owed = waits.iter().map(|&(began, _)| first - began).sum();
-        assert_within_5_percent(at(&profile, "delay", "first_holder"), owed);
+        let expected = waits.iter().map(|&(began, _)| first - began).sum();
+        assert_within_5_percent(at(&profile, "delay", "first_holder"), expected);
         assert_sides_agree(&profile);
         for sample in profile.samples() {
             assert_eq!(sample.label("lock").unwrap().to_string(), "ledger");
@@ -101,20 +101,20 @@ fn each_holder_in_a_chain_is_charged_its_own_share() {
         let profile = watch.stop();
 
         // A holder's time ends when the next has the lock.
-        let mut owed = [Duration::ZERO; 3];
+        let mut expected = [Duration::ZERO; 3];
         let mut turns = [0, 1, 2];
         turns.sort_by_key(|&thread| waits[thread].1);
         let (mut holder, mut since) = (0, waits.iter().map(|wait| wait.0).min().unwrap());
         for next in turns {
             let until = waits[next].1;
             let overlaps = waits.iter().map(|&(began, ended)| ended.min(until) - began.max(since));
-            owed[holder] += overlaps.sum::<Duration>();
+            expected[holder] += overlaps.sum::<Duration>();
             (holder, since) = ((next + 1) % 3, until);
         }
-        for (holder, owed) in
-            ["first_holder", "second_holder", "third_holder"].into_iter().zip(owed)
+        for (holder, expected) in
+            ["first_holder", "second_holder", "third_holder"].into_iter().zip(expected)
         {
-            assert_within_5_percent(at(&profile, "delay", holder), owed);
+            assert_within_5_percent(at(&profile, "delay", holder), expected);
         }
         assert_sides_agree(&profile);
     });
@@ -164,7 +164,8 @@ fn a_rare_long_holder_stands_out_from_thousands_of_short_ones() {
         let overlaps = holds.iter().flat_map(|&(taken, released)| {
             waits.iter().map(move |&(began, ended)| ended.min(released) - began.max(taken))
         });
-        // It is also charged for the time that they take to wake, so there is no upper bound.
+        // The long holder is also charged for the time that its waiters take to wake, so there is
+        // no upper bound.
         let least = overlaps.sum::<Duration>().mul_f64(0.95);
         let delay = at(&recorder.stop().unwrap(), "delay", "first_holder");
         assert!(least > ms(1000) && delay >= least.as_nanos() as i64, "{delay} ns, not {least:?}");
@@ -216,7 +217,7 @@ fn a_reader_that_keeps_nobody_out_is_not_charged() {
 }
 
 #[test]
-fn the_reader_owes_the_wait_of_a_writer_that_gave_up() {
+fn the_reader_is_charged_for_the_wait_of_a_writer_that_timed_out() {
     isolated(|| {
         let (watch, lock) = (Watch::start(Contention::exact()), RwLock::new(()));
         let reader = lock.read();

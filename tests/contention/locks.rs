@@ -1,4 +1,5 @@
-//! The locks as locks.
+//! The locks keep threads out of each other's critical sections, and the two sides of the profile
+//! agree.
 
 use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
@@ -102,7 +103,7 @@ impl Locks {
         }
     }
 
-    /// Uses them in every way on six threads, for as long as `meanwhile` runs.
+    /// Uses the locks in every way on six threads, for as long as `meanwhile` runs.
     fn stress(&self, meanwhile: impl FnOnce()) {
         let done = &AtomicBool::new(false);
         scope(|scope| {
@@ -151,7 +152,8 @@ fn the_two_sides_agree_after_every_way_of_locking() {
         let profile = recorder.stop().unwrap();
         let [contentions, delay, waits, wait] = profile.totals().try_into().unwrap();
         assert!(waits > 0 && contentions == waits, "{contentions} contentions, {waits} waits");
-        // A waiter that is preempted between its last look at the clock and leaving is overcharged.
+        // A waiter that is preempted between reading the clock and leaving the counter is
+        // overcharged.
         assert!((delay - wait).abs() < wait / 100, "delay {delay}, wait {wait}");
     });
 }

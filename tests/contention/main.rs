@@ -17,7 +17,8 @@ fn builder(contention: Contention) -> Builder {
     StackRecorder::builder().register(contention)
 }
 
-/// A recorder with names, and one without, for a quick look at how many waits have begun.
+/// Starts a recorder that symbolizes, and one that does not, whose snapshots quickly tell how many
+/// waits have begun.
 struct Watch(StackRecorder, StackRecorder);
 
 impl Watch {
@@ -60,7 +61,8 @@ fn assert_within_5_percent(recorded: i64, measured: Duration) {
     );
 }
 
-/// Each wait's time may be rounded by up to 64 ns, and a few pieces under the threshold sampled.
+/// Each wait's time may be rounded by up to 64 ns, and a few charges under the threshold are
+/// sampled.
 #[track_caller]
 fn assert_sides_agree(profile: &Profile) {
     let [waits, wait, delay] = ["waits", "wait", "delay"].map(|of| profile.total(of).unwrap());

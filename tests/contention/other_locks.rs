@@ -56,7 +56,7 @@ unsafe impl RawMutex for Hooked {
 
     unsafe fn unlock(&self) {
         let release = self.1.release(Some("spin"));
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller holds the lock.
         unsafe { self.0.unlock() };
         release.record();
     }
@@ -106,7 +106,8 @@ fn zeros_are_a_hook_and_it_is_idle_again_after_a_wait() {
     isolated(|| {
         let recorder = builder(Contention::exact()).symbolize(false).start().unwrap();
         let room = std::cell::UnsafeCell::new([0_u64; 4]);
-        // SAFETY: as documented, and nothing else touches the room while the hook is in use.
+        // SAFETY: zeros are a valid hook, and nothing else touches this memory while the hook is in
+        // use.
         let (hook, first_word) = unsafe { (&*room.get().cast::<LockHook>(), || (*room.get())[0]) };
         let wait = hook.wait(None);
         assert!(!hook.is_idle() && first_word() != 0);

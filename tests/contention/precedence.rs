@@ -39,7 +39,7 @@ macro_rules! on_both {
     )*};
 }
 
-/// Returns once a writer has its claim.
+/// Returns once a writer has claimed the lock, and so keeps new readers out.
 fn await_claim<R: Raw>(lock: &RwLock<R, u32>) {
     while !lock.is_locked_exclusive() {
         sleep(ms(1));
@@ -96,8 +96,9 @@ on_both! {
     }
 }
 
-/// Does one of twelve things that need no waiting, if `held` allows it. That counts the readers, the
-/// upgradable readers and the writers. Gives what a try answered, and how the lock then looks.
+/// Does one of twelve operations that need no waiting, if `held` allows it. `held` counts the
+/// readers, the upgradable readers and the writers. Returns the result of a try, and the state of
+/// the lock afterwards.
 fn step(raw: &impl Raw, held: &mut [u32; 3], way: u8) -> [bool; 3] {
     let (gives_up, takes) = match way {
         0..=1 => (None, Some(0)),
@@ -113,7 +114,7 @@ fn step(raw: &impl Raw, held: &mut [u32; 3], way: u8) -> [bool; 3] {
     };
     let mut is_done = gives_up.is_none_or(|share| held[share] > 0);
     if is_done {
-        // SAFETY: `held` says that this thread has the share that it gives up.
+        // SAFETY: `held` says that this thread holds the lock in the way that it releases.
         unsafe {
             match way {
                 0 => is_done = raw.try_lock_shared(),

@@ -8,13 +8,14 @@ use stack_recorder::format::FlameGraph;
 use stack_recorder::{Heap, StackRecorder, Thread};
 
 use crate::support::{isolated, run};
-use crate::{churn, sum, unnamed, watched, watched_totals};
+use crate::{churn, measured, measured_totals, sum, unnamed};
 
 #[test]
 fn totals_equal_the_allocators_and_in_use_returns_to_zero() {
     isolated(|| {
         let recorder = unnamed(Heap::exact()).start().unwrap();
-        let workers = [1, 2, 3, 4].map(|seed| thread::spawn(move || watched(|| churn(seed, 4000))));
+        let workers =
+            [1, 2, 3, 4].map(|seed| thread::spawn(move || measured(|| churn(seed, 4000))));
         let (blocks, counts): (Vec<_>, Vec<_>) =
             workers.into_iter().map(|worker| worker.join().unwrap()).unzip();
         let counted = sum(counts);
@@ -25,12 +26,12 @@ fn totals_equal_the_allocators_and_in_use_returns_to_zero() {
             profile.sample_types().iter().map(|of| (of.name(), of.unit())).collect();
         let go = ["alloc_objects", "alloc_space", "inuse_objects", "inuse_space"];
         assert_eq!(names, Vec::from_iter(go.into_iter().zip(["count", "bytes", "count", "bytes"])));
-        assert_eq!(watched_totals(&profile), counted);
-        assert_eq!(watched_totals(&recorder.take().unwrap()), [0, 0, counted[2], counted[3]]);
+        assert_eq!(measured_totals(&profile), counted);
+        assert_eq!(measured_totals(&recorder.take().unwrap()), [0, 0, counted[2], counted[3]]);
 
         // On another thread than allocated them, which is gone by now.
         drop(blocks);
-        assert_eq!(watched_totals(&recorder.stop().unwrap()), [0; 4]);
+        assert_eq!(measured_totals(&recorder.stop().unwrap()), [0; 4]);
     });
 }
 
@@ -38,13 +39,13 @@ fn totals_equal_the_allocators_and_in_use_returns_to_zero() {
 fn a_failure_counts_nothing_and_leaves_the_old_block_in_use() {
     isolated(|| {
         let recorder = unnamed(Heap::exact()).start().unwrap();
-        let (mut block, _) = watched(|| Vec::<u8>::with_capacity(100));
-        watched(|| assert!(black_box(&mut Vec::<u8>::new()).try_reserve(1 << 62).is_err()));
-        // Not watched, so the block would lose its label if it were recorded anew.
+        let (mut block, _) = measured(|| Vec::<u8>::with_capacity(100));
+        measured(|| assert!(black_box(&mut Vec::<u8>::new()).try_reserve(1 << 62).is_err()));
+        // This is outside `measured`, so the block would lose its label if it were recorded anew.
         assert!(black_box(&mut block).try_reserve(1 << 62).is_err());
-        assert_eq!(watched_totals(&recorder.take().unwrap()), [1, 100, 1, 100]);
+        assert_eq!(measured_totals(&recorder.take().unwrap()), [1, 100, 1, 100]);
         drop(block);
-        assert_eq!(watched_totals(&recorder.stop().unwrap()), [0; 4]);
+        assert_eq!(measured_totals(&recorder.stop().unwrap()), [0; 4]);
     });
 }
 
@@ -52,17 +53,17 @@ fn a_failure_counts_nothing_and_leaves_the_old_block_in_use() {
 fn blocks_from_before_the_start_count_only_once_they_are_reallocated() {
     isolated(|| {
         let block = || black_box(Vec::<u8>::with_capacity(100));
-        let (before_any, _) = watched(block);
+        let (before_any, _) = measured(block);
         let first = unnamed(Heap::exact()).start().unwrap();
-        let ((freed, mut grown, _kept), _) = watched(|| (block(), block(), block()));
+        let ((freed, mut grown, _kept), _) = measured(|| (block(), block(), block()));
         drop(first);
 
         let second = unnamed(Heap::exact()).start().unwrap();
-        watched(|| {
+        measured(|| {
             drop((before_any, freed));
             grown.reserve_exact(300);
         });
-        assert_eq!(watched_totals(&second.stop().unwrap()), [1, 300, 1, 300]);
+        assert_eq!(measured_totals(&second.stop().unwrap()), [1, 300, 1, 300]);
     });
 }
 
@@ -72,13 +73,13 @@ fn recorders_at_once_share_the_finest_rate_and_the_live_blocks() {
         let coarse = unnamed(Heap::default()).start().unwrap();
         let refusal = unnamed(Heap::with_probability(0.5)).start().unwrap_err().to_string();
         assert!(refusal.contains("allocations"), "{refusal}");
-        let (_early, _) = watched(|| black_box(vec![0_u8; 1 << 20]));
+        let (_early, _) = measured(|| black_box(vec![0_u8; 1 << 20]));
 
         let exact = unnamed(Heap::exact()).start().unwrap();
-        let (_late, counted) = watched(|| churn(1, 500));
+        let (_late, counted) = measured(|| churn(1, 500));
         let early = |allocated| [allocated, allocated << 20, 1, 1 << 20];
-        assert_eq!(watched_totals(&exact.stop().unwrap()), sum([counted, early(0)]));
-        assert_eq!(watched_totals(&coarse.stop().unwrap()), sum([counted, early(1)]));
+        assert_eq!(measured_totals(&exact.stop().unwrap()), sum([counted, early(0)]));
+        assert_eq!(measured_totals(&coarse.stop().unwrap()), sum([counted, early(1)]));
     });
 }
 
@@ -87,10 +88,11 @@ fn the_profilers_own_allocations_stay_out() {
     isolated(|| {
         let folder = tempfile::tempdir().unwrap();
         let paths = ["heap.pb.gz", "heap.txt"].map(|name| folder.path().join(name));
-        let (recorder, _) =
-            watched(|| unnamed(Heap::exact()).symbolize(true).thread_labels(true).start().unwrap());
+        let (recorder, _) = measured(|| {
+            unnamed(Heap::exact()).symbolize(true).thread_labels(true).start().unwrap()
+        });
         let _blocks = churn(1, 100);
-        let (_kept, counted) = watched(|| {
+        let (_kept, counted) = measured(|| {
             let profile = recorder.snapshot().unwrap();
             profile.write_pprof(&paths[0]).unwrap();
             profile.write_folded(&paths[1]).unwrap();
@@ -99,7 +101,7 @@ fn the_profilers_own_allocations_stay_out() {
         assert!(counted[0] > 1000, "{counted:?}");
 
         let profile = recorder.stop().unwrap();
-        assert_eq!(watched_totals(&profile), [0; 4]);
+        assert_eq!(measured_totals(&profile), [0; 4]);
         let hosts = [std::process::id(), Thread::current().id()].map(|id| id.to_string());
         for sample in profile.samples() {
             assert!(hosts.contains(&sample.label("thread_id").unwrap().to_string()), "{sample:?}");

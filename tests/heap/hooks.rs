@@ -3,7 +3,7 @@
 use stack_recorder::Heap;
 
 use crate::support::{isolated, resident_bytes};
-use crate::{totals_with, unnamed, watched, watched_totals};
+use crate::{measured, measured_totals, totals_with, unnamed};
 
 #[test]
 fn raw_samples_give_each_blocks_true_size_and_type() {
@@ -47,11 +47,11 @@ fn a_name_is_asked_for_once_for_each_sampled_block_and_may_allocate() {
 fn an_arenas_first_object_is_not_mistaken_for_its_chunk() {
     isolated(|| {
         let recorder = unnamed(Heap::exact()).start().unwrap();
-        let (chunk, _) = watched(|| vec![0_u8; 4096]);
+        let (chunk, _) = measured(|| vec![0_u8; 4096]);
         Heap::allocated(chunk.as_ptr().addr(), 16, None);
         Heap::freed(chunk.as_ptr().addr());
         let profile = recorder.stop().unwrap();
-        assert_eq!(watched_totals(&profile), [1, 4096, 1, 4096]);
+        assert_eq!(measured_totals(&profile), [1, 4096, 1, 4096]);
         assert_eq!(totals_with(&profile, "type"), [1, 16, 0, 0]);
     });
 }
@@ -108,7 +108,7 @@ fn ten_million_live_blocks_are_all_accounted_for_by_default() {
 }
 
 #[test]
-fn more_sampled_blocks_than_fit_stay_within_the_limit_and_are_owned_up_to() {
+fn more_sampled_blocks_than_fit_stay_within_the_limit_and_give_a_warning() {
     isolated(|| {
         let (totals, warnings) = ten_million_blocks(Heap::with_probability(0.01), 4 << 20);
         assert!((totals[0] - 10_000_000).abs() < 126_000, "{totals:?}");

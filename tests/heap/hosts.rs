@@ -11,22 +11,22 @@ use std::thread;
 use stack_recorder::{Contention, Cpu, Heap, sync};
 
 use crate::support::isolated;
-use crate::{ASKS_THE_LOADER, churn, sum, totals_with, unnamed, watched, watched_totals};
+use crate::{ASKS_THE_LOADER, churn, measured, measured_totals, sum, totals_with, unnamed};
 
 /// Takes profiles for as long as threads allocate, and checks that they add up. Gives each one's CPU
 /// time that has a stack.
 fn take_while_churning(builder: stack_recorder::Builder, steps: usize) -> Vec<i64> {
     let recorder = builder.start().unwrap();
-    let workers = [1, 2].map(|seed| thread::spawn(move || watched(|| drop(churn(seed, steps))).1));
+    let workers = [1, 2].map(|seed| thread::spawn(move || measured(|| drop(churn(seed, steps))).1));
     let mut profiles = Vec::new();
     while !workers.iter().all(|worker| worker.is_finished()) {
         profiles.push(recorder.take().unwrap());
     }
     let counted = sum(workers.map(|worker| worker.join().unwrap()));
     let last = recorder.stop().unwrap();
-    assert_eq!(watched_totals(&last)[2..], [0, 0]);
+    assert_eq!(measured_totals(&last)[2..], [0, 0]);
     profiles.push(last);
-    assert_eq!(sum(profiles.iter().map(watched_totals))[..2], counted[..2]);
+    assert_eq!(sum(profiles.iter().map(measured_totals))[..2], counted[..2]);
     for profile in &profiles {
         let lost = profile.filter_by_frame(|frame| frame.name() == "[lost]");
         assert_eq!(lost.samples().len(), 0, "{profile}");
@@ -108,7 +108,7 @@ fn an_allocator_may_ask_the_loader_under_its_own_lock() {
                     let library =
                         unsafe { libc::dlopen(c"libresolv.so.2".as_ptr(), libc::RTLD_NOW) };
                     assert!(!library.is_null());
-                    // SAFETY: as above.
+                    // SAFETY: the handle is from `dlopen`, and nothing of the library is in use.
                     unsafe { libc::dlclose(library) };
                 }
             });
@@ -170,13 +170,13 @@ fn heap_and_contention_work_together_on_one_lock() {
                 scope.spawn(|| {
                     start.wait();
                     let mut rows = rows.lock();
-                    rows.push(watched(|| black_box(Box::new([0_u8; 100]))).0);
+                    rows.push(measured(|| black_box(Box::new([0_u8; 100]))).0);
                     thread::sleep(std::time::Duration::from_millis(1));
                 });
             }
         });
         let profile = recorder.stop().unwrap();
-        assert_eq!(watched_totals(&profile), [64, 6400, 64, 6400]);
+        assert_eq!(measured_totals(&profile), [64, 6400, 64, 6400]);
         assert!(profile.total("waits") > Some(0));
     });
 }

@@ -48,22 +48,26 @@ fn count(block: *mut u8, allocated: Option<usize>, freed: Option<usize>) -> *mut
 // SAFETY: every call goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's arguments meet `GlobalAlloc`'s requirements, and are passed on
+        // unchanged.
         count(unsafe { System.alloc(layout) }, Some(layout.size()), None)
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's arguments meet `GlobalAlloc`'s requirements, and are passed on
+        // unchanged.
         count(unsafe { System.alloc_zeroed(layout) }, Some(layout.size()), None)
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's arguments meet `GlobalAlloc`'s requirements, and are passed on
+        // unchanged.
         count(unsafe { System.realloc(block, layout, size) }, Some(size), Some(layout.size()))
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's arguments meet `GlobalAlloc`'s requirements, and are passed on
+        // unchanged.
         unsafe { System.dealloc(count(block, None, Some(layout.size())), layout) }
     }
 }
@@ -73,8 +77,8 @@ fn unnamed(heap: Heap) -> Builder {
 }
 
 /// Runs `work` under a label that tells it from the test harness, and gives what it counted.
-fn watched<R>(work: impl FnOnce() -> R) -> (R, Totals) {
-    let labels = Labels::new().with("watched", 1);
+fn measured<R>(work: impl FnOnce() -> R) -> (R, Totals) {
+    let labels = Labels::new().with("measured", 1);
     let _scope = labels.enter();
     COUNTED.set([0; 4]);
     (work(), COUNTED.get())
@@ -86,8 +90,8 @@ fn totals_with(profile: &Profile, label: &str) -> Totals {
     samples.fold([0; 4], |sums, sample| [0, 1, 2, 3].map(|at| sums[at] + sample.values()[at]))
 }
 
-fn watched_totals(profile: &Profile) -> Totals {
-    totals_with(profile, "watched")
+fn measured_totals(profile: &Profile) -> Totals {
+    totals_with(profile, "measured")
 }
 
 fn sum(parts: impl IntoIterator<Item = Totals>) -> Totals {

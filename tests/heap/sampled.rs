@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use stack_recorder::Heap;
 
 use crate::support::isolated;
-use crate::{unnamed, watched};
+use crate::{measured, unnamed};
 
 const MEAN: usize = 4096;
 
@@ -13,13 +13,13 @@ const MEAN: usize = 4096;
 fn check(heap: Heap, chance: impl Fn(usize) -> f64, sizes: &[usize], count: usize) {
     let mut blocks = Vec::with_capacity(count);
     let recorder = unnamed(heap).start().unwrap();
-    watched(|| {
+    measured(|| {
         blocks.extend(sizes.iter().cycle().take(count).map(|&size| Vec::<u8>::with_capacity(size)));
     });
 
     let mut by_size = BTreeMap::<usize, [i64; 4]>::new();
     let profile = recorder.take().unwrap();
-    for sample in profile.samples().filter(|sample| sample.label("watched").is_some()) {
+    for sample in profile.samples().filter(|sample| sample.label("measured").is_some()) {
         let size = sample.label("bytes").unwrap().to_string().parse().unwrap();
         let sums = by_size.entry(size).or_default();
         sums.iter_mut().zip(sample.values()).for_each(|(sum, value)| *sum += value);
@@ -41,7 +41,7 @@ fn check(heap: Heap, chance: impl Fn(usize) -> f64, sizes: &[usize], count: usiz
     }
 
     blocks.clear();
-    assert_eq!(crate::watched_totals(&recorder.stop().unwrap()), [0; 4]);
+    assert_eq!(crate::measured_totals(&recorder.stop().unwrap()), [0; 4]);
 }
 
 fn by_bytes(sizes: &[usize], count: usize) {

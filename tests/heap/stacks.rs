@@ -7,7 +7,7 @@ use std::process::Command;
 use stack_recorder::{Heap, Kind, Unit};
 
 use crate::support::{example, go_pprof, isolated, run};
-use crate::{unnamed, watched};
+use crate::{measured, unnamed};
 
 #[inline(never)]
 fn boxes() -> Box<u64> {
@@ -44,9 +44,9 @@ fn reports() {
 fn stacks_start_at_the_users_code() {
     isolated(|| {
         let recorder = unnamed(Heap::exact()).symbolize(true).start().unwrap();
-        let _kept = watched(|| (boxes(), grows(), zeroes(), formats(), hashes(), reports()));
+        let _kept = measured(|| (boxes(), grows(), zeroes(), formats(), hashes(), reports()));
         let profile = recorder.stop().unwrap();
-        let samples = profile.samples().filter(|sample| sample.label("watched").is_some());
+        let samples = profile.samples().filter(|sample| sample.label("measured").is_some());
         let leaves: BTreeSet<_> =
             samples.map(|sample| sample.frames().next().unwrap().name().into_owned()).collect();
         let expected = ["boxes", "formats", "grows", "hashes", "reports", "zeroes"];
@@ -58,11 +58,11 @@ fn stacks_start_at_the_users_code() {
 fn a_named_stack_keeps_its_leaf_when_one_without_names_is_merged_in_and_named() {
     isolated(|| {
         let recorders = [true, false].map(|names| unnamed(Heap::exact()).symbolize(names).start());
-        let _kept = watched(|| (boxes(), grows(), zeroes()));
+        let _kept = measured(|| (boxes(), grows(), zeroes()));
         let [mut merged, other] = recorders.map(|recorder| recorder.unwrap().stop().unwrap());
         merged.merge(&other).unwrap();
         merged.symbolize();
-        for sample in merged.samples().filter(|sample| sample.label("watched").is_some()) {
+        for sample in merged.samples().filter(|sample| sample.label("measured").is_some()) {
             let leaf = sample.frames().next().unwrap().name();
             assert!(leaf.starts_with("heap::stacks::"), "{leaf}");
         }

@@ -49,6 +49,8 @@ fn the_thread_sources_say_that_they_need_linux() {
         builder().register(Cpu::default()),
         builder().register(Threads::default()),
     ] {
-        assert!(builder.start().unwrap_err().to_string().contains("needs Linux"));
+        let error = builder.start().unwrap_err();
+        assert_eq!(error.kind(), stack_recorder::ErrorKind::Unsupported);
+        assert!(error.to_string().contains("needs Linux"), "{error}");
     }
 }

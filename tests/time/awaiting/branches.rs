@@ -135,7 +135,7 @@ fn a_cancelled_task_is_charged_to_the_frames_and_labels_that_its_branches_share(
 }
 
 #[test]
-fn a_waker_that_a_dropped_future_left_behind_gets_nothing_when_it_wakes_the_task() {
+fn a_stale_waker_of_a_dropped_future_gets_nothing_when_it_wakes_the_task() {
     // The channel's waker is from the poll in which the task moved on, or from the one before.
     isolated(|| {
         for is_polled_last in [false, true] {

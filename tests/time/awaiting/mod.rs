@@ -1,7 +1,7 @@
 //! `Await` on tokio, and on an executor of a few lines whose every step the test controls.
 
 mod branches;
-mod looking;
+mod snapshots;
 mod timeouts;
 
 use std::future::{pending, poll_fn};
@@ -210,7 +210,7 @@ fn wakes_pass_through_and_no_waker_is_kept_whether_or_not_a_recorder_runs() {
     });
 }
 
-/// As async-io's sockets do.
+/// A future that wakes the waker which it replaces, as async-io's sockets do.
 #[inline(never)]
 fn wake_the_replaced(kept: &mut Option<Waker>, context: &mut Context<'_>) -> Poll<()> {
     kept.take_if(|old| !old.will_wake(context.waker())).into_iter().for_each(Waker::wake);
@@ -221,7 +221,7 @@ fn wake_the_replaced(kept: &mut Option<Waker>, context: &mut Context<'_>) -> Pol
 }
 
 #[test]
-fn a_future_that_wakes_the_waker_it_replaces_comes_to_rest() {
+fn a_future_that_wakes_the_waker_it_replaces_is_not_polled_forever() {
     isolated(|| {
         let (recorder, executor) = (start(), Arc::new(Executor::default()));
         let (waker, mut kept) = (Waker::from(executor.clone()), None);

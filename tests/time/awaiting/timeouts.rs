@@ -176,7 +176,7 @@ fn a_future_that_takes_no_waker_leaves_the_time_at_its_timeout() {
 }
 
 #[test]
-fn a_timeout_reads_the_same_in_a_trace_and_whoever_looked() {
+fn a_timeout_reads_the_same_in_a_trace_and_after_snapshots() {
     isolated(|| {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("a.pftrace");

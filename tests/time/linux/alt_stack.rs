@@ -66,7 +66,7 @@ fn assert_handler_is_sampled(recorder: StackRecorder) {
 }
 
 #[test]
-fn a_hungry_handler_survives_and_is_sampled_on_the_thread_that_starts() {
+fn a_stack_heavy_handler_survives_and_is_sampled_on_the_thread_that_starts() {
     isolated(|| {
         let recorder = start(Wall::default());
         action_on_alt_stack(Some(hungry_handler));
@@ -76,7 +76,7 @@ fn a_hungry_handler_survives_and_is_sampled_on_the_thread_that_starts() {
 }
 
 #[test]
-fn a_hungry_handler_survives_and_is_sampled_on_a_thread_that_enters_it_at_once() {
+fn a_stack_heavy_handler_survives_and_is_sampled_on_a_thread_that_enters_it_at_once() {
     isolated(|| {
         for _ in (0..3).filter(|_| rusts_stack_holds_the_handler()) {
             let recorder = start(Wall::default());
@@ -88,7 +88,7 @@ fn a_hungry_handler_survives_and_is_sampled_on_a_thread_that_enters_it_at_once()
 }
 
 #[test]
-fn a_hungry_handler_survives_on_a_stack_of_the_programs_own_which_stays_its_own() {
+fn a_stack_heavy_handler_survives_on_a_stack_of_the_programs_own_which_stays_its_own() {
     isolated(|| {
         action_on_alt_stack(Some(hungry_handler));
         for wall in [Wall::default(), Wall::itimer()] {

@@ -1,12 +1,12 @@
 //! The sources that sample threads, and the threads that the tests give them.
 
 mod alt_stack;
+mod busy_cpu;
+mod checkpoints;
 mod cpu;
-mod crowded;
-mod guest;
-mod looking;
 mod names;
 mod restricted;
+mod side_effects;
 mod signals;
 mod threads;
 mod wall;
@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use stack_recorder::{Builder, Profile, Source, StackRecorder, Thread};
+use stack_recorder::{Builder, ErrorKind, Profile, Source, StackRecorder, Thread};
 
 use crate::{assert_between, ms};
 
@@ -26,8 +26,12 @@ fn recorder_of(source: impl Source) -> Builder {
     StackRecorder::builder().register(source).thread_labels(true)
 }
 
-fn refusal(source: impl Source) -> String {
-    recorder_of(source).start().unwrap_err().to_string()
+/// Checks that `start` fails with this kind of error, and returns the message.
+#[track_caller]
+fn start_error(kind: ErrorKind, source: impl Source) -> String {
+    let error = recorder_of(source).start().unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    error.to_string()
 }
 
 #[track_caller]
@@ -44,7 +48,7 @@ fn assert_elapsed(what: &str, found: f64, waited: Duration, profile: &Profile) {
     assert_between(what, found, waited, profile.duration());
 }
 
-/// The samples that a handler or an unwind gave, and not a frame in brackets.
+/// The samples that have a real stack, and not a placeholder frame in brackets.
 fn with_stacks(profile: &Profile) -> Profile {
     profile.filter(|sample| sample.locations().len() > 1)
 }

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use stack_recorder::ErrorKind::Unsupported;
 use stack_recorder::{Cpu, Threads, Wall};
 
 use super::*;
@@ -50,7 +51,7 @@ fn an_unprivileged_user_gets_the_same_results() {
 fn after_setuid_start_names_the_cure_and_the_cure_works() {
     isolated(|| {
         drop_privileges(false);
-        let message = refusal(Wall::default());
+        let message = start_error(Unsupported, Wall::default());
         assert!(
             ["Permission denied", "changed its user", "Wall::itimer()"]
                 .iter()
@@ -87,7 +88,7 @@ fn setuid_in_mid_run_sends_the_time_to_a_frame_that_says_so() {
 fn low_limits_give_an_error_at_start_and_a_warning_later() {
     isolated(|| {
         let files = limit(libc::RLIMIT_NOFILE as _, 0);
-        assert!(refusal(Wall::default()).contains("ulimit -n"));
+        assert!(start_error(Unsupported, Wall::default()).contains("ulimit -n"));
         limit(libc::RLIMIT_NOFILE as _, files);
 
         let profile = cpu::checked_against_rusage(Cpu::default(), || {
@@ -96,7 +97,7 @@ fn low_limits_give_an_error_at_start_and_a_warning_later() {
         });
         assert!(has_warning(&profile, "ulimit -i"), "{profile}");
         assert!(seconds(&inside(&profile, "[not sampled]"), "cpu") > 0.2, "{profile}");
-        assert!(refusal(Cpu::default()).contains("ulimit -i"));
+        assert!(start_error(Unsupported, Cpu::default()).contains("ulimit -i"));
     });
 }
 
@@ -108,7 +109,7 @@ fn without_proc_or_any_other_file_itimer_and_cpu_still_find_every_thread() {
         let status = in_forked_child(|| {
             spawn_blocked("old", rest_for_ever);
             std::os::unix::fs::chroot(empty.path()).unwrap();
-            assert!(refusal(Wall::default()).contains("start before chroot"));
+            assert!(start_error(Unsupported, Wall::default()).contains("start before chroot"));
 
             let recorder = recorder_of(Wall::itimer()).register(Cpu::default()).start().unwrap();
             spawn("new", || burn(ms(300))).0.join().unwrap();
@@ -192,7 +193,7 @@ fn with_file_capabilities_start_names_them_and_both_cures_work() {
     use std::os::unix::process::CommandExt;
 
     if std::env::var_os(CONFINED).is_some() {
-        let message = refusal(Wall::default());
+        let message = start_error(Unsupported, Wall::default());
         assert!(message.contains("has file capabilities: call prctl"), "{message}");
         check_itimer_is_a_cure();
         drop_privileges(true);
@@ -212,7 +213,7 @@ fn with_file_capabilities_start_names_them_and_both_cures_work() {
 #[ignore = "needs root and gVisor's runsc"]
 fn under_gvisor_start_names_it_and_the_cure_works() {
     if std::env::var_os(CONFINED).is_some() {
-        let message = refusal(Wall::default());
+        let message = start_error(Unsupported, Wall::default());
         assert!(message.ends_with("as under gVisor: use Wall::itimer()"), "{message}");
         return check_itimer_is_a_cure();
     }

@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::mpsc;
 
+use stack_recorder::ErrorKind::{InUse, InvalidInput};
 use stack_recorder::{Cpu, Threads, Wall};
 
 use super::*;
@@ -34,15 +35,18 @@ fn a_signal_that_is_taken_is_passed_over_or_refused() {
         burn(ms(50));
         assert!(inside(&recorder.stop().unwrap(), "burn").total("cpu") > Some(0));
         assert_ne!(next, favourite);
-        assert!(refusal(Cpu::default().signal(favourite)).contains("already handles"));
+        assert!(start_error(InUse, Cpu::default().signal(favourite)).contains("already handles"));
 
         (libc::SIGRTMIN()..=libc::SIGRTMAX()).for_each(|signal| handle(signal, programs));
         handle(libc::SIGWINCH, programs);
-        assert!(refusal(Wall::default()).contains("every real-time signal"));
+        assert!(start_error(InUse, Wall::default()).contains("every real-time signal"));
         let named = recorder_of(Wall::default().signal(libc::SIGPROF)).register(Cpu::default());
         let (_recorder, signal) = start_and_find_signal(named);
         assert_eq!(signal, libc::SIGPROF);
-        assert!(refusal(Threads::default().signal(libc::SIGUSR1)).contains("both named"));
+        assert!(
+            start_error(InvalidInput, Threads::default().signal(libc::SIGUSR1))
+                .contains("both named")
+        );
         assert_eq!(CALLS.load(Relaxed), 0);
     });
 }
@@ -51,7 +55,10 @@ fn a_signal_that_is_taken_is_passed_over_or_refused() {
 fn signals_that_cannot_serve_are_refused() {
     isolated(|| {
         for signal in [i32::MIN, -1, 0, libc::SIGKILL, libc::SIGSEGV, libc::SIGCHLD, 32, 65] {
-            assert!(refusal(Cpu::default().signal(signal)).contains("cannot be used"), "{signal}");
+            assert!(
+                start_error(InvalidInput, Cpu::default().signal(signal)).contains("cannot be used"),
+                "{signal}"
+            );
         }
     });
 }
@@ -62,7 +69,7 @@ fn the_programs_alarm_and_its_handler_are_not_taken_over() {
         // SAFETY: an alarm touches no memory.
         let alarm = |seconds| unsafe { libc::alarm(seconds) };
         alarm(1000);
-        assert!(refusal(Wall::itimer()).contains("has set ITIMER_REAL"));
+        assert!(start_error(InUse, Wall::itimer()).contains("has set ITIMER_REAL"));
         assert!(alarm(0) > 900);
 
         spawn_blocked("idle", rest_for_ever);
@@ -76,7 +83,7 @@ fn the_programs_alarm_and_its_handler_are_not_taken_over() {
         assert_elapsed("unsampled", seconds(&unsampled, "wall"), ms(380), &profile);
 
         handle(libc::SIGALRM, programs);
-        assert!(refusal(Wall::itimer()).contains("handles or ignores SIGALRM"));
+        assert!(start_error(InUse, Wall::itimer()).contains("handles or ignores SIGALRM"));
     });
 }
 

@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use stack_recorder::ErrorKind::InvalidInput;
 use stack_recorder::{Cpu, Labels, Profile, StackRecorder, Wall, profile::Label};
 
 use super::*;
@@ -147,8 +148,8 @@ fn a_sampler_that_runs_late_loses_no_time() {
     });
 }
 
-/// As when a container is throttled. Each thread moves on as soon as the process does, so the
-/// sampler's next look finds it somewhere else.
+/// Pauses the whole process, as when a container is throttled. Each thread moves on as soon as the
+/// process resumes, so the sampler's next round finds it somewhere else.
 fn check_standstill(wall: Wall) {
     #[inline(never)]
     fn stand(step: fn(Duration)) -> f64 {
@@ -176,12 +177,12 @@ fn check_standstill(wall: Wall) {
 }
 
 #[test]
-fn a_standstill_goes_to_where_each_thread_stood() {
+fn a_pause_of_the_process_goes_to_where_each_thread_was() {
     isolated(|| check_standstill(Wall::default()));
 }
 
 #[test]
-fn a_standstill_goes_to_where_each_thread_stood_by_itimer() {
+fn a_pause_of_the_process_goes_to_where_each_thread_was_by_itimer() {
     isolated(|| check_standstill(Wall::itimer()));
 }
 
@@ -294,7 +295,7 @@ fn a_timeline_has_waits_as_adjacent_spans_and_running_where_it_happened() {
         let began = Instant::now();
         let (worker, id) = spawn("worker", move || {
             let bursts = [(); 5].map(|()| {
-                // A virtual machine may count a standstill as the thread's CPU time.
+                // A virtual machine may count a pause as the thread's CPU time.
                 let used = clock(libc::CLOCK_THREAD_CPUTIME_ID);
                 sleep(ms(400));
                 let from = began.elapsed();
@@ -356,9 +357,15 @@ fn a_thread_that_wakes_among_hundreds_asleep_is_followed() {
 fn bad_settings_are_refused_and_leave_running_recorders_alone() {
     isolated(|| {
         let running = recorder_of(Wall::default()).start().unwrap();
-        assert!(refusal(Wall::itimer()).contains("cannot run at once"));
-        assert!(refusal(Wall::default().interval(ms(0))).contains("give from 100µs to 10s"));
-        assert!(refusal(Cpu::default().interval(Duration::MAX)).contains("interval of Cpu"));
+        assert!(start_error(InvalidInput, Wall::itimer()).contains("cannot run at once"));
+        assert!(
+            start_error(InvalidInput, Wall::default().interval(ms(0)))
+                .contains("give from 100µs to 10s")
+        );
+        assert!(
+            start_error(InvalidInput, Cpu::default().interval(Duration::MAX))
+                .contains("interval of Cpu")
+        );
         burn(ms(100));
         assert!(seconds(&inside(&running.stop().unwrap(), "burn"), "wall") > 0.05);
     });

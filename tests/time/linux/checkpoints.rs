@@ -1,4 +1,5 @@
-//! Time goes to the same stacks whoever looks, however often, also in long system calls.
+//! Checkpoints: snapshots, takes, flushes and other recorders do not move time to other stacks,
+//! however often they come, and even during long system calls.
 
 use stack_recorder::{Cpu, Wall};
 
@@ -31,8 +32,9 @@ fn timed(call: impl FnOnce()) -> [f64; 2] {
     [0, 1].map(|at| (clock(clocks[at]) - before[at]).as_secs_f64())
 }
 
-/// Runs both functions in turn while another thread keeps looking, and checks the sum of the profiles.
-fn check_long_calls(builder: Builder, look: impl Fn(&StackRecorder) -> Option<Profile>) {
+/// Runs both functions in turn while another thread keeps calling `observe`, and checks the sum of
+/// the profiles.
+fn check_long_calls(builder: Builder, observe: impl Fn(&StackRecorder) -> Option<Profile>) {
     // SAFETY: this only turns off huge pages, with which the call would be short.
     unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0) };
     let recorder = builder.register(Cpu::default()).symbolize(false).start().unwrap();
@@ -47,7 +49,7 @@ fn check_long_calls(builder: Builder, look: impl Fn(&StackRecorder) -> Option<Pr
     });
     let mut profiles = Vec::new();
     while !worker.is_finished() {
-        profiles.extend(look(&recorder));
+        profiles.extend(observe(&recorder));
         thread::sleep(ms(7));
     }
     let (kernel, all) = worker.join().unwrap();
@@ -77,23 +79,23 @@ fn a_long_system_call_keeps_its_time_when_a_trace_is_flushed() {
 
 #[test]
 fn a_long_system_call_keeps_its_time_through_snapshots() {
-    let look = |recorder: &StackRecorder| recorder.snapshot().map(|_| None).unwrap();
-    isolated(|| check_long_calls(recorder_of(Wall::default()), look));
+    let observe = |recorder: &StackRecorder| recorder.snapshot().map(|_| None).unwrap();
+    isolated(|| check_long_calls(recorder_of(Wall::default()), observe));
 }
 
 #[test]
 fn a_long_system_call_keeps_its_time_through_snapshots_by_itimer() {
-    let look = |recorder: &StackRecorder| recorder.snapshot().map(|_| None).unwrap();
-    isolated(|| check_long_calls(recorder_of(Wall::itimer()), look));
+    let observe = |recorder: &StackRecorder| recorder.snapshot().map(|_| None).unwrap();
+    isolated(|| check_long_calls(recorder_of(Wall::itimer()), observe));
 }
 
 #[test]
 fn a_long_system_call_keeps_its_time_through_takes() {
-    let look = |recorder: &StackRecorder| {
+    let observe = |recorder: &StackRecorder| {
         thread::sleep(ms(30));
         Some(recorder.take().unwrap())
     };
-    isolated(|| check_long_calls(recorder_of(Wall::default()), look));
+    isolated(|| check_long_calls(recorder_of(Wall::default()), observe));
 }
 
 fn other_recorder() -> StackRecorder {
@@ -115,7 +117,7 @@ fn a_long_system_call_keeps_its_time_as_other_recorders_come_and_go() {
 }
 
 #[test]
-fn a_thread_that_looks_in_step_with_its_work_moves_none_of_it() {
+fn checkpoints_in_step_with_a_threads_work_move_none_of_its_time() {
     #[inline(never)]
     fn after_looking() {
         burn(ms(7));

@@ -110,7 +110,7 @@ fn errno_never_changes() {
     isolated(|| {
         for builder in [fast(), recorder_of(Wall::itimer().interval(ms(1))).symbolize(false)] {
             let recorder = builder.start().unwrap();
-            // Threads that end give the handler that passes alarms on something to fail at.
+            // Threads that end give the handler that forwards `SIGALRM` a call that fails.
             let churn = thread::spawn(|| {
                 (0..20).for_each(|_| thread::spawn(|| thread::sleep(ms(12))).join().unwrap());
             });

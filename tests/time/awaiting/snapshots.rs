@@ -54,7 +54,7 @@ fn sums<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> BTreeMap<String,
 }
 
 #[test]
-fn a_finished_wait_reads_the_same_whoever_looked() {
+fn snapshots_flushes_and_other_recorders_do_not_change_a_finished_wait() {
     isolated(|| {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("a.pftrace");
@@ -62,14 +62,14 @@ fn a_finished_wait_reads_the_same_whoever_looked() {
         let (task, [_first, second]) = either();
         let (mut task, began) = (pin!(task), Instant::now());
         poll_and_wait(task.as_mut(), 20);
-        let looks: [&dyn Fn(); 4] = [
+        let observers: [&dyn Fn(); 4] = [
             &|| recorder.flush().unwrap(),
             &|| drop(recorder.snapshot()),
             &|| drop(other.take()),
             &|| drop(builder().start()),
         ];
-        for look in looks.iter().cycle().take(8) {
-            look();
+        for observe in observers.iter().cycle().take(8) {
+            observe();
             sleep(ms(10));
         }
         finish(task, second);

@@ -9,7 +9,7 @@ use crate::support::isolated;
 use crate::{inside, seconds};
 
 /// Confines the calling thread to the first processor that the process may use.
-fn crowd_in() {
+fn pin_to_first_cpu() {
     // SAFETY: zeros are a valid set, which is writable and has the size that is given.
     unsafe {
         let (mut allowed, mut first) = (std::mem::zeroed(), std::mem::zeroed());
@@ -22,7 +22,7 @@ fn crowd_in() {
 
 /// As [`check_shares`], while the thread waits behind busy ones whenever it wakes.
 fn check_behind_busy_threads(name: &str, step: impl Fn() + Send + 'static) {
-    let _busy = [(); 2].map(|()| Hot::after("busy", crowd_in));
+    let _busy = [(); 2].map(|()| Hot::after("busy", pin_to_first_cpu));
     check_shares(name, step, 0.1);
 }
 
@@ -30,7 +30,7 @@ fn check_behind_busy_threads(name: &str, step: impl Fn() + Send + 'static) {
 fn check_shares(name: &str, step: impl Fn() + Send + 'static, tolerance: f64) {
     let recorder = recorder_of(Wall::default().interval(ms(4))).start().unwrap();
     let (worker, _) = spawn("worker", move || {
-        crowd_in();
+        pin_to_first_cpu();
         // SAFETY: the parameters are readable. A batch thread preempts nobody as it wakes.
         unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
         let (mut stepping, began) = (Duration::ZERO, Instant::now());
@@ -117,7 +117,7 @@ fn a_sampler_that_shares_the_processor_does_not_wait_for_the_thread_to_block() {
     }
     isolated(|| {
         // The sampler's thread inherits this.
-        crowd_in();
+        pin_to_first_cpu();
         check_shares("::compute", compute, 0.15);
     });
 }
