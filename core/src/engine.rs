@@ -28,6 +28,8 @@ pub use crate::table::{
 /// The system calls that both crates make.
 pub mod os {
     pub use crate::os::*;
+    // In place of the bare system call of this name.
+    pub use crate::thread::thread_is_gone;
 }
 
 /// The engine's access to a kind. Any context.

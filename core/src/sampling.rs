@@ -7,7 +7,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::local::local;
+use crate::local::{Local, local, local_without_call};
 use crate::{hash, os};
 
 /// The low bits of a rate hold the index of the weight, or all ones for none.
@@ -78,7 +78,8 @@ impl Rate {
         for &value in values {
             bound |= value as u64;
         }
-        let state = &local().random;
+        // In a plugin, `draw` decides every event.
+        let Some(Local { random: state, .. }) = local_without_call() else { return false };
         let count = state.load(Relaxed);
         let skips = count != 0 && hash::mix(count, count) > self.0.saturating_mul(bound);
         if skips {

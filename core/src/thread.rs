@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::os;
+use crate::{local, os};
 
 /// A thread: the kernel's ID for it, and its name when it was looked at. It is a thread of this process
 /// unless [`in_process`](Self::in_process) says otherwise.
@@ -58,6 +58,16 @@ impl Thread {
         let bytes = self.name.split(|&byte| byte == 0).next().unwrap_or_default();
         bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid())
     }
+}
+
+/// Whether the thread with this ID has surely ended. If so, no later thread can inherit its `Local`,
+/// so what that pointed to may be freed or reused. Any context.
+pub fn thread_is_gone(id: u32) -> bool {
+    let is_gone = os::thread_is_gone(id);
+    if is_gone {
+        local::forget_thread(id);
+    }
+    is_gone
 }
 
 impl fmt::Debug for Thread {

@@ -21,6 +21,7 @@ mod platform;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 pub use platform::local;
+pub(crate) use platform::{forget_thread, local_without_call};
 
 /// All zeros when a thread starts, and never destroyed, so it is there for a thread's first
 /// instruction and its last destructor alike.

@@ -1,4 +1,5 @@
-//! Finds the calling thread's [`Local`] through the standard library. Not for signal handlers.
+//! Finds the calling thread's [`Local`] through the standard library. It is safe in a signal
+//! handler only where the C library allocates thread-local storage in advance, as musl does.
 
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
@@ -24,3 +25,12 @@ pub fn local() -> &'static Local {
     // SAFETY: it has no destructor, so it lasts as long as the thread.
     LOCAL.with(|local| unsafe { &*ptr::from_ref(local) })
 }
+
+/// The same as [`local`].
+#[inline(always)]
+pub fn local_without_call() -> Option<&'static Local> {
+    Some(local())
+}
+
+/// Does nothing, since a thread's storage ends with it.
+pub fn forget_thread(_: u32) {}

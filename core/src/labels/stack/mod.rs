@@ -17,6 +17,7 @@ pub(super) use seqlock::Pushed;
 
 use crate::local::local;
 use crate::os;
+use crate::thread::thread_is_gone;
 
 /// What `seqlock` takes from its parent module, and `model` replaces.
 mod shared {
@@ -74,7 +75,7 @@ pub(super) fn claim() -> Option<&'static LabelStack> {
     let me = os::thread_id();
     let take_over = |page: &&Page| {
         let owner = page.owner.load(Relaxed);
-        (owner == 0 || os::thread_is_gone(owner))
+        (owner == 0 || thread_is_gone(owner))
             && page.owner.compare_exchange(owner, me, AcqRel, Relaxed).is_ok()
     };
     // A page that has this ID already was left by a dead thread with the same ID. It must be reused,
