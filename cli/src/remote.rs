@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use stack_recorder::serve::control::{self, Socket};
+use stack_recorder::serve::control::internal::{Socket, sockets};
 
 use crate::failure::{Failure, Result};
 use crate::terminal;
@@ -44,7 +44,7 @@ impl Process {
 /// The reachable processes with an ID that is `wanted`, in order. One that does not answer gets a
 /// warning.
 pub fn processes(mut wanted: impl FnMut(u32) -> bool) -> Result<Vec<Process>> {
-    let sockets = control::sockets()?;
+    let sockets = sockets()?;
     let mut found = Vec::new();
     for id in sockets.chunk_by(|a, b| a.process == b.process).map(|group| group[0].process) {
         match wanted(id).then(|| describe(id)) {
@@ -89,7 +89,7 @@ fn describe(id: u32) -> io::Result<Option<Process>> {
 
 fn describe_once(id: u32) -> io::Result<Option<Process>> {
     let mut process: Option<Process> = None;
-    let sockets = control::sockets().map_err(io::Error::other)?;
+    let sockets = sockets().map_err(io::Error::other)?;
     for Socket { path, .. } in sockets.into_iter().filter(|socket| socket.process == id) {
         let about = match Connection::open(id, &path) {
             Ok(mut connection) => connection.call("describe", json!({}), DESCRIBE_TIMEOUT)?,

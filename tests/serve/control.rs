@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use stack_recorder::Profile;
 use stack_recorder::serve::Sources;
+use stack_recorder::serve::control::internal::sockets;
 use stack_recorder::serve::control::{self, Listener};
 
 use crate::descriptors::{assert_untouched, open_descriptors, take_every_number};
@@ -33,13 +34,13 @@ fn listen() -> Listener {
     control::listen(Sources::default().register(&ORDERS)).unwrap()
 }
 
-/// Apart from the threads that hold its socket.
+/// Whether the listener's is our only thread, apart from those that hold its socket.
 fn only_the_listener_runs() -> bool {
     own_threads().iter().filter(|&name| name != "stackrec-files").eq(["stackrec-listen"])
 }
 
 pub fn socket() -> PathBuf {
-    control::sockets().unwrap().pop().unwrap().path
+    sockets().unwrap().pop().unwrap().path
 }
 
 struct Client(BufReader<UnixStream>);
@@ -49,7 +50,7 @@ impl Client {
         Self(BufReader::new(UnixStream::connect(socket()).unwrap()))
     }
 
-    /// Null once the process has hung up.
+    /// The next message, or null once the process has hung up.
     fn receive(&mut self) -> Value {
         let mut line = String::new();
         let _ = self.0.read_line(&mut line);
@@ -175,7 +176,7 @@ fn the_seventeenth_client_is_told_to_wait() {
     with_folder(|_| {
         let _listener = listen();
         let path = socket();
-        // Listing the sockets connects to our own, so let that visit end.
+        // Listing the sockets makes a connection to our own, so wait for that to end.
         let connect = || Client(BufReader::new(UnixStream::connect(&path).unwrap()));
         let mut clients = Vec::new();
         wait_until("sixteen clients are served", || {
@@ -198,7 +199,7 @@ fn stale_sockets_are_removed_and_other_files_are_not() {
         let (stale, other) = (folder.join("2000000000-1.sock"), folder.join("2000000000-2.sock"));
         drop(UnixListener::bind(&stale).unwrap());
         fs::write(&other, "notes").unwrap();
-        let live = control::sockets().unwrap();
+        let live = sockets().unwrap();
         assert_eq!(Vec::from_iter(live.iter().map(|one| one.process)), [std::process::id()]);
         assert_eq!((stale.exists(), other.exists()), (false, true));
     });
@@ -206,7 +207,7 @@ fn stale_sockets_are_removed_and_other_files_are_not() {
 
 #[track_caller]
 fn assert_folder_is_refused(words: &str) {
-    let errors = [control::listen(Sources::default()).err(), control::sockets().err()];
+    let errors = [control::listen(Sources::default()).err(), sockets().err()];
     for error in errors.map(|error| error.unwrap().to_string()) {
         assert!(error.contains(words) && error.contains("STACK_RECORDER_SOCKET_DIR"), "{error}");
     }

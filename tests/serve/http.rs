@@ -57,7 +57,7 @@ fn in_hyper(service: PprofService) -> SocketAddr {
 
 struct Reply {
     status: u16,
-    /// In lower case.
+    /// The status line and the headers, in lower case.
     head: String,
     body: Vec<u8>,
 }

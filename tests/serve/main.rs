@@ -63,7 +63,7 @@ fn work() {
     take_orders(3);
 }
 
-/// Without names, which take long to look up in a debug build.
+/// A recorder of `ORDERS` that does not symbolize, which takes long in a debug build.
 fn orders_recorder() -> StackRecorder {
     StackRecorder::builder().register(&ORDERS).symbolize(false).start().unwrap()
 }

@@ -116,7 +116,7 @@ fn a_part_that_is_always_refused_holds_up_nothing() {
             let recorder = StackRecorder::builder().register(&FLOOD).register(&ORDERS);
             let recorder = recorder.symbolize(false).start().unwrap();
             let profiling = Continuous::start(recorder, INTERVAL, sink(&receiver)).unwrap();
-            // First alone in its profile, and then ahead of another part.
+            // The refused part is first alone in its profile, and then ahead of another part.
             FLOOD.record([1]);
             wait_until("it is refused", || !receiver.state().requests.is_empty());
             FLOOD.record([1]);
@@ -170,7 +170,7 @@ fn each_process_has_series_of_its_own() {
         assert_eq!(receiver.total(ORDERS_TYPE), 4);
         let state = receiver.state();
         let tags = state.sums.keys().map(|(_, labels)| &*labels["process_instance"]);
-        // They differ beyond the process IDs, which containers repeat.
+        // The tags differ in more than the process IDs, which repeat across containers.
         let tags =
             std::collections::BTreeSet::from_iter(tags.map(|tag| tag.rsplit('-').next().unwrap()));
         assert!(tags.len() == 4 && tags.contains("mine"), "{tags:?}");

@@ -58,7 +58,7 @@ pub struct Location {
     id: u64,
     #[prost(uint64, tag = "2")]
     mapping: u64,
-    /// The number of each is its function's.
+    /// The ID of each line's function.
     #[prost(message, repeated, tag = "4")]
     lines: Vec<Numbered>,
 }
@@ -70,8 +70,8 @@ pub struct Numbered {
 }
 
 impl Pprof {
-    /// Gives the uncompressed size too. Panics unless it passes Parca's `ValidatePprofProfile`,
-    /// which is stricter about IDs than Pyroscope and Alloy.
+    /// Decodes a profile, and returns its uncompressed size too. Panics unless it passes Parca's
+    /// `ValidatePprofProfile`, which is stricter about IDs than Pyroscope and Alloy.
     pub fn validated(gzip: &[u8]) -> (Self, usize) {
         let mut bytes = Vec::new();
         flate2::read::GzDecoder::new(gzip).read_to_end(&mut bytes).unwrap();
@@ -98,7 +98,7 @@ impl Pprof {
         &self.strings[index as usize]
     }
 
-    /// Each as `type:unit:period type:period unit`, the way that the servers name them.
+    /// Each sample type as `type:unit:period type:period unit`, the way that the servers name them.
     pub fn types(&self) -> Vec<String> {
         let name = |of: &ValueType| format!("{}:{}", self.text(of.name), self.text(of.unit));
         let period = name(self.period_type.as_ref().expect("there is no period type"));

@@ -37,7 +37,7 @@ fn compare(folder: &Folder, file: &Path, options: &[&str]) -> usize {
     count
 }
 
-/// From `10ns 1% 5% 30ns 3%  name (inline)`.
+/// Parses a row such as `10ns 1% 5% 30ns 3%  name (inline)`.
 fn go_row(line: &str) -> String {
     let words: Vec<_> = line.split_whitespace().collect();
     let [flat, cumulative] = [words[0], words[3]].map(|w| w.trim_end_matches(char::is_alphabetic));

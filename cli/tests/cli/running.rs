@@ -15,7 +15,8 @@ const ROLE: &str = "STACKREC_TEST_SERVICE";
 
 static ORDERS: Kind<1> = Kind::new("orders", [("orders", Unit::Count)]);
 
-/// The folder of a test. In a service that the test has started, this is the service instead.
+/// Makes the test's folder. In a child that the test has started as a service, this runs the
+/// service instead.
 fn folder_or_service() -> Folder {
     if std::env::var_os(ROLE).is_some() {
         serve();
@@ -48,7 +49,7 @@ fn take_orders(count: i64) {
     ORDERS.record([count]);
 }
 
-/// The calling test again, in a process of its own.
+/// A service to record: the calling test, run again in a process of its own.
 struct Service(Child);
 
 impl Service {

@@ -26,8 +26,9 @@ fn descend(depth: u32) {
     std::hint::black_box(());
 }
 
-/// Leaves `app.pftrace`, without names and cut short. Two workers in turn send 10 bytes each and a
-/// deep recursion 100, and after the time that this gives, this thread sends 1.
+/// Writes `app.pftrace`, truncated and not symbolized. In it, two workers in turn send 10 bytes
+/// each, and a deep recursion sends 100. After the time that this returns, the calling thread sends
+/// 1.
 fn record(folder: &Folder) -> Duration {
     let builder = StackRecorder::builder().register(&SENT).register(Markers::default());
     let builder = builder.max_depth(20).symbolize(false).include_args(true);

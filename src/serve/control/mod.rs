@@ -17,13 +17,17 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-pub use folder::{Socket, sockets};
-
-use super::Sources;
+use super::sources::Sources;
 use crate::Error;
 use crate::expert::{OwnThread, ProfilerScope};
 use folder::{BoundSocket, SocketFolder};
 use peer::Peer;
+
+/// What `stackrec` needs to find the sockets, and no other user does. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use super::folder::{Socket, sockets};
+}
 
 /// Each connection costs a thread, and perhaps a recorder.
 const MAX_CONNECTIONS: usize = 16;

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::peer::Peer;
-use crate::serve::Sources;
+use crate::serve::sources::Sources;
 use crate::{Error, Profile, StackRecorder};
 
 const MAX_REQUEST_BYTES: u64 = 64 << 10;

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
-use stack_recorder::serve::control;
+use stack_recorder::serve::control::internal::sockets;
 
 use super::options::Options;
 use super::results::Results;
@@ -172,7 +172,7 @@ impl SocketSearch {
     /// The processes to be recorded that have opened a socket since the last call.
     fn new_processes(&mut self) -> Result<Vec<Process>> {
         let mut new = BTreeSet::new();
-        for socket in control::sockets()? {
+        for socket in sockets()? {
             let mut ancestors =
                 std::iter::successors(Some(socket.process), |&id| remote::parent(id));
             if self.sockets.insert(socket.path)

@@ -2,7 +2,8 @@
 
 use super::*;
 
-/// Runs each life, which must leave a block in `before`, and `after` bytes in `after`.
+/// Runs each scenario of `lives.c`, which must leave a block allocated in `before`, and `after`
+/// bytes in `after`.
 fn live(lives: &[&str], after: i64, check: impl Fn(&str, &Profile)) {
     let folder = folder();
     folder.compile("lives.c", "lives", &[]);

@@ -1,4 +1,4 @@
-//! pthread's locks answer as they do without us, and their holders are named.
+//! pthread's lock functions return what they would without us, and the holders are named.
 
 use super::*;
 

@@ -82,7 +82,7 @@ impl Folder {
     }
 }
 
-/// The functions at the leaf, the greatest first.
+/// The leaf functions, with the largest value first.
 fn leaves(profile: &Profile, sample_type: &str) -> Vec<(String, i64)> {
     let rows = profile.top(sample_type, GroupBy::Function).unwrap().into_iter();
     rows.filter(|row| row.flat != 0).map(|row| (row.name, row.flat)).collect()
