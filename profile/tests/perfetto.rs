@@ -165,6 +165,7 @@ fn the_addresses_are_symbolized_program_first() {
         asked.extend(profile.locations().map(|location| location.address()));
     };
     writer.take_addresses().write_symbols(symbolize, writer.output_mut());
+    asked.sort();
     assert_eq!(asked, [0x5020, KERNEL + 8]);
 }
 

@@ -1,5 +1,5 @@
-use stack_recorder::Profile;
-use stack_recorder::format::Reader;
+use stack_recorder::format::{FlameGraph, Reader};
+use stack_recorder::{ErrorKind, Profile};
 
 use crate::wire::{field, file, location, numbers, varint};
 use crate::{gunzip, gzip, read, to_folded, to_pprof};
@@ -14,7 +14,7 @@ fn any_ids_unpacked_values_and_unknown_fields_are_read() {
 }
 
 #[test]
-fn a_profile_with_nothing_in_it_is_not_taken_for_utf16() {
+fn a_profile_with_nothing_in_it_is_read() {
     assert!(read(to_pprof(&Profile::default())).unwrap().sample_types().is_empty());
     let unnamed = read([field(1, b"").repeat(4), field(6, b"")].concat()).unwrap();
     assert_eq!(read(to_pprof(&unnamed)).unwrap().totals(), [0; 4]);
@@ -63,6 +63,27 @@ fn each_bad_file_gets_one_line_with_its_name_and_the_cause() {
         let message = read(bytes).expect_err(expected).to_string();
         assert!(message.starts_with("cannot read input: "), "{message}");
         assert!(message.contains(expected) && !message.contains(char::is_control), "{message}");
+    }
+}
+
+#[test]
+fn errors_of_reading_and_writing_have_kinds() {
+    let folder = tempfile::tempdir().unwrap();
+    let (missing, profile) = (folder.path().join("no/such"), read("a 1").unwrap());
+    let with = |reader: Reader| reader.read_from("input", &b"a 1"[..]).map(drop);
+    for (outcome, kind) in [
+        (Profile::read(&missing).map(drop), ErrorKind::Io),
+        (read("").map(drop), ErrorKind::InvalidData),
+        (read("no value").map(drop), ErrorKind::InvalidData),
+        (read([0; 100]).map(drop), ErrorKind::InvalidData),
+        (read(&to_pprof(&profile)[..20]).map(drop), ErrorKind::InvalidData),
+        (with(Reader::new().size_limit(2)), ErrorKind::TooLarge),
+        (with(Reader::new().main_thread_only(true)), ErrorKind::InvalidInput),
+        (profile.write_pprof(&missing), ErrorKind::Io),
+        (FlameGraph::new(&profile).write(folder.path().join("a.png")), ErrorKind::InvalidInput),
+    ] {
+        let error = outcome.unwrap_err();
+        assert_eq!(error.kind(), kind, "{error}");
     }
 }
 

@@ -145,6 +145,7 @@ fn a_start_that_fails_says_why_and_leaves_nothing() {
         let (threads, folder) = (thread_count(), tempfile::tempdir().unwrap());
         let error = builder().trace_file(folder.path().join("no/such")).start().unwrap_err();
         assert!(error.to_string().contains("create its folder first"), "{error}");
+        assert_eq!(error.kind(), stack_recorder::ErrorKind::Io);
         assert!(!WRITES.is_enabled() && thread_count() == threads);
 
         let older = folder.path().join("older");
@@ -152,6 +153,7 @@ fn a_start_that_fails_says_why_and_leaves_nothing() {
         let error =
             builder().trace_file(&older).flush_interval(Duration::ZERO).start().unwrap_err();
         assert!(error.to_string().contains("at least 1 ms"), "{error}");
+        assert_eq!(error.kind(), stack_recorder::ErrorKind::InvalidInput);
         assert_eq!(std::fs::read(&older).unwrap(), b"older");
 
         let (recorder, trace) = start(builder().flush_interval(Duration::MAX));

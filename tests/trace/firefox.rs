@@ -5,9 +5,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stack_recorder::Profile;
 use stack_recorder::format::{FirefoxProfile, Reader};
 use stack_recorder::profile::{Label, RawDetail};
+use stack_recorder::{Profile, Timeline};
 
 use crate::support::{example, run, run_within};
 use crate::wait_until;
@@ -19,6 +19,9 @@ fn timeline(events: &[(&str, u64, &str, u64, u64, i64)]) -> Profile {
     for &(kind, thread_id, thread_name, start, duration, value) in events {
         let unit = if kind == "sent" { "bytes" } else { "nanoseconds" };
         let id = builder.add_kind(kind, [(kind, unit)]).unwrap();
+        if kind == "markers" {
+            builder.set_timeline(id, Timeline::default().markers().title_label("marker"));
+        }
         let mut detail = RawDetail::default();
         (detail.time, detail.duration) =
             (Duration::from_micros(start), Duration::from_micros(duration));
@@ -36,6 +39,11 @@ fn tracks(profile: FirefoxProfile<'_>) -> Vec<Value> {
     profile.write_to(&mut gzipped).unwrap();
     flate2::read::GzDecoder::new(&gzipped[..]).read_to_string(&mut json).unwrap();
     serde_json::from_str::<Value>(&json).unwrap()["threads"].as_array().unwrap().clone()
+}
+
+fn marker_names(track: &Value) -> Vec<&Value> {
+    let names = track["markers"]["name"].as_array().unwrap().iter();
+    names.map(|name| &track["stringArray"][name.as_u64().unwrap() as usize]).collect()
 }
 
 fn weights(tracks: &[Value]) -> Vec<String> {
@@ -88,11 +96,21 @@ fn adjoining_pieces_are_one_marker() {
     ]);
     let [track] = &tracks(FirefoxProfile::new(&profile))[..] else { panic!("not one track") };
     let markers = &track["markers"];
-    let names = markers["name"].as_array().unwrap().iter();
-    let names = names.map(|name| track["stringArray"][name.as_u64().unwrap() as usize].clone());
-    assert_eq!(Vec::from_iter(names), ["wall", "wall", "tick"]);
+    assert_eq!(marker_names(track), ["wall", "wall", "tick"]);
     assert_eq!(markers["startTime"], json!([0.0, 4.0, 6.0]));
     assert_eq!(markers["endTime"].as_array().unwrap()[..2], [3.0, 5.0]);
+}
+
+#[test]
+fn the_markers_of_a_version_1_trace_have_their_names() {
+    let trace = &include_bytes!("released/0.1.0.pftrace")[..];
+    let profile = Reader::new().raw_samples(true).read_from("it", trace).unwrap();
+    let tracks = tracks(FirefoxProfile::new(&profile));
+    assert_eq!(Vec::from_iter(tracks.iter().flat_map(marker_names)), ["opening", "checkout"]);
+    assert_eq!(
+        weights(&tracks),
+        ["shop (open): 2 samples", "shop: 0 bytes", "worker: 12188 bytes"]
+    );
 }
 
 #[test]

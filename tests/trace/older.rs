@@ -103,6 +103,7 @@ fn a_pipe_takes_one_writer_and_the_null_device_any_number() {
         let first = builder().trace_file(&path).start().unwrap();
         let error = builder().trace_file(&path).start().unwrap_err();
         assert!(error.to_string().contains("a path of its own"), "{error}");
+        assert_eq!(error.kind(), stack_recorder::ErrorKind::InUse);
         save(3);
         drop((first, writer));
         assert_eq!(Reader::new().read_from("the pipe", reader).unwrap().total("written"), Some(3));

@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 
 use stack_recorder::format::Reader;
 use stack_recorder::sync::Mutex;
-use stack_recorder::{Await, Contention, Cpu, StackRecorder, Threads, Wall};
+use stack_recorder::{
+    Await, Contention, Cpu, Heap, Markers, Source, StackRecorder, Subscription, Threads, Timeline,
+    Wall,
+};
 
 use crate::in_perfetto::query;
 use crate::support::{example, isolated, run};
@@ -40,6 +43,57 @@ fn every_source_is_in_the_trace_as_in_the_profile_and_a_flush_has_waits_so_far()
         assert!(own.totals().iter().all(|&total| total > 0), "{own:?}");
         assert_eq!(sums(&read), sums(&own));
         assert!(read.raw_samples().any(|raw| raw.kind() == "cpu" && raw.cpu().is_some()));
+    });
+}
+
+#[test]
+fn a_timeline_goes_from_a_subscription_to_the_profile_and_the_trace_whatever_the_name() {
+    static NOT_WALL: Kind<1> = Kind::new("wall", [("wall", Unit::Nanoseconds)]);
+    static NOT_MARKERS: Kind<1> = Kind::new("markers", [("markers", Unit::Count)]);
+    isolated(|| {
+        let timeline = Timeline::default().markers().title_label("file");
+        let builder = StackRecorder::builder().register(&NOT_WALL).register(&NOT_MARKERS);
+        let own = Subscription::new(&WRITES).timeline(timeline.clone());
+        let (recorder, trace) = start(builder.register(own).symbolize(false));
+        under("file", "a.log", || save(1));
+        under("marker", "a name", || NOT_MARKERS.record([1]));
+        for profile in [recorder.stop().unwrap(), trace.read(Reader::new())] {
+            let found = ["writes", "wall", "markers"].map(|kind| profile.timeline(kind));
+            assert_eq!(found, [&timeline, &Timeline::default(), &Timeline::default()]);
+        }
+        // Field 23 of a track event is its title.
+        let has_instant = |title| {
+            let field = wire::bytes(23, title);
+            trace.bytes().windows(field.len()).any(|window| window == field)
+        };
+        assert_eq!(["a.log", "a name", "markers"].map(has_instant), [true, false, false]);
+    });
+}
+
+#[test]
+fn the_built_in_sources_declare_their_timelines() {
+    isolated(|| {
+        // Only their subscriptions are registered, so that nothing has to start.
+        let sources: [&dyn Source; 5] = [
+            &Wall::default(),
+            &Cpu::default(),
+            &Await::default(),
+            &Heap::default(),
+            &Markers::default(),
+        ];
+        let subscriptions = sources.iter().flat_map(|source| source.subscriptions());
+        let builder = subscriptions.fold(StackRecorder::builder(), Builder::register);
+        let profile = builder.symbolize(false).start().unwrap().stop().unwrap();
+        let wait = || Timeline::default().join_spans().state_label("state");
+        for (kind, expected) in [
+            ("wall", wait().running_time("wall")),
+            ("cpu", Timeline::default().running_time("cpu")),
+            ("await", wait().provisional_spans()),
+            ("allocations", Timeline::default().payload_label("bytes")),
+            ("markers", Timeline::default().markers().title_label("marker")),
+        ] {
+            assert_eq!(profile.timeline(kind), &expected, "{kind}");
+        }
     });
 }
 
