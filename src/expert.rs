@@ -1,15 +1,17 @@
 //! Parts for writing a [`Source`](crate::Source) that samples other threads, or runs a thread of
-//! its own.
+//! its own. An item may be used in a signal handler only if it says "Any context".
 
 pub use crate::collect::own::{OwnThread, ProfilerScope};
 use crate::kind::KindInternals;
 pub use crate::os::PerProcess;
-pub use crate::panic::catch_panic;
 pub use crate::record::stack::{blocked_stack, interrupted_stack, labeled_stack, named_stack};
 pub use crate::record::tail_calls::StackMark;
-pub use crate::recorder::{Draft, Handover, Outlet};
+pub use crate::recorder::{Draft, Outlet};
 pub use crate::symbols::{save_deleted_files, symbolize_from_saved_files};
 use crate::{DynKind, Kind};
+// Only the C API and the preload library need these, and they depend on this exact version.
+#[doc(hidden)]
+pub use crate::{panic::catch_panic, recorder::Handover};
 
 /// Nanoseconds on the clock that times raw samples, for [`Event::ended`](crate::Event::ended).
 /// Unlike an [`Instant`](std::time::Instant), it fits in an atomic. Any context.
@@ -21,6 +23,7 @@ pub fn now() -> u64 {
 /// How many of the sampler's signals the calling thread has taken, modulo 2³². A call that failed with
 /// `EINTR` while this changed was interrupted by a sample, as with
 /// [`Wall::itimer`](crate::Wall::itimer). Any context.
+#[doc(hidden)]
 #[inline]
 pub fn sampling_signals() -> u32 {
     crate::os::local().sampling_signals.load(std::sync::atomic::Ordering::Relaxed)

@@ -52,7 +52,7 @@ enum Command {
     Convert(convert::Convert),
     /// Record processes, and save a profile or a trace
     #[cfg(target_os = "linux")]
-    Record(record::Record),
+    Record(record::RecordCommand),
     /// List the running processes that can be recorded
     #[cfg(target_os = "linux")]
     Ps(ps::Ps),

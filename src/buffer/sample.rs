@@ -23,7 +23,7 @@ pub(crate) enum Place<'a> {
 
 /// One record on its way into the buffers.
 #[derive(Clone, Copy)]
-pub(crate) struct Record<'a> {
+pub(crate) struct NewRecord<'a> {
     pub kind: &'static DynKind,
     /// One for each of the kind's sample types, already scaled for sampling.
     pub values: &'a [i64],
@@ -37,7 +37,7 @@ pub(crate) struct Record<'a> {
     pub payload: Option<&'a dyn Fn(&mut PayloadWriter<'_>)>,
 }
 
-impl<'a> Record<'a> {
+impl<'a> NewRecord<'a> {
     /// Any context.
     #[inline(always)]
     pub fn new(kind: &'static DynKind, values: &'a [i64], place: Place<'a>) -> Self {

@@ -8,7 +8,7 @@ use super::arena::InArena;
 use super::budget::TABLES;
 use super::lane::{Row, RowKey, Writer};
 use super::threads::{self, ThreadLane};
-use super::{Place, Record};
+use super::{NewRecord, Place};
 use crate::kind::{DynKind, KindInternals};
 use crate::labels::{self, LabelStack, OwnLabels, encoding};
 use crate::os;
@@ -22,7 +22,7 @@ use crate::unwind::{self, Origin, Registers, StackBounds};
 #[inline(always)]
 pub(crate) unsafe fn record_here(kind: &'static DynKind, values: &[i64], at: &Registers) {
     // SAFETY: the caller passes the registers of a live frame.
-    unsafe { write(&Record::new(kind, values, Place::Here(at))) }
+    unsafe { write(&NewRecord::new(kind, values, Place::Here(at))) }
 }
 
 /// Adds any record.
@@ -30,7 +30,7 @@ pub(crate) unsafe fn record_here(kind: &'static DynKind, values: &[i64], at: &Re
 /// # Safety
 /// With [`Place::Here`], the registers are those of a live frame of the calling thread.
 #[inline(never)]
-pub(crate) unsafe fn record(record: &Record<'_>) {
+pub(crate) unsafe fn record(record: &NewRecord<'_>) {
     // SAFETY: with `Place::Here`, the caller passes the registers of a live frame.
     unsafe { write(record) }
 }
@@ -41,7 +41,7 @@ pub(crate) unsafe fn record(record: &Record<'_>) {
 /// # Safety
 /// As for [`record`].
 #[inline(always)]
-unsafe fn write(record: &Record<'_>) {
+unsafe fn write(record: &NewRecord<'_>) {
     if is_own_stack(record.place) {
         return;
     }

@@ -18,7 +18,7 @@ pub(crate) use stack_recorder_core::engine::hold_keyed_and_hash_stack;
 use stack_recorder_core::engine::{self, EventData, PayloadFn, RawHold, RawStack, RawTimer, Table};
 
 use crate::buffer::holds::Counted;
-use crate::buffer::{self, CAPTURES, Place, Record, keys};
+use crate::buffer::{self, CAPTURES, NewRecord, Place, keys};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::labels::OwnLabels;
 use crate::sampling::Chance;
@@ -94,7 +94,7 @@ unsafe fn write(event: &EventData<'_>, place: Place<'_>, payload: Option<Payload
     let EventData { kind, chance, labels, .. } = *event;
     let values = &event.values[..kind.width()];
     // SAFETY: the caller vouches for `place`.
-    unsafe { buffer::record(&Record { kind, values, chance, place, labels, span, payload }) };
+    unsafe { buffer::record(&NewRecord { kind, values, chance, place, labels, span, payload }) };
 }
 
 /// The event's own stack, or else the caller's.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use stack_recorder_core::engine::{EventData, RawTimer};
 
 use crate::buffer::holds::timers::{OpenScope, Opening};
-use crate::buffer::{self, Place, Record, Site};
+use crate::buffer::{self, NewRecord, Place, Site};
 use crate::kind::KindInternals;
 use crate::os;
 use crate::sampling::Chance;
@@ -89,7 +89,7 @@ pub(super) unsafe fn stop(raw: &mut RawTimer) -> u64 {
     }
     if let Some(chance) = chance.filter(|_| opening.is_current()) {
         let place = opening.site.as_ref().map_or(Place::Lost, Place::Site);
-        let mut record = Record::new(opening.kind, values, place);
+        let mut record = NewRecord::new(opening.kind, values, place);
         (record.chance, record.span) = (chance, Some((stretch.end, stretch.duration)));
         // SAFETY: the place is not `Place::Here`, so it has no registers to trust.
         unsafe { buffer::record(&record) };

@@ -14,7 +14,7 @@ use results::Results;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("target").required(true))]
-pub struct Record {
+pub struct RecordCommand {
     /// Record this running process, with its reachable descendants
     #[arg(short, long, group = "target")]
     pid: Option<u32>,
@@ -30,7 +30,7 @@ pub struct Record {
     launch: launch::Launch,
 }
 
-impl Record {
+impl RecordCommand {
     pub fn run(self) -> Result {
         if !self.launch.command.is_empty() {
             return self.launch.run(&self.options);

@@ -20,7 +20,7 @@ use crate::buffer::arena::InArena;
 use crate::buffer::budget::LOGS;
 use crate::buffer::clock::Timestamp;
 use crate::buffer::pool::{BlockId, Directory, Pool};
-use crate::buffer::{Individual, Moment, Record};
+use crate::buffer::{Individual, Moment, NewRecord};
 use crate::kind::{KindInternals, Loss, MAX_VALUES, RecordDetail};
 use crate::os;
 use crate::sampling::Chance;
@@ -83,7 +83,7 @@ impl Log {
 
     /// Appends a record. `None` at the memory limit. `tail` must be this log's. Any context.
     #[inline(always)]
-    pub fn append(&self, tail: &mut Tail, row: InArena<Row>, record: &Record<'_>) -> Option<()> {
+    pub fn append(&self, tail: &mut Tail, row: InArena<Row>, record: &NewRecord<'_>) -> Option<()> {
         if tail.end > CHUNK - LARGEST_ENTRY || ONE_ENTRY_PER_CHUNK {
             self.add_chunk(tail)?;
         }

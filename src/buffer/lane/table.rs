@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use super::log::{Log, Tail};
 use super::row::{Context, Row, StoredStack, Sum, Visitor};
 use super::shared::{AtomicPtr, UnsafeCell};
-use crate::buffer::Record;
+use crate::buffer::NewRecord;
 use crate::buffer::arena::{Arena, InArena};
 use crate::buffer::budget::Budget;
 use crate::buffer::index::Index;
@@ -327,7 +327,7 @@ impl Writer<'_> {
     /// Adds a record to its row's sums, or to the log if a recorder wants the kind's records one by
     /// one.
     #[inline(always)]
-    pub fn add(&mut self, row: InArena<Row>, record: &Record<'_>) {
+    pub fn add(&mut self, row: InArena<Row>, record: &NewRecord<'_>) {
         if record.kind.wants(RecordDetail::Record) {
             if self.table.log.append(&mut self.own.tail, row, record).is_some() {
                 return;
