@@ -23,8 +23,8 @@
  * error, a handle that the call was to give is null.
  *
  * A program built with this header runs with every later libstack_recorder.so.0. Those may add
- * functions, statuses and settings, and give a meaning to `reserved` words. So start each struct
- * that has some from zeros, and take any status but STACKREC_OK as an error. */
+ * functions, statuses and settings, and give a meaning to `reserved` words. So fill each struct
+ * that has `reserved` words with zeros first, and take any status but STACKREC_OK as an error. */
 #ifndef STACK_RECORDER_H
 #define STACK_RECORDER_H
 
@@ -44,8 +44,9 @@ const char *stackrec_version(void);
 #define STACKREC_MAX_VALUES 8
 #define STACKREC_MAX_EVENT_LABELS 8
 
-/* An inline function checks one word, and only then calls its _slow twin, which may also be called
- * directly, as from another language. STACKREC_KEEP_FRAME stops that call from being a tail call,
+/* Each inline function checks one word, named `gate`, which is zero while there is nothing to do.
+ * Otherwise it calls the function of the same name with _slow at the end. Bindings for other
+ * languages may call those directly. STACKREC_KEEP_FRAME stops the call from being a tail call,
  * which would take the caller off the stack. */
 #define STACKREC_INLINE static inline __attribute__((always_inline, unused))
 #define STACKREC_IS_SET(word) __builtin_expect(__atomic_load_n(&(word), __ATOMIC_RELAXED) != 0, 0)
@@ -74,14 +75,14 @@ enum {
 /* What a status means, as a static string. Any context. */
 const char *stackrec_status_message(stackrec_status status);
 
-/* The cause and cure of this thread's latest error, or "". It lasts until the thread's next one.
+/* The message of this thread's latest error, or "". It is valid until the thread's next error.
  * Functions marked "Any context" give only a status, and leave this as it is. */
 const char *stackrec_last_error(void);
 
 /* ---- Kinds and records ---- */
 
 /* A kind of sample. It must start as zeros, and once initialized must stay in place for as long as
- * the process lasts: make it static. A shared library that holds one is no longer unloaded. */
+ * the process lasts: make it static. dlclose leaves a library that holds one loaded. */
 typedef struct stackrec_kind {
     uint64_t gate;
     uint64_t opaque[127];
@@ -100,7 +101,7 @@ typedef struct stackrec_label {
     int64_t number;
 } stackrec_label;
 
-/* What a record has beside its values. Each part may be left as zeros. */
+/* The optional parts of a record. Each may be left as zeros. */
 typedef struct stackrec_event {
     const stackrec_label *labels; /* On top of the thread's. */
     size_t label_count;
@@ -141,8 +142,8 @@ STACKREC_INLINE stackrec_status stackrec_record(const stackrec_kind *kind, const
     STACKREC_IF_ENABLED(kind, stackrec_record_slow(kind, values, count));
 }
 
-/* The same with labels of its own, with a payload, or at the stack that a signal interrupted.
- * Any context. */
+/* As stackrec_record, with labels of its own, with a payload, or at the stack that a signal
+ * interrupted. Any context. */
 STACKREC_INLINE stackrec_status stackrec_record_event(const stackrec_kind *kind,
                                                       const int64_t *values, size_t count,
                                                       const stackrec_event *event) {
@@ -150,7 +151,8 @@ STACKREC_INLINE stackrec_status stackrec_record_event(const stackrec_kind *kind,
 }
 
 /* Counts the values at the caller's stack, in every profile, until the key is released. The key is
- * yours to choose: a pointer, a descriptor. It replaces an earlier hold's. Any context. */
+ * yours to choose: a pointer, a descriptor. An earlier hold under the same key is ended.
+ * Any context. */
 STACKREC_INLINE stackrec_status stackrec_hold(const stackrec_kind *kind, uint64_t key,
                                               const int64_t *values, size_t count) {
     STACKREC_IF_ENABLED(kind, stackrec_hold_slow(kind, key, values, count));
@@ -211,7 +213,7 @@ stackrec_status stackrec_labels_leave(stackrec_label_scope *scope);
 
 /* ---- Interpreters ---- */
 
-/* A record in the hands of an interpreter, valid until that returns. */
+/* The record that an interpreter is given. It is valid until the interpreter returns. */
 typedef struct stackrec_entry stackrec_entry;
 
 /* Decides what a record adds to the profile. It runs on a thread of the library's, one call at a
@@ -222,8 +224,9 @@ typedef void (*stackrec_interpreter)(stackrec_entry *entry, const void *payload,
 
 /* Reads a value, scaled up if the kind is sampled. */
 stackrec_status stackrec_entry_value(const stackrec_entry *entry, size_t index, int64_t *value);
-/* Sets a value to what it is for this one event. */
+/* Sets a value. Give it for this one event: the library scales it up if the kind is sampled. */
 stackrec_status stackrec_entry_set_value(stackrec_entry *entry, size_t index, int64_t value);
+/* Adds a label, in place of any with the same key. */
 stackrec_status stackrec_entry_set_label(stackrec_entry *entry, const stackrec_label *label);
 /* Makes a frame of this name the new leaf: a SQL statement, a function of a script. */
 stackrec_status stackrec_entry_push_frame(stackrec_entry *entry, const char *name);
@@ -232,7 +235,7 @@ stackrec_status stackrec_entry_discard(stackrec_entry *entry);
 
 /* ---- A lock of your own ---- */
 
-/* Keep one in each lock. Zeros are a new one, and it needs no cleaning up. */
+/* Keep one in each lock. Fill it with zeros at first; it needs no cleaning up. */
 typedef struct stackrec_lock_hook {
     uint64_t gate;
     uint64_t opaque[3];
@@ -292,7 +295,7 @@ STACKREC_INLINE stackrec_status stackrec_lock_release_end(stackrec_lock_release 
 
 /* ---- An allocator of your own ---- */
 
-/* Zero while no recorder has the heap. For the functions below, which then cost one load. */
+/* Zero while no recorder records the heap. The functions below check it, and then cost one load. */
 extern uint64_t stackrec_heap_gate;
 
 void stackrec_heap_allocated_slow(uintptr_t address, size_t size, const char *type) STACKREC_HOT;
@@ -325,7 +328,8 @@ typedef struct stackrec_builder stackrec_builder;
 typedef struct stackrec_recorder stackrec_recorder;
 typedef struct stackrec_profile stackrec_profile;
 
-/* How a recorder wants a kind. Zeros keep every record as it is. Sampled values are scaled up. */
+/* How a recorder samples and interprets a kind. Zeros keep every record as it is.
+ * Sampled values are scaled up. */
 typedef struct stackrec_kind_options {
     double probability; /* Keep each record with this probability, */
     uint64_t mean;      /* or one for each `mean` of the value at index `weight`. */
@@ -366,7 +370,7 @@ stackrec_status stackrec_builder_add_contention(stackrec_builder *builder, uint6
 /* `alloc_objects`, `alloc_space`, `inuse_objects` and `inuse_space`, from the allocator hooks. One
  * sample for each `mean_bytes`, 512 KiB by default; 1 keeps every block. */
 stackrec_status stackrec_builder_add_heap(stackrec_builder *builder, uint64_t mean_bytes);
-/* The same, keeping each block with a probability, whatever its size. */
+/* The same sample types, keeping each block with a probability, whatever its size. */
 stackrec_status stackrec_builder_add_heap_by_probability(stackrec_builder *builder,
                                                          double probability);
 /* Also streams every sample to a Perfetto trace, which survives a crash. An older app.pftrace is
@@ -377,12 +381,12 @@ stackrec_status stackrec_builder_trace_file(stackrec_builder *builder, const cha
 /* Starts recording, and frees the builder even if that fails. Several recorders may run at once. A
  * forked child records nothing until it starts one of its own. */
 stackrec_status stackrec_start(stackrec_builder *builder, stackrec_recorder **recorder);
-/* What has accumulated, which goes on accumulating. Any thread may call this and the next. */
+/* Gives the profile so far, and resets nothing. Any thread may call it. */
 stackrec_status stackrec_snapshot(const stackrec_recorder *recorder, stackrec_profile **profile);
-/* What has accumulated, which then starts again from nothing. */
+/* Gives the profile so far, and starts the next one from nothing. Any thread may call it. */
 stackrec_status stackrec_take(const stackrec_recorder *recorder, stackrec_profile **profile);
 /* Stops, and frees the recorder even if that fails. `profile` may be null, if none is wanted. It
- * waits for an interpreter's call that is under way, and none comes afterwards. */
+ * waits for any call of an interpreter that is under way, and no interpreter is called afterwards. */
 stackrec_status stackrec_stop(stackrec_recorder *recorder, stackrec_profile **profile);
 
 /* ---- Profiles ---- */
@@ -415,7 +419,7 @@ typedef struct stackrec_sample {
     uint64_t reserved[6];
 } stackrec_sample;
 
-/* What these give lasts until the profile is freed. Threads may share a profile. */
+/* What these functions give is valid until the profile is freed. Threads may share a profile. */
 
 /* Writes gzipped pprof, atomically. */
 stackrec_status stackrec_profile_write_pprof(const stackrec_profile *profile, const char *path);
@@ -424,7 +428,7 @@ stackrec_status stackrec_profile_total(const stackrec_profile *profile, const ch
                                        int64_t *total);
 /* The top functions of each sample type, for a person to read. */
 stackrec_status stackrec_profile_summary(const stackrec_profile *profile, const char **text);
-/* What fell short while recording, a line for each; "" if nothing did. */
+/* The profile's warnings, such as of lost stacks, one to a line; "" if there are none. */
 stackrec_status stackrec_profile_warnings(const stackrec_profile *profile, const char **text);
 /* The samples that STACKREC_SET_RAW_SAMPLES kept. */
 stackrec_status stackrec_profile_samples(const stackrec_profile *profile,

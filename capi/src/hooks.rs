@@ -1,4 +1,4 @@
-//! What a lock and an allocator of the program's own call. Any context.
+//! The hooks that a C program calls from its own locks and allocators. Any context.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -57,22 +57,23 @@ extern "C" fn stackrec_lock_release_end_slow(release: Option<&mut LockRelease>) 
     Status::Ok
 }
 
-/// The number of [`HeapUser`]s.
+/// The number of live [`HeapGateGuard`]s. The header's allocator hooks do nothing while it is zero.
 #[unsafe(no_mangle)]
-#[allow(non_upper_case_globals, reason = "it is C's name")]
+#[allow(non_upper_case_globals, reason = "the header declares it by this name")]
 static stackrec_heap_gate: AtomicU64 = AtomicU64::new(0);
 
-/// Keeps the header's allocator hooks calling in, from before a recorder starts until it has stopped.
-pub struct HeapUser(());
+/// Keeps `stackrec_heap_gate` above zero. A recorder of the heap has one from before it starts until
+/// it has stopped.
+pub struct HeapGateGuard(());
 
-impl HeapUser {
+impl HeapGateGuard {
     pub fn new() -> Self {
         stackrec_heap_gate.fetch_add(1, Relaxed);
         Self(())
     }
 }
 
-impl Drop for HeapUser {
+impl Drop for HeapGateGuard {
     fn drop(&mut self) {
         stackrec_heap_gate.fetch_sub(1, Relaxed);
     }
@@ -80,7 +81,7 @@ impl Drop for HeapUser {
 
 #[unsafe(no_mangle)]
 extern "C" fn stackrec_heap_allocated_slow(address: usize, size: usize, type_name: Text) {
-    Heap::allocated_with(address, size, || type_name.valid_part());
+    Heap::allocated_with(address, size, || type_name.valid_prefix());
 }
 
 #[unsafe(no_mangle)]

@@ -1,4 +1,5 @@
-//! A C function as a kind's interpreter, and what it may do to a record.
+//! Makes a C function a kind's interpreter, and gives it the calls that change a record. All of this
+//! runs on the interpreter's thread, never in a signal handler.
 
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -11,15 +12,19 @@ use crate::status::{Failure, Status, guarded};
 
 pub type Interpreter = unsafe extern "C" fn(&mut Entry, *const c_void, usize, *mut c_void);
 
-/// An interpreter's right to its context, which C may free once this has dropped. A recorder that
-/// stops waits for a slow interpreter for a limited time only, so this waits for the rest.
-pub struct Lease {
-    /// Locked during a call. It is an address because it goes to another thread, as the header says.
+/// Guards the context pointer of a C interpreter, which C may free once `stackrec_stop` returns.
+///
+/// A recorder that stops waits for a slow interpreter for a limited time only. Dropping this guard
+/// waits for the call that is under way, and prevents any later one.
+pub struct ContextGuard {
+    /// Locked during each call, and `None` once the guard has dropped. The pointer is kept as an
+    /// address so that it can be sent to the interpreter's thread, which the header allows.
     context: Arc<Mutex<Option<usize>>>,
+    /// The process that made the guard.
     process: u32,
 }
 
-impl Lease {
+impl ContextGuard {
     pub fn new(context: *mut c_void) -> Self {
         let context = Arc::new(Mutex::new(Some(context.expose_provenance())));
         Self { context, process: std::process::id() }
@@ -31,15 +36,16 @@ impl Lease {
             let held = context.lock().unwrap_or_else(PoisonError::into_inner);
             let Some(context) = held.map(std::ptr::with_exposed_provenance_mut) else { return };
             let payload: &[u8] = entry.payload().unwrap_or_default();
-            // SAFETY: the header's contract.
+            // SAFETY: the header requires a function of this signature that does not unwind, and
+            // the lock keeps its context from being freed during the call.
             unsafe { interpreter(entry, start_or_null(payload), payload.len(), context) }
         })
     }
 }
 
-impl Drop for Lease {
+impl Drop for ContextGuard {
     fn drop(&mut self) {
-        // A forked child has no such thread, and may have inherited the lock locked.
+        // A forked child has no interpreter thread, and may have inherited the lock while it was held.
         if self.process == std::process::id() {
             *self.context.lock().unwrap_or_else(PoisonError::into_inner) = None;
         }
@@ -77,7 +83,7 @@ extern "C" fn stackrec_entry_set_value(
 #[unsafe(no_mangle)]
 extern "C" fn stackrec_entry_set_label(entry: Option<&mut Entry>, label: Option<&Label>) -> Status {
     guarded(|| {
-        let (key, value) = required(label, "label")?.explained()?;
+        let (key, value) = required(label, "label")?.read_or_explain()?;
         required(entry, "entry").map(|entry| entry.set_label(key, value))
     })
 }
@@ -86,7 +92,7 @@ extern "C" fn stackrec_entry_set_label(entry: Option<&mut Entry>, label: Option<
 extern "C" fn stackrec_entry_push_frame(entry: Option<&mut Entry>, name: Text) -> Status {
     guarded(|| {
         let entry = required(entry, "entry")?;
-        name.named("name").map(|name| entry.push_frame(name))
+        name.required_str("name").map(|name| entry.push_frame(name))
     })
 }
 

@@ -1,4 +1,5 @@
-//! Kinds that live in the C program's own statics, so that its check of one is a single load.
+//! Kinds that live in the C program's own statics, so that checking whether one is on takes a single
+//! load. Only [`Kind::declared`] may run in a signal handler.
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
@@ -10,14 +11,15 @@ use stack_recorder::DynKind;
 use crate::arguments::{Text, array, required};
 use crate::status::{Failure, Status, guarded};
 
-const BLANK: u64 = 0;
+// The values of `Kind::state`. A kind starts as zeros, and the first `stackrec_kind_init` claims it.
+const UNDECLARED: u64 = 0;
 const CLAIMED: u64 = 1;
 const DECLARED: u64 = 2;
 
-/// The library's kind comes first, and so its gate is the first word, as the header says.
+/// `storage` holds a [`DynKind`]. It comes first, so the kind's gate is the word that the header reads.
 #[repr(C, align(8))]
 pub struct Kind {
-    room: UnsafeCell<[MaybeUninit<u64>; 127]>,
+    storage: UnsafeCell<[MaybeUninit<u64>; 127]>,
     state: AtomicU64,
 }
 
@@ -28,14 +30,14 @@ pub struct SampleType {
 }
 
 impl Kind {
-    /// Any context.
+    /// The library's kind, if `stackrec_kind_init` has finished with it. Any context.
     #[inline(always)]
     pub fn declared(kind: Option<&'static Self>) -> Result<&'static DynKind, Status> {
         match kind {
             None => Err(Status::ErrorNull),
             Some(kind) if kind.state.load(Acquire) == DECLARED => {
-                // SAFETY: `place` has put a kind there, of which only the atomics change.
-                Ok(unsafe { &*kind.room.get().cast() })
+                // SAFETY: `init` has written a kind there, of which only the atomics change.
+                Ok(unsafe { &*kind.storage.get().cast() })
             }
             Some(_) => Err(Status::ErrorInvalid),
         }
@@ -44,14 +46,14 @@ impl Kind {
     /// Makes this a kind with the names of `model`.
     ///
     /// # Safety
-    /// The caller has claimed it, and `model` has `N` values.
-    unsafe fn place<const N: usize>(&'static self, model: &DynKind) {
+    /// The caller has moved `state` to `CLAIMED`, and `model` has `N` values.
+    unsafe fn init<const N: usize>(&'static self, model: &DynKind) {
         const { assert!(size_of::<stack_recorder::Kind<N>>() <= 127 * 8) };
         let types = std::array::from_fn(|index| model.sample_types()[index]);
         let kind = MaybeUninit::new(stack_recorder::Kind::<N>::new(model.name(), types));
-        let (from, to) = (kind.as_ptr(), self.room.get().cast::<stack_recorder::Kind<N>>());
-        // SAFETY: it fits, and the claim keeps other writers out. The first word is skipped: other
-        // threads may be reading it, and it is already the zero of a kind that is off.
+        let (from, to) = (kind.as_ptr(), self.storage.get().cast::<stack_recorder::Kind<N>>());
+        // SAFETY: the kind fits, and the claim keeps other writers out. The first word is skipped:
+        // other threads may be reading it, and it is zero already, as for a kind that is off.
         unsafe {
             let rest = size_of_val(&kind) - 8;
             from.cast::<u8>().add(8).copy_to_nonoverlapping(to.cast::<u8>().add(8), rest);
@@ -70,7 +72,8 @@ fn keep_loaded(kind: &Kind) {
         if libc::dladdr(std::ptr::from_ref(kind).cast(), module.as_mut_ptr()) != 0
             && libc::dlopen(module.assume_init().dli_fname, flags).is_null()
         {
-            // It is the program itself, whose next `dlerror` must not report this.
+            // The kind is in the executable, which is never unloaded. The program's next `dlerror`
+            // must not report our failure.
             libc::dlerror();
         }
     }
@@ -87,33 +90,34 @@ unsafe extern "C" fn stackrec_kind_init(
     count: usize,
 ) -> Status {
     guarded(|| {
-        let (kind, name) = (required(kind, "kind")?, name.named("name")?);
-        let places = [
-            Kind::place::<1>,
-            Kind::place::<2>,
-            Kind::place::<3>,
-            Kind::place::<4>,
-            Kind::place::<5>,
-            Kind::place::<6>,
-            Kind::place::<7>,
-            Kind::place::<8>,
+        let (kind, name) = (required(kind, "kind")?, name.required_str("name")?);
+        let init_by_count = [
+            Kind::init::<1>,
+            Kind::init::<2>,
+            Kind::init::<3>,
+            Kind::init::<4>,
+            Kind::init::<5>,
+            Kind::init::<6>,
+            Kind::init::<7>,
+            Kind::init::<8>,
         ];
-        let Some(place) = places.get(count.wrapping_sub(1)) else {
+        let Some(init) = init_by_count.get(count.wrapping_sub(1)) else {
             let message = format!("kind {name:?} has {count} values: give it from 1 to 8");
             return Err(Failure(Status::ErrorValueCount, message));
         };
-        // SAFETY: the header's contract.
-        let types =
-            unsafe { array(types, count) }.map_err(|status| Failure::of(status, "types"))?;
-        let names =
-            |of: &SampleType| Ok((of.name.named("a type's name")?, of.unit.named("a unit")?));
+        // SAFETY: the header requires `count` sample types at `types`.
+        let types = unsafe { array(types, count) }
+            .map_err(|status| Failure::bad_argument(status, "types"))?;
+        let names = |of: &SampleType| {
+            Ok((of.name.required_str("a type's name")?, of.unit.required_str("a unit")?))
+        };
         let model =
             DynKind::new(name, &types.iter().map(names).collect::<Result<Vec<_>, Failure>>()?)?;
         keep_loaded(kind);
         loop {
-            match kind.state.compare_exchange(BLANK, CLAIMED, Acquire, Acquire) {
-                // SAFETY: it is claimed, and the function was chosen by the number of values.
-                Ok(_) => unsafe { place(kind, model) },
+            match kind.state.compare_exchange(UNDECLARED, CLAIMED, Acquire, Acquire) {
+                // SAFETY: this thread has claimed the kind, and `init` was chosen by the number of values.
+                Ok(_) => unsafe { init(kind, model) },
                 Err(CLAIMED) => std::thread::yield_now(),
                 Err(_) => break,
             }

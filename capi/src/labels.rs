@@ -1,8 +1,9 @@
-//! Labels, and the sets of them that a thread enters.
+//! Labels, and the sets of them that a thread enters. Entering and leaving a set may run in a signal
+//! handler; making one allocates.
 
 use stack_recorder::{LabelValue, Labels};
 
-use crate::arguments::{Out, Text, array, handle};
+use crate::arguments::{Out, Text, array, handle_out};
 use crate::slot::Slot;
 use crate::status::{Failure, Status, guarded};
 
@@ -16,15 +17,17 @@ pub struct Label {
 }
 
 impl Label {
-    /// Any context.
+    /// The key and the value. Any context.
     pub fn read(&self) -> Result<(&str, LabelValue<'_>), Status> {
         let value = self.text.optional()?.map_or(LabelValue::Number(self.number), LabelValue::Text);
         Ok((self.key.get()?, value))
     }
 
-    pub fn explained(&self) -> Result<(&str, LabelValue<'_>), Failure> {
-        let key = self.key.named("a label's key")?;
-        self.read().map_err(|status| Failure::of(status, &format!("the text of label {key:?}")))
+    /// As [`read`](Self::read), with an error message.
+    pub fn read_or_explain(&self) -> Result<(&str, LabelValue<'_>), Failure> {
+        let key = self.key.required_str("a label's key")?;
+        self.read()
+            .map_err(|status| Failure::bad_argument(status, &format!("the text of label {key:?}")))
     }
 }
 
@@ -35,11 +38,11 @@ unsafe extern "C" fn stackrec_labels_new(
     set: Out<Option<Box<Labels>>>,
 ) -> Status {
     guarded(|| {
-        let (out, mut set) = (handle(set, "set")?, Labels::new());
-        // SAFETY: the header's contract.
+        let (out, mut set) = (handle_out(set, "set")?, Labels::new());
+        // SAFETY: the header requires `count` labels at `labels`.
         let labels = unsafe { array(labels, count) };
-        for label in labels.map_err(|status| Failure::of(status, "labels"))? {
-            let (key, value) = label.explained()?;
+        for label in labels.map_err(|status| Failure::bad_argument(status, "labels"))? {
+            let (key, value) = label.read_or_explain()?;
             set = set.with(key, value);
         }
         *out = Some(Box::new(set));

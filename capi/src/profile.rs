@@ -137,7 +137,7 @@ extern "C" fn stackrec_profile_total(
 ) -> Status {
     guarded(|| {
         let data = &required(profile, "profile")?.data;
-        let index = data.sample_type_index(sample_type.named("sample_type")?);
+        let index = data.sample_type_index(sample_type.required_str("sample_type")?);
         let index = index.map_err(|error| Failure::invalid(error.to_string()))?;
         required(total, "total")?.write(data.totals()[index]);
         Ok(())

@@ -1,4 +1,5 @@
-//! The calls that record in a kind of the program's own. Any context.
+//! The calls that record a kind which the C program declared. The header's inline functions call these
+//! `_slow` ones once they have seen that the kind is on. Any context.
 
 use std::ffi::c_void;
 
@@ -10,7 +11,7 @@ use crate::labels::Label;
 use crate::slot::Slot;
 use crate::status::{Status, check};
 
-/// They are gathered on the stack, which in a signal handler is small.
+/// An event's labels are converted in an array on the stack, which in a signal handler is small.
 const MAX_EVENT_LABELS: usize = 8;
 
 type Timer = Slot<stack_recorder::Timer, 31>;
@@ -25,8 +26,10 @@ pub struct Event {
     reserved: [u64; 3],
 }
 
+/// Checks that the kind is declared and has `count` values.
+///
 /// # Safety
-/// As for [`array`].
+/// `values` is null, or points to `count` values that last for `'a`.
 #[inline(always)]
 unsafe fn kind_and_values<'a>(
     kind: Option<&'static Kind>,
@@ -40,7 +43,7 @@ unsafe fn kind_and_values<'a>(
     if values.is_null() {
         return Err(Status::ErrorNull);
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: `values` is not null, so the caller vouches for `count` values there.
     Ok((kind, unsafe { std::slice::from_raw_parts(values, count) }))
 }
 
@@ -50,7 +53,7 @@ unsafe extern "C" fn stackrec_record_slow(
     values: *const i64,
     count: usize,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: the header requires `count` values at `values`.
     let (kind, values) = check!(unsafe { kind_and_values(kind, values, count) });
     kind.record(values);
     Status::Ok
@@ -67,7 +70,7 @@ unsafe extern "C" fn stackrec_record_event_slow(
     if given.reserved != [0; 3] {
         return Status::ErrorUnsupported;
     }
-    // SAFETY: the header's contract.
+    // SAFETY: the header requires each of the three arrays to be as long as its count says.
     let ((kind, values), own_labels, payload) = unsafe {
         (
             check!(kind_and_values(kind, values, count)),
@@ -84,7 +87,7 @@ unsafe extern "C" fn stackrec_record_event_slow(
     }
     event = event.labels(labels);
     if !given.ucontext.is_null() {
-        // SAFETY: the header's contract.
+        // SAFETY: the header requires the third argument of an `SA_SIGINFO` handler.
         interrupted = unsafe { expert::interrupted_stack(given.ucontext) };
         event = event.at(&interrupted);
     }
@@ -102,7 +105,7 @@ unsafe extern "C" fn stackrec_hold_slow(
     values: *const i64,
     count: usize,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: the header requires `count` values at `values`.
     let (kind, values) = check!(unsafe { kind_and_values(kind, values, count) });
     kind.hold_keyed(key, values);
     Status::Ok
@@ -122,7 +125,7 @@ unsafe extern "C" fn stackrec_timer_start_slow(
     timer: Out<Timer>,
 ) -> Status {
     let Some(timer) = timer.map(Slot::clear) else { return Status::ErrorNull };
-    // SAFETY: the header's contract.
+    // SAFETY: the header requires `count` values at `values`.
     let (kind, values) = check!(unsafe { kind_and_values(kind, values, count) });
     if let Some(event) = kind.sample_timed(values) {
         timer.put(event.time());

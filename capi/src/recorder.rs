@@ -1,4 +1,4 @@
-//! Setting up a recorder, and taking its profiles.
+//! Sets up a recorder, and takes its profiles. Not for signal handlers.
 
 use std::ffi::{c_int, c_void};
 use std::time::Duration;
@@ -7,9 +7,9 @@ use stack_recorder::{
     Contention, Cpu, Error, Heap, Sampling, Source, StackRecorder, Subscription, Threads, Wall,
 };
 
-use crate::arguments::{Out, Text, handle, required};
-use crate::hooks::HeapUser;
-use crate::interpreter::{Interpreter, Lease};
+use crate::arguments::{Out, Text, handle_out, required};
+use crate::hooks::HeapGateGuard;
+use crate::interpreter::{ContextGuard, Interpreter};
 use crate::kind::Kind;
 use crate::profile::Profile;
 use crate::status::{Failure, Status, guarded};
@@ -24,14 +24,14 @@ const SET_INCLUDE_ARGS: c_int = 6;
 pub struct Builder {
     settings: stack_recorder::Builder,
     has_heap: bool,
-    leases: Vec<Lease>,
+    contexts: Vec<ContextGuard>,
 }
 
 pub struct Recorder {
     running: StackRecorder,
-    // These two drop after the recorder has stopped.
-    _heap: Option<HeapUser>,
-    _leases: Vec<Lease>,
+    // Fields drop in order, so these two outlast the recorder.
+    _heap: Option<HeapGateGuard>,
+    _contexts: Vec<ContextGuard>,
 }
 
 #[repr(C)]
@@ -48,7 +48,7 @@ impl KindOptions {
     fn apply(
         &self,
         subscription: Subscription,
-        leases: &mut Vec<Lease>,
+        contexts: &mut Vec<ContextGuard>,
     ) -> Result<Subscription, Failure> {
         if self.reserved != [0; 7] {
             let message =
@@ -62,9 +62,9 @@ impl KindOptions {
             _ => return Err(Failure::invalid("give a probability or a mean, and not both")),
         });
         let Some(interpreter) = self.interpreter else { return Ok(subscription) };
-        let lease = Lease::new(self.context);
-        let subscription = lease.attach(subscription, interpreter);
-        leases.push(lease);
+        let context = ContextGuard::new(self.context);
+        let subscription = context.attach(subscription, interpreter);
+        contexts.push(context);
         Ok(subscription)
     }
 }
@@ -79,14 +79,15 @@ impl Builder {
     }
 }
 
-/// Registers a source, tuned by `setting` unless that is zero.
-fn add<S: Source + Default>(
+/// Registers the source that `tuned` makes of `nanoseconds`, or for zero the default one.
+fn add_source<S: Source + Default>(
     builder: Option<&mut Builder>,
-    setting: u64,
+    nanoseconds: u64,
     tuned: impl FnOnce(Duration) -> S,
 ) -> Status {
     guarded(|| {
-        let source = if setting == 0 { S::default() } else { tuned(Duration::from_nanos(setting)) };
+        let source =
+            if nanoseconds == 0 { S::default() } else { tuned(Duration::from_nanos(nanoseconds)) };
         required(builder, "builder").map(|builder| builder.register(source))
     })
 }
@@ -104,8 +105,8 @@ fn add_heap(builder: Option<&mut Builder>, heap: Heap) -> Status {
 extern "C" fn stackrec_builder_new(builder: Out<Option<Box<Builder>>>) -> Status {
     guarded(|| {
         let new =
-            Builder { settings: StackRecorder::builder(), has_heap: false, leases: Vec::new() };
-        *handle(builder, "builder")? = Some(Box::new(new));
+            Builder { settings: StackRecorder::builder(), has_heap: false, contexts: Vec::new() };
+        *handle_out(builder, "builder")? = Some(Box::new(new));
         Ok(())
     })
 }
@@ -152,7 +153,7 @@ extern "C" fn stackrec_builder_add_kind(
             .map_err(|_| Failure::invalid("the kind is not declared: call stackrec_kind_init"))?;
         let mut subscription = Subscription::new(kind);
         if let Some(options) = options {
-            subscription = options.apply(subscription, &mut builder.leases)?;
+            subscription = options.apply(subscription, &mut builder.contexts)?;
         }
         builder.register(subscription);
         Ok(())
@@ -161,12 +162,12 @@ extern "C" fn stackrec_builder_add_kind(
 
 #[unsafe(no_mangle)]
 extern "C" fn stackrec_builder_add_wall(builder: Option<&mut Builder>, interval_ns: u64) -> Status {
-    add(builder, interval_ns, |interval| Wall::default().interval(interval))
+    add_source(builder, interval_ns, |interval| Wall::default().interval(interval))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn stackrec_builder_add_cpu(builder: Option<&mut Builder>, interval_ns: u64) -> Status {
-    add(builder, interval_ns, |interval| Cpu::default().interval(interval))
+    add_source(builder, interval_ns, |interval| Cpu::default().interval(interval))
 }
 
 #[unsafe(no_mangle)]
@@ -179,7 +180,7 @@ extern "C" fn stackrec_builder_add_contention(
     builder: Option<&mut Builder>,
     threshold_ns: u64,
 ) -> Status {
-    add(builder, threshold_ns, Contention::with_threshold)
+    add_source(builder, threshold_ns, Contention::with_threshold)
 }
 
 #[unsafe(no_mangle)]
@@ -210,22 +211,23 @@ extern "C" fn stackrec_start(
     recorder: Out<Option<Box<Recorder>>>,
 ) -> Status {
     guarded(|| {
-        let out = handle(recorder, "recorder")?;
-        let Builder { settings, has_heap, leases: _leases } = *required(builder, "builder")?;
-        let _heap = has_heap.then(HeapUser::new);
-        *out = Some(Box::new(Recorder { running: settings.start()?, _heap, _leases }));
+        let out = handle_out(recorder, "recorder")?;
+        let Builder { settings, has_heap, contexts: _contexts } = *required(builder, "builder")?;
+        let _heap = has_heap.then(HeapGateGuard::new);
+        *out = Some(Box::new(Recorder { running: settings.start()?, _heap, _contexts }));
         Ok(())
     })
 }
 
-fn read(
+/// Writes the profile that `get` gives to the out-parameter.
+fn write_profile(
     recorder: Option<&Recorder>,
     profile: Out<Option<Box<Profile>>>,
-    reading: fn(&StackRecorder) -> Result<stack_recorder::Profile, Error>,
+    get: fn(&StackRecorder) -> Result<stack_recorder::Profile, Error>,
 ) -> Status {
     guarded(|| {
-        let out = handle(profile, "profile")?;
-        *out = Some(Profile::new(reading(&required(recorder, "recorder")?.running)?));
+        let out = handle_out(profile, "profile")?;
+        *out = Some(Profile::new(get(&required(recorder, "recorder")?.running)?));
         Ok(())
     })
 }
@@ -235,7 +237,7 @@ extern "C" fn stackrec_snapshot(
     recorder: Option<&Recorder>,
     profile: Out<Option<Box<Profile>>>,
 ) -> Status {
-    read(recorder, profile, StackRecorder::snapshot)
+    write_profile(recorder, profile, StackRecorder::snapshot)
 }
 
 #[unsafe(no_mangle)]
@@ -243,7 +245,7 @@ extern "C" fn stackrec_take(
     recorder: Option<&Recorder>,
     profile: Out<Option<Box<Profile>>>,
 ) -> Status {
-    read(recorder, profile, StackRecorder::take)
+    write_profile(recorder, profile, StackRecorder::take)
 }
 
 #[unsafe(no_mangle)]

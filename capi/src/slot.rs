@@ -1,10 +1,11 @@
-//! Room in the caller's memory for one of the library's guards. Any context.
+//! Keeps one of the library's guards, such as a `Timer`, in a struct that the C caller owns.
+//! Any context.
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
-/// Holds a `T` while `gate`, which the header reads inline, is not zero. The room is more than any
-/// guard needs, so that one can grow without breaking programs.
+/// Holds a `T` while `gate`, which the header reads inline, is not zero. `opaque` is larger than
+/// any guard needs, so that a guard can grow without breaking compiled programs.
 #[repr(C)]
 pub struct Slot<T, const WORDS: usize> {
     gate: u64,
@@ -13,7 +14,7 @@ pub struct Slot<T, const WORDS: usize> {
 }
 
 impl<T, const WORDS: usize> Slot<T, WORDS> {
-    /// Makes an empty slot of whatever is there.
+    /// Initializes an empty slot, without reading or dropping what was there.
     #[inline(always)]
     pub fn clear(place: &mut MaybeUninit<Self>) -> &mut Self {
         const { assert!(size_of::<T>() <= WORDS * 8 && align_of::<T>() <= align_of::<u64>()) };
@@ -26,14 +27,15 @@ impl<T, const WORDS: usize> Slot<T, WORDS> {
 
     #[inline(always)]
     pub fn put(&mut self, guard: T) {
-        // SAFETY: `clear` has checked that it fits.
+        // SAFETY: `clear` has checked that a `T` fits in `opaque`.
         unsafe { self.opaque.as_mut_ptr().cast::<T>().write(guard) };
         self.gate = 1;
     }
 
     #[inline(always)]
     pub fn take(&mut self) -> Option<T> {
-        // SAFETY: `put` opened the gate, and closing it leaves this the only copy.
+        // SAFETY: `gate` is not zero only after `put` has written a guard, and setting it to zero
+        // keeps that guard from being read twice.
         (std::mem::take(&mut self.gate) != 0)
             .then(|| unsafe { self.opaque.as_ptr().cast::<T>().read() })
     }

@@ -1,4 +1,5 @@
-//! Errors as C sees them: a status, and a message kept for the thread.
+//! Errors as C sees them: a status, and a message kept for the thread. A function that may run in a
+//! signal handler gives only the status.
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int};
@@ -17,7 +18,7 @@ pub enum Status {
     ErrorUnsupported = 6,
 }
 
-/// `?` for a function that is fit for any context, and so gives a bare [`Status`].
+/// Like `?`, for an "Any context" function, which returns a bare [`Status`].
 macro_rules! check {
     ($result:expr) => {
         match $result {
@@ -28,6 +29,7 @@ macro_rules! check {
 }
 pub(crate) use check;
 
+/// A status, with the message for `stackrec_last_error`.
 pub struct Failure(pub Status, pub String);
 
 impl Failure {
@@ -35,8 +37,8 @@ impl Failure {
         Self(Status::ErrorInvalid, message.into())
     }
 
-    /// For an argument that is null, or is not text.
-    pub fn of(status: Status, argument: &str) -> Self {
+    /// For an argument that is null, or is not UTF-8.
+    pub fn bad_argument(status: Status, argument: &str) -> Self {
         let fault = if matches!(status, Status::ErrorNull) { "is null" } else { "is not UTF-8" };
         Self(status, format!("{argument} {fault}"))
     }
@@ -62,12 +64,13 @@ pub fn guarded(call: impl FnOnce() -> Result<(), Failure>) -> Status {
         Ok(Err(failure)) => failure,
         Err(text) => Failure(Status::ErrorInternal, format!("stack-recorder has a bug: {text}")),
     };
-    // A thread that is past its destructors gets only the status.
+    // A thread whose thread-locals have been destroyed gets only the status.
     let _ = LAST_ERROR.try_with(|last| last.replace(c_string(&message)));
     status
 }
 
-/// Puts off `pthread_cancel`, which would unwind through the library and abort the process.
+/// Defers `pthread_cancel` until it drops. A cancellation would unwind through the library and abort
+/// the process.
 #[cfg(target_os = "linux")]
 struct Uncancellable(c_int);
 

@@ -81,7 +81,7 @@ int stackrec_profile_warnings(const stackrec_profile *, const char **);
 int stackrec_profile_samples(const stackrec_profile *, const stackrec_sample **, size_t *);
 void stackrec_profile_free(stackrec_profile *);
 
-/* And the linker, a name that has gone. */
+/* The linker refuses a name that the library no longer exports. */
 const void *const names[] = {
     stackrec_version, stackrec_status_message, stackrec_last_error, stackrec_kind_init,
     stackrec_record_slow, stackrec_record_event_slow, stackrec_hold_slow, stackrec_release_slow,

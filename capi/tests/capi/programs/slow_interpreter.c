@@ -1,4 +1,5 @@
-/* An interpreter that outlasts a recorder's patience still has its context, and is not called again. */
+/* An interpreter that is slower than the recorder's time limit keeps its context until its call
+ * returns, and is not called again. */
 #define _POSIX_C_SOURCE 200809L
 #include "check.h"
 #include <stdatomic.h>
