@@ -42,7 +42,7 @@ fn an_unprivileged_user_gets_the_same_results() {
         drop_privileges(true);
         cpu::checked_against_rusage(Cpu::default(), || burn(ms(250)));
         let recorder = recorder_of(Wall::default()).register(Cpu::default()).symbolize(false);
-        assert_eq!(guest::interrupted_calls(&recorder.start().unwrap(), ms(300)), 0);
+        assert_eq!(side_effects::interrupted_calls(&recorder.start().unwrap(), ms(300)), 0);
         wall::check_waiters_socket_and_loop(Wall::default(), ms(2500));
     });
 }
