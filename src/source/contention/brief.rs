@@ -101,6 +101,7 @@ impl<'a> SpinningWait<'a> {
 
 #[cfg(test)]
 mod tests {
+    use super::super::delay_counter::EPOCH_IN_USE;
     use super::*;
     use crate::{Contention, Labels, StackRecorder};
 
@@ -113,6 +114,7 @@ mod tests {
     /// One thread is both the waiter and the holder, so the true totals are known.
     #[test]
     fn sampled_rounds_estimate_the_total_and_are_charged_to_the_holder() {
+        let _epoch = EPOCH_IN_USE.lock();
         let start = |threshold| {
             let contention = Contention::with_threshold(Duration::from_nanos(threshold));
             StackRecorder::builder().register(contention).symbolize(false).start().unwrap()

@@ -30,6 +30,11 @@ pub(super) fn reset_all() {
     CURRENT_EPOCH.fetch_add(1, SeqCst);
 }
 
+/// Keeps a test that starts a recorder, and so resets every counter, apart from the tests that use
+/// a counter. They all run in one process.
+#[cfg(test)]
+pub(super) static EPOCH_IN_USE: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
 fn to_base(nanoseconds: u64) -> u64 {
     nanoseconds >> UNIT_SHIFT << BASE_SHIFT
 }
@@ -141,6 +146,7 @@ mod tests {
 
     #[test]
     fn each_take_is_the_waiting_since_the_last_one_even_when_the_clock_wraps() {
+        let _epoch = EPOCH_IN_USE.lock();
         let mut random = fastrand::Rng::with_seed(5);
         for start in [0, (1 << 48) - 1_000_000, 1 << 55] {
             let (counter, mut now) = (DelayCounter::new(), start * UNIT);
@@ -172,6 +178,7 @@ mod tests {
 
     #[test]
     fn a_stale_clock_reading_charges_nothing_and_loses_nothing() {
+        let _epoch = EPOCH_IN_USE.lock();
         let counter = DelayCounter::new();
         let registration = counter.add_waiter(100 * UNIT).unwrap();
         assert_eq!(counter.take(90 * UNIT).nanoseconds, 0);
@@ -181,6 +188,7 @@ mod tests {
 
     #[test]
     fn waiters_beyond_the_limit_are_refused_and_days_of_delay_are_kept() {
+        let _epoch = EPOCH_IN_USE.lock();
         let counter = DelayCounter::new();
         assert_eq!(std::iter::from_fn(|| counter.add_waiter(0)).count(), 65_535);
         assert_eq!(counter.take(16_000_000_000).nanoseconds, 65_535 * 16_000_000_000);
