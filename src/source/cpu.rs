@@ -26,7 +26,7 @@ use crate::{Error, Source, Subscription, Timeline};
 /// # Ok::<(), stack_recorder::Error>(())
 /// ```
 ///
-/// `start` fails on other systems than Linux.
+/// `start` fails on systems other than Linux.
 #[derive(Clone, Debug)]
 #[must_use = "a source does nothing until a recorder registers it"]
 pub struct Cpu(SamplerHandle);

@@ -1,4 +1,26 @@
-//! The built-in sources. They use only the public API and [`expert`](crate::expert).
+//! The built-in sources. Each module says which of its parts may run in a signal handler.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `sampler` | Samples every thread of the process, for the next three |
+//! | `wall`, `cpu`, `threads` | [`Wall`], [`Cpu`] and [`Threads`]: the settings of the sampler's clients |
+//! | `await` | [`Await`]: where async tasks wait |
+//! | `contention` | [`Contention`], and the hook through which a lock reports to it |
+//! | [`sync`] | Locks that call that hook |
+//! | `heap` | [`Heap`] and [`Allocator`] |
+//!
+//! They record through the public API and [`expert`](crate::expert), as a source in another crate
+//! would. They use private parts of the engine only for these jobs:
+//!
+//! | Module | Private parts | For |
+//! |---|---|---|
+//! | `sampler` | `unwind`, and a `Stack`'s frames | Recognizing the wait that a woken thread is still inside |
+//! | | `os`, `unwind::read_word`, the channel between our threads | Thread IDs, alternate stacks and requests |
+//! | `await` | A `Stack`'s frames and labels, and the names of the leaves that symbolization rewrites | Comparing branches, and building a stack from several |
+//! | | `collect::Undecided` | Showing time whose stack is not known yet |
+//! | `contention` | `record::tail_calls` | Restoring a holder that made a tail call |
+//! | `heap` | A keyed hold that returns its stack's hash | Choosing the label `bytes` without a second unwind |
+//! | `heap`, `sync` | `hash::mix` | Fingerprints, and the random time between fair unlocks |
 
 mod r#await;
 mod contention;

@@ -1,4 +1,5 @@
-//! [`Threads`]: where every thread is at this moment, as samples and as text.
+//! [`Threads`]: where every thread is at this moment, as samples and as text. `sampler` collects
+//! the stacks. Nothing here runs in a signal handler.
 
 use stack_recorder_profile::internal::thread_dump;
 
@@ -21,7 +22,7 @@ use crate::{Error, Profile, Source, StackRecorder, Subscription};
 /// # Ok::<(), stack_recorder::Error>(())
 /// ```
 ///
-/// `start` fails on other systems than Linux.
+/// `start` fails on systems other than Linux.
 #[derive(Clone, Debug)]
 #[must_use = "a source does nothing until a recorder registers it"]
 pub struct Threads(SamplerHandle);
@@ -39,8 +40,9 @@ impl Threads {
         self
     }
 
-    /// The name, state, labels and stack of every thread, as [`text`](Self::text). It needs no
-    /// recorder, and disturbs none. It allocates, so it is not for a signal handler.
+    /// Returns the name, state, labels and stack of every thread, in the format of
+    /// [`text`](Self::text). It needs no recorder, and does not disturb one that is running. It
+    /// allocates, so it is not for a signal handler.
     ///
     /// # Errors
     /// If a recorder with `Threads` cannot start.
@@ -49,9 +51,9 @@ impl Threads {
         Self::text(&builder.start()?.stop()?)
     }
 
-    /// A profile's `threads` samples for a person to read. Threads with the same stack, state and
-    /// labels are listed together, the largest group first. They have names if the recorder had
-    /// [`thread_labels`](crate::Builder::thread_labels).
+    /// Formats a profile's `threads` samples for a person to read. Threads with the same stack,
+    /// state and labels are listed together, the largest group first. They have names if the
+    /// recorder had [`thread_labels`](crate::Builder::thread_labels).
     ///
     /// # Errors
     /// If the profile has no such sample type.

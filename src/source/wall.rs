@@ -30,7 +30,7 @@ use crate::{Error, Labels, Source, Subscription, Thread, Timeline};
 /// # Ok::<(), stack_recorder::Error>(())
 /// ```
 ///
-/// `start` fails on other systems than Linux, and where `/proc/self/task/TID/syscall` cannot be
+/// `start` fails on systems other than Linux, and where `/proc/self/task/TID/syscall` cannot be
 /// read: without `/proc`, after `setuid`, with file capabilities, or under gVisor. [`Wall::itimer`] works without it.
 #[derive(Clone)]
 #[must_use = "a source does nothing until a recorder registers it"]
