@@ -4,10 +4,6 @@ use libc::{c_long, ucontext_t};
 
 use super::state;
 
-/// The `libc` crate does not have these numbers for every C library.
-pub(super) const CALLS: &[(c_long, &str)] =
-    &[(38, "blocked in renameat"), (71, "blocked in sendfile"), (84, "blocked in sync_file_range")];
-
 /// `svc #0`.
 const SYSTEM_CALL: u32 = 0xd400_0001;
 

@@ -1,16 +1,8 @@
 //! Reads the registers of an interrupted thread on x86-64. Any context.
 
-use libc::{REG_RAX, REG_RCX, REG_RIP, c_long, ucontext_t};
+use libc::{REG_RAX, REG_RCX, REG_RIP, ucontext_t};
 
-use super::state::{self, calls};
-
-#[rustfmt::skip]
-pub(super) const CALLS: &[(c_long, &str)] = calls![
-    SYS_epoll_wait "epoll_wait", SYS_poll "poll", SYS_select "select", SYS_pause "pause",
-    SYS_open "open", SYS_stat "stat", SYS_lstat "lstat", SYS_mkdir "mkdir", SYS_rmdir "rmdir",
-    SYS_rename "rename", SYS_renameat "renameat", SYS_unlink "unlink", SYS_sendfile "sendfile",
-    SYS_sync_file_range "sync_file_range", SYS_fork "fork", SYS_vfork "vfork",
-];
+use super::state;
 
 /// The stack pointer of the interrupted code.
 pub(super) fn stack_pointer(context: &ucontext_t) -> usize {
