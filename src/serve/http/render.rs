@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use http::header;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use stack_recorder_profile::internal::escape_html;
 
 use super::endpoint::Endpoint;
 use super::response::{HTML, Response, TEXT, content};
@@ -88,8 +89,8 @@ pub(super) fn index(sources: &Sources) -> Response {
             page,
             "<tr><td><a href=\"./{link}\">{}</a><td><a href=\"./{link}?flame=1\">flame graph</a>\
              <td><a href=\"./{link}?debug=1\">text</a><td>{covers}<td>{}",
-            escape(endpoint.name),
-            escape(&endpoint.description),
+            escape_html(endpoint.name),
+            escape_html(&endpoint.description),
         );
     }
     let _ = writeln!(
@@ -98,9 +99,4 @@ pub(super) fn index(sources: &Sources) -> Response {
          {MAX_SECONDS}. <a href=\"./cmdline\">cmdline</a> has the program's arguments."
     );
     content(HTML, page)
-}
-
-/// For the content of an element.
-fn escape(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
