@@ -1,38 +1,41 @@
 
 "use strict";
 // Draws the flame graph on a canvas and handles its controls, in an HTML or an SVG document.
-// Text from the profile only ever goes into text nodes and onto the canvas.
+// Text from the profile goes only into text nodes and onto the canvas, so it cannot inject markup.
 
 /**
  * @typedef {object} SampleType
  * @property {string} name
  * @property {string} unit
- * @property {number[]} own Pairs: the distance from the previous node with a value, and the value.
+ * @property {number[]} own The self values that are not zero, as pairs: the node's index minus that
+ *   of the previous pair's node, then the value.
  * @property {number[] | null} base The same for the base profile.
- * @property {boolean} differential
+ * @property {boolean} differential Whether colours show change.
  *
  * @typedef {object} FlameData
  * @property {string} title
  * @property {string[]} warnings
  * @property {string[]} palette
- * @property {string[]} names For each function.
- * @property {string[]} labels For each function; empty if it is the name.
- * @property {number[]} colours For each function, a place in the palette.
- * @property {number[]} functions For each node. A node is followed by all that are below it.
- * @property {number[]} depths For each node.
+ * @property {string[]} names Each function's full name.
+ * @property {string[]} labels Each function's short name, or empty if that is its full name.
+ * @property {number[]} colours Each function's index in `palette`.
+ * @property {number[]} functions Each node's function. Nodes are in preorder, and node 0 is the root.
+ * @property {number[]} depths Each node's depth.
  * @property {SampleType[]} types
- * @property {number} firstType
+ * @property {number} firstType The index of the sample type to show first.
  *
- * @typedef {Record<"own" | "value" | "base" | "width" | "left", Float64Array>} Layout For each node.
+ * @typedef {Record<"own" | "value" | "base" | "width" | "left", Float64Array>} Layout Each
+ *   node's self value, total, base total, width and left edge, all in the sample type's unit.
  */
 
-const ROW = 20;
-const INK = "#231f1a";
-const MATCH = "#c3a4ff";
-/** Frames far narrower than a pixel still add up to a visible shade. */
-const NARROWEST = 0.02;
+const ROW_HEIGHT = 20;
+const TEXT_COLOUR = "#231f1a";
+const MATCH_COLOUR = "#c3a4ff";
+/** In pixels. Frames far narrower than a pixel are drawn, since many together make a visible shade. */
+const MIN_WIDTH = 0.02;
 
-/** @type {[string, number, RegExp?][][]} Each step's symbol, its size, and the units that mean it. */
+/** @type {[string, number, RegExp?][][]} The scales of time and of size. Each step has a symbol, a
+ * factor, and a pattern for the units of sample types that are at that step. */
 const SCALES = [
   [["ns", 1, /^(nanoseconds?|ns)$/], ["µs", 1e3, /^(microseconds?|us)$/],
     ["ms", 1e6, /^(milliseconds?|ms)$/], ["s", 1e9, /^(seconds?|s)$/]],
@@ -40,7 +43,7 @@ const SCALES = [
     ["GiB", 2 ** 30], ["TiB", 2 ** 40], ["PiB", 2 ** 50]],
 ];
 
-/** @type {(value: number, unit: string) => string} As `human_value` does. */
+/** @type {(value: number, unit: string) => string} Must agree with `human_value` in text.rs. */
 function humanValue(value, unit) {
   const exponent = /^1e(-?\d+) count$/.exec(unit)?.[1];
   if (exponent && value !== 0) {
@@ -69,14 +72,15 @@ function percent(part, whole) {
   return `${share.toFixed(share !== 0 && Math.abs(share) < 0.1 ? 3 : 1)}%`;
 }
 
-/** @type {(change: number) => string} As `colour_of_change` does. */
+/** @type {(change: number) => string} Must agree with `colour_of_change` in appearance.rs. */
 function colourOfChange(change) {
   const amount = Math.sqrt(Math.min(Math.abs(change), 1));
-  const far = change < 0 ? [91, 157, 245] : [246, 104, 94];
-  return `rgb(${far.map((channel) => Math.round(226 + (channel - 226) * amount))})`;
+  const extreme = change < 0 ? [91, 157, 245] : [246, 104, 94];
+  return `rgb(${extreme.map((channel) => Math.round(226 + (channel - 226) * amount))})`;
 }
 
-/** @type {(context: CanvasRenderingContext2D, label: string, room: number) => string} */
+/** @type {(context: CanvasRenderingContext2D, label: string, room: number) => string} Shortens
+ * a label to `room` pixels. A path loses its leading parts first. */
 function fit(context, label, room) {
   for (;;) {
     const width = context.measureText(label).width;
@@ -128,17 +132,17 @@ function add(parent, tag, properties) {
   return /** @type {HTMLElementTagNameMap[Tag]} */ (Object.assign(element, properties));
 }
 
-/** @type {() => Element} Where HTML can go. In an SVG file that takes the picture's place. */
-function makeRoom() {
+/** @type {() => Element} The element to hold the page. In an SVG file it replaces the static picture. */
+function makeContainer() {
   const root = document.documentElement;
   if (!(root instanceof SVGElement)) return document.body;
-  const room = document.createElementNS(root.namespaceURI, "foreignObject");
-  document.getElementById("picture")?.replaceWith(room);
+  const container = document.createElementNS(root.namespaceURI, "foreignObject");
+  document.getElementById("picture")?.replaceWith(container);
   root.removeAttribute("viewBox");
-  for (const element of [root, room]) {
+  for (const element of [root, container]) {
     for (const side of ["width", "height"]) element.setAttribute(side, "100%");
   }
-  return room;
+  return container;
 }
 
 /** @type {(data: FlameData) => void} */
@@ -146,7 +150,7 @@ function showFlameGraph(data) {
   const { names, functions, depths } = data;
   const count = depths.length;
   const parents = new Int32Array(count);
-  /** For each node, the first that is not below it. */
+  /** For each node, the index of the first later node that is not its descendant. */
   const ends = new Int32Array(count).fill(count);
   for (let node = 1; node < count; node++) {
     let parent = node - 1;
@@ -154,7 +158,7 @@ function showFlameGraph(data) {
     parents[node] = parent;
   }
 
-  const page = add(makeRoom(), "div", { className: "flame" });
+  const page = add(makeContainer(), "div", { className: "flame" });
   const header = add(page, "header");
   add(header, "h1", { textContent: data.title });
   const choice = add(header, "select", { id: "type", ariaLabel: "Sample type", hidden: !data.types.length });
@@ -180,7 +184,7 @@ function showFlameGraph(data) {
   let layout = layOut(type, parents);
   let zoomed = 0;
   let hovered = -1;
-  /** @type {boolean[] | null} For each function, while there is a search. */
+  /** @type {boolean[] | null} Whether each function matches the search. Null without a search. */
   let matches = null;
 
   /** @type {(visit: (node: number, x: number, width: number) => void) => void} */
@@ -190,7 +194,7 @@ function showFlameGraph(data) {
     for (let node = zoomed; node > 0; ) visit((node = parents[node]), 0, full);
     for (let node = zoomed; node < ends[zoomed]; ) {
       const width = layout.width[node] * scale;
-      const isShown = width >= NARROWEST;
+      const isShown = width >= MIN_WIDTH;
       if (isShown) visit(node, (layout.left[node] - layout.left[zoomed]) * scale, width);
       node = isShown ? node + 1 : ends[node];
     }
@@ -198,7 +202,7 @@ function showFlameGraph(data) {
 
   /** @type {(node: number) => string} */
   function colourOf(node) {
-    if (matches?.[functions[node]]) return MATCH;
+    if (matches?.[functions[node]]) return MATCH_COLOUR;
     if (!type.differential) return data.palette[data.colours[functions[node]]];
     return colourOfChange((layout.value[node] - layout.base[node]) / layout.width[node]);
   }
@@ -207,26 +211,26 @@ function showFlameGraph(data) {
   function draw() {
     let rows = 0;
     forEachShown((node) => (rows = Math.max(rows, depths[node] + 1)));
-    sheet.style.height = `${rows * ROW}px`;
-    const [full, height] = [scroller.clientWidth, Math.min(scroller.clientHeight, rows * ROW)];
+    sheet.style.height = `${rows * ROW_HEIGHT}px`;
+    const [full, height] = [scroller.clientWidth, Math.min(scroller.clientHeight, rows * ROW_HEIGHT)];
     Object.assign(canvas, { width: Math.round(full * devicePixelRatio), height: Math.round(height * devicePixelRatio) });
     Object.assign(canvas.style, { width: `${full}px`, height: `${height}px` });
     context.scale(devicePixelRatio, devicePixelRatio);
     context.font = `12px ${getComputedStyle(page).fontFamily}`;
     const top = scroller.scrollTop;
     forEachShown((node, x, width) => {
-      const y = depths[node] * ROW - top;
-      if (y <= -ROW || y >= height) return;
+      const y = depths[node] * ROW_HEIGHT - top;
+      if (y <= -ROW_HEIGHT || y >= height) return;
       const isFaded = matches ? !matches[functions[node]] : node < zoomed;
       context.globalAlpha = isFaded ? 0.6 : 1;
       context.fillStyle = colourOf(node);
-      if (width <= 3) return context.fillRect(x, y, width, ROW - 1);
+      if (width <= 3) return context.fillRect(x, y, width, ROW_HEIGHT - 1);
       context.beginPath();
-      context.roundRect(x, y, width - 1, ROW - 1, 2);
+      context.roundRect(x, y, width - 1, ROW_HEIGHT - 1, 2);
       context.fill();
       context.globalAlpha = 1;
-      context.fillStyle = context.strokeStyle = INK;
-      if (node === hovered) context.strokeRect(x + 0.5, y + 0.5, width - 2, ROW - 2);
+      context.fillStyle = context.strokeStyle = TEXT_COLOUR;
+      if (node === hovered) context.strokeRect(x + 0.5, y + 0.5, width - 2, ROW_HEIGHT - 2);
       const label = data.labels[functions[node]] || names[functions[node]];
       if (width > 24) context.fillText(fit(context, label, width - 8), x + 4, y + 14, width - 8);
     });
@@ -243,7 +247,7 @@ function showFlameGraph(data) {
 
   /** @type {() => void} */
   function refresh() {
-    // A frame below another match is already counted.
+    // A match's descendants are skipped, since its total already counts them.
     let [value, base, found] = [0, 0, false];
     for (let node = 1; matches && node < count; ) {
       const isMatch = matches[functions[node]] && layout.width[node] > 0;
@@ -262,7 +266,7 @@ function showFlameGraph(data) {
   /** @type {(event: MouseEvent) => number} The node under the pointer, or -1. */
   function nodeAt(event) {
     const box = sheet.getBoundingClientRect();
-    const [at, depth] = [event.clientX - box.left, Math.floor((event.clientY - box.top) / ROW)];
+    const [at, depth] = [event.clientX - box.left, Math.floor((event.clientY - box.top) / ROW_HEIGHT)];
     let found = -1;
     forEachShown((node, x, width) => {
       if (depths[node] === depth && x <= at && at < x + width) found = node;
@@ -304,7 +308,7 @@ function showFlameGraph(data) {
     try {
       pattern = new RegExp(search.value, "i");
     } catch {
-      // Then it is only text.
+      // The search is not a valid regular expression, so it matches only as text.
     }
     /** @type {(name: string) => boolean} */
     const isMatch = (name) => name.toLowerCase().includes(text) || !!pattern?.test(name);
@@ -341,7 +345,8 @@ function showFlameGraph(data) {
       zoom(0);
     }
   };
-  // Drawing can bring a scroll bar, which resizes the graph again, so it waits for the next frame.
+  // Drawing can bring a scroll bar, which resizes the graph again, so drawing waits for the next
+  // animation frame.
   new ResizeObserver(() => requestAnimationFrame(draw)).observe(scroller);
   refresh();
 }
