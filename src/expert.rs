@@ -39,3 +39,12 @@ pub fn sampling_signals() -> u32 {
 pub fn skips<const N: usize>(kind: &'static Kind<N>, values: [i64; N]) -> bool {
     <&DynKind>::from(kind).gate().rate().skips(&values)
 }
+
+/// Not a public API: what the preload library shares with this crate.
+#[cfg(target_os = "linux")]
+#[doc(hidden)]
+pub mod os {
+    pub use stack_recorder_core::engine::os::thread_id;
+
+    pub use crate::os::{KeptErrno, innermost_thread_id, status_field};
+}

@@ -1,44 +1,47 @@
-//! The `exec` family. Each ends the trace first, and begins another if the call fails. Until then,
-//! any context.
+//! The `exec` family. Each hook ends the trace first, and begins another if the call fails. Any
+//! context, except for that restart.
 
 use std::arch::naked_asm;
 use std::ffi::{CStr, c_char, c_int};
 
-use crate::keeper;
-use crate::next::KeptErrno;
+use crate::session_thread;
+use stack_recorder::expert::os::KeptErrno;
 
-type Text = *const c_char;
-type List = *const Text;
+type CStrPtr = *const c_char;
+type CStrList = *const CStrPtr;
 
 crate::next::real! {
-    fn execv(path: Text, arguments: List) -> c_int;
-    fn execve(path: Text, arguments: List, environment: List) -> c_int;
-    fn execvp(name: Text, arguments: List) -> c_int;
-    fn execvpe(name: Text, arguments: List, environment: List) -> c_int;
-    fn fexecve(file: c_int, arguments: List, environment: List) -> c_int;
-    fn execveat(folder: c_int, path: Text, arguments: List, environment: List, flags: c_int) -> c_int;
+    fn execv(path: CStrPtr, arguments: CStrList) -> c_int;
+    fn execve(path: CStrPtr, arguments: CStrList, environment: CStrList) -> c_int;
+    fn execvp(name: CStrPtr, arguments: CStrList) -> c_int;
+    fn execvpe(name: CStrPtr, arguments: CStrList, environment: CStrList) -> c_int;
+    fn fexecve(file: c_int, arguments: CStrList, environment: CStrList) -> c_int;
+    fn execveat(
+        folder: c_int, path: CStrPtr, arguments: CStrList, environment: CStrList, flags: c_int
+    ) -> c_int;
 }
 
-/// A search of `PATH` tries many files that are not there, and none of them is worth a new trace.
-fn if_it_exists(path: Text, exec: impl FnOnce() -> c_int) -> c_int {
-    if is_missing(path) { exec() } else { keeper::without(exec) }
+/// Calls `exec`, with recording stopped unless the file is missing. A program's search of `PATH` tries
+/// many files that are not there, and none of them is worth a new trace.
+fn exec_file(path: CStrPtr, exec: impl FnOnce() -> c_int) -> c_int {
+    if is_missing(path) { exec() } else { session_thread::while_stopped(exec) }
 }
 
-/// The same for the functions that do the search themselves.
+/// Like [`exec_file`], for the functions that search `PATH` themselves.
 ///
 /// # Safety
 /// `name` is a C string.
-unsafe fn if_it_is_in_path(name: Text, exec: impl FnOnce() -> c_int) -> c_int {
-    // SAFETY: the caller's promise.
+unsafe fn exec_from_path(name: CStrPtr, exec: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: the caller passes a C string.
     let bytes = unsafe { CStr::from_ptr(name) }.to_bytes_with_nul();
     match bytes.contains(&b'/') {
-        true => if_it_exists(name, exec),
+        true => exec_file(name, exec),
         false if is_missing_from_path(bytes) => exec(),
-        false => keeper::without(exec),
+        false => session_thread::while_stopped(exec),
     }
 }
 
-fn is_missing(path: Text) -> bool {
+fn is_missing(path: CStrPtr) -> bool {
     let _errno = KeptErrno::new();
     // SAFETY: the kernel checks the address.
     let is_refused = unsafe { libc::access(path, libc::F_OK) } != 0;
@@ -46,7 +49,7 @@ fn is_missing(path: Text) -> bool {
     is_refused && matches!(error, Some(libc::ENOENT | libc::ENOTDIR))
 }
 
-/// `name` ends in a zero. Where this cannot tell, it gives false.
+/// Whether no folder in `PATH` has this file. `name` ends in a zero. Returns false if in doubt.
 #[inline(never)]
 fn is_missing_from_path(name: &[u8]) -> bool {
     // SAFETY: the result is null or a C string, which the C library is about to read too.
@@ -65,49 +68,51 @@ fn is_missing_from_path(name: &[u8]) -> bool {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn execv(path: Text, arguments: List) -> c_int {
-    // SAFETY: here and in the functions below, the program's call is passed on.
-    if_it_exists(path, || unsafe { real::execv(path, arguments) })
+unsafe extern "C" fn execv(path: CStrPtr, arguments: CStrList) -> c_int {
+    // SAFETY: the program's arguments are passed on unchanged.
+    exec_file(path, || unsafe { real::execv(path, arguments) })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn execve(path: Text, arguments: List, environment: List) -> c_int {
-    // SAFETY: as above.
-    if_it_exists(path, || unsafe { real::execve(path, arguments, environment) })
+unsafe extern "C" fn execve(path: CStrPtr, arguments: CStrList, environment: CStrList) -> c_int {
+    // SAFETY: the program's arguments are passed on unchanged.
+    exec_file(path, || unsafe { real::execve(path, arguments, environment) })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn execvp(name: Text, arguments: List) -> c_int {
-    // SAFETY: as above.
-    unsafe { if_it_is_in_path(name, || real::execvp(name, arguments)) }
+unsafe extern "C" fn execvp(name: CStrPtr, arguments: CStrList) -> c_int {
+    // SAFETY: the program's arguments are passed on unchanged.
+    unsafe { exec_from_path(name, || real::execvp(name, arguments)) }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn execvpe(name: Text, arguments: List, environment: List) -> c_int {
-    // SAFETY: as above.
-    unsafe { if_it_is_in_path(name, || real::execvpe(name, arguments, environment)) }
+unsafe extern "C" fn execvpe(name: CStrPtr, arguments: CStrList, environment: CStrList) -> c_int {
+    // SAFETY: the program's arguments are passed on unchanged.
+    unsafe { exec_from_path(name, || real::execvpe(name, arguments, environment)) }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn fexecve(file: c_int, arguments: List, environment: List) -> c_int {
-    // SAFETY: as above.
-    keeper::without(|| unsafe { real::fexecve(file, arguments, environment) })
+unsafe extern "C" fn fexecve(file: c_int, arguments: CStrList, environment: CStrList) -> c_int {
+    // SAFETY: the program's arguments are passed on unchanged.
+    session_thread::while_stopped(|| unsafe { real::fexecve(file, arguments, environment) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execveat(
     folder: c_int,
-    path: Text,
-    arguments: List,
-    environment: List,
+    path: CStrPtr,
+    arguments: CStrList,
+    environment: CStrList,
     flags: c_int,
 ) -> c_int {
-    // SAFETY: as above.
-    keeper::without(|| unsafe { real::execveat(folder, path, arguments, environment, flags) })
+    // SAFETY: the program's arguments are passed on unchanged.
+    session_thread::while_stopped(|| unsafe {
+        real::execveat(folder, path, arguments, environment, flags)
+    })
 }
 
 /// `execle` has the environment after the null that ends the arguments.
-unsafe extern "C" fn execve_in_one_list(path: Text, arguments: List) -> c_int {
+unsafe extern "C" fn execve_in_one_list(path: CStrPtr, arguments: CStrList) -> c_int {
     // SAFETY: the caller of `execle` has passed both.
     unsafe {
         let count = (0..).take_while(|&at| !arguments.add(at).read().is_null()).count();
@@ -115,13 +120,13 @@ unsafe extern "C" fn execve_in_one_list(path: Text, arguments: List) -> c_int {
     }
 }
 
-unsafe extern "C" fn execv_in_one_list(path: Text, arguments: List) -> c_int {
-    // SAFETY: the program's call.
+unsafe extern "C" fn execv_in_one_list(path: CStrPtr, arguments: CStrList) -> c_int {
+    // SAFETY: the program's arguments are passed on unchanged.
     unsafe { execv(path, arguments) }
 }
 
-unsafe extern "C" fn execvp_in_one_list(name: Text, arguments: List) -> c_int {
-    // SAFETY: the program's call.
+unsafe extern "C" fn execvp_in_one_list(name: CStrPtr, arguments: CStrList) -> c_int {
+    // SAFETY: the program's arguments are passed on unchanged.
     unsafe { execvp(name, arguments) }
 }
 

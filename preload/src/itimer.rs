@@ -1,7 +1,7 @@
 //! With `--itimer`, leaves the program its own use of `SIGALRM` and of the timer that sends it.
 //!
-//! A program that sets an alarm, or handles or ignores the signal, gets its way. Recording stops for
-//! that call, and starts anew without `wall`. But for that, any context.
+//! A program that sets an alarm, or handles or ignores the signal, takes them over. Recording stops
+//! for that call, and restarts without `wall`. Any context, except for that restart.
 
 use std::ffi::{c_int, c_uint};
 use std::sync::atomic::AtomicBool;
@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use libc::{ITIMER_REAL, SIG_DFL, itimerval, sighandler_t};
 use stack_recorder::expert::ProfilerScope;
 
-use crate::keeper;
+use crate::session_thread;
 
 crate::next::real! {
     fn alarm(seconds: c_uint) -> c_uint;
@@ -21,23 +21,24 @@ crate::next::real! {
 
 const MICROS_PER_SECOND: c_uint = 1_000_000;
 
-/// `SIGALRM` has the sampler's handler. The sampler's calls come through [`handle`] too.
-static IS_BORROWED: AtomicBool = AtomicBool::new(false);
+/// Whether `SIGALRM` has the sampler's handler. The sampler's calls come through [`set_action`] too.
+static IS_IN_USE: AtomicBool = AtomicBool::new(false);
 
 #[inline(always)]
-pub fn is_borrowed() -> bool {
-    IS_BORROWED.load(Relaxed)
+pub fn is_in_use() -> bool {
+    IS_IN_USE.load(Relaxed)
 }
 
-/// The child of a `vfork` has no timer of ours, and its signals' actions are its own.
-fn is_ours() -> bool {
-    is_borrowed() && !keeper::is_parents()
+/// Whether the sampler has this process's timer. The child of a `vfork` has no timer of ours, and
+/// its signals' actions are its own.
+fn sampler_has_timer() -> bool {
+    is_in_use() && !session_thread::is_in_other_process()
 }
 
-/// Stops the timer if it is still ours, because the keeper was too slow to stop it. It would outlive
-/// an `exec`, and kill the new program.
+/// Stops the timer if it is still ours, because the session thread was too slow to stop it. It would
+/// outlive an `exec`, and kill the new program.
 pub fn disarm() {
-    if is_ours() {
+    if sampler_has_timer() {
         // SAFETY: zeros are a stopped timer, and the old one is not asked for.
         unsafe { real::setitimer(ITIMER_REAL, &std::mem::zeroed(), std::ptr::null_mut()) };
     }
@@ -45,56 +46,56 @@ pub fn disarm() {
 
 /// A forked child inherits the sampler's handler, but not its timer.
 pub fn after_fork() {
-    if IS_BORROWED.swap(false, Relaxed) {
-        // SAFETY: this is the action that the signal had before it was borrowed.
+    if IS_IN_USE.swap(false, Relaxed) {
+        // SAFETY: this is the action that the signal had before the sampler took it.
         unsafe { libc::signal(libc::SIGALRM, SIG_DFL) };
     }
 }
 
-/// Installs a handler for `SIGALRM`, unless the request is dropped.
-pub fn handle<R>(handler: sighandler_t, install: impl FnOnce() -> R) -> Option<R> {
+/// Calls `install` to set the action for `SIGALRM`. Returns `None` if the request is ignored.
+pub fn set_action<R>(handler: sighandler_t, install: impl FnOnce() -> R) -> Option<R> {
     if ProfilerScope::is_active() {
-        IS_BORROWED.store(crate::next::is_ours(handler), Relaxed);
-    } else if is_ours() {
-        // The default action would be death at the next sample.
-        return (handler != SIG_DFL).then(|| keeper::without(install));
+        IS_IN_USE.store(crate::next::is_in_this_library(handler), Relaxed);
+    } else if sampler_has_timer() {
+        // With the default action, the next sample would kill the process.
+        return (handler != SIG_DFL).then(|| session_thread::while_stopped(install));
     }
     Some(install())
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn alarm(seconds: c_uint) -> c_uint {
-    // SAFETY: the program's call.
+    // SAFETY: the program's arguments are passed on unchanged.
     let call = || unsafe { real::alarm(seconds) };
-    match is_ours() {
+    match sampler_has_timer() {
         // The program has no alarm to cancel.
         true if seconds == 0 => 0,
-        true => keeper::without(call),
+        true => session_thread::while_stopped(call),
         false => call(),
     }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ualarm(microseconds: c_uint, interval: c_uint) -> c_uint {
-    // SAFETY: the program's call.
+    // SAFETY: the program's arguments are passed on unchanged.
     let call = || unsafe { real::ualarm(microseconds, interval) };
-    match is_ours() {
+    match sampler_has_timer() {
         true if microseconds == 0 && interval < MICROS_PER_SECOND => 0,
-        true => keeper::without(call),
+        true => session_thread::while_stopped(call),
         false => call(),
     }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn setitimer(which: c_int, new: *const itimerval, old: *mut itimerval) -> c_int {
-    // SAFETY: the program's call.
+    // SAFETY: the program's arguments are passed on unchanged.
     let call = || unsafe { real::setitimer(which, new, old) };
-    if which != ITIMER_REAL || !is_ours() {
+    if which != ITIMER_REAL || !sampler_has_timer() {
         return call();
     }
     // SAFETY: the program passes null or a readable timer. Linux takes null for a stopped one.
     if !unsafe { new.as_ref() }.is_none_or(is_cancellation) {
-        return keeper::without(call);
+        return session_thread::while_stopped(call);
     }
     if !old.is_null() {
         // SAFETY: the program passes a writable timer. It had none running, which zeros say.
@@ -114,10 +115,11 @@ fn is_cancellation(timer: &itimerval) -> bool {
 /// A program that saves the timer and restores it later must not be given ours.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn getitimer(which: c_int, time: *mut itimerval) -> c_int {
-    // SAFETY: the program's call. After a success `time` is writable, and zeros are no timer.
+    // SAFETY: the program's arguments are passed on unchanged. After a success `time` is writable,
+    // and zeros are no timer.
     unsafe {
         let status = real::getitimer(which, time);
-        if status == 0 && which == ITIMER_REAL && is_ours() {
+        if status == 0 && which == ITIMER_REAL && sampler_has_timer() {
             time.write_bytes(0, 1);
         }
         status

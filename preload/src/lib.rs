@@ -3,15 +3,16 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `modules`, `next` | Find the function that each of ours stands in front of |
-//! | `memory` | This library's own allocator |
-//! | `session` | What `stackrec` has asked for, and where the traces go |
-//! | `keeper` | The thread that owns the recorder |
-//! | `follower` | Lets `stackrec record --pid` record a new process from its start |
-//! | `malloc`, `new` | Feed `Heap` |
-//! | `locks` | Feeds `Contention` |
-//! | `exec`, `process` | Stop and start the keeper as the process changes |
-//! | `signals` | Keeps the sampling signal working, and harmless |
+//! | `modules`, `next` | Find the real function that each of ours passes its call to |
+//! | `own_allocator` | Serves this library's own allocations |
+//! | `session` | Reads what `stackrec` has asked for, and where the traces go |
+//! | `session_thread` | The thread that owns the recorder |
+//! | `threads` | Asks the kernel which of the process's threads are left |
+//! | `attach` | Lets `stackrec record --pid` record a new process from its start |
+//! | `malloc`, `operator_new` | Report allocations to `Heap` |
+//! | `locks` | Reports waits for pthread locks to `Contention` |
+//! | `exec`, `process` | Stop and restart the session thread around `exec`, `fork`, `exit` and the like |
+//! | `signals` | Keeps the sampling signal working, and harmless to the program |
 //! | `itimer`, `sleeps` | Do the same for `SIGALRM`, with `--itimer` |
 #![cfg(all(
     target_os = "linux",
@@ -19,18 +20,18 @@
     any(target_arch = "aarch64", target_arch = "x86_64")
 ))]
 
+mod attach;
 mod exec;
-mod follower;
 mod itimer;
-mod keeper;
 mod locks;
 mod malloc;
-mod memory;
 mod modules;
-mod new;
 mod next;
+mod operator_new;
+mod own_allocator;
 mod process;
 mod session;
+mod session_thread;
 mod signals;
 mod sleeps;
 mod threads;
@@ -38,21 +39,21 @@ mod threads;
 /// The loader runs this after the other libraries' constructors, and before the program's.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = begin;
+static CONSTRUCTOR: extern "C" fn() = init;
 
-extern "C" fn begin() {
-    let _errno = next::KeptErrno::new();
+extern "C" fn init() {
+    let _errno = stack_recorder::expert::os::KeptErrno::new();
     // From here on, no call has to search for the real function.
     exec::real::find_all();
     itimer::real::find_all();
     locks::real::find_all();
     malloc::real::find_all();
-    new::begin();
+    operator_new::init();
     process::real::find_all();
     signals::real::find_all();
     sleeps::real::find_all();
-    if session::begin() {
-        locks::begin();
-        process::begin();
+    if session::init() {
+        locks::init();
+        process::init();
     }
 }

@@ -1,4 +1,5 @@
-//! The `malloc` family, in front of whichever library defines it. Any context that `malloc` allows.
+//! The `malloc` family, which passes each call to whichever library defines it, and reports it to
+//! `Heap`. Any context that `malloc` allows.
 //!
 //! `reallocarray` and `strdup` call these, and `malloc_usable_size` needs no help, since a block
 //! has no header of ours.
@@ -25,7 +26,7 @@ crate::next::real! {
 /// One call of the real allocator, given a block and a size, in the shape that [`Allocator`] wraps.
 struct Call<F>(F);
 
-// SAFETY: it serves only the three functions below, each of which gives it the matching call.
+// SAFETY: only `allocating`, `freeing` and `realloc` use it, each with the matching real function.
 unsafe impl<F: Fn(*mut u8, usize) -> *mut u8> GlobalAlloc for Call<F> {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
@@ -62,19 +63,19 @@ pub fn freeing(block: *mut u8) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn malloc(size: usize) -> *mut u8 {
-    // SAFETY: here and in the functions below, the program's call is passed on as it was made.
+    // SAFETY: the program's arguments are passed on unchanged.
     allocating(size, |size| unsafe { real::malloc(size) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn calloc(count: usize, size: usize) -> *mut u8 {
-    // SAFETY: as above. A product that overflows is refused either way.
+    // SAFETY: `calloc` takes any sizes. A product that overflows is refused either way.
     allocating(count.saturating_mul(size), |total| unsafe { real::calloc(1, total) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn realloc(block: *mut u8, size: usize) -> *mut u8 {
-    // SAFETY: as above.
+    // SAFETY: the program's arguments are passed on unchanged.
     let call = |block, size| unsafe { real::realloc(block, size) };
     if size == 0 {
         // This frees the block, though its null looks like a failure.
@@ -87,7 +88,7 @@ unsafe extern "C-unwind" fn realloc(block: *mut u8, size: usize) -> *mut u8 {
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn free(block: *mut u8) {
     freeing(block);
-    // SAFETY: as above.
+    // SAFETY: the program's arguments are passed on unchanged.
     unsafe { real::free(block) }
 }
 
@@ -98,7 +99,7 @@ unsafe extern "C-unwind" fn posix_memalign(
     size: usize,
 ) -> c_int {
     let status = Cell::new(0);
-    // SAFETY: as above, and a success has written the result.
+    // SAFETY: the program passes a writable `result`, which a success has written.
     allocating(size, |size| unsafe {
         status.set(real::posix_memalign(result, alignment, size));
         if status.get() == 0 { *result } else { null_mut() }
@@ -108,24 +109,24 @@ unsafe extern "C-unwind" fn posix_memalign(
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn aligned_alloc(alignment: usize, size: usize) -> *mut u8 {
-    // SAFETY: as above.
+    // SAFETY: the program's arguments are passed on unchanged.
     allocating(size, |size| unsafe { real::aligned_alloc(alignment, size) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn memalign(alignment: usize, size: usize) -> *mut u8 {
-    // SAFETY: as above.
+    // SAFETY: the program's arguments are passed on unchanged.
     allocating(size, |size| unsafe { real::memalign(alignment, size) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn valloc(size: usize) -> *mut u8 {
-    // SAFETY: as above.
+    // SAFETY: the program's arguments are passed on unchanged.
     allocating(size, |size| unsafe { real::valloc(size) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn pvalloc(size: usize) -> *mut u8 {
-    // SAFETY: as above.
+    // SAFETY: the program's arguments are passed on unchanged.
     allocating(size, |size| unsafe { real::pvalloc(size) })
 }

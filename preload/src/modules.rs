@@ -17,7 +17,7 @@ const DT_VERSYM: i64 = 0x6fff_fff0;
 
 const STT_GNU_IFUNC: u8 = 10;
 
-/// In a symbol's version: it is kept for old programs, and a new one would get another.
+/// This bit of a symbol's version marks a definition that only old programs link to.
 const OLD_VERSION: u16 = 0x8000;
 
 /// The program or a library: the public part of `struct link_map` in `<link.h>`.
@@ -75,8 +75,8 @@ pub fn while_none_is_unloaded(mut work: &mut dyn FnMut()) {
 
 impl Module {
     /// Whether this is the preload library itself.
-    pub fn is_ours(&self) -> bool {
-        crate::next::is_ours(self.dynamic.addr())
+    pub fn is_this_library(&self) -> bool {
+        crate::next::is_in_this_library(self.dynamic.addr())
     }
 
     /// The function that this module exports under this name, in its newest version.
@@ -104,7 +104,8 @@ impl Module {
         let (symbols, names) = (self.table::<Elf64_Sym>(DT_SYMTAB)?, self.table::<u8>(DT_STRTAB)?);
         let versions = self.table::<u16>(DT_VERSYM);
         // SAFETY: the loader relies on the same tables, so the indices and offsets in them are
-        // valid. The comparison of names stops at the first difference, which a zero is.
+        // valid. The comparison of names stops at the first difference, so it ends at the shorter
+        // one's terminating zero.
         unsafe {
             let is_wanted = |index: u32| {
                 let symbol = &*symbols.add(index as usize);

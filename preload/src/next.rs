@@ -1,4 +1,4 @@
-//! Finds the functions that the program would have called without this library.
+//! Finds the functions that the program would have called without this library. Any context.
 
 use std::ffi::{c_int, c_void};
 
@@ -19,12 +19,12 @@ macro_rules! real {
 
             $(
                 /// # Safety
-                /// As for the C function.
+                /// The arguments meet the C function's requirements.
                 #[inline(always)]
                 pub unsafe fn $name($($argument: $type),*) -> $result {
                     type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
                     let address = $name::SLOT.load(std::sync::atomic::Ordering::Relaxed);
-                    // SAFETY: the slot has a function of this type. The rest is the caller's promise.
+                    // SAFETY: the slot has a function of this type. The caller vouches for the arguments.
                     unsafe { std::mem::transmute::<*mut std::ffi::c_void, Function>(address)($($argument),*) }
                 }
 
@@ -46,7 +46,7 @@ macro_rules! real {
                         if !find() {
                             std::process::abort();
                         }
-                        // SAFETY: the caller's promise.
+                        // SAFETY: the caller vouches for the arguments.
                         unsafe { super::$name($($argument),*) }
                     }
                 }
@@ -61,11 +61,14 @@ pub fn find(name: &str) -> Option<*mut c_void> {
     // SAFETY: the search ends at the C library, which was loaded at the start. Only our constructor
     // asks for functions that may be missing, and no library is unloaded that early.
     let modules = unsafe { modules::all() };
-    modules.skip_while(|module| !module.is_ours()).skip(1).find_map(|module| module.function(name))
+    modules
+        .skip_while(|module| !module.is_this_library())
+        .skip(1)
+        .find_map(|module| module.function(name))
 }
 
 /// Whether an address is in this library. Any context.
-pub fn is_ours(address: usize) -> bool {
+pub fn is_in_this_library(address: usize) -> bool {
     unsafe extern "C" {
         static __ehdr_start: u8;
     }
@@ -80,24 +83,7 @@ pub fn is_in_program(name: &str) -> bool {
     unsafe { modules::all() }.next().is_some_and(|program| program.defines(name))
 }
 
-/// Puts `errno` back as it drops. Any context.
-pub struct KeptErrno(i32);
-
-impl KeptErrno {
-    pub fn new() -> Self {
-        // SAFETY: `errno` is this thread's own.
-        Self(unsafe { *libc::__errno_location() })
-    }
-}
-
-impl Drop for KeptErrno {
-    fn drop(&mut self) {
-        // SAFETY: as above.
-        unsafe { *libc::__errno_location() = self.0 };
-    }
-}
-
-/// Keeps the thread from being cancelled until it drops. The calls that we stand in front of are no
+/// Keeps the thread from being cancelled until it drops. The functions that we hook are not
 /// cancellation points, and must not become so because we open a file in them.
 pub struct Uncancellable(c_int);
 
@@ -117,7 +103,7 @@ impl Uncancellable {
 
 impl Drop for Uncancellable {
     fn drop(&mut self) {
-        // SAFETY: as above.
+        // SAFETY: the state is the one that `new` read, and the old one is writable.
         unsafe { pthread_setcancelstate(self.0, &mut 0) };
     }
 }

@@ -1,5 +1,6 @@
-//! Follows a process through `fork` to its end, and steps aside for calls that our threads would
-//! make fail.
+//! Starts recording in each forked child, and ends the trace when a process exits. It also stops our
+//! threads around calls that fail in a process with several. The hooks may run in any context that
+//! the real functions allow.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::{self, null_mut};
@@ -7,8 +8,8 @@ use std::sync::OnceLock;
 
 use libc::{gid_t, uid_t};
 
-use crate::keeper;
-use crate::next::KeptErrno;
+use crate::session_thread;
+use stack_recorder::expert::os::KeptErrno;
 
 crate::next::real! {
     fn _exit(status: c_int) -> !;
@@ -32,18 +33,18 @@ unsafe extern "C" {
     safe fn at_quick_exit(run: extern "C" fn()) -> c_int;
 }
 
-/// Its destructor runs if a process's main thread ends by itself.
+/// A key whose destructor runs if a process's main thread ends by itself.
 static MAIN_THREAD: OnceLock<libc::pthread_key_t> = OnceLock::new();
 
-pub fn begin() {
+pub fn init() {
     extern "C" fn stop() {
-        keeper::stop();
+        session_thread::stop();
     }
     extern "C" fn at_exit(_: *mut c_void) {
         stop();
     }
     extern "C" fn at_end_of_main_thread(_: *mut c_void) {
-        keeper::outlive_main_thread();
+        session_thread::watch_for_last_thread();
     }
 
     let mut key = 0;
@@ -62,20 +63,20 @@ pub fn begin() {
     }
 }
 
-/// On the main thread of a new process.
+/// Runs on the main thread of each new process.
 extern "C" fn start() {
     if let Some(&key) = MAIN_THREAD.get() {
         // SAFETY: the key exists, and its value is never used.
         unsafe { libc::pthread_setspecific(key, ptr::dangling()) };
     }
     crate::itimer::after_fork();
-    keeper::start();
+    session_thread::start();
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn _exit(status: c_int) -> ! {
-    keeper::stop();
-    // SAFETY: it has no conditions.
+    session_thread::stop();
+    // SAFETY: `_exit` has no preconditions.
     unsafe { real::_exit(status) }
 }
 
@@ -84,27 +85,29 @@ extern "C" fn _Exit(status: c_int) -> ! {
     _exit(status)
 }
 
-macro_rules! alone_if {
+/// Defines hooks that make the real call with our threads stopped, if the condition holds.
+macro_rules! stop_our_threads_if {
     ($($name:ident($($argument:ident: $type:ty),*) if $condition:expr;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
-            // SAFETY: the program's call.
+            // SAFETY: the program's arguments are passed on unchanged.
             let call = || unsafe { real::$name($($argument),*) };
-            if $condition { keeper::without(call) } else { call() }
+            if $condition { session_thread::while_stopped(call) } else { call() }
         }
     )*};
 }
 
 /// The kernel grants these only to a process with one thread.
-const UNSHARED_ALONE: c_int =
+const SINGLE_THREAD_UNSHARE_FLAGS: c_int =
     libc::CLONE_NEWUSER | libc::CLONE_THREAD | libc::CLONE_SIGHAND | libc::CLONE_VM;
-const ENTERED_ALONE: c_int = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWTIME;
+const SINGLE_THREAD_SETNS_FLAGS: c_int =
+    libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWTIME;
 
-alone_if! {
-    // The parent leaves by a call inside the C library, which would cut its trace short.
+stop_our_threads_if! {
+    // The parent exits by a call inside the C library, which passes no hook that could end its trace.
     daemon(keeps_folder: c_int, keeps_files: c_int) if true;
-    unshare(flags: c_int) if flags & UNSHARED_ALONE != 0;
-    setns(namespace: c_int, flags: c_int) if flags == 0 || flags & ENTERED_ALONE != 0;
+    unshare(flags: c_int) if flags & SINGLE_THREAD_UNSHARE_FLAGS != 0;
+    setns(namespace: c_int, flags: c_int) if flags == 0 || flags & SINGLE_THREAD_SETNS_FLAGS != 0;
     setuid(user: uid_t) if capabilities_differ();
     seteuid(user: uid_t) if capabilities_differ();
     setreuid(real: uid_t, effective: uid_t) if capabilities_differ();
@@ -117,8 +120,9 @@ alone_if! {
     initgroups(user: *const c_char, group: gid_t) if capabilities_differ();
 }
 
-/// The C library changes IDs on every thread, and aborts if that fails on only some. It would, once
-/// the program has changed the capabilities of what it takes for its only thread. Any context.
+/// Whether the caller's effective capabilities differ from the session thread's, as when a program
+/// has changed those of what it takes for its only thread. The C library changes IDs on every thread,
+/// and aborts if that fails on only some. Any context.
 fn capabilities_differ() -> bool {
     const VERSION_3: u32 = 0x2008_0522;
     let _errno = KeptErrno::new();
@@ -128,5 +132,5 @@ fn capabilities_differ() -> bool {
         unsafe { libc::syscall(libc::SYS_capget, header.as_mut_ptr(), sets.as_mut_ptr()) };
         [sets[0], sets[3]]
     };
-    keeper::thread().is_some_and(|keeper| effective(keeper) != effective(0))
+    session_thread::id().is_some_and(|ours| effective(ours) != effective(0))
 }

@@ -1,6 +1,7 @@
 //! What `stackrec` has asked for, and the folder in which it collects the traces.
 //!
-//! This is all that passes between the two; `stackrec`'s `record/launch/session.rs` is the other end.
+//! Not for signal handlers. The list below is the whole protocol between this library and `stackrec`;
+//! `stackrec`'s `record/launch/session.rs` is the other end.
 //!
 //! - `STACKREC_RECORD` is `WORD,…:NANOSECONDS:FOLDER`. Each word is a kind, or one of the options
 //!   `itimer` and `include-args`. An interval of 0 asks for the default.
@@ -22,10 +23,10 @@ use stack_recorder::expert::{Draft, Handover, now, save_deleted_files};
 use stack_recorder::{Builder, Contention, Cpu, Error, Heap, Source, StackRecorder};
 use stack_recorder::{Subscription, Wall};
 
-/// Interpreters and compilers recurse deeply. Only frames that are there cost anything.
+/// Interpreters and compilers recurse deeply. A shallow stack costs no more under a high limit.
 const DEPTH: usize = 512;
 
-/// The most that a crash costs.
+/// A crash loses at most this much of the recording.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Session {
@@ -39,8 +40,8 @@ pub struct Session {
 
 static SESSION: OnceLock<Session> = OnceLock::new();
 
-/// Reads the request before the program can change its environment. Gives whether there is one.
-pub fn begin() -> bool {
+/// Reads the request before the program can change its environment. Returns whether there is one.
+pub fn init() -> bool {
     let request = std::env::var_os("STACKREC_RECORD").unwrap_or_default();
     Session::parse(request.as_bytes()).is_some_and(|session| SESSION.set(session).is_ok())
 }
@@ -67,9 +68,12 @@ impl Session {
         })
     }
 
-    /// `None` if the recording is over.
-    pub fn join(&self) -> Option<Ticket> {
-        File::open(self.folder.join("recording")).ok().map(Ticket).filter(Ticket::is_valid)
+    /// Opens the lock file. `None` if the recording is over.
+    pub fn join(&self) -> Option<RecordingLock> {
+        File::open(self.folder.join("recording"))
+            .ok()
+            .map(RecordingLock)
+            .filter(RecordingLock::is_held)
     }
 
     /// Starts a recorder that writes a trace, with as many of the kinds as will work.
@@ -77,9 +81,9 @@ impl Session {
         let trace = self.create("pftrace").map_err(|error| error.to_string())?;
         try_lock(&trace, libc::LOCK_EX);
         let mut kinds: Vec<&str> = self.kinds.iter().map(String::as_str).collect();
-        let mut notes = Vec::new();
+        let mut warnings = Vec::new();
         if self.has_own_malloc && kinds.contains(&"heap") {
-            notes.push(format!(
+            warnings.push(format!(
                 "{} has `malloc` inside the executable, where no preloaded library sees the calls: \
                  link its allocator dynamically",
                 program()
@@ -87,15 +91,15 @@ impl Session {
         }
         loop {
             let trace = trace.try_clone().map_err(|error| error.to_string())?;
-            let builder = self.builder(&kinds, &notes).handover(handover).trace_writer(trace);
+            let builder = self.builder(&kinds, &warnings).handover(handover).trace_writer(trace);
             let failure = match builder.start() {
                 Ok(recorder) => return Ok(recorder),
                 Err(failure) => failure,
             };
             // Only these two depend on what the kernel offers, and on signals that are free.
             let fails_alone = |kind| Some((kind, self.builder(&[kind], &[]).start().err()?));
-            let mut suspects = ["wall", "cpu"].into_iter().filter(|kind| kinds.contains(kind));
-            let Some((kind, failure)) = suspects.find_map(fails_alone) else {
+            let mut candidates = ["wall", "cpu"].into_iter().filter(|kind| kinds.contains(kind));
+            let Some((kind, failure)) = candidates.find_map(fails_alone) else {
                 return Err(failure.to_string());
             };
             let why =
@@ -104,13 +108,13 @@ impl Session {
             if kinds.is_empty() {
                 return Err(why);
             }
-            notes.push(format!("a process of {} is recorded without {kind}: {why}", program()));
+            warnings.push(format!("a process of {} is recorded without {kind}: {why}", program()));
         }
     }
 
-    /// The library's advice is for those who call it, and our user has only the command line.
+    /// Rewords an error of `Wall`, whose advice is about the Rust API, for a user of the command line.
     fn explain_wall(&self, failure: &Error) -> String {
-        const CURE: &str = "use `stackrec record --itimer`";
+        const ADVICE: &str = "use `stackrec record --itimer`";
         let text = failure.to_string();
         if self.uses_itimer && text.contains("Wall::default()") {
             return "the program itself uses SIGALRM or its timer, which --itimer needs".into();
@@ -131,7 +135,7 @@ impl Session {
             }
             _ => return text,
         };
-        format!("{cause}: {CURE}")
+        format!("{cause}: {ADVICE}")
     }
 
     /// The source of `wall`, for this recording and for those through the control socket.
@@ -139,8 +143,8 @@ impl Session {
         if self.uses_itimer { Wall::itimer() } else { Wall::default() }
     }
 
-    fn builder(&self, kinds: &[&str], notes: &[String]) -> Builder {
-        let mut builder = StackRecorder::builder().register(Notes(notes.to_vec()));
+    fn builder(&self, kinds: &[&str], warnings: &[String]) -> Builder {
+        let mut builder = StackRecorder::builder().register(Warnings(warnings.to_vec()));
         for &kind in kinds {
             builder = match (kind, self.interval) {
                 ("wall", Some(interval)) => builder.register(self.wall().interval(interval)),
@@ -156,14 +160,15 @@ impl Session {
         builder.flush_interval(FLUSH_INTERVAL).include_args(self.includes_args)
     }
 
-    /// `stackrec` looks up names after the process has gone, and would not find these files.
+    /// Copies the mapped files that were deleted or replaced. `stackrec` looks up names after the
+    /// process has gone, and would not find them.
     pub fn save_deleted_files(&self) {
         save_deleted_files(&self.folder);
     }
 
     /// Tells `stackrec` what went wrong, since the program's own output is not ours to use.
-    pub fn complain(&self, trouble: &str) {
-        let message = format!("process {} ({}) {trouble}", std::process::id(), program());
+    pub fn report_error(&self, problem: &str) {
+        let message = format!("process {} ({}) {problem}", std::process::id(), program());
         let _ = self.create("error").and_then(|mut file| file.write_all(message.as_bytes()));
     }
 
@@ -173,12 +178,12 @@ impl Session {
     }
 }
 
-/// A process's right to record.
-pub struct Ticket(File);
+/// The file that `stackrec` keeps locked for as long as it wants processes to record.
+pub struct RecordingLock(File);
 
-impl Ticket {
-    /// False once `stackrec` has had enough, or is gone.
-    pub fn is_valid(&self) -> bool {
+impl RecordingLock {
+    /// False once `stackrec` has stopped recording, or has died.
+    pub fn is_held(&self) -> bool {
         !try_lock(&self.0, libc::LOCK_SH)
     }
 }
@@ -194,14 +199,14 @@ fn program() -> String {
 }
 
 /// Puts warnings in the trace.
-struct Notes(Vec<String>);
+struct Warnings(Vec<String>);
 
-impl Source for Notes {
+impl Source for Warnings {
     fn subscriptions(&self) -> Vec<Subscription> {
         Vec::new()
     }
 
     fn before_profile(&mut self, draft: &mut Draft<'_>) {
-        self.0.iter().for_each(|note| draft.warn(note));
+        self.0.iter().for_each(|warning| draft.warn(warning));
     }
 }

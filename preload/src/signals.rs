@@ -4,8 +4,8 @@
 //!   would be lost until the sampler's next round, and a real-time signal would kill.
 //! - Libraries block every signal in their workers, whose running time would then have no stack.
 //!
-//! A program that handles or ignores this signal gets its way, and recording starts anew with
-//! another. But for that, any context.
+//! A program that handles or ignores this signal takes it over, and recording restarts with
+//! another. Any context, except for that restart.
 
 use std::ffi::c_int;
 use std::ptr::null;
@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use libc::{SIG_DFL, sighandler_t, sigset_t};
 use stack_recorder::expert::ProfilerScope;
 
-use crate::keeper;
+use crate::session_thread;
 
 type Action = libc::sigaction;
 
@@ -28,26 +28,27 @@ crate::next::real! {
 }
 
 /// The signal that has the sampler's handler, or zero. The sampler's calls come through here too.
-static SAMPLING: AtomicI32 = AtomicI32::new(0);
+static SAMPLING_SIGNAL: AtomicI32 = AtomicI32::new(0);
 
-/// Installs a handler, unless the request is dropped.
-fn handle<R>(number: c_int, handler: sighandler_t, install: impl FnOnce() -> R) -> Option<R> {
+/// Calls `install` to set a signal's action. Returns `None` if the request is ignored.
+fn set_action<R>(number: c_int, handler: sighandler_t, install: impl FnOnce() -> R) -> Option<R> {
     if number == libc::SIGALRM {
-        return crate::itimer::handle(handler, install);
+        return crate::itimer::set_action(handler, install);
     }
-    if crate::next::is_ours(handler) {
-        SAMPLING.store(number, Relaxed);
-    } else if number != 0 && number == SAMPLING.load(Relaxed) {
+    if crate::next::is_in_this_library(handler) {
+        SAMPLING_SIGNAL.store(number, Relaxed);
+    } else if number != 0 && number == SAMPLING_SIGNAL.load(Relaxed) {
         if ProfilerScope::is_active() {
-            SAMPLING.store(0, Relaxed);
-        } else if keeper::is_parents() {
+            SAMPLING_SIGNAL.store(0, Relaxed);
+        } else if session_thread::is_in_other_process() {
             // The action is this process's own, and no timer sends it the signal.
         } else if handler == SIG_DFL {
             return None;
         } else {
-            // The sampler would move by itself, but the program might get a signal first.
-            SAMPLING.store(0, Relaxed);
-            return Some(keeper::without(install));
+            // The sampler would move to another signal by itself, but the program might get a
+            // sample first.
+            SAMPLING_SIGNAL.store(0, Relaxed);
+            return Some(session_thread::while_stopped(install));
         }
     }
     Some(install())
@@ -58,50 +59,51 @@ unsafe extern "C" fn sigaction(number: c_int, new: *const Action, old: *mut Acti
     // SAFETY: the program's call, whose new action is null or readable.
     unsafe {
         let install = || real::sigaction(number, new, old);
-        let status = new.as_ref().and_then(|new| handle(number, new.sa_sigaction, install));
+        let status = new.as_ref().and_then(|new| set_action(number, new.sa_sigaction, install));
         status.unwrap_or_else(|| real::sigaction(number, null(), old))
     }
 }
 
-macro_rules! handling {
+macro_rules! action_hooks {
     ($($name:ident),*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(number: c_int, handler: sighandler_t) -> sighandler_t {
-            // SAFETY: the program's call.
-            handle(number, handler, || unsafe { real::$name(number, handler) }).unwrap_or(SIG_DFL)
+            // SAFETY: the program's arguments are passed on unchanged.
+            set_action(number, handler, || unsafe { real::$name(number, handler) }).unwrap_or(SIG_DFL)
         }
     )*};
 }
 
-// The second is what `signal` means in strict ISO C.
-handling!(signal, __sysv_signal);
+// `__sysv_signal` is what `signal` means in strict ISO C.
+action_hooks!(signal, __sysv_signal);
 
-/// The set without the sampling signal, if it blocks that only along with all of its kind.
-fn spare_sampling(how: c_int, set: &sigset_t) -> Option<sigset_t> {
-    let sampling = SAMPLING.load(Relaxed);
+/// A copy of the set without the sampling signal, if the program is blocking all real-time signals
+/// and so does not mean that one in particular.
+fn without_sampling_signal(how: c_int, set: &sigset_t) -> Option<sigset_t> {
+    let sampling = SAMPLING_SIGNAL.load(Relaxed);
     // SAFETY: the set is valid.
     let has = |number| unsafe { libc::sigismember(set, number) } == 1;
     let mut real_time = libc::SIGRTMIN()..=libc::SIGRTMAX();
-    let is_wholesale = how != libc::SIG_UNBLOCK && sampling != 0 && real_time.all(has);
-    (is_wholesale && !ProfilerScope::is_active()).then(|| {
-        let mut spared = *set;
-        // SAFETY: as above.
-        unsafe { libc::sigdelset(&mut spared, sampling) };
-        spared
+    let blocks_all = how != libc::SIG_UNBLOCK && sampling != 0 && real_time.all(has);
+    (blocks_all && !ProfilerScope::is_active()).then(|| {
+        let mut reduced = *set;
+        // SAFETY: the copy is a valid set.
+        unsafe { libc::sigdelset(&mut reduced, sampling) };
+        reduced
     })
 }
 
-macro_rules! masking {
+macro_rules! mask_hooks {
     ($($name:ident),*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(how: c_int, new: *const sigset_t, old: *mut sigset_t) -> c_int {
             // SAFETY: the program's call, whose new set is null or readable.
             unsafe {
-                let spared = new.as_ref().and_then(|new| spare_sampling(how, new));
-                real::$name(how, spared.as_ref().map_or(new, |spared| spared), old)
+                let reduced = new.as_ref().and_then(|new| without_sampling_signal(how, new));
+                real::$name(how, reduced.as_ref().map_or(new, |reduced| reduced), old)
             }
         }
     )*};
 }
 
-masking!(sigprocmask, pthread_sigmask);
+mask_hooks!(sigprocmask, pthread_sigmask);

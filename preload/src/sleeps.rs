@@ -11,9 +11,9 @@ use std::time::Duration;
 use libc::{EINTR, clockid_t, nfds_t, timespec};
 use stack_recorder::expert::{now, sampling_signals};
 
-use crate::itimer::is_borrowed;
+use crate::itimer::is_in_use;
 
-/// Whatever is only passed on.
+/// A pointer that the hooks only pass on.
 type Pointer = *mut c_void;
 
 crate::next::real! {
@@ -38,14 +38,14 @@ crate::next::real! {
 /// Repeats a call for as long as a sample interrupts it. `call` is told how much time has passed,
 /// which is `None` the first time.
 fn resume(mut call: impl FnMut(Option<Duration>) -> c_int) -> c_int {
-    // SAFETY: here and below, `errno` is this thread's own.
+    // SAFETY: `errno` is this thread's own.
     let errno = unsafe { libc::__errno_location() };
-    // SAFETY: as above.
+    // SAFETY: `errno` points to this thread's own.
     let (errno_before, began, mut passed) = (unsafe { *errno }, now(), None);
     loop {
         let samples = sampling_signals();
         let result = call(passed);
-        // SAFETY: as above.
+        // SAFETY: `errno` points to this thread's own.
         unsafe {
             if result != -1 || *errno != EINTR || sampling_signals() == samples {
                 return result;
@@ -62,13 +62,13 @@ fn milliseconds_left(limit: c_int, passed: Option<Duration>) -> c_int {
     if limit < 0 { limit } else { (limit - passed).max(0) }
 }
 
-/// As [`resume`], for a call whose limit is a `timespec` or null.
+/// Like [`resume`], for a call whose limit is a `timespec` or null.
 ///
 /// # Safety
 /// `limit` is null or readable.
 unsafe fn resume_within(limit: *const timespec, call: impl Fn(*const timespec) -> c_int) -> c_int {
     // `nanosleep` may be told to write what is left over its limit, so that is read beforehand.
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes null or a readable limit.
     let whole = unsafe { limit.as_ref() }.copied();
     resume(|passed| {
         let Some((whole, passed)) = whole.zip(passed) else { return call(limit) };
@@ -87,12 +87,12 @@ macro_rules! resuming {
         unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
             #[inline(never)]
             unsafe fn resumed($($argument: $type),*) -> $result {
-                // SAFETY: the program's call, with no more than its own time limit.
+                // SAFETY: the program's arguments are passed on, but for a shorter time limit.
                 unsafe { $resumed }
             }
-            // SAFETY: the program's call.
+            // SAFETY: the program's arguments are passed on unchanged.
             unsafe {
-                if is_borrowed() { resumed($($argument),*) } else { real::$name($($argument),*) }
+                if is_in_use() { resumed($($argument),*) } else { real::$name($($argument),*) }
             }
         }
     )*};
@@ -113,7 +113,7 @@ resuming! {
         resume_within(time, |time| real::nanosleep(time, left))
     }
 
-    // This one gives its error as its result.
+    // `clock_nanosleep` returns its error, and leaves `errno` alone.
     fn clock_nanosleep(
         clock: clockid_t, flags: c_int, time: *const timespec, left: *mut timespec
     ) -> c_int {

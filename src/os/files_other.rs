@@ -10,9 +10,9 @@ pub(crate) trait Handle: Send + Sync {}
 
 impl<T: Send + Sync> Handle for T {}
 
-pub(crate) struct Checked<T>(T);
+pub(crate) struct CheckedHandle<T>(T);
 
-impl<T: Handle> Checked<T> {
+impl<T: Handle> CheckedHandle<T> {
     pub fn new(handle: T, _: bool) -> io::Result<Self> {
         Ok(Self(handle))
     }
@@ -34,11 +34,11 @@ pub(crate) fn try_lock(_: &File) -> bool {
     true
 }
 
-pub(crate) fn is_at(_: &Metadata, path: &Path) -> bool {
+pub(crate) fn is_file_at(_: &Metadata, path: &Path) -> bool {
     path.exists()
 }
 
-pub(crate) fn keeps_nothing(_: &Metadata) -> bool {
+pub(crate) fn is_null_device(_: &Metadata) -> bool {
     false
 }
 

@@ -1,4 +1,4 @@
-//! Files and sockets that stay open for long, on any Unix.
+//! Files and sockets that the profiler keeps open for long, on any Unix. Not for signal handlers.
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind};
@@ -13,16 +13,17 @@ pub(crate) trait Handle: AsFd + From<OwnedFd> + Send + Sync {}
 
 impl<T: AsFd + From<OwnedFd> + Send + Sync> Handle for T {}
 
-/// Half the usual limit, and above the 255 that bash takes for itself.
-const LOWEST_NUMBER: i32 = 512;
+/// Our descriptors are moved to this number or above. It is half the usual limit on open files,
+/// and above the 255 that bash takes for itself.
+const MIN_DESCRIPTOR: i32 = 512;
 
-/// A handle that the program may close behind our back, as daemons close all descriptors.
+/// A handle that the program may close without knowing of it, as daemons close all descriptors.
 ///
 /// Its number may then come to mean one of the program's files, which we must not read, write or
 /// close. So it is moved above the numbers that programs usually reach, and in the program's table
-/// it is recognized before each use. Only a table of our own closes the gap between that check
-/// and the use.
-pub(crate) struct Checked<T: Handle> {
+/// its device and inode are checked before each use. Only a table of our own closes the gap
+/// between that check and the use.
+pub(crate) struct CheckedHandle<T: Handle> {
     handle: ManuallyDrop<T>,
     /// Its device and inode, if the program can reach it.
     identity: Option<Identity>,
@@ -41,15 +42,15 @@ fn identity(handle: &impl AsFd) -> io::Result<Identity> {
     }
 }
 
-impl<T: Handle> Checked<T> {
+impl<T: Handle> CheckedHandle<T> {
     pub fn new(mut handle: T, is_in_programs_table: bool) -> io::Result<Self> {
-        // In our own table too: a global allocator or a panic hook that runs on one of our threads may
-        // write to the number of the program's log.
+        // It is moved even in our own table, because a global allocator or a panic hook that runs on
+        // one of our threads may write to the number of the program's log.
         let number = handle.as_fd().as_raw_fd();
         // SAFETY: the call only makes a new descriptor, which nothing else owns.
         unsafe {
             // Under a lower limit on open files, the handle stays where it is.
-            if let high @ 0.. = libc::fcntl(number, libc::F_DUPFD_CLOEXEC, LOWEST_NUMBER) {
+            if let high @ 0.. = libc::fcntl(number, libc::F_DUPFD_CLOEXEC, MIN_DESCRIPTOR) {
                 handle = OwnedFd::from_raw_fd(high).into();
             }
         }
@@ -57,17 +58,17 @@ impl<T: Handle> Checked<T> {
         Ok(Self { handle: ManuallyDrop::new(handle), identity })
     }
 
-    /// The handle, if its number still means it.
+    /// The handle, unless its number has been closed or now refers to another file.
     pub fn get(&self) -> Option<&T> {
         let is_ours = self.identity.is_none() || self.identity == identity(&*self.handle).ok();
         is_ours.then_some(&self.handle)
     }
 }
 
-impl<T: Handle> Drop for Checked<T> {
+impl<T: Handle> Drop for CheckedHandle<T> {
     fn drop(&mut self) {
         if self.get().is_some() {
-            // SAFETY: it is not used again.
+            // SAFETY: `handle` is not used after this drop.
             unsafe { ManuallyDrop::drop(&mut self.handle) };
         }
     }
@@ -83,8 +84,8 @@ pub(crate) fn make_private(file: &File) {
     let _ = file.set_permissions(Permissions::from_mode(0o600));
 }
 
-/// Locks the file until it is closed. Gives false if somebody else, in any process, has the lock.
-/// A file system without locks refuses nobody.
+/// Locks the file until it is closed. Returns false if somebody else, in any process, has the lock.
+/// On a file system without locks, it returns true.
 pub(crate) fn try_lock(file: &File) -> bool {
     // SAFETY: the descriptor is open.
     let status = unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) };
@@ -92,14 +93,15 @@ pub(crate) fn try_lock(file: &File) -> bool {
 }
 
 /// Whether `path` itself, rather than a link's target, is this file.
-pub(crate) fn is_at(file: &fs::Metadata, path: &Path) -> bool {
+pub(crate) fn is_file_at(file: &fs::Metadata, path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|at| (at.dev(), at.ino()) == (file.dev(), file.ino()))
 }
 
 /// Whether this is a device such as `/dev/null`, which keeps nothing that is written to it.
-pub(crate) fn keeps_nothing(file: &fs::Metadata) -> bool {
-    let is_it = |path| fs::metadata(path).is_ok_and(|device| device.rdev() == file.rdev());
-    file.file_type().is_char_device() && ["/dev/null", "/dev/zero", "/dev/full"].iter().any(is_it)
+pub(crate) fn is_null_device(file: &fs::Metadata) -> bool {
+    let is_same_device = |path| fs::metadata(path).is_ok_and(|device| device.rdev() == file.rdev());
+    file.file_type().is_char_device()
+        && ["/dev/null", "/dev/zero", "/dev/full"].iter().any(is_same_device)
 }
 
 /// Waits until a listening socket has a connection, is [shut down](stop_listening), or the time is

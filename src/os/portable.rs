@@ -1,14 +1,14 @@
-//! Any system that the standard library runs on. Here "any context" covers a global allocator and a
-//! thread-local's destructor, but not a signal handler.
+//! What `linux/mod.rs` provides, for any system that the standard library runs on. These functions
+//! may run in a global allocator or a thread-local's destructor, but not in a signal handler.
 
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::time::Instant;
 
-/// There is no portable way to give pages back and keep their addresses, so they wait for reuse.
+/// Does nothing, since there is no portable way to give pages back and keep their addresses.
 ///
 /// # Safety
-/// None is needed here.
+/// This version has no preconditions.
 pub(crate) unsafe fn discard(_: NonNull<u8>, _: usize) {}
 
 /// Nanoseconds on the monotonic clock. Never zero.
@@ -19,6 +19,7 @@ pub(crate) fn now() -> u64 {
     ORIGIN + FIRST.get_or_init(Instant::now).elapsed().as_nanos() as u64
 }
 
+/// There is no portable cycle counter, so this is the clock.
 pub(crate) fn cycles() -> u64 {
     now()
 }

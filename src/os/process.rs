@@ -1,4 +1,4 @@
-//! State that must not leak through `fork`.
+//! State that a forked child must not inherit. Not for signal handlers.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -28,7 +28,7 @@ impl Process {
     }
 }
 
-/// A static that starts afresh in a forked child.
+/// A static that starts again from its default in a forked child.
 ///
 /// A child inherits its parent's memory but none of its other threads, so a lock may be held for
 /// ever and "the sampler is running" may be false. The parent's value is leaked, never dropped.
@@ -42,14 +42,15 @@ impl Process {
 /// ```
 pub struct PerProcess<T> {
     current: AtomicPtr<(Process, T)>,
-    shares: PhantomData<T>,
+    /// Makes this `Send` and `Sync` only if `T` is.
+    marker: PhantomData<T>,
 }
 
 impl<T: Default + Send + Sync> PerProcess<T> {
-    /// No value yet.
+    /// An empty one, whose value is made by the first call of [`get`](Self::get).
     #[expect(clippy::new_without_default, reason = "it is only of use as a static")]
     pub const fn new() -> Self {
-        Self { current: AtomicPtr::new(std::ptr::null_mut()), shares: PhantomData }
+        Self { current: AtomicPtr::new(std::ptr::null_mut()), marker: PhantomData }
     }
 
     /// This process's value, made on first use.
@@ -64,7 +65,7 @@ impl<T: Default + Send + Sync> PerProcess<T> {
             }
             let fresh = Box::into_raw(Box::new((process, T::default())));
             if self.current.compare_exchange(seen, fresh, AcqRel, Acquire).is_err() {
-                // SAFETY: it lost the race, so no other thread has seen it.
+                // SAFETY: `fresh` was not published, so no other thread has seen it.
                 drop(unsafe { Box::from_raw(fresh) });
             }
         }
@@ -87,7 +88,7 @@ impl<T> fmt::Debug for PerProcess<T> {
     }
 }
 
-/// Locks, poisoned or not: a profiler must not turn one panic into a second.
+/// Locks a mutex even if it is poisoned: a profiler must not turn one panic into a second.
 ///
 /// The library's own locks are the standard library's, because those keep no process-wide table
 /// that another thread could be holding at a `fork`, and never allocate.

@@ -105,7 +105,7 @@ fn claim(path: &Path, target: &Path) -> io::Result<Option<File>> {
         // The metadata is read under the lock, since the lock's last holder may have written to the
         // file or renamed it.
         let found = file.metadata()?;
-        if !os::is_at(&found, target) {
+        if !os::is_file_at(&found, target) {
             continue;
         }
         if found.len() == 0 {
@@ -127,7 +127,7 @@ fn claim(path: &Path, target: &Path) -> io::Result<Option<File>> {
 /// Locks a pipe, a device or a descriptor's file. These cannot be renamed, and a second writer
 /// cannot be given a file beside them. One that keeps nothing, such as `/dev/null`, can be shared.
 fn claim_stream(file: File) -> io::Result<File> {
-    if os::keeps_nothing(&file.metadata()?) || os::try_lock(&file) {
+    if os::is_null_device(&file.metadata()?) || os::try_lock(&file) {
         return Ok(file);
     }
     let message = "another recorder is writing to it; give each recorder a path of its own";

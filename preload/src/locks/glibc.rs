@@ -1,4 +1,4 @@
-//! What glibc's locks say about themselves. Any context.
+//! Reads the state of glibc's locks from their fields. Any context.
 //!
 //! The fields are those of `<bits/struct_mutex.h>` and `<bits/struct_rwlock.h>`. Static initializers
 //! compile a lock's kind into programs, so the layout cannot change.
@@ -8,21 +8,22 @@ use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{PTHREAD_MUTEX_ERRORCHECK, PTHREAD_MUTEX_RECURSIVE, clockid_t, timespec};
+use stack_recorder::expert::os::thread_id;
 
 use super::Lock;
 
 /// What the hooks need to know of a mutex or an rwlock.
 ///
-/// Each function is unsafe because `lock` must point to a lock of the family.
-pub trait Family {
-    /// Whether the lock is held, if it is one that must not be tried before it is locked.
-    unsafe fn peek(lock: Lock) -> Option<bool>;
+/// Each function is unsafe because `lock` must point to a lock of this type.
+pub trait LockType {
+    /// Whether the lock is held, for a lock on which a try-lock would do harm. `None` for any other.
+    unsafe fn peek_is_held(lock: Lock) -> Option<bool>;
 
     /// Whether its holder may be in another process, or dead.
     unsafe fn is_shared(lock: Lock) -> bool;
 
-    /// Whether the caller holds it, and it is of a kind that says so at once rather than wait.
-    unsafe fn answers_at_once(lock: Lock) -> bool;
+    /// Whether the caller holds it, and locking it again succeeds or fails at once.
+    unsafe fn relocks_without_waiting(lock: Lock) -> bool;
 
     /// Whether an unlock leaves it held: an inner one of a recursive mutex, or one that is refused.
     unsafe fn stays_held(lock: Lock) -> bool;
@@ -49,7 +50,7 @@ impl Mutex {
     /// `lock` is a mutex.
     #[inline(always)]
     unsafe fn holder(lock: Lock) -> c_int {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller has passed a mutex.
         unsafe {
             match field(lock, Self::KIND) & Self::ROBUST {
                 0 => field(lock, Self::OWNER),
@@ -59,11 +60,11 @@ impl Mutex {
     }
 }
 
-impl Family for Mutex {
+impl LockType for Mutex {
     /// `pthread_mutex_trylock` leaves a robust mutex locked when it reports `ENOTRECOVERABLE`, so the
     /// next lock would hang.
     #[inline(always)]
-    unsafe fn peek(lock: Lock) -> Option<bool> {
+    unsafe fn peek_is_held(lock: Lock) -> Option<bool> {
         // SAFETY: the caller has passed a mutex.
         unsafe { (field(lock, Self::KIND) & Self::ROBUST != 0).then(|| Self::holder(lock) != 0) }
     }
@@ -73,11 +74,11 @@ impl Family for Mutex {
         unsafe { field(lock, Self::KIND) & Self::SHARED != 0 }
     }
 
-    unsafe fn answers_at_once(lock: Lock) -> bool {
+    unsafe fn relocks_without_waiting(lock: Lock) -> bool {
         // SAFETY: the caller has passed a mutex.
         let (kind, holder) = unsafe { (field(lock, Self::KIND), Self::holder(lock)) };
         matches!(kind & Self::TYPE, PTHREAD_MUTEX_ERRORCHECK | PTHREAD_MUTEX_RECURSIVE)
-            && holder == thread_id()
+            && holder == thread_id() as c_int
     }
 
     unsafe fn stays_held(lock: Lock) -> bool {
@@ -85,7 +86,7 @@ impl Family for Mutex {
         unsafe {
             match field(lock, Self::KIND) & Self::TYPE {
                 PTHREAD_MUTEX_RECURSIVE => field(lock, Self::COUNT) > 1,
-                PTHREAD_MUTEX_ERRORCHECK => Self::holder(lock) != thread_id(),
+                PTHREAD_MUTEX_ERRORCHECK => Self::holder(lock) != thread_id() as c_int,
                 _ => false,
             }
         }
@@ -100,9 +101,9 @@ impl RwLock {
     const SHARED: usize = 28;
 }
 
-impl Family for RwLock {
+impl LockType for RwLock {
     #[inline(always)]
-    unsafe fn peek(_: Lock) -> Option<bool> {
+    unsafe fn peek_is_held(_: Lock) -> Option<bool> {
         None
     }
 
@@ -111,10 +112,10 @@ impl Family for RwLock {
         unsafe { field(lock, Self::SHARED) != 0 }
     }
 
-    unsafe fn answers_at_once(lock: Lock) -> bool {
+    unsafe fn relocks_without_waiting(lock: Lock) -> bool {
         // SAFETY: the caller has passed an rwlock.
         let writer = unsafe { field(lock, Self::WRITER) };
-        writer != 0 && writer == thread_id()
+        writer != 0 && writer == thread_id() as c_int
     }
 
     unsafe fn stays_held(_: Lock) -> bool {
@@ -129,7 +130,7 @@ impl Family for RwLock {
 /// `until` is null or readable.
 #[inline(always)]
 pub unsafe fn is_valid_deadline(clock: clockid_t, until: *const timespec) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes null or a readable deadline.
     let until = unsafe { until.as_ref() };
     matches!(clock, libc::CLOCK_REALTIME | libc::CLOCK_MONOTONIC)
         && until.is_none_or(|until| (0..1_000_000_000).contains(&until.tv_nsec))
@@ -139,11 +140,6 @@ pub unsafe fn is_valid_deadline(clock: clockid_t, until: *const timespec) -> boo
 /// The lock has an `int` at this offset.
 #[inline(always)]
 unsafe fn field(lock: Lock, offset: usize) -> c_int {
-    // SAFETY: the caller's promise. Other threads may be writing it.
+    // SAFETY: the lock has an `int` there. Other threads may be writing it.
     unsafe { AtomicI32::from_ptr(lock.byte_add(offset).cast()).load(Relaxed) }
-}
-
-fn thread_id() -> c_int {
-    // SAFETY: `gettid` has no arguments, and cannot fail.
-    unsafe { libc::syscall(libc::SYS_gettid) as c_int }
 }

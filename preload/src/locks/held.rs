@@ -14,7 +14,7 @@ use super::Lock;
 /// When a thread holds more, its latest lock replaces the one before.
 const MAX_HELD: usize = 6;
 
-/// Zeros are an empty list. The thread's signal handlers may use it too, which can cost a mark.
+/// Zeros are an empty list. The thread's signal handlers may use it too, which can lose a mark.
 #[repr(C)]
 struct Held {
     count: Cell<usize>,
@@ -25,6 +25,7 @@ struct Held {
 
 // A `thread_local!` in a shared library goes through the loader, which may call `malloc`, which may
 // be taking this very lock. The initial-exec model makes no call, and needs assembly in stable Rust.
+// It also needs static TLS, which this library always gets, since it is loaded at startup.
 global_asm!(
     ".pushsection .tbss,\"awT\",%nobits",
     ".globl stackrec_held_locks",
@@ -74,7 +75,7 @@ pub fn add(lock: Lock) {
     held.marks[index].set();
 }
 
-/// Removes a lock. Its mark stays as it is until the thread takes another.
+/// Removes a lock, and returns its mark, which stays as it is until the thread takes another.
 #[inline(always)]
 pub fn remove(lock: Lock) -> Option<&'static StackMark> {
     let held = of_this_thread();

@@ -1,8 +1,8 @@
-//! pthread's mutexes and rwlocks. Any context that those allow.
+//! Reports waits for pthread's mutexes and rwlocks to `Contention`. Any context that those allow.
 //!
 //! A lock has no room for a [`LockHook`], so the hooks are in a table, by the lock's address. A lock
-//! takes its place in the table when a thread must wait for it, and keeps it until another lock
-//! needs the place and finds it idle. If the place is busy, a wait is recorded without its holder.
+//! takes its slot in the table when a thread must wait for it, and keeps it until another lock
+//! needs the slot and finds it idle. If the slot is busy, a wait is recorded without its holder.
 
 mod glibc;
 mod held;
@@ -17,8 +17,8 @@ use stack_recorder::expert::{StackMark, named_stack};
 use stack_recorder::sync::LockHook;
 use stack_recorder::{Contention, DynKind, Source, Stack, Thread};
 
-use crate::next::KeptErrno;
-use glibc::{Family, Mutex, RwLock, is_valid_deadline};
+use glibc::{LockType, Mutex, RwLock, is_valid_deadline};
+use stack_recorder::expert::os::KeptErrno;
 
 type Lock = *mut c_void;
 
@@ -44,24 +44,24 @@ crate::next::real! {
     ) -> c_int;
 }
 
-/// Two locks that are contended at once have the same place one time in four thousand.
-const PLACE_BITS: u32 = 12;
+/// The table has 2^12 slots, so two locks that are contended at once collide one time in 4,096.
+const SLOT_BITS: u32 = 12;
 
 /// The low bits of an owner word count the waiters, and the rest are the hash of the lock's address.
 const WAITERS: u64 = (1 << 22) - 1;
 
-/// Apart from the hooks, so that the words which every unlock reads take little of the cache.
-static OWNERS: [AtomicU64; 1 << PLACE_BITS] = [const { AtomicU64::new(0) }; 1 << PLACE_BITS];
-static HOOKS: [LockHook; 1 << PLACE_BITS] = [const { LockHook::new() }; 1 << PLACE_BITS];
+/// Which lock has each slot. Kept apart from `HOOKS`, so that the words which every unlock reads
+/// take little of the cache.
+static OWNERS: [AtomicU64; 1 << SLOT_BITS] = [const { AtomicU64::new(0) }; 1 << SLOT_BITS];
+static HOOKS: [LockHook; 1 << SLOT_BITS] = [const { LockHook::new() }; 1 << SLOT_BITS];
 
-/// Counts the unlocks in this process that somebody waited for, of locks that others may hold too.
-static SHARED_UNLOCKS: [AtomicU32; 1 << PLACE_BITS] =
-    [const { AtomicU32::new(0) }; 1 << PLACE_BITS];
+/// For locks that other processes may hold too: counts this process's unlocks that had a waiter.
+static SHARED_UNLOCKS: [AtomicU32; 1 << SLOT_BITS] = [const { AtomicU32::new(0) }; 1 << SLOT_BITS];
 
 /// One of `Contention`'s kinds, which are on together.
 static KIND: OnceLock<&DynKind> = OnceLock::new();
 
-pub fn begin() {
+pub fn init() {
     KIND.get_or_init(|| Contention::default().subscriptions()[0].kind());
 }
 
@@ -70,50 +70,52 @@ fn is_on() -> bool {
     KIND.get().is_some_and(|kind| kind.is_enabled())
 }
 
-/// A lock's place, and what the owner word says when the lock has it and no waiter.
+/// A lock's slot, and the value of the owner word while the lock has that slot and no waiter.
 #[inline(always)]
-fn place_of(lock: Lock) -> (usize, u64) {
+fn slot_of(lock: Lock) -> (usize, u64) {
     let hash = (lock.addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    ((hash >> (64 - PLACE_BITS)) as usize, hash & !WAITERS)
+    ((hash >> (64 - SLOT_BITS)) as usize, hash & !WAITERS)
 }
 
-/// The lock's hook, if a release may owe something.
+/// The lock's hook, if there may be waiting time to charge to the holder.
 #[inline(always)]
 fn busy_hook(lock: Lock) -> Option<&'static LockHook> {
-    let (place, owner) = place_of(lock);
-    let is_busy = OWNERS[place].load(Relaxed) & !WAITERS == owner && !HOOKS[place].is_idle();
-    is_busy.then_some(&HOOKS[place])
+    let (slot, owner) = slot_of(lock);
+    let is_busy = OWNERS[slot].load(Relaxed) & !WAITERS == owner && !HOOKS[slot].is_idle();
+    is_busy.then_some(&HOOKS[slot])
 }
 
 /// Makes the program's call, `block`, for a lock that was found busy.
 ///
 /// # Safety
-/// Here and below, `lock` is one of this family.
+/// `lock` points to a lock of type `F`.
 #[cold]
 #[inline(never)]
-unsafe fn wait_for<F: Family>(lock: Lock, block: impl FnOnce() -> c_int) -> c_int {
-    // SAFETY: the caller's promise.
-    let (is_no_wait, is_shared) = unsafe { (F::answers_at_once(lock), F::is_shared(lock)) };
-    if is_no_wait {
+unsafe fn wait_for<F: LockType>(lock: Lock, block: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: the caller passes a lock of type `F`.
+    let (will_not_wait, is_shared) =
+        unsafe { (F::relocks_without_waiting(lock), F::is_shared(lock)) };
+    if will_not_wait {
         return block();
     }
-    let (place, owner) = place_of(lock);
+    let (slot, owner) = slot_of(lock);
     let join = |word: u64| match word & !WAITERS == owner {
         true => Some(word + 1),
-        false => (word & WAITERS == 0 && HOOKS[place].is_idle()).then_some(owner + 1),
+        false => (word & WAITERS == 0 && HOOKS[slot].is_idle()).then_some(owner + 1),
     };
-    let has_place = OWNERS[place].fetch_update(AcqRel, Acquire, join).is_ok();
-    let apart = LockHook::new();
-    let hook = if has_place { &HOOKS[place] } else { &apart };
-    let unlocks = is_shared.then(|| SHARED_UNLOCKS[place].load(Relaxed));
+    let has_slot = OWNERS[slot].fetch_update(AcqRel, Acquire, join).is_ok();
+    let unlisted = LockHook::new();
+    let hook = if has_slot { &HOOKS[slot] } else { &unlisted };
+    let unlocks = is_shared.then(|| SHARED_UNLOCKS[slot].load(Relaxed));
     let wait = hook.wait(None);
     let status = block();
     if has_acquired(status) {
         wait.acquired();
-        // If nobody here has unlocked, the waiting would be charged to this thread, its victim.
-        // Unlocks are counted only for a lock that has a place, so without one there is no telling.
-        let is_holder_absent = match has_place {
-            true => unlocks.is_some_and(|before| before == SHARED_UNLOCKS[place].load(Relaxed)),
+        // If no thread of this process has unlocked, the waiting would be charged to this thread,
+        // which only waited. Unlocks are counted only for a lock that has a slot, so without one
+        // there is no telling.
+        let is_holder_absent = match has_slot {
+            true => unlocks.is_some_and(|before| before == SHARED_UNLOCKS[slot].load(Relaxed)),
             false => status == libc::EOWNERDEAD,
         };
         if is_holder_absent {
@@ -122,8 +124,8 @@ unsafe fn wait_for<F: Family>(lock: Lock, block: impl FnOnce() -> c_int) -> c_in
     } else {
         drop(wait);
     }
-    if has_place {
-        OWNERS[place].fetch_sub(1, Release);
+    if has_slot {
+        OWNERS[slot].fetch_sub(1, Release);
     }
     status
 }
@@ -133,7 +135,8 @@ fn has_acquired(status: c_int) -> bool {
     status == 0 || status == libc::EOWNERDEAD
 }
 
-/// This allocates, so it is not for the locks inside an allocator. Those are never shared.
+/// A stack for a holder that this process cannot see. This allocates, so it is not for the
+/// locks inside an allocator. Those are never shared.
 fn absent_holder(status: c_int) -> Stack {
     let _errno = KeptErrno::new();
     let why = if status == 0 { "[holder in another process]" } else { "[holder died]" };
@@ -141,21 +144,24 @@ fn absent_holder(status: c_int) -> Stack {
 }
 
 /// Makes the program's call, `unlock`, and charges the holder for the waiting that it has caused.
+///
+/// # Safety
+/// `lock` points to a lock of type `F`.
 #[cold]
 #[inline(never)]
-unsafe fn release<F: Family>(
+unsafe fn release<F: LockType>(
     lock: Lock,
     hook: &LockHook,
     mark: Option<&StackMark>,
     unlock: impl FnOnce() -> c_int,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes a lock of type `F`.
     let (stays_held, is_shared) = unsafe { (F::stays_held(lock), F::is_shared(lock)) };
     if stays_held {
         return unlock();
     }
     if is_shared {
-        SHARED_UNLOCKS[place_of(lock).0].fetch_add(1, Relaxed);
+        SHARED_UNLOCKS[slot_of(lock).0].fetch_add(1, Relaxed);
     }
     let holder = || if let Some(mark) = mark { mark.capture() } else { Stack::capture() };
     hook.release_at(None, holder, unlock)
@@ -172,11 +178,11 @@ fn acquire(lock: Lock, call: impl FnOnce() -> c_int) -> c_int {
     status
 }
 
-/// Each of these first finds out whether it will wait, as a rule by a try, which changes nothing if
-/// it finds the lock busy.
+/// Defines hooks that lock. Each first finds out whether it will wait, usually with a try-lock, which
+/// changes nothing if the lock is busy.
 macro_rules! acquiring {
     (
-        $family:ident, $try:path:
+        $lock_type:ident, $try:path:
         $($name:ident($($argument:ident: $type:ty),*) $(if $is_valid:expr)?;)*
     ) => {$(
         #[unsafe(no_mangle)]
@@ -188,12 +194,12 @@ macro_rules! acquiring {
                     return block();
                 }
                 held::add(lock);
-                acquire(lock, move || match $family::peek(lock) {
+                acquire(lock, move || match $lock_type::peek_is_held(lock) {
                     None => match $try(lock) {
-                        libc::EBUSY => wait_for::<$family>(lock, block),
+                        libc::EBUSY => wait_for::<$lock_type>(lock, block),
                         status => status,
                     },
-                    Some(true) => wait_for::<$family>(lock, block),
+                    Some(true) => wait_for::<$lock_type>(lock, block),
                     Some(false) => block(),
                 })
             }
@@ -223,12 +229,12 @@ acquiring! {
         if is_valid_deadline(clock, until);
 }
 
-/// These never wait, but their callers become holders.
+/// Defines the try-lock hooks. They never wait, but their callers become holders.
 macro_rules! trying {
     ($($name:ident),*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name(lock: Lock) -> c_int {
-            // SAFETY: the program's call.
+            // SAFETY: the program's arguments are passed on unchanged.
             let call = move || unsafe { real::$name(lock) };
             if !is_on() {
                 return call();
@@ -242,7 +248,7 @@ macro_rules! trying {
 trying!(pthread_mutex_trylock, pthread_rwlock_tryrdlock, pthread_rwlock_trywrlock);
 
 macro_rules! releasing {
-    ($($family:ident: $name:ident),*) => {$(
+    ($($lock_type:ident: $name:ident),*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name(lock: Lock) -> c_int {
             // SAFETY: the program's call, with its lock.
@@ -250,7 +256,7 @@ macro_rules! releasing {
                 let unlock = move || real::$name(lock);
                 let mark = held::remove(lock);
                 match busy_hook(lock) {
-                    Some(hook) => release::<$family>(lock, hook, mark, unlock),
+                    Some(hook) => release::<$lock_type>(lock, hook, mark, unlock),
                     None => unlock(),
                 }
             }
@@ -260,8 +266,9 @@ macro_rules! releasing {
 
 releasing!(Mutex: pthread_mutex_unlock, RwLock: pthread_rwlock_unlock);
 
-/// These unlock the mutex inside the C library, so the holder is charged beforehand. A thread can be
-/// cancelled in them, and then has nothing of ours to drop.
+/// Defines the hooks of condition variables. These functions unlock the mutex inside the C library, so
+/// the holder is charged beforehand. A thread can be cancelled in them, and then has nothing of
+/// ours to drop.
 macro_rules! sleeping {
     ($($name:ident($($argument:ident: $type:ty),*)),*) => {$(
         #[unsafe(no_mangle)]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::pool::Pool;
 use super::table::Table;
 use super::thread::OwnThread;
-use crate::os::{Checked, Handle};
+use crate::os::{CheckedHandle, Handle};
 
 /// A file or socket that the program can neither see nor close. Each use is handed to a thread that
 /// has the descriptor's table, so the calling thread can stay in the program's table and run users'
@@ -15,13 +15,13 @@ use crate::os::{Checked, Handle};
 /// log or run users' code.
 ///
 /// Where the system gives no private table, the descriptor is in the program's table, and is
-/// [`Checked`] before each use.
+/// [`CheckedHandle`] before each use.
 ///
 /// A forked child has neither the table nor its threads, so it must `mem::forget` an inherited
 /// `Descriptor`.
 pub(crate) struct Descriptor<T: Handle> {
     /// `None` only during `drop`.
-    handle: Option<Checked<T>>,
+    handle: Option<CheckedHandle<T>>,
     access: TableAccess,
 }
 
@@ -59,7 +59,7 @@ impl TableAccess {
         self,
         open: impl FnOnce() -> io::Result<T> + Send,
     ) -> io::Result<Descriptor<T>> {
-        let handle = self.run(|_| Checked::new(open()?, self.table == Table::PROGRAM))?;
+        let handle = self.run(|_| CheckedHandle::new(open()?, self.table == Table::PROGRAM))?;
         Ok(Descriptor { handle: Some(handle), access: self })
     }
 }
@@ -101,7 +101,7 @@ impl<T: Handle> Descriptor<T> {
     }
 
     fn handle(&self) -> io::Result<&T> {
-        let handle = self.handle.as_ref().and_then(Checked::get);
+        let handle = self.handle.as_ref().and_then(CheckedHandle::get);
         handle.ok_or_else(|| io::Error::other("the program closed its descriptor"))
     }
 }

@@ -43,7 +43,7 @@ impl Table {
     pub unsafe fn leave() {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         // SAFETY: the caller promises that this thread uses none of the descriptors that it loses.
-        let has_left = unsafe { os::leave_descriptor_table() };
+        let has_left = unsafe { os::unshare_descriptor_table() };
         IS_REFUSED.store(!has_left, Relaxed);
         if has_left {
             CURRENT.set(Self(NEXT.fetch_add(1, Relaxed)));

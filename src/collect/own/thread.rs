@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::channel::channel;
 use super::scope::ProfilerScope;
 use super::table::Table;
-use crate::os::{self, PerProcess, QuietThread, lock};
+use crate::os::{self, PerProcess, RawThread, lock};
 use crate::{Error, ErrorKind};
 
 /// The IDs of this process's `OwnThread`s.
@@ -23,7 +23,7 @@ const STACK_BYTES: usize = 2 << 20;
 /// Dropping this detaches the thread.
 #[derive(Debug)]
 pub struct OwnThread {
-    handle: QuietThread,
+    handle: RawThread,
     /// The thread's `std` handle, for `unpark`.
     parker: std::thread::Thread,
     name: String,
@@ -100,7 +100,7 @@ impl OwnThread {
         own_threads.retain(|&id| !os::thread_is_gone(id));
         let name = name.replace('\0', "");
         let handle = check_address_space()
-            .and_then(|()| QuietThread::spawn(&name, STACK_BYTES, Box::new(run)));
+            .and_then(|()| RawThread::spawn(&name, STACK_BYTES, Box::new(run)));
         let handle = handle.map_err(|cause| {
             let cure = "raise the limit on threads or on address space";
             Error::new(format!("cannot start the thread {name:?} ({cause}): {cure}"))

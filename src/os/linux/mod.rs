@@ -1,5 +1,5 @@
-//! Linux. Calls that may run while recording go straight to the kernel, past any wrapper that an
-//! allocator or a sanitizer has put around them.
+//! Clocks, the current processor and page reclaim on Linux. Any context, except for
+//! `cycles_are_steady`.
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
@@ -13,10 +13,10 @@ use stack_recorder_core::engine::os::system_call;
 /// Gives back the pages of what [`map`](super::map) gave, but keeps the addresses readable. Any context.
 ///
 /// # Safety
-/// The contents may turn into zeros.
+/// The range came from `map`, and nothing relies on its contents, which may turn into zeros.
 pub(crate) unsafe fn discard(start: NonNull<u8>, len: usize) {
     let advice = libc::MADV_DONTNEED as usize;
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller owns the range, and no longer needs its contents.
     let _ = unsafe { system_call(libc::SYS_madvise, [start.as_ptr() as _, len, advice, 0, 0, 0]) };
 }
 
@@ -32,14 +32,9 @@ pub(crate) fn now() -> u64 {
 /// The processor that the caller is running on. Any context.
 #[inline]
 pub(crate) fn current_cpu() -> Option<u32> {
-    // SAFETY: `errno` is this thread's own, and `sched_getcpu` has no arguments.
-    unsafe {
-        let errno = libc::__errno_location();
-        let saved = *errno;
-        let cpu = libc::sched_getcpu();
-        *errno = saved;
-        u32::try_from(cpu).ok()
-    }
+    let _errno = super::KeptErrno::new();
+    // SAFETY: `sched_getcpu` has no arguments.
+    u32::try_from(unsafe { libc::sched_getcpu() }).ok()
 }
 
 /// Whether [`cycles`] runs at one rate and agrees between processors. The kernel checks exactly

@@ -53,12 +53,12 @@ NAMED void block_briefly(void) {
 static void cancel_timers(void) {
   int before = 0, after = 0;
   struct itimerval old = {{1, 1}, {1, 1}};
-  count_threads("stackrec-keeper", &before);
+  count_threads("stackrec-record", &before);
   printf("%d ", setitimer(ITIMER_REAL, &(struct itimerval){0}, &old));
   printf("%d ", timerisset(&old.it_value) || timerisset(&old.it_interval));
   printf("%d ", setitimer(ITIMER_REAL, &(struct itimerval){.it_interval = {1, 0}}, NULL));
   printf("%u %u\n", ualarm(0, 0), alarm(0));
-  count_threads("stackrec-keeper", &after);
+  count_threads("stackrec-record", &after);
   printf("restarted: %d\n", before != after);
   nap();
   printf("%d\n", setitimer(ITIMER_REAL, &(struct itimerval){.it_interval = {0, -1}}, NULL));

@@ -23,7 +23,7 @@ pub(super) unsafe fn interrupted_state(context: &ucontext_t) -> &'static str {
         let to = libc::iovec { iov_base: (&raw mut instruction).cast(), iov_len: 4 };
         let from = libc::iovec { iov_base: address as *mut _, iov_len: 4 };
         // SAFETY: the kernel checks what it reads, which may be execute-only, and writes 4 bytes.
-        unsafe { libc::process_vm_readv(super::kernel::thread_id() as _, &to, 1, &from, 1, 0) };
+        unsafe { libc::process_vm_readv(crate::os::thread_id() as _, &to, 1, &from, 1, 0) };
         instruction == SYSTEM_CALL
     };
     // To restart a call, the kernel steps back to it. Either way x8 still has its number.

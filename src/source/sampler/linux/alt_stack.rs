@@ -17,7 +17,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use libc::{stack_t, ucontext_t};
 
-use super::{arch, kernel};
+use super::arch;
 use crate::expert::PerProcess;
 use crate::os;
 use crate::unwind::read_word;
@@ -69,7 +69,7 @@ impl LargerStack {
         // process may have only so many mappings.
         let start = os::map(LARGER_STACK_BYTES)?;
         let replacement =
-            Self { start: start.as_ptr().expose_provenance(), thread: kernel::thread_id() };
+            Self { start: start.as_ptr().expose_provenance(), thread: os::thread_id() };
         // SAFETY: the word is aligned, and in the mapping, which is ours alone.
         unsafe { start.add(STACK_BYTES).cast().write(replacement.canary()) };
         Some(replacement)

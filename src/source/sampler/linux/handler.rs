@@ -9,6 +9,7 @@ use super::account::{Accounts, CpuSample, IDLE_AFTER};
 use super::{alt_stack, arch, kernel, signal, state};
 use crate::Stack;
 use crate::expert::{interrupted_stack, now};
+use crate::os::{self, KeptErrno};
 
 /// Handles the signal of a thread's CPU timer.
 ///
@@ -32,7 +33,7 @@ pub(super) unsafe extern "C" fn on_cpu_timer(
         && info.si_code == libc::SI_TIMER
         && let Some(accounts) = Accounts::current()
         && let Some(clock) = kernel::read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
-        && let thread = kernel::thread_id()
+        && let thread = os::thread_id()
         && let when = now()
         && let Some((slot, account)) = accounts.find(thread)
     {
@@ -65,7 +66,7 @@ pub(super) unsafe extern "C" fn on_alarm(
         unsafe { libc::raise(number) };
         return;
     };
-    let me = kernel::thread_id();
+    let me = os::thread_id();
     // SAFETY: each pointer is null or the kernel's, and so is valid until this handler returns.
     let (info, context) = unsafe { (info.as_ref(), context.as_mut()) };
     let is_from_kernel = info.is_some_and(|info| info.si_code == libc::SI_KERNEL);
@@ -102,23 +103,6 @@ pub(super) unsafe extern "C" fn on_alarm(
 fn stack_of(context: &ucontext_t) -> Stack {
     // SAFETY: `context` is a whole `ucontext_t`. The unwinder accepts any values in its registers.
     unsafe { interrupted_stack(std::ptr::from_ref(context).cast()) }
-}
-
-/// Puts `errno` back as it drops.
-struct KeptErrno(i32);
-
-impl KeptErrno {
-    fn new() -> Self {
-        // SAFETY: `errno` is this thread's own.
-        Self(unsafe { *libc::__errno_location() })
-    }
-}
-
-impl Drop for KeptErrno {
-    fn drop(&mut self) {
-        // SAFETY: as above.
-        unsafe { *libc::__errno_location() = self.0 };
-    }
 }
 
 /// Counts the signal for [`sampling_signals`](crate::expert::sampling_signals).

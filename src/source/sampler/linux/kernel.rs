@@ -3,12 +3,6 @@
 
 use libc::clockid_t;
 
-/// Any context.
-pub(super) fn thread_id() -> u32 {
-    // SAFETY: `gettid` has no arguments and no effects.
-    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
-}
-
 /// The ID of a thread's CPU clock, as `pthread_getcpuclockid` computes it: the thread's ID
 /// inverted, above three bits that select a per-thread clock and the scheduler's exact count.
 /// Any context.

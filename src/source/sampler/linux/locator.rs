@@ -18,6 +18,7 @@ use super::placeholder::{UNREADABLE, WAITING_FOR_A_CORE};
 use super::procfs::{Activity, Procfs, Switches};
 use super::{kernel, state};
 use crate::expert::{named_stack, now};
+use crate::os;
 use crate::record::StackInternals;
 use crate::record::stack::stack_of_frames;
 use crate::unwind::{Frame, RememberedStack};
@@ -204,5 +205,5 @@ impl Locator {
 /// Whether `error` came from a thread that is exiting, whose files in `/proc` close a little before
 /// its clock does. If the sampler's own file is readable, the error was not a lack of permission.
 fn is_exiting(error: &io::Error, procfs: &mut Procfs) -> bool {
-    error.raw_os_error() != Some(libc::EMFILE) && procfs.activity(kernel::thread_id()).is_ok()
+    error.raw_os_error() != Some(libc::EMFILE) && procfs.activity(os::thread_id()).is_ok()
 }

@@ -67,6 +67,7 @@ use super::client::{Client, ClientId, ProfileCall, SourceType};
 use super::kinds::THREADS;
 use crate::collect::own::channel::{Receiver, RecvTimeoutError, Sender, channel};
 use crate::expert::{Draft, OwnThread, PerProcess};
+use crate::os;
 use crate::{Error, Stack};
 
 const HAS_PANICKED: &str = "the sampler's thread has panicked: stop all recorders and start anew";
@@ -90,7 +91,7 @@ fn lock_sampler() -> MutexGuard<'static, Option<SamplerThread>> {
 
 /// Makes a checkpoint, so that a recorder that is about to start gets none of the earlier time.
 pub(super) fn before_start(source: SourceType) {
-    let caller = kernel::thread_id();
+    let caller = os::thread_id();
     if let Some(thread) = &*lock_sampler() {
         thread.run(None, move |sampler| sampler.checkpoint(source, None, caller));
     }
@@ -101,7 +102,7 @@ pub(super) fn add_client(client: Client) -> Result<(), Error> {
     let mut slot = lock_sampler();
     let mut thread = slot.take().map_or_else(SamplerThread::start, Ok)?;
     let has_room = alt_stack::make_room_here();
-    let starter = Starter { id: kernel::thread_id(), mask: SignalSet::blocked_here(), has_room };
+    let starter = Starter { id: os::thread_id(), mask: SignalSet::blocked_here(), has_room };
     let outcome = thread.run(None, move |sampler| sampler.add_client(client, starter));
     let outcome = outcome.unwrap_or_else(|| Err(Error::new(HAS_PANICKED)));
     thread.clients += usize::from(outcome.is_ok());
@@ -130,7 +131,7 @@ pub(super) fn flush(client: ClientId) {
 pub(super) fn before_profile(client: &Client, call: ProfileCall, draft: &mut Draft<'_>) {
     let Some(thread) = &*lock_sampler() else { return };
     let (id, source, since, caller) =
-        (client.id, client.config.source, client.since, kernel::thread_id());
+        (client.id, client.config.source, client.since, os::thread_id());
     let own_stack = (source == SourceType::Threads).then(Stack::capture);
     let answer = thread.run(Some(id), move |sampler| {
         let (stacks, previews) = match own_stack {

@@ -18,6 +18,7 @@ use nix::sys::stat::{Mode, fstat};
 use super::signal_set::{RESERVED_SIGNAL, SignalSet};
 use crate::Thread;
 use crate::expert::OwnThread;
+use crate::os::{innermost_thread_id, status_field};
 
 const READ: OFlag = OFlag::O_RDONLY.union(OFlag::O_CLOEXEC);
 
@@ -95,8 +96,7 @@ impl Procfs {
     /// The ID by which a thread knows itself.
     fn innermost_id(&mut self, outer: u32) -> Option<u32> {
         let buffer = &mut [0; 8192];
-        let ids = field(self.read_entry(outer, "status", buffer).ok()?, "NSpid:")?;
-        ids.split_ascii_whitespace().last()?.parse().ok()
+        innermost_thread_id(self.read_entry(outer, "status", buffer).ok()?)
     }
 
     fn read<'a>(&mut self, thread: u32, file: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
@@ -132,7 +132,7 @@ impl Procfs {
     pub fn status(&mut self, thread: u32) -> Option<Status> {
         let buffer = &mut [0; 8192];
         let text = self.read(thread, "status", buffer).ok()?;
-        let number = |name, radix| u64::from_str_radix(field(text, name)?, radix).ok();
+        let number = |name, radix| u64::from_str_radix(status_field(text, name)?, radix).ok();
         let switches = Switches {
             sleeps: number("voluntary_ctxt_switches:", 10).unwrap_or(0),
             preemptions: number("nonvoluntary_ctxt_switches:", 10).unwrap_or(0),
@@ -144,11 +144,6 @@ impl Procfs {
             has_seccomp_filter,
         })
     }
-}
-
-fn field<'a>(status: &'a [u8], name: &str) -> Option<&'a str> {
-    let mut lines = status.split(|&byte| byte == b'\n');
-    str::from_utf8(lines.find_map(|line| line.strip_prefix(name.as_bytes()))?.trim_ascii()).ok()
 }
 
 /// The line is `running`, or the call's number, its arguments if any, and the two pointers.

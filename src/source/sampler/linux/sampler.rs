@@ -20,6 +20,7 @@ use super::timer::{CpuTimer, Itimer};
 use super::warnings::{Problem, ProblemLog};
 use super::{alt_stack, entry, kernel, scheduling};
 use crate::expert::{OwnThread, now};
+use crate::os;
 use crate::{Error, ErrorKind, Stack};
 
 /// The most nanoseconds between two full rounds (see [`Round::is_full`]). A wait goes unrecorded
@@ -135,7 +136,7 @@ impl Sampler {
         };
         if plan.polled.is_some()
             && self.plan.polled.is_none()
-            && let Err(cause) = self.procfs.activity(kernel::thread_id())
+            && let Err(cause) = self.procfs.activity(os::thread_id())
         {
             return Err(refusal(Problem::diagnose_read_error(&mut self.procfs), cause));
         }

@@ -5,8 +5,8 @@
 //! often. Also, a timer with slack tends to fire together with one of the program's timers, just as
 //! that thread wakes.
 
-use super::kernel;
 use super::procfs::Procfs;
+use crate::os;
 
 /// The shortest time slice that the kernel grants. Since Linux 6.12, a thread with a shorter slice
 /// than the running one's preempts it. It gets no larger share of the processor.
@@ -33,7 +33,7 @@ pub(super) fn request_prompt_wakeups(procfs: &mut Procfs) {
     unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong) };
     // Hardened services often have a seccomp filter that kills the process for `sched_getattr` or
     // `sched_setattr`.
-    if procfs.status(kernel::thread_id()).is_none_or(|status| status.has_seccomp_filter) {
+    if procfs.status(os::thread_id()).is_none_or(|status| status.has_seccomp_filter) {
         return;
     }
     let (mut attributes, size) =

@@ -14,8 +14,7 @@ pub(super) struct SignalSet(pub u64);
 
 impl SignalSet {
     /// A fault that is raised while its signal is blocked kills the process, past any handler.
-    pub const FAULTS: Self =
-        Self::of(&[libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS]);
+    pub const FAULTS: Self = Self::of(&crate::os::FAULT_SIGNALS);
 
     pub const fn of(signals: &[i32]) -> Self {
         match signals {

@@ -6,6 +6,7 @@ use super::kernel;
 use super::procfs::Procfs;
 use crate::collect::own::channel::channel;
 use crate::expert::OwnThread;
+use crate::os;
 
 /// No kernel gives out an ID this large.
 const ID_LIMIT: u32 = 1 << 22;
@@ -34,7 +35,7 @@ impl ThreadList {
     /// Only a thread that is older than a whole cycle of IDs can be missed.
     fn probe_ids(&mut self) -> io::Result<Vec<u32>> {
         let (tell, told) = channel();
-        let report = move || tell.send(kernel::thread_id());
+        let report = move || tell.send(os::thread_id());
         OwnThread::spawn("stackrec-id", report)
             .and_then(OwnThread::join)
             .map_err(io::Error::other)?;

@@ -6,6 +6,7 @@ use std::{io, mem, ptr};
 use super::account::Accounts;
 use super::signal::Signal;
 use super::{entry, kernel};
+use crate::os;
 use crate::{Error, ErrorKind};
 
 const SECOND: u64 = 1_000_000_000;
@@ -33,7 +34,7 @@ impl CpuTimer {
 
     /// Checks that the process is allowed to create a CPU timer.
     pub fn check() -> io::Result<()> {
-        Self::create(kernel::thread_id(), libc::SIGEV_NONE, 0).map(drop)
+        Self::create(os::thread_id(), libc::SIGEV_NONE, 0).map(drop)
     }
 
     fn create(thread: u32, notify: i32, signal: i32) -> io::Result<Self> {

@@ -1,4 +1,4 @@
-//! Forks, signals and threads, on any Unix.
+//! Starts the profiler's threads and registers its exit handler, on any Unix. Not for signal handlers.
 
 use std::ffi::c_void;
 use std::mem::{ManuallyDrop, MaybeUninit};
@@ -6,29 +6,34 @@ use std::{io, ptr};
 
 use crate::panic::catch_panic;
 
-/// Has `exit` call this, before the handlers that were registered earlier.
+/// The signals that a fault raises. None may be blocked, because a fault whose signal is blocked
+/// kills the process without running the program's crash handler.
+pub(crate) const FAULT_SIGNALS: [libc::c_int; 5] =
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS];
+
+/// Has `exit` call `handler`, before the handlers that were registered earlier.
 pub(crate) fn run_at_exit(handler: extern "C" fn()) {
     // SAFETY: the handler is in this library, and libc runs and forgets it if that is unloaded.
     unsafe { libc::atexit(handler) };
 }
 
-/// A thread that takes none of the host's signals. Dropping this lets it run on.
+/// A thread that has the program's signals blocked. Dropping this handle detaches it.
 ///
 /// It is not a `std::thread`, because those start under a lock of the standard library's, which a
 /// forked child may have inherited while it was held.
 #[derive(Debug)]
-pub(crate) struct QuietThread(libc::pthread_t);
+pub(crate) struct RawThread(libc::pthread_t);
 
 // SAFETY: any thread may join or detach another by its ID, which on some systems is a pointer.
-unsafe impl Send for QuietThread {}
-// SAFETY: a shared reference gives no access to it.
-unsafe impl Sync for QuietThread {}
+unsafe impl Send for RawThread {}
+// SAFETY: a shared reference gives no access to the ID.
+unsafe impl Sync for RawThread {}
 
 type Body = Box<dyn FnOnce() + Send>;
 
-impl QuietThread {
+impl RawThread {
     pub fn spawn(name: &str, stack_bytes: usize, body: Body) -> io::Result<Self> {
-        /// Gives null unless the body panicked.
+        /// Returns null unless the body panicked.
         extern "C" fn run(body: *mut c_void) -> *mut c_void {
             // SAFETY: `spawn` leaked this box for this thread alone.
             let body = unsafe { Box::from_raw(body.cast::<Body>()) };
@@ -62,7 +67,7 @@ impl QuietThread {
         }
     }
 
-    /// Waits for it, and says whether it ended without a panic.
+    /// Waits for the thread, and returns whether it ended without a panic.
     pub fn join(self) -> bool {
         let mut result = ptr::null_mut();
         // SAFETY: the thread has been neither joined nor detached, and will not be again.
@@ -71,9 +76,9 @@ impl QuietThread {
     }
 }
 
-impl Drop for QuietThread {
+impl Drop for RawThread {
     fn drop(&mut self) {
-        // SAFETY: as in `join`.
+        // SAFETY: the thread has been neither joined nor detached, since `join` skips this.
         unsafe { libc::pthread_detach(self.0) };
     }
 }
@@ -88,7 +93,7 @@ fn name_this_thread(name: &std::ffi::CStr) {
 #[cfg(not(target_os = "linux"))]
 fn name_this_thread(_: &std::ffi::CStr) {}
 
-/// Runs `spawn` so that a thread it starts takes none of the host's signals.
+/// Runs `spawn` so that a thread it starts takes none of the program's signals.
 fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
     struct Restore(libc::sigset_t);
     impl Drop for Restore {
@@ -101,8 +106,7 @@ fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
     // SAFETY: both sets are writable, and zeros are a valid set.
     let _restore = unsafe {
         libc::sigfillset(blocked.as_mut_ptr());
-        // A fault while its signal is blocked kills the process past the host's crash handler.
-        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS] {
+        for fault in FAULT_SIGNALS {
             libc::sigdelset(blocked.as_mut_ptr(), fault);
         }
         libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), before.as_mut_ptr());

@@ -1,5 +1,6 @@
-//! This library's own memory comes straight from glibc. So it passes no hook, and stays out of an
-//! allocator that the program has brought, which may keep statistics or not expect threads.
+//! This library's global allocator, which calls glibc directly. So its memory passes no hook, and stays
+//! out of an allocator that the program has brought, which may keep statistics or not expect threads.
+//! Not for signal handlers.
 
 use std::alloc::{GlobalAlloc, Layout};
 
@@ -9,7 +10,7 @@ unsafe extern "C" {
     fn __libc_free(block: *mut u8);
 }
 
-/// What `realloc` keeps.
+/// `realloc` is sure to preserve this much alignment.
 const USUAL_ALIGNMENT: usize = 8;
 
 struct Glibc;
@@ -24,12 +25,12 @@ unsafe impl GlobalAlloc for Glibc {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, _: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `block` came from this allocator, and is not used again.
         unsafe { __libc_free(block) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: the caller's promise. The copy stays within both blocks.
+        // SAFETY: `block` came from this allocator with this layout. The copy stays within both blocks.
         unsafe {
             if layout.align() <= USUAL_ALIGNMENT {
                 return __libc_realloc(block, new_size);

@@ -1,15 +1,15 @@
-//! Systems that have neither forks nor signals.
+//! What `threads_unix.rs` provides, for systems that have no signals.
 
 use crate::panic::catch_panic;
 
-/// On Windows `process::exit` ends the other threads before any handler could run.
+/// Does nothing: on Windows, `process::exit` ends the other threads before any handler could run.
 pub(crate) fn run_at_exit(_: extern "C" fn()) {}
 
-/// Dropping this lets the thread run on.
+/// Dropping this handle detaches the thread.
 #[derive(Debug)]
-pub(crate) struct QuietThread(std::thread::JoinHandle<bool>);
+pub(crate) struct RawThread(std::thread::JoinHandle<bool>);
 
-impl QuietThread {
+impl RawThread {
     pub fn spawn(
         name: &str,
         stack_bytes: usize,
@@ -19,7 +19,7 @@ impl QuietThread {
         std::thread::Builder::new().name(name.into()).stack_size(stack_bytes).spawn(body).map(Self)
     }
 
-    /// Waits for it, and says whether it ended without a panic.
+    /// Waits for the thread, and returns whether it ended without a panic.
     pub fn join(self) -> bool {
         self.0.join().unwrap_or(false)
     }

@@ -1,4 +1,5 @@
-//! Keeps this code loaded, where `dlclose` can unload it.
+//! Keeps this code loaded under glibc, whose `dlclose` could otherwise unmap it while our threads run.
+//! Not for signal handlers.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;

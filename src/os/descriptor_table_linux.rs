@@ -1,4 +1,5 @@
-//! Gives a thread a table of file descriptors of its own, which Linux alone can do.
+//! Gives a thread a table of file descriptors of its own, which Linux alone can do. Not for signal
+//! handlers.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,17 +8,17 @@ use libc::{c_long, syscall};
 
 /// Without `/proc`, every number up to the limit on open files is closed, but no more than this
 /// many: some containers set a limit of a billion.
-const MOST_NUMBERS: libc::rlim_t = 1 << 20;
+const MAX_DESCRIPTORS: libc::rlim_t = 1 << 20;
 
 /// Moves the calling thread to a new, empty table, which the threads that it starts will share.
-/// Gives false, and changes nothing, if the kernel or a sandbox does not allow that.
+/// Returns false, and changes nothing, if the kernel or a sandbox does not allow that.
 ///
 /// The kernel makes the table as a copy of the old one. Closing the copies does not release the
 /// program's `fcntl` locks, because those belong to the table that took them.
 ///
 /// # Safety
 /// Nothing on this thread uses a descriptor that was opened before the call.
-pub(crate) unsafe fn leave_descriptor_table() -> bool {
+pub(crate) unsafe fn unshare_descriptor_table() -> bool {
     // These calls go straight to the kernel. A sanitizer that wraps `close` would believe that the
     // program's descriptors had been closed.
     // SAFETY: descriptors are closed only in a table that this thread alone has, and the caller
@@ -30,7 +31,7 @@ pub(crate) unsafe fn leave_descriptor_table() -> bool {
             }
             // Makes room to list the others, if the table is full.
             syscall(libc::SYS_close, 0);
-            for number in open_numbers() {
+            for number in open_descriptors() {
                 syscall(libc::SYS_close, number);
             }
         }
@@ -43,15 +44,15 @@ pub(crate) unsafe fn leave_descriptor_table() -> bool {
         }
     }
     if cfg!(target_env = "gnu") {
-        let_malloc_read_its_setting();
+        make_malloc_read_overcommit_setting();
     }
     true
 }
 
 /// The first time that glibc's `malloc` shrinks a thread's heap, it opens
 /// `/proc/sys/vm/overcommit_memory`. That could be on one of our threads that share the program's
-/// table, so this brings it about here, once.
-fn let_malloc_read_its_setting() {
+/// table, where it would take one of the program's numbers. So this provokes it once, in our table.
+fn make_malloc_read_overcommit_setting() {
     /// Each block is too small to get a mapping of its own, and together they are more than a heap
     /// keeps unused by default.
     const BLOCK_BYTES: usize = 100 << 10;
@@ -66,14 +67,14 @@ fn let_malloc_read_its_setting() {
 }
 
 /// Every number that may be open in the calling thread's table.
-fn open_numbers() -> Box<dyn Iterator<Item = c_long>> {
+fn open_descriptors() -> Box<dyn Iterator<Item = c_long>> {
     if let Ok(entries) = std::fs::read_dir("/proc/thread-self/fd") {
         let numbers = entries.flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
         // Collected first, so that the listing's own descriptor is not closed under it.
         return Box::new(numbers.collect::<Vec<_>>().into_iter());
     }
-    let mut limit = libc::rlimit { rlim_cur: MOST_NUMBERS, rlim_max: MOST_NUMBERS };
+    let mut limit = libc::rlimit { rlim_cur: MAX_DESCRIPTORS, rlim_max: MAX_DESCRIPTORS };
     // SAFETY: `limit` is writable.
     unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-    Box::new(0..limit.rlim_max.min(MOST_NUMBERS) as c_long)
+    Box::new(0..limit.rlim_max.min(MAX_DESCRIPTORS) as c_long)
 }

@@ -9,19 +9,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use stack_recorder::expert::ProfilerScope;
+use stack_recorder::expert::os::KeptErrno;
 
 use crate::malloc::{allocating, freeing};
 use crate::modules::{self, Module};
-use crate::next::{self, KeptErrno};
+use crate::next;
 
 next::real! {
     fn dlclose(library: *mut c_void) -> c_int;
 }
 
-/// [`begin`] has filled the slots from the libraries that were loaded at the start.
-static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+/// Whether [`init`] has filled the slots from the libraries that were loaded at the start.
+static IS_INITIALIZED: AtomicBool = AtomicBool::new(false);
 
-/// Some slots point into a library that was opened with `dlopen`, and that nothing of ours keeps open.
+/// Whether some slots point into a library that `dlopen` loaded, and that `dlclose` could unload.
 static MAY_BE_UNLOADED: AtomicBool = AtomicBool::new(false);
 
 /// Every operator takes a size or a block, then up to two words, which are in registers: an
@@ -59,7 +60,7 @@ macro_rules! operators {
             #[unsafe(no_mangle)]
             unsafe extern "C-unwind" fn $delete(block: *mut u8, second: usize, third: usize) {
                 freeing(block);
-                // SAFETY: as above.
+                // SAFETY: the slot has the next definition of this operator, which gets the call.
                 unsafe {
                     transmute::<*mut c_void, Operator<*mut u8, ()>>(get(&slots::$delete))(block, second, third)
                 }
@@ -80,10 +81,10 @@ operators! {
 }
 
 /// Finds the operators of a program that has them from its start.
-pub fn begin() {
+pub fn init() {
     real::find_all();
     fill_slots(next::find);
-    HAS_BEGUN.store(true, Relaxed);
+    IS_INITIALIZED.store(true, Relaxed);
 }
 
 fn fill_slots(find: impl Fn(&str) -> Option<*mut c_void>) {
@@ -98,18 +99,21 @@ fn get(slot: &AtomicPtr<c_void>) -> *mut c_void {
     if found.is_null() { find_in_any_library(slot) } else { found }
 }
 
-/// For a call that comes before [`begin`], and for a C program that has opened a C++ library.
+/// Fills the slots for a call that comes before [`init`], or in a C program that has opened a C++
+/// library.
 #[cold]
 fn find_in_any_library(wanted: &AtomicPtr<c_void>) -> *mut c_void {
     modules::while_none_is_unloaded(&mut || {
         fill_slots(|name| {
             // SAFETY: no module is unloaded meanwhile.
-            let libraries = || unsafe { modules::all() }.skip_while(|it| !it.is_ours()).skip(1);
+            let libraries =
+                || unsafe { modules::all() }.skip_while(|it| !it.is_this_library()).skip(1);
             let is_runtime = |library: &Module| library.defines("__cxa_throw");
             // Among libraries that were opened later, the C++ runtimes come first: the operators of
             // another may be meant for itself alone.
-            let has_begun = HAS_BEGUN.load(Relaxed);
-            let mut all = libraries().filter(|it| has_begun && is_runtime(it)).chain(libraries());
+            let is_initialized = IS_INITIALIZED.load(Relaxed);
+            let mut all =
+                libraries().filter(|it| is_initialized && is_runtime(it)).chain(libraries());
             all.find_map(|library| library.function(name))
         });
     });
@@ -128,7 +132,7 @@ unsafe extern "C" fn dlclose(library: *mut c_void) -> c_int {
     if MAY_BE_UNLOADED.swap(false, Relaxed) {
         ALL.iter().for_each(|(_, slot)| keep_loaded(slot.load(Relaxed)));
     }
-    // SAFETY: the program's call.
+    // SAFETY: the program's arguments are passed on unchanged.
     let status = unsafe { real::dlclose(library) };
     // The library's destructors may have been the first to use an operator.
     if MAY_BE_UNLOADED.load(Relaxed) {
