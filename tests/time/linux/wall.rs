@@ -193,10 +193,15 @@ fn threads_made_by_c_and_threads_that_block_signals_are_accounted_for() {
         std::ptr::null_mut()
     }
     isolated(|| {
-        let mut thread = 0;
+        let mut thread = std::mem::MaybeUninit::uninit();
         // SAFETY: the function has the right signature, and takes nothing from this frame.
         unsafe {
-            libc::pthread_create(&mut thread, std::ptr::null(), c_thread, std::ptr::null_mut())
+            libc::pthread_create(
+                thread.as_mut_ptr(),
+                std::ptr::null(),
+                c_thread,
+                std::ptr::null_mut(),
+            )
         };
         sleep(ms(100));
         let _deaf = Hot::after("deaf", block_all_signals);
