@@ -75,6 +75,9 @@ pub use stack_recorder_core::{
     PayloadWriter, Stack, Thread, Timer, Unit,
 };
 
+/// The name and the top file of this crate, by which a recorder recognizes its frames in a stack.
+const CRATE_ROOT: (&str, &str) = (module_path!(), file!());
+
 /// The snippets of the manual, as tests.
 #[cfg(doctest)]
 mod manual {

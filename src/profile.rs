@@ -8,6 +8,7 @@
 
 pub(crate) use stack_recorder_profile::internal::{saturate, table, to_hex};
 pub use stack_recorder_profile::{
-    Frame, GroupBy, KindId, Label, Line, Location, LocationId, Mapping, MappingId, Period, Profile,
-    ProfileBuilder, RawDetail, RawSample, Sample, SampleType, Timeline, TopRow,
+    Frame, FrameRule, GroupBy, KindId, Label, Line, Location, LocationId, Mapping, MappingId,
+    Period, Profile, ProfileBuilder, RawDetail, RawSample, Sample, SampleType, SymbolDetail,
+    SymbolSource, Symbols, Timeline, TopRow,
 };

@@ -100,7 +100,7 @@ impl Samples {
             payload_size: raw.payload().len(),
             time_ns: raw.time().as_nanos() as u64,
             duration_ns: raw.duration().as_nanos() as u64,
-            thread_id: raw.thread_id(),
+            thread_id: raw.thread_id().into(),
             size: 0,
             r#type: Text::NULL,
             reserved: [0; 6],

@@ -12,7 +12,9 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::Mapping;
-use crate::symbols::{Binary, Resolved};
+use crate::symbols::binary::Binary;
+use crate::symbols::module::MissingFile;
+use crate::symbols::source::Symbols;
 
 /// What a profiler in this process does for this crate. The defaults are for a process that has none.
 pub trait Host: Sync {
@@ -34,7 +36,7 @@ pub trait Host: Sync {
 
     /// The file of a module that this process has or had loaded, even if it was deleted since, or the
     /// reason why it cannot be read. `None` if `mapping` is from another process.
-    fn loaded_file(&self, _mapping: &Mapping) -> Option<Result<Binary, &'static str>> {
+    fn loaded_file(&self, _mapping: &Mapping) -> Option<Result<Binary, MissingFile>> {
         None
     }
 
@@ -44,7 +46,7 @@ pub trait Host: Sync {
     }
 
     /// Names addresses in a loaded module that is not an ELF file.
-    fn resolve_loaded(&self, _mapping: &Mapping, _addresses: &[u64]) -> Option<Resolved> {
+    fn look_up_loaded(&self, _mapping: &Mapping, _addresses: &[u64]) -> Option<Symbols> {
         None
     }
 }

@@ -4,6 +4,9 @@
 
 use crate::ProfileBuilder;
 
+/// The name and the top file of this crate, by which a recorder recognizes its frames.
+pub const CRATE_ROOT: (&str, &str) = crate::CRATE_ROOT;
+
 pub use crate::format::file::write_atomically;
 pub use crate::format::text::{escape_html, human_value, printable};
 pub use crate::format::thread_dump::thread_dump;
@@ -19,12 +22,14 @@ pub mod table {
 
 /// What a [`Host`] needs to find the files of loaded modules, and a recorder to shape its stacks.
 pub mod symbols {
-    pub use crate::symbols::binary::{Binary, Detail, is_unsafe_to_open, open_elf};
-    pub use crate::symbols::demangle::demangle;
-    pub use crate::symbols::locate::{REPLACED, TOOK_TURNS};
-    pub use crate::symbols::lookup::{Resolved, SourceLine};
+    pub use crate::symbols::binary::{Binary, is_unsafe_to_open, open_elf};
+    pub use crate::symbols::module::MissingFile;
+    #[cfg(target_os = "linux")]
+    pub use crate::symbols::process::maps::{MapsEntry, read_maps};
     pub use crate::symbols::process::{LoadedFile, loaded_file};
-    pub use crate::symbols::saved::{SEVERAL_BUILDS, file_name, symbolize_from_saved_files};
+    pub use crate::symbols::saved::{
+        SEVERAL_BUILDS_EXTENSION, saved_file_name, symbolize_from_saved_files,
+    };
     pub use crate::symbols::{deadlines, forks, own_frames};
 }
 

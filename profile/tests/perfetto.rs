@@ -56,6 +56,7 @@ fn kind(name: &str, sample_types: &[(&str, &str)], timeline: Timeline) -> Kind {
 
 fn writer(kinds: Vec<Kind>, table_limit: usize) -> Writer {
     let header = Header {
+        frame_rules: Vec::new(),
         start: START,
         start_date: UNIX_EPOCH + Duration::from_secs(1_700_000_000),
         process: Process { id: 10, command_line: vec![b"/bin/shop".into()] },

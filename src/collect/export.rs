@@ -73,7 +73,7 @@ impl<'a> Exporter<'a> {
             let mut detail = RawDetail::default();
             detail.time = Duration::from_nanos(began(raw) - store.start.0);
             detail.duration = Duration::from_nanos(raw.moment.end.saturating_sub(began(raw)));
-            detail.thread_id = raw.thread.id().into();
+            detail.thread_id = raw.thread.id();
             detail.thread_name = raw.thread.name();
             detail.cpu = raw.moment.cpu;
             detail.payload = store.payloads.get(raw.payload);

@@ -115,11 +115,16 @@ impl Builder {
         let (mut empty, kinds) = empty_profile(&subscriptions)?;
         let default_sample_type = self.choose_default_sample_type(&empty, &kinds)?;
         empty.set_default_sample_type(default_sample_type);
+        let frame_rules = super::frame_rules::of_recorder(&subscriptions);
+        for rule in &frame_rules {
+            empty.add_frame_rule(rule.clone());
+        }
 
         let stream = self.trace.as_ref().map(|output| {
             let header = Header {
                 kinds: subscriptions.iter().map(|of| (of.kind, of.timeline.clone())).collect(),
                 default_sample_type: default_sample_type.into(),
+                frame_rules,
                 thread_labels: self.settings.thread_labels,
                 command_line: command_line(self.include_args),
             };

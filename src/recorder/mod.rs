@@ -2,6 +2,7 @@
 //! Nothing in this module may run in a signal handler or an allocator.
 
 mod builder;
+mod frame_rules;
 mod handover;
 mod outlet;
 mod source;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use crate::buffer::Sample;
 use crate::collect::{Filter, Interpret, LevelSet, Reading, Record, Store, Subscriber};
 use crate::os::Thread;
+use crate::profile::FrameRule;
 use crate::record::StackInternals;
 use crate::{DynKind, Error, Kind, Labels, Sampling, Stack, Timeline};
 
@@ -96,6 +97,7 @@ pub struct Subscription {
     pub(super) interpreter: Option<Interpret>,
     pub(super) filter: Option<Filter>,
     pub(super) timeline: Timeline,
+    pub(super) frame_rules: Vec<FrameRule>,
 }
 
 impl Subscription {
@@ -105,6 +107,7 @@ impl Subscription {
             kind: kind.into(),
             sampling: Sampling::ALL,
             interpreter: None,
+            frame_rules: Vec::new(),
             filter: None,
             timeline: Timeline::default(),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::profile::{Label, Location, LocationId, ProfileBuilder, Sample};
+use crate::profile::{FrameRule, Label, Location, LocationId, ProfileBuilder, Sample};
 use crate::{Error, Profile};
 
 /// The period's type and unit in a Go profile that ends with this sample type. Pyroscope and Parca
@@ -30,6 +30,13 @@ pub(super) fn rename_sample_types<'a>(
     mut labels_of: impl FnMut(Sample<'a>) -> Vec<Label<'a>>,
 ) -> Result<ProfileBuilder, Error> {
     let mut to = Profile::builder();
+    for rule in from.frame_rules() {
+        let is_copied = |old: &str| from.sample_types().iter().any(|of| of.kind() == old);
+        to.add_frame_rule(match rule {
+            FrameRule::HookKind(old) if is_copied(old) => FrameRule::HookKind(kind.into()),
+            other => other.clone(),
+        });
+    }
     let kind = to.add_kind(kind, sample_types.iter().copied())?;
     to.set_duration(from.duration());
     if let Some(start) = from.start_time() {

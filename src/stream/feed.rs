@@ -11,7 +11,7 @@ use crate::collect::{Key, mapping_of};
 use crate::kind::{DynKind, KindInternals};
 use crate::labels::encoding::Decoded;
 use crate::os::Thread;
-use crate::profile::{Mapping, Timeline};
+use crate::profile::{FrameRule, Mapping, Timeline};
 use crate::unwind::encoding::{self, DecodedFrame};
 use crate::unwind::{ModuleId, modules};
 
@@ -19,6 +19,7 @@ use crate::unwind::{ModuleId, modules};
 pub(crate) struct Header {
     pub kinds: Vec<(&'static DynKind, Timeline)>,
     pub default_sample_type: String,
+    pub frame_rules: Vec<FrameRule>,
     pub thread_labels: bool,
     pub command_line: Vec<Vec<u8>>,
 }
@@ -59,6 +60,7 @@ impl TraceFeed {
             program: modules::main_program().and_then(mapping_of),
             kinds: header.kinds.iter().map(describe).collect(),
             default_sample_type: header.default_sample_type.clone(),
+            frame_rules: header.frame_rules.clone(),
             thread_labels: header.thread_labels,
         };
         Self {

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use stack_recorder_profile::internal::symbols::Binary;
+use stack_recorder_profile::internal::symbols::{Binary, MissingFile};
 use stack_recorder_profile::internal::{self, Host};
 
 use super::loaded;
@@ -34,7 +34,7 @@ impl Host for ThisProcess {
         OwnThread::has_own_descriptors()
     }
 
-    fn loaded_file(&self, mapping: &Mapping) -> Option<Result<Binary, &'static str>> {
+    fn loaded_file(&self, mapping: &Mapping) -> Option<Result<Binary, MissingFile>> {
         loaded::file(mapping)
     }
 
@@ -43,11 +43,11 @@ impl Host for ThisProcess {
     }
 
     #[cfg(not(tuned))]
-    fn resolve_loaded(
+    fn look_up_loaded(
         &self,
         mapping: &Mapping,
         addresses: &[u64],
-    ) -> Option<internal::symbols::Resolved> {
-        super::system::resolve(mapping, addresses)
+    ) -> Option<crate::profile::Symbols> {
+        super::system::look_up(mapping, addresses)
     }
 }

@@ -30,7 +30,7 @@ fn server(start_seconds: u64, load_address: u64) -> Profile {
             Label::number("thread_id", thread_id, ""),
         ];
         let mut detail = RawDetail::default();
-        (detail.thread_id, detail.thread_name) = (thread_id as u64, thread_name);
+        (detail.thread_id, detail.thread_name) = (thread_id as u32, thread_name);
         (detail.time, detail.cpu, detail.payload) = (Duration::from_secs(1), Some(3), b"secret");
         builder.add_sample(kind, values, &[leaf, main], &labels).unwrap();
         builder.add_raw_sample(kind, values, &[leaf, main], &labels[..1], &detail).unwrap();

@@ -28,7 +28,7 @@ fn a_raw_sample_has_its_time_thread_cpu_stack_labels_and_payload() {
                 (raw.kind(), raw.values(), raw.payload()),
                 ("events", &[1, size][..], &[size as u8][..])
             );
-            assert_eq!(raw.thread_id(), u64::from(Thread::current().id()));
+            assert_eq!(raw.thread_id(), Thread::current().id());
             assert_eq!(raw.thread_name(), Thread::current().name());
             assert_eq!(raw.label("tenant").unwrap().to_string(), "a");
             assert!(raw.cpu().is_some());

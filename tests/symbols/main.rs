@@ -5,6 +5,7 @@
 mod deleted;
 mod elsewhere;
 mod formats;
+mod hooks;
 mod libraries;
 mod library;
 mod process;

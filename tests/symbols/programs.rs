@@ -17,6 +17,7 @@ fn build(folder: &Path, options: &[&str]) -> PathBuf {
 }
 
 /// Compiles a fixture to `folder/program`, against the library that this test was built with.
+/// Each option is a whole `--flag`, or what follows `-C`.
 pub fn build_fixture(source: &str, folder: &Path, options: &[&str]) -> PathBuf {
     let test = std::env::current_exe().unwrap();
     let modified = |path: &Path| path.metadata().unwrap().modified().unwrap();
@@ -33,7 +34,13 @@ pub fn build_fixture(source: &str, folder: &Path, options: &[&str]) -> PathBuf {
     let mut rustc = Command::new(Path::new(env!("CARGO")).with_file_name("rustc"));
     rustc.args(["--edition=2024", "-Clink-arg=-Wl,--build-id", "-L"]).arg(test.parent().unwrap());
     rustc.arg(format!("--extern=stack_recorder={}", rlib.display()));
-    rustc.args(options.iter().map(|option| format!("-C{option}")));
+    for option in options {
+        rustc.arg(if option.starts_with("--") {
+            option.to_string()
+        } else {
+            format!("-C{option}")
+        });
+    }
     run(rustc.arg(fixture(source)).arg("-o").arg(&path));
     path
 }

@@ -13,7 +13,7 @@ use crate::support::{example, run, run_within};
 use crate::wait_until;
 
 /// Each event is a kind, a thread's ID and name, a start and a duration in microseconds, and a value.
-fn timeline(events: &[(&str, u64, &str, u64, u64, i64)]) -> Profile {
+fn timeline(events: &[(&str, u32, &str, u64, u64, i64)]) -> Profile {
     let mut builder = Profile::builder();
     let stack = ["work", "main"].map(|name| builder.add_named_location(name));
     for &(kind, thread_id, thread_name, start, duration, value) in events {

@@ -15,6 +15,8 @@ const SYSTEM_CRATES: &[&str] =
     &["std", "core", "alloc", "hashbrown", "libc", "compiler_builtins", "__rustc", "__gnu_cxx"];
 const RUNTIME_CRATES: &[&str] = &[
     "stack_recorder",
+    "stack_recorder_core",
+    "stack_recorder_profile",
     "parking_lot",
     "parking_lot_core",
     "lock_api",

@@ -3,7 +3,10 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::raw::RawRow;
-use super::{Label, Line, LocationRow, Mapping, Period, Profile, RawDetail, SampleType, Timeline};
+use super::{
+    FrameRule, Label, Line, LocationRow, Mapping, Period, Profile, RawDetail, SampleType, Timeline,
+    invalid_input,
+};
 use crate::Error;
 
 /// A kind of sample in one [`ProfileBuilder`].
@@ -87,7 +90,7 @@ impl ProfileBuilder {
         } else if old.get(columns.clone()) != Some(&new)
             || old[columns.end..].iter().any(|old| old.kind == name)
         {
-            return Err(Error::new(format!(
+            return Err(invalid_input(format!(
                 "there are two kinds named {name:?}, with different sample types: rename one"
             )));
         }
@@ -218,6 +221,12 @@ impl ProfileBuilder {
         self
     }
 
+    /// Adds to [`Profile::frame_rules`], unless the rule is there already or there are 256.
+    pub fn add_frame_rule(&mut self, rule: FrameRule) -> &mut Self {
+        self.profile.header.frame_rules.add(rule);
+        self
+    }
+
     /// Adds a line to [`Profile::comments`].
     pub fn add_comment(&mut self, comment: impl Into<String>) -> &mut Self {
         self.profile.header.comments.push(comment.into());
@@ -243,9 +252,10 @@ impl ProfileBuilder {
 
     /// The kind's name and its first column.
     fn check_kind(&self, kind: KindId, values: &[i64]) -> Result<(u32, usize), Error> {
-        let (name, columns) = self.kinds.get(kind.0 as usize).ok_or_else(|| foreign("kind"))?;
+        let (name, columns) =
+            self.kinds.get(kind.0 as usize).ok_or_else(|| from_other_builder("kind"))?;
         if columns.len() != values.len() {
-            return Err(Error::new(format!(
+            return Err(invalid_input(format!(
                 "kind {:?} has {} sample types, but a sample has {} values: give one for each",
                 self.profile.strings.get(*name),
                 columns.len(),
@@ -258,7 +268,7 @@ impl ProfileBuilder {
     fn intern_stack(&mut self, stack: &[LocationId]) -> Result<u32, Error> {
         let known = self.profile.locations.len();
         if stack.iter().any(|id| id.0 >= known) {
-            return Err(foreign("location"));
+            return Err(from_other_builder("location"));
         }
         self.stack.clear();
         self.stack.extend(stack.iter().map(|id| id.0));
@@ -269,12 +279,12 @@ impl ProfileBuilder {
 fn check_names(old: &[SampleType], new: &[SampleType]) -> Result<(), Error> {
     for (index, SampleType { name, kind, .. }) in new.iter().enumerate() {
         if name.is_empty() {
-            return Err(Error::new(format!(
+            return Err(invalid_input(format!(
                 "kind {kind:?} has an empty sample type name: name it"
             )));
         }
         if let Some(other) = old.iter().chain(&new[..index]).find(|other| other.name == *name) {
-            return Err(Error::new(format!(
+            return Err(invalid_input(format!(
                 "sample type {name:?} of kind {kind:?} is already in kind {:?}: rename one",
                 other.kind
             )));
@@ -283,8 +293,8 @@ fn check_names(old: &[SampleType], new: &[SampleType]) -> Result<(), Error> {
     Ok(())
 }
 
-fn foreign(what: &str) -> Error {
-    Error::new(format!("a sample's {what} comes from another builder: add it to this one"))
+fn from_other_builder(what: &str) -> Error {
+    invalid_input(format!("a sample's {what} comes from another builder: add it to this one"))
 }
 
 fn nanos(duration: Duration) -> i64 {

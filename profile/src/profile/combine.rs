@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::copy::Copier;
 use super::scale::{CommonScale, count_exponent};
-use super::{Mapping, Period, Profile, SampleType};
+use super::{Mapping, Period, Profile, SampleType, invalid_input};
 use crate::Error;
 
 impl Profile {
@@ -12,7 +12,7 @@ impl Profile {
     ///
     /// Sample types are matched by name, and those that one side lacks are zero there. A file that
     /// two processes loaded at different addresses becomes one mapping. The start is the earlier
-    /// one, durations add up, and raw samples keep their moments. Counts with different
+    /// one, durations add up, and raw samples keep their absolute times. Counts with different
     /// [exponents](SampleType::exponent) are brought to one.
     ///
     /// ```no_run
@@ -40,6 +40,7 @@ impl Profile {
                 added.push(sample_type.clone());
             }
         }
+        self.merge_frame_rules(other);
         self.merge_header(other);
         self.add_sample_types(added);
         let later_by_nanos = nanos_after(other.header.time_nanos, self.header.time_nanos);
@@ -65,7 +66,7 @@ impl Profile {
         let lacking: Vec<&str> = lacking.map(|at| self.sample_types()[at].name()).collect();
         if !lacking.is_empty() && lacking.len() == self.sample_types().len() {
             let has: Vec<&str> = base.sample_types().iter().map(SampleType::name).collect();
-            return Err(Error::new(format!(
+            return Err(invalid_input(format!(
                 "the base has the sample types {has:?} and the profile {lacking:?}: \
                  compare profiles of the same kind"
             )));
@@ -77,6 +78,7 @@ impl Profile {
             difference.copier_from(profile, (0..self.sample_types().len()).map(Some).collect());
         copier.samples(i64::saturating_add, |_| true);
         copier.raw_samples(0, |_, _| true);
+        difference.merge_frame_rules(base);
         difference.copier_from(base, columns).samples(i64::saturating_sub, |_| true);
         difference.header.add_input(&base.header);
         if !lacking.is_empty() {
@@ -178,7 +180,7 @@ fn matching_columns(
         let column = named
             .find(|&at| ours[at].unit == *unit || are_counts(&ours[at].unit))
             .ok_or_else(|| {
-                Error::new(format!(
+                invalid_input(format!(
                     "sample type {name:?} is in {:?} in one profile and in {unit:?} in the other: \
                  leave it out of one",
                     ours[first].unit
@@ -190,11 +192,12 @@ fn matching_columns(
     theirs.iter().map(find).collect()
 }
 
-/// Zero if `time` is not known.
+/// How long after `start` a profile began. Zero if its `time` is not known.
 fn nanos_after(time: i64, start: i64) -> u64 {
     if time == 0 { 0 } else { time.abs_diff(start) }
 }
 
+/// Appends the lines of `theirs` that `ours` lacks.
 fn add_new(ours: &mut Vec<String>, theirs: &[String]) {
     let mut known: HashSet<&String> = ours.iter().collect();
     let new: Vec<String> = theirs.iter().filter(|&line| known.insert(line)).cloned().collect();

@@ -1,8 +1,7 @@
 //! Changes to a profile in place, for the builder, the readers and the symbolizer.
 
 use super::{
-    Frame, FunctionRow, Label, LabelRow, Line, LineRow, LocationId, LocationRow, Mapping, Profile,
-    SampleRow, SampleType,
+    FunctionRow, Label, LabelRow, Line, LineRow, LocationId, Profile, SampleRow, SampleType,
 };
 use crate::LabelValue;
 
@@ -15,10 +14,6 @@ impl Profile {
         }
     }
 
-    pub(crate) fn mappings_mut(&mut self) -> &mut [Mapping] {
-        &mut self.mappings
-    }
-
     /// Replaces a location's lines, innermost first.
     pub(crate) fn set_lines<'a>(
         &mut self,
@@ -28,44 +23,19 @@ impl Profile {
         self.locations.all_mut()[location.index()].lines = self.intern_lines(lines);
     }
 
-    /// Removes from the leaf end of each stack as many frames as `count` says, which may end in the
-    /// middle of a location's inlined lines. `count` gets the stack's frames, leaf first. Frames
-    /// that are only names and were pushed on top of the addresses stay, and it does not see them.
-    /// Samples that become equal are summed.
-    pub(crate) fn trim_leaf_frames(
-        &mut self,
-        mut count: impl FnMut(&mut dyn Iterator<Item = Frame<'_>>) -> usize,
-    ) {
-        let cut = |stack| {
-            let locations = || self.stack_locations(stack);
-            let pushed = locations().position(|at| at.address() != 0).unwrap_or(0);
-            (pushed, count(&mut locations().skip(pushed).flat_map(|at| at.frames())))
-        };
-        let cuts: Vec<(usize, usize)> = (0..self.stacks.len()).map(cut).collect();
-        if cuts.iter().all(|&(_, count)| count == 0) {
-            return;
-        }
-        self.rewrite_stacks(|profile, number, stack, trimmed| {
-            let (pushed, count) = cuts[number];
-            let (names, addresses) = stack.split_at(pushed);
-            trimmed.extend(names);
-            profile.skip_frames(addresses, count, trimmed);
-        });
-    }
-
-    /// Replaces each stack with the locations that `rewrite` pushes. It gets the stack's number and
-    /// its locations, leaf first, and may add locations to the profile but not look at its stacks.
+    /// Replaces each stack with the locations that `rewrite` pushes. `rewrite` gets the stack's
+    /// locations, leaf first. It may add locations to the profile, but must not look at its stacks.
     /// Samples that become equal are summed.
     pub(crate) fn rewrite_stacks(
         &mut self,
-        mut rewrite: impl FnMut(&mut Self, usize, &[u32], &mut Vec<u32>),
+        mut rewrite: impl FnMut(&mut Self, &[u32], &mut Vec<u32>),
     ) {
         let old_stacks = std::mem::take(&mut self.stacks);
         let mut new = Vec::new();
         let new_ids: Vec<u32> = (0..old_stacks.len())
             .map(|stack| {
                 new.clear();
-                rewrite(self, stack as usize, old_stacks.get(stack), &mut new);
+                rewrite(self, old_stacks.get(stack), &mut new);
                 self.stacks.intern(&new)
             })
             .collect();
@@ -83,24 +53,7 @@ impl Profile {
         self.drop_indexes();
     }
 
-    /// Appends to `rest` what follows the first `count` frames of `stack`.
-    fn skip_frames(&mut self, stack: &[u32], mut count: usize, rest: &mut Vec<u32>) {
-        for &id in stack {
-            let row = *self.locations.get(id);
-            let lines = self.lines.get(row.lines);
-            let frames = lines.len().max(1);
-            if count == 0 {
-                rest.push(id);
-            } else if count < frames {
-                let outer = lines[count..].to_vec();
-                let lines = self.lines.intern(&outer);
-                rest.push(self.locations.intern(LocationRow { lines, ..row }));
-            }
-            count = count.saturating_sub(frames);
-        }
-    }
-
-    /// Adds columns, which are zero in the samples that are there.
+    /// Adds columns, which are zero in the existing samples.
     pub(crate) fn add_sample_types(&mut self, new: Vec<SampleType>) {
         if new.is_empty() {
             return;
@@ -115,7 +68,7 @@ impl Profile {
         self.values = values;
     }
 
-    /// The values of the sample with this stack and label set, which starts at zero.
+    /// The values of the sample with this stack and label set. A new sample starts at zero.
     pub(crate) fn sums_mut(&mut self, stack: u32, labels: u32) -> &mut [i64] {
         let width = self.header.sample_types.len();
         let first = self.samples.intern(SampleRow { stack, labels }) as usize * width;
@@ -156,7 +109,7 @@ impl Profile {
         self.label_sets.intern(&rows)
     }
 
-    /// Gives back the memory that only adding needs.
+    /// Frees the tables' indexes, which are only needed while entries are added.
     pub(crate) fn drop_indexes(&mut self) {
         self.strings.drop_index();
         self.functions.drop_index();

@@ -1,13 +1,15 @@
-//! A profile as plain data: read it, build one by hand, and transform it.
+//! A profile as plain data, with its builder and its transforms.
 //!
-//! A [`Profile`] is a list of [`Sample`]s. Each has a stack of [`Location`]s, some [`Label`]s and one
-//! value for each [`SampleType`]. A location stands for several [`Frame`]s where calls were inlined.
+//! A [`Profile`] stores each distinct string, function, location, stack and label set once, in the
+//! tables of `table`. The `…Row` types here are their entries, and `view` has the public types that
+//! borrow from them. Everything here allocates, so nothing may run in a signal handler.
 #![forbid(unsafe_code)]
 
 mod builder;
 mod combine;
 mod copy;
 mod edit;
+mod frame_rules;
 pub(crate) mod parts;
 pub(crate) mod path;
 mod raw;
@@ -17,13 +19,17 @@ mod select;
 pub(crate) mod table;
 mod timeline;
 mod top;
+mod trim;
 mod view;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::{Error, ErrorKind};
 pub use builder::{KindId, LocationId, MappingId, ProfileBuilder};
+pub use frame_rules::FrameRule;
+pub(crate) use frame_rules::FrameRules;
 pub(crate) use parts::to_hex;
 pub use parts::{Label, Line, Mapping, Period, SampleType};
 pub use raw::{RawDetail, RawSample};
@@ -59,7 +65,7 @@ pub struct Profile {
     pub(crate) locations: Rows<LocationRow>,
     /// Lists of locations, leaf first.
     pub(crate) stacks: Lists<u32>,
-    /// Each in the order of its keys.
+    /// Sets of labels, each sorted by key.
     pub(crate) label_sets: Lists<LabelRow>,
     pub(crate) samples: Rows<SampleRow>,
     /// For each sample, a value for each sample type.
@@ -82,21 +88,22 @@ pub(crate) struct Header {
     pub(crate) drop_frames: String,
     pub(crate) keep_frames: String,
     pub(crate) doc_url: String,
-    /// `None` unless all of the profile was read from inputs. No file holds this.
+    pub(crate) frame_rules: FrameRules,
+    /// `None` unless all of the profile was read from inputs. It is not written to files.
     pub(crate) input: Option<InputSize>,
 }
 
-/// What the limits on a profile that was read are reckoned from.
+/// The size of the inputs that a profile was read from. The limits on output are computed from it.
 #[derive(Clone, Copy)]
 pub(crate) struct InputSize {
-    /// As stored, so before decompression.
+    /// The size as stored, before decompression.
     pub(crate) bytes: u64,
-    /// The reader's setting.
+    /// The size limit that the `Reader` was given.
     pub(crate) size_limit: u64,
 }
 
 impl Header {
-    /// Notes that the profile has taken in what another holds.
+    /// Adds the input size of a profile whose samples were added to this one.
     fn add_input(&mut self, other: &Header) {
         self.input = self.input.zip(other.input).map(|(ours, theirs)| InputSize {
             bytes: ours.bytes.saturating_add(theirs.bytes),
@@ -154,7 +161,7 @@ impl Profile {
     /// # Errors
     ///
     /// If there is none. The message lists those that exist.
-    pub fn sample_type_index(&self, name: &str) -> Result<usize, crate::Error> {
+    pub fn sample_type_index(&self, name: &str) -> Result<usize, Error> {
         let names = || self.sample_types().iter().map(SampleType::name);
         names().position(|known| known == name).ok_or_else(|| missing("sample type", name, names()))
     }
@@ -230,6 +237,12 @@ impl Profile {
         &self.header.warnings
     }
 
+    /// What the producer has declared about the frames of these stacks. Symbolizing applies the rules,
+    /// and pprof files and traces store them.
+    pub fn frame_rules(&self) -> &[FrameRule] {
+        self.header.frame_rules.declared()
+    }
+
     /// The address of a page that explains the profile, or empty.
     pub fn doc_url(&self) -> &str {
         &self.header.doc_url
@@ -247,7 +260,7 @@ impl Profile {
         &self.header.keep_frames
     }
 
-    fn column_total(&self, column: usize) -> i64 {
+    pub(crate) fn column_total(&self, column: usize) -> i64 {
         saturate(self.samples().map(|sample| i128::from(sample.values()[column])).sum())
     }
 
@@ -291,13 +304,20 @@ impl fmt::Debug for Profile {
     }
 }
 
-/// Sums are taken in 128 bits and cut at the end, so that their order does not matter.
+/// Clamps a sum to 64 bits. Sums are taken in 128 bits and clamped only at the end, so that the order
+/// of their terms does not matter.
 pub fn saturate(sum: i128) -> i64 {
     sum.clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }
 
-fn missing<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> crate::Error {
+/// Every error of this module is about what the caller passed.
+fn invalid_input(message: String) -> Error {
+    Error::new(message).with_kind(ErrorKind::InvalidInput)
+}
+
+/// The error for a name that is not among those that are `known`.
+fn missing<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Error {
     let known: Vec<String> = known.map(|name| format!("{name:?}")).collect();
     let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-    crate::Error::new(format!("there is no {what} {name:?}; the profile has {known}"))
+    invalid_input(format!("there is no {what} {name:?}; the profile has {known}"))
 }

@@ -1,8 +1,9 @@
 //! The small values that go into a profile and come out of it.
 
-use crate::LabelValue;
 use std::ops::Range;
 use std::path::PathBuf;
+
+use crate::LabelValue;
 
 /// One column of a profile's values, such as `cpu` in `nanoseconds`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +48,7 @@ pub struct Period {
     pub value: i64,
 }
 
-/// A stretch of a program or library in the address space of the profiled process.
+/// A part of a program or library in the address space of the profiled process.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Mapping {
@@ -85,7 +86,7 @@ impl Mapping {
         Self { path, start, limit, file_offset, build_id, ..Self::default() }
     }
 
-    /// The path, with the very bytes that the system knows it by.
+    /// The path, with the exact bytes that the system knows it by.
     pub fn file(&self) -> PathBuf {
         super::path::from_bytes(&super::path::to_bytes(&self.path))
     }
@@ -159,7 +160,7 @@ impl<'a> Label<'a> {
     }
 }
 
-/// Bytes as a [`Mapping`] spells a build ID.
+/// Bytes in lowercase hexadecimal, as in [`Mapping::build_id`].
 pub fn to_hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -16,8 +16,8 @@ pub struct RawDetail<'a> {
     pub time: Duration,
     /// How long it lasted. Zero for an instant.
     pub duration: Duration,
-    /// The system's number for the thread.
-    pub thread_id: u64,
+    /// The operating system's ID of the thread.
+    pub thread_id: u32,
     /// The thread's name, or empty.
     pub thread_name: &'a str,
     /// The processor that the thread ran on.
@@ -26,11 +26,12 @@ pub struct RawDetail<'a> {
     pub payload: &'a [u8],
 }
 
+/// A stored raw sample. Its text, stack, labels, values and payload are numbers in other tables.
 #[derive(Clone, Copy)]
 pub(super) struct RawRow {
     pub(super) time_nanos: u64,
     pub(super) duration_nanos: u64,
-    pub(super) thread_id: u64,
+    pub(super) thread_id: u32,
     pub(super) thread_name: u32,
     pub(super) cpu: Option<u32>,
     pub(super) kind: u32,
@@ -65,8 +66,8 @@ impl<'a> RawSample<'a> {
         Duration::from_nanos(self.row.duration_nanos)
     }
 
-    /// The system's number for the thread.
-    pub fn thread_id(&self) -> u64 {
+    /// The operating system's ID of the thread.
+    pub fn thread_id(&self) -> u32 {
         self.row.thread_id
     }
 
@@ -117,18 +118,18 @@ impl<'a> RawSample<'a> {
         self.profile.raw.payloads.get(self.row.payload)
     }
 
-    /// Its number among the profile's stacks.
+    /// The number of its stack in `Profile::stacks`.
     pub(crate) fn stack(&self) -> u32 {
         self.row.stack
     }
 
-    /// Its number among the profile's label sets.
+    /// The number of its labels in `Profile::label_sets`.
     #[cfg(feature = "firefox")]
     pub(crate) fn label_set(&self) -> u32 {
         self.row.labels
     }
 
-    /// The same stack and labels as a sum, with a value for every sample type.
+    /// This event as a [`Sample`]. `values` must have one value for every sample type of the profile.
     pub(super) fn as_sample(&self, values: &'a [i64]) -> Sample<'a> {
         let row = SampleRow { stack: self.row.stack, labels: self.row.labels };
         Sample { profile: self.profile, row, values }

@@ -4,7 +4,7 @@ use super::table::Strings;
 use super::{Frame, Line, Profile};
 
 /// The longest cycle of calls that [`Profile::fold_recursion`] looks for. A recursion through a few
-/// iterator adapters takes a dozen frames a turn, and the cost grows with this.
+/// iterator adapters has a cycle of a dozen frames. The cost of folding grows with this length.
 const LONGEST_CYCLE: usize = 32;
 
 impl Profile {
@@ -30,7 +30,7 @@ impl Profile {
     #[must_use]
     pub fn hide_frames(&self, matches: impl FnMut(Frame<'_>) -> bool) -> Profile {
         let matches = self.frame_table(matches);
-        self.copy_all(Some(&mut |slots| slots.retain(|slot| !matches(slot.1))), None)
+        self.copy_all(Some(&mut |frames| frames.retain(|frame| !matches(frame.1))), None)
     }
 
     /// Removes the frames for which `matches` is true with all that they call, so that their values
@@ -39,17 +39,18 @@ impl Profile {
     pub fn prune_frames(&self, matches: impl FnMut(Frame<'_>) -> bool) -> Profile {
         let matches = self.frame_table(matches);
         self.copy_all(
-            Some(&mut |slots| {
-                let caller = slots.iter().rposition(|slot| !matches(slot.1)).unwrap_or(0);
-                if let Some(outermost) = slots[..caller].iter().rposition(|slot| matches(slot.1)) {
-                    slots.drain(..=outermost);
+            Some(&mut |frames| {
+                let caller = frames.iter().rposition(|frame| !matches(frame.1)).unwrap_or(0);
+                if let Some(outermost) = frames[..caller].iter().rposition(|frame| matches(frame.1))
+                {
+                    frames.drain(..=outermost);
                 }
             }),
             None,
         )
     }
 
-    /// Keeps one turn of each recursion, the innermost: `main a a a` becomes `main a`, and
+    /// Keeps only the innermost cycle of each recursion: `main a a a` becomes `main a`, and
     /// `main a b a b c` becomes `main a b c`. Cycles of up to 32 frames are found. Every function
     /// keeps its flat and cumulative values.
     #[must_use]
@@ -58,20 +59,20 @@ impl Profile {
         let name = self.frame_table(|frame| names.intern(&frame.name()));
         let mut kept: Vec<u32> = Vec::new();
         self.copy_all(
-            Some(&mut |slots| {
+            Some(&mut |frames| {
                 kept.clear();
-                for next in 0..slots.len() {
-                    slots[kept.len()] = slots[next];
-                    kept.push(name(slots[next].1));
+                for next in 0..frames.len() {
+                    frames[kept.len()] = frames[next];
+                    kept.push(name(frames[next].1));
                     kept.truncate(kept.len() - repeated_end(&kept));
                 }
-                slots.truncate(kept.len());
+                frames.truncate(kept.len());
             }),
             None,
         )
     }
 
-    /// Keeps one turn of a recursion at the root of each stack, or just below `[truncated]`. Stacks
+    /// Keeps one cycle of a recursion at the root of each stack, or just below `[truncated]`. Stacks
     /// that were cut off at different depths of one recursion then line up: `[truncated] a a a b`
     /// and `[truncated] a a b` both become `[truncated] a b`.
     #[must_use]
@@ -81,25 +82,26 @@ impl Profile {
         let name = self.frame_table(|frame| names.intern(&frame.name()));
         let mut kept: Vec<u32> = Vec::new();
         self.copy_all(
-            Some(&mut |slots| {
+            Some(&mut |frames| {
                 kept.clear();
-                kept.extend(slots.iter().map(|slot| name(slot.1)));
+                kept.extend(frames.iter().map(|frame| name(frame.1)));
                 kept.pop_if(|root| *root == truncated);
-                let (end, turn) = (kept.len(), repeated_end(&kept));
-                // Frame by frame, since the cut may be anywhere in a turn.
-                while turn > 0
-                    && kept.len() > turn
-                    && kept.last() == kept.get(kept.len() - 1 - turn)
+                let (end, cycle) = (kept.len(), repeated_end(&kept));
+                // Frames go one by one, since the stack may have been cut anywhere in a cycle.
+                while cycle > 0
+                    && kept.len() > cycle
+                    && kept.last() == kept.get(kept.len() - 1 - cycle)
                 {
                     kept.pop();
                 }
-                slots.drain(kept.len()..end);
+                frames.drain(kept.len()..end);
             }),
             None,
         )
     }
 
-    /// Asks about each of this profile's frames once, however many stacks it is in.
+    /// Calls `ask` once for each of this profile's frames, however many stacks it is in, and gives a
+    /// function that looks the answers up.
     fn frame_table<T, F>(&self, mut ask: F) -> impl Fn(Frame<'_>) -> T + use<T, F>
     where
         T: Copy,

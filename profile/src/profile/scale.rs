@@ -7,12 +7,13 @@ use std::borrow::Cow;
 
 use super::{Profile, saturate};
 
-/// Beyond the range of an `f64`, which is where such counts come from.
+/// The largest exponent. Such counts come from `f64` values, whose range ends before this.
 const MAX_EXPONENT: i32 = 400;
 
-/// The most that either of two totals keeps, so that their sum fits in 64 bits.
+/// How many decimal digits each of two totals may keep, so that their sum fits in 64 bits.
 const COMBINED_DIGITS: i32 = 18;
 
+/// The unit of counts that are multiplied by ten to the power of `exponent`.
 pub(crate) fn count_unit(exponent: i32) -> String {
     if exponent == 0 { "count".to_owned() } else { format!("1e{exponent} count") }
 }
@@ -26,6 +27,7 @@ pub(crate) fn count_exponent(unit: &str) -> Option<i32> {
     (-MAX_EXPONENT..=MAX_EXPONENT).contains(&exponent).then_some(exponent)
 }
 
+/// How many decimal digits `value` has. Zero has none.
 pub(crate) fn count_digits(value: i128) -> i32 {
     value.unsigned_abs().checked_ilog10().map_or(0, |log| log as i32 + 1)
 }
@@ -44,7 +46,8 @@ pub(crate) fn shift(value: i128, places: i32) -> i128 {
 pub(crate) struct CommonScale(Vec<(String, i32)>);
 
 impl CommonScale {
-    /// Takes the finer of two units, or the finest in which the totals fit.
+    /// Takes the finer of each pair of units. If the totals would overflow in that, takes the finest
+    /// unit in which they fit.
     pub(crate) fn of(one: &Profile, other: &Profile) -> Self {
         let common = |name: &str| {
             let (a, b) = (one.count_column(name)?, other.count_column(name)?);
@@ -57,6 +60,7 @@ impl CommonScale {
         Self(one.sample_types().iter().filter_map(|of| common(of.name())).collect())
     }
 
+    /// The profile in this scale. It is copied only if some sample type needs scaling.
     pub(crate) fn applied_to<'a>(&self, profile: &'a Profile) -> Cow<'a, Profile> {
         let mut profile = Cow::Borrowed(profile);
         if !self.0.is_empty() {
@@ -65,6 +69,7 @@ impl CommonScale {
         profile
     }
 
+    /// Converts the profile's values and units to this scale.
     pub(crate) fn apply(&self, profile: &mut Profile) {
         for (name, new) in &self.0 {
             let Some((column, old)) = profile.count_column(name) else { continue };

@@ -57,7 +57,8 @@ impl Profile {
         Ok(self.keep_columns(&columns, |kind| columns.iter().any(|&at| types[at].kind == kind)))
     }
 
-    /// Keeps the samples for which `keep` is true. It sees a raw sample as a sum of one.
+    /// Keeps the samples for which `keep` is true. It is also asked about each raw sample, which
+    /// it sees as a [`Sample`] with only that event's values.
     #[must_use]
     pub fn filter(&self, mut keep: impl FnMut(Sample<'_>) -> bool) -> Profile {
         self.choose(|_, sample| keep(sample))
@@ -76,8 +77,8 @@ impl Profile {
         self.filter(|sample| sample.labels().any(|own| own == label))
     }
 
-    /// Keeps the samples of the threads with this name or, in decimal, this ID. Sums tell their thread
-    /// by the labels `thread_name` and `thread_id`, and none is kept without them.
+    /// Keeps the samples of the threads with this name or, in decimal, this ID. A [`Sample`] is
+    /// matched by its labels `thread_name` and `thread_id`, and is left out if it has neither.
     #[must_use]
     pub fn filter_by_thread(&self, thread: &str) -> Profile {
         let id = thread.parse::<i64>().ok();
@@ -87,7 +88,7 @@ impl Profile {
             _ => false,
         };
         self.choose(|raw, sample| match raw {
-            Some(raw) => raw.thread_name() == thread || Some(raw.thread_id() as i64) == id,
+            Some(raw) => raw.thread_name() == thread || Some(i64::from(raw.thread_id())) == id,
             None => sample.labels().any(names_it),
         })
     }

@@ -11,8 +11,9 @@ use hashbrown::HashTable;
 struct Index {
     /// An entry's number and its hash, kept so that growing never reads the entries again.
     slots: HashTable<(u32, u32)>,
-    /// Entries from here on were pushed past the index.
-    covered: u32,
+    /// How many entries are in `slots`. Later ones were added by `push`, and are indexed at the next
+    /// search.
+    indexed: u32,
     hasher: foldhash::fast::RandomState,
 }
 
@@ -23,11 +24,11 @@ impl Index {
     where
         K: Hash + Eq + ?Sized + 'a,
     {
-        for id in self.covered..len {
+        for id in self.indexed..len {
             self.find_or_insert(get(id), id, &get);
         }
         let found = self.find_or_insert(key, len, &get);
-        self.covered = len + u32::from(found.is_none());
+        self.indexed = len + u32::from(found.is_none());
         found
     }
 
@@ -105,7 +106,7 @@ impl<T: Hash + Eq> Rows<T> {
 
     /// Frees the index. The next call of `intern` builds it again.
     pub fn drop_index(&mut self) {
-        if self.index.covered > 0 {
+        if self.index.indexed > 0 {
             self.index = Index::default();
         }
     }
@@ -138,7 +139,7 @@ impl<T: Copy + Hash + Eq> Lists<T> {
     }
 
     pub(crate) fn get_mut(&mut self, id: u32) -> &mut [T] {
-        if self.index.covered > 0 {
+        if self.index.indexed > 0 {
             self.drop_index();
         }
         &mut self.items[span(&self.ends, id)]
@@ -223,7 +224,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn interning_finds_lists_that_were_pushed_past_the_index() {
+    fn interning_finds_lists_that_were_pushed_without_indexing() {
         let mut lists = Lists::default();
         let first = lists.intern(&[1, 2]);
         let pushed = lists.push(&[3]);

@@ -35,8 +35,9 @@ pub struct TopRow {
 struct Sums {
     flat: i128,
     cumulative: i128,
-    /// The last sample that was counted, from 1.
-    counted: u32,
+    /// The number, counted from 1, of the last sample that was added to `cumulative`. It keeps a
+    /// recursive function from being counted twice in one sample.
+    last_sample: u32,
 }
 
 impl Profile {
@@ -72,7 +73,7 @@ impl Profile {
             groups.visit(sample, |group| {
                 let sums = &mut sums[group as usize];
                 sums.flat += std::mem::take(&mut flat);
-                if std::mem::replace(&mut sums.counted, number) != number {
+                if std::mem::replace(&mut sums.last_sample, number) != number {
                     sums.cumulative += value;
                 }
             });
@@ -91,14 +92,14 @@ impl Profile {
     }
 }
 
-/// Numbers the names that samples are summed under.
+/// Gives a number to each name under which samples are summed: a function, a line or a label value.
 pub(crate) struct Groups {
     pub(crate) names: Strings,
     lists: Lists<u32>,
-    /// For each location, or each label set, its list of names.
+    /// For each location, or each label set if `by_label` is set, the number of its names in `lists`.
     members: Vec<u32>,
     by_label: bool,
-    /// The name for a sample that has none.
+    /// The name for a sample that has no frames, or lacks the label.
     fallback: u32,
 }
 
@@ -129,7 +130,7 @@ impl Groups {
         self.members.push(self.lists.push(&list));
     }
 
-    /// Calls `each` with the sample's names, leaf first, and at least once.
+    /// Calls `each` with the number of each of the sample's names, leaf first, or else with `fallback`.
     #[inline]
     pub(crate) fn visit(&self, sample: Sample<'_>, mut each: impl FnMut(u32)) {
         let labels = [sample.row.labels];

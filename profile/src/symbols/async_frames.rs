@@ -8,16 +8,17 @@
 use foldhash::{HashMap, HashSet};
 
 use super::demangle::is_mangled;
-use super::{Module, SourceLine};
-use crate::profile::{Line, Profile};
+use super::module::Module;
+use super::source::OwnedLine;
+use crate::profile::{FrameRule, Line, Profile};
 
-/// Adds to the names of Rust functions that have no path enough of their place to tell them apart.
+/// Tells apart the Rust functions whose names have no module path, by adding their place in the source.
 ///
-/// Line tables do not say where a function begins. So one that has no name of its own, such as
-/// `{closure#0}`, is known by the line that it has reached. Any other, such as `poll`, gets its file
-/// if another file has a function of that name.
-pub(super) fn add_places(addresses: &mut [Vec<SourceLine>]) {
-    let is_bare = |line: &SourceLine| !is_mangled(&line.symbol) && line.file.ends_with(".rs");
+/// Line tables do not say where a function begins. So a function without a name of its own, such as
+/// `{closure#0}`, gets the file and line that it has reached. Any other function, such as `poll`, gets
+/// its file if another file has a function of that name.
+pub(super) fn add_places(addresses: &mut [Vec<OwnedLine>]) {
+    let is_bare = |line: &OwnedLine| !is_mangled(&line.system_name) && line.file.ends_with(".rs");
     let mut first_files = HashMap::default();
     let mut ambiguous = HashSet::default();
     for line in addresses.iter().flatten().filter(|line| is_bare(line)) {
@@ -35,8 +36,8 @@ pub(super) fn add_places(addresses: &mut [Vec<SourceLine>]) {
     }
 }
 
-/// The end of a path, from its package's folder on. That is the one above `src`, or else above the
-/// file's own, as for `tests` and `examples`.
+/// The end of a path, from its package's folder on. That folder is the parent of `src`. Without a
+/// `src`, as for `tests` and `examples`, it is the parent of the file's folder.
 fn from_package(file: &str) -> &str {
     let is_separator = |c| c == '/' || c == '\\';
     let mut separators = file.rmatch_indices(is_separator).map(|(at, _)| at);
@@ -49,28 +50,29 @@ fn from_package(file: &str) -> &str {
     start.map_or(file, |start| &file[start + 1..])
 }
 
-/// Warns if the profile has `await` samples from code without debug information.
+/// Warns if a kind that [needs debug information](FrameRule::NeedsDebugInfo) has samples from code
+/// without any.
 ///
-/// `poll_tracked` is generic, so it is compiled with the future that it wraps. Whether its frame has
-/// a file thus tells about the user's crate, even where the standard library has debug information.
+/// The rule's wrapper is generic, so it is compiled with the user's code. Whether its frame has a file
+/// thus tells about the user's crate, even where the standard library has debug information.
 pub(super) fn warn_if_missing(profile: &mut Profile) {
-    if profile.total("await").is_none_or(|total| total == 0) {
-        return;
-    }
-    let is_bare_wrapper = |Line { function, file, .. }: Line<'_>| {
-        file.is_empty()
-            && function.contains("stack_recorder::")
-            && function.contains("poll_tracked")
-    };
-    let bare =
-        profile.locations().find_map(|at| at.mapping().filter(|_| at.lines().any(is_bare_wrapper)));
-    if let Some(mapping) = bare {
-        // It starts with the module, so that a later lookup with a debug file takes it away.
-        profile.add_warning(format!(
-            "{} has no debug information, so `await` stacks lack the async functions that were \
+    let warning_for = |rule: &FrameRule| {
+        let FrameRule::NeedsDebugInfo { kind, wrapper } = rule else { return None };
+        profile.columns_of(kind).find(|&column| profile.column_total(column) != 0)?;
+        let lacks_file = |line: Line<'_>| line.file.is_empty() && line.function.contains(wrapper);
+        let mut locations = profile.locations();
+        let mapping =
+            locations.find_map(|at| at.mapping().filter(|_| at.lines().any(lacks_file)))?;
+        // The warning starts with the module, so that a later lookup with a debug file removes it.
+        Some(format!(
+            "{} has no debug information, so `{kind}` stacks lack the async functions that were \
              inlined. Put `debug = \"limited\"` under `[profile.release]` in Cargo.toml",
             Module(mapping)
-        ));
+        ))
+    };
+    let rules = profile.header.frame_rules.in_effect();
+    for warning in Vec::from_iter(rules.iter().filter_map(warning_for)) {
+        profile.add_warning(warning);
     }
 }
 
@@ -95,11 +97,12 @@ mod tests {
             ("{closure#0}", "", "{closure#0}"),
         ];
         let mut lines = cases.map(|(name, file, _)| {
-            vec![SourceLine {
+            vec![OwnedLine {
                 function: name.into(),
-                symbol: name.into(),
+                system_name: name.into(),
                 file: file.into(),
                 line: 7,
+                ..OwnedLine::default()
             }]
         });
         add_places(&mut lines);

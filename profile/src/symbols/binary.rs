@@ -8,6 +8,7 @@ use memmap2::{Mmap, MmapMut};
 use object::{Object, ObjectSection, ReadCache};
 
 use super::process;
+use super::source::SymbolDetail;
 use crate::host::host;
 use crate::profile::to_hex;
 
@@ -16,19 +17,9 @@ use crate::profile::to_hex;
 /// more than the few pages of it that a lookup touches.
 const LARGEST_COPY: u64 = 8 << 20;
 
-/// The size of a 32-bit ELF header. The files of /proc that block when read claim to be empty.
+/// The size of a 32-bit ELF header. Refusing smaller files also keeps out those in `/proc` that
+/// block when read, since they claim to be empty.
 const SMALLEST_ELF: u64 = 52;
-
-/// How much a file says about its code, from least to most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Detail {
-    /// It is stripped: only the functions that it exports have names.
-    Exports,
-    /// A symbol table names every function.
-    Functions,
-    /// DWARF also gives files, lines and inlined calls.
-    Lines,
-}
 
 /// A program, a library or a debug file. Dropping it gives its memory back to the system.
 #[derive(Debug)]
@@ -36,7 +27,7 @@ pub struct Binary {
     pub(crate) path: PathBuf,
     /// In lower-case hex; empty if the file has none.
     pub(crate) build_id: String,
-    pub(crate) detail: Detail,
+    pub(crate) detail: SymbolDetail,
     bytes: Mmap,
 }
 
@@ -45,7 +36,7 @@ impl Binary {
         Self::read(path, &open_elf(path)?)
     }
 
-    /// A file that is open already, and is or was at `path`.
+    /// Reads a file that is open already, and is or was at `path`.
     pub fn read(path: &Path, mut file: &File) -> io::Result<Self> {
         let size = file.metadata()?.len();
         file.rewind()?;
@@ -74,9 +65,9 @@ impl Binary {
         let has_dwarf = debug_sections(&elf, ".debug_info").next().is_some();
         let symbols = elf.section_by_name(".symtab").and_then(|section| section.file_range());
         let detail = match (has_dwarf, symbols.is_some()) {
-            (true, _) => Detail::Lines,
-            (false, true) => Detail::Functions,
-            (false, false) => Detail::Exports,
+            (true, _) => SymbolDetail::Lines,
+            (false, true) => SymbolDetail::Functions,
+            (false, false) => SymbolDetail::Partial,
         };
         let build_id = to_hex(elf.build_id().ok().flatten().unwrap_or_default());
         Ok(Self { path: path.to_owned(), build_id, detail, bytes })
@@ -115,14 +106,14 @@ pub(super) fn read_build_id(path: &Path) -> io::Result<String> {
 }
 
 /// Whether a module's `path` is like `/proc/self/fd/5`, and the calling thread shares the program's
-/// descriptors. The number may be another file's by now, and closing that file would release all the
-/// program's `fcntl` locks on it.
+/// descriptors. The number may belong to another file by now. Opening and then closing that file would
+/// release all the program's `fcntl` locks on it.
 pub fn is_unsafe_to_open(path: &Path) -> bool {
     let is_in_proc = path.starts_with("/proc") && path.iter().any(|part| part == "fd");
     (is_in_proc || path.starts_with("/dev/fd")) && !host().has_private_descriptors()
 }
 
-/// Opens `path` only if it is a regular file. It may come from anyone's profile, and merely opening
+/// Opens `path` only if it is a regular ELF file. The path may come from anyone's profile, and merely opening
 /// a FIFO or a device can block or have effects.
 pub fn open_elf(path: &Path) -> io::Result<File> {
     let not_elf = || io::Error::other("it is not an ELF file");

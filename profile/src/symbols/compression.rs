@@ -1,4 +1,4 @@
-//! Unpacks compressed sections. `object` could, but would bring a second deflate library.
+//! Unpacks compressed sections. The `object` crate could, but would bring a second deflate library.
 
 use std::io::{self, Read};
 use std::num::NonZeroUsize;
@@ -8,10 +8,10 @@ use object::{CompressedData, CompressionFormat};
 use ruzstd::decoding::StreamingDecoder;
 use xz4rust::{DICT_SIZE_MIN, DICT_SIZE_PROFILE_9, XzDecoder, XzReader};
 
-/// Several times the largest program's table of symbols.
+/// The most that is unpacked from one xz section: several times the symbol table of a huge program.
 const MAX_XZ_OUTPUT: u64 = 256 << 20;
 
-/// `None` if the section is not compressed.
+/// The contents of a section. `None` if the section is not compressed.
 pub(super) fn unpack(section: CompressedData<'_>) -> io::Result<Option<Vec<u8>>> {
     let CompressedData { format, data: mut input, uncompressed_size: size } = section;
     if format == CompressionFormat::None {

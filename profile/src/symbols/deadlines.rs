@@ -89,7 +89,7 @@ pub(super) fn resolve(profile: &mut Profile) {
     if lengths.iter().all(Option::is_none) {
         return;
     }
-    profile.rewrite_stacks(|profile, _, stack, new| {
+    profile.rewrite_stacks(|profile, stack, new| {
         let lengths = stack.first().and_then(|&leaf| lengths[leaf as usize].as_deref());
         match lengths.and_then(|lengths| resolved(profile, stack, lengths)) {
             Some(chosen) => new.extend(chosen),

@@ -36,7 +36,7 @@ pub(super) fn merge(profile: &mut Profile) {
     if counts.iter().all(Option::is_none) {
         return;
     }
-    profile.rewrite_stacks(|profile, _, stack, new| match merged(profile, stack, &counts) {
+    profile.rewrite_stacks(|profile, stack, new| match merged(profile, stack, &counts) {
         Some((leaves, rest)) => new.extend(leaves.iter().flatten().chain(rest)),
         None => new.extend(stack),
     });

@@ -5,7 +5,7 @@
 
 use object::{Object, ObjectKind, ObjectSegment};
 
-use super::Module;
+use super::module::Module;
 
 /// A `PT_LOAD` program header.
 #[derive(Clone, Copy)]
@@ -45,7 +45,7 @@ fn address_of_start(segments: &[Segment], file_offset: u64, size: u64) -> Option
         start.saturating_add(size) >= segment.address.saturating_add(segment.size)
     };
 
-    // One mapping for the whole image.
+    // Some profilers give one mapping for the whole image.
     let base = segments.first().map(|first| first.address.wrapping_sub(first.offset))?;
     if file_offset == 0 && code().next().is_some() && code().all(|segment| covers(base, segment)) {
         return Some(base);

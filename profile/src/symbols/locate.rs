@@ -7,13 +7,15 @@ use std::{fs, io};
 use gimli::{EndianSlice, NativeEndian, Reader};
 use object::{Object, ObjectSection};
 
-use super::binary::{Binary, Detail, debug_sections, is_unsafe_to_open, read_build_id};
+use super::binary::{Binary, debug_sections, is_unsafe_to_open, read_build_id};
 use super::compression::unpack_xz;
-use super::{Module, process};
-use crate::Error;
+use super::module::{ADVICE, MissingFile, Module, describe_build};
+use super::process;
+use super::source::SymbolDetail;
 use crate::host::host;
 use crate::profile::path::{from_bytes, to_bytes};
 use crate::profile::to_hex;
+use crate::{Error, ErrorKind};
 
 /// Where distributions install debug files.
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
@@ -22,14 +24,14 @@ const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
 pub(super) struct Files {
     /// The program or library, or its debug file if that is all there is.
     pub binary: Binary,
-    /// A file that says more than `binary` does.
+    /// A file with more symbols or debug info than `binary` has.
     pub debug: Option<Binary>,
     /// DWARF that dwz moved out, to share it among a package's files.
     pub shared_dwarf: Option<Binary>,
     /// Split DWARF, packed into a `.dwp` file.
     pub dwarf_package: Option<Binary>,
-    /// If `binary` is only a stand-in, what to say about the addresses that it cannot name.
-    pub shortfall: Option<String>,
+    /// Set if `binary` only stands in for a missing file: the warning to give if an address gets no name.
+    pub warning_if_unnamed: Option<String>,
 }
 
 impl Files {
@@ -37,74 +39,75 @@ impl Files {
     pub fn installed(module: &Module<'_>) -> Result<Self, Error> {
         let path = &module.file();
         let reason = match find_binary(module, path) {
-            Ok(binary) => return Ok(Self::at(binary, path)),
+            Ok(binary) => return Ok(Self::of_binary(binary, path)),
             Err(reason) => reason,
         };
-        // Other profilers keep the mark that the kernel puts after the path of a deleted file.
-        let unmarked =
+        // Other profilers keep the suffix that the kernel puts after the path of a deleted file.
+        let without_suffix =
             module.path.strip_suffix(" (deleted)").filter(|_| !module.build_id.is_empty());
-        let unmarked = unmarked.map(|text| from_bytes(&to_bytes(text)));
-        let others = unmarked.into_iter().chain(by_build_id(&module.build_id));
-        if let Some(binary) = open_build(others, &module.build_id) {
-            return Ok(Self::at(binary, path));
+        let without_suffix = without_suffix.map(|text| from_bytes(&to_bytes(text)));
+        let others = without_suffix.into_iter().chain(system_debug_file(&module.build_id));
+        if let Some(binary) = open_with_build_id(others, &module.build_id) {
+            return Ok(Self::of_binary(binary, path));
         }
-        let shortfall = format!("{module} lacks function names: {reason}. {CURE}");
+        let warning = format!("{module} lacks function names: {reason}. {ADVICE}");
         match host().loaded_exports(module) {
-            Some(binary) => Ok(Self { shortfall: Some(shortfall), ..Self::at(binary, path) }),
-            None => Err(Error::new(shortfall)),
+            Some(binary) => {
+                Ok(Self { warning_if_unnamed: Some(warning), ..Self::of_binary(binary, path) })
+            }
+            None => Err(Error::new(warning).with_kind(ErrorKind::Io)),
         }
     }
 
-    /// `binary`, which is or was at `home`, and the files that go with it.
-    pub fn at(binary: Binary, home: &Path) -> Self {
-        Self::around(binary, None, home, &Catalog::default())
+    /// `binary`, which is or was at `binary_path`, and the files that go with it.
+    pub fn of_binary(binary: Binary, binary_path: &Path) -> Self {
+        Self::with_companions(binary, None, binary_path, &FileIndex::default())
     }
 
-    /// Looks for the files that go with `binary`, which is or was at `home`.
-    fn around(binary: Binary, debug: Option<Binary>, home: &Path, catalog: &Catalog) -> Self {
+    /// Looks for the files that go with `binary`, which is or was at `binary_path`.
+    fn with_companions(
+        binary: Binary,
+        debug: Option<Binary>,
+        binary_path: &Path,
+        index: &FileIndex,
+    ) -> Self {
         let debug = match debug.as_ref().unwrap_or(&binary).detail {
-            Detail::Lines => debug,
-            known => {
-                find_debug_file(&binary, home, known).or(debug).or_else(|| mini_debug_info(&binary))
-            }
+            SymbolDetail::Lines => debug,
+            known => find_debug_file(&binary, binary_path, known)
+                .or(debug)
+                .or_else(|| mini_debug_info(&binary)),
         };
         let best = debug.as_ref().unwrap_or(&binary);
-        let shared_dwarf = find_shared_dwarf(best, catalog);
+        let shared_dwarf = find_shared_dwarf(best, index);
         // Each unit in a package is looked up by its own hash, so a stale package does no harm.
-        let dwarf_package = [home, &best.path].into_iter().find_map(|path| {
+        let dwarf_package = [binary_path, &best.path].into_iter().find_map(|path| {
             let mut path = path.as_os_str().to_owned();
             path.push(".dwp");
             Binary::open(path.as_ref()).ok()
         });
-        Self { binary, debug, shared_dwarf, dwarf_package, shortfall: None }
+        Self { binary, debug, shared_dwarf, dwarf_package, warning_if_unnamed: None }
     }
 
-    /// The file that says most.
-    pub fn best(&self) -> &Binary {
+    /// The debug file if there is one, and otherwise the binary.
+    pub fn most_detailed(&self) -> &Binary {
         self.debug.as_ref().unwrap_or(&self.binary)
     }
 }
 
-/// Why a module has no names: its file is gone.
-pub const REPLACED: &str = "the file was deleted or replaced after it was loaded";
-/// Why a module has no names: it is not known which of several files it was.
-pub const TOOK_TURNS: &str = "several files without a build ID took turns at its path and address";
-pub(super) const CURE: &str = "Symbolize the profile from an unstripped file of the same build";
-
-/// The program or library itself, or the reason why it cannot be had.
+/// The program or library itself, or the reason why it cannot be read.
 fn find_binary(module: &Module<'_>, path: &Path) -> Result<Binary, String> {
     if module.is_vdso() {
         let image = process::vdso().ok_or("this system has no vDSO")?;
         let binary = Binary::from_image(path, image).map_err(|cause| cause.to_string())?;
-        let ours = module.build_id.is_empty() && module.start == image.as_ptr() as u64;
-        return if ours { Ok(binary) } else { of_build(binary, &module.build_id) };
+        let is_this_process = module.build_id.is_empty() && module.start == image.as_ptr() as u64;
+        return if is_this_process { Ok(binary) } else { check_build_id(binary, &module.build_id) };
     }
     let open = || match is_unsafe_to_open(path) {
         true => Err(io::Error::other("its path names one of the program's descriptors")),
         false => Binary::open(path),
     };
     let at_path = || match open() {
-        Ok(binary) => of_build(binary, &module.build_id),
+        Ok(binary) => check_build_id(binary, &module.build_id),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err("the file is missing".into()),
         Err(cause) => Err(cause.to_string()),
     };
@@ -113,59 +116,54 @@ fn find_binary(module: &Module<'_>, path: &Path) -> Result<Binary, String> {
         return at_path().or_else(|reason| match host().loaded_file(module) {
             Some(found) => found.map_err(|_| reason),
             None => {
-                let handles = mapped().map(|file| file.handles).unwrap_or_default();
-                open_build(handles, &module.build_id).ok_or(reason)
+                let exact_paths = mapped().map(|file| file.exact_paths).unwrap_or_default();
+                open_with_build_id(exact_paths, &module.build_id).ok_or(reason)
             }
         });
     }
 
     // With no build ID to compare, only this process can tell that a file has been replaced.
     if let Some(found) = host().loaded_file(module) {
-        return found.map_err(String::from);
+        return found.map_err(|reason| reason.to_string());
     }
-    let is_ours = |file: &process::LoadedFile| {
+    let is_same_path = |file: &process::LoadedFile| {
         file.path == path || path.canonicalize().is_ok_and(|path| path == file.path)
     };
-    let Some(file) = mapped().filter(is_ours) else { return at_path() };
-    let binary = file.handles.iter().find_map(|handle| Binary::open(handle).ok());
-    binary.ok_or_else(|| REPLACED.to_owned())
+    let Some(file) = mapped().filter(is_same_path) else { return at_path() };
+    let binary = file.exact_paths.iter().find_map(|path| Binary::open(path).ok());
+    binary.ok_or_else(|| MissingFile::Replaced.to_string())
 }
 
-fn of_build(binary: Binary, build_id: &str) -> Result<Binary, String> {
+fn check_build_id(binary: Binary, build_id: &str) -> Result<Binary, String> {
     if binary.build_id.eq_ignore_ascii_case(build_id) {
         return Ok(binary);
     }
     Err(format!("the file here is another build, with {}", describe_build(&binary.build_id)))
 }
 
-pub(super) fn describe_build(build_id: &str) -> String {
-    match build_id {
-        "" => "no build ID".to_owned(),
-        _ => format!("build ID {}", build_id.escape_debug()),
-    }
-}
-
 /// The first of `paths` that has this build ID.
-fn open_build(paths: impl IntoIterator<Item = PathBuf>, build_id: &str) -> Option<Binary> {
+fn open_with_build_id(paths: impl IntoIterator<Item = PathBuf>, build_id: &str) -> Option<Binary> {
     let mut binaries = paths.into_iter().filter_map(|path| Binary::open(&path).ok());
     binaries.find(|binary| binary.build_id.eq_ignore_ascii_case(build_id))
 }
 
 /// Where the system would keep the debug file of this build.
-fn by_build_id(build_id: &str) -> Option<PathBuf> {
+fn system_debug_file(build_id: &str) -> Option<PathBuf> {
     let is_hex = build_id.len() > 2 && build_id.bytes().all(|byte| byte.is_ascii_hexdigit());
     let id = is_hex.then(|| build_id.to_ascii_lowercase())?;
     Some(format!("{SYSTEM_DEBUG_FOLDER}/.build-id/{}/{}.debug", &id[..2], &id[2..]).into())
 }
 
-/// Looks where gdb does for a file that says more than is `known`.
-fn find_debug_file(binary: &Binary, home: &Path, known: Detail) -> Option<Binary> {
+/// Looks in the places where gdb looks, for a debug file with more detail than `known`.
+fn find_debug_file(binary: &Binary, binary_path: &Path, known: SymbolDetail) -> Option<Binary> {
     let link = binary.elf().ok()?.gnu_debuglink().ok().flatten();
-    let mut paths = Vec::from_iter(by_build_id(&binary.build_id));
+    let mut paths = Vec::from_iter(system_debug_file(&binary.build_id));
     if let Some((name, _)) = link {
         let name = &from_bytes(name);
-        let real_home = home.canonicalize().ok().filter(|real| real != home);
-        for folder in [Some(home), real_home.as_deref()].into_iter().filter_map(|p| p?.parent()) {
+        let real_path = binary_path.canonicalize().ok().filter(|real| real != binary_path);
+        for folder in
+            [Some(binary_path), real_path.as_deref()].into_iter().filter_map(|p| p?.parent())
+        {
             let mirror =
                 Path::new(SYSTEM_DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
             paths.extend([folder.join(name), folder.join(".debug").join(name), mirror.join(name)]);
@@ -178,7 +176,7 @@ fn find_debug_file(binary: &Binary, home: &Path, known: Detail) -> Option<Binary
     })
 }
 
-/// The symbols that Fedora and its kin leave in a stripped file, as a compressed ELF file of their
+/// The symbols that Fedora and related distributions leave in a stripped file, as a compressed ELF file of their
 /// own. It lists only the functions that are not exported.
 fn mini_debug_info(binary: &Binary) -> Option<Binary> {
     let packed = binary.elf().ok()?.section_by_name(".gnu_debugdata")?.data().ok()?;
@@ -186,25 +184,25 @@ fn mini_debug_info(binary: &Binary) -> Option<Binary> {
     (unpacked.detail > binary.detail).then_some(unpacked)
 }
 
-/// The file into which dwz moved a part of this one's DWARF.
-fn find_shared_dwarf(debug: &Binary, catalog: &Catalog) -> Option<Binary> {
+/// The file into which dwz moved a part of the DWARF of `debug`.
+fn find_shared_dwarf(debug: &Binary, index: &FileIndex) -> Option<Binary> {
     let gnu_link = debug.elf().ok()?.gnu_debugaltlink().ok()?;
-    let (name, id) = gnu_link.or_else(|| supplement(debug))?;
+    let (name, id) = gnu_link.or_else(|| debug_sup_link(debug))?;
     let hex = to_hex(id);
     let real_path = debug.path.canonicalize().unwrap_or_default();
     let linked = real_path.parent().unwrap_or(&real_path).join(from_bytes(name));
-    // The standard form gives the file no build ID, so it is listed among those without one.
+    // DWARF 5's `.debug_sup` gives the shared file no build ID, so it is listed among those without one.
     let key = if gnu_link.is_some() { hex.as_str() } else { "" };
-    let listed = catalog.0.get(key).into_iter().flatten().cloned();
-    let paths = [linked].into_iter().chain(listed).chain(by_build_id(&hex));
+    let listed = index.0.get(key).into_iter().flatten().cloned();
+    let paths = [linked].into_iter().chain(listed).chain(system_debug_file(&hex));
     paths.filter_map(|path| Binary::open(&path).ok()).find(|shared| {
-        shared.build_id == hex || supplement(shared).is_some_and(|found| found == (&[], id))
+        shared.build_id == hex || debug_sup_link(shared).is_some_and(|found| found == (&[], id))
     })
 }
 
 /// The file name and the checksum in `.debug_sup`, which is DWARF 5's form of `.gnu_debugaltlink`.
 /// The shared file has the same checksum, and no name.
-fn supplement(file: &Binary) -> Option<(&[u8], &[u8])> {
+fn debug_sup_link(file: &Binary) -> Option<(&[u8], &[u8])> {
     let elf = file.elf().ok()?;
     let section = debug_sections(&elf, ".debug_sup").next()?.data().ok()?;
     // A version of two bytes and a flag come first.
@@ -216,15 +214,15 @@ fn supplement(file: &Binary) -> Option<(&[u8], &[u8])> {
 
 /// The ELF files that a user has pointed at, by build ID.
 #[derive(Default)]
-pub(super) struct Catalog(HashMap<String, Vec<PathBuf>>);
+pub(super) struct FileIndex(HashMap<String, Vec<PathBuf>>);
 
-impl Catalog {
+impl FileIndex {
     /// Lists one file, or all that are in a folder and below it.
     pub fn read(path: &Path) -> io::Result<Self> {
-        let mut catalog = Self::default();
+        let mut index = Self::default();
         if !path.is_dir() {
-            catalog.0.insert(read_build_id(path)?, vec![path.to_owned()]);
-            return Ok(catalog);
+            index.0.insert(read_build_id(path)?, vec![path.to_owned()]);
+            return Ok(index);
         }
         let mut folders = vec![path.to_owned()];
         fs::read_dir(path)?;
@@ -234,12 +232,12 @@ impl Catalog {
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                     folders.push(entry.path());
                 } else if let Ok(build_id) = read_build_id(&entry.path()) {
-                    catalog.0.entry(build_id).or_default().push(entry.path());
+                    index.0.entry(build_id).or_default().push(entry.path());
                 }
             }
         }
-        catalog.0.values_mut().for_each(|paths| paths.sort());
-        Ok(catalog)
+        index.0.values_mut().for_each(|paths| paths.sort());
+        Ok(index)
     }
 
     pub fn build_ids(&self) -> impl Iterator<Item = &str> {
@@ -269,7 +267,7 @@ impl Catalog {
         binaries.sort_by_key(|binary| binary.detail);
         let mut binaries = binaries.into_iter();
         let (binary, debug) = (binaries.next()?, binaries.next_back());
-        let home = binary.path.clone();
-        Some(Files::around(binary, debug, &home, self))
+        let binary_path = binary.path.clone();
+        Some(Files::with_companions(binary, debug, &binary_path, self))
     }
 }

@@ -1,269 +1,203 @@
-//! Tells this library's own frames at the leaf of a stack from the caller's.
+//! Drops the profiler's own frames from the leaf of each stack, by the profile's [`FrameRule`]s.
 //!
-//! `Kind::record` and its like are inlined into their callers, so a recorded address lies in the
-//! caller's code but resolves to our functions first. The caller must be the leaf.
+//! `Kind::record` and its like are inlined into their callers. A recorded address therefore lies in
+//! the caller's code, but resolves to the profiler's functions first. The caller must be the leaf.
 //!
-//! An allocation or a wait for a lock reaches us through more layers that are not the user's: the
-//! allocator's entry points, the standard collections, `lock_api`, the code that drops a guard.
-//! Those go too, but only from a stack that one of the hooks took. Time spent in them is real.
+//! For a kind whose stacks are taken in a hook, the [layers](super::layers) between the hook and the
+//! user's code are dropped too. Other kinds keep them, because time that is spent in them is real.
 
-/// The modules in which the stacks of wakers, the heap and locks are taken, and their files.
-const HOOKS: [(&str, &str); 4] = [
-    ("stack_recorder::source::await::waker::", "/src/source/await/waker.rs"),
-    ("stack_recorder::source::heap::record::", "/src/source/heap/record.rs"),
-    ("stack_recorder::source::contention::hook::", "/src/source/contention/hook.rs"),
-    ("stack_recorder::source::contention::brief::", "/src/source/contention/brief.rs"),
-];
+use super::layers::{crate_of, is_layer};
+use crate::profile::{FrameRule, Profile};
 
-/// Crates and C++ namespaces that stand between the user and a hook.
-const LAYERS: [&str; 7] =
-    ["alloc", "core", "std", "hashbrown", "lock_api", "parking_lot_core", "__gnu_cxx"];
-
-/// The same as folders, for inlined functions that have no path.
-const LAYER_FOLDERS: [&str; 8] = [
-    "/library/alloc/src/",
-    "/library/core/src/",
-    "/library/std/src/",
-    "/hashbrown-",
-    "/lock_api-",
-    "/parking_lot_core-",
-    "/vendor/lock_api/",
-    "/include/c++/",
-];
-
-/// How the entry points of allocators and locks begin, and the C ones that a name must equal.
-const ENTRY_PREFIXES: [&str; 8] = [
-    "__rustc::",
-    "__rust_alloc",
-    "__rust_realloc",
-    "operator new",
-    "__gthread_",
-    "pthread_mutex_",
-    "pthread_rwlock_",
-    "pthread_cond_",
-];
-const C_ALLOCATORS: [&str; 9] = [
-    "malloc",
-    "calloc",
-    "realloc",
-    "reallocarray",
-    "aligned_alloc",
-    "memalign",
-    "posix_memalign",
-    "valloc",
-    "pvalloc",
-];
-
-/// How many of a stack's frames, given leaf first as function and source file, should be dropped.
-/// Our frames further up stay, and so does a stack that is ours throughout.
-pub(crate) fn count_at_leaf<'a>(mut frames: impl Iterator<Item = (&'a str, &'a str)>) -> usize {
-    let mut is_from_hook = false;
-    let is_callers = |(function, file)| {
-        if is_own(function, file) {
-            is_from_hook |= is_hook(function, file);
-            return false;
-        }
-        !(is_from_hook && is_layer(function, file))
-    };
-    frames.position(is_callers).unwrap_or(0)
+/// Whose code a function is.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Profiler,
+    Layer,
+    Caller,
 }
 
-fn is_hook(function: &str, file: &str) -> bool {
-    let path = function.trim_start_matches('<');
-    HOOKS.iter().any(|(module, source)| path.starts_with(module) || file.ends_with(source))
-}
-
-fn is_layer(function: &str, file: &str) -> bool {
-    // Above these there is no user's code: it was inlined into them, or has not begun.
-    if ["begin_short_backtrace", "thread_start", "lang_start"]
-        .iter()
-        .any(|at| function.contains(at))
-    {
-        return false;
-    }
-    if ENTRY_PREFIXES.iter().any(|prefix| function.starts_with(prefix))
-        || function.contains("::__rust_alloc")
-        || function.ends_with("::__rust_realloc")
-        || C_ALLOCATORS.contains(&function)
-    {
-        return true;
-    }
-    let is_foreign = |root: &str| !LAYERS.contains(&root);
-    match function.strip_prefix('<').and_then(type_and_trait) {
-        // Whoever wrote it, an allocator or a raw lock is no caller.
-        Some((_, name)) if name.ends_with("::GlobalAlloc") || root(name) == Some("lock_api") => {
-            true
-        }
-        Some((implementor, name)) => {
-            !root(implementor).into_iter().chain(root(name)).any(is_foreign)
-        }
-        None => match root(function) {
-            Some(root) => !is_foreign(root),
-            None => LAYER_FOLDERS.iter().any(|folder| file.contains(folder)),
-        },
-    }
-}
-
-/// The crate that a path begins with. `T`, `[u8]` and `push<app::Row>` have none.
-fn root(path: &str) -> Option<&str> {
-    let path = path.trim_start_matches(['<', '&', '[']);
-    let path = path.strip_prefix("mut ").unwrap_or(path);
-    let end = path.find(|c: char| !c.is_alphanumeric() && c != '_')?;
-    path[end..].starts_with("::").then_some(&path[..end])
-}
-
-/// Splits `Type as Trait>::method`.
-fn type_and_trait(qualified: &str) -> Option<(&str, &str)> {
-    let (mut depth, mut split) = (0_usize, None);
-    for (at, byte) in qualified.bytes().enumerate() {
-        match byte {
-            b'<' => depth += 1,
-            b'>' if qualified[..at].ends_with('-') => {}
-            b'>' if depth == 0 => {
-                return qualified.get(..split?).zip(qualified.get(split? + 4..at));
+/// Trims every stack. The profiler's frames stay if they are further from the leaf, and so does a
+/// stack that would lose all its frames. A second call changes nothing.
+pub(super) fn trim(profile: &mut Profile) {
+    let rules = profile.header.frame_rules.in_effect().into_owned();
+    let is_hook_kind =
+        |kind: &str| rules.iter().any(|rule| matches!(rule, FrameRule::HookKind(it) if it == kind));
+    let mut roles = vec![None; profile.functions.len() as usize];
+    profile.trim_leaf_frames(is_hook_kind, |profile, leaf| {
+        let mut role_of = |function: u32| {
+            *roles[function as usize].get_or_insert_with(|| {
+                let row = profile.functions.get(function);
+                role(&rules, profile.strings.get(row.name), profile.strings.get(row.file))
+            })
+        };
+        // Beneath a name such as `[one of several branches]`, a stack may have been cut short of its
+        // hook. Its layers are only dropped once a frame of the profiler shows that it was not.
+        let mut drops_layers = leaf.is_of_chosen_kind && !leaf.has_names_on_top;
+        let is_caller = |function: Option<u32>| match function.map_or(Role::Caller, &mut role_of) {
+            Role::Profiler => {
+                drops_layers = leaf.is_of_chosen_kind;
+                false
             }
-            b'>' => depth -= 1,
-            b' ' if depth == 0 && qualified[at..].starts_with(" as ") => split = Some(at),
-            _ => {}
-        }
-    }
-    None
+            Role::Layer => !drops_layers,
+            Role::Caller => true,
+        };
+        profile.functions_in(leaf.locations).position(is_caller).unwrap_or(0)
+    });
 }
 
-/// Whoever names the program's frames later will find ours inlined at each leaf, and is told to
-/// drop them.
-pub fn leave_to_viewers(profile: &mut crate::Profile) {
+/// How many of these frames are the profiler's own, before the first that is not. They are given
+/// leaf first, as function and source file. Zero if all of them are the profiler's.
+pub(crate) fn count_at_leaf<'a>(
+    rules: &[FrameRule],
+    mut frames: impl Iterator<Item = (&'a str, &'a str)>,
+) -> usize {
+    frames.position(|(function, file)| !is_own(rules, function, file)).unwrap_or(0)
+}
+
+/// Sets pprof's `drop_frames` if the program's addresses have no names yet. A viewer that symbolizes
+/// them will find the profiler's functions inlined at each leaf, and does not know the rules.
+pub fn leave_to_viewers(profile: &mut Profile) {
     if profile.mappings().first().is_some_and(|program| !program.has_functions) {
-        profile.header.drop_frames =
-            "<?stack_recorder(_core)?::(kind|markers|record|registers|unwind)::.*|stackrec_.*"
-                .into();
+        let rules = profile.header.frame_rules.in_effect();
+        let patterns = rules.iter().filter_map(|rule| match rule {
+            FrameRule::ViewersDrop(pattern) => Some(pattern.as_str()),
+            _ => None,
+        });
+        profile.header.drop_frames = Vec::from_iter(patterns).join("|");
     }
 }
 
 /// Undoes [`leave_to_viewers`], for a profile that is about to be symbolized here after all.
-pub fn take_back_from_viewers(profile: &mut crate::Profile) {
+pub fn take_back_from_viewers(profile: &mut Profile) {
     profile.header.drop_frames.clear();
 }
 
-fn is_own(function: &str, file: &str) -> bool {
-    // A method of one of our types is `<stack_recorder::X as Trait>::method`. With only line
-    // tables, an inlined function has no path at all, and its file must tell.
-    let path = function.trim_start_matches(['<', '&']);
-    // The C API's functions, those of its header and those of the preload library share a prefix.
-    let prefixes =
-        ["stack_recorder::", "stack_recorder_core::", "stack_recorder_profile::", "stackrec_"];
-    prefixes.iter().any(|prefix| path.starts_with(prefix)) || is_own_source(file)
+fn role(rules: &[FrameRule], function: &str, file: &str) -> Role {
+    if is_own(rules, function, file) {
+        Role::Profiler
+    } else if is_layer(function, file) {
+        Role::Layer
+    } else {
+        Role::Caller
+    }
 }
 
-/// This crate's folder as the debug info of this build spells it. `file!` follows
-/// `--remap-path-prefix`, but is relative within the crate's own workspace.
-const FOLDER: &str = {
-    let (folder, _) = file!().split_at(file!().len() - "src/symbols/own_frames.rs".len());
-    if matches!(folder.as_bytes(), [b'/', ..]) { folder } else { env!("CARGO_MANIFEST_DIR") }
-};
+/// A function is known by its module path. If its name has none, as when it was inlined in a build
+/// with only line tables, it is known by its file.
+fn is_own(rules: &[FrameRule], function: &str, file: &str) -> bool {
+    // A trait's method is named `<module::Type as Trait>::method`.
+    let path = function.trim_start_matches(['<', '&']);
+    let source = file.strip_suffix(".rs").filter(|_| crate_of(function).is_none());
+    let source =
+        source.map(|file| format!("/{}/", file.replace('\\', "/").trim_start_matches('/')));
+    rules.iter().any(|rule| match rule {
+        FrameRule::OwnFunctions(prefix) => path.starts_with(prefix),
+        FrameRule::OwnSource(own) => source.as_ref().is_some_and(|source| is_within(source, own)),
+        _ => false,
+    })
+}
 
-fn is_own_source(file: &str) -> bool {
-    let Some((folder, _)) = file.rsplit_once("/src/") else { return false };
-    let workspace = FOLDER.trim_end_matches('/').trim_end_matches("/profile");
-    let folder =
-        ["/core", "/profile"].iter().find_map(|it| folder.strip_suffix(it)).unwrap_or(folder);
-    if folder == workspace {
-        return true;
-    }
-    // Another build's profile: Cargo's folders are NAME-VERSION, vendor/NAME and
-    // checkouts/NAME-HASH/COMMIT.
-    let mut names = folder.rsplit('/');
-    let mut next = || names.next().unwrap_or_default();
-    let (last, above, top) = (next(), next(), next());
-    let last =
-        last.replace("-recorder-core", "-recorder").replace("-recorder-profile", "-recorder");
-    let version = last.strip_prefix("stack-recorder-").and_then(|rest| rest.split_once('.'));
-    last == "stack-recorder"
-        || version.is_some_and(|(major, _)| major.parse::<u32>().is_ok())
-        || (top == "checkouts"
-            && above.rsplit_once('-').is_some_and(|(name, _)| name == "stack-recorder"))
+/// Whether `source` is within the path of a [`FrameRule::OwnSource`]. `source` starts and ends with a
+/// slash, so that only whole names of folders and files match.
+fn is_within(source: &str, own: &str) -> bool {
+    let pattern = format!("/{}/", own.trim_start_matches('/'));
+    let is_anchored =
+        !own.starts_with('/') || source.starts_with(pattern.split('*').next().unwrap_or(""));
+    let after = |rest, part| str::split_once(rest, part).map(|(_, rest)| rest);
+    is_anchored && pattern.split('*').try_fold(source, after).is_some()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::profile::{FrameRules, Line, RawDetail};
 
     #[test]
-    fn our_frames_are_known_by_name_or_by_file() {
-        let here = concat!(env!("CARGO_MANIFEST_DIR"), "/src/lib.rs");
-        let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/tour.rs");
-        let member = concat!(env!("CARGO_MANIFEST_DIR"), "/cli/src/main.rs");
+    fn a_declared_module_is_known_by_name_or_by_file() {
+        // What `file!` gave in the module, a function, its file in the debug info, and the answer.
+        for (declared, function, file, own) in [
+            ("/r/probe-1.2/src/lib.rs", "probe::Kind<_>::record", "", true),
+            ("/r/probe-1.2/src/lib.rs", "<probe::Hold as core::ops::drop::Drop>::drop", "", true),
+            ("/r/probe-1.2/src/lib.rs", "probe_demo::main", "", false),
+            ("/r/probe-1.2/src/lib.rs", "<app::Mine as probe::Source>::start", "", false),
+            ("/r/probe-1.2/src/lib.rs", "app::run<probe::Wall>", "", false),
+            ("/r/probe-1.2/src/lib.rs", "record<2>", "/r/probe-1.2/src/a/b.rs", true),
+            ("/r/probe-1.2/src/lib.rs", "record", "/r/probe-1.2/examples/a.rs", false),
+            ("/r/probe-1.2/src/lib.rs", "record", "/app/r/probe-1.2/src/a.rs", false),
+            ("/r/probe-1.2/src/lib.rs", "record", "/r/probe-1.2/src/a.c", false),
+            ("./any/name/src/lib.rs", "record", "/build/./any/name/src/a.rs", true),
+            ("any/name/src/lib.rs", "record", "any/name/src/a.rs", true),
+            ("any/name/src/lib.rs", "record", "/many/name/src/a.rs", false),
+            ("any/name/src/lib.rs", "app::record", "/w/any/name/src/a.rs", false),
+            (r"C:\r\probe\src\lib.rs", "record", r"C:\r\probe\src\a.rs", true),
+            ("src/hook.rs", "record", "/app/src/hook.rs", true),
+            ("src/hook.rs", "record", "/app/src/hook/slow.rs", true),
+            ("src/hook.rs", "record", "/app/src/hooked.rs", false),
+            ("src/lib.rs", "record", "/app/src/main.rs", false),
+        ] {
+            let rules = Vec::from_iter(FrameRule::own_module("probe", declared));
+            assert_eq!(is_own(&rules, function, file), own, "{function} in {file} by {declared}");
+        }
+    }
+
+    #[test]
+    fn the_frames_of_the_first_release_are_known_without_a_declaration() {
+        let none = FrameRules::default();
         for (function, file, own) in [
-            ("stack_recorder::kind::Kind<_>::record", "", true),
             ("<stack_recorder::kind::Kind<2>>::record", "", true),
-            ("<stack_recorder::kind::Hold as core::ops::drop::Drop>::drop", "", true),
             ("stackrec_record", "/usr/include/stack_recorder.h", true),
             ("stackrec_preload::locks::contend", "", true),
             ("stackrec::main", "", false),
-            ("record<2>", here, true),
-            ("record<2>", "/home/u/.cargo/registry/src/x/stack-recorder-1.2.0/src/kind.rs", true),
+            ("record<2>", "/home/u/.cargo/registry/src/x/stack-recorder-0.1.0/src/kind.rs", true),
             ("record<2>", "/u/.cargo/git/checkouts/stack-recorder-0f3a/9c1d/src/a/b.rs", true),
             ("record<2>", "/app/vendor/stack-recorder/src/kind.rs", true),
-            ("record", "/app/src/main.rs", false),
             ("record", "/home/u/stack-recorder-demo/src/main.rs", false),
-            ("record", example, false),
-            ("record", member, false),
-            ("stack_recorder_demo::main", "", false),
-            ("<app::Probe as stack_recorder::Source>::start", "", false),
-            ("app::run<stack_recorder::Wall>", "", false),
         ] {
-            assert_eq!(is_own(function, file), own, "{function} in {file}");
+            assert_eq!(is_own(&none.in_effect(), function, file), own, "{function} in {file}");
         }
     }
 
-    #[test]
-    fn only_the_frames_at_the_leaf_go() {
-        let count = |names: &[&str]| count_at_leaf(names.iter().map(|name| (*name, "")));
-        assert_eq!(
-            count(&["stack_recorder::a", "stack_recorder::b", "app", "stack_recorder::c"]),
-            2
-        );
-        assert_eq!(count(&["app", "stack_recorder::c", "main"]), 0);
-        assert_eq!(count(&["stack_recorder::a"]), 0);
+    /// Records `frames`, leaf first, in a kind that is taken in a hook and in one that is not. Gives
+    /// what is left of them in each. A frame in brackets is only a name.
+    fn trimmed(frames: &[&str]) -> [String; 2] {
+        let mut builder = Profile::builder();
+        let stack = Vec::from_iter((1..).zip(frames).map(|(address, name)| {
+            let address = if name.starts_with('[') { 0 } else { address };
+            builder.add_location(None, address, &[Line::new(name)])
+        }));
+        for name in ["hooked", "plain"] {
+            let kind = builder.add_kind(name, [(name, "count")]).unwrap();
+            builder.add_sample(kind, &[1], &stack, &[]).unwrap();
+            builder.add_raw_sample(kind, &[1], &stack, &[], &RawDetail::default()).unwrap();
+        }
+        let mut profile = builder.build();
+        profile.header.frame_rules.add(FrameRule::OwnFunctions("probe::".into()));
+        profile.header.frame_rules.add(FrameRule::HookKind("hooked".into()));
+        trim(&mut profile);
+        trim(&mut profile);
+        assert_eq!(profile.totals(), [1, 1]);
+        [0, 1].map(|column| {
+            let sample = profile.samples().find(|sample| sample.values()[column] == 1).unwrap();
+            let names = Vec::from_iter(sample.frames().map(|frame| frame.name()));
+            let raw = profile.raw_samples().nth(column).unwrap();
+            assert_eq!(Vec::from_iter(raw.frames().map(|frame| frame.name())), names);
+            names.join(" ")
+        })
     }
 
     #[test]
-    fn the_layers_above_a_hook_go_and_the_users_code_stays() {
-        let vec = "/rustc/59807616e/library/alloc/src/vec/mod.rs";
-        for (function, file, goes) in [
-            ("__rustc::__rust_alloc", "/app/src/main.rs", true),
-            ("__rust_realloc", "/app/src/main.rs", true),
-            ("app::_::__rust_alloc_zeroed", "/app/src/main.rs", true),
-            ("alloc::raw_vec::RawVec<T,A>::grow_one", "", true),
-            ("<alloc::vec::Vec<app::Row>>::push", "", true),
-            ("<T as alloc::string::ToString>::to_string", "", true),
-            ("<alloc::vec::Vec<fn() -> u8> as core::clone::Clone>::clone", "", true),
-            ("<app::Counting<A> as core::alloc::global::GlobalAlloc>::alloc", "", true),
-            ("push<app::Row>", vec, true),
-            ("core::ptr::drop_in_place<app::Transaction>", "", true),
-            ("lock_api::mutex::Mutex<R,T>::lock", "", true),
-            ("operator new(unsigned long)", "", true),
-            ("malloc", "", true),
-            ("malloc_rows", "/app/rows.c", false),
-            ("push<alloc::string::String>", "/app/src/queue.rs", false),
-            ("<app::Row as core::clone::Clone>::clone", "", false),
-            ("<&mut app::Row as core::fmt::Debug>::fmt", "", false),
-            ("<alloc::vec::Vec<T> as app::Load>::load", "", false),
-            ("allocator::grow", "", false),
-            ("std::sys::backtrace::__rust_begin_short_backtrace", "", false),
-            ("<é as", "", false),
-            ("", "", false),
-        ] {
-            let count = |leaf| count_at_leaf([leaf, (function, file), ("main", "")].into_iter());
-            let wait = "<stack_recorder::source::contention::hook::LockWait>::begin";
-            for hook in ["stack_recorder::source::heap::record::keep", wait] {
-                assert_eq!(count((hook, "")), 1 + usize::from(goes), "{function}");
-            }
-            // A CPU sample in the allocator's fast path, or a user's record in a closure.
-            for other in ["stack_recorder::source::heap::allocator::key", "stack_recorder::a"] {
-                assert_eq!(count((other, "")), 1, "{function}");
-            }
-            assert_eq!(count(("_int_malloc", "")), 0, "{function}");
-        }
+    fn only_the_profilers_frames_at_the_leaf_are_dropped() {
+        assert_eq!(trimmed(&["probe::a", "probe::b", "app", "probe::c"]), ["app probe::c"; 2]);
+        assert_eq!(trimmed(&["app", "probe::c", "main"]), ["app probe::c main"; 2]);
+        assert_eq!(trimmed(&["probe::a"]), ["probe::a"; 2]);
+    }
+
+    #[test]
+    fn one_stack_loses_its_layers_only_in_the_kind_that_has_a_hook() {
+        assert_eq!(trimmed(&["probe::a", "malloc", "app"]), ["app", "malloc app"]);
+        assert_eq!(trimmed(&["malloc", "app"]), ["app", "malloc app"]);
+        assert_eq!(trimmed(&["[x]", "probe::a", "malloc", "app"]), ["[x] app", "[x] malloc app"]);
+        assert_eq!(trimmed(&["[x]", "core::poll", "app"]), ["[x] core::poll app"; 2]);
     }
 }

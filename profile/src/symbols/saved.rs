@@ -2,49 +2,25 @@
 
 use std::path::Path;
 
-use super::binary::{Binary, Detail};
-use super::locate::{Files, REPLACED, TOOK_TURNS};
-use super::{Module, Resolved};
-use crate::Profile;
-use crate::profile::Mapping;
+use super::binary::Binary;
+use super::locate::Files;
+use super::lookup::look_up_in;
+use super::module::{MissingFile, Module};
+use super::source::{SymbolDetail, SymbolSource, Symbols};
+use crate::{Error, Mapping, Profile};
 
-/// The extension of an empty file beside a copy, which says that several builds had its mapping.
-pub const SEVERAL_BUILDS: &str = "several";
+/// The extension of an empty file beside a copy, which says that several builds had that mapping.
+pub const SEVERAL_BUILDS_EXTENSION: &str = "several";
 
-/// Names the addresses in those programs and libraries of which
-/// `save_deleted_files` has put a copy in `folder`. The others
-/// are left for [`Profile::symbolize`]. A mapping that several files without a build ID have had
-/// gets a warning and no names.
+/// Names the addresses in those programs and libraries of which `save_deleted_files` has put a copy
+/// in `folder`. The others are left for [`Profile::symbolize`]. A mapping that several files without
+/// a build ID have had gets a warning and no names.
 pub fn symbolize_from_saved_files(profile: &mut Profile, folder: &Path) {
-    profile.name_unnamed(|module, addresses| {
-        let path = folder.join(file_name(&module));
-        if path.with_extension(SEVERAL_BUILDS).exists() {
-            return Some(Ok(nameless(&module, TOOK_TURNS)));
-        }
-        let Ok(copy) = Binary::open(&path) else {
-            let is_lost = module.build_id.is_empty() && path.exists();
-            return is_lost.then(|| Ok(nameless(&module, REPLACED)));
-        };
-        let files = (copy.build_id == module.build_id).then(|| Files::at(copy, &module.file()))?;
-        Some(module.resolve_in(&files, addresses).map(|mut resolved| {
-            // Nothing else could tell that the file which is at the path now is another.
-            if module.build_id.is_empty() {
-                resolved.detail = resolved.detail.max(Detail::Functions);
-            }
-            resolved
-        }))
-    });
+    profile.symbolize_with(&mut SavedFiles(folder));
 }
 
-/// No names, with a `detail` that keeps [`Profile::symbolize`] from taking them from whichever file is
-/// at the module's path.
-fn nameless(module: &Module<'_>, reason: &str) -> Resolved {
-    let warning = format!("{module} lacks function names: {reason}. Link it with --build-id");
-    Resolved { lines: Vec::new(), detail: Detail::Functions, warning: Some(warning) }
-}
-
-/// What the copy of a mapping's file is called. All processes with one build share one.
-pub fn file_name(mapping: &Mapping) -> String {
+/// The name of the copy of a mapping's file. All processes that run one build share one copy.
+pub fn saved_file_name(mapping: &Mapping) -> String {
     let is_hex = mapping.build_id.bytes().all(|byte| byte.is_ascii_hexdigit());
     if is_hex && !mapping.build_id.is_empty() {
         return format!("{}.elf", mapping.build_id);
@@ -52,4 +28,45 @@ pub fn file_name(mapping: &Mapping) -> String {
     let mut path = flate2::Crc::new();
     path.update(mapping.path.as_bytes());
     format!("{:x}-{:x}-{:x}.elf", mapping.start, mapping.limit, path.sum())
+}
+
+/// The copies in this folder.
+struct SavedFiles<'a>(&'a Path);
+
+impl SymbolSource for SavedFiles<'_> {
+    fn look_up(
+        &mut self,
+        mapping: Option<&Mapping>,
+        addresses: &[u64],
+    ) -> Result<Option<Symbols>, Error> {
+        let Some(module) = mapping.map(Module).filter(Module::is_file) else { return Ok(None) };
+        let path = self.0.join(saved_file_name(&module));
+        if path.with_extension(SEVERAL_BUILDS_EXTENSION).exists() {
+            return Ok(Some(no_names(&module, MissingFile::SeveralBuilds)));
+        }
+        let Ok(copy) = Binary::open(&path) else {
+            // An unreadable copy still shows that the process saw its file replaced.
+            let was_replaced = module.build_id.is_empty() && path.exists();
+            return Ok(was_replaced.then(|| no_names(&module, MissingFile::Replaced)));
+        };
+        if copy.build_id != module.build_id {
+            return Ok(None);
+        }
+        let mut symbols = look_up_in(&Files::of_binary(copy, &module.file()), &module, addresses)?;
+        // Without a build ID, a later lookup would trust the different file that is now at the path.
+        // Claiming every function keeps it from being asked.
+        if module.build_id.is_empty() {
+            symbols.detail = symbols.detail.max(SymbolDetail::Functions);
+        }
+        Ok(Some(symbols))
+    }
+}
+
+/// An answer with a warning and no names. It claims every function, which keeps
+/// [`Profile::symbolize`] from taking names from whichever file is at the module's path.
+fn no_names(module: &Module<'_>, reason: MissingFile) -> Symbols {
+    let mut symbols = Symbols::new(SymbolDetail::Functions);
+    symbols
+        .set_warning(format!("{module} lacks function names: {reason}. Link it with --build-id"));
+    symbols
 }

@@ -15,7 +15,7 @@ struct Entry<'data> {
 pub(super) struct SymbolTable<'data>(Vec<Entry<'data>>);
 
 impl<'data> SymbolTable<'data> {
-    /// Reads the full table of a file, or its exports if it is stripped. Its debug file may add more.
+    /// Reads the full table of `binary`, or its exports if it is stripped, and adds those of `debug`.
     pub fn read(binary: &object::File<'data>, debug: Option<&object::File<'data>>) -> Self {
         let mut entries: Vec<_> =
             debug.into_iter().chain([binary]).flat_map(code_symbols).collect();
@@ -28,7 +28,7 @@ impl<'data> SymbolTable<'data> {
         entries
             .sort_unstable_by(|a, b| a.0.start.cmp(&b.0.start).then_with(|| rank(a).cmp(&rank(b))));
         entries.dedup_by_key(|(entry, _)| entry.start);
-        // A label inside a function must not hide it.
+        // An assembly label inside a function must not hide that function.
         let mut covered = 0;
         entries.retain(|(entry, sized)| {
             let outside = entry.start >= covered;
@@ -45,7 +45,7 @@ impl<'data> SymbolTable<'data> {
     }
 
     /// The addresses of the symbol around `address`.
-    pub fn extent_at(&self, address: u64) -> Option<Range<u64>> {
+    pub fn range_at(&self, address: u64) -> Option<Range<u64>> {
         self.entry_at(address).map(|entry| entry.start..entry.end)
     }
 
@@ -55,7 +55,7 @@ impl<'data> SymbolTable<'data> {
     }
 }
 
-/// Each symbol, and whether it has a size of its own.
+/// The file's symbols for code, each with whether the file states its size.
 fn code_symbols<'data>(elf: &object::File<'data>) -> impl Iterator<Item = (Entry<'data>, bool)> {
     let complete = elf.symbol_table().is_some();
     let symbols = if complete { elf.symbols() } else { elf.dynamic_symbols() };
@@ -73,8 +73,8 @@ fn code_symbols<'data>(elf: &object::File<'data>) -> impl Iterator<Item = (Entry
         };
         let name = is_code.then(|| symbol.name_bytes())?.ok()?;
         let (start, sized) = (symbol.address(), symbol.size() > 0);
-        // A symbol without a size reaches to the next one. Among exports that would claim
-        // all the private functions in between.
+        // A symbol without a size reaches to the next one. If the table has only exports, such a
+        // symbol would claim all the private functions in between, so it is left out.
         let end = match (sized, complete) {
             (true, _) => start.saturating_add(symbol.size()),
             (false, true) => section()?.address().saturating_add(section()?.size()),

@@ -104,7 +104,12 @@ impl Await {
 impl Source for Await {
     fn subscriptions(&self) -> Vec<Subscription> {
         let timeline = Timeline::default().join_spans().provisional_spans().state_label("state");
-        vec![Subscription::new(&AWAIT).timeline(timeline)]
+        vec![
+            Subscription::new(&AWAIT)
+                .in_hook()
+                .needs_debug_info("::poll_tracked")
+                .timeline(timeline),
+        ]
     }
 
     fn before_start(&mut self) {

@@ -86,7 +86,9 @@ impl Contention {
 
 impl Source for Contention {
     fn subscriptions(&self) -> Vec<Subscription> {
-        [&DELAYS, &WAITS].map(|kind| Subscription::new(kind).sampling(self.sampling)).into()
+        [&DELAYS, &WAITS]
+            .map(|kind| Subscription::new(kind).in_hook().sampling(self.sampling))
+            .into()
     }
 
     fn before_start(&mut self) {

@@ -168,8 +168,8 @@ impl Source for Heap {
     fn subscriptions(&self) -> Vec<Subscription> {
         let timeline = Timeline::default().payload_label("bytes");
         vec![
-            Subscription::new(&ALLOCATIONS).sampling(self.sampling).timeline(timeline),
-            Subscription::new(&LIVE),
+            Subscription::new(&ALLOCATIONS).in_hook().sampling(self.sampling).timeline(timeline),
+            Subscription::new(&LIVE).in_hook(),
         ]
     }
 }

@@ -1,6 +1,7 @@
 //! Keeps the files of the process's modules open while any recorder runs.
 //!
-//! The descriptors are in the profiler's own table. Where there is none, no file is kept.
+//! The files are opened in the profiler's own table of descriptors. If the system gives no such table,
+//! no file is kept.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -18,31 +19,33 @@ use crate::collect::own::{Descriptor, OwnThread, Pool, with_own_descriptors};
 use crate::os::{PerProcess, lock};
 use crate::unwind::modules::{self, Known, ModuleId};
 
-/// An open file keeps its space on the disk, so only this many are kept for unloaded libraries, and
-/// only for those that some stack has passed through.
+/// How many files of unloaded libraries stay open, since an open file keeps its space on the disk.
+/// A library's file is only kept if some stack has passed through it.
 const MAX_UNLOADED: usize = 16;
 
-/// The files take at most one in this many of the descriptors that our table may have.
-const SHARE_OF_LIMIT: usize = 4;
+/// The open files may number at most the limit on descriptors divided by this.
+const LIMIT_DIVISOR: usize = 4;
 
 static CURRENT: PerProcess<Mutex<Weak<OpenFiles>>> = PerProcess::new();
 
-/// Each recorder holds the process's one, and the files are closed with the last.
+/// The open files of the process's modules. All recorders share one value, and the files are closed
+/// when the last recorder drops it.
 pub(crate) struct OpenFiles {
-    /// How many modules have been dealt with.
+    /// How many entries of the module table `update` has looked at.
     seen: AtomicUsize,
-    /// The last [`modules::scan_count`] that has been dealt with.
+    /// The value of [`modules::scan_count`] at the last update.
     scans: AtomicUsize,
-    /// It is locked only on a thread that has the descriptors, so that the holder never waits for
-    /// another.
-    kept: Mutex<Kept>,
-    /// What [`save_deleted_files`](super::save_deleted_files) has dealt with.
+    /// This is locked only on a thread that has the profiler's descriptors, so that the lock's holder
+    /// never has to wait for another thread.
+    kept: Mutex<KeptFiles>,
+    /// What [`save_deleted_files`](super::save_deleted_files) has done so far.
     pub(super) saved: Mutex<Progress>,
-    /// Keeps the table alive.
+    /// The pool's threads keep the profiler's table of descriptors alive.
     _pool: Arc<Pool>,
 }
 
 impl OpenFiles {
+    /// The value that running recorders share, or a new one. Either way it is brought up to date.
     pub fn hold() -> Arc<Self> {
         let mut current = lock(CURRENT.get());
         let held = current.upgrade().unwrap_or_else(|| {
@@ -51,7 +54,7 @@ impl OpenFiles {
         });
         *current = Arc::downgrade(&held);
         drop(current);
-        held.follow_loader();
+        held.open_and_close();
         held
     }
 
@@ -61,15 +64,15 @@ impl OpenFiles {
 
     /// Opens and closes files for the libraries that were loaded and unloaded since the last call.
     pub fn update() {
-        Self::current().inspect(|current| current.follow_loader());
+        Self::current().inspect(|current| current.open_and_close());
     }
 
-    fn follow_loader(&self) {
+    fn open_and_close(&self) {
         let has_new = modules::all_after(self.seen.load(Relaxed)).next().is_some();
         if !has_new && modules::scan_count() == self.scans.load(Relaxed) {
             return;
         }
-        // The count is read first, so that a scan which ends after it is dealt with next time.
+        // The count is read first, so that the next update sees a scan that ends after this point.
         let (scans, scanned) = (modules::scan_count(), modules::last_scanned());
         with_own_descriptors(|| {
             let mut kept = lock(&self.kept);
@@ -93,7 +96,7 @@ impl OpenFiles {
         let kept = Self::current().and_then(|current| {
             let kept = lock(&current.kept);
             let file = kept.get(FileKey::of(module))?;
-            // It may have been overwritten in place.
+            // The open file may have been overwritten in place, so it is checked again.
             file.with(|file| check(module, file).and_then(|()| work(file))).ok()
         });
         kept.map_or_else(|| work(&open(module)?), Ok)
@@ -113,7 +116,7 @@ impl Drop for OpenFiles {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum FileKey {
     BuildId(&'static [u8]),
-    /// Without a build ID, two files may well begin alike.
+    /// Without a build ID, two different files may have the same first page.
     Module(ModuleId),
 }
 
@@ -127,14 +130,14 @@ impl FileKey {
 }
 
 #[derive(Default)]
-struct Kept {
-    /// Those that were unloaded longest ago come first.
+struct KeptFiles {
+    /// The files of the libraries that were unloaded longest ago come first.
     files: Vec<(FileKey, Descriptor<File>)>,
-    /// The modules that were loaded at the last update. Their files have been tried already.
+    /// The modules that were loaded at the last update. Opening their files is not tried again.
     tried: HashSet<ModuleId>,
 }
 
-impl Kept {
+impl KeptFiles {
     fn get(&self, key: FileKey) -> Option<&Descriptor<File>> {
         self.files.iter().find(|(other, _)| *other == key).map(|(_, file)| file)
     }
@@ -148,7 +151,7 @@ impl Kept {
         let sampled: HashSet<_> = with_frames.map(FileKey::of).collect();
         let is_wanted = |key: &FileKey| in_use.contains(key) || sampled.contains(key);
 
-        // Closing comes first too, to make room under the limit.
+        // Files are closed before as well as after opening new ones, to make room under the limit.
         self.files.retain(|(key, _)| is_wanted(key));
         self.close_oldest_unloaded(&in_use);
         for module in current() {
@@ -156,7 +159,7 @@ impl Kept {
             if is_wanted(&key)
                 && self.tried.insert(module.id)
                 && self.get(key).is_none()
-                && self.files.len() < descriptor_limit() / SHARE_OF_LIMIT
+                && self.files.len() < descriptor_limit() / LIMIT_DIVISOR
                 && let Ok(file) = Descriptor::open(|| open(module))
             {
                 self.files.push((key, file));
@@ -192,10 +195,11 @@ fn open(module: &Known) -> io::Result<File> {
     let code = module.describe();
     let mapped = module.is_loaded().then(|| loaded_file(code.start, code.file_offset));
     let Some(mapped) = mapped.flatten() else { return by_name() };
-    // The kernel's word counts for more than a name, unless that names a descriptor of the program's.
+    // Without a build ID, a path may lead to another file, so the paths that the kernel vouches for
+    // are used instead. The one other name to try is a descriptor, such as that of a memfd.
     let descriptor = Some(module.opened_as())
         .filter(|name| name.starts_with("/proc") || name.starts_with("/dev/fd"));
-    let mut paths = mapped.handles.iter().map(Path::new).chain(descriptor);
+    let mut paths = mapped.exact_paths.iter().map(Path::new).chain(descriptor);
     paths.find_map(|path| open_at(module, path).ok()).ok_or(ErrorKind::NotFound.into())
 }
 
@@ -208,7 +212,7 @@ pub(super) fn open_at(module: &Known, path: &Path) -> io::Result<File> {
     check(module, &file).map(|()| file)
 }
 
-/// Whether the file has the bytes by which the module is recognized in memory.
+/// Fails unless the file has the bytes by which the module is recognized in memory.
 fn check(module: &Known, file: &File) -> io::Result<()> {
     let mut mark = vec![0; module.image.mark.len()];
     file.read_exact_at(&mut mark, module.image.mark_file_offset)?;

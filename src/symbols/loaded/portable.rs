@@ -1,9 +1,9 @@
-//! Without the tuned unwinder, a module's file is found only by its path.
+//! For the portable fallback, which keeps no file open. A module's file is found only by its path.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use stack_recorder_profile::internal::symbols::Binary;
+use stack_recorder_profile::internal::symbols::{Binary, MissingFile};
 
 use crate::profile::Mapping;
 
@@ -20,7 +20,7 @@ impl OpenFiles {
 /// Would copy the programs and libraries whose files are gone. On this platform it does nothing.
 pub fn save_deleted_files(_folder: &Path) {}
 
-pub(super) fn file(_: &Mapping) -> Option<Result<Binary, &'static str>> {
+pub(super) fn file(_: &Mapping) -> Option<Result<Binary, MissingFile>> {
     None
 }
 

@@ -1,7 +1,7 @@
-//! Notices a library without a build ID that was rebuilt so slightly that its first page is the same.
+//! Detects a library without a build ID that was rebuilt with the same first page.
 //!
-//! If the new build is loaded at the old one's address, walks take the two for one module, and nothing
-//! says which of them a frame was in.
+//! If the new build is loaded at the old one's address, the unwinder takes the two for one module.
+//! Nothing then says which build a frame was in, so the module must get no names.
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -12,7 +12,7 @@ use super::open_files::{OpenFiles, open_at};
 use crate::unwind::modules::Known;
 
 /// Whether the module's frames may be of two different builds. `None` if there is no second file that
-/// could have been taken for the kept one, which is quick to tell.
+/// could be mistaken for the one that is kept open. That case is cheap, since it reads no whole file.
 pub(super) fn has_two_builds(module: &Known) -> Option<bool> {
     if !module.build_id().is_empty() {
         return None;
@@ -31,5 +31,5 @@ pub(super) fn has_two_builds(module: &Known) -> Option<bool> {
 fn is_loaded_from_replaced_file(module: &Known) -> bool {
     let code = module.describe();
     let mapped = module.is_loaded().then(|| loaded_file(code.start, code.file_offset));
-    mapped.flatten().is_some_and(|file| !file.handles.contains(&file.path))
+    mapped.flatten().is_some_and(|file| !file.exact_paths.contains(&file.path))
 }

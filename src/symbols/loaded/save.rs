@@ -1,4 +1,4 @@
-//! Copies the files that another process could not find, so that it can name our addresses later.
+//! Copies the files that another process could not find, so that it can name this one's addresses later.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use stack_recorder_profile::internal::symbols::{SEVERAL_BUILDS, file_name};
+use stack_recorder_profile::internal::symbols::{SEVERAL_BUILDS_EXTENSION, saved_file_name};
 
 use super::exports_file;
 use super::open_files::{OpenFiles, open_at};
@@ -19,8 +19,11 @@ use crate::unwind::modules::{self, Known, ModuleId};
 /// The modules for which [`save_deleted_files`] has done each of its jobs.
 #[derive(Default)]
 pub(super) struct Progress {
+    /// `claim_name` has run.
     claimed: HashSet<ModuleId>,
+    /// `save` has run.
     copied: HashSet<ModuleId>,
+    /// `has_two_builds` has given an answer.
     compared: HashSet<ModuleId>,
 }
 
@@ -58,7 +61,7 @@ pub fn save_deleted_files(folder: &Path) {
     });
 }
 
-/// Whether the module's path still leads to its file, as far as we may know.
+/// Whether the module's path still leads to its file, which is assumed if we may not open it.
 fn is_in_place(module: &Known) -> bool {
     let identity = |file: &File| file.metadata().map(|found| (found.dev(), found.ino()));
     match open_at(module, module.path()) {
@@ -69,11 +72,12 @@ fn is_in_place(module: &Known) -> bool {
 }
 
 fn path_of_copy(module: &Known, folder: &Path) -> io::Result<PathBuf> {
-    Ok(folder.join(file_name(&mapping_of(module.id).ok_or(ErrorKind::NotFound)?)))
+    Ok(folder.join(saved_file_name(&mapping_of(module.id).ok_or(ErrorKind::NotFound)?)))
 }
 
-/// Without a build ID, different builds can have equal mappings, in one process or in several. The
-/// first leaves a checksum of its first page, and any other then marks the mapping as ambiguous.
+/// Without a build ID, different builds can have equal mappings, in one process or in several. So the
+/// first module with a mapping stores a checksum of its first page in `folder`. A later module with
+/// another checksum marks the mapping as ambiguous.
 fn claim_name(module: &Known, folder: &Path) -> io::Result<()> {
     let copy = path_of_copy(module, folder)?;
     let mut crc = flate2::Crc::new();
@@ -87,12 +91,14 @@ fn claim_name(module: &Known, folder: &Path) -> io::Result<()> {
 }
 
 fn mark_as_ambiguous(module: &Known, folder: &Path) -> io::Result<()> {
-    File::create_new(path_of_copy(module, folder)?.with_extension(SEVERAL_BUILDS)).map(drop)
+    File::create_new(path_of_copy(module, folder)?.with_extension(SEVERAL_BUILDS_EXTENSION))
+        .map(drop)
 }
 
+/// Copies the module's file or, if that is gone, a stand-in with its exported symbols.
 fn save(module: &Known, folder: &Path) -> io::Result<()> {
     let path = path_of_copy(module, folder)?;
-    // If it exists, it is of the same build, or `claim_name` has marked it as ambiguous.
+    // If a copy exists already, it is of the same build, or `claim_name` has marked it as ambiguous.
     let copy = File::options().write(true).create_new(true).mode(0o600).open(path)?;
     let whole = OpenFiles::with_file(module, |mut file| {
         file.rewind().and_then(|()| io::copy(&mut file, &mut &copy))

@@ -312,8 +312,7 @@ fn a_timeline_has_waits_as_adjacent_spans_and_running_where_it_happened() {
         });
         let bursts = worker.join().unwrap();
         let profile = recorder.stop().unwrap();
-        let of =
-            |id: u32| profile.raw_samples().filter(move |raw| raw.thread_id() == u64::from(id));
+        let of = |id: u32| profile.raw_samples().filter(move |raw| raw.thread_id() == id);
 
         let spans: Vec<_> = of(idle).map(|raw| (raw.time(), raw.duration())).collect();
         assert!(spans.windows(2).all(|pair| pair[0].0 + pair[0].1 == pair[1].0), "{spans:?}");

@@ -67,7 +67,7 @@ impl<'a> Entries<'a> {
             let start = raw.time().as_nanos() as u64;
             let entry = Entry {
                 process: task(raw.labels(), (PROCESS_ID, PROCESS_NAME), self.program),
-                thread: Task { id: raw.thread_id() as u32, name: raw.thread_name() },
+                thread: Task { id: raw.thread_id(), name: raw.thread_name() },
                 stack: self.stack(raw.locations()),
                 weight: position
                     .and_then(|&(_, column, at)| Some((column, *raw.values().get(at)?))),

@@ -302,6 +302,8 @@ pub(super) struct Recording {
     pub thread_labels: bool,
     #[prost(message, optional, tag = "7")]
     pub program: Option<Program>,
+    #[prost(string, repeated, tag = "8")]
+    pub frame_rules: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -6,7 +6,7 @@ use prost::Message;
 
 use super::message::{AddressSymbols, Extension, Line, ModuleSymbols, Packet};
 use crate::Profile;
-use crate::profile::{Location, Mapping, path};
+use crate::profile::{FrameRule, FrameRules, Location, Mapping, path};
 use crate::symbols::own_frames;
 
 /// A module with more symbols than this gets several packets, each well within readers' limits.
@@ -16,11 +16,16 @@ const PACKET_BYTES: usize = 8 << 20;
 pub(super) const FUNCTIONS: u32 = 1;
 pub(super) const LINES: u32 = 2;
 
+/// The addresses in each mapping, the program's first. Each says whether it was ever a caller, rather
+/// than a leaf.
+pub(super) type AddressesByMapping = Vec<(Mapping, BTreeMap<u64, bool>)>;
+
 /// The addresses in a trace's stacks, from [`Writer::take_addresses`](super::Writer::take_addresses).
-// They are grouped by mapping, the program first. Each says whether it was ever a caller, rather than
-// a leaf.
 #[derive(Debug, Default)]
-pub struct Addresses(pub(super) Vec<(Mapping, BTreeMap<u64, bool>)>);
+pub struct Addresses {
+    pub(super) by_mapping: AddressesByMapping,
+    pub(super) frame_rules: FrameRules,
+}
 
 impl Addresses {
     /// Calls `symbolize` on a profile of the addresses, and appends the names that it found to `trace`
@@ -32,7 +37,7 @@ impl Addresses {
     ) -> Vec<String> {
         let mut builder = Profile::builder();
         let mut callers = Vec::new();
-        for (mapping, addresses) in self.0 {
+        for (mapping, addresses) in self.by_mapping {
             let mapping = builder.add_mapping(mapping);
             for (address, is_caller) in addresses {
                 let index = builder.add_location(Some(mapping), address, &[]).index();
@@ -43,6 +48,7 @@ impl Addresses {
         let mut profile = builder.build();
         symbolize(&mut profile);
 
+        let rules = self.frame_rules.in_effect();
         let mut modules = vec![Vec::new(); profile.mappings().len()];
         for (location, is_caller) in profile.locations().zip(callers) {
             if let Some(index) = location.mapping_index() {
@@ -51,20 +57,26 @@ impl Addresses {
         }
         for (mapping, locations) in profile.mappings().iter().zip(modules) {
             if locations.iter().any(|(location, _)| location.lines().len() > 0) {
-                write_module(mapping, &locations, trace);
+                write_module(mapping, &locations, &rules, trace);
             }
         }
         profile.warnings().to_vec()
     }
 }
 
-fn write_module(mapping: &Mapping, locations: &[(Location<'_>, bool)], trace: &mut Vec<u8>) {
+fn write_module(
+    mapping: &Mapping,
+    locations: &[(Location<'_>, bool)],
+    rules: &[FrameRule],
+    trace: &mut Vec<u8>,
+) {
     let symbol_detail = match mapping {
         Mapping { has_line_numbers: true, .. } => LINES,
         Mapping { has_functions: true, .. } => FUNCTIONS,
         _ => 0,
     };
-    let mut rest = locations.iter().map(|(at, is_caller)| name(mapping, at, *is_caller)).peekable();
+    let mut rest =
+        locations.iter().map(|(at, is_caller)| name(mapping, at, *is_caller, rules)).peekable();
     while rest.peek().is_some() {
         let (mut addresses, mut bytes) = (Vec::new(), 0);
         while let Some(address) = rest.next_if(|_| bytes < PACKET_BYTES) {
@@ -84,10 +96,15 @@ fn write_module(mapping: &Mapping, locations: &[(Location<'_>, bool)], trace: &m
     }
 }
 
-fn name(mapping: &Mapping, location: &Location<'_>, is_caller: bool) -> AddressSymbols {
+fn name(
+    mapping: &Mapping,
+    location: &Location<'_>,
+    is_caller: bool,
+    rules: &[FrameRule],
+) -> AddressSymbols {
     // The calls that record are inlined at the leaf, and Perfetto cannot be told to leave them out.
     let frames = location.lines().map(|line| (line.function, line.file));
-    let own = if is_caller { 0 } else { own_frames::count_at_leaf(frames) };
+    let own = if is_caller { 0 } else { own_frames::count_at_leaf(rules, frames) };
     let lines = location.lines().skip(own).map(|line| Line {
         function: line.function.into(),
         file: line.file.into(),

@@ -12,6 +12,9 @@ pub(super) use read::read;
 /// Starts a comment that holds a warning.
 const WARNING: &str = "warning: ";
 
+/// Starts a comment that holds a [`FrameRule`](crate::FrameRule).
+const FRAME_RULE: &str = "# frames: ";
+
 /// Starts a comment that gives a sample type's kind: `# kind of written: writes`. The `#` keeps it
 /// out of the heading of pprof's reports.
 fn kind_prefix(sample_type: &str) -> String {

@@ -10,7 +10,7 @@ use std::io::{self, BufRead};
 use foldhash::HashMap;
 use prost::Message;
 
-use super::{WARNING, kind_prefix, message};
+use super::{FRAME_RULE, WARNING, kind_prefix, message};
 use crate::format::MAX_SAMPLE_TYPES;
 use crate::format::error::{invalid_data, too_large};
 use crate::format::limits::{Input, MEMORY, MESSAGE};
@@ -18,7 +18,8 @@ use crate::format::protobuf::{Field, FieldError};
 use crate::profile::path::to_text;
 use crate::profile::table::{Lists, Rows};
 use crate::profile::{
-    FunctionRow, LabelRow, LineRow, LocationRow, Mapping, Period, Profile, SampleRow, SampleType,
+    FrameRule, FunctionRow, LabelRow, LineRow, LocationRow, Mapping, Period, Profile, SampleRow,
+    SampleType,
 };
 
 // The numbers of the fields of `message::Profile`.
@@ -250,6 +251,8 @@ impl Decoder {
             let (prefix, text) = comment.split_at(comment.find(": ").map_or(0, |colon| colon + 2));
             if prefix == WARNING {
                 header.warnings.push(text.to_owned());
+            } else if let Some(rule) = comment.strip_prefix(FRAME_RULE).and_then(FrameRule::parse) {
+                header.frame_rules.add(rule);
             } else if let Some(column) = without_kind.remove(prefix).filter(|_| !text.is_empty()) {
                 text.clone_into(&mut header.sample_types[column].kind);
             } else {

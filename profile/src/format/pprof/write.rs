@@ -8,7 +8,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use super::{WARNING, kind_prefix, message};
+use super::{FRAME_RULE, WARNING, kind_prefix, message};
 use crate::Error;
 use crate::format::file::write_atomically;
 use crate::host::OwnWork;
@@ -114,6 +114,7 @@ impl Encoder<'_> {
         let kinds = types.iter().filter(|column| !column.kind.is_empty());
         let comments = (header.comments.iter().cloned())
             .chain(kinds.map(|column| kind_prefix(&column.name) + &column.kind))
+            .chain(self.profile.frame_rules().iter().map(|rule| format!("{FRAME_RULE}{rule}")))
             .chain(header.warnings.iter().map(|warning| format!("{WARNING}{warning}")));
         let mappings = (1..).zip(mappings).map(|(id, mapping)| message::Mapping {
             id,

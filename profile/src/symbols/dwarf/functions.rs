@@ -5,7 +5,7 @@ use std::ops::Range;
 use gimli::{Abbreviation, AttributeValue, EntriesRaw, UnitOffset};
 
 use super::lines::Place;
-use super::ranges::{Code, Extent, indexes_in};
+use super::ranges::{CodeRanges, ExecutableSections, indexes_in};
 use super::units::Unit;
 use super::{Reader, Result};
 use crate::symbols::table::SymbolTable;
@@ -14,7 +14,7 @@ use crate::symbols::table::SymbolTable;
 #[derive(Clone, Copy)]
 pub(super) struct Function {
     pub entry: UnitOffset,
-    /// Known only for an inlined copy.
+    /// The place of the call. It is known only for an inlined copy.
     pub called_from: Place,
 }
 
@@ -22,13 +22,14 @@ pub(super) struct Function {
 struct Parent {
     entry: UnitOffset,
     depth: isize,
+    /// Whether any of the wanted addresses is in it.
     has_addresses: bool,
 }
 
 /// For each of the `sorted` addresses, its function and then the inlined calls, outermost first.
 pub(super) fn find(
     unit: Unit<'_, '_>,
-    code: &Code,
+    code: &ExecutableSections,
     symbols: &SymbolTable<'_>,
     sorted: &[u64],
 ) -> Result<Vec<Vec<Function>>> {
@@ -52,13 +53,13 @@ pub(super) fn find(
             continue;
         }
 
-        let (extent, called_from) = read_attributes(unit, &mut entries, abbreviation)?;
+        let (code_ranges, called_from) = read_attributes(unit, &mut entries, abbreviation)?;
         let mut has_addresses = false;
-        extent.for_each_live_range(unit, code, |range| {
+        code_ranges.for_each_live_range(unit, code, |range| {
             for index in indexes_in(sorted, &range) {
                 let chain = &mut chains[index];
                 if !is_inlined {
-                    let agreement = Some(agreement(&range, symbols.extent_at(sorted[index])));
+                    let agreement = Some(agreement(&range, symbols.range_at(sorted[index])));
                     if agreement < agreements[index] {
                         continue;
                     }
@@ -76,7 +77,7 @@ pub(super) fn find(
     Ok(chains)
 }
 
-/// At how many of its two ends a function's range matches a symbol's.
+/// How well a function's range matches a symbol's: one point for the start, and one for the end.
 fn agreement(function: &Range<u64>, symbol: Option<Range<u64>>) -> u8 {
     symbol.map_or(0, |it| u8::from(it.start == function.start) + u8::from(it.end == function.end))
 }
@@ -86,8 +87,8 @@ fn read_attributes<'data>(
     unit: Unit<'_, 'data>,
     entries: &mut EntriesRaw<'_, Reader<'data>>,
     abbreviation: &Abbreviation,
-) -> Result<(Extent, Place)> {
-    let (mut extent, mut place) = (Extent::default(), Place::default());
+) -> Result<(CodeRanges, Place)> {
+    let (mut code_ranges, mut place) = (CodeRanges::default(), Place::default());
     for &specification in abbreviation.attributes() {
         let attribute = entries.read_attribute(specification)?;
         match attribute.name() {
@@ -98,8 +99,8 @@ fn read_attributes<'data>(
                 }
             }
             gimli::DW_AT_call_line => place.line = attribute.udata_value().unwrap_or(0) as u32,
-            _ => extent.note(unit, &attribute)?,
+            _ => code_ranges.add_attribute(unit, &attribute)?,
         }
     }
-    Ok((extent, place))
+    Ok((code_ranges, place))
 }

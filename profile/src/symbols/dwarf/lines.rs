@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Result;
-use super::ranges::Code;
+use super::ranges::ExecutableSections;
 use super::units::Unit;
 
 /// A place in the source.
@@ -16,7 +16,11 @@ pub(super) struct Place {
 
 /// The place of each of the `sorted` addresses that a live sequence covers, by ascending index.
 /// Where sequences overlap, the first one counts.
-pub(super) fn find(unit: Unit<'_, '_>, code: &Code, sorted: &[u64]) -> Result<Vec<(usize, Place)>> {
+pub(super) fn find(
+    unit: Unit<'_, '_>,
+    code: &ExecutableSections,
+    sorted: &[u64],
+) -> Result<Vec<(usize, Place)>> {
     let Some(program) = unit.line_program.clone() else { return Ok(Vec::new()) };
     let (mut rows, mut found) = (program.rows(), Vec::new());
     let mut placed = Placed::default();
@@ -44,13 +48,15 @@ pub(super) fn find(unit: Unit<'_, '_>, code: &Code, sorted: &[u64]) -> Result<Ve
     Ok(found)
 }
 
-/// The indexes of the addresses that have a place. A damaged table can cover the same addresses any
-/// number of times, so each index leads to a later one, with none missing in between.
+/// The indexes of the addresses that have a place already.
+///
+/// A damaged table can cover the same addresses any number of times, so runs of them must be skipped
+/// quickly. Each index maps to a later one, such that all the indexes in between are in the set.
 #[derive(Default)]
 struct Placed(HashMap<usize, usize>);
 
 impl Placed {
-    /// Says whether the index is new.
+    /// Adds an index, and says whether it is new.
     fn insert(&mut self, index: usize) -> bool {
         let count = self.0.len();
         self.0.entry(index).or_insert(index + 1);
@@ -62,7 +68,7 @@ impl Placed {
         while let Some(&later) = self.0.get(&missing) {
             missing = later;
         }
-        // The next search from any of these takes one step.
+        // Point the whole chain at the result, so that the next search takes one step.
         while let Some(later) = self.0.get_mut(&index) {
             index = std::mem::replace(later, missing);
         }

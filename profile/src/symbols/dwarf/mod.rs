@@ -4,10 +4,10 @@
 //! function a tombstone for an address: 0 or 1 from GNU ld and lld, -1 or -2 on request, and from
 //! gold the function's offset in its section. In a position-independent file the live code starts
 //! only a few pages above zero, so what was dropped seems to lie on top of it. That is why the
-//! lookup is done here and not by `addr2line`, which believes every range. Three rules tell the
-//! two apart:
+//! lookup is done here and not by `addr2line`, which trusts every range. Three rules tell live
+//! code from dropped code:
 //!
-//! 1. A range or a line sequence counts only if it begins in an executable section ([`Code`]).
+//! 1. A range or a line sequence counts only if it begins in one of the [`ExecutableSections`].
 //! 2. A unit describes only the addresses in its line sequences. A sequence starts where its
 //!    section does, so this also rules out a dropped function that was not first in its section.
 //! 3. If two functions of a unit still claim an address, the symbol table decides.
@@ -25,7 +25,7 @@ use gimli::{EndianSlice, RunTimeEndian, UnitType};
 
 use super::locate::Files;
 use super::table::SymbolTable;
-use ranges::{Code, Extent, indexes_in};
+use ranges::{CodeRanges, ExecutableSections, indexes_in};
 use sections::Storage;
 use split::SplitFiles;
 use units::{Unit, Units};
@@ -52,9 +52,9 @@ pub(super) fn calls_at(
     sorted.sort_unstable();
     sorted.dedup();
     let mut calls = vec![Vec::new(); sorted.len()];
-    let damage = search(files, symbols, &sorted, &mut calls).err();
+    let error = search(files, symbols, &sorted, &mut calls).err();
     let calls_at = |address| calls[sorted.partition_point(|other| other < address)].clone();
-    (addresses.iter().map(calls_at).collect(), damage)
+    (addresses.iter().map(calls_at).collect(), error)
 }
 
 /// Reads each unit once, for all the addresses. A damaged unit does not stop the search.
@@ -66,8 +66,9 @@ fn search(
 ) -> Result<()> {
     let storage = Storage::default();
     let shared = files.shared_dwarf.as_ref().map(|file| Units::of(file, None, &storage));
-    let units = Units::of(files.best(), shared.transpose()?, &storage)?;
-    let (code, split) = (Code::of(&files.best().elf()?), SplitFiles::new(files, &storage));
+    let units = Units::of(files.most_detailed(), shared.transpose()?, &storage)?;
+    let (code, split) =
+        (ExecutableSections::of(&files.most_detailed().elf()?), SplitFiles::new(files, &storage));
     let mut search = Search { code, split, symbols, addresses, calls };
     let mut outcome = Ok(());
     for header in units.headers() {
@@ -80,7 +81,7 @@ fn search(
 }
 
 struct Search<'a, 'data> {
-    code: Code,
+    code: ExecutableSections,
     split: SplitFiles<'data>,
     symbols: &'a SymbolTable<'a>,
     /// In ascending order.
@@ -100,7 +101,7 @@ impl<'data> Search<'_, 'data> {
             return Ok(());
         }
         let addresses: Vec<u64> = rows.iter().map(|&(index, _)| self.addresses[index]).collect();
-        // The functions may have been split off. The line table always stays behind.
+        // With split DWARF the functions are in another file, but the line table is always in this one.
         let split = self.split.unit_of(unit);
         let full = split.as_ref().map_or(unit, |(units, unit)| units.with(unit));
         let chains = functions::find(full, &self.code, self.symbols, &addresses)?;
@@ -129,14 +130,15 @@ impl<'data> Search<'_, 'data> {
         self.calls[index].iter().all(|call| call.symbol.is_empty())
     }
 
-    /// Whether the unit is worth reading. One that does not say where its code is may have any.
+    /// Whether the unit is worth reading. A unit that does not say where its code is may cover any
+    /// address.
     fn may_be_in(&self, unit: Unit<'_, 'data>) -> Result<bool> {
-        let mut extent = Extent::default();
+        let mut code_ranges = CodeRanges::default();
         for attribute in unit.entry(unit.header.root_offset())?.attrs() {
-            extent.note(unit, attribute)?;
+            code_ranges.add_attribute(unit, attribute)?;
         }
-        let mut is_wanted = !extent.is_stated();
-        extent.for_each_live_range(unit, &self.code, |range| {
+        let mut is_wanted = !code_ranges.is_stated();
+        code_ranges.for_each_live_range(unit, &self.code, |range| {
             is_wanted |= indexes_in(self.addresses, &range).any(|at| self.lacks_function(at));
         })?;
         Ok(is_wanted)

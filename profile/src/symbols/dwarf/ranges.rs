@@ -10,9 +10,9 @@ use super::{Reader, Result};
 use crate::symbols::table::is_executable;
 
 /// A file's executable sections. A separate debug file still lists them, without their contents.
-pub(super) struct Code(Vec<Range<u64>>);
+pub(super) struct ExecutableSections(Vec<Range<u64>>);
 
-impl Code {
+impl ExecutableSections {
     pub fn of(elf: &object::File<'_>) -> Self {
         let sections = elf.sections().filter(|section| is_executable(section.flags()));
         Self(sections.map(|it| it.address()..it.address().saturating_add(it.size())).collect())
@@ -25,16 +25,16 @@ impl Code {
 
 /// The attributes by which an entry says where its code is.
 #[derive(Default)]
-pub(super) struct Extent {
+pub(super) struct CodeRanges {
     low: Option<u64>,
     high: Option<u64>,
     size: Option<u64>,
     list: Option<RangeListsOffset>,
 }
 
-impl Extent {
-    /// Takes in an attribute of the entry, if it is one of those.
-    pub fn note<'data>(
+impl CodeRanges {
+    /// Stores one of the entry's attributes, if it is about the entry's addresses.
+    pub fn add_attribute<'data>(
         &mut self,
         unit: Unit<'_, 'data>,
         attribute: &Attribute<Reader<'data>>,
@@ -51,14 +51,16 @@ impl Extent {
         Ok(())
     }
 
+    /// Whether the entry says where its code is.
     pub fn is_stated(&self) -> bool {
         self.list.is_some() || self.high.is_some() || self.size.is_some()
     }
 
+    /// Visits the ranges that start in `code`. The linker has discarded the others.
     pub fn for_each_live_range(
         &self,
         unit: Unit<'_, '_>,
-        code: &Code,
+        code: &ExecutableSections,
         mut visit: impl FnMut(Range<u64>),
     ) -> Result<()> {
         let mut visit_if_live = |range: Range<u64>| {

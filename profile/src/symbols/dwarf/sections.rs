@@ -39,7 +39,7 @@ impl Storage {
         name: Option<&str>,
     ) -> Result<Reader<'data>> {
         let sections: Vec<_> = name.iter().flat_map(|name| debug_sections(elf, name)).collect();
-        // Otherwise a small file could have the same bytes unpacked and copied thousands of times.
+        // With overlapping sections, a small file could have the same bytes unpacked and copied thousands of times.
         if overlap(sections.iter().filter_map(|section| section.file_range()).collect()) {
             return Err(io::Error::other("sections of one name overlap").into());
         }
@@ -64,7 +64,8 @@ fn overlap(mut ranges: Vec<(u64, u64)>) -> bool {
     ranges.windows(2).any(|pair| pair[1].0 - pair[0].0 < pair[0].1)
 }
 
-/// The others describe variables, types and macros, or are indexes: not worth decompressing.
+/// Whether a lookup reads this section. The others describe variables, types and macros, or are
+/// indexes, and are not worth decompressing.
 fn is_needed(id: SectionId) -> bool {
     use SectionId::*;
     let is_index = matches!(id, DebugAranges | DebugNames);

@@ -10,8 +10,8 @@ use super::units::{Unit, Units};
 use crate::profile::path::from_bytes;
 use crate::symbols::locate::Files;
 
-/// The units of the file that was found, and the one that was wanted.
-type Found<'data> = (Units<'data>, gimli::Unit<Reader<'data>>);
+/// All the units of a `.dwo` file, and the one among them that completes a skeleton.
+type SplitUnit<'data> = (Units<'data>, gimli::Unit<Reader<'data>>);
 
 pub(super) struct SplitFiles<'data> {
     package: Option<DwarfPackage<Reader<'data>>>,
@@ -27,37 +27,40 @@ impl<'data> SplitFiles<'data> {
             let section = |id: SectionId| storage.section(&elf, id.dwo_name());
             DwarfPackage::load(section, reader(&elf, &[])).ok()
         });
-        let folder = files.best().path.parent().unwrap_or(Path::new(""));
+        let folder = files.most_detailed().path.parent().unwrap_or(Path::new(""));
         Self { package, folder, storage }
     }
 
-    /// `None` if `skeleton` is whole, or if its other part is not to be found.
-    pub fn unit_of(&self, skeleton: Unit<'_, 'data>) -> Option<Found<'data>> {
+    /// The rest of `skeleton`. `None` if the unit was not split, or if its other part cannot be found.
+    pub fn unit_of(&self, skeleton: Unit<'_, 'data>) -> Option<SplitUnit<'data>> {
         let id = skeleton.dwo_id?;
         let packed = self.package.as_ref().and_then(|it| it.find_cu(id, skeleton.dwarf).ok()?);
-        if let Some(found) = packed.and_then(|dwarf| complete(skeleton, dwarf)) {
+        if let Some(found) = packed.and_then(|dwarf| find_unit(skeleton, dwarf)) {
             return Some(found);
         }
         let name = from_bytes(&skeleton.attr_string(skeleton.dwo_name().ok()??).ok()?);
-        let built_in = from_bytes(skeleton.comp_dir.as_deref().unwrap_or_default());
+        let build_folder = from_bytes(skeleton.comp_dir.as_deref().unwrap_or_default());
         // The build's folder may have been moved, or the file shipped beside the program.
-        let paths =
-            [built_in.join(&name), self.folder.join(&name), self.folder.join(name.file_name()?)];
+        let paths = [
+            build_folder.join(&name),
+            self.folder.join(&name),
+            self.folder.join(name.file_name()?),
+        ];
         paths.iter().find_map(|path| {
             let elf = self.storage.open(path)?.elf().ok()?;
             let section = |id: SectionId| self.storage.section(&elf, id.dwo_name());
             let mut dwarf = gimli::Dwarf::load(section).ok()?;
             dwarf.make_dwo(skeleton.dwarf);
-            complete(skeleton, dwarf)
+            find_unit(skeleton, dwarf)
         })
     }
 }
 
 /// The unit in `dwarf` that has the skeleton's ID. A file from another build has none.
-fn complete<'data>(
+fn find_unit<'data>(
     skeleton: Unit<'_, 'data>,
     dwarf: gimli::Dwarf<Reader<'data>>,
-) -> Option<Found<'data>> {
+) -> Option<SplitUnit<'data>> {
     let units = Units::new(dwarf).ok()?;
     let mut unit = units.headers().find_map(|header| {
         units.dwarf.unit(*header).ok().filter(|unit| unit.dwo_id == skeleton.dwo_id)

@@ -10,16 +10,17 @@ use super::sections::Storage;
 use super::{Reader, Result};
 use crate::symbols::binary::Binary;
 
-/// More references than lie between any function and its name. Damaged ones may form a loop.
+/// More references than lie between any function and its name. In a damaged file they may form a
+/// loop.
 const MAX_REFERENCES: usize = 16;
 
 type ParsedUnit<'data> = gimli::Unit<Reader<'data>>;
 
 pub(super) struct Units<'data> {
     pub dwarf: Arc<gimli::Dwarf<Reader<'data>>>,
-    /// By offset. A unit is parsed and kept once another has referred to it.
+    /// In the order of their offsets. A unit is parsed and kept once another unit has referred to it.
     units: Vec<(UnitHeader<Reader<'data>>, OnceCell<Option<ParsedUnit<'data>>>)>,
-    /// Those of the file into which dwz moved what several files have in common.
+    /// The units of the file into which dwz moved what several files have in common.
     shared: Option<Box<Units<'data>>>,
 }
 
@@ -45,7 +46,7 @@ impl<'data> Units<'data> {
         self.units.iter().map(|(header, _)| header)
     }
 
-    /// `unit` is one of these.
+    /// Pairs `unit`, which must be one of these units, with this file.
     pub fn with<'a>(&'a self, unit: &'a ParsedUnit<'data>) -> Unit<'a, 'data> {
         Unit { unit: unit.unit_ref(&self.dwarf), file: self }
     }

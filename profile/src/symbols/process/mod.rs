@@ -1,7 +1,9 @@
-//! What the running process knows of its own code. The platform is chosen here.
+//! What the kernel tells a process about its own code. The platform is chosen here.
 
 use std::path::PathBuf;
 
+#[cfg(target_os = "linux")]
+pub(crate) mod maps;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod platform;
@@ -14,7 +16,7 @@ pub(super) use platform::{open_without_blocking, vdso};
 pub struct LoadedFile {
     /// Where the file is, or was.
     pub path: PathBuf,
-    /// Paths that lead to this very file, though it may be deleted or replaced. They may need
-    /// privileges that we lack.
-    pub handles: Vec<PathBuf>,
+    /// Paths that lead to this very file, even if it was deleted or replaced. Opening them may need
+    /// a privilege.
+    pub exact_paths: Vec<PathBuf>,
 }

@@ -1,4 +1,4 @@
-//! Platforms whose own code is not ELF: they can only name profiles from elsewhere.
+//! For systems without `/proc` or a vDSO, where an ELF file can only be found by its path.
 
 use std::fs::File;
 use std::io;

@@ -21,7 +21,7 @@ use crate::format::perfetto::message::{
 };
 use crate::format::perfetto::symbols::{Addresses, FUNCTIONS};
 use crate::format::perfetto::{NO_THREAD, SIGNATURE, STATE_CLEARED, VERSION};
-use crate::profile::{Mapping, path, to_hex};
+use crate::profile::{FrameRule, FrameRules, Mapping, path, to_hex};
 use crate::symbols::own_frames;
 
 /// Reads a trace into a profile. The size limit of `source` applies to what is kept of the trace,
@@ -91,6 +91,7 @@ struct Decoder {
     /// The earliest and the latest time seen, in nanoseconds since `origin`.
     extent: Option<(i64, i64)>,
     default_sample_type: String,
+    frame_rules: FrameRules,
     warnings: Vec<String>,
     /// How many samples referred to a stack, labels or a kind that the trace never defined.
     undefined_samples: u64,
@@ -111,6 +112,7 @@ impl Decoder {
             origin: None,
             extent: None,
             default_sample_type: String::new(),
+            frame_rules: FrameRules::default(),
             warnings: Vec::new(),
             undefined_samples: 0,
             has_samples: false,
@@ -280,6 +282,8 @@ impl Decoder {
         let kinds = header.kinds.into_iter().map(|kind| self.totals.add_kind(kind));
         self.recording.kinds = kinds.collect::<io::Result<_>>()?;
         self.recording.thread_labels = header.thread_labels;
+        let frame_rules = header.frame_rules.iter().filter_map(|line| FrameRule::parse(line));
+        self.frame_rules.add_all(&frame_rules.collect());
         if self.origin.is_none() {
             self.default_sample_type = header.default_sample_type;
         }
@@ -434,7 +438,8 @@ impl Decoder {
 
     /// The addresses that have no names, and the warnings.
     fn into_unnamed(self) -> (Addresses, Vec<String>) {
-        (self.modules.unnamed(self.totals.stacks()), self.warnings)
+        let by_mapping = self.modules.unnamed(self.totals.stacks());
+        (Addresses { by_mapping, frame_rules: self.frame_rules }, self.warnings)
     }
 
     fn into_profile(mut self) -> io::Result<Profile> {
@@ -458,6 +463,7 @@ impl Decoder {
         self.warnings.append(&mut profile.header.warnings);
         self.warnings.retain(|warning| seen.insert(warning.clone()));
         profile.header.warnings = self.warnings;
+        profile.header.frame_rules = self.frame_rules;
         if self.origin.is_some() {
             profile.finish_frames();
             own_frames::leave_to_viewers(&mut profile);

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use crate::Profile;
 use crate::format::perfetto::message::ModuleSymbols;
-use crate::format::perfetto::symbols::{Addresses, FUNCTIONS, LINES, rooted};
+use crate::format::perfetto::symbols::{AddressesByMapping, FUNCTIONS, LINES, rooted};
 use crate::profile::{Line, LocationRow, Mapping, path, to_hex};
 
 /// A file as `ModuleSymbols` names it: by its rooted path and its build ID.
@@ -114,7 +114,7 @@ impl Modules {
     }
 
     /// The addresses in these stacks that may yet get names.
-    pub fn unnamed(&self, stacks: impl Iterator<Item = u32>) -> Addresses {
+    pub fn unnamed(&self, stacks: impl Iterator<Item = u32>) -> AddressesByMapping {
         let each = |mapping: &Mapping| (mapping.clone(), BTreeMap::new());
         let mut modules: Vec<_> = self.profile.mappings.iter().map(each).collect();
         for stack in stacks {
@@ -126,7 +126,7 @@ impl Modules {
                 }
             }
         }
-        Addresses(modules)
+        modules
     }
 
     /// Gives the locations their names. A mapping counts as symbolized only if all of its addresses

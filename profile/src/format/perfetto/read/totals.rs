@@ -269,7 +269,7 @@ impl Totals {
             let detail = RawDetail {
                 time: Duration::from_nanos(raw.start.clamp(start, end).abs_diff(start)),
                 duration: Duration::from_nanos(raw.duration.saturating_sub(early)),
-                thread_id: raw.thread.id.into(),
+                thread_id: raw.thread.id,
                 thread_name: self.names.get(raw.thread.name),
                 cpu: raw.cpu,
                 payload: self.payloads.get(raw.payload),

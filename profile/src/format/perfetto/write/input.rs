@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use crate::{LabelValue, Mapping, Timeline};
+use crate::{FrameRule, LabelValue, Mapping, Timeline};
 
 /// What a recording says about itself, before its first sample.
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct Header {
     pub kinds: Vec<Kind>,
     /// The sample type that viewers show first.
     pub default_sample_type: String,
+    /// What whoever symbolizes the stacks should know about their frames.
+    pub frame_rules: Vec<FrameRule>,
     /// Whether readers label each sample with its thread, without being asked to.
     pub thread_labels: bool,
 }

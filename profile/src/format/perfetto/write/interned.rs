@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::input::{Frame, Kind, Resolver};
 use crate::LabelValue;
 use crate::format::perfetto::message::{self, Interned, InternedString, Label, Packet};
-use crate::format::perfetto::symbols::{Addresses, from_hex};
+use crate::format::perfetto::symbols::{AddressesByMapping, from_hex};
 use crate::profile::table::{Lists, Rows, Strings};
 use crate::profile::{Mapping, path};
 
@@ -45,13 +45,13 @@ impl SeenMappings {
     }
 
     /// The `program` comes first, whether or not a stack is in it.
-    pub fn take_addresses(&mut self, program: Option<Mapping>) -> Addresses {
+    pub fn take_addresses(&mut self, program: Option<Mapping>) -> AddressesByMapping {
         let without_addresses = |mapping| (mapping, BTreeMap::new());
         let mut seen = Vec::from_iter(self.mappings.iter().cloned().map(without_addresses));
         for ((mapping, address), is_caller) in std::mem::take(&mut self.addresses) {
             seen[mapping as usize].1.insert(address, is_caller);
         }
-        Addresses(program.map(without_addresses).into_iter().chain(seen).collect())
+        program.map(without_addresses).into_iter().chain(seen).collect()
     }
 }
 

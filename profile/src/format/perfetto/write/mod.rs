@@ -17,6 +17,7 @@ use tracks::{Span, Tracks};
 use super::message::{self, Checkpoint, Extension, Packet, PerfSample};
 use super::symbols::{Addresses, from_hex};
 use super::{LEVEL, NO_THREAD, OLDEST_READER, SIGNATURE, STATE_CLEARED, SUMMED, VERSION};
+use crate::profile::FrameRules;
 use crate::profile::{Mapping, Timeline, path};
 
 /// Encodes one recording as a Perfetto trace, which [`Reader`](crate::format::Reader) reads.
@@ -34,6 +35,7 @@ pub struct Writer {
     sequences: Vec<Sequence>,
     tracks: Tracks,
     program: Option<Mapping>,
+    frame_rules: FrameRules,
     mappings: SeenMappings,
     table_limit: usize,
     /// The last sample, whose vector of values is used again.
@@ -69,6 +71,7 @@ impl Writer {
             sequences: Vec::new(),
             tracks: Tracks::new(seed, main_sequence, header.start),
             program: header.program.clone(),
+            frame_rules: header.frame_rules.iter().cloned().collect(),
             mappings: SeenMappings::default(),
             table_limit,
             scratch: PerfSample::default(),
@@ -113,6 +116,7 @@ impl Writer {
             default_sample_type: header.default_sample_type.clone(),
             thread_labels: header.thread_labels,
             program,
+            frame_rules: self.frame_rules.declared().iter().map(ToString::to_string).collect(),
         });
         let packet = Packet {
             timestamp: Some(header.start),
@@ -249,7 +253,8 @@ impl Writer {
     /// The addresses that have come up in stacks since the last call. Looking up their names is
     /// slow, so it is a separate step that does not need the writer.
     pub fn take_addresses(&mut self) -> Addresses {
-        self.mappings.take_addresses(self.program.clone())
+        let by_mapping = self.mappings.take_addresses(self.program.clone());
+        Addresses { by_mapping, frame_rules: self.frame_rules.clone() }
     }
 }
 

@@ -1,0 +1,140 @@
+//! Groups a profile's addresses into one question for each file, and stores a source's answer.
+
+use std::collections::HashMap;
+
+use super::module::{ADVICE, Module};
+use super::source::{OwnedLine, SymbolDetail, SymbolSource, Symbols};
+use crate::{Error, Line, LocationId, Mapping, Profile};
+
+/// The locations to look up in one file. A library that was loaded many times has many mappings,
+/// and is still parsed only once.
+#[derive(Default)]
+pub(super) struct Batch {
+    /// Positions in [`Profile::mappings`]. Empty in the batch of the addresses that have no mapping.
+    mappings: Vec<usize>,
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    location: LocationId,
+    /// Where the location would have been in the first of the batch's mappings.
+    address: u64,
+    /// The least that its name tells, or `None` if it has no name.
+    detail: Option<SymbolDetail>,
+}
+
+/// A batch for each file, and last one for the unnamed addresses that have no mapping.
+pub(super) fn batches(profile: &Profile) -> Vec<Batch> {
+    let mappings = profile.mappings();
+    let mut batches = Vec::<Batch>::new();
+    let mut batch_of_file = HashMap::new();
+    let mut batch_of_mapping = Vec::with_capacity(mappings.len());
+    for (index, mapping) in mappings.iter().enumerate() {
+        // Without a build ID, one path may have held different files, so the address counts too.
+        let start = if mapping.build_id.is_empty() { mapping.start } else { 0 };
+        let limit = start.wrapping_add(Module(mapping).size());
+        let batch = *batch_of_file
+            .entry(Mapping { start, limit, ..mapping.clone() })
+            .or_insert_with(|| {
+                batches.push(Batch::default());
+                batches.len() - 1
+            });
+        batches[batch].mappings.push(index);
+        batch_of_mapping.push(batch);
+    }
+
+    let mut unmapped = Batch::default();
+    for location in profile.locations() {
+        let detail_of = |line: Line<'_>| match line.file {
+            "" => SymbolDetail::Partial,
+            _ => SymbolDetail::Lines,
+        };
+        let detail = location.lines().map(detail_of).max();
+        let entry = |address| Entry { location: location.id(), address, detail };
+        if let Some(index) = location.mapping_index() {
+            let batch = &mut batches[batch_of_mapping[index]];
+            let offset = location.address().wrapping_sub(mappings[index].start);
+            batch.entries.push(entry(mappings[batch.mappings[0]].start.wrapping_add(offset)));
+        } else if location.address() != 0 && detail.is_none() {
+            unmapped.entries.push(entry(location.address()));
+        }
+    }
+    batches.push(unmapped);
+    batches
+}
+
+impl Batch {
+    fn mapping<'a>(&self, profile: &'a Profile) -> Option<&'a Mapping> {
+        self.mappings.first().map(|&index| &profile.mappings()[index])
+    }
+
+    /// Whether some address has no name, and no source has yet claimed to know every function.
+    pub fn lacks_names(&self, profile: &Profile) -> bool {
+        self.mapping(profile).is_none_or(|mapping| !mapping.has_functions)
+            && self.entries.iter().any(|entry| entry.detail.is_none())
+    }
+
+    /// The source's answer, or `None` if it has nothing to do with this batch.
+    pub fn ask(
+        &self,
+        profile: &Profile,
+        source: &mut dyn SymbolSource,
+    ) -> Option<Result<Symbols, Error>> {
+        let mut addresses = Vec::from_iter(self.entries.iter().map(|entry| entry.address));
+        addresses.sort_unstable();
+        addresses.dedup();
+        source.look_up(self.mapping(profile), &addresses).transpose()
+    }
+
+    /// Puts an answer into the profile's locations, mappings and warnings, where it tells more than
+    /// they have.
+    pub fn store(&self, profile: &mut Profile, answer: Result<Symbols, Error>) {
+        let module = self.mapping(profile).map(Module);
+        let known = match module.as_deref() {
+            Some(Mapping { has_functions: true, has_line_numbers: true, .. }) => return,
+            Some(Mapping { has_functions: true, .. }) => SymbolDetail::Functions,
+            _ => SymbolDetail::Partial,
+        };
+        let is_program = self.mappings.first() == Some(&0) && module.is_some_and(|it| it.is_file());
+
+        // Each warning of a lookup starts with its subject, so that the next answer can replace it.
+        let subject = module.map_or("code outside any mapping ".into(), |it| format!("{it} "));
+        let with_subject = |problem: &str, text: String| match text.starts_with(&subject) {
+            true => text,
+            false => format!("{subject}{problem}: {text}"),
+        };
+        profile.header.warnings.retain(|warning| !warning.starts_with(&subject));
+        let Symbols { lines, detail, warning } = match answer {
+            Ok(symbols) => symbols,
+            Err(error) => {
+                return profile
+                    .add_warning(with_subject("lacks function names", error.to_string()));
+            }
+        };
+        if let Some(warning) = warning {
+            profile.add_warning(with_subject("lacks some names", warning));
+        }
+        // The system's libraries are usually stripped, so only a stripped program gets a warning.
+        if is_program && detail.max(known) == SymbolDetail::Partial {
+            profile.add_warning(format!(
+                "{subject}is stripped, so it has few function names. {ADVICE}"
+            ));
+        }
+
+        // A name that is as detailed as the new one stays, since it may have been trimmed or renamed.
+        for entry in &self.entries {
+            if let Some(lines) = lines.get(&entry.address).filter(|lines| !lines.is_empty())
+                && entry.detail.is_none_or(|old| detail > old.max(known))
+            {
+                profile.set_lines(entry.location, lines.iter().map(OwnedLine::borrow));
+            }
+        }
+        for &index in &self.mappings {
+            let mapping = &mut profile.mappings[index];
+            mapping.has_functions |= detail >= SymbolDetail::Functions;
+            mapping.has_filenames |= detail == SymbolDetail::Lines;
+            mapping.has_line_numbers |= detail == SymbolDetail::Lines;
+            mapping.has_inline_frames |= detail == SymbolDetail::Lines;
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The interface through which anything that knows names gives them to a profile.
+
+use foldhash::HashMap;
+
+use super::demangle::demangle;
+use crate::{Error, Line, Mapping};
+
+/// Something that knows the names of addresses: a JIT compiler's map file, the kernel's symbol table,
+/// an interpreter's own tables. ELF files are read through this trait too.
+///
+/// ```
+/// use stack_recorder_profile::{Error, Line, Mapping, Profile, SymbolDetail, SymbolSource, Symbols};
+///
+/// /// The functions that a JIT compiler has generated, outside any mapping.
+/// struct Jit(Vec<(std::ops::Range<u64>, &'static str)>);
+///
+/// impl SymbolSource for Jit {
+///     fn look_up(
+///         &mut self,
+///         mapping: Option<&Mapping>,
+///         addresses: &[u64],
+///     ) -> Result<Option<Symbols>, Error> {
+///         if mapping.is_some() {
+///             return Ok(None);
+///         }
+///         let mut symbols = Symbols::new(SymbolDetail::Partial);
+///         for address in addresses {
+///             if let Some((_, name)) = self.0.iter().find(|(code, _)| code.contains(address)) {
+///                 symbols.insert(*address, &[Line::new(name)]);
+///             }
+///         }
+///         Ok(Some(symbols))
+///     }
+/// }
+///
+/// # let mut builder = Profile::builder();
+/// # let kind = builder.add_kind("cpu", [("samples", "count")])?;
+/// # let stack = [builder.add_location(None, 0x7010, &[])];
+/// # builder.add_sample(kind, &[1], &stack, &[])?;
+/// # let mut profile = builder.build();
+/// profile.symbolize_with(&mut Jit(vec![(0x7000..0x7040, "fib")]));
+/// let leaf = profile.samples().next().and_then(|sample| sample.frames().next());
+/// assert_eq!(leaf.unwrap().name(), "fib");
+/// # Ok::<(), Error>(())
+/// ```
+pub trait SymbolSource {
+    /// Names `addresses`, which are those of the profiled process, in ascending order and each once.
+    /// `mapping` is the one that holds them, or `None` for the addresses that no mapping holds.
+    ///
+    /// Gives `Ok(None)` if the source has nothing to do with that mapping. If one build of a file is
+    /// mapped several times, the source is asked once, as if all addresses were in the first mapping.
+    ///
+    /// # Errors
+    ///
+    /// If the source should know the addresses but cannot be read. The message becomes one of the
+    /// profile's warnings.
+    fn look_up(
+        &mut self,
+        mapping: Option<&Mapping>,
+        addresses: &[u64],
+    ) -> Result<Option<Symbols>, Error>;
+}
+
+/// How much a source knows about a mapping's code, from least to most. A name is only ever replaced
+/// by one from a source that knows more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum SymbolDetail {
+    /// Some of the functions, such as those that a stripped library exports. Later sources are still
+    /// asked about the mapping.
+    Partial,
+    /// Every function, as in a symbol table. This sets [`Mapping::has_functions`].
+    Functions,
+    /// Also files, lines and inlined calls, as in DWARF. This sets all of a mapping's flags.
+    Lines,
+}
+
+/// What a [`SymbolSource`] has found.
+#[derive(Debug)]
+pub struct Symbols {
+    /// For each address, its inlined calls innermost first, and then the function that holds them.
+    pub(super) lines: HashMap<u64, Vec<OwnedLine>>,
+    pub(super) detail: SymbolDetail,
+    pub(super) warning: Option<String>,
+}
+
+impl Symbols {
+    /// No names yet, from a source that knows this much.
+    pub fn new(detail: SymbolDetail) -> Self {
+        Self { lines: HashMap::default(), detail, warning: None }
+    }
+
+    /// Names an address. `lines` go from the innermost inlined function outwards. A line that has only
+    /// a [`system_name`](Line::system_name) gets the demangled form as its function.
+    pub fn insert(&mut self, address: u64, lines: &[Line<'_>]) {
+        let own = |line: &Line<'_>| OwnedLine {
+            function: match line.function {
+                "" => demangle(line.system_name),
+                function => function.into(),
+            },
+            system_name: line.system_name.into(),
+            file: line.file.into(),
+            start_line: line.start_line,
+            line: line.line,
+            column: line.column,
+        };
+        self.lines.insert(address, lines.iter().map(own).collect());
+    }
+
+    /// Says why some names are missing. It becomes one of the profile's warnings, until another source
+    /// answers for the same mapping.
+    pub fn set_warning(&mut self, warning: impl Into<String>) {
+        self.warning = Some(warning.into());
+    }
+}
+
+/// A [`Line`] that owns its text.
+#[derive(Debug, Default)]
+pub(super) struct OwnedLine {
+    pub function: String,
+    pub system_name: String,
+    pub file: String,
+    pub start_line: i64,
+    pub line: i64,
+    pub column: i64,
+}
+
+impl OwnedLine {
+    pub fn borrow(&self) -> Line<'_> {
+        let Self { ref function, ref system_name, ref file, start_line, line, column } = *self;
+        Line { function, system_name, file, start_line, line, column }
+    }
+}
