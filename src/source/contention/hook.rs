@@ -55,7 +55,7 @@ const MIN_DELAY_FOR_STACK_NANOS: u64 = 1_000;
 /// }
 /// ```
 ///
-/// It takes at most 32 bytes, aligned to 8, and zeros are a new one, so C code can embed it. Its
+/// A hook takes at most 32 bytes, aligned to 8, and all zeros are a new one, so C can embed it. Its
 /// first 8 bytes are zero exactly when [`is_idle`](Self::is_idle). An idle hook owns nothing, so it
 /// need not be dropped, and one in a table beside the locks may pass to another lock.
 #[derive(Debug)]

@@ -2,6 +2,7 @@
 //! signal handlers.
 
 use libc::clockid_t;
+use nix::time::{ClockId, clock_getres};
 
 /// The ID of a thread's CPU clock, as `pthread_getcpuclockid` computes it: the thread's ID
 /// inverted, above three bits that select a per-thread clock and the scheduler's exact count.
@@ -30,9 +31,8 @@ pub(super) fn process_cpu_time() -> u64 {
 
 /// The nanoseconds between the kernel's ticks, at which it checks CPU timers.
 pub(super) fn tick() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is writable. The coarse clock moves once in each tick.
-    unsafe { libc::clock_getres(libc::CLOCK_MONOTONIC_COARSE, &mut time) };
+    // The coarse clock advances once in each tick.
+    let resolution = clock_getres(ClockId::CLOCK_MONOTONIC_COARSE);
     // Linux ticks at 100 to 1,000 Hz. An emulator may claim anything.
-    (time.tv_nsec as u64).clamp(1_000_000, 10_000_000)
+    resolution.map_or(0, |time| time.tv_nsec() as u64).clamp(1_000_000, 10_000_000)
 }

@@ -29,8 +29,7 @@ struct SchedulingAttributes {
 /// Removes the calling thread's timer slack, and shortens its time slice. If the kernel refuses,
 /// the only cost is some accuracy.
 pub(super) fn request_prompt_wakeups(procfs: &mut Procfs) {
-    // SAFETY: `PR_SET_TIMERSLACK` takes a number, and touches no memory.
-    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong) };
+    _ = nix::sys::prctl::set_timerslack(1);
     // Hardened services often have a seccomp filter that kills the process for `sched_getattr` or
     // `sched_setattr`.
     if procfs.status(os::thread_id()).is_none_or(|status| status.has_seccomp_filter) {

@@ -82,6 +82,7 @@ fn why_unreadable(error: Option<io::ErrorKind>) -> String {
     // SAFETY: these calls only read the process's own settings.
     let (is_dumpable, gained_privileges, changed_ids) = unsafe {
         (
+            // The value 2 closes `/proc` to the process too, but nix would report it as `true`.
             libc::prctl(libc::PR_GET_DUMPABLE) == 1,
             libc::getauxval(libc::AT_SECURE) != 0,
             libc::getauxval(libc::AT_UID) != libc::getauxval(libc::AT_EUID)
