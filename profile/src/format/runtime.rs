@@ -1,8 +1,9 @@
-//! Tells the user's code from the runtime beneath it, so that a summary names the former.
+//! Classifies a frame as the user's code, a runtime's or the system's. A summary names the user's
+//! functions, and graphs colour the three differently.
 
 use crate::profile::Frame;
 
-/// Whose code a frame is, the most telling first.
+/// Whose code a frame is. The variants are in order of how much such a frame says about a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Owner {
     User,
@@ -29,7 +30,7 @@ const RUNTIME_CRATES: &[&str] = &[
     "crossbeam_utils",
     "rayon_core",
 ];
-/// The starts of file names.
+/// Prefixes of the file names of system libraries.
 const SYSTEM_LIBRARIES: &[&str] = &[
     "libc.so",
     "libc-2.",
@@ -45,7 +46,8 @@ const SYSTEM_LIBRARIES: &[&str] = &[
     "linux-vdso",
     "[vdso]",
 ];
-/// In a static program only their names tell the C library's functions apart.
+/// In a statically linked program the C library has no file of its own, so its functions are
+/// recognized by these prefixes and by `SYSTEM_FUNCTIONS`.
 const SYSTEM_PREFIXES: &[&str] = &["__", "_int_", "pthread_", "epoll_", "clock_", "futex_"];
 const SYSTEM_FUNCTIONS: &[&str] = &[
     "_start",
@@ -79,9 +81,10 @@ pub(super) fn owner(frame: &Frame<'_>) -> Owner {
     path_owner(source.function).unwrap_or_else(|| bare_owner(source.function, source.file))
 }
 
-/// By the crate at the start of a path. `<Type as Trait>::method` is the user's if either part is.
+/// The owner by the crate at the start of the name, or `None` if the name has no path. `<Type as
+/// Trait>::method` is the user's if either the type or the trait is.
 fn path_owner(name: &str) -> Option<Owner> {
-    // An interpreter's `<module>` or `<lambda>` is no method.
+    // An interpreter's `<module>` or `<lambda>` starts with `<` too, but is not a method.
     let implementation = name.strip_prefix('<').filter(|rest| rest.contains(">::"));
     let Some(implementation) = implementation else { return crate_owner(name) };
     let (of_type, of_trait) = implementation.rsplit_once(" as ").unwrap_or((implementation, ""));
@@ -102,7 +105,8 @@ fn crate_owner(path: &str) -> Option<Owner> {
     })
 }
 
-/// For a C function, or an inlined one in a build with line tables only.
+/// The owner of a function whose name has no path: a C function, or an inlined function in a build
+/// with line tables only.
 fn bare_owner(name: &str, file: &str) -> Owner {
     // Cargo unpacks a crate into a folder named for it and its version.
     let is_runtime_crate = |folder: &str| {

@@ -343,5 +343,5 @@ fn unreadable(error: FieldError) -> io::Error {
 }
 
 fn invalid(cause: impl std::fmt::Display) -> io::Error {
-    invalid_data(format!("it is corrupt, or not pprof: {cause}"))
+    invalid_data(format!("it is corrupt, or not pprof or UTF-8 text: {cause}"))
 }
