@@ -1,10 +1,12 @@
-//! Parts for writing a [`Source`](crate::Source) that samples other threads, or runs a thread of
-//! its own. An item may be used in a signal handler only if it says "Any context".
+//! Parts for writing a [`Source`](crate::Source) that samples other threads or processes, or runs a
+//! thread of its own. An item may be used in a signal handler only if it says "Any context".
 
 pub use crate::collect::own::{OwnThread, ProfilerScope};
 use crate::kind::KindInternals;
 pub use crate::os::PerProcess;
-pub use crate::record::stack::{blocked_stack, interrupted_stack, labeled_stack, named_stack};
+pub use crate::record::stack::{
+    StackFrame, blocked_stack, interrupted_stack, labeled_stack, stack_from_frames,
+};
 pub use crate::record::tail_calls::StackMark;
 pub use crate::recorder::{Draft, Outlet};
 pub use crate::symbols::{save_deleted_files, symbolize_from_saved_files};

@@ -17,8 +17,8 @@ use crate::unwind::{Frame, encoding};
 pub(crate) static CAPTURES: DynKind = declare_kind("Stack::capture", &[]);
 
 const SMALLEST: usize = 128;
-/// Up to 16 KiB, which holds the deepest stack with a full page of labels.
-const SIZES: usize = 8;
+/// Up to 32 KiB, which holds the longest run of `encoding` with a full page of labels.
+const SIZES: usize = 9;
 
 /// The number of the smallest pool whose blocks hold a header and this many words.
 #[inline]
@@ -122,7 +122,7 @@ impl Site {
         &self.header().thread
     }
 
-    /// The frames that the unwinder found, without the named frames at the leaf.
+    /// The frames that the unwinder found, without any names or described addresses at the leaf.
     #[inline]
     pub fn frames(&self) -> &[Frame] {
         encoding::split(self.words()).1

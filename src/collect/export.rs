@@ -13,7 +13,7 @@ use crate::labels::encoding::{Decoded, Value};
 use crate::profile::{
     KindId, Label, LocationId, Mapping, MappingId, ProfileBuilder, RawDetail, saturate, to_hex,
 };
-use crate::unwind::encoding::{self, DecodedFrame};
+use crate::unwind::encoding::{self, DecodedFrame, ModuleRef};
 use crate::unwind::{ModuleId, modules};
 
 /// Adds what has accumulated, and the `levels` at the time `end`, to a builder that has the kinds.
@@ -33,7 +33,7 @@ pub(crate) fn export(
     let (locations, mappings) = Default::default();
     let mut exporter = Exporter { builder, kinds, locations, mappings, stack: Vec::new() };
     // Viewers take the first mapping for the program.
-    modules::main_program().and_then(|module| exporter.mapping(module));
+    modules::main_program().and_then(|module| exporter.mapping(ModuleRef::Own(module)));
     exporter.add_sums(accumulated)?;
     exporter.add_sums(levels)?;
     exporter.add_raw_samples(accumulated)?;
@@ -45,7 +45,7 @@ struct Exporter<'a> {
     builder: &'a mut ProfileBuilder,
     kinds: &'a [(&'static DynKind, KindId)],
     locations: HashMap<DecodedFrame<'a>, LocationId>,
-    mappings: HashMap<ModuleId, Option<MappingId>>,
+    mappings: HashMap<ModuleRef<'a>, Option<MappingId>>,
     stack: Vec<LocationId>,
 }
 
@@ -90,7 +90,7 @@ impl<'a> Exporter<'a> {
         Ok(())
     }
 
-    /// Calls `add` with the key in the builder's terms.
+    /// Turns the key's kind, stack and labels into the builder's, and calls `add` with them.
     fn add(
         &mut self,
         key: &Key<'a>,
@@ -134,12 +134,17 @@ impl<'a> Exporter<'a> {
         location
     }
 
-    fn mapping(&mut self, id: ModuleId) -> Option<MappingId> {
-        *self.mappings.entry(id).or_insert_with(|| Some(self.builder.add_mapping(mapping_of(id)?)))
+    fn mapping(&mut self, module: ModuleRef<'a>) -> Option<MappingId> {
+        *self.mappings.entry(module).or_insert_with(|| {
+            Some(self.builder.add_mapping(match module {
+                ModuleRef::Own(id) => mapping_of(id)?,
+                ModuleRef::Described(entry) => entry.to_mapping()?,
+            }))
+        })
     }
 }
 
-/// A module in a profile's terms.
+/// The mapping that a profile shows for a module of this process.
 pub(crate) fn mapping_of(id: ModuleId) -> Option<Mapping> {
     let module = modules::get(id)?;
     let build_id = to_hex(&module.build_id);

@@ -214,8 +214,11 @@ impl Store {
         let mut loss = None;
         // Names on top of an unwound stack, such as SQL statements, can be as many as labels are. So they
         // are dropped with the labels, and the last of the memory is kept for the stacks below them.
-        let unwound = Frame::as_bits(encoding::split(sample.frames).1);
-        let frames = if unwound.is_empty() { sample.frames } else { unwound };
+        let unwound = encoding::split(sample.frames).1;
+        let frames = match unwound {
+            [] | [Frame::TRUNCATED] => sample.frames,
+            _ => Frame::as_bits(unwound),
+        };
         if !key.labels.is_empty() || thread != process || frames.len() < key.frames.len() {
             if let Some(row) = self.sums.row(&key, !budget::is_too_full_for_labels(used, limit)) {
                 return Some(row);

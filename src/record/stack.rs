@@ -1,11 +1,13 @@
 //! Makes a [`Stack`] of something other than the caller: a signal's context, a blocked thread, a
-//! name. Only [`interrupted_stack`] may run in a signal handler.
+//! list of frames. Only [`interrupted_stack`] may run in a signal handler.
 
 use std::ffi::c_void;
 
 use super::StackInternals;
 use crate::buffer::{self, CAPTURES, Place, Site};
 use crate::labels::{LabelStack, OwnLabels, encoding};
+use crate::profile::Mapping;
+use crate::unwind::encoding::{Encoder, named_frame};
 use crate::unwind::{self, Frame};
 use crate::{LabelValue, Stack, Thread};
 
@@ -36,18 +38,75 @@ pub fn blocked_stack(thread: Thread, pc: usize, sp: usize) -> Stack {
     }
     let mut frames = vec![Frame::TRUNCATED; buffer::depth() + 1];
     let len = unwind::walk_blocked(pc, sp, &mut frames);
-    stack_of_frames(thread, &frames[..len], None)
+    unwound_stack(thread, &frames[..len], None)
 }
 
-/// A stack of one frame that is only a name, such as `[signals blocked]`, with the thread's present
-/// labels: for values whose real stack cannot be had.
-pub fn named_stack(thread: Thread, name: &str) -> Stack {
-    stack_of_frames(thread, &[], Some(name))
+/// One frame for [`stack_from_frames`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum StackFrame<'a> {
+    /// A frame that is only a name, such as a script's function, or `[signals blocked]` for values
+    /// whose real stack cannot be had. The first 1,024 bytes are kept.
+    Name(&'a str),
+    /// Any 64-bit address, and the program or library that it is in. The address is symbolized as it
+    /// is, so give a return address minus one. Without a mapping it stays a bare address: it is never
+    /// taken for one in this process.
+    Address(u64, Option<&'a Mapping>),
 }
 
-/// These frames, below a leaf that is only a name if there is one, with the thread's present labels.
-pub(crate) fn stack_of_frames(thread: Thread, frames: &[Frame], leaf: Option<&str>) -> Stack {
-    let leaf = leaf.map(unwind::encoding::named_frame).unwrap_or_default();
+/// A stack of frames that you found yourself, leaf first: those of another process, of the kernel or
+/// of an interpreter.
+///
+/// A thread of this process brings the labels that it is inside now. One that is
+/// [in another process](Thread::in_process) brings none.
+///
+/// The stack has its own copy of its names and mappings, which counts against the memory limit for as
+/// long as the stack or its samples are kept. There is room for 1,024 addresses and 8 KiB of names and
+/// mappings; a longer stack ends in `[truncated]`. Like any stack, it is empty at the memory limit.
+///
+/// ```
+/// use stack_recorder::expert::{StackFrame, stack_from_frames};
+/// use stack_recorder::profile::Mapping;
+/// use stack_recorder::{Kind, StackRecorder, Thread, Unit};
+///
+/// static SAMPLES: Kind<1> = Kind::new("samples", [("samples", Unit::Count)]);
+///
+/// let recorder = StackRecorder::builder().register(&SAMPLES).symbolize(false).start()?;
+/// let server = Mapping::new("/usr/bin/server", 0x5555_0000..0x5556_0000, 0x1000, "9f3a61c2");
+/// let frames = [
+///     StackFrame::Address(0xffff_ffff_8110_2a40, None),
+///     StackFrame::Address(0x5555_1234, Some(&server)),
+/// ];
+/// let thread = Thread::new(4243, "worker").in_process(4242);
+/// SAMPLES.record_at(&stack_from_frames(thread, frames), [1]);
+///
+/// let profile = recorder.stop()?;
+/// let sample = profile.samples().next().unwrap();
+/// assert_eq!(sample.label("process_id"), Some(4242.into()));
+/// assert_eq!(sample.locations().last().unwrap().mapping(), Some(&server));
+/// # Ok::<(), stack_recorder::Error>(())
+/// ```
+pub fn stack_from_frames<'a>(
+    thread: Thread,
+    frames: impl IntoIterator<Item = StackFrame<'a>>,
+) -> Stack {
+    let mut encoder = Encoder::default();
+    for frame in frames {
+        match frame {
+            StackFrame::Name(name) => encoder.add_name(name),
+            StackFrame::Address(address, mapping) => encoder.add_address(address, mapping),
+        }
+        if encoder.is_full() {
+            break;
+        }
+    }
+    Stack::from_site(Site::new(thread, &[&encoder.finish()], &labels_of(thread)))
+}
+
+/// Frames that the unwinder found, below a leaf that is only a name if there is one, with the thread's
+/// present labels.
+pub(crate) fn unwound_stack(thread: Thread, frames: &[Frame], leaf: Option<&str>) -> Stack {
+    let leaf = leaf.map(named_frame).unwrap_or_default();
     Stack::from_site(Site::new(thread, &[&leaf, Frame::as_bits(frames)], &labels_of(thread)))
 }
 

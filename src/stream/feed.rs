@@ -12,7 +12,7 @@ use crate::kind::{DynKind, KindInternals};
 use crate::labels::encoding::Decoded;
 use crate::os::Thread;
 use crate::profile::{FrameRule, Mapping, Timeline};
-use crate::unwind::encoding::{self, DecodedFrame};
+use crate::unwind::encoding::{self, DecodedFrame, MappingEntry, ModuleRef};
 use crate::unwind::{ModuleId, modules};
 
 /// What a trace says about its recorder and process.
@@ -75,7 +75,7 @@ impl TraceFeed {
     pub fn add(&mut self, key: &Key<'_>, values: &[i64], end: u64, origin: Origin<'_>) {
         let Some(kind) = self.index_of(key.kind) else { return };
         let thread = (key.thread != Thread::UNKNOWN).then(|| perfetto::Thread {
-            process_id: self.process_id,
+            process_id: key.thread.process_id().unwrap_or(self.process_id),
             id: key.thread.id(),
             name: key.thread.name(),
         });
@@ -105,11 +105,18 @@ struct WordResolver {
 
 impl Resolver for WordResolver {
     fn frames(&mut self, stack: &[u64], add: &mut dyn FnMut(Frame<'_>)) {
+        // The last mapping that the stack described. The next frame is usually in the same one.
+        let mut last: Option<(MappingEntry<'_>, Option<Mapping>)> = None;
         for frame in encoding::decode(stack) {
             add(match frame {
                 DecodedFrame::Name(name) => Frame::Name(name),
                 DecodedFrame::Address(address, None) => Frame::Address { address, mapping: None },
-                DecodedFrame::Address(address, Some(module)) => {
+                DecodedFrame::Address(address, Some(ModuleRef::Described(entry))) => {
+                    last.take_if(|(known, _)| *known != entry);
+                    let (_, mapping) = last.get_or_insert_with(|| (entry, entry.to_mapping()));
+                    Frame::Address { address, mapping: mapping.as_ref() }
+                }
+                DecodedFrame::Address(address, Some(ModuleRef::Own(module))) => {
                     let mapping = self.mappings.entry(module).or_insert_with(|| mapping_of(module));
                     Frame::Address { address, mapping: mapping.as_ref() }
                 }

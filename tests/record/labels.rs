@@ -1,6 +1,6 @@
 use std::sync::Barrier;
 
-use stack_recorder::expert::named_stack;
+use stack_recorder::expert::{StackFrame, stack_from_frames};
 use stack_recorder::{Labels, Stack, Thread};
 
 use super::*;
@@ -98,8 +98,12 @@ fn a_sampler_sees_whole_label_sets_that_were_entered_before_start() {
             });
             barrier.wait();
             let recorder = unnamed().start().unwrap();
-            let sample =
-                || EVENTS.record_at(&named_stack(*thread.get().unwrap(), "[asleep]"), [1, 1]);
+            let sample = || {
+                EVENTS.record_at(
+                    &stack_from_frames(*thread.get().unwrap(), [StackFrame::Name("[asleep]")]),
+                    [1, 1],
+                )
+            };
             sample();
             let asleep = recorder.take().unwrap();
             barrier.wait();

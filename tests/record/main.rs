@@ -9,6 +9,7 @@ mod labels;
 mod library;
 mod many_holds;
 mod memory;
+mod other_processes;
 mod panics;
 mod payloads;
 mod raw;

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
-use stack_recorder::expert::named_stack;
+use stack_recorder::expert::{StackFrame, stack_from_frames};
 use stack_recorder::{Labels, Stack, Subscription, Thread};
 
 use super::*;
@@ -99,7 +99,8 @@ fn a_stack_made_for_another_thread_stays_under_the_name_that_it_was_given() {
     isolated(|| {
         let (recorder, trace) = with_trace(unnamed().thread_labels(true));
         let id = Thread::current().id();
-        let stacks = ["old", "new"].map(|name| named_stack(Thread::new(id, name), "[waiting]"));
+        let stacks = ["old", "new"]
+            .map(|name| stack_from_frames(Thread::new(id, name), [StackFrame::Name("[waiting]")]));
         assert_ne!(stacks[0], stacks[1]);
         let record = || {
             for (stack, size) in stacks.iter().zip([1, 100]).cycle().take(10) {

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use libc::{CLOCK_REALTIME, clockid_t, timespec};
-use stack_recorder::expert::{StackMark, named_stack};
+use stack_recorder::expert::{StackFrame, StackMark, stack_from_frames};
 use stack_recorder::sync::LockHook;
 use stack_recorder::{Contention, DynKind, Source, Stack, Thread};
 
@@ -140,7 +140,7 @@ fn has_acquired(status: c_int) -> bool {
 fn absent_holder(status: c_int) -> Stack {
     let _errno = KeptErrno::new();
     let why = if status == 0 { "[holder in another process]" } else { "[holder died]" };
-    named_stack(Thread::current(), why)
+    stack_from_frames(Thread::current(), [StackFrame::Name(why)])
 }
 
 /// Makes the program's call, `unlock`, and charges the holder for the waiting that it has caused.

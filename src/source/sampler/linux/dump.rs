@@ -13,7 +13,7 @@ use super::thread::SampledThread;
 use super::timer::CpuTimer;
 use super::warnings::Problem;
 use crate::Stack;
-use crate::expert::{labeled_stack, named_stack, now};
+use crate::expert::{StackFrame, labeled_stack, now, stack_from_frames};
 
 /// How many nanoseconds a running thread is given to get a processor and be sampled at a kernel
 /// tick.
@@ -117,7 +117,7 @@ impl PendingThread {
             }
         };
         thread.locator.refresh_name(round.procfs);
-        Attempt::Found(named_stack(thread.locator.thread, frame), state)
+        Attempt::Found(stack_from_frames(thread.locator.thread, [StackFrame::Name(frame)]), state)
     }
 
     /// Starts the one-shot timer, unless it runs already. The error is a placeholder frame.

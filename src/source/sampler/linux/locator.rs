@@ -17,10 +17,10 @@ use std::io;
 use super::placeholder::{UNREADABLE, WAITING_FOR_A_CORE};
 use super::procfs::{Activity, Procfs, Switches};
 use super::{kernel, state};
-use crate::expert::{named_stack, now};
+use crate::expert::{StackFrame, now, stack_from_frames};
 use crate::os;
 use crate::record::StackInternals;
-use crate::record::stack::stack_of_frames;
+use crate::record::stack::unwound_stack;
 use crate::unwind::{Frame, RememberedStack};
 use crate::{Stack, Thread, buffer};
 
@@ -44,7 +44,7 @@ pub(super) enum Position {
 impl Position {
     /// The position of a thread whose files in `/proc` cannot be read.
     pub fn unreadable(thread: Thread) -> Self {
-        Self::Blocked(named_stack(thread, UNREADABLE), state::UNKNOWN)
+        Self::Blocked(stack_from_frames(thread, [StackFrame::Name(UNREADABLE)]), state::UNKNOWN)
     }
 }
 
@@ -108,7 +108,7 @@ impl Locator {
                 Ok(Activity::Absent) | Err(_) => return Ok(Position::Absent),
             };
             self.refresh_name(procfs);
-            let stack = stack_of_frames(self.thread, remembered.frames(), None);
+            let stack = unwound_stack(self.thread, remembered.frames(), None);
             let Some(after) = kernel::cpu_time(id) else { return Ok(Position::Absent) };
             if after == *clock || hints.last_wait == Some(&stack) {
                 self.remember(remembered, state, procfs);
@@ -175,7 +175,7 @@ impl Locator {
         let last_sample = last_sample.and_then(|stack| stack.site()).map(|site| site.frames());
         let waiting_for_core_in = |outer: &[Frame]| {
             Position::Blocked(
-                stack_of_frames(self.thread, outer, Some(WAITING_FOR_A_CORE)),
+                unwound_stack(self.thread, outer, Some(WAITING_FOR_A_CORE)),
                 state::BLOCKED,
             )
         };
@@ -185,7 +185,7 @@ impl Locator {
             |wait: &RememberedStack| last_sample.is_some_and(|run| wait.passes_through(run));
         let position = match RememberedStack::intact(&self.waits)[..] {
             [(wait, state)] if !runs_in(wait) => {
-                Position::Blocked(stack_of_frames(self.thread, wait.frames(), None), state)
+                Position::Blocked(unwound_stack(self.thread, wait.frames(), None), state)
             }
             _ if !is_surely_woken => return None,
             // The thread may just as well have slept in a page fault, where it was running.

@@ -10,7 +10,7 @@ use super::clients::{Backlog, divide_among};
 use super::placeholder::ENDED_THREADS;
 use super::round::{Checkpoint, Round};
 use super::time_sample::{TimeKind, TimeSample};
-use crate::expert::named_stack;
+use crate::expert::{StackFrame, stack_from_frames};
 use crate::{Stack, Thread};
 
 /// A thread that uses fewer nanoseconds of CPU time than this is short-lived: the rounds could well
@@ -86,7 +86,7 @@ impl ResidualCpu {
 
     fn stacks(&self) -> Vec<Stack> {
         match self.short_lived.is_empty() {
-            true => vec![named_stack(Thread::new(0, ""), ENDED_THREADS)],
+            true => vec![stack_from_frames(Thread::new(0, ""), [StackFrame::Name(ENDED_THREADS)])],
             false => self.short_lived.clone(),
         }
     }

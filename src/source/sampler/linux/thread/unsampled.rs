@@ -10,7 +10,7 @@ use super::super::state;
 use super::super::time_sample::TimeKind;
 use super::{SampledThread, TIMER_TOLERANCE};
 use crate::Stack;
-use crate::expert::named_stack;
+use crate::expert::{StackFrame, stack_from_frames};
 
 /// The most nanoseconds between two readings of a sleeping thread's name. Another thread may rename
 /// it, usually just after starting it, so the name is also read each time the thread's age has
@@ -101,7 +101,7 @@ impl SampledThread {
     /// A stack of this thread, under its current name, that has only the placeholder `frame`.
     pub(super) fn placeholder_stack(&mut self, frame: &str, round: &mut Round<'_>) -> Stack {
         self.locator.refresh_name(round.procfs);
-        named_stack(self.locator.thread, frame)
+        stack_from_frames(self.locator.thread, [StackFrame::Name(frame)])
     }
 
     /// Records the remaining time of a thread that has ended. Returns the CPU time that it is known
