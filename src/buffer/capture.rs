@@ -4,10 +4,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::InArena;
-use super::holds::{self, Counted, TallyRef};
+use super::holds::{self, CountedHold, TallyRef};
 use super::lane::{Row, RowKey, Writer};
 use super::write::{is_own_stack, with_enough_stack, with_row};
-use super::{Place, Site, budget};
+use super::{Site, StackSource, budget};
 use crate::kind::{DynKind, KindInternals, Loss, MAX_VALUES};
 use crate::labels::OwnLabels;
 
@@ -15,18 +15,18 @@ use crate::labels::OwnLabels;
 /// recorder runs, and for the profiler's own threads. A loss of labels is counted against `kind`.
 ///
 /// # Safety
-/// With [`Place::Here`], the registers are those of a live frame of the calling thread.
+/// With [`StackSource::Here`], the registers are those of a live frame of the calling thread.
 #[inline(never)]
 pub(crate) unsafe fn capture(
     kind: &'static DynKind,
-    place: Place<'_>,
+    source: StackSource<'_>,
     labels: OwnLabels<'_>,
 ) -> Option<Site> {
-    match place {
-        Place::Site(site) if labels.list.is_empty() => Some(site.clone()),
-        _ if is_own_stack(place) => None,
-        // SAFETY: with `Place::Here`, the caller passes the registers of a live frame.
-        _ => with_enough_stack(|| unsafe { with_row(kind, place, labels, capture_row) })?,
+    match source {
+        StackSource::Site(site) if labels.list.is_empty() => Some(site.clone()),
+        _ if is_own_stack(source) => None,
+        // SAFETY: with `StackSource::Here`, the caller passes the registers of a live frame.
+        _ => with_enough_stack(|| unsafe { with_row(kind, source, labels, capture_row) })?,
     }
 }
 
@@ -43,22 +43,22 @@ fn capture_row(writer: &mut Writer<'_>, row: InArena<Row>, key: &RowKey<'_>) -> 
 /// threads.
 ///
 /// # Safety
-/// With [`Place::Here`], the registers are those of a live frame of the calling thread.
+/// With [`StackSource::Here`], the registers are those of a live frame of the calling thread.
 #[inline(always)]
 pub(crate) unsafe fn hold(
     kind: &'static DynKind,
     values: &[i64; MAX_VALUES],
-    place: Place<'_>,
+    source: StackSource<'_>,
     labels: OwnLabels<'_>,
-) -> Option<Counted> {
-    if is_own_stack(place) {
+) -> Option<CountedHold> {
+    if is_own_stack(source) {
         return None;
     }
-    // SAFETY: with `Place::Here`, the caller passes the registers of a live frame.
+    // SAFETY: with `StackSource::Here`, the caller passes the registers of a live frame.
     let counted = with_enough_stack(|| unsafe {
         with_row(
             kind,
-            place,
+            source,
             labels,
             #[inline(always)]
             |writer, row, key| match row.context_hash == key.hash {
@@ -72,7 +72,7 @@ pub(crate) unsafe fn hold(
 
 /// Adds a hold to the row's tally. `None` if the row has no tally that accepts these values.
 #[inline(always)]
-fn hold_in_tally(row: &Row, values: &[i64; MAX_VALUES]) -> Option<Counted> {
+fn hold_in_tally(row: &Row, values: &[i64; MAX_VALUES]) -> Option<CountedHold> {
     // SAFETY: the cell is the writer's, and nothing changes it during this borrow.
     unsafe { &*row.tally.as_ptr() }.as_ref()?.hold(values)
 }
@@ -85,7 +85,7 @@ fn hold_slow(
     mut row: InArena<Row>,
     key: &RowKey<'_>,
     values: &[i64; MAX_VALUES],
-) -> Option<Counted> {
+) -> Option<CountedHold> {
     if !has_room_for_site(&row, key) {
         row = writer.row_without_labels(row, key)?;
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::budget::{self, HOLDS, TABLES};
 use super::clock::Clock;
-use super::holds::{Level, timers};
+use super::holds::{HoldReport, timers};
 use super::lane::{self, Lane, LaneReader, Visitor};
 use super::threads::{self, LANES, ThreadBuffers, ThreadLane};
 use super::{STACK_DEPTH, Sample, holds, site, thread_name};
@@ -17,7 +17,7 @@ type Visit<'a> = &'a mut dyn FnMut(&Sample<'_>);
 
 /// Reads every thread's buffers. A process has one.
 #[derive(Default)]
-pub(crate) struct Reader {
+pub(crate) struct BufferReader {
     /// The thread that has gone longest without a check of whether it has exited comes first.
     threads: VecDeque<ThreadReader>,
     clock: Clock,
@@ -29,7 +29,7 @@ pub(crate) struct Reader {
 
 // SAFETY: the pointers lead to buffers that are shared by the protocol in the module's header,
 // which lets any one thread at a time be the collector.
-unsafe impl Send for Reader {}
+unsafe impl Send for BufferReader {}
 
 /// The collector's state for one thread's buffers.
 struct ThreadReader {
@@ -62,7 +62,7 @@ impl ThreadReader {
     }
 }
 
-impl Reader {
+impl BufferReader {
     /// Sets the depth and the memory limit for what is recorded from now on. With a depth of zero,
     /// no new tables are made. Tables that exist keep their depth until they are retired.
     pub fn configure(&mut self, depth: usize, memory_limit: usize) {
@@ -151,7 +151,7 @@ impl Reader {
     pub fn read_levels(
         &self,
         kinds: impl Iterator<Item = &'static DynKind>,
-        visit: &mut dyn FnMut(Level<'_>),
+        visit: &mut dyn FnMut(HoldReport<'_>),
     ) {
         holds::read_levels(kinds, visit);
     }

@@ -10,7 +10,7 @@ use crate::unwind::Registers;
 
 /// Where a record's stack comes from.
 #[derive(Clone, Copy)]
-pub(crate) enum Place<'a> {
+pub(crate) enum StackSource<'a> {
     /// A live frame of the calling thread.
     Here(&'a Registers),
     /// The code that a signal interrupted on the calling thread. The registers may be garbage.
@@ -29,7 +29,7 @@ pub(crate) struct NewRecord<'a> {
     pub values: &'a [i64],
     /// The probability with which sampling kept this record, by which `values` were scaled.
     pub chance: Chance,
-    pub place: Place<'a>,
+    pub source: StackSource<'a>,
     pub labels: OwnLabels<'a>,
     /// When the event ended and how long it lasted, in nanoseconds. `None` for an instant at the
     /// present time.
@@ -40,12 +40,12 @@ pub(crate) struct NewRecord<'a> {
 impl<'a> NewRecord<'a> {
     /// Any context.
     #[inline(always)]
-    pub fn new(kind: &'static DynKind, values: &'a [i64], place: Place<'a>) -> Self {
+    pub fn new(kind: &'static DynKind, values: &'a [i64], source: StackSource<'a>) -> Self {
         Self {
             kind,
             values,
             chance: Chance::CERTAIN,
-            place,
+            source,
             labels: OwnLabels::NONE,
             span: None,
             payload: None,
@@ -95,5 +95,5 @@ pub(crate) struct Moment {
     pub duration: u64,
     pub cpu: Option<u32>,
     /// This is the time so far of a scope that is still open.
-    pub goes_on: bool,
+    pub is_open: bool,
 }

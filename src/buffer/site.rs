@@ -23,7 +23,7 @@ const SIZES: usize = 9;
 /// The number of the smallest pool whose blocks hold a header and this many words.
 #[inline]
 fn size_class(words: usize) -> usize {
-    let bytes = size_of::<Header>() + words * size_of::<u64>();
+    let bytes = size_of::<SiteHeader>() + words * size_of::<u64>();
     bytes.div_ceil(SMALLEST).next_power_of_two().ilog2() as usize
 }
 
@@ -41,7 +41,7 @@ pub(super) fn trim() {
 /// Followed in its block by the frames, then the labels. `references` must come first, where a
 /// `Stack` changes it without a call.
 #[repr(C)]
-struct Header {
+struct SiteHeader {
     references: AtomicUsize,
     stack_hash: u64,
     context_hash: u64,
@@ -56,7 +56,7 @@ struct Header {
 }
 
 #[repr(transparent)]
-pub(crate) struct Site(NonNull<Header>);
+pub(crate) struct Site(NonNull<SiteHeader>);
 
 // SAFETY: a site is immutable but for its count, which is atomic.
 unsafe impl Send for Site {}
@@ -81,7 +81,7 @@ impl Site {
         let pool = pool(size_class(frames + labels.len()))?;
         let block = budget::take_for(kind, pool)?;
         let thread_hash = hash_thread(thread);
-        let header = NonNull::new(pool.address(block))?.cast::<Header>();
+        let header = NonNull::new(pool.address(block))?.cast::<SiteHeader>();
         // SAFETY: the block is ours, aligned, and has room for all three parts.
         unsafe {
             let body = header.add(1).cast::<u64>().as_ptr();
@@ -91,7 +91,7 @@ impl Site {
                 end = end.add(part.len());
             }
             end.copy_from_nonoverlapping(labels.as_ptr(), labels.len());
-            header.write(Header {
+            header.write(SiteHeader {
                 references: AtomicUsize::new(1),
                 stack_hash: hash_frames(slice::from_raw_parts(body, frames)),
                 context_hash: hash_context(thread_hash, labels),
@@ -107,7 +107,7 @@ impl Site {
     }
 
     #[inline]
-    fn header(&self) -> &Header {
+    fn header(&self) -> &SiteHeader {
         // SAFETY: our reference keeps the block.
         unsafe { self.0.as_ref() }
     }
@@ -137,7 +137,7 @@ impl Site {
 
     #[inline]
     pub fn labels(&self) -> &[u64] {
-        let Header { frames, labels, .. } = *self.header();
+        let SiteHeader { frames, labels, .. } = *self.header();
         // SAFETY: `for_kind` put the labels after the frames, and our reference keeps the block.
         unsafe {
             slice::from_raw_parts(
@@ -193,7 +193,7 @@ impl Drop for Site {
         if self.header().references.fetch_sub(1, Release) == 1 {
             // Other threads' reads must be over before the block is written again.
             fence(Acquire);
-            let Header { kind, block, frames, labels, .. } = *self.header();
+            let SiteHeader { kind, block, frames, labels, .. } = *self.header();
             if let Some(pool) = pool(size_class(usize::from(frames) + usize::from(labels))) {
                 // SAFETY: that was the last reference.
                 unsafe { budget::give_back_for(kind, pool, block) };

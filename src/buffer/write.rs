@@ -8,7 +8,7 @@ use super::arena::InArena;
 use super::budget::TABLES;
 use super::lane::{Row, RowKey, Writer};
 use super::threads::{self, ThreadLane};
-use super::{NewRecord, Place};
+use super::{NewRecord, StackSource};
 use crate::kind::{DynKind, KindInternals};
 use crate::labels::{self, LabelStack, OwnLabels, encoding};
 use crate::os;
@@ -22,16 +22,16 @@ use crate::unwind::{self, Origin, Registers, StackBounds};
 #[inline(always)]
 pub(crate) unsafe fn record_here(kind: &'static DynKind, values: &[i64], at: &Registers) {
     // SAFETY: the caller passes the registers of a live frame.
-    unsafe { write(&NewRecord::new(kind, values, Place::Here(at))) }
+    unsafe { write(&NewRecord::new(kind, values, StackSource::Here(at))) }
 }
 
 /// Adds any record.
 ///
 /// # Safety
-/// With [`Place::Here`], the registers are those of a live frame of the calling thread.
+/// With [`StackSource::Here`], the registers are those of a live frame of the calling thread.
 #[inline(never)]
 pub(crate) unsafe fn record(record: &NewRecord<'_>) {
-    // SAFETY: with `Place::Here`, the caller passes the registers of a live frame.
+    // SAFETY: with `StackSource::Here`, the caller passes the registers of a live frame.
     unsafe { write(record) }
 }
 
@@ -42,16 +42,16 @@ pub(crate) unsafe fn record(record: &NewRecord<'_>) {
 /// As for [`record`].
 #[inline(always)]
 unsafe fn write(record: &NewRecord<'_>) {
-    if is_own_stack(record.place) {
+    if is_own_stack(record.source) {
         return;
     }
     let written = with_enough_stack(
         #[inline(always)]
-        // SAFETY: with `Place::Here`, the caller passes the registers of a live frame.
+        // SAFETY: with `StackSource::Here`, the caller passes the registers of a live frame.
         || unsafe {
             with_row(
                 record.kind,
-                record.place,
+                record.source,
                 record.labels,
                 #[inline(always)]
                 |writer, row, _| {
@@ -81,8 +81,9 @@ pub(super) fn with_enough_stack<R>(work: impl Fn() -> R) -> Option<R> {
 
 /// Whether this is the stack of one of the profiler's own threads, which stay out of every profile.
 #[inline(always)]
-pub(super) fn is_own_stack(place: Place<'_>) -> bool {
-    os::local().own_thread.load(Relaxed) && matches!(place, Place::Here(_) | Place::Interrupted(_))
+pub(super) fn is_own_stack(source: StackSource<'_>) -> bool {
+    os::local().own_thread.load(Relaxed)
+        && matches!(source, StackSource::Here(_) | StackSource::Interrupted(_))
 }
 
 /// Claims the first free lane, finds the row for this kind, stack and labels, and runs `then` on it.
@@ -93,7 +94,7 @@ pub(super) fn is_own_stack(place: Place<'_>) -> bool {
 #[inline(always)]
 pub(super) unsafe fn with_row<R>(
     kind: &'static DynKind,
-    place: Place<'_>,
+    source: StackSource<'_>,
     own_labels: OwnLabels<'_>,
     then: impl FnOnce(&mut Writer<'_>, InArena<Row>, &RowKey<'_>) -> Option<R>,
 ) -> Option<R> {
@@ -110,8 +111,10 @@ pub(super) unsafe fn with_row<R>(
         (super::depth, &TABLES),
         #[inline(always)]
         |writer| {
-            let (thread, hash_without_labels, hash) = match place {
-                Place::Site(site) => (site.thread_ref(), site.thread_hash(), site.context_hash()),
+            let (thread, hash_without_labels, hash) = match source {
+                StackSource::Site(site) => {
+                    (site.thread_ref(), site.thread_hash(), site.context_hash())
+                }
                 _ => {
                     // SAFETY: the lane is claimed.
                     let (thread, hash) = unsafe { name.current(&buffers.thread) };
@@ -123,10 +126,10 @@ pub(super) unsafe fn with_row<R>(
                 }
             };
             let hash = labels::hash_with(hash, own_labels);
-            let labels = &|out: &mut dyn FnMut(u64)| write_labels(place, own_labels, out);
+            let labels = &|out: &mut dyn FnMut(u64)| write_labels(source, own_labels, out);
             let key = RowKey { kind, thread, hash, hash_without_labels, labels };
             // SAFETY: `bounds` are the claimed lane's, and the caller vouches for the registers.
-            let row = unsafe { find_row(writer, bounds, place, &key) }?;
+            let row = unsafe { find_row(writer, bounds, source, &key) }?;
             then(writer, row, &key)
         },
     )
@@ -138,24 +141,24 @@ pub(super) unsafe fn with_row<R>(
 unsafe fn find_row(
     writer: &mut Writer<'_>,
     bounds: &Cell<StackBounds>,
-    place: Place<'_>,
+    source: StackSource<'_>,
     key: &RowKey<'_>,
 ) -> Option<InArena<Row>> {
-    match place {
+    match source {
         // SAFETY: the caller passes live registers and this lane's bounds.
-        Place::Here(registers) => unsafe { writer.row_here(registers, bounds, key) },
+        StackSource::Here(registers) => unsafe { writer.row_here(registers, bounds, key) },
         // SAFETY: the bounds are this lane's, and interrupted registers are not trusted.
-        Place::Interrupted(registers) => unsafe {
+        StackSource::Interrupted(registers) => unsafe {
             writer.row_by_walk(registers, Origin::Interrupted, bounds, key)
         },
-        Place::Site(site) => writer.row_of(site.words(), site.stack_hash(), key),
-        Place::Lost => None,
+        StackSource::Site(site) => writer.row_of(site.words(), site.stack_hash(), key),
+        StackSource::Lost => None,
     }
 }
 
 /// Writes the labels of the record's site or thread, and then the record's own.
-fn write_labels(place: Place<'_>, own_labels: OwnLabels<'_>, out: &mut dyn FnMut(u64)) {
-    if let Place::Site(site) = place {
+fn write_labels(source: StackSource<'_>, own_labels: OwnLabels<'_>, out: &mut dyn FnMut(u64)) {
+    if let StackSource::Site(site) = source {
         site.labels().iter().for_each(|&word| out(word));
     } else if let Some(stack) = LabelStack::current() {
         stack.words().iter().for_each(|word| out(word.load(Relaxed)));

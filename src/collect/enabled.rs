@@ -12,15 +12,15 @@ use crate::sampling::Rate;
 use crate::unwind;
 
 /// Every kind that was ever on. The list only grows, so a forked child can read it without a lock.
-static KINDS: AtomicPtr<Entry> = AtomicPtr::new(ptr::null_mut());
+static KINDS: AtomicPtr<KindNode> = AtomicPtr::new(ptr::null_mut());
 
-struct Entry {
+struct KindNode {
     kind: &'static DynKind,
-    next: Option<&'static Entry>,
+    next: Option<&'static KindNode>,
 }
 
 /// Any context.
-fn first() -> Option<&'static Entry> {
+fn first() -> Option<&'static KindNode> {
     // SAFETY: entries are leaked, and complete before they are published.
     unsafe { KINDS.load(Acquire).as_ref() }
 }
@@ -38,7 +38,7 @@ fn ever_enabled() -> impl Iterator<Item = &'static DynKind> {
 /// Sets what is recorded of a kind. Call it under the engine's lock.
 pub(super) fn set(kind: &'static DynKind, rate: Rate, detail: RecordDetail) {
     if !ever_enabled().any(|known| known.is(kind)) {
-        KINDS.store(Box::leak(Box::new(Entry { kind, next: first() })), Release);
+        KINDS.store(Box::leak(Box::new(KindNode { kind, next: first() })), Release);
     }
     if !kind.is_enabled() {
         // Discard lost values that were left by records which raced with the last stop, or by a

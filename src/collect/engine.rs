@@ -11,8 +11,8 @@ use std::time::Duration;
 use super::own::{OwnThread, Pool, with_own_descriptors};
 use super::undecided::UndecidedSpans;
 use super::{LevelSet, Store, Subscriber, enabled, exit};
-use crate::buffer::holds::Level;
-use crate::buffer::{CAPTURES, Reader, Sample};
+use crate::buffer::holds::HoldReport;
+use crate::buffer::{BufferReader, CAPTURES, Sample};
 use crate::kind::{DynKind, KindInternals, RecordDetail};
 use crate::os::{self, PerProcess, lock};
 use crate::sampling::Rate;
@@ -29,7 +29,7 @@ const LOGGING_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub(crate) struct Engine {
-    reader: Reader,
+    reader: BufferReader,
     subscribers: Vec<Arc<Subscriber>>,
     poll_thread: Option<PollThread>,
     /// Kinds that stay on without a subscriber, once for each `Handover`.
@@ -58,7 +58,7 @@ pub(crate) enum Reading {
 
 /// Limits how often a trace's flushes read the holds, which is their costliest part.
 #[derive(Default)]
-pub(crate) struct Pace {
+pub(crate) struct FlushPace {
     /// When the holds are next to be read, on the monotonic clock.
     levels: u64,
 }
@@ -116,7 +116,7 @@ impl Engine {
 
     /// Brings the subscriber's trace up to date, and gives the time up to which the trace is
     /// complete. `None` once the subscriber has unsubscribed.
-    pub fn flush(subscriber: &Arc<Subscriber>, pace: &mut Pace) -> Option<u64> {
+    pub fn flush(subscriber: &Arc<Subscriber>, pace: &mut FlushPace) -> Option<u64> {
         /// With holds at very many stacks, reading them is slow. It may take one part in this many
         /// of the time.
         const LEVELS_SHARE: u64 = 10;
@@ -142,7 +142,7 @@ impl Engine {
     }
 
     fn read_levels(&self, subscriber: &Subscriber, mut profile: Option<&mut Store>, now: u64) {
-        let add = &mut |level: Level<'_>| subscriber.add_held(profile.as_deref_mut(), level);
+        let add = &mut |level: HoldReport<'_>| subscriber.add_held(profile.as_deref_mut(), level);
         self.reader.read_levels(enabled::kinds(), add);
         subscriber.end_levels(LevelSet::Held, now);
     }

@@ -22,7 +22,7 @@ mod sums;
 mod tap;
 mod undecided;
 
-pub(crate) use engine::{Engine, Pace, Reading};
+pub(crate) use engine::{Engine, FlushPace, Reading};
 pub(crate) use export::{export, mapping_of};
 pub use interpreter::Record;
 pub(crate) use store::{Shortfall, Store};

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use super::depth::cut_to_depth;
 use super::sums::{Key, Sums, process_of};
 use super::{Settings, Tap};
-use crate::buffer::holds::Shortage;
+use crate::buffer::holds::HoldLoss;
 use crate::buffer::{Individual, Moment, Sample, budget};
 use crate::kind::{DynKind, Loss};
 use crate::labels::encoding::OVERSIZED;
@@ -22,7 +22,7 @@ use crate::unwind::{Frame, encoding};
 pub(crate) enum Shortfall {
     /// Something was lost while recording, or in this store.
     Recording(Loss),
-    Held(Shortage),
+    Held(HoldLoss),
     /// There was no room to keep a record as a raw sample.
     RawSample,
     /// A record was added without being interpreted.
@@ -54,19 +54,19 @@ impl Shortfall {
             Self::Recording(Loss::WrongWidth) => {
                 "records had the wrong number of values; give one for each sample type"
             }
-            Self::Held(Shortage::Labels) => {
+            Self::Held(HoldLoss::Labels) => {
                 "holds lost their labels at the memory limit, or share a stack with some that did; \
                  raise it or use fewer distinct labels"
             }
-            Self::Held(Shortage::Stack) => {
+            Self::Held(HoldLoss::Stack) => {
                 "holds lost their stacks and are under [lost]; raise the memory limit (or \
                  `ulimit -v`), or sample the kind"
             }
-            Self::Held(Shortage::Untracked) => {
+            Self::Held(HoldLoss::Untracked) => {
                 "holds were not tracked at the memory limit, and any that are still held are \
                  missing; raise it or sample the kind"
             }
-            Self::Held(Shortage::UnseenScope) => {
+            Self::Held(HoldLoss::UnseenScope) => {
                 "open scopes were not tracked at the memory limit, and count only when they end; \
                  raise it or sample the kind"
             }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::interpreter::{Interpreter, Record};
 use super::store::{Shortfall, Store};
 use super::{LevelSet, Tap};
-use crate::buffer::holds::Level;
+use crate::buffer::holds::HoldReport;
 use crate::buffer::{CAPTURES, Sample};
 use crate::kind::{DynKind, KindInternals, Loss, RecordDetail};
 use crate::os::{Thread, lock};
@@ -31,7 +31,7 @@ pub(crate) struct Settings {
 }
 
 /// What a recorder wants of one kind.
-pub(crate) struct Feed {
+pub(crate) struct KindSubscription {
     pub kind: &'static DynKind,
     pub rate: Rate,
     filter: Option<Filter>,
@@ -40,7 +40,7 @@ pub(crate) struct Feed {
 
 pub(crate) struct Subscriber {
     pub settings: Settings,
-    pub feeds: Vec<Feed>,
+    pub feeds: Vec<KindSubscription>,
     pub store: Arc<Mutex<Store>>,
     tap: Option<Arc<dyn Tap>>,
 }
@@ -61,11 +61,11 @@ impl Subscriber {
     ) -> Result<(), Error> {
         let start = |interpret| Interpreter::start(interpret, self.store.clone(), &self.settings);
         let interpreter = interpret.map(start).transpose()?;
-        self.feeds.push(Feed { kind, rate, filter, interpreter });
+        self.feeds.push(KindSubscription { kind, rate, filter, interpreter });
         Ok(())
     }
 
-    fn feed(&self, kind: &DynKind) -> Option<&Feed> {
+    fn feed(&self, kind: &DynKind) -> Option<&KindSubscription> {
         self.feeds.iter().find(|feed| feed.kind.is(kind))
     }
 
@@ -80,7 +80,7 @@ impl Subscriber {
     }
 
     /// The subscription to the sample's kind, if there is one and its filter accepts the sample.
-    fn accept(&self, sample: &Sample<'_>) -> Option<&Feed> {
+    fn accept(&self, sample: &Sample<'_>) -> Option<&KindSubscription> {
         let feed = self.feed(sample.kind)?;
         // A value that has lost its thread may be one that the filter wants.
         let Some(filter) = feed.filter.as_ref().filter(|_| sample.thread != Thread::UNKNOWN) else {
@@ -132,15 +132,15 @@ impl Subscriber {
 
     /// Adds one item of the report on what is held to the trace's next state, and to the profile if
     /// one is being taken.
-    pub(super) fn add_held(&self, profile: Option<&mut Store>, level: Level<'_>) {
+    pub(super) fn add_held(&self, profile: Option<&mut Store>, level: HoldReport<'_>) {
         match level {
-            Level::Held(sample) => self.add_level(LevelSet::Held, profile, &sample),
-            Level::Short(kind, shortage, count) if count > 0 && self.feed(kind).is_some() => {
-                let shortfall = Shortfall::Held(shortage);
+            HoldReport::Held(sample) => self.add_level(LevelSet::Held, profile, &sample),
+            HoldReport::Loss(kind, loss, count) if count > 0 && self.feed(kind).is_some() => {
+                let shortfall = Shortfall::Held(loss);
                 profile.into_iter().for_each(|store| store.count(kind, shortfall, count));
                 self.tap.iter().for_each(|tap| tap.count_held(kind, shortfall, count));
             }
-            Level::Short(..) => {}
+            HoldReport::Loss(..) => {}
         }
     }
 
@@ -185,7 +185,7 @@ impl Subscriber {
 
     /// Waits up to `MAX_WAIT` for the interpreters, and tells `then` how many records each has
     /// left.
-    pub fn wait_for_interpreters(&self, mut then: impl FnMut(&Feed, u64)) {
+    pub fn wait_for_interpreters(&self, mut then: impl FnMut(&KindSubscription, u64)) {
         let deadline = Instant::now() + MAX_WAIT;
         for feed in &self.feeds {
             if let Some(interpreter) = &feed.interpreter {

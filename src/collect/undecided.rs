@@ -76,7 +76,7 @@ impl Undecided {
         let mut values = [0; MAX_VALUES];
         let values = &mut values[..self.kind.width()];
         values[values.len() - 1] = sign * duration as i64;
-        let moment = Some(Moment { end, duration, cpu: None, goes_on: false });
+        let moment = Some(Moment { end, duration, cpu: None, is_open: false });
         let individual = Some(Individual { moment, chance: Chance::CERTAIN, payload: &[] });
         add(&Sample { individual, ..Sample::at(stack.site(), self.kind, values) });
     }
@@ -93,13 +93,13 @@ struct Progress {
     traced: u64,
 }
 
-struct Entry {
+struct TrackedSpan {
     span: Arc<Undecided>,
     /// A recorder that is not listed has had none of the span.
     progress: Vec<Progress>,
 }
 
-impl Entry {
+impl TrackedSpan {
     fn seen_by(&mut self, subscriber: &Subscriber) -> (&Undecided, &mut Progress) {
         let subscriber = std::ptr::from_ref(subscriber).addr();
         let known = self.progress.iter().position(|of| of.subscriber == subscriber);
@@ -130,13 +130,13 @@ fn add_to_trace(subscriber: &Subscriber, sample: &Sample<'_>) {
 
 /// The engine's list of undecided spans.
 #[derive(Default)]
-pub(super) struct UndecidedSpans(Vec<Entry>);
+pub(super) struct UndecidedSpans(Vec<TrackedSpan>);
 
 impl UndecidedSpans {
     /// Gives every recorder the spans that have been decided, and leaves the others.
     pub fn collect(&mut self, subscribers: &[Arc<Subscriber>]) {
         let opened = std::mem::take(&mut *lock(OPENED.get()));
-        self.0.extend(opened.into_iter().map(|span| Entry { span, progress: Vec::new() }));
+        self.0.extend(opened.into_iter().map(|span| TrackedSpan { span, progress: Vec::new() }));
         self.0.retain_mut(|entry| {
             let is_decided = entry.span.stack.get().is_some();
             if is_decided {

@@ -1,5 +1,5 @@
 //! Converts between the core's opaque handles and the buffers' own types: a `RawStack` is a
-//! [`Site`], and a `RawHold` is a [`Counted`]. Any context.
+//! [`Site`], and a `RawHold` is a [`CountedHold`]. Any context.
 
 use std::mem::transmute;
 use std::ptr::{self, NonNull};
@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use stack_recorder_core::engine::{RawHold, RawStack, stack_as_raw, stack_from_raw};
 
 use crate::buffer::Site;
-use crate::buffer::holds::Counted;
+use crate::buffer::holds::CountedHold;
 use crate::{Stack, Thread};
 
 /// Whether the core uses this engine's table. If it does not, any stack is another engine's.
@@ -85,15 +85,15 @@ pub(super) unsafe fn stacks_equal(one: &RawStack, other: &RawStack) -> bool {
 }
 
 #[inline(always)]
-pub(super) fn raw_hold(counted: Counted) -> RawHold {
-    // SAFETY: a `Counted` is a transparent reference, and so a pointer that is not null.
+pub(super) fn raw_hold(counted: CountedHold) -> RawHold {
+    // SAFETY: a `CountedHold` is a transparent reference, and so a pointer that is not null.
     unsafe { transmute(counted) }
 }
 
 /// # Safety
 /// [`raw_hold`] made the hold.
 #[inline(always)]
-pub(super) unsafe fn counted(hold: RawHold) -> Counted {
+pub(super) unsafe fn counted(hold: RawHold) -> CountedHold {
     // SAFETY: this undoes `raw_hold`.
     unsafe { transmute(hold) }
 }

@@ -17,8 +17,8 @@ pub(crate) use handles::StackInternals;
 pub(crate) use stack_recorder_core::engine::hold_keyed_and_hash_stack;
 use stack_recorder_core::engine::{self, EventData, PayloadFn, RawHold, RawStack, RawTimer, Table};
 
-use crate::buffer::holds::Counted;
-use crate::buffer::{self, CAPTURES, NewRecord, Place, keys};
+use crate::buffer::holds::CountedHold;
+use crate::buffer::{self, CAPTURES, NewRecord, StackSource, keys};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::labels::OwnLabels;
 use crate::sampling::Chance;
@@ -67,51 +67,51 @@ unsafe fn record_values(kind: &'static DynKind, values: &[i64], chance: Chance, 
 #[inline(never)]
 unsafe fn record_scaled(kind: &'static DynKind, values: &[i64], chance: Chance, at: &Registers) {
     // SAFETY: `at` is a live frame of this thread.
-    unsafe { write(&EventData::new(kind, values, chance), Place::Here(at), None) };
+    unsafe { write(&EventData::new(kind, values, chance), StackSource::Here(at), None) };
 }
 
 unsafe fn record_event(event: &EventData<'_>, caller: &Registers, payload: Option<PayloadFn<'_>>) {
     // SAFETY: `caller` is a live frame of this thread, and the event's stack is this engine's.
-    unsafe { write(event, place_of(event, caller), payload) };
+    unsafe { write(event, source_of(event, caller), payload) };
 }
 
 unsafe fn record_interrupted(event: &EventData<'_>, ucontext: *const c_void, caller: &Registers) {
     // SAFETY: `ucontext` is null or readable.
     let interrupted = unsafe { unwind::interrupted_registers(ucontext) };
-    let place = match &interrupted {
-        Some(registers) => Place::Interrupted(registers),
-        None => Place::Here(caller),
+    let source = match &interrupted {
+        Some(registers) => StackSource::Interrupted(registers),
+        None => StackSource::Here(caller),
     };
     // SAFETY: `caller` is a live frame of this thread, and interrupted registers are not trusted.
-    unsafe { write(event, place, None) };
+    unsafe { write(event, source, None) };
 }
 
 /// # Safety
-/// If `place` is `Place::Here`, its registers are those of a live frame of the calling thread.
+/// If `source` is `StackSource::Here`, its registers are those of a live frame of the calling thread.
 #[inline(always)]
-unsafe fn write(event: &EventData<'_>, place: Place<'_>, payload: Option<PayloadFn<'_>>) {
+unsafe fn write(event: &EventData<'_>, source: StackSource<'_>, payload: Option<PayloadFn<'_>>) {
     let span = event.duration.map(|duration| (event.end.unwrap_or_else(os::now), duration));
     let EventData { kind, chance, labels, .. } = *event;
     let values = &event.values[..kind.width()];
-    // SAFETY: the caller vouches for `place`.
-    unsafe { buffer::record(&NewRecord { kind, values, chance, place, labels, span, payload }) };
+    // SAFETY: the caller vouches for `source`.
+    unsafe { buffer::record(&NewRecord { kind, values, chance, source, labels, span, payload }) };
 }
 
 /// The event's own stack, or else the caller's.
 #[inline(always)]
-unsafe fn place_of<'a>(event: &'a EventData<'_>, caller: &'a Registers) -> Place<'a> {
+unsafe fn source_of<'a>(event: &'a EventData<'_>, caller: &'a Registers) -> StackSource<'a> {
     match event.stack {
-        None => Place::Here(caller),
+        None => StackSource::Here(caller),
         // SAFETY: the event's stack is this engine's.
-        Some(Some(stack)) => Place::Site(unsafe { handles::site_of(stack) }),
-        Some(None) => Place::Lost,
+        Some(Some(stack)) => StackSource::Site(unsafe { handles::site_of(stack) }),
+        Some(None) => StackSource::Lost,
     }
 }
 
 #[inline(never)]
 unsafe fn hold(event: &EventData<'_>, caller: &Registers) -> Option<RawHold> {
     // SAFETY: `caller` is a live frame of this thread, and the event's stack is this engine's.
-    unsafe { buffer::hold(event.kind, &event.values, place_of(event, caller), event.labels) }
+    unsafe { buffer::hold(event.kind, &event.values, source_of(event, caller), event.labels) }
         .map(handles::raw_hold)
 }
 
@@ -123,7 +123,7 @@ unsafe fn release(hold: RawHold, values: &[i64; MAX_VALUES]) {
 unsafe fn hold_keyed(event: &EventData<'_>, key: u64, caller: &Registers) -> Option<u64> {
     keys::remove(event.kind, key);
     // SAFETY: `caller` is a live frame of this thread, and `hold` gives a hold of this engine's.
-    let counted: Counted = unsafe { handles::counted(hold(event, caller)?) };
+    let counted: CountedHold = unsafe { handles::counted(hold(event, caller)?) };
     let stack_hash = counted.stack_hash();
     keys::insert(counted, &event.values, key);
     stack_hash
@@ -146,12 +146,12 @@ unsafe fn start_timer(event: &EventData<'_>, caller: &Registers) -> Option<RawTi
         return None;
     }
     // SAFETY: `caller` is a live frame of this thread, and the event's stack is this engine's.
-    let site = unsafe { buffer::capture(event.kind, place_of(event, caller), event.labels) };
+    let site = unsafe { buffer::capture(event.kind, source_of(event, caller), event.labels) };
     timer::start(event, site)
 }
 
 unsafe fn capture(caller: &Registers) -> Option<RawStack> {
     // SAFETY: `caller` is a live frame of this thread.
-    unsafe { buffer::capture(&CAPTURES, Place::Here(caller), OwnLabels::NONE) }
+    unsafe { buffer::capture(&CAPTURES, StackSource::Here(caller), OwnLabels::NONE) }
         .map(handles::raw_stack)
 }

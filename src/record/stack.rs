@@ -4,7 +4,7 @@
 use std::ffi::c_void;
 
 use super::StackInternals;
-use crate::buffer::{self, CAPTURES, Place, Site};
+use crate::buffer::{self, CAPTURES, Site, StackSource};
 use crate::labels::{LabelStack, OwnLabels, encoding};
 use crate::profile::Mapping;
 use crate::unwind::encoding::{Encoder, named_frame};
@@ -19,9 +19,9 @@ use crate::{LabelValue, Stack, Thread};
 pub unsafe fn interrupted_stack(ucontext: *const c_void) -> Stack {
     // SAFETY: the caller passes a null or readable `ucontext`.
     match &unsafe { unwind::interrupted_registers(ucontext) } {
-        // SAFETY: the unwinder trusts none of the registers of `Place::Interrupted`.
+        // SAFETY: the unwinder trusts none of the registers of `StackSource::Interrupted`.
         Some(at) => Stack::from_site(unsafe {
-            buffer::capture(&CAPTURES, Place::Interrupted(at), OwnLabels::NONE)
+            buffer::capture(&CAPTURES, StackSource::Interrupted(at), OwnLabels::NONE)
         }),
         None => Stack::from_site(None),
     }

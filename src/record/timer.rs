@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use stack_recorder_core::engine::{EventData, RawTimer};
 
-use crate::buffer::holds::timers::{OpenScope, Opening};
-use crate::buffer::{self, NewRecord, Place, Site};
+use crate::buffer::holds::timers::{OpenScope, ScopeStart};
+use crate::buffer::{self, NewRecord, Site, StackSource};
 use crate::kind::KindInternals;
 use crate::os;
 use crate::sampling::Chance;
@@ -16,7 +16,7 @@ enum Running {
     /// The collector can see the scope, and takes its time so far for each profile.
     Open(OpenScope, u64),
     /// There was no memory for an `OpenScope`, so all of the time is recorded at the end.
-    Unseen(Opening, u64),
+    Unseen(ScopeStart, u64),
 }
 
 const _: () = {
@@ -28,7 +28,7 @@ const _: () = {
 
 /// Starts timing an event at `site`, which is `None` if its stack was lost.
 ///
-/// `OpenScope::new` may go deep, to map memory. Unoptimized, every move of an `Opening` takes stack
+/// `OpenScope::new` may go deep, to map memory. Unoptimized, every move of a `ScopeStart` takes stack
 /// of its own, so the moves before and after it are in functions whose frames are gone by then.
 #[inline(always)]
 pub(super) fn start(event: &EventData<'_>, site: Option<Site>) -> Option<RawTimer> {
@@ -37,8 +37,8 @@ pub(super) fn start(event: &EventData<'_>, site: Option<Site>) -> Option<RawTime
 }
 
 #[inline]
-fn opening_of(event: &EventData<'_>, site: Option<Site>) -> Opening {
-    let mut opening = Opening::new(event.kind, site, &event.values, event.chance);
+fn opening_of(event: &EventData<'_>, site: Option<Site>) -> ScopeStart {
+    let mut opening = ScopeStart::new(event.kind, site, &event.values, event.chance);
     if let Some(time) = opening.values[..event.kind.width()].last_mut() {
         *time = 0;
     }
@@ -46,7 +46,7 @@ fn opening_of(event: &EventData<'_>, site: Option<Site>) -> Opening {
 }
 
 #[inline]
-fn into_raw(scope: Result<OpenScope, Opening>, start: u64) -> Option<RawTimer> {
+fn into_raw(scope: Result<OpenScope, ScopeStart>, start: u64) -> Option<RawTimer> {
     let running = match scope {
         Ok(scope) => Running::Open(scope, start),
         Err(opening) => {
@@ -74,7 +74,7 @@ pub(super) unsafe fn stop(raw: &mut RawTimer) -> u64 {
                 let unseen = &opening.kind.holds().unseen_scopes;
                 _ = unseen.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
             }
-            (opening, opening.whole_stretch(*start), *start)
+            (opening, opening.whole_elapsed(*start), *start)
         }
     };
     let mut chance = Some(opening.chance);
@@ -88,10 +88,10 @@ pub(super) unsafe fn stop(raw: &mut RawTimer) -> u64 {
         }
     }
     if let Some(chance) = chance.filter(|_| opening.is_current()) {
-        let place = opening.site.as_ref().map_or(Place::Lost, Place::Site);
-        let mut record = NewRecord::new(opening.kind, values, place);
+        let source = opening.site.as_ref().map_or(StackSource::Lost, StackSource::Site);
+        let mut record = NewRecord::new(opening.kind, values, source);
         (record.chance, record.span) = (chance, Some((stretch.end, stretch.duration)));
-        // SAFETY: the place is not `Place::Here`, so it has no registers to trust.
+        // SAFETY: the source is not `StackSource::Here`, so it has no registers to trust.
         unsafe { buffer::record(&record) };
     }
     stretch.end.saturating_sub(start)

@@ -53,7 +53,7 @@ impl Outlet {
         span: Range<u64>,
     ) {
         let duration = span.end.saturating_sub(span.start);
-        let moment = Some(Moment { end: span.end, duration, cpu: None, goes_on: false });
+        let moment = Some(Moment { end: span.end, duration, cpu: None, is_open: false });
         let individual = Some(Individual { moment, chance: Chance::CERTAIN, payload: &[] });
         if let Some(subscriber) = self.0.upgrade() {
             subscriber

@@ -10,7 +10,7 @@ use super::trace_file::TraceFile;
 use super::{Builder, Running, StackRecorder};
 use crate::collect::exit::AtExit;
 use crate::collect::own::{OwnThread, ProfilerScope};
-use crate::collect::{Engine, Pace, Reading};
+use crate::collect::{Engine, FlushPace, Reading};
 use crate::format::printable;
 use crate::os::lock;
 use crate::stream::Stream;
@@ -135,7 +135,7 @@ impl StackRecorder {
             return Ok(());
         };
         lock(sources).before_flush();
-        let time = Engine::flush(subscriber, &mut Pace::default());
+        let time = Engine::flush(subscriber, &mut FlushPace::default());
         subscriber.wait_for_interpreters(|_, _| ());
         time.map_or(Ok(()), |time| stream.flush(time))
     }
@@ -145,7 +145,7 @@ impl Running {
     pub(super) fn open_trace(&self, output: Output, interval: Duration) -> Result<(), Error> {
         let Some(stream) = &self.stream else { return Ok(()) };
         let (subscriber, sources) = (self.subscriber.clone(), self.sources.clone());
-        let mut pace = Pace::default();
+        let mut pace = FlushPace::default();
         stream.open(output.open(stream)?, interval, move || {
             // A thread that holds this lock is taking a profile, or is stopping the recorder and
             // waiting for this thread. Waiting for the lock could therefore deadlock.
@@ -171,7 +171,8 @@ impl Running {
             if let (Some(stream), false) = (&running.stream, sources.is_stopped) {
                 // The trace ends here, so the sources are told to keep nothing back.
                 let end = running.gather_from(sources, Reading::Snapshot, Reading::Last).end;
-                let end = Engine::flush(&running.subscriber, &mut Pace::default()).unwrap_or(end);
+                let end =
+                    Engine::flush(&running.subscriber, &mut FlushPace::default()).unwrap_or(end);
                 stream.end_for_exit(end, running.symbolize);
             }
         }))

@@ -110,7 +110,7 @@ impl Queue {
         }
         let (end, origin) = match sample.individual {
             Some(Individual { moment: Some(moment), payload, .. }) => {
-                let Moment { end, duration, cpu, goes_on: is_open } = moment;
+                let Moment { end, duration, cpu, is_open } = moment;
                 (end, Origin::Event { duration, is_open, cpu, payload })
             }
             _ => (os::now(), Origin::Sum),

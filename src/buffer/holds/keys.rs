@@ -17,7 +17,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::shared::{AtomicU64, ENTRIES, INDEX};
-use super::tally::{Counted, HoldTally};
+use super::tally::{CountedHold, HoldTally};
 use crate::hash;
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 
@@ -39,7 +39,7 @@ fn hash_of(kind: &DynKind, key: u64) -> u64 {
 
 /// Keeps a hold under a key. If there is no room it is ended, and counted as untracked.
 /// Any context.
-pub(crate) fn insert(counted: Counted, values: &[i64; MAX_VALUES], key: u64) {
+pub(crate) fn insert(counted: CountedHold, values: &[i64; MAX_VALUES], key: u64) {
     let kind = counted.kind();
     let Some(number) = ENTRIES.take(kind, KEY_AND_TALLY + counted.summed_count()) else {
         kind.holds().untracked.fetch_add(1, Relaxed);
@@ -90,7 +90,11 @@ pub(crate) fn remove_unfiltered(kind: &DynKind, key: u64) {
 
 /// Takes the hold under this key, if there is one, and writes its summed values. Any context.
 #[inline]
-pub(crate) fn take(kind: &DynKind, key: u64, values: &mut [i64; MAX_VALUES]) -> Option<Counted> {
+pub(crate) fn take(
+    kind: &DynKind,
+    key: u64,
+    values: &mut [i64; MAX_VALUES],
+) -> Option<CountedHold> {
     let number = find_and_clear(kind, key)?;
     // SAFETY: `insert` filled the entry, and clearing its slot made it ours.
     unsafe { take_entry(number, |_, at, value| values[at] = value) }
@@ -135,10 +139,13 @@ fn clear(slot: &AtomicU64, kind: &DynKind, key: Option<u64>) -> Option<u32> {
 /// # Safety
 /// The entry is filled and counted in the filter, and is the caller's alone.
 #[inline(always)]
-unsafe fn take_entry(number: u32, mut each: impl FnMut(&Counted, usize, i64)) -> Option<Counted> {
+unsafe fn take_entry(
+    number: u32,
+    mut each: impl FnMut(&CountedHold, usize, i64),
+) -> Option<CountedHold> {
     let [key_word, tally_word, room @ ..] = ENTRIES.words(number) else { return None };
     // SAFETY: the caller owns the entry, whose tally `insert` stored from `into_tally`.
-    let counted = unsafe { Counted::from_tally(tally_in(tally_word)?) };
+    let counted = unsafe { CountedHold::from_tally(tally_in(tally_word)?) };
     let (key, kind) = (key_word.load(Relaxed), counted.kind());
     for (at, word) in counted.summed().zip(room) {
         each(&counted, at, word.load(Relaxed) as i64);
@@ -156,7 +163,7 @@ unsafe fn take_entry(number: u32, mut each: impl FnMut(&Counted, usize, i64)) ->
 #[inline]
 unsafe fn end(number: u32) {
     // SAFETY: the caller guarantees that the entry is filled, counted and its own.
-    if let Some(counted) = unsafe { take_entry(number, Counted::subtract) } {
+    if let Some(counted) = unsafe { take_entry(number, CountedHold::subtract) } {
         counted.leave();
     }
 }

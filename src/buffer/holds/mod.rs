@@ -21,7 +21,7 @@
 //!
 //! At the memory limit a hold loses its labels, and then its stack: it joins a *reserve* tally that
 //! each kind has. Only a keyed hold can be lost whole, when there is no room for its entry. Each
-//! time that the collector reads the holds, it reports every such [`Shortage`] again.
+//! time that the collector reads the holds, it reports every such [`HoldLoss`] again.
 
 pub(crate) mod keys;
 #[cfg(test)]
@@ -34,7 +34,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub(super) use shared::trim;
-pub(crate) use tally::Counted;
+pub(crate) use tally::CountedHold;
 use tally::HoldTally;
 pub(super) use tally::TallyRef;
 
@@ -43,7 +43,7 @@ use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 
 /// A way in which what is reported as held is incomplete.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Shortage {
+pub(crate) enum HoldLoss {
     /// Holds that are shown without their labels.
     Labels,
     /// Holds that are shown without their stacks.
@@ -55,10 +55,10 @@ pub(crate) enum Shortage {
 }
 
 /// One item of the collector's report on what is held now.
-pub(crate) enum Level<'a> {
+pub(crate) enum HoldReport<'a> {
     Held(Sample<'a>),
     /// How many of a kind's holds or scopes have suffered this loss.
-    Short(&'static DynKind, Shortage, u64),
+    Loss(&'static DynKind, HoldLoss, u64),
 }
 
 /// The tally for a kind's holds that have lost their stacks. Any context.
@@ -69,7 +69,10 @@ fn reserve_of(kind: &DynKind) -> Option<&'static HoldTally> {
 
 /// Begins a hold in the kind's reserve tally, which has no stack and needs no memory. Any context.
 #[cold]
-pub(super) fn hold_without_stack(kind: &DynKind, values: &[i64; MAX_VALUES]) -> Option<Counted> {
+pub(super) fn hold_without_stack(
+    kind: &DynKind,
+    values: &[i64; MAX_VALUES],
+) -> Option<CountedHold> {
     let held = reserve_of(kind).map(|tally| tally.add(values));
     if held.is_none() {
         kind.holds().untracked.fetch_add(1, Relaxed);
@@ -99,14 +102,18 @@ pub(crate) fn prepare(kind: &'static DynKind) {
 /// Shows what is held now. `kinds` are those that are on. For the collector.
 pub(super) fn read_levels(
     kinds: impl Iterator<Item = &'static DynKind>,
-    visit: &mut dyn FnMut(Level<'_>),
+    visit: &mut dyn FnMut(HoldReport<'_>),
 ) {
     tally::read_all(visit);
     for kind in kinds {
         if let Some(reserve) = reserve_of(kind) {
             reserve.read(visit);
         }
-        visit(Level::Short(kind, Shortage::Untracked, kind.holds().untracked.load(Relaxed)));
-        visit(Level::Short(kind, Shortage::UnseenScope, kind.holds().unseen_scopes.load(Relaxed)));
+        visit(HoldReport::Loss(kind, HoldLoss::Untracked, kind.holds().untracked.load(Relaxed)));
+        visit(HoldReport::Loss(
+            kind,
+            HoldLoss::UnseenScope,
+            kind.holds().unseen_scopes.load(Relaxed),
+        ));
     }
 }

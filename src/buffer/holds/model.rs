@@ -25,7 +25,7 @@ mod shared {
         pub(super) static ref TALLIES: Blocks<super::tally::HoldTally> = Blocks::default();
         pub(super) static ref SCOPES: Blocks<super::timers::Scope> = Blocks::default();
         pub(super) static ref ENTRIES: Entries = Entries::default();
-        pub(super) static ref INDEX: Index = Index::default();
+        pub(super) static ref INDEX: KeyIndex = KeyIndex::default();
     }
 
     thread_local! {
@@ -89,12 +89,12 @@ mod shared {
 
     /// One counter, and two tables of one slot, so that all keys collide.
     #[derive(Default)]
-    pub struct Index {
+    pub struct KeyIndex {
         filter: AtomicU8,
         tables: [[AtomicU64; 1]; 2],
     }
 
-    impl Index {
+    impl KeyIndex {
         pub fn filter(&self, _key: u64) -> &AtomicU8 {
             &self.filter
         }
@@ -117,10 +117,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use loom::thread::spawn;
 use shared::{CLOCK, ENTRIES, INDEX, SCOPES, TALLIES};
-use tally::{Counted, TallyRef};
-use timers::{OpenScope, Opening};
+use tally::{CountedHold, TallyRef};
+use timers::{OpenScope, ScopeStart};
 
-use super::Level;
+use super::HoldReport;
 use crate::buffer::budget::HOLDS;
 use crate::buffer::{Sample, Site};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES, Unit, declare_kind};
@@ -164,7 +164,7 @@ fn summing_tally() -> TallyRef {
 
 /// A hold with its values, which ends when it drops, as a `Hold` guard does.
 struct Held {
-    counted: Option<Counted>,
+    counted: Option<CountedHold>,
     values: [i64; MAX_VALUES],
 }
 
@@ -188,7 +188,7 @@ fn insert(mut held: Held, key: u64) {
 fn read() -> [i64; 2] {
     let mut totals = [0; 2];
     tally::read_all(&mut |level| {
-        if let Level::Held(Sample { values, .. }) = level {
+        if let HoldReport::Held(Sample { values, .. }) = level {
             totals = [totals[0] + values[0], totals[1] + values[1]];
         }
     });
@@ -299,7 +299,7 @@ fn a_scope_s_time_is_reported_once_between_its_owner_and_the_collector() {
     check(|| {
         // Each gives its count, and the time that the collector must have taken.
         let time = |start| {
-            let opening = Opening::new(&KIND, None, &values(0), Chance::CERTAIN);
+            let opening = ScopeStart::new(&KIND, None, &values(0), Chance::CERTAIN);
             let rest = OpenScope::new(opening, start).ok().unwrap().close();
             [rest.values[0], (rest.end - start) as i64 - rest.values[1]]
         };
@@ -316,7 +316,7 @@ fn a_scope_s_time_is_reported_once_between_its_owner_and_the_collector() {
 #[test]
 fn the_collector_sees_what_the_owner_of_a_closed_scope_recorded() {
     check(|| {
-        let opening = Opening::new(&KIND, None, &values(0), Chance::CERTAIN);
+        let opening = ScopeStart::new(&KIND, None, &values(0), Chance::CERTAIN);
         let scope = OpenScope::new(opening, 10).ok().unwrap();
         let lane = std::sync::Arc::new(shared::AtomicI64::new(0));
         let owner = spawn({

@@ -26,7 +26,7 @@ pub(super) static TALLIES: Blocks<HoldTally> = unsafe { Blocks::new(&TALLY_DIREC
 // SAFETY: zeros are a free scope.
 pub(super) static SCOPES: Blocks<Scope> = unsafe { Blocks::new(&SCOPE_DIRECTORY) };
 pub(super) const ENTRIES: Entries = Entries;
-pub(super) const INDEX: Index = Index;
+pub(super) const INDEX: KeyIndex = KeyIndex;
 
 /// Gives the pages of empty slabs back to the kernel. For the collector.
 pub(in crate::buffer) fn trim() {
@@ -144,7 +144,7 @@ impl Entries {
 }
 
 /// The filter and the hash tables by which entries are found.
-pub(super) struct Index;
+pub(super) struct KeyIndex;
 
 type Bucket = [AtomicU64; 16];
 
@@ -152,7 +152,7 @@ type Bucket = [AtomicU64; 16];
 const TABLES: usize = 7;
 static STARTS: [AtomicPtr<Bucket>; TABLES] = [const { AtomicPtr::new(ptr::null_mut()) }; TABLES];
 
-impl Index {
+impl KeyIndex {
     #[inline(always)]
     pub fn filter(&self, key: u64) -> &'static AtomicU8 {
         stack_recorder_core::engine::key_filter(key)

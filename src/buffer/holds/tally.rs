@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::shared::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 use super::shared::{TALLIES, UnsafeCell};
-use crate::buffer::holds::{Level, Shortage};
+use crate::buffer::holds::{HoldLoss, HoldReport};
 use crate::buffer::pool::BlockId;
 use crate::buffer::{Sample, Site};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
@@ -44,10 +44,10 @@ pub(super) struct HoldTally {
     /// Some hold came here because there was no room for its labels.
     lost_labels: AtomicBool,
     /// Written before `state` leaves zero, and read only under a reference or a hold.
-    header: UnsafeCell<Option<Header>>,
+    header: UnsafeCell<Option<TallyHeader>>,
 }
 
-struct Header {
+struct TallyHeader {
     kind: &'static DynKind,
     /// `None` in a kind's reserve.
     site: Option<Site>,
@@ -69,13 +69,13 @@ fn positions(mut bits: u8) -> impl Iterator<Item = usize> {
 impl HoldTally {
     /// The caller must have a reference or a hold, which keeps the header from changing.
     #[inline(always)]
-    fn header(&self) -> &Header {
+    fn header(&self) -> &TallyHeader {
         // SAFETY: `open` set it, and it stays unchanged until `state` is back at zero.
         self.header.with(|header| unsafe { (*header).as_ref().unwrap_unchecked() })
     }
 
     /// Fills a free tally that is the caller's own, and gives it one reference.
-    fn open(&self, header: Header, values: &[i64; MAX_VALUES]) {
+    fn open(&self, header: TallyHeader, values: &[i64; MAX_VALUES]) {
         for (at, (slot, &value)) in self.values.iter().zip(values).enumerate() {
             slot.store(if header.summed >> at & 1 == 0 { value } else { 0 }, Relaxed);
         }
@@ -93,7 +93,7 @@ impl HoldTally {
     pub fn leak_reserve(kind: &'static DynKind) -> &'static Self {
         let tally: &Self = Box::leak(Box::default());
         let summed = u8::MAX >> (MAX_VALUES - kind.width().max(1));
-        tally.open(Header { kind, site: None, block: BlockId(0), summed }, &[0; MAX_VALUES]);
+        tally.open(TallyHeader { kind, site: None, block: BlockId(0), summed }, &[0; MAX_VALUES]);
         tally
     }
 
@@ -109,13 +109,13 @@ impl HoldTally {
 
     /// Begins a hold. The caller has a reference, and the values that are not summed are the tally's.
     #[inline(always)]
-    pub fn add(&'static self, values: &[i64; MAX_VALUES]) -> Counted {
+    pub fn add(&'static self, values: &[i64; MAX_VALUES]) -> CountedHold {
         let summed = self.header().summed;
         self.state.fetch_add(HOLD, Relaxed);
         for at in positions(summed) {
             self.values[at].fetch_add(values[at], Relaxed);
         }
-        Counted(self)
+        CountedHold(self)
     }
 
     /// Gives up a [`REFERENCE`] or a [`HOLD`].
@@ -149,8 +149,8 @@ impl HoldTally {
 
     /// Reports the total. If a hold begins or ends meanwhile, each of its summed values may or may
     /// not be included. The caller has a reference. For the collector.
-    pub fn read(&self, visit: &mut dyn FnMut(Level<'_>)) {
-        let Header { kind, ref site, summed, .. } = *self.header();
+    pub fn read(&self, visit: &mut dyn FnMut(HoldReport<'_>)) {
+        let TallyHeader { kind, ref site, summed, .. } = *self.header();
         let holds = self.state.load(Relaxed) / HOLD;
         if holds == 0 || !kind.is_enabled() || !self.is_current() {
             return;
@@ -161,11 +161,11 @@ impl HoldTally {
             let times = if summed >> at & 1 == 0 { holds as i64 } else { 1 };
             *total = self.values[at].load(Relaxed).saturating_mul(times);
         }
-        visit(Level::Held(Sample::at(site.as_ref(), kind, totals)));
+        visit(HoldReport::Held(Sample::at(site.as_ref(), kind, totals)));
         if site.is_none() {
-            visit(Level::Short(kind, Shortage::Stack, holds));
+            visit(HoldReport::Loss(kind, HoldLoss::Stack, holds));
         } else if self.lost_labels.load(Relaxed) {
-            visit(Level::Short(kind, Shortage::Labels, holds));
+            visit(HoldReport::Loss(kind, HoldLoss::Labels, holds));
         }
     }
 }
@@ -185,14 +185,14 @@ impl TallyRef {
         let summed = previous.map_or(0, |old| old.0.header().summed | old.differences(values));
         let block = TALLIES.take(kind)?;
         let tally = TALLIES.get(block);
-        tally.open(Header { kind, site: Some(site), block, summed }, values);
+        tally.open(TallyHeader { kind, site: Some(site), block, summed }, values);
         Some(Self(tally))
     }
 
     /// A bit for each value that is not summed and differs from the tally's.
     #[inline(always)]
     fn differences(&self, values: &[i64; MAX_VALUES]) -> u8 {
-        let Header { kind, summed, .. } = *self.0.header();
+        let TallyHeader { kind, summed, .. } = *self.0.header();
         let (mut bits, mut at) = (0, 0);
         while at < kind.width().min(MAX_VALUES) {
             bits |= u8::from(self.0.values[at].load(Relaxed) != values[at]) << at;
@@ -203,7 +203,7 @@ impl TallyRef {
 
     /// Begins a hold, unless it needs another tally. For the row's writer.
     #[inline(always)]
-    pub fn hold(&self, values: &[i64; MAX_VALUES]) -> Option<Counted> {
+    pub fn hold(&self, values: &[i64; MAX_VALUES]) -> Option<CountedHold> {
         let fits = self.0.is_current() && self.differences(values) == 0 && self.can_sum(values);
         if fits { Some(self.0.add(values)) } else { None }
     }
@@ -240,7 +240,7 @@ impl Drop for TallyRef {
 }
 
 /// Reports every tally of the pool that has holds. For the collector.
-pub(super) fn read_all(visit: &mut dyn FnMut(Level<'_>)) {
+pub(super) fn read_all(visit: &mut dyn FnMut(HoldReport<'_>)) {
     TALLIES.taken().filter_map(TallyRef::pin).for_each(|pinned| pinned.0.read(visit));
 }
 
@@ -248,14 +248,14 @@ pub(super) fn read_all(visit: &mut dyn FnMut(Level<'_>)) {
 /// is one word, so that the functions in between need little of a signal handler's stack.
 #[must_use = "the hold never ends unless it is released"]
 #[repr(transparent)]
-pub(crate) struct Counted(&'static HoldTally);
+pub(crate) struct CountedHold(&'static HoldTally);
 
 // SAFETY: a hold only reads its tally's header, and changes the rest atomically.
-unsafe impl Send for Counted {}
+unsafe impl Send for CountedHold {}
 // SAFETY: a hold only reads its tally's header, and changes the rest atomically.
-unsafe impl Sync for Counted {}
+unsafe impl Sync for CountedHold {}
 
-impl Counted {
+impl CountedHold {
     /// `None` for a hold that has lost its stack.
     #[inline(always)]
     pub fn stack_hash(&self) -> Option<u64> {

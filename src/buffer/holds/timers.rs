@@ -29,7 +29,7 @@ pub(super) struct Scope {
     /// it on with one atomic operation and report the difference, so none is reported twice.
     since: AtomicU64,
     /// Written before `references` leaves zero, and read only under a reference.
-    opening: UnsafeCell<MaybeUninit<Opening>>,
+    opening: UnsafeCell<MaybeUninit<ScopeStart>>,
 }
 
 impl Default for Scope {
@@ -40,7 +40,7 @@ impl Default for Scope {
 }
 
 /// What a timed scope began with. Any context.
-pub(crate) struct Opening {
+pub(crate) struct ScopeStart {
     pub kind: &'static DynKind,
     generation: u32,
     /// `None` if the stack was lost.
@@ -50,13 +50,13 @@ pub(crate) struct Opening {
 }
 
 /// What a timed scope has to report.
-pub(crate) struct Stretch {
+pub(crate) struct Elapsed {
     pub values: [i64; MAX_VALUES],
     pub end: u64,
     pub duration: u64,
 }
 
-impl Opening {
+impl ScopeStart {
     #[inline]
     pub fn new(
         kind: &'static DynKind,
@@ -73,19 +73,19 @@ impl Opening {
     }
 
     /// All of a scope that began at `start` and ends now.
-    pub fn whole_stretch(&self, start: u64) -> Stretch {
-        self.stretch(start | FRESH, now())
+    pub fn whole_elapsed(&self, start: u64) -> Elapsed {
+        self.elapsed(start | FRESH, now())
     }
 
     /// The values to report for the time from `since` to `end`. The time goes to the kind's last
     /// value.
-    fn stretch(&self, since: u64, end: u64) -> Stretch {
+    fn elapsed(&self, since: u64, end: u64) -> Elapsed {
         let mut values = if since & FRESH != 0 { self.values } else { [0; MAX_VALUES] };
         let duration = end.saturating_sub(since & !FRESH);
         if let Some(time) = values[..self.kind.width()].last_mut() {
             *time = self.chance.scale(duration as i64);
         }
-        Stretch { values, end, duration }
+        Elapsed { values, end, duration }
     }
 }
 
@@ -95,10 +95,10 @@ pub(crate) struct OpenScope(BlockId);
 impl OpenScope {
     /// Opens a scope that began at `start`. At the memory limit, `opening` is handed back.
     #[inline]
-    pub fn new(opening: Opening, start: u64) -> Result<Self, Opening> {
+    pub fn new(opening: ScopeStart, start: u64) -> Result<Self, ScopeStart> {
         let Some(block) = SCOPES.take(opening.kind) else { return Err(opening) };
         let scope = SCOPES.get(block);
-        let place = scope.opening.with_mut(|place| place.cast::<Opening>());
+        let place = scope.opening.with_mut(|place| place.cast::<ScopeStart>());
         // SAFETY: the block is ours and has no references, so nobody reads the opening.
         unsafe { place.write(opening) };
         scope.since.store(start | FRESH, Relaxed);
@@ -107,15 +107,15 @@ impl OpenScope {
     }
 
     #[inline]
-    pub fn opening(&self) -> &Opening {
+    pub fn opening(&self) -> &ScopeStart {
         // SAFETY: our reference keeps it initialized and unchanged.
         SCOPES.get(self.0).opening.with(|opening| unsafe { (*opening).assume_init_ref() })
     }
 
     /// Ends the scope, and gives what the collector has not reported.
-    pub fn close(&self) -> Stretch {
+    pub fn close(&self) -> Elapsed {
         let since = SCOPES.get(self.0).since.swap(CLOSED, Relaxed);
-        self.opening().stretch(since, now())
+        self.opening().elapsed(since, now())
     }
 
     /// A reference to the scope in this block, if there is one.
@@ -153,8 +153,8 @@ pub(in crate::buffer) fn drain(visit: &mut dyn FnMut(&Sample<'_>)) {
         let (scope, opening) = (SCOPES.get(open.0), open.opening());
         let advance = |since| (since != CLOSED && since & !FRESH < time).then_some(time);
         if let Ok(since) = scope.since.fetch_update(Relaxed, Relaxed, advance) {
-            let Stretch { values, end, duration } = opening.stretch(since, time);
-            let moment = Some(Moment { end, duration, cpu: None, goes_on: true });
+            let Elapsed { values, end, duration } = opening.elapsed(since, time);
+            let moment = Some(Moment { end, duration, cpu: None, is_open: true });
             let individual = Some(Individual { moment, chance: opening.chance, payload: &[] });
             let values = &values[..opening.kind.width()];
             visit(&Sample {

@@ -46,7 +46,7 @@ struct Chunk {
 
 /// The header of one record. It is followed by a word for each bit that is set in `parts` (`TIME`,
 /// `DURATION`, `CHANCE`), then the values, then the payload padded to whole words.
-struct Entry {
+struct LogEntry {
     row: InArena<Row>,
     payload_len: u16,
     parts: u16,
@@ -57,7 +57,7 @@ const TIME: u16 = 1;
 const DURATION: u16 = 2;
 const CHANCE: u16 = 4;
 const NO_CPU: u32 = u32::MAX;
-const LARGEST_ENTRY: usize = size_of::<Entry>() + (3 + MAX_VALUES) * 8 + PayloadWriter::LIMIT;
+const LARGEST_ENTRY: usize = size_of::<LogEntry>() + (3 + MAX_VALUES) * 8 + PayloadWriter::LIMIT;
 
 pub(super) struct Log {
     /// Set once, by the writer.
@@ -87,11 +87,11 @@ impl Log {
         if tail.end > CHUNK - LARGEST_ENTRY || ONE_ENTRY_PER_CHUNK {
             self.add_chunk(tail)?;
         }
-        let mut entry = Entry { row, payload_len: 0, parts: 0, cpu: NO_CPU };
+        let mut entry = LogEntry { row, payload_len: 0, parts: 0, cpu: NO_CPU };
         // SAFETY: the chunk has room for the largest entry past its published end, which is aligned
         // and which the collector does not read. Its bytes are initialized, if only by the kernel.
         unsafe {
-            let start = tail.chunk.byte_add(tail.end).cast::<Entry>();
+            let start = tail.chunk.byte_add(tail.end).cast::<LogEntry>();
             let mut next = start.add(1).cast::<u64>();
             if record.kind.wants(RecordDetail::Moment) {
                 let end = match record.span {
@@ -217,8 +217,8 @@ impl Cursor<'_> {
     unsafe fn report_next(&mut self, visitor: &mut Visitor<'_>) {
         // SAFETY: this reads the parts in the order in which they were written.
         unsafe {
-            let start = self.chunk.byte_add(self.at).cast::<Entry>();
-            let Entry { row, payload_len, parts, cpu } = start.read();
+            let start = self.chunk.byte_add(self.at).cast::<LogEntry>();
+            let LogEntry { row, payload_len, parts, cpu } = start.read();
             let words = start.add(1).cast::<u64>();
             // A record at another thread's stack says nothing about where that thread ran.
             let owner = row.context.as_deref().map(|context| context.thread);
@@ -229,7 +229,7 @@ impl Cursor<'_> {
                 end: visitor.clock.nanoseconds(words.cast::<Timestamp>().read()),
                 duration: if parts & DURATION != 0 { words.add(1).read() } else { 0 },
                 cpu: (is_own && cpu != NO_CPU).then_some(cpu),
-                goes_on: false,
+                is_open: false,
             });
             let values = words.add(parts.count_ones() as usize);
             let chance =

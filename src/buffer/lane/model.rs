@@ -27,7 +27,7 @@ use table::RowKey;
 
 use crate::buffer::budget::{Budget, LOGS};
 use crate::buffer::clock::Clock;
-use crate::buffer::{NewRecord, Place, Sample};
+use crate::buffer::{NewRecord, Sample, StackSource};
 use crate::kind::{DynKind, KindInternals, RecordDetail, Unit, declare_kind};
 use crate::os::Thread;
 
@@ -42,7 +42,7 @@ fn record(lane: &Lane, kind: &'static DynKind, stack: u64, value: i64) {
     let key = RowKey { kind, thread, hash: 0, hash_without_labels: 0, labels: &|_| {} };
     let written = lane.claim().unwrap().write((|| 4, &BUDGET), |writer| {
         let row = writer.row_of(&[stack], stack, &key)?;
-        writer.add(row, &NewRecord::new(kind, &[value], Place::Lost));
+        writer.add(row, &NewRecord::new(kind, &[value], StackSource::Lost));
         Some(())
     });
     assert!(written.is_some());
