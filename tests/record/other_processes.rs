@@ -1,6 +1,6 @@
 //! Stacks that a source makes itself: of another process, of the kernel, and of names.
 
-use stack_recorder::expert::{StackFrame, blocked_stack, stack_from_frames};
+use stack_recorder::expert::{StackFrame, blocked_stack, labeled_stack, stack_from_frames};
 use stack_recorder::format::Reader;
 use stack_recorder::profile::Mapping;
 use stack_recorder::{Labels, Profile, Thread};
@@ -91,6 +91,31 @@ fn a_thread_of_another_process_is_not_taken_for_ours_with_the_same_id() {
             assert_eq!(by_label(&profile, "tenant"), map([("ours", 101), ("-", 1010)]));
             assert_eq!(by_label(&profile, "thread_name"), map([("near", 101), ("far", 1010)]));
             assert_eq!(by_label(&profile, "process_id")[&OTHER.to_string()], 1010);
+        }
+    });
+}
+
+#[test]
+fn one_file_keeps_its_offsets_in_processes_that_map_it_at_different_addresses() {
+    isolated(|| {
+        let (recorder, trace) = with_trace(unnamed());
+        for (name, start, offset) in [("first", 1 << 20, 0x10), ("second", 2 << 20, 0x20)] {
+            let mapping = Mapping::new("/lib/shared.so", start..start + 4096, 0, "ab");
+            let thread = Thread::new(1, "").in_process(OTHER + offset as u32);
+            let stack =
+                stack_from_frames(thread, [StackFrame::Address(start + offset, Some(&mapping))]);
+            let stack = labeled_stack(&stack, &[("process_name", name.into())]);
+            EVENTS.record_at(&stack, [1, offset as i64]);
+        }
+        for profile in round_trips(recorder.stop().unwrap(), &trace) {
+            assert_eq!(
+                by_label(&profile, "process_name"),
+                map([("first", 0x10), ("second", 0x20)])
+            );
+            for sample in profile.samples() {
+                let at = sample.locations().next().unwrap();
+                assert_eq!((at.address() - at.mapping().unwrap().start) as i64, sample.values()[1]);
+            }
         }
     });
 }

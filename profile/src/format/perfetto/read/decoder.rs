@@ -423,6 +423,7 @@ impl Decoder {
         }
         values.resize(self.totals.width(kind), 0);
         let process = task(sample.pid, &recording.process_names);
+        self.totals.has_several_processes |= recording.is_ours && sample.pid != recording.pid;
         let labelled = thread.filter(|_| recording.thread_labels || options.thread_labels);
         let event = Event {
             end,

@@ -82,9 +82,9 @@ pub(super) struct Totals {
     /// Some values inside the range were written as sums, so their times are not known.
     pub has_summed: bool,
     /// This and `has_several_processes` cover the whole trace, so that a time range does not change
-    /// which labels samples get.
+    /// which labels samples get. A recorder that samples another process counts as a process too.
     first_process: Option<Task>,
-    has_several_processes: bool,
+    pub has_several_processes: bool,
 }
 
 impl Totals {
@@ -291,9 +291,13 @@ impl Totals {
         let process = with_process.then_some((key.process, PROCESS_ID, PROCESS_NAME));
         let thread = key.thread.map(|thread| (thread, THREAD_ID, THREAD_NAME));
         for (task, id, name) in process.into_iter().chain(thread) {
-            labels.retain(|label| label.key != id && label.key != name);
+            // If the trace has no name for the task, a name that the sample was labelled with stands.
+            let text = self.names.get(task.name);
+            labels.retain(|label| label.key != id && (label.key != name || text.is_empty()));
             labels.push(Label::number(id, task.id.into(), ""));
-            labels.push(Label::text(name, self.names.get(task.name)));
+            if labels.iter().all(|label| label.key != name) {
+                labels.push(Label::text(name, text));
+            }
         }
         labels
     }

@@ -18,30 +18,41 @@ const PAYLOAD_BYTES: usize = 64 << 10;
 /// What an entry costs in a table and in that table's index, apart from its content.
 const ENTRY_BYTES: usize = 32;
 
-/// Every mapping that a stack has used, and the addresses in it. Unlike [`Tables`] this is never
-/// dropped to save memory, but the size of the code bounds it.
+/// Every file that a stack has used, and the addresses in it. Unlike [`Tables`] this is never dropped
+/// to save memory. The size of the code bounds it, because a file that many processes map, each at its
+/// own address, is kept once.
 #[derive(Default)]
 pub(super) struct SeenMappings {
+    /// Each at the address where it was first seen.
     mappings: Vec<Mapping>,
-    /// The index of each of `mappings`.
+    /// The index of each of `mappings`, by that mapping moved to address zero.
     indexes: HashMap<Mapping, u32>,
-    /// By mapping and address, whether that address was ever a caller rather than a leaf.
+    /// By mapping and an address in it, whether that address was ever a caller rather than a leaf.
     addresses: HashMap<(u32, u64), bool>,
     /// The last mapping that was looked up. The next frame is usually in the same one.
     last: u32,
 }
 
+/// One of `SeenMappings::mappings`, at the address where some process has it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Placed {
+    index: u32,
+    /// What to add to the addresses of that first mapping to get this process's.
+    shift: u64,
+}
+
 impl SeenMappings {
-    fn intern(&mut self, mapping: &Mapping) -> u32 {
+    fn intern(&mut self, mapping: &Mapping) -> Placed {
         if self.mappings.get(self.last as usize) != Some(mapping) {
-            self.last = self.indexes.get(mapping).copied().unwrap_or_else(|| {
-                let index = self.mappings.len() as u32;
-                self.indexes.insert(mapping.clone(), index);
+            let limit = mapping.limit.wrapping_sub(mapping.start);
+            let at_zero = Mapping { start: 0, limit, ..mapping.clone() };
+            self.last = *self.indexes.entry(at_zero).or_insert_with(|| {
                 self.mappings.push(mapping.clone());
-                index
+                self.mappings.len() as u32 - 1
             });
         }
-        self.last
+        let shift = mapping.start.wrapping_sub(self.mappings[self.last as usize].start);
+        Placed { index: self.last, shift }
     }
 
     /// The `program` comes first, whether or not a stack is in it.
@@ -73,8 +84,10 @@ impl LabelSet {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum FrameKey {
-    /// The mapping is an index into `SeenMappings::mappings`.
-    Address { address: u64, mapping: Option<u32> },
+    Address {
+        address: u64,
+        mapping: Option<Placed>,
+    },
     /// An index into `Tables::names`.
     Name(u32),
 }
@@ -93,7 +106,7 @@ pub(super) struct Tables {
     frames: Rows<FrameKey>,
     /// For each of `frames`, whether `SeenMappings` has been told that it is a caller.
     is_known_caller: Vec<bool>,
-    mappings: Rows<Option<u32>>,
+    mappings: Rows<Option<Placed>>,
     payloads: Lists<u8>,
     payload_bytes: usize,
     /// About how much memory the tables take, without the payloads.
@@ -221,7 +234,8 @@ impl Tables {
             && (is_new || (is_caller && !self.is_known_caller[number]))
         {
             self.is_known_caller[number] = is_caller;
-            *seen.addresses.entry((mapping, address)).or_default() |= is_caller;
+            let first = (mapping.index, address.wrapping_sub(mapping.shift));
+            *seen.addresses.entry(first).or_default() |= is_caller;
         }
         id
     }
@@ -240,10 +254,10 @@ impl Tables {
                 interned.function_names.push(InternedString { id, text });
                 (id, None, 0)
             }
-            FrameKey::Address { address, mapping: Some(number) } => {
-                let mapping = &seen.mappings[number as usize];
-                let offset = address.wrapping_sub(mapping.start).wrapping_add(mapping.file_offset);
-                (0, Some((number, mapping)), offset)
+            FrameKey::Address { address, mapping: Some(placed) } => {
+                let mapping = &seen.mappings[placed.index as usize];
+                let offset = address.wrapping_sub(mapping.start.wrapping_add(placed.shift));
+                (0, Some((placed, mapping)), offset.wrapping_add(mapping.file_offset))
             }
             FrameKey::Address { address, mapping: None } => (0, None, address),
         };
@@ -252,16 +266,21 @@ impl Tables {
     }
 
     /// Perfetto needs a mapping for every frame, so the frames that have none share an empty one.
-    fn intern_mapping(&mut self, mapping: Option<(u32, &Mapping)>, interned: &mut Interned) -> u64 {
+    fn intern_mapping(
+        &mut self,
+        mapping: Option<(Placed, &Mapping)>,
+        interned: &mut Interned,
+    ) -> u64 {
         let known = self.mappings.len();
-        let id = u64::from(self.mappings.intern(mapping.map(|(number, _)| number))) + 1;
+        let id = u64::from(self.mappings.intern(mapping.map(|(placed, _)| placed))) + 1;
         if id > known.into() {
             let mut encoded = message::Mapping { id, build_id: id, ..Default::default() };
             let mut build_id = Vec::new();
-            if let Some((_, mapping)) = mapping {
+            if let Some((Placed { shift, .. }, mapping)) = mapping {
                 let text = path::to_bytes(&mapping.path);
                 interned.mapping_paths.push(InternedString { id, text });
-                (encoded.start, encoded.end) = (mapping.start, mapping.limit);
+                encoded.start = mapping.start.wrapping_add(shift);
+                encoded.end = mapping.limit.wrapping_add(shift);
                 (encoded.path, encoded.exact_offset) = (vec![id], mapping.file_offset);
                 build_id = from_hex(&mapping.build_id);
             }

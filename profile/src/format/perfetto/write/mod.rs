@@ -69,7 +69,7 @@ impl Writer {
             process_id,
             main_sequence,
             sequences: Vec::new(),
-            tracks: Tracks::new(seed, main_sequence, header.start),
+            tracks: Tracks::new(process_id, seed, main_sequence, header.start),
             program: header.program.clone(),
             frame_rules: header.frame_rules.iter().cloned().collect(),
             mappings: SeenMappings::default(),
@@ -201,7 +201,7 @@ impl Writer {
         if flags == 0 && has_slice(kind, sample.values, duration) {
             let span = Span {
                 kind: (sample.kind, kind),
-                thread_id: self.scratch.tid,
+                thread: (self.scratch.pid, self.scratch.tid),
                 identity: FixedState::default().hash_one((sample.stack, sample.labels)),
                 labels: tables.label_set(label_set),
                 end: sample.end,

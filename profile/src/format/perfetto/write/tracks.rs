@@ -39,7 +39,8 @@ struct SliceTrack {
 pub(super) struct Span<'a> {
     /// The kind, after its position in the header.
     pub kind: (usize, &'a Kind),
-    pub thread_id: u32,
+    /// The IDs of the process and the thread.
+    pub thread: (u32, u32),
     /// A hash of the stack and the labels. Only spans with the same identity are joined.
     pub identity: u64,
     pub labels: &'a LabelSet,
@@ -59,26 +60,37 @@ struct Total {
 
 pub(super) struct Tracks {
     sequence: u32,
-    /// The UUID of the header's process. A thread's UUID is this plus its ID.
+    /// The ID of the header's process.
+    process_id: u32,
+    /// The UUID of the header's process. `thread_uuid` counts on from this.
     first_uuid: u64,
-    /// All other tracks are numbered in order, above every thread. `None` before the first process.
+    /// All other tracks are numbered in order, above that process's threads. `None` before the first process.
     last_uuid: Option<u64>,
     /// When the recording began. No slice starts earlier.
     start: u64,
     /// By thread ID, the process ID and the name that the trace last gave the thread.
     thread_names: HashMap<u32, (u32, Box<str>)>,
-    /// By thread ID and the kind's position in the header.
-    slice_tracks: HashMap<(u32, usize), Vec<SliceTrack>>,
+    /// By the thread's UUID and the kind's position in the header.
+    slice_tracks: HashMap<(u64, usize), Vec<SliceTrack>>,
     /// One for each sample type.
     totals: Vec<Total>,
 }
 
 impl Tracks {
     /// `seed` must differ between recordings, so that their traces can be concatenated.
-    pub fn new(seed: u64, sequence: u32, start: u64) -> Self {
+    pub fn new(process_id: u32, seed: u64, sequence: u32, start: u64) -> Self {
         let (thread_names, slice_tracks, totals) = Default::default();
         let (first_uuid, last_uuid) = (seed >> 1 | 1, None);
-        Self { sequence, first_uuid, last_uuid, start, thread_names, slice_tracks, totals }
+        Self {
+            sequence,
+            process_id,
+            first_uuid,
+            last_uuid,
+            start,
+            thread_names,
+            slice_tracks,
+            totals,
+        }
     }
 
     /// The track of a process, which is named after `program` if it has no command line.
@@ -91,6 +103,14 @@ impl Tracks {
         Track { uuid: next_uuid(self.first_uuid, &mut self.last_uuid), process, ..Track::default() }
     }
 
+    /// Threads of different processes may have the same ID, as in two PID namespaces. So those of other
+    /// processes than the header's get a range for each process, far above all the other tracks.
+    fn thread_uuid(&self, (process_id, thread_id): (u32, u32)) -> u64 {
+        let range =
+            if process_id == self.process_id { 0 } else { (1 << 8) + u64::from(process_id) };
+        self.first_uuid.wrapping_add(range << 32 | u64::from(thread_id))
+    }
+
     /// Describes the thread, unless the trace already has it under this name.
     pub fn name_thread(&mut self, thread: &Thread<'_>, out: &mut Vec<u8>) {
         let known = self.thread_names.get(&thread.id);
@@ -99,7 +119,7 @@ impl Tracks {
         }
         self.thread_names.insert(thread.id, (thread.process_id, thread.name.into()));
         let (pid, tid) = (thread.process_id as i32, thread.id.into());
-        let uuid = self.first_uuid + u64::from(thread.id);
+        let uuid = self.thread_uuid((thread.process_id, thread.id));
         let thread = Some(message::Thread { pid, tid, name: thread.name.into() });
         write_track(self.sequence, Track { uuid, thread, ..Track::default() }, out);
     }
@@ -146,7 +166,8 @@ impl Tracks {
         let Span { kind: (kind_index, kind), end, duration, is_open, .. } = *span;
         let (start, end) = (end.saturating_sub(duration).max(self.start), end.max(self.start));
         let sequence = self.sequence;
-        let tracks = self.slice_tracks.entry((span.thread_id, kind_index)).or_default();
+        let parent = self.thread_uuid(span.thread);
+        let tracks = self.slice_tracks.entry((parent, kind_index)).or_default();
         let adjoins =
             |track: &SliceTrack| track.open_slice == Some(span.identity) && track.end == start;
         let continued = tracks.iter().position(adjoins).filter(|_| duration > 0);
@@ -162,7 +183,6 @@ impl Tracks {
             None if tracks.len() == MAX_SLICE_TRACKS => return,
             None => {
                 let uuid = next_uuid(self.first_uuid, &mut self.last_uuid);
-                let parent = self.first_uuid + u64::from(span.thread_id);
                 let name = kind.name.as_str().into();
                 write_track(sequence, Track { uuid, parent, name, ..Track::default() }, out);
                 tracks.push(SliceTrack { uuid, end: 0, open_slice: None, is_reserved: false });
