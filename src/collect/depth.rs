@@ -1,7 +1,7 @@
 //! Cuts a stack to a recorder's `max_depth`.
 
 use crate::buffer::Sample;
-use crate::symbols::deadlines;
+use crate::symbols::timeouts;
 use crate::unwind::Frame;
 use crate::unwind::encoding::{self, DecodedFrame};
 
@@ -13,7 +13,7 @@ pub(super) fn cut_to_depth(sample: &Sample<'_>, mut depth: usize, add: impl FnOn
     }
     // The leaf may say that the stack holds several branches of a task, of which only one will stay.
     if let Some(DecodedFrame::Name(leaf)) = encoding::decode(sample.frames).next() {
-        depth = deadlines::frames_to_keep(leaf, depth);
+        depth = timeouts::frames_to_keep(leaf, depth);
     }
     match encoding::cut(sample.frames, depth) {
         Some(kept) => {

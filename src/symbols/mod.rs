@@ -13,4 +13,4 @@ pub(crate) use host::install_host;
 pub(crate) use loaded::OpenFiles;
 pub use loaded::save_deleted_files;
 pub use stack_recorder_profile::internal::symbols::symbolize_from_saved_files;
-pub(crate) use stack_recorder_profile::internal::symbols::{deadlines, forks, own_frames};
+pub(crate) use stack_recorder_profile::internal::symbols::{branch_points, own_frames, timeouts};

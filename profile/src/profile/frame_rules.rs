@@ -23,8 +23,11 @@ pub enum FrameRule {
     OwnFunctions(String),
     /// Rust functions in this folder, or in this file without its `.rs`, are the profiler's own.
     /// It identifies inlined functions in a build with only line tables, whose names have no module
-    /// path. A relative path matches at any depth, and `*` matches any text.
+    /// path. A relative path matches at any depth.
     OwnSource(String),
+    /// Like [`OwnSource`](Self::OwnSource), for a crate whose folder is not known. This is the path of
+    /// one of its files, from `src` on, and a frame in that file reveals the folder.
+    OwnCrateWith(String),
     /// The stacks of the kind with this name are taken in a hook, such as an allocator.
     HookKind(String),
     /// The stacks of `kind` are of little use without inlined frames. They pass through a generic
@@ -60,6 +63,7 @@ impl FrameRule {
         Some(match name {
             "own functions" => Self::OwnFunctions(value.into()),
             "own source" => Self::OwnSource(value.into()),
+            "own crate with" => Self::OwnCrateWith(value.into()),
             "hook kind" => Self::HookKind(value.into()),
             "needs debug info" => {
                 let (kind, wrapper) = value.rsplit_once(" in ")?;
@@ -76,6 +80,7 @@ impl fmt::Display for FrameRule {
         match self {
             Self::OwnFunctions(prefix) => write!(f, "own functions: {prefix}"),
             Self::OwnSource(path) => write!(f, "own source: {path}"),
+            Self::OwnCrateWith(file) => write!(f, "own crate with: {file}"),
             Self::HookKind(kind) => write!(f, "hook kind: {kind}"),
             Self::NeedsDebugInfo { kind, wrapper } => {
                 write!(f, "needs debug info: {kind} in {wrapper}")
@@ -143,13 +148,13 @@ impl Profile {
 /// They describe that release, and do not change when today's code moves.
 fn rules_of_first_release() -> Vec<FrameRule> {
     let functions = ["stack_recorder::", "stackrec_"];
-    let sources =
-        ["stack-recorder-0.1.0/src", "stack-recorder/src", "checkouts/stack-recorder-*/src"];
+    // Every recorded stack began in one of these files, which read the registers.
+    let files = ["src/unwind/linux/x86_64/mod.rs", "src/unwind/linux/aarch64/mod.rs"];
     let hook_kinds = ["allocations", "live_heap", "lock_wait", "lock_delay", "await"];
     let pattern = "<?stack_recorder::(kind|markers|record|unwind)::.*|stackrec_.*";
 
     let mut rules = Vec::from(functions.map(|prefix| FrameRule::OwnFunctions(prefix.into())));
-    rules.extend(sources.map(|path| FrameRule::OwnSource(path.into())));
+    rules.extend(files.map(|file| FrameRule::OwnCrateWith(file.into())));
     rules.extend(hook_kinds.map(|kind| FrameRule::HookKind(kind.into())));
     rules
         .push(FrameRule::NeedsDebugInfo { kind: "await".into(), wrapper: "::poll_tracked".into() });

@@ -5,7 +5,7 @@
 //! in the process into the file's own, and `dwarf` and `table` name those. One module is parsed at a
 //! time, and nothing of it is kept afterwards.
 //!
-//! Some work on stacks has to wait for names. `deadlines` and `forks` finish the stacks of async
+//! Some work on stacks has to wait for names. `timeouts` and `branch_points` finish the stacks of async
 //! tasks, and `own_frames` drops the profiler's frames.
 //!
 //! All of this allocates and reads files, so none of it may run in a signal handler.
@@ -13,11 +13,10 @@
 mod async_frames;
 mod batch;
 pub(crate) mod binary;
+pub mod branch_points;
 mod compression;
-pub mod deadlines;
 mod demangle;
 mod dwarf;
-pub mod forks;
 mod layers;
 mod layout;
 mod locate;
@@ -28,6 +27,7 @@ pub(crate) mod process;
 pub(crate) mod saved;
 pub(crate) mod source;
 mod table;
+pub mod timeouts;
 
 use std::path::Path;
 
@@ -146,8 +146,8 @@ impl Profile {
     /// Does the work on stacks that has to wait until their frames have names.
     pub(crate) fn finish_frames(&mut self) {
         async_frames::warn_if_missing(self);
-        deadlines::resolve(self);
-        forks::merge(self);
+        timeouts::resolve(self);
+        branch_points::merge(self);
         own_frames::trim(self);
         self.drop_indexes();
     }

@@ -7,7 +7,7 @@
 //! user's code are dropped too. Other kinds keep them, because time that is spent in them is real.
 
 use super::layers::{crate_of, is_layer};
-use crate::profile::{FrameRule, Profile};
+use crate::profile::{FrameRule, FrameRules, Profile};
 
 /// Whose code a function is.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,7 +20,7 @@ enum Role {
 /// Trims every stack. The profiler's frames stay if they are further from the leaf, and so does a
 /// stack that would lose all its frames. A second call changes nothing.
 pub(super) fn trim(profile: &mut Profile) {
-    let rules = profile.header.frame_rules.in_effect().into_owned();
+    let rules = with_folders(&profile.header.frame_rules, profile);
     let is_hook_kind =
         |kind: &str| rules.iter().any(|rule| matches!(rule, FrameRule::HookKind(it) if it == kind));
     let mut roles = vec![None; profile.functions.len() as usize];
@@ -44,6 +44,19 @@ pub(super) fn trim(profile: &mut Profile) {
         };
         profile.functions_in(leaf.locations).position(is_caller).unwrap_or(0)
     });
+}
+
+/// The rules in effect, with each [`FrameRule::OwnCrateWith`] turned into the folder that `profile`'s
+/// functions reveal.
+pub(crate) fn with_folders(rules: &FrameRules, profile: &Profile) -> Vec<FrameRule> {
+    let with_folder = |rule: &FrameRule| {
+        let FrameRule::OwnCrateWith(known) = rule else { return Some(rule.clone()) };
+        let mut files = profile.functions.all().iter().map(|row| profile.strings.get(row.file));
+        let folder =
+            files.find_map(|file| file.strip_suffix(known).filter(|it| it.ends_with('/')))?;
+        Some(FrameRule::OwnSource(format!("{folder}src")))
+    };
+    rules.in_effect().iter().filter_map(with_folder).collect()
 }
 
 /// How many of these frames are the profiler's own, before the first that is not. They are given
@@ -102,16 +115,13 @@ fn is_own(rules: &[FrameRule], function: &str, file: &str) -> bool {
 /// slash, so that only whole names of folders and files match.
 fn is_within(source: &str, own: &str) -> bool {
     let pattern = format!("/{}/", own.trim_start_matches('/'));
-    let is_anchored =
-        !own.starts_with('/') || source.starts_with(pattern.split('*').next().unwrap_or(""));
-    let after = |rest, part| str::split_once(rest, part).map(|(_, rest)| rest);
-    is_anchored && pattern.split('*').try_fold(source, after).is_some()
+    if own.starts_with('/') { source.starts_with(&pattern) } else { source.contains(&pattern) }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{FrameRules, Line, RawDetail};
+    use crate::profile::{Line, RawDetail};
 
     #[test]
     fn a_declared_module_is_known_by_name_or_by_file() {
@@ -143,18 +153,20 @@ mod tests {
 
     #[test]
     fn the_frames_of_the_first_release_are_known_without_a_declaration() {
-        let none = FrameRules::default();
+        let mut builder = Profile::builder();
+        let leaf = Line::new("here").at("/any/folder/src/unwind/linux/x86_64/mod.rs", 1);
+        builder.add_location(None, 1, &[leaf]);
+        let rules = with_folders(&FrameRules::default(), &builder.build());
         for (function, file, own) in [
             ("<stack_recorder::kind::Kind<2>>::record", "", true),
             ("stackrec_record", "/usr/include/stack_recorder.h", true),
             ("stackrec_preload::locks::contend", "", true),
             ("stackrec::main", "", false),
-            ("record<2>", "/home/u/.cargo/registry/src/x/stack-recorder-0.1.0/src/kind.rs", true),
-            ("record<2>", "/u/.cargo/git/checkouts/stack-recorder-0f3a/9c1d/src/a/b.rs", true),
-            ("record<2>", "/app/vendor/stack-recorder/src/kind.rs", true),
-            ("record", "/home/u/stack-recorder-demo/src/main.rs", false),
+            ("record<2>", "/any/folder/src/record/mod.rs", true),
+            ("record", "/any/folder/examples/tour.rs", false),
+            ("record", "/app/src/record/mod.rs", false),
         ] {
-            assert_eq!(is_own(&none.in_effect(), function, file), own, "{function} in {file}");
+            assert_eq!(is_own(&rules, function, file), own, "{function} in {file}");
         }
     }
 

@@ -6,7 +6,7 @@ use crate::buffer::Site;
 use crate::expert::ProfilerScope;
 use crate::labels::encoding::{self, Decoded};
 use crate::record::StackInternals;
-use crate::symbols::forks;
+use crate::symbols::branch_points;
 use crate::unwind::Frame;
 use crate::unwind::encoding::named_frame;
 
@@ -167,10 +167,10 @@ pub(super) fn shared_stack<'a>(stacks: impl Iterator<Item = &'a Stack> + Clone) 
     let mut path: Vec<Frame> = sites.clone().filter_map(fork_of).collect();
     path.sort_unstable_by_key(|frame| frame.to_bits());
     path.dedup();
-    if !(2..=forks::MOST).contains(&path.len()) {
+    if !(2..=branch_points::MAX_BRANCHES).contains(&path.len()) {
         path.clear();
     }
-    let leaf = forks::leaf_name(path.len());
+    let leaf = branch_points::leaf_name(path.len());
     path.extend(&first.frames()[first.frames().len() - depth..]);
 
     let mut labels = Decoded::new(first.labels()).labels;

@@ -11,7 +11,7 @@ use crate::Stack;
 use crate::buffer::{MAX_DEPTH, Site};
 use crate::expert::ProfilerScope;
 use crate::record::StackInternals;
-use crate::symbols::{deadlines, forks};
+use crate::symbols::{branch_points, timeouts};
 use crate::unwind::{Frame, encoding};
 
 /// Returns the stack of `woken_by` together with the frames of the branches that it could be the
@@ -35,7 +35,7 @@ pub(super) fn with_candidates(woken_by: &Stack, branches: &Branches) -> Option<S
         if !own.is_empty() && !parts.contains(&own) {
             parts.push(own);
         }
-        if parts.len() > forks::MOST {
+        if parts.len() > branch_points::MAX_BRANCHES {
             return None;
         }
     }
@@ -48,7 +48,7 @@ pub(super) fn with_candidates(woken_by: &Stack, branches: &Branches) -> Option<S
         return None;
     }
     parts.push(own);
-    let leaf = deadlines::leaf_name(parts.iter().map(|part| part.len()));
+    let leaf = timeouts::leaf_name(parts.iter().map(|part| part.len()));
     parts.push(shared);
     if parts.iter().map(|part| part.len()).sum::<usize>() > MAX_DEPTH {
         return None;

@@ -48,7 +48,7 @@ impl Addresses {
         let mut profile = builder.build();
         symbolize(&mut profile);
 
-        let rules = self.frame_rules.in_effect();
+        let rules = own_frames::with_folders(&self.frame_rules, &profile);
         let mut modules = vec![Vec::new(); profile.mappings().len()];
         for (location, is_caller) in profile.locations().zip(callers) {
             if let Some(index) = location.mapping_index() {

@@ -4,8 +4,9 @@
 //! only addresses can be compared. But an optimized build inlines a whole chain of async functions
 //! into one, and two addresses in it that differ may still have most of their frames in common.
 //!
-//! So such a stack is recorded with all the addresses at which the stacks part, its forks, as if one
-//! called the other. Its leaf says how many there are. Here they become one location:
+//! So such a stack is recorded with its branch points: for each candidate, the first address at which
+//! it differs from the others. They are stored as if each called the next, and the name of the leaf
+//! says how many there are. `merge` replaces them with one location that has their common frames:
 //!
 //! ```text
 //! main > [task, handle, shutdown] > [task, handle, query] > [one of 2 branches]
@@ -14,22 +15,23 @@
 
 use crate::profile::{Line, LineRow, LocationRow, Profile};
 
-/// The most forks that a stack is recorded with.
-pub const MOST: usize = 32;
+/// The most branch points that a stack is recorded with.
+pub const MAX_BRANCHES: usize = 32;
 
 const MERGED: &str = "[one of several branches]";
 
-/// The leaf of a stack that ends in this many forks.
-pub fn leaf_name(forks: usize) -> String {
-    if forks == 0 { MERGED.into() } else { format!("[one of {forks} branches]") }
+/// The name of the leaf of a stack that ends in this many branch points.
+pub fn leaf_name(count: usize) -> String {
+    if count == 0 { MERGED.into() } else { format!("[one of {count} branches]") }
 }
 
+/// The inverse of [`leaf_name`]. `None` for any other name.
 fn count_in(leaf_name: &str) -> Option<usize> {
     let count = leaf_name.strip_prefix("[one of ")?.strip_suffix(" branches]")?.parse().ok()?;
-    (2..=MOST).contains(&count).then_some(count)
+    (2..=MAX_BRANCHES).contains(&count).then_some(count)
 }
 
-/// Merges the forks of every stack in which they all have names.
+/// Merges the branch points of every stack in which they all have names.
 pub(super) fn merge(profile: &mut Profile) {
     let counts: Vec<Option<usize>> =
         profile.locations().map(|at| count_in(at.lines().next()?.function)).collect();
@@ -42,34 +44,35 @@ pub(super) fn merge(profile: &mut Profile) {
     });
 }
 
-/// The new leaf, the location of the shared frames if there are any, and the rest of the stack.
+/// Gives the new leaf, the location of the shared frames if there are any, and the rest of the stack.
+/// `counts` has the number of branch points that each location announces as a leaf.
 fn merged<'a>(
     profile: &mut Profile,
     stack: &'a [u32],
     counts: &[Option<usize>],
 ) -> Option<([Option<u32>; 2], &'a [u32])> {
     let (&leaf, callers) = stack.split_first()?;
-    let (forks, rest) = callers.split_at_checked(counts[leaf as usize]?)?;
-    let mut shared = shared_lines(profile, forks)?;
+    let (points, rest) = callers.split_at_checked(counts[leaf as usize]?)?;
+    let mut shared = shared_lines(profile, points)?;
     shared.reverse();
-    let fork = (!shared.is_empty()).then(|| {
-        // Without a mapping, so that a later lookup cannot give it the frames of one fork again.
-        let (lines, first) = (profile.lines.intern(&shared), *profile.locations.get(forks[0]));
+    let point = (!shared.is_empty()).then(|| {
+        // The location gets no mapping, so that a later lookup cannot give it the frames of one branch again.
+        let (lines, first) = (profile.lines.intern(&shared), *profile.locations.get(points[0]));
         profile.locations.intern(LocationRow { lines, mapping: None, ..first })
     });
     let (lines, old) = (profile.intern_lines([Line::new(MERGED)]), *profile.locations.get(leaf));
-    Some(([Some(profile.locations.intern(LocationRow { lines, ..old })), fork], rest))
+    Some(([Some(profile.locations.intern(LocationRow { lines, ..old })), point], rest))
 }
 
 /// The functions that all the locations begin with, outermost first. `None` if one has no name yet.
-fn shared_lines(profile: &Profile, forks: &[u32]) -> Option<Vec<LineRow>> {
-    let lines = |&fork: &u32| profile.lines.get(profile.locations.get(fork).lines);
+fn shared_lines(profile: &Profile, points: &[u32]) -> Option<Vec<LineRow>> {
+    let lines = |&point: &u32| profile.lines.get(profile.locations.get(point).lines);
     let name = |line: &LineRow| profile.strings.get(profile.functions.get(line.function).name);
-    if forks.iter().map(lines).any(<[_]>::is_empty) {
+    if points.iter().map(lines).any(<[_]>::is_empty) {
         return None;
     }
-    let mut shared: Vec<LineRow> = lines(&forks[0]).iter().rev().copied().collect();
-    for theirs in forks[1..].iter().map(lines) {
+    let mut shared: Vec<LineRow> = lines(&points[0]).iter().rev().copied().collect();
+    for theirs in points[1..].iter().map(lines) {
         let pairs = shared.iter().zip(theirs.iter().rev());
         shared = (pairs.take_while(|(one, other)| name(one) == name(other)))
             .map(
@@ -86,11 +89,11 @@ fn shared_lines(profile: &Profile, forks: &[u32]) -> Option<Vec<LineRow>> {
 mod tests {
     use super::*;
 
-    fn after_merging(forks: &[&[&str]]) -> Vec<String> {
+    fn after_merging(points: &[&[&str]]) -> Vec<String> {
         let mut builder = Profile::builder();
         let kind = builder.add_kind("await", [("await", "nanoseconds")]).unwrap();
-        let mut stack = vec![builder.add_named_location(&leaf_name(forks.len()))];
-        for (address, functions) in (1..).zip(forks) {
+        let mut stack = vec![builder.add_named_location(&leaf_name(points.len()))];
+        for (address, functions) in (1..).zip(points) {
             let lines = Vec::from_iter(functions.iter().rev().map(|name| Line::new(name)));
             stack.push(builder.add_location(None, address, &lines));
         }
@@ -104,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn forks_become_the_frames_that_all_of_them_share() {
+    fn branch_points_become_the_frames_that_all_of_them_share() {
         let (read, write) = (["task", "query", "read"], ["task", "query", "write"]);
         assert_eq!(after_merging(&[&read, &write]), ["main", "task", "query", MERGED]);
         assert_eq!(after_merging(&[&read, &write, &["task", "stop"]]), ["main", "task", MERGED]);
@@ -112,7 +115,7 @@ mod tests {
     }
 
     #[test]
-    fn forks_without_names_are_kept_for_a_later_lookup() {
+    fn branch_points_without_names_are_kept_for_a_later_lookup() {
         assert_eq!(after_merging(&[&["task"], &[]]).last().unwrap(), "[one of 2 branches]");
     }
 }

@@ -4,9 +4,9 @@
 //! deadline, and what the task waited for is `hung`. While recording, that looks just like a `select!`
 //! that one branch wins: only the names of the frames tell them apart.
 //!
-//! So such a wait is recorded at the branch that woke the task, followed by the frames of the branches
-//! that it may be the deadline of, as if it called them. The leaf says how many frames each branch has
-//! to itself, counting from the leaf. Here one of them is chosen:
+//! So such a wait is recorded at the branch that woke the task, followed by the frames of each branch
+//! that may have timed out, as if each called the next. The name of the leaf says how many frames each
+//! branch has to itself, counting from the leaf. `resolve` then chooses one branch:
 //!
 //! ```text
 //! main > task > Timeout::poll > Sleep::poll > Timeout::poll > hung > recv > [branches of 3+2 frames]
@@ -14,51 +14,52 @@
 //! ```
 //!
 //! A timer that is a branch of a `select!` keeps its time. It may be a deadline, but it is as often the
-//! tick of a loop whose other branch waits for a shutdown, and no name tells which.
+//! tick of a loop whose other branch waits for a shutdown, and the names are the same in both cases.
 
 use std::fmt::Write;
 
-use super::forks;
+use super::branch_points;
 use crate::profile::{Line, LineRow, LocationRow, Profile};
 
 /// A module of another crate. With only line tables, an inlined function has no path, so it is also
 /// known by a folder in its file's path and by the end of that path.
-struct Code {
+struct KnownModule {
     path: &'static str,
     folder: &'static str,
     file: &'static str,
 }
 
-const fn code(path: &'static str, folder: &'static str, file: &'static str) -> Code {
-    Code { path, folder, file }
+const fn module(path: &'static str, folder: &'static str, file: &'static str) -> KnownModule {
+    KnownModule { path, folder, file }
 }
 
 /// Futures that poll the future which they wrap, and then a timer.
-const TIMEOUTS: [Code; 3] = [
-    code("tokio::time::timeout::", "/tokio", "/src/time/timeout.rs"),
-    code("tower::timeout::future::", "/tower", "/src/timeout/future.rs"),
-    code("async_std::future::timeout::", "/async-std", "/src/future/timeout.rs"),
+const TIMEOUTS: [KnownModule; 3] = [
+    module("tokio::time::timeout::", "/tokio", "/src/time/timeout.rs"),
+    module("tower::timeout::future::", "/tower", "/src/timeout/future.rs"),
+    module("async_std::future::timeout::", "/async-std", "/src/future/timeout.rs"),
 ];
 
-const TIMERS: [Code; 3] = [
-    code("tokio::time::sleep::", "/tokio", "/src/time/sleep.rs"),
-    code("async_io::Timer", "/async-io", "/src/lib.rs"),
-    code("futures_timer::", "/futures-timer", "/delay.rs"),
+/// Futures that wait for a time.
+const TIMERS: [KnownModule; 3] = [
+    module("tokio::time::sleep::", "/tokio", "/src/time/sleep.rs"),
+    module("async_io::Timer", "/async-io", "/src/lib.rs"),
+    module("futures_timer::", "/futures-timer", "/delay.rs"),
 ];
 
-/// What may stand between a timeout and its timer.
-const LAYERS: [Code; 3] = [
-    code("core::", "/library/core/src/", ".rs"),
-    code("tokio::task::coop::", "/tokio", "/src/task/coop/mod.rs"),
-    code("tokio::runtime::coop::", "/tokio", "/src/runtime/coop.rs"),
+/// Code that may stand between a timeout and its timer.
+const WRAPPERS: [KnownModule; 3] = [
+    module("core::", "/library/core/src/", ".rs"),
+    module("tokio::task::coop::", "/tokio", "/src/task/coop/mod.rs"),
+    module("tokio::runtime::coop::", "/tokio", "/src/runtime/coop.rs"),
 ];
 
 /// The function through which tokio's `Timeout` polls its timer. Its frame marks a deadline even
 /// without debug information, but only in an unoptimized build: otherwise it ends in a tail call.
 const POLL_DELAY: &str = "tokio::time::timeout::poll_delay";
 
-/// The leaf of a stack that ends in branches with this many frames each. They are given from the leaf
-/// on, in the order in which they were polled, and the last is the one that woke the task.
+/// The name of the leaf of a stack that ends in branches with this many frames each. They are given
+/// from the leaf on, in the order in which they were polled, and the last is the one that woke the task.
 pub fn leaf_name(lengths: impl Iterator<Item = usize>) -> String {
     let mut name = String::with_capacity(48) + "[branches of";
     for (index, length) in lengths.enumerate() {
@@ -67,14 +68,17 @@ pub fn leaf_name(lengths: impl Iterator<Item = usize>) -> String {
     name + " frames]"
 }
 
+/// The inverse of [`leaf_name`]. `None` for any other name.
 fn lengths_in(leaf_name: &str) -> Option<Vec<usize>> {
     let list = leaf_name.strip_prefix("[branches of ")?.strip_suffix(" frames]")?;
     let lengths = list.split('+').map(|length| length.parse().ok().filter(|&length| length > 0));
-    lengths.collect::<Option<Vec<_>>>().filter(|all| (2..=forks::MOST + 1).contains(&all.len()))
+    lengths
+        .collect::<Option<Vec<_>>>()
+        .filter(|all| (2..=branch_points::MAX_BRANCHES + 1).contains(&all.len()))
 }
 
 /// How many frames a stack with this leaf needs in order to be `depth` frames deep at the branch that
-/// woke the task. No branch is cut, since none could be chosen then.
+/// woke the task. No branch is cut, since `resolve` needs them all whole.
 pub fn frames_to_keep(leaf_name: &str, depth: usize) -> usize {
     let lengths = lengths_in(leaf_name).unwrap_or_default();
     lengths.split_last().map_or(depth, |(&woken_by, others)| {
@@ -82,7 +86,8 @@ pub fn frames_to_keep(leaf_name: &str, depth: usize) -> usize {
     })
 }
 
-/// Chooses a branch in every such stack that has names. [`forks::merge`] must follow.
+/// Chooses a branch in each stack whose leaf is a [`leaf_name`], if its frames have names.
+/// [`branch_points::merge`] must run afterwards.
 pub(super) fn resolve(profile: &mut Profile) {
     let lengths: Vec<Option<Vec<usize>>> =
         profile.locations().map(|at| lengths_in(at.lines().next()?.function)).collect();
@@ -98,23 +103,24 @@ pub(super) fn resolve(profile: &mut Profile) {
     });
 }
 
-/// The stack that gets the time. `None` if it must wait for names.
+/// The stack that gets the time. `None` if the stack is malformed, or its frames have no names yet.
 fn resolved(profile: &mut Profile, stack: &[u32], lengths: &[usize]) -> Option<Vec<u32>> {
     let (&leaf, callers) = stack.split_first()?;
     // The branch that woke the task may end in frames that are only names.
-    let pushed = callers.iter().position(|&at| profile.locations.get(at).address != 0)?;
-    let (pushed, mut shared) = callers.split_at(pushed);
+    let names = callers.iter().position(|&at| profile.locations.get(at).address != 0)?;
+    let (names, mut shared) = callers.split_at(names);
     let branches = lengths.iter().map(|&length| shared.split_off(..length));
     let branches: Vec<&[u32]> = branches.collect::<Option<_>>()?;
     let (&woken_by, others) = branches.split_last()?;
 
-    // Once the leaf has a name, our own frames are cut from it, and the lengths would be wrong.
+    // The choice cannot wait once the innermost address has a name. The profiler's frames are about
+    // to be trimmed from it, and `lengths` would then be wrong.
     let is_named = |at: u32| !lines(profile, at).is_empty();
     if !is_named(others[0][0]) && !is_named(woken_by[woken_by.len() - 1]) {
         return None;
     }
     let mut chosen = match timed_out(profile, woken_by, others)[..] {
-        [] => [pushed, woken_by].concat(),
+        [] => [names, woken_by].concat(),
         [only] => only.to_vec(),
         ref several => one_of(profile, several, leaf),
     };
@@ -138,16 +144,16 @@ fn timed_out<'a>(profile: &Profile, woken_by: &[u32], others: &[&'a [u32]]) -> V
     found
 }
 
-/// Whether the two branches part in a timeout, and `timer` has nothing but a timer below that.
+/// Whether the two branches diverge inside a timeout, and `timer` goes on from there only to a timer.
 fn is_deadline_of(profile: &Profile, timer: &[u32], inner: &[u32]) -> bool {
     let depth = shared_depth(timer, inner);
     let [timer, inner] = [timer, inner].map(|branch| &branch[..branch.len() - depth]);
-    let (Some(&fork), Some(&other_fork)) = (timer.last(), inner.last()) else { return false };
+    let (Some(&point), Some(&other_point)) = (timer.last(), inner.last()) else { return false };
 
     // The two addresses are in one function, and may be in the same inlined calls too.
     let mut shared_calls = 0;
     let outermost_first = |at| lines(profile, at).iter().rev().map(|row| source(profile, row));
-    for (one, other) in outermost_first(fork).zip(outermost_first(other_fork)) {
+    for (one, other) in outermost_first(point).zip(outermost_first(other_point)) {
         if (one.function, one.system_name) != (other.function, other.system_name) {
             break;
         }
@@ -159,28 +165,29 @@ fn is_deadline_of(profile: &Profile, timer: &[u32], inner: &[u32]) -> bool {
     let Some(above) = usize::checked_sub(shared_calls, 1) else { return false };
     let mut frames = timer.iter().rev().flat_map(|&at| outermost_first(at)).skip(above).peekable();
     // Without debug information, any code at all may have been inlined into a timeout's frame.
-    let parts_in_timeout =
+    let diverges_in_timeout =
         frames.next().is_some_and(|at| !at.file.is_empty() && is_in(&at, &TIMEOUTS));
-    (parts_in_timeout || frames.peek().is_some_and(|next| next.function == POLL_DELAY))
+    (diverges_in_timeout || frames.peek().is_some_and(|next| next.function == POLL_DELAY))
         && frames
-            .find(|frame| !is_in(frame, &TIMEOUTS) && !is_in(frame, &LAYERS))
+            .find(|frame| !is_in(frame, &TIMEOUTS) && !is_in(frame, &WRAPPERS))
             .is_some_and(|frame| is_in(&frame, &TIMERS))
 }
 
-/// The frames that the branches share, below their forks and a leaf for [`forks::merge`].
+/// A stack for a wait that belongs to one of several branches: a leaf for [`branch_points::merge`],
+/// their branch points, and the frames that they share.
 fn one_of(profile: &mut Profile, branches: &[&[u32]], old_leaf: u32) -> Vec<u32> {
     let first = branches[0];
     let depth = branches.iter().map(|other| shared_depth(first, other)).min().unwrap_or(0);
-    let fork_of = |branch: &&[u32]| branch.iter().rev().nth(depth).copied();
-    let mut forks: Vec<u32> = branches.iter().filter_map(fork_of).collect();
-    forks.sort_unstable_by_key(|&fork| (profile.locations.get(fork).address, fork));
-    forks.dedup();
-    if forks.len() < 2 {
-        forks.clear();
+    let point_of = |branch: &&[u32]| branch.iter().rev().nth(depth).copied();
+    let mut points: Vec<u32> = branches.iter().filter_map(point_of).collect();
+    points.sort_unstable_by_key(|&point| (profile.locations.get(point).address, point));
+    points.dedup();
+    if points.len() < 2 {
+        points.clear();
     }
-    let lines = profile.intern_lines([Line::new(&forks::leaf_name(forks.len()))]);
+    let lines = profile.intern_lines([Line::new(&branch_points::leaf_name(points.len()))]);
     let leaf = LocationRow { lines, ..*profile.locations.get(old_leaf) };
-    [&[profile.locations.intern(leaf)], &forks[..], &first[first.len() - depth..]].concat()
+    [&[profile.locations.intern(leaf)], &points[..], &first[first.len() - depth..]].concat()
 }
 
 /// How many locations two branches have in common, from the root.
@@ -188,7 +195,7 @@ fn shared_depth(one: &[u32], other: &[u32]) -> usize {
     one.iter().rev().zip(other.iter().rev()).take_while(|(one, other)| one == other).count()
 }
 
-/// Innermost first.
+/// A location's lines, innermost first.
 fn lines(profile: &Profile, location: u32) -> &[LineRow] {
     profile.lines.get(profile.locations.get(location).lines)
 }
@@ -200,10 +207,10 @@ fn source<'a>(profile: &'a Profile, row: &LineRow) -> Line<'a> {
     Line { system_name: text(function.system_name), ..line }
 }
 
-fn is_in(frame: &Line<'_>, modules: &[Code]) -> bool {
+fn is_in(frame: &Line<'_>, modules: &[KnownModule]) -> bool {
     let (path, file) = (frame.function.trim_start_matches('<'), frame.file.replace('\\', "/"));
-    modules.iter().any(|code| {
-        path.starts_with(code.path) || (file.ends_with(code.file) && file.contains(code.folder))
+    modules.iter().any(|known| {
+        path.starts_with(known.path) || (file.ends_with(known.file) && file.contains(known.folder))
     })
 }
 
