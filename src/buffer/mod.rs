@@ -119,7 +119,7 @@ use std::sync::atomic::Ordering::Relaxed;
 pub(crate) use capture::{capture, hold};
 pub(crate) use holds::keys;
 pub(crate) use reader::BufferReader;
-pub(crate) use sample::{Individual, Moment, NewRecord, Sample, StackSource};
+pub(crate) use sample::{CollectedSample, Individual, Moment, NewRecord, StackSource};
 pub(crate) use site::{CAPTURES, Site};
 use stack_recorder_core::engine::STACK_DEPTH;
 pub(crate) use write::{record, record_here};

@@ -9,11 +9,11 @@ use super::clock::Clock;
 use super::holds::{HoldReport, timers};
 use super::lane::{self, Lane, LaneReader, Visitor};
 use super::threads::{self, LANES, ThreadBuffers, ThreadLane};
-use super::{STACK_DEPTH, Sample, holds, site, thread_name};
+use super::{CollectedSample, STACK_DEPTH, holds, site, thread_name};
 use crate::kind::DynKind;
 use crate::os::{self, Thread};
 
-type Visit<'a> = &'a mut dyn FnMut(&Sample<'_>);
+type Visit<'a> = &'a mut dyn FnMut(&CollectedSample<'_>);
 
 /// Reads every thread's buffers. A process has one.
 #[derive(Default)]

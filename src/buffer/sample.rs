@@ -56,7 +56,7 @@ impl<'a> NewRecord<'a> {
 /// What the collector has read from the buffers, on its way to the recorders: the change in a row's
 /// sums, the total of some holds, or one record.
 #[derive(Clone, Copy)]
-pub(crate) struct Sample<'a> {
+pub(crate) struct CollectedSample<'a> {
     pub kind: &'static DynKind,
     /// As [`crate::unwind::encoding`] writes them. Empty if the stack was lost.
     pub frames: &'a [u64],
@@ -67,7 +67,7 @@ pub(crate) struct Sample<'a> {
     pub individual: Option<Individual<'a>>,
 }
 
-impl<'a> Sample<'a> {
+impl<'a> CollectedSample<'a> {
     /// Values at a site, or without one, values that have lost their stack.
     pub fn at(site: Option<&'a Site>, kind: &'static DynKind, values: &'a [i64]) -> Self {
         let (frames, thread, labels) = match site {

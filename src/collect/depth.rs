@@ -1,13 +1,17 @@
 //! Cuts a stack to a recorder's `max_depth`.
 
-use crate::buffer::Sample;
+use crate::buffer::CollectedSample;
 use crate::symbols::timeouts;
 use crate::unwind::Frame;
 use crate::unwind::encoding::{self, DecodedFrame};
 
 /// Calls `add` with the sample, of whose stack only the `depth` addresses nearest the leaf are kept.
 #[inline]
-pub(super) fn cut_to_depth(sample: &Sample<'_>, mut depth: usize, add: impl FnOnce(&Sample<'_>)) {
+pub(super) fn cut_to_depth(
+    sample: &CollectedSample<'_>,
+    mut depth: usize,
+    add: impl FnOnce(&CollectedSample<'_>),
+) {
     if sample.frames.len() <= depth {
         return add(sample);
     }
@@ -16,9 +20,10 @@ pub(super) fn cut_to_depth(sample: &Sample<'_>, mut depth: usize, add: impl FnOn
         depth = timeouts::frames_to_keep(leaf, depth);
     }
     match encoding::cut(sample.frames, depth) {
-        Some(kept) => {
-            add(&Sample { frames: &[kept, &[Frame::TRUNCATED.to_bits()]].concat(), ..*sample })
-        }
+        Some(kept) => add(&CollectedSample {
+            frames: &[kept, &[Frame::TRUNCATED.to_bits()]].concat(),
+            ..*sample
+        }),
         None => add(sample),
     }
 }

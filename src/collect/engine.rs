@@ -12,7 +12,7 @@ use super::own::{OwnThread, Pool, with_own_descriptors};
 use super::undecided::UndecidedSpans;
 use super::{LevelSet, Store, Subscriber, enabled, exit};
 use crate::buffer::holds::HoldReport;
-use crate::buffer::{BufferReader, CAPTURES, Sample};
+use crate::buffer::{BufferReader, CAPTURES, CollectedSample};
 use crate::kind::{DynKind, KindInternals, RecordDetail};
 use crate::os::{self, PerProcess, lock};
 use crate::sampling::Rate;
@@ -47,13 +47,13 @@ struct PollThread {
 
 /// Which of a recorder's calls is reading the buffers.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reading {
+pub(crate) enum ReadMode {
     /// Only reads.
     Snapshot,
     /// Also gives the buffers' memory back.
     Take,
     /// Also gives the memory back, and unsubscribes.
-    Last,
+    Stop,
 }
 
 /// Limits how often a trace's flushes read the holds, which is their costliest part.
@@ -98,14 +98,14 @@ impl Engine {
 
     /// Brings the subscriber's store up to date, adds what is held now to `levels`, and gives the
     /// time of this read.
-    pub fn read(subscriber: &Arc<Subscriber>, reading: Reading, levels: &mut Store) -> u64 {
+    pub fn read(subscriber: &Arc<Subscriber>, mode: ReadMode, levels: &mut Store) -> u64 {
         let mut engine = lock(ENGINE.get());
         refresh_modules();
         let now = os::now();
         engine.read_levels(subscriber, Some(levels), now);
-        engine.undecided().read(subscriber, reading, levels);
-        engine.drain(reading != Reading::Snapshot);
-        if reading == Reading::Last
+        engine.undecided().read(subscriber, mode, levels);
+        engine.drain(mode != ReadMode::Snapshot);
+        if mode == ReadMode::Stop
             && let Some(poll_thread) = engine.unsubscribe(subscriber)
         {
             drop(engine);
@@ -246,7 +246,7 @@ fn refresh_modules() {
     }
 }
 
-fn deliver(subscribers: &[Arc<Subscriber>]) -> impl FnMut(&Sample<'_>) {
+fn deliver(subscribers: &[Arc<Subscriber>]) -> impl FnMut(&CollectedSample<'_>) {
     |sample| subscribers.iter().for_each(|subscriber| subscriber.add(sample))
 }
 

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use stack_recorder_profile::internal;
 
 use super::store::Store;
-use super::sums::{Key, process_of};
+use super::sums::{SumKey, process_of};
 use crate::Error;
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::labels::encoding::{Decoded, Value};
@@ -64,7 +64,7 @@ impl<'a> Exporter<'a> {
     }
 
     fn add_raw_samples(&mut self, store: &'a Store) -> Result<(), Error> {
-        let began = |raw: &super::store::Raw| {
+        let began = |raw: &super::store::RawRecord| {
             raw.moment.end.saturating_sub(raw.moment.duration).max(store.start.0)
         };
         let mut in_order: Vec<_> = store.raw.iter().collect();
@@ -93,7 +93,7 @@ impl<'a> Exporter<'a> {
     /// Turns the key's kind, stack and labels into the builder's, and calls `add` with them.
     fn add(
         &mut self,
-        key: &Key<'a>,
+        key: &SumKey<'a>,
         add: impl FnOnce(&mut ProfileBuilder, KindId, &[LocationId], &[Label<'_>]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let Some(&(_, kind)) = self.kinds.iter().find(|(kind, _)| kind.is(key.kind)) else {

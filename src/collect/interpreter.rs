@@ -7,9 +7,9 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Instant;
 
 use super::own::OwnThread;
-use super::store::{Shortfall, Store};
+use super::store::{DataLoss, Store};
 use super::{Interpret, Settings};
-use crate::buffer::{Individual, Moment, Sample, budget};
+use crate::buffer::{CollectedSample, Individual, Moment, budget};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::labels::encoding;
 use crate::os::{Thread, lock};
@@ -77,7 +77,7 @@ impl fmt::Debug for Record<'_> {
     }
 }
 
-/// A record that waits for the interpreter: a [`Sample`] that owns its parts.
+/// A record that waits for the interpreter: a [`CollectedSample`] that owns its parts.
 struct QueuedRecord {
     kind: &'static DynKind,
     frames: Vec<u64>,
@@ -90,7 +90,10 @@ struct QueuedRecord {
 }
 
 impl QueuedRecord {
-    fn new(sample: &Sample<'_>, Individual { moment, chance, payload }: Individual<'_>) -> Self {
+    fn new(
+        sample: &CollectedSample<'_>,
+        Individual { moment, chance, payload }: Individual<'_>,
+    ) -> Self {
         let mut values = [0; MAX_VALUES];
         values[..sample.values.len()].copy_from_slice(sample.values);
         let (frames, labels, payload) =
@@ -107,10 +110,17 @@ impl QueuedRecord {
         }
     }
 
-    fn sample(&self) -> Sample<'_> {
+    fn sample(&self) -> CollectedSample<'_> {
         let Self { kind, ref frames, thread, ref labels, moment, chance, ref payload, .. } = *self;
         let individual = Some(Individual { moment, chance, payload });
-        Sample { kind, frames, thread, labels, values: &self.values[..kind.width()], individual }
+        CollectedSample {
+            kind,
+            frames,
+            thread,
+            labels,
+            values: &self.values[..kind.width()],
+            individual,
+        }
     }
 
     fn bytes(&self) -> usize {
@@ -158,10 +168,10 @@ impl Interpreter {
     }
 
     /// Queues a record, or if the queue is full, adds it as it was recorded.
-    pub fn push(&self, sample: &Sample<'_>) {
+    pub fn push(&self, sample: &CollectedSample<'_>) {
         let mut queue = lock(&self.shared.queue);
         let Some(individual) = sample.individual.filter(|_| queue.bytes < self.byte_limit) else {
-            return self.shared.add_uninterpreted(sample, Shortfall::Uninterpreted);
+            return self.shared.add_uninterpreted(sample, DataLoss::Uninterpreted);
         };
         let record = QueuedRecord::new(sample, individual);
         queue.bytes += record.bytes();
@@ -189,7 +199,7 @@ impl Interpreter {
         let is_idle = queue.records.is_empty();
         queue.is_stopped = true;
         for record in std::mem::take(&mut queue.records) {
-            self.shared.add_uninterpreted(&record.sample(), Shortfall::Uninterpreted);
+            self.shared.add_uninterpreted(&record.sample(), DataLoss::Uninterpreted);
         }
         drop(queue);
         self.shared.changed.notify_all();
@@ -206,7 +216,7 @@ impl Drop for Interpreter {
 }
 
 impl Shared {
-    fn add_uninterpreted(&self, sample: &Sample<'_>, why: Shortfall) {
+    fn add_uninterpreted(&self, sample: &CollectedSample<'_>, why: DataLoss) {
         let mut store = lock(&self.store);
         store.add(sample);
         store.count(sample.kind, why, 1);
@@ -234,10 +244,15 @@ impl Shared {
                 return;
             }
             if outcome.is_err() {
-                self.add_uninterpreted(&recorded.sample(), Shortfall::InterpreterPanicked);
+                self.add_uninterpreted(&recorded.sample(), DataLoss::InterpreterPanicked);
             } else if !record.is_discarded {
                 let (values, frames, labels) = (record.values(), &record.frames, &record.labels);
-                lock(&self.store).add(&Sample { values, frames, labels, ..recorded.sample() });
+                lock(&self.store).add(&CollectedSample {
+                    values,
+                    frames,
+                    labels,
+                    ..recorded.sample()
+                });
             }
             queue.bytes -= recorded.bytes();
             queue.finished += 1;

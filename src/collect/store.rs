@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use super::depth::cut_to_depth;
-use super::sums::{Key, Sums, process_of};
-use super::{Settings, Tap};
+use super::sums::{SumKey, Sums, process_of};
+use super::{Settings, TraceSink};
 use crate::buffer::holds::HoldLoss;
-use crate::buffer::{Individual, Moment, Sample, budget};
+use crate::buffer::{CollectedSample, Individual, Moment, budget};
 use crate::kind::{DynKind, Loss};
 use crate::labels::encoding::OVERSIZED;
 use crate::os::{self, Thread};
@@ -19,7 +19,7 @@ use crate::unwind::{Frame, encoding};
 /// A loss of data or of detail, which is counted for each kind and becomes a warning in the
 /// profile.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Shortfall {
+pub(crate) enum DataLoss {
     /// Something was lost while recording, or in this store.
     Recording(Loss),
     Held(HoldLoss),
@@ -35,7 +35,7 @@ pub(crate) enum Shortfall {
     SlowTrace,
 }
 
-impl Shortfall {
+impl DataLoss {
     fn explain(self) -> &'static str {
         match self {
             Self::Recording(Loss::Labels) => {
@@ -95,7 +95,7 @@ impl Shortfall {
 
 /// One record that is kept as a raw sample.
 #[derive(Clone)]
-pub(super) struct Raw {
+pub(super) struct RawRecord {
     /// The row of `Store::sums` that has its kind, stack and labels.
     pub row: u32,
     pub values: u32,
@@ -111,13 +111,13 @@ pub(crate) struct Store {
     pub(super) start: (u64, SystemTime),
     /// The recorder's trace. It gets every sample that this store is given, even if the store has
     /// no room for it.
-    pub(super) tap: Option<Arc<dyn Tap>>,
+    pub(super) sink: Option<Arc<dyn TraceSink>>,
     pub sums: Sums,
-    pub(super) raw: Vec<Raw>,
+    pub(super) raw: Vec<RawRecord>,
     pub(super) raw_values: Lists<i64>,
     pub(super) payloads: Lists<u8>,
     raw_bytes: usize,
-    shortfalls: BTreeMap<(&'static str, Shortfall), u64>,
+    losses: BTreeMap<(&'static str, DataLoss), u64>,
     /// The value of `OVERSIZED` when this store began.
     oversized_before: u64,
 }
@@ -127,65 +127,65 @@ impl Store {
         Self {
             settings,
             start: (os::now(), SystemTime::now()),
-            tap: None,
+            sink: None,
             sums: Sums::default(),
             raw: Vec::new(),
             raw_values: Lists::default(),
             payloads: Lists::default(),
             raw_bytes: 0,
-            shortfalls: BTreeMap::new(),
+            losses: BTreeMap::new(),
             oversized_before: OVERSIZED.load(Relaxed),
         }
     }
 
     /// Starts the profile's time.
     pub(super) fn begin(&mut self) {
-        *self = Self { tap: self.tap.take(), ..Self::new(self.settings) };
-        self.tap.iter().for_each(|tap| tap.begin(self.start));
+        *self = Self { sink: self.sink.take(), ..Self::new(self.settings) };
+        self.sink.iter().for_each(|sink| sink.begin(self.start));
     }
 
     /// Gives all that the store has, and leaves an empty store whose time begins at `end`.
     pub fn take(&mut self, end: u64) -> Self {
-        let mut next = Self { tap: self.tap.take(), ..Self::new(self.settings) };
+        let mut next = Self { sink: self.sink.take(), ..Self::new(self.settings) };
         let since = std::time::Duration::from_nanos(next.start.0.saturating_sub(end));
         next.start = (end, next.start.1.checked_sub(since).unwrap_or(next.start.1));
         std::mem::replace(self, next)
     }
 
     /// Counts a loss that happened before the samples got here, for the profile and for the trace.
-    pub fn count(&mut self, kind: &DynKind, shortfall: Shortfall, count: u64) {
-        if let Some(tap) = self.tap.as_ref().filter(|_| count > 0) {
-            tap.count(kind, shortfall, count);
+    pub fn count(&mut self, kind: &DynKind, loss: DataLoss, count: u64) {
+        if let Some(sink) = self.sink.as_ref().filter(|_| count > 0) {
+            sink.count(kind, loss, count);
         }
-        self.count_own(kind, shortfall, count);
+        self.count_own(kind, loss, count);
     }
 
     /// Adds another store's counts of losses to this one's.
     pub fn count_as(&mut self, other: &Self) {
-        for (&shortfall, count) in &other.shortfalls {
-            *self.shortfalls.entry(shortfall).or_default() += count;
+        for (&loss, count) in &other.losses {
+            *self.losses.entry(loss).or_default() += count;
         }
     }
 
     /// Counts a loss that affects this store but not the trace.
-    pub(super) fn count_own(&mut self, kind: &DynKind, shortfall: Shortfall, count: u64) {
+    pub(super) fn count_own(&mut self, kind: &DynKind, loss: DataLoss, count: u64) {
         if count > 0 {
-            *self.shortfalls.entry((kind.name(), shortfall)).or_default() += count;
+            *self.losses.entry((kind.name(), loss)).or_default() += count;
         }
     }
 
     /// The most bytes to use. A trace takes its share from the recorder's.
     fn limit(&self) -> usize {
         let limit = self.settings.memory_limit;
-        budget::recorder_share(limit) - self.tap.as_ref().map_or(0, |_| budget::trace_share(limit))
+        budget::recorder_share(limit) - self.sink.as_ref().map_or(0, |_| budget::trace_share(limit))
     }
 
-    pub fn add(&mut self, sample: &Sample<'_>) {
+    pub fn add(&mut self, sample: &CollectedSample<'_>) {
         cut_to_depth(sample, self.settings.depth, |sample| self.add_within_depth(sample));
     }
 
-    fn add_within_depth(&mut self, sample: &Sample<'_>) {
-        self.tap.iter().for_each(|tap| tap.add(sample));
+    fn add_within_depth(&mut self, sample: &CollectedSample<'_>) {
+        self.sink.iter().for_each(|sink| sink.add(sample));
         let Some(row) = self.row(sample) else { return };
         self.sums.add(row, sample.values);
         if let Some(Individual { moment: Some(moment), payload, .. }) = sample.individual
@@ -193,22 +193,23 @@ impl Store {
         {
             // Half of the memory is kept for the sums.
             if self.raw.len() == self.settings.raw_samples || self.raw_bytes > self.limit() / 2 {
-                return self.count_own(sample.kind, Shortfall::RawSample, 1);
+                return self.count_own(sample.kind, DataLoss::RawSample, 1);
             }
-            self.raw_bytes += size_of::<Raw>() + 16 + size_of_val(sample.values) + payload.len();
+            self.raw_bytes +=
+                size_of::<RawRecord>() + 16 + size_of_val(sample.values) + payload.len();
             let (values, payload) =
                 (self.raw_values.push(sample.values), self.payloads.push(payload));
-            self.raw.push(Raw { row, values, payload, thread: sample.thread, moment });
+            self.raw.push(RawRecord { row, values, payload, thread: sample.thread, moment });
         }
     }
 
     /// Finds or adds the sample's row: with its labels if there is room, else without them, else
     /// the kind's row for `[lost]`.
-    fn row(&mut self, sample: &Sample<'_>) -> Option<u32> {
+    fn row(&mut self, sample: &CollectedSample<'_>) -> Option<u32> {
         let process = process_of(sample.thread);
         let thread = if self.settings.thread_labels { sample.thread } else { process };
         let mut key =
-            Key { kind: sample.kind, frames: sample.frames, labels: sample.labels, thread };
+            SumKey { kind: sample.kind, frames: sample.frames, labels: sample.labels, thread };
 
         let (used, limit) = (self.sums.bytes() + self.raw_bytes, self.limit());
         let mut loss = None;
@@ -223,26 +224,26 @@ impl Store {
             if let Some(row) = self.sums.row(&key, !budget::is_too_full_for_labels(used, limit)) {
                 return Some(row);
             }
-            key = Key { frames, labels: &[], thread: process, ..key };
+            key = SumKey { frames, labels: &[], thread: process, ..key };
             loss = Some(Loss::Labels);
         }
         let row =
             self.sums.row(&key, used < limit || (frames.is_empty() && process == Thread::UNKNOWN));
         if let Some(loss) = if row.is_some() { loss } else { Some(Loss::Stack) } {
-            self.count_own(sample.kind, Shortfall::Recording(loss), 1);
+            self.count_own(sample.kind, DataLoss::Recording(loss), 1);
         }
-        row.or_else(|| self.sums.row(&Key { frames: &[], thread: Thread::UNKNOWN, ..key }, true))
+        row.or_else(|| self.sums.row(&SumKey { frames: &[], thread: Thread::UNKNOWN, ..key }, true))
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         self.warnings_of(|_| true)
     }
 
-    pub fn warnings_of(&self, wanted: fn(Shortfall) -> bool) -> impl Iterator<Item = String> {
-        let explain = |((kind, shortfall), count): (&(&str, Shortfall), _)| {
-            format!("{kind}: {count} {}", shortfall.explain())
+    pub fn warnings_of(&self, wanted: fn(DataLoss) -> bool) -> impl Iterator<Item = String> {
+        let explain = |((kind, loss), count): (&(&str, DataLoss), _)| {
+            format!("{kind}: {count} {}", loss.explain())
         };
-        self.shortfalls.iter().filter(move |((_, shortfall), _)| wanted(*shortfall)).map(explain)
+        self.losses.iter().filter(move |((_, loss), _)| wanted(*loss)).map(explain)
     }
 
     /// A warning about labels that were too large since this store began, if there were any.

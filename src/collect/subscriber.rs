@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::interpreter::{Interpreter, Record};
-use super::store::{Shortfall, Store};
-use super::{LevelSet, Tap};
+use super::store::{DataLoss, Store};
+use super::{LevelSet, TraceSink};
 use crate::buffer::holds::HoldReport;
-use crate::buffer::{CAPTURES, Sample};
+use crate::buffer::{CAPTURES, CollectedSample};
 use crate::kind::{DynKind, KindInternals, Loss, RecordDetail};
 use crate::os::{Thread, lock};
 use crate::panic::catch_panic;
@@ -42,14 +42,14 @@ pub(crate) struct Subscriber {
     pub settings: Settings,
     pub feeds: Vec<KindSubscription>,
     pub store: Arc<Mutex<Store>>,
-    tap: Option<Arc<dyn Tap>>,
+    sink: Option<Arc<dyn TraceSink>>,
 }
 
 impl Subscriber {
-    pub fn new(settings: Settings, tap: Option<Arc<dyn Tap>>) -> Self {
+    pub fn new(settings: Settings, sink: Option<Arc<dyn TraceSink>>) -> Self {
         let mut store = Store::new(settings);
-        store.tap.clone_from(&tap);
-        Self { settings, feeds: Vec::new(), store: Arc::new(Mutex::new(store)), tap }
+        store.sink.clone_from(&sink);
+        Self { settings, feeds: Vec::new(), store: Arc::new(Mutex::new(store)), sink }
     }
 
     /// Subscribes to a kind, and starts the thread of its interpreter if it has one.
@@ -72,7 +72,7 @@ impl Subscriber {
     pub(super) fn wants(&self, kind: &DynKind) -> Option<(Rate, RecordDetail)> {
         let feed = self.feed(kind)?;
         let detail = match feed.interpreter {
-            _ if self.settings.raw_samples > 0 || self.tap.is_some() => RecordDetail::Moment,
+            _ if self.settings.raw_samples > 0 || self.sink.is_some() => RecordDetail::Moment,
             Some(_) => RecordDetail::Record,
             None => RecordDetail::None,
         };
@@ -80,7 +80,7 @@ impl Subscriber {
     }
 
     /// The subscription to the sample's kind, if there is one and its filter accepts the sample.
-    fn accept(&self, sample: &Sample<'_>) -> Option<&KindSubscription> {
+    fn accept(&self, sample: &CollectedSample<'_>) -> Option<&KindSubscription> {
         let feed = self.feed(sample.kind)?;
         // A value that has lost its thread may be one that the filter wants.
         let Some(filter) = feed.filter.as_ref().filter(|_| sample.thread != Thread::UNKNOWN) else {
@@ -89,16 +89,16 @@ impl Subscriber {
         let labels = crate::labels::labels_from_words(sample.labels.to_vec());
         let wanted = catch_panic(|| filter(&sample.thread, &labels));
         if wanted.is_err() {
-            lock(&self.store).count(sample.kind, Shortfall::FilterPanicked, 1);
+            lock(&self.store).count(sample.kind, DataLoss::FilterPanicked, 1);
         }
         wanted.unwrap_or(true).then_some(feed)
     }
 
-    pub fn accepts(&self, sample: &Sample<'_>) -> bool {
+    pub fn accepts(&self, sample: &CollectedSample<'_>) -> bool {
         self.accept(sample).is_some()
     }
 
-    pub fn add(&self, sample: &Sample<'_>) {
+    pub fn add(&self, sample: &CollectedSample<'_>) {
         match self.accept(sample).map(|feed| &feed.interpreter) {
             Some(Some(interpreter)) if sample.individual.is_some() => interpreter.push(sample),
             Some(_) => lock(&self.store).add(sample),
@@ -107,26 +107,31 @@ impl Subscriber {
     }
 
     /// Adds a sample to one profile, and not to the trace.
-    pub(super) fn add_to(&self, profile: &mut Store, sample: &Sample<'_>) {
+    pub(super) fn add_to(&self, profile: &mut Store, sample: &CollectedSample<'_>) {
         if self.accept(sample).is_some() {
             profile.add(sample);
         }
     }
 
     /// Adds a sample to the trace, and to no profile.
-    pub(super) fn add_to_trace(&self, sample: &Sample<'_>) {
-        if let Some(tap) = &self.tap
+    pub(super) fn add_to_trace(&self, sample: &CollectedSample<'_>) {
+        if let Some(sink) = &self.sink
             && self.accept(sample).is_some()
         {
-            tap.add(sample);
+            sink.add(sample);
         }
     }
 
     /// Adds a sample to the set's next state in the trace, and to the one profile that shows it.
-    pub fn add_level(&self, set: LevelSet, profile: Option<&mut Store>, sample: &Sample<'_>) {
+    pub fn add_level(
+        &self,
+        set: LevelSet,
+        profile: Option<&mut Store>,
+        sample: &CollectedSample<'_>,
+    ) {
         if self.accepts(sample) {
             profile.into_iter().for_each(|store| store.add(sample));
-            self.tap.iter().for_each(|tap| tap.add_level(set, sample));
+            self.sink.iter().for_each(|sink| sink.add_level(set, sample));
         }
     }
 
@@ -136,9 +141,9 @@ impl Subscriber {
         match level {
             HoldReport::Held(sample) => self.add_level(LevelSet::Held, profile, &sample),
             HoldReport::Loss(kind, loss, count) if count > 0 && self.feed(kind).is_some() => {
-                let shortfall = Shortfall::Held(loss);
-                profile.into_iter().for_each(|store| store.count(kind, shortfall, count));
-                self.tap.iter().for_each(|tap| tap.count_held(kind, shortfall, count));
+                let loss = DataLoss::Held(loss);
+                profile.into_iter().for_each(|store| store.count(kind, loss, count));
+                self.sink.iter().for_each(|sink| sink.count_held(kind, loss, count));
             }
             HoldReport::Loss(..) => {}
         }
@@ -146,7 +151,7 @@ impl Subscriber {
 
     /// Says that the set's next state is complete.
     pub fn end_levels(&self, set: LevelSet, time: u64) {
-        self.tap.iter().for_each(|tap| tap.end_levels(set, time));
+        self.sink.iter().for_each(|sink| sink.end_levels(set, time));
     }
 
     /// Adds the values that lost their stacks while recording, and the counts of each kind of loss.
@@ -163,13 +168,13 @@ impl Subscriber {
         };
         let mut store = lock(&self.store);
         if values.iter().any(|&value| value != 0) {
-            store.add(&Sample::at(None, kind, values));
+            store.add(&CollectedSample::at(None, kind, values));
         }
         for (loss, count) in Loss::ALL.into_iter().zip(counts) {
             // If this recorder wants no details, then details that were lost were another
             // recorder's.
             if detail > RecordDetail::None || !matches!(loss, Loss::Detail | Loss::CutPayload) {
-                store.count(kind, Shortfall::Recording(loss), count);
+                store.count(kind, DataLoss::Recording(loss), count);
             }
         }
     }
@@ -179,7 +184,7 @@ impl Subscriber {
     pub fn settle(&self, last: bool) {
         self.wait_for_interpreters(|feed, behind| match &feed.interpreter {
             Some(interpreter) if last => interpreter.stop(),
-            _ => lock(&self.store).count_own(feed.kind, Shortfall::Deferred, behind),
+            _ => lock(&self.store).count_own(feed.kind, DataLoss::Deferred, behind),
         });
     }
 

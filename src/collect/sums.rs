@@ -11,7 +11,7 @@ use crate::profile::table::Lists;
 
 /// What identifies a sum.
 #[derive(Clone, Copy)]
-pub(crate) struct Key<'a> {
+pub(crate) struct SumKey<'a> {
     pub kind: &'static DynKind,
     /// The stack, as [`crate::unwind::encoding`] writes it.
     pub frames: &'a [u64],
@@ -25,13 +25,13 @@ pub(crate) fn process_of(thread: Thread) -> Thread {
     Thread::UNKNOWN.in_process(thread.process_id().unwrap_or(0))
 }
 
-impl Key<'_> {
+impl SumKey<'_> {
     fn hash(&self) -> u64 {
         let thread = (self.thread.id(), self.thread.process_id().unwrap_or(0));
         hash::of((ptr::from_ref(self.kind), self.frames, self.labels, thread))
     }
 
-    fn is(&self, other: &Key<'_>) -> bool {
+    fn is(&self, other: &SumKey<'_>) -> bool {
         self.kind.is(other.kind)
             && (self.thread, self.labels, self.frames) == (other.thread, other.labels, other.frames)
     }
@@ -70,9 +70,9 @@ impl Sums {
         self.rows.len() as u32
     }
 
-    pub fn key(&self, row: u32) -> Key<'_> {
+    pub fn key(&self, row: u32) -> SumKey<'_> {
         let SumRow { kind, frames, labels, thread, .. } = self.rows[row as usize];
-        Key { kind, frames: self.lists.get(frames), labels: self.lists.get(labels), thread }
+        SumKey { kind, frames: self.lists.get(frames), labels: self.lists.get(labels), thread }
     }
 
     pub fn values(&self, row: u32) -> &[i128] {
@@ -80,25 +80,25 @@ impl Sums {
         &self.values[values as usize..][..kind.width()]
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Key<'_>, &[i128])> {
+    pub fn iter(&self) -> impl Iterator<Item = (SumKey<'_>, &[i128])> {
         (0..self.len()).map(|row| (self.key(row), self.values(row)))
     }
 
-    pub fn get(&self, key: &Key<'_>) -> Option<&[i128]> {
+    pub fn get(&self, key: &SumKey<'_>) -> Option<&[i128]> {
         self.find(key, key.hash()).map(|row| self.values(row))
     }
 
-    fn find(&self, key: &Key<'_>, hash: u64) -> Option<u32> {
+    fn find(&self, key: &SumKey<'_>, hash: u64) -> Option<u32> {
         self.index.find(hash, |&row| self.key(row).is(key)).copied()
     }
 
     /// The key's row. If there is none, one is added only if `may_grow`.
-    pub fn row(&mut self, key: &Key<'_>, may_grow: bool) -> Option<u32> {
+    pub fn row(&mut self, key: &SumKey<'_>, may_grow: bool) -> Option<u32> {
         let hash = key.hash();
         self.find(key, hash).or_else(|| may_grow.then(|| self.add_row(key, hash)))
     }
 
-    fn add_row(&mut self, key: &Key<'_>, hash: u64) -> u32 {
+    fn add_row(&mut self, key: &SumKey<'_>, hash: u64) -> u32 {
         /// The bytes that one entry takes in a hash table that is a little over half full.
         const INDEXED: usize = 16;
 

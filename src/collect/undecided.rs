@@ -19,9 +19,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::depth::cut_to_depth;
-use super::{Reading, Store, Subscriber};
+use super::{ReadMode, Store, Subscriber};
 use crate::Stack;
-use crate::buffer::{Individual, Moment, Sample};
+use crate::buffer::{CollectedSample, Individual, Moment};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::os::{PerProcess, lock};
 use crate::record::StackInternals;
@@ -68,7 +68,7 @@ impl Undecided {
         stack: &Stack,
         (start, end): (u64, u64),
         sign: i64,
-        add: impl FnOnce(&Sample<'_>),
+        add: impl FnOnce(&CollectedSample<'_>),
     ) {
         let Some(duration) = end.checked_sub(start).filter(|&duration| duration > 0) else {
             return;
@@ -78,7 +78,10 @@ impl Undecided {
         values[values.len() - 1] = sign * duration as i64;
         let moment = Some(Moment { end, duration, cpu: None, is_open: false });
         let individual = Some(Individual { moment, chance: Chance::CERTAIN, payload: &[] });
-        add(&Sample { individual, ..Sample::at(stack.site(), self.kind, values) });
+        add(&CollectedSample {
+            individual,
+            ..CollectedSample::at(stack.site(), self.kind, values)
+        });
     }
 }
 
@@ -124,7 +127,7 @@ impl TrackedSpan {
     }
 }
 
-fn add_to_trace(subscriber: &Subscriber, sample: &Sample<'_>) {
+fn add_to_trace(subscriber: &Subscriber, sample: &CollectedSample<'_>) {
     cut_to_depth(sample, subscriber.settings.depth, |sample| subscriber.add_to_trace(sample));
 }
 
@@ -158,16 +161,16 @@ impl UndecidedSpans {
 
     /// Adds the time so far to the profile that a recorder is taking. `snapshot` holds what is in
     /// this profile alone.
-    pub fn read(&mut self, subscriber: &Subscriber, reading: Reading, snapshot: &mut Store) {
+    pub fn read(&mut self, subscriber: &Subscriber, mode: ReadMode, snapshot: &mut Store) {
         for entry in &mut self.0 {
-            if reading == Reading::Snapshot {
+            if mode == ReadMode::Snapshot {
                 let (span, progress) = entry.seen_by(subscriber);
                 let so_far = (progress.settled, span.end.load(Relaxed));
                 span.piece(&span.interim, so_far, 1, |sample| subscriber.add_to(snapshot, sample));
             } else {
                 entry.settle(subscriber);
             }
-            if reading == Reading::Last {
+            if mode == ReadMode::Stop {
                 let address = std::ptr::from_ref(subscriber).addr();
                 entry.progress.retain(|of| of.subscriber != address);
             }

@@ -130,7 +130,7 @@ impl Builder {
             };
             Stream::new(output.name(), header, self.written_holds.clone(), self.settings)
         });
-        let mut subscriber = Subscriber::new(self.settings, stream.as_ref().map(Stream::tap));
+        let mut subscriber = Subscriber::new(self.settings, stream.as_ref().map(Stream::sink));
         for Subscription { kind, sampling, interpreter, filter, .. } in subscriptions {
             subscriber.add_feed(
                 (kind, sampling.rate(kind.name(), kind.width())?),

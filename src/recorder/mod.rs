@@ -19,7 +19,7 @@ pub use source::{Draft, Source, Subscription};
 
 use crate::collect::exit::AtExit;
 use crate::collect::own::ProfilerScope;
-use crate::collect::{Engine, LevelSet, Reading, Store, Subscriber, export};
+use crate::collect::{Engine, LevelSet, ReadMode, Store, Subscriber, export};
 use crate::os::{self, Process, lock};
 use crate::panic::catch_panic;
 use crate::profile::{KindId, ProfileBuilder};
@@ -114,7 +114,7 @@ impl StackRecorder {
     /// In a child that inherited the recorder through `fork`. Other trouble never costs the
     /// profile, and is in its [warnings](Profile::warnings).
     pub fn snapshot(&self) -> Result<Profile, Error> {
-        self.running()?.profile(Reading::Snapshot, self.symbolize)
+        self.running()?.profile(ReadMode::Snapshot, self.symbolize)
     }
 
     /// What has accumulated, which then starts again from nothing. Its memory is given back.
@@ -122,7 +122,7 @@ impl StackRecorder {
     /// # Errors
     /// As for [`snapshot`](Self::snapshot).
     pub fn take(&self) -> Result<Profile, Error> {
-        self.running()?.profile(Reading::Take, self.symbolize)
+        self.running()?.profile(ReadMode::Take, self.symbolize)
     }
 
     /// Stops, and gives what has accumulated. After the last recorder stops, the library has no
@@ -132,7 +132,7 @@ impl StackRecorder {
     /// As for [`snapshot`](Self::snapshot).
     pub fn stop(mut self) -> Result<Profile, Error> {
         let _profiler = ProfilerScope::enter();
-        let profile = self.running()?.profile(Reading::Last, self.symbolize);
+        let profile = self.running()?.profile(ReadMode::Stop, self.symbolize);
         self.running = None;
         profile
     }
@@ -157,24 +157,24 @@ impl StackRecorder {
 }
 
 impl Running {
-    fn gather(&self, reading: Reading) -> Gathered {
-        self.gather_from(&mut lock(&self.sources), reading, reading)
+    fn gather(&self, mode: ReadMode) -> Gathered {
+        self.gather_from(&mut lock(&self.sources), mode, mode)
     }
 
     /// Runs the sources' hooks and collects the values for a profile. The sources are told that the
-    /// reading is `announced`. That differs from `reading` only at exit, where they must record all
+    /// mode is `announced`. That differs from `mode` only at exit, where they must record all
     /// that they have kept back although the recorder goes on running.
-    fn gather_from(&self, sources: &mut Sources, reading: Reading, announced: Reading) -> Gathered {
+    fn gather_from(&self, sources: &mut Sources, mode: ReadMode, announced: ReadMode) -> Gathered {
         let subscriber = &self.subscriber;
         let Sources { started: sources, flush_failure, is_stopped } = sources;
         let warnings = Vec::from_iter(flush_failure.take());
         let levels = Store::new(subscriber.settings);
-        let mut draft = Draft { subscriber, reading: announced, levels, warnings };
+        let mut draft = Draft { subscriber, mode: announced, levels, warnings };
         for source in sources.iter_mut() {
             let failure = run_hook(|| source.before_profile(&mut draft)).err();
             draft.warnings.extend(failure.map(|error| error.to_string()));
         }
-        if reading == Reading::Last {
+        if mode == ReadMode::Stop {
             let failures =
                 sources.iter_mut().rev().filter_map(|source| run_hook(|| source.stop()).err());
             draft.warnings.extend(failures.map(|error| error.to_string()));
@@ -183,25 +183,24 @@ impl Running {
         }
         let Draft { mut levels, mut warnings, .. } = draft;
         subscriber.end_levels(LevelSet::Drafted, os::now());
-        let end = Engine::read(subscriber, reading, &mut levels);
-        subscriber.settle(reading == Reading::Last);
+        let end = Engine::read(subscriber, mode, &mut levels);
+        subscriber.settle(mode == ReadMode::Stop);
         let mut store = lock(&subscriber.store);
-        let accumulated =
-            if reading == Reading::Snapshot { store.clone() } else { store.take(end) };
+        let accumulated = if mode == ReadMode::Snapshot { store.clone() } else { store.take(end) };
         drop(store);
         if let Some(stream) = &self.stream {
             stream.add_warnings(&warnings);
-            warnings.extend(match reading {
-                Reading::Last => stream.finish(end, self.symbolize),
+            warnings.extend(match mode {
+                ReadMode::Stop => stream.finish(end, self.symbolize),
                 _ => stream.warnings(),
             });
         }
         Gathered { accumulated, levels, warnings, end }
     }
 
-    fn profile(&self, reading: Reading, symbolize: bool) -> Result<Profile, Error> {
+    fn profile(&self, mode: ReadMode, symbolize: bool) -> Result<Profile, Error> {
         let _profiler = ProfilerScope::enter();
-        let Gathered { accumulated, levels, warnings, end } = self.gather(reading);
+        let Gathered { accumulated, levels, warnings, end } = self.gather(mode);
         let mut builder = self.empty.clone();
         export(&mut builder, &self.kinds, (&accumulated, &levels), end)?;
         drop((accumulated, levels));
@@ -226,7 +225,7 @@ impl Drop for StackRecorder {
             // joined, and they may have held any of the recorder's locks at the fork.
             std::mem::forget((running, at_exit));
         } else if let Some(running) = running {
-            running.gather(Reading::Last);
+            running.gather(ReadMode::Stop);
         }
     }
 }

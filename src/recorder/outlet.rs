@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use crate::buffer::{Individual, Moment, Sample};
+use crate::buffer::{CollectedSample, Individual, Moment};
 use crate::collect::Subscriber;
 use crate::record::StackInternals;
 use crate::sampling::Chance;
@@ -56,8 +56,10 @@ impl Outlet {
         let moment = Some(Moment { end: span.end, duration, cpu: None, is_open: false });
         let individual = Some(Individual { moment, chance: Chance::CERTAIN, payload: &[] });
         if let Some(subscriber) = self.0.upgrade() {
-            subscriber
-                .add(&Sample { individual, ..Sample::at(stack.site(), kind.into(), &values) });
+            subscriber.add(&CollectedSample {
+                individual,
+                ..CollectedSample::at(stack.site(), kind.into(), &values)
+            });
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use crate::buffer::Sample;
-use crate::collect::{Filter, Interpret, LevelSet, Reading, Record, Store, Subscriber};
+use crate::buffer::CollectedSample;
+use crate::collect::{Filter, Interpret, LevelSet, ReadMode, Record, Store, Subscriber};
 use crate::os::Thread;
 use crate::profile::FrameRule;
 use crate::record::StackInternals;
@@ -205,7 +205,7 @@ impl fmt::Debug for Subscription {
 /// The profile that is about to be taken. A [`Source`] adds values and warnings through this.
 pub struct Draft<'a> {
     pub(super) subscriber: &'a Subscriber,
-    pub(super) reading: Reading,
+    pub(super) mode: ReadMode,
     pub(super) levels: Store,
     pub(super) warnings: Vec<String>,
 }
@@ -215,7 +215,7 @@ impl Draft<'_> {
     /// of a queue, rather than for events. The kind must be registered. In a trace the values stand
     /// until the next profile, as held values do.
     pub fn add<const N: usize>(&mut self, kind: &'static Kind<N>, stack: &Stack, values: [i64; N]) {
-        let sample = Sample::at(stack.site(), kind.into(), &values);
+        let sample = CollectedSample::at(stack.site(), kind.into(), &values);
         self.subscriber.add_level(LevelSet::Drafted, Some(&mut self.levels), &sample);
     }
 
@@ -227,7 +227,7 @@ impl Draft<'_> {
         stack: &Stack,
         values: [i64; N],
     ) {
-        let sample = Sample::at(stack.site(), kind.into(), &values);
+        let sample = CollectedSample::at(stack.site(), kind.into(), &values);
         if self.subscriber.accepts(&sample) {
             self.levels.add(&sample);
         }
@@ -236,13 +236,13 @@ impl Draft<'_> {
     /// Whether the profile is a [`snapshot`](crate::StackRecorder::snapshot), whose values will all
     /// be in the next profile again.
     pub fn is_snapshot(&self) -> bool {
-        self.reading == Reading::Snapshot
+        self.mode == ReadMode::Snapshot
     }
 
     /// Whether the recorder is stopping or the process is exiting, so that no value can be left for
     /// a later profile.
     pub fn is_last(&self) -> bool {
-        self.reading == Reading::Last
+        self.mode == ReadMode::Stop
     }
 
     /// Adds a line to the profile's [warnings](crate::Profile::warnings).

@@ -10,7 +10,7 @@ use super::trace_file::TraceFile;
 use super::{Builder, Running, StackRecorder};
 use crate::collect::exit::AtExit;
 use crate::collect::own::{OwnThread, ProfilerScope};
-use crate::collect::{Engine, FlushPace, Reading};
+use crate::collect::{Engine, FlushPace, ReadMode};
 use crate::format::printable;
 use crate::os::lock;
 use crate::stream::Stream;
@@ -170,7 +170,7 @@ impl Running {
             let sources = &mut *lock(&running.sources);
             if let (Some(stream), false) = (&running.stream, sources.is_stopped) {
                 // The trace ends here, so the sources are told to keep nothing back.
-                let end = running.gather_from(sources, Reading::Snapshot, Reading::Last).end;
+                let end = running.gather_from(sources, ReadMode::Snapshot, ReadMode::Stop).end;
                 let end =
                     Engine::flush(&running.subscriber, &mut FlushPace::default()).unwrap_or(end);
                 stream.end_for_exit(end, running.symbolize);

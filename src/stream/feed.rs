@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use stack_recorder_profile::format::perfetto::{self, Frame, Origin, Resolver, Writer};
 
 use crate::LabelValue;
-use crate::collect::{Key, mapping_of};
+use crate::collect::{SumKey, mapping_of};
 use crate::kind::{DynKind, KindInternals};
 use crate::labels::encoding::Decoded;
 use crate::os::Thread;
@@ -72,7 +72,7 @@ impl TraceFeed {
     }
 
     /// Adds a sample that ended at `end`, unless its kind is not in the trace.
-    pub fn add(&mut self, key: &Key<'_>, values: &[i64], end: u64, origin: Origin<'_>) {
+    pub fn add(&mut self, key: &SumKey<'_>, values: &[i64], end: u64, origin: Origin<'_>) {
         let Some(kind) = self.index_of(key.kind) else { return };
         let thread = (key.thread != Thread::UNKNOWN).then(|| perfetto::Thread {
             process_id: key.thread.process_id().unwrap_or(self.process_id),

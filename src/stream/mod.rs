@@ -22,9 +22,9 @@ pub(crate) use feed::Header;
 use queue::Queue;
 pub(crate) use queue::WrittenHolds;
 
-use crate::buffer::Sample;
+use crate::buffer::CollectedSample;
 use crate::collect::own::OwnThread;
-use crate::collect::{LevelSet, Settings, Shortfall, Tap};
+use crate::collect::{DataLoss, LevelSet, Settings, TraceSink};
 use crate::kind::DynKind;
 use crate::os::lock;
 use crate::{Error, ErrorKind, Profile};
@@ -106,13 +106,13 @@ impl Shared {
     }
 }
 
-impl Tap for Shared {
+impl TraceSink for Shared {
     fn begin(&self, start: (u64, SystemTime)) {
         lock(&self.state).queue =
             Some(Queue::new(&self.header, &self.written_holds, self.settings, start));
     }
 
-    fn add(&self, sample: &Sample<'_>) {
+    fn add(&self, sample: &CollectedSample<'_>) {
         let fills_batch = self.with_queue(|queue| {
             let before = queue.len();
             queue.add(sample);
@@ -123,16 +123,16 @@ impl Tap for Shared {
         }
     }
 
-    fn count(&self, kind: &DynKind, shortfall: Shortfall, count: u64) {
-        self.with_queue(|queue| queue.count(kind, shortfall, count));
+    fn count(&self, kind: &DynKind, loss: DataLoss, count: u64) {
+        self.with_queue(|queue| queue.count(kind, loss, count));
     }
 
-    fn add_level(&self, set: LevelSet, sample: &Sample<'_>) {
+    fn add_level(&self, set: LevelSet, sample: &CollectedSample<'_>) {
         self.with_queue(|queue| queue.add_level(set, sample));
     }
 
-    fn count_held(&self, kind: &DynKind, shortfall: Shortfall, count: u64) {
-        self.with_queue(|queue| queue.count_held(kind, shortfall, count));
+    fn count_held(&self, kind: &DynKind, loss: DataLoss, count: u64) {
+        self.with_queue(|queue| queue.count_held(kind, loss, count));
     }
 
     fn end_levels(&self, set: LevelSet, time: u64) {
@@ -183,7 +183,7 @@ impl Stream {
         self.shared.change(|state| state.fail(why));
     }
 
-    pub fn tap(&self) -> Arc<dyn Tap> {
+    pub fn sink(&self) -> Arc<dyn TraceSink> {
         self.shared.clone()
     }
 

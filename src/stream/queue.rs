@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use stack_recorder_profile::format::perfetto::Origin;
 
 use super::feed::{Header, TraceFeed};
-use crate::buffer::{Individual, Moment, Sample, budget};
-use crate::collect::{Key, LevelSet, Settings, Shortfall, Store};
+use crate::buffer::{CollectedSample, Individual, Moment, budget};
+use crate::collect::{DataLoss, LevelSet, Settings, Store, SumKey};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::os::{self, lock};
 use crate::profile::saturate;
@@ -49,8 +49,8 @@ pub(super) struct Queue {
     /// Indexed by `LevelSet`.
     levels: [Levels; 2],
     written_holds: WrittenHolds,
-    /// Holds no sums, only the count of each shortfall since the start.
-    shortfalls: Store,
+    /// Holds no sums, only the count of each loss since the start.
+    losses: Store,
     added_warnings: Vec<String>,
     /// The warnings that the trace has. A checkpoint repeats them only if they have changed.
     written_warnings: Vec<String>,
@@ -74,7 +74,7 @@ impl Queue {
             byte_limit: (share / 2).max(64 << 10),
             backlog: store(8),
             levels: [(); 2].map(|()| Levels { written: store(2), pending: None, next: store(2) }),
-            shortfalls: store(8),
+            losses: store(8),
             added_warnings: Vec::new(),
             written_warnings: Vec::new(),
             written_holds: written_holds.clone(),
@@ -103,9 +103,9 @@ impl Queue {
         self.len() + self.in_flight < self.byte_limit
     }
 
-    pub fn add(&mut self, sample: &Sample<'_>) {
+    pub fn add(&mut self, sample: &CollectedSample<'_>) {
         if !self.has_room() {
-            self.shortfalls.count(sample.kind, Shortfall::SlowTrace, 1);
+            self.losses.count(sample.kind, DataLoss::SlowTrace, 1);
             return self.backlog.add(sample);
         }
         let (end, origin) = match sample.individual {
@@ -115,21 +115,21 @@ impl Queue {
             }
             _ => (os::now(), Origin::Sum),
         };
-        let Sample { kind, frames, thread, labels, values, .. } = *sample;
-        let key = Key { kind, frames, labels, thread };
+        let CollectedSample { kind, frames, thread, labels, values, .. } = *sample;
+        let key = SumKey { kind, frames, labels, thread };
         self.feed.add(&key, values, end, origin);
     }
 
-    pub fn count(&mut self, kind: &DynKind, shortfall: Shortfall, count: u64) {
-        self.shortfalls.count(kind, shortfall, count);
+    pub fn count(&mut self, kind: &DynKind, loss: DataLoss, count: u64) {
+        self.losses.count(kind, loss, count);
     }
 
-    pub fn add_level(&mut self, set: LevelSet, sample: &Sample<'_>) {
+    pub fn add_level(&mut self, set: LevelSet, sample: &CollectedSample<'_>) {
         self.levels[set as usize].next.add(sample);
     }
 
-    pub fn count_held(&mut self, kind: &DynKind, shortfall: Shortfall, count: u64) {
-        self.levels[LevelSet::Held as usize].next.count(kind, shortfall, count);
+    pub fn count_held(&mut self, kind: &DynKind, loss: DataLoss, count: u64) {
+        self.levels[LevelSet::Held as usize].next.count(kind, loss, count);
     }
 
     pub fn end_levels(&mut self, set: LevelSet, time: u64) {
@@ -149,14 +149,14 @@ impl Queue {
 
     /// Warnings of what the trace lacks although the recorder's profiles have it.
     pub fn own_warnings(&self) -> impl Iterator<Item = String> {
-        self.shortfalls.warnings_of(|shortfall| shortfall == Shortfall::SlowTrace)
+        self.losses.warnings_of(|loss| loss == DataLoss::SlowTrace)
     }
 
     /// Queues the backlog, the changes of levels and a checkpoint, whether or not there is room.
     /// The memory limits of the stores bound how much that is.
     pub fn flush(&mut self, time: u64, last: bool) {
         let backlog = self.backlog.take(time);
-        self.shortfalls.count_as(&backlog);
+        self.losses.count_as(&backlog);
         for (key, sums) in backlog.sums.iter() {
             add_sums(&mut self.feed, &key, sums.iter().copied(), time, Origin::Sum);
         }
@@ -184,9 +184,9 @@ impl Queue {
     }
 
     pub fn checkpoint(&mut self, time: u64, is_last: bool) {
-        let stores = self.levels.iter().map(|levels| &levels.written).chain([&self.shortfalls]);
+        let stores = self.levels.iter().map(|levels| &levels.written).chain([&self.losses]);
         let mut warnings: Vec<_> = stores.flat_map(Store::warnings).collect();
-        warnings.extend(self.shortfalls.label_warning());
+        warnings.extend(self.losses.label_warning());
         warnings.extend_from_slice(&self.added_warnings);
         if warnings == self.written_warnings {
             warnings.clear();
@@ -207,7 +207,7 @@ impl Drop for Queue {
 /// Adds the sums as one sample, unless all are zero.
 fn add_sums(
     feed: &mut TraceFeed,
-    key: &Key<'_>,
+    key: &SumKey<'_>,
     sums: impl Iterator<Item = i128>,
     time: u64,
     origin: Origin<'_>,

@@ -118,13 +118,13 @@ pub(crate) mod modules {
     use crate::unwind::registry::Registry;
     pub(crate) use crate::unwind::{Module, ModuleId};
 
-    struct Known {
+    struct KnownModule {
         id: ModuleId,
         module: Arc<Module>,
         loaded: AtomicBool,
     }
 
-    static KNOWN: Registry<Known> = Registry::new();
+    static KNOWN: Registry<KnownModule> = Registry::new();
 
     /// Not a mutex, so that a forked child can reset it.
     static REFRESHING: AtomicBool = AtomicBool::new(false);
@@ -141,7 +141,8 @@ pub(crate) mod modules {
             false
         });
         for module in loaded {
-            let make = |id| Known { id, module: Arc::new(module.clone()), loaded: true.into() };
+            let make =
+                |id| KnownModule { id, module: Arc::new(module.clone()), loaded: true.into() };
             KNOWN.add(|known| *known.module == module, |id| Some(Box::leak(Box::new(make(id)))));
         }
         unlock();

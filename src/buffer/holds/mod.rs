@@ -38,7 +38,7 @@ pub(crate) use tally::CountedHold;
 use tally::HoldTally;
 pub(super) use tally::TallyRef;
 
-use super::Sample;
+use super::CollectedSample;
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 
 /// A way in which what is reported as held is incomplete.
@@ -56,7 +56,7 @@ pub(crate) enum HoldLoss {
 
 /// One item of the collector's report on what is held now.
 pub(crate) enum HoldReport<'a> {
-    Held(Sample<'a>),
+    Held(CollectedSample<'a>),
     /// How many of a kind's holds or scopes have suffered this loss.
     Loss(&'static DynKind, HoldLoss, u64),
 }

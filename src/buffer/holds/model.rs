@@ -122,7 +122,7 @@ use timers::{OpenScope, ScopeStart};
 
 use super::HoldReport;
 use crate::buffer::budget::HOLDS;
-use crate::buffer::{Sample, Site};
+use crate::buffer::{CollectedSample, Site};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES, Unit, declare_kind};
 use crate::os::Thread;
 use crate::sampling::{Chance, Rate};
@@ -188,7 +188,7 @@ fn insert(mut held: Held, key: u64) {
 fn read() -> [i64; 2] {
     let mut totals = [0; 2];
     tally::read_all(&mut |level| {
-        if let HoldReport::Held(Sample { values, .. }) = level {
+        if let HoldReport::Held(CollectedSample { values, .. }) = level {
             totals = [totals[0] + values[0], totals[1] + values[1]];
         }
     });
@@ -305,7 +305,7 @@ fn a_scope_s_time_is_reported_once_between_its_owner_and_the_collector() {
         };
         let owner = spawn(move || [time(10), time(50)]);
         let mut taken = [0; 2];
-        timers::drain(&mut |Sample { values, .. }| {
+        timers::drain(&mut |CollectedSample { values, .. }| {
             taken = [taken[0] + values[0], taken[1] + values[1]];
         });
         let [first, second] = owner.join().unwrap();

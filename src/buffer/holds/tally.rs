@@ -20,7 +20,7 @@ use super::shared::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 use super::shared::{TALLIES, UnsafeCell};
 use crate::buffer::holds::{HoldLoss, HoldReport};
 use crate::buffer::pool::BlockId;
-use crate::buffer::{Sample, Site};
+use crate::buffer::{CollectedSample, Site};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 
 /// `state` has the row's and the collector's references in its low byte, and the holds above that.
@@ -161,7 +161,7 @@ impl HoldTally {
             let times = if summed >> at & 1 == 0 { holds as i64 } else { 1 };
             *total = self.values[at].load(Relaxed).saturating_mul(times);
         }
-        visit(HoldReport::Held(Sample::at(site.as_ref(), kind, totals)));
+        visit(HoldReport::Held(CollectedSample::at(site.as_ref(), kind, totals)));
         if site.is_none() {
             visit(HoldReport::Loss(kind, HoldLoss::Stack, holds));
         } else if self.lost_labels.load(Relaxed) {

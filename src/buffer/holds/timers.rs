@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::shared::{AtomicU32, AtomicU64, SCOPES, UnsafeCell, now, yield_now};
 use crate::buffer::pool::BlockId;
-use crate::buffer::{Individual, Moment, Sample, Site};
+use crate::buffer::{CollectedSample, Individual, Moment, Site};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::sampling::Chance;
 
@@ -142,7 +142,7 @@ impl Drop for OpenScope {
 }
 
 /// Takes the time so far of every open scope. For the collector.
-pub(in crate::buffer) fn drain(visit: &mut dyn FnMut(&Sample<'_>)) {
+pub(in crate::buffer) fn drain(visit: &mut dyn FnMut(&CollectedSample<'_>)) {
     /// How long to wait, in nanoseconds, for an owner that has closed a scope but was preempted
     /// before it recorded the time.
     const MAX_WAIT: u64 = 20_000_000;
@@ -157,9 +157,9 @@ pub(in crate::buffer) fn drain(visit: &mut dyn FnMut(&Sample<'_>)) {
             let moment = Some(Moment { end, duration, cpu: None, is_open: true });
             let individual = Some(Individual { moment, chance: opening.chance, payload: &[] });
             let values = &values[..opening.kind.width()];
-            visit(&Sample {
+            visit(&CollectedSample {
                 individual,
-                ..Sample::at(opening.site.as_ref(), opening.kind, values)
+                ..CollectedSample::at(opening.site.as_ref(), opening.kind, values)
             });
         }
         // The owner of a closed scope keeps its reference until it has recorded the rest of the

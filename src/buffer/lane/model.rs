@@ -27,7 +27,7 @@ use table::RowKey;
 
 use crate::buffer::budget::{Budget, LOGS};
 use crate::buffer::clock::Clock;
-use crate::buffer::{NewRecord, Sample, StackSource};
+use crate::buffer::{CollectedSample, NewRecord, StackSource};
 use crate::kind::{DynKind, KindInternals, RecordDetail, Unit, declare_kind};
 use crate::os::Thread;
 
@@ -65,7 +65,7 @@ fn check(kind: &'static DynKind, records: &'static [(u64, i64)], steps: &'static
         });
 
         let mut totals = [0; 2];
-        let visit = &mut |sample: &Sample<'_>| {
+        let visit = &mut |sample: &CollectedSample<'_>| {
             totals[sample.frames[0] as usize] += i128::from(sample.values[0]);
         };
         let visitor = &mut Visitor { thread: Thread::UNKNOWN, clock: &Clock::default(), visit };
@@ -114,7 +114,7 @@ fn a_log_goes_on_from_the_next_entry_after_its_visitor_panics() {
     loom::model(|| {
         let (lane, mut reader, mut seen) = (Lane::new(), LaneReader::default(), Vec::new());
         let mut read = |step: Step, panics_at: i64| {
-            let visit = &mut |sample: &Sample<'_>| {
+            let visit = &mut |sample: &CollectedSample<'_>| {
                 seen.push(sample.values[0]);
                 if sample.values[0] == panics_at {
                     std::panic::resume_unwind(Box::new(()));

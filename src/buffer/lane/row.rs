@@ -9,7 +9,7 @@ use crate::buffer::arena::InArena;
 use crate::buffer::clock::Clock;
 use crate::buffer::holds::TallyRef;
 use crate::buffer::index::Hashed;
-use crate::buffer::{Individual, Sample, Site};
+use crate::buffer::{CollectedSample, Individual, Site};
 use crate::hash::mix;
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::os::Thread;
@@ -66,7 +66,7 @@ pub(in crate::buffer) struct Visitor<'a> {
     /// The thread's ID and name at its first record, for rows that have no context.
     pub thread: Thread,
     pub clock: &'a Clock,
-    pub visit: &'a mut dyn FnMut(&Sample<'_>),
+    pub visit: &'a mut dyn FnMut(&CollectedSample<'_>),
 }
 
 impl Row {
@@ -112,7 +112,7 @@ impl Row {
     /// For the collector.
     pub fn report(&self, values: &[i64], individual: Option<Individual<'_>>, to: &mut Visitor<'_>) {
         let context = self.context.as_deref();
-        (to.visit)(&Sample {
+        (to.visit)(&CollectedSample {
             kind: self.kind,
             frames: &self.stack.frames,
             thread: context.map_or(to.thread, |context| context.thread),

@@ -3,7 +3,7 @@
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::{NativeEndian, U16, U32, U64, bytes_of, bytes_of_slice};
 
-use crate::unwind::modules::Known;
+use crate::unwind::modules::KnownModule;
 
 type Header = FileHeader64<NativeEndian>;
 type Segment = ProgramHeader64<NativeEndian>;
@@ -14,7 +14,7 @@ type Section = SectionHeader64<NativeEndian>;
 const NAMES: u16 = 1;
 
 /// The file has the module's build ID, says where its code is, and holds none of that code.
-pub(super) fn of(module: &Known) -> Option<Vec<u8>> {
+pub(super) fn of(module: &KnownModule) -> Option<Vec<u8>> {
     let (exports, id) = (module.exports()?, module.build_id());
     let note_header = [4, id.len() as u32, elf::NT_GNU_BUILD_ID].map(u32::to_ne_bytes);
     let note = [note_header.as_flattened(), b"GNU\0", id].concat();
@@ -58,7 +58,7 @@ pub(super) fn of(module: &Known) -> Option<Vec<u8>> {
     Some(file)
 }
 
-fn code_segment(module: &Known) -> Segment {
+fn code_segment(module: &KnownModule) -> Segment {
     let code = module.describe();
     Segment {
         p_type: elf_u32(elf::PT_LOAD),

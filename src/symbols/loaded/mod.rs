@@ -18,7 +18,7 @@ pub use save::save_deleted_files;
 use stack_recorder_profile::internal::symbols::{Binary, MissingFile};
 
 use crate::profile::{Mapping, to_hex};
-use crate::unwind::modules::{self, Known};
+use crate::unwind::modules::{self, KnownModule};
 
 /// The file of a module that this process has or had, or why it cannot be read. `None` if the
 /// module is another process's.
@@ -38,9 +38,9 @@ pub(super) fn exports(module: &Mapping) -> Option<Binary> {
 }
 
 /// The module of this process that a mapping describes. It is an error if several builds match.
-fn find(module: &Mapping) -> Option<Result<&'static Known, MissingFile>> {
+fn find(module: &Mapping) -> Option<Result<&'static KnownModule, MissingFile>> {
     let path = module.file();
-    let is_match = |known: &&Known| {
+    let is_match = |known: &&KnownModule| {
         let has_same_address = known.image.code_pages().start as u64 == module.start;
         known.path() == path
             && to_hex(known.build_id()) == module.build_id
@@ -48,7 +48,7 @@ fn find(module: &Mapping) -> Option<Result<&'static Known, MissingFile>> {
     };
     let mut found = modules::all_after(0).filter(|known| known.has_frames()).filter(is_match);
     let first = found.next()?;
-    let is_one_build = found.all(|other| other.image.mark == first.image.mark)
+    let is_one_build = found.all(|other| other.image.fingerprint == first.image.fingerprint)
         && rebuilt::has_two_builds(first) != Some(true);
     Some(if is_one_build { Ok(first) } else { Err(MissingFile::SeveralBuilds) })
 }

@@ -17,7 +17,7 @@ use stack_recorder_profile::internal::symbols::{is_unsafe_to_open, loaded_file, 
 use super::save::Progress;
 use crate::collect::own::{Descriptor, OwnThread, Pool, with_own_descriptors};
 use crate::os::{PerProcess, lock};
-use crate::unwind::modules::{self, Known, ModuleId};
+use crate::unwind::modules::{self, KnownModule, ModuleId};
 
 /// How many files of unloaded libraries stay open, since an open file keeps its space on the disk.
 /// A library's file is only kept if some stack has passed through it.
@@ -90,7 +90,7 @@ impl OpenFiles {
 
     /// Gives `work` the module's file: the one that was kept, or else one that is opened now.
     pub(super) fn with_file<R: Send>(
-        module: &Known,
+        module: &KnownModule,
         work: impl Fn(&File) -> io::Result<R> + Sync,
     ) -> io::Result<R> {
         let kept = Self::current().and_then(|current| {
@@ -121,7 +121,7 @@ enum FileKey {
 }
 
 impl FileKey {
-    fn of(module: &Known) -> Self {
+    fn of(module: &KnownModule) -> Self {
         match module.build_id() {
             [] => Self::Module(module.id),
             build_id => Self::BuildId(build_id),
@@ -143,7 +143,7 @@ impl KeptFiles {
     }
 
     /// `scanned` is what the last scan found, and `new` what has become known since the last update.
-    fn update(&mut self, scanned: &[&'static Known], new: &[&'static Known]) {
+    fn update(&mut self, scanned: &[&'static KnownModule], new: &[&'static KnownModule]) {
         let current = || scanned.iter().chain(new).copied();
         let loaded: Vec<_> = current().filter(|module| module.is_loaded()).collect();
         let in_use: HashSet<_> = loaded.iter().copied().map(FileKey::of).collect();
@@ -182,7 +182,7 @@ fn descriptor_limit() -> usize {
 }
 
 /// Opens the module's file by any path that still leads to it.
-fn open(module: &Known) -> io::Result<File> {
+fn open(module: &KnownModule) -> io::Result<File> {
     if !module.path().is_absolute() {
         return Err(ErrorKind::NotFound.into());
     }
@@ -204,7 +204,7 @@ fn open(module: &Known) -> io::Result<File> {
 }
 
 /// Opens `path` if it is the module's file.
-pub(super) fn open_at(module: &Known, path: &Path) -> io::Result<File> {
+pub(super) fn open_at(module: &KnownModule, path: &Path) -> io::Result<File> {
     if is_unsafe_to_open(path) {
         return Err(ErrorKind::NotFound.into());
     }
@@ -213,8 +213,12 @@ pub(super) fn open_at(module: &Known, path: &Path) -> io::Result<File> {
 }
 
 /// Fails unless the file has the bytes by which the module is recognized in memory.
-fn check(module: &Known, file: &File) -> io::Result<()> {
-    let mut mark = vec![0; module.image.mark.len()];
-    file.read_exact_at(&mut mark, module.image.mark_file_offset)?;
-    if mark == module.image.mark { Ok(()) } else { Err(io::Error::other("it is another build")) }
+fn check(module: &KnownModule, file: &File) -> io::Result<()> {
+    let mut fingerprint = vec![0; module.image.fingerprint.len()];
+    file.read_exact_at(&mut fingerprint, module.image.fingerprint_file_offset)?;
+    if fingerprint == module.image.fingerprint {
+        Ok(())
+    } else {
+        Err(io::Error::other("it is another build"))
+    }
 }

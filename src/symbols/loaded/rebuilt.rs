@@ -9,11 +9,11 @@ use std::os::unix::fs::MetadataExt;
 use stack_recorder_profile::internal::symbols::{Binary, loaded_file};
 
 use super::open_files::{OpenFiles, open_at};
-use crate::unwind::modules::Known;
+use crate::unwind::modules::KnownModule;
 
 /// Whether the module's frames may be of two different builds. `None` if there is no second file that
 /// could be mistaken for the one that is kept open. That case is cheap, since it reads no whole file.
-pub(super) fn has_two_builds(module: &Known) -> Option<bool> {
+pub(super) fn has_two_builds(module: &KnownModule) -> Option<bool> {
     if !module.build_id().is_empty() {
         return None;
     }
@@ -28,7 +28,7 @@ pub(super) fn has_two_builds(module: &Known) -> Option<bool> {
     Some(OpenFiles::with_file(module, checksum).ok()? != checksum(&at_path).ok()?)
 }
 
-fn is_loaded_from_replaced_file(module: &Known) -> bool {
+fn is_loaded_from_replaced_file(module: &KnownModule) -> bool {
     let code = module.describe();
     let mapped = module.is_loaded().then(|| loaded_file(code.start, code.file_offset));
     mapped.flatten().is_some_and(|file| !file.exact_paths.contains(&file.path))

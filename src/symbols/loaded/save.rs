@@ -14,7 +14,7 @@ use super::rebuilt::has_two_builds;
 use crate::collect::mapping_of;
 use crate::collect::own::with_own_descriptors;
 use crate::os::lock;
-use crate::unwind::modules::{self, Known, ModuleId};
+use crate::unwind::modules::{self, KnownModule, ModuleId};
 
 /// The modules for which [`save_deleted_files`] has done each of its jobs.
 #[derive(Default)]
@@ -62,7 +62,7 @@ pub fn save_deleted_files(folder: &Path) {
 }
 
 /// Whether the module's path still leads to its file, which is assumed if we may not open it.
-fn is_in_place(module: &Known) -> bool {
+fn is_in_place(module: &KnownModule) -> bool {
     let identity = |file: &File| file.metadata().map(|found| (found.dev(), found.ino()));
     match open_at(module, module.path()) {
         Err(error) => error.kind() == ErrorKind::PermissionDenied,
@@ -71,17 +71,17 @@ fn is_in_place(module: &Known) -> bool {
     }
 }
 
-fn path_of_copy(module: &Known, folder: &Path) -> io::Result<PathBuf> {
+fn path_of_copy(module: &KnownModule, folder: &Path) -> io::Result<PathBuf> {
     Ok(folder.join(saved_file_name(&mapping_of(module.id).ok_or(ErrorKind::NotFound)?)))
 }
 
 /// Without a build ID, different builds can have equal mappings, in one process or in several. So the
 /// first module with a mapping stores a checksum of its first page in `folder`. A later module with
 /// another checksum marks the mapping as ambiguous.
-fn claim_name(module: &Known, folder: &Path) -> io::Result<()> {
+fn claim_name(module: &KnownModule, folder: &Path) -> io::Result<()> {
     let copy = path_of_copy(module, folder)?;
     let mut crc = flate2::Crc::new();
-    crc.update(module.image.mark);
+    crc.update(module.image.fingerprint);
     // A symbolic link is made in one step, so no other process finds it half written.
     let (link, checksum) = (copy.with_extension("build"), format!("{:x}", crc.sum()));
     if symlink(&checksum, &link).is_err() && fs::read_link(&link)? != Path::new(&checksum) {
@@ -90,13 +90,13 @@ fn claim_name(module: &Known, folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn mark_as_ambiguous(module: &Known, folder: &Path) -> io::Result<()> {
+fn mark_as_ambiguous(module: &KnownModule, folder: &Path) -> io::Result<()> {
     File::create_new(path_of_copy(module, folder)?.with_extension(SEVERAL_BUILDS_EXTENSION))
         .map(drop)
 }
 
 /// Copies the module's file or, if that is gone, a stand-in with its exported symbols.
-fn save(module: &Known, folder: &Path) -> io::Result<()> {
+fn save(module: &KnownModule, folder: &Path) -> io::Result<()> {
     let path = path_of_copy(module, folder)?;
     // If a copy exists already, it is of the same build, or `claim_name` has marked it as ambiguous.
     let copy = File::options().write(true).create_new(true).mode(0o600).open(path)?;

@@ -127,7 +127,7 @@ unsafe fn is_loaded(id: ModuleId, live: bool) -> bool {
     }
     // Room for any usual build ID, and for enough of a path.
     let mut small = [0; 64];
-    if module.image.mark.len() <= small.len() {
+    if module.image.fingerprint.len() <= small.len() {
         return module.is_loaded_using(&mut small);
     }
     let mut answer = false;

@@ -8,10 +8,10 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::image::MarkBuffer;
+use super::image::FingerprintBuffer;
 use super::link_map::{LinkMap, MAX_MODULES, PathBuffer};
 use super::missed::MissedPages;
-use super::{Known, add};
+use super::{KnownModule, add};
 use crate::unwind::platform::{WORD, arch, memory};
 
 /// How often the list is searched while other threads load and unload libraries.
@@ -43,7 +43,7 @@ pub fn may_find(address: usize) -> bool {
 }
 
 /// Adds the library that has code at `address`. Call it on a scratch stack.
-pub fn library_at(address: usize) -> Option<&'static Known> {
+pub fn library_at(address: usize) -> Option<&'static KnownModule> {
     if !may_find(address) {
         None
     } else if arch::dl_find_object() == 0 {
@@ -55,7 +55,7 @@ pub fn library_at(address: usize) -> Option<&'static Known> {
 }
 
 /// Searches the loader's list, and again if another thread changed it meanwhile.
-pub fn search_list(address: usize) -> Option<&'static Known> {
+pub fn search_list(address: usize) -> Option<&'static KnownModule> {
     for _ in 0..ATTEMPTS {
         let has_changed = Cell::new(false);
         if let Some(found) = search_once(address, &has_changed) {
@@ -72,7 +72,7 @@ pub fn search_list(address: usize) -> Option<&'static Known> {
 /// The loader's list does not say where a library ends. But a library's code lies above its load
 /// bias, and usually below its dynamic section. So two entries are tried: the one with the nearest
 /// bias below `address`, and the one with the nearest dynamic section above it.
-fn search_once(address: usize, has_changed: &Cell<bool>) -> Option<&'static Known> {
+fn search_once(address: usize, has_changed: &Cell<bool>) -> Option<&'static KnownModule> {
     let next = |entry: &LinkMap| {
         let next = (entry.next != 0).then(|| LinkMap::read(entry.next))?;
         if next.is_none_or(|next| next.previous != entry.address) {
@@ -102,9 +102,10 @@ fn add_if_at(
     address: usize,
     entry: LinkMap,
     is_listed: impl Fn() -> bool,
-) -> Option<&'static Known> {
-    let (mut mark, mut name) = ([0; size_of::<MarkBuffer>()], [0; size_of::<PathBuffer>()]);
-    let image = entry.image(&mut mark).filter(|image| image.has_code_at(address))?;
+) -> Option<&'static KnownModule> {
+    let (mut fingerprint, mut name) =
+        ([0; size_of::<FingerprintBuffer>()], [0; size_of::<PathBuffer>()]);
+    let image = entry.image(&mut fingerprint).filter(|image| image.has_code_at(address))?;
     let name = entry.name(&mut name)?;
     add(&image, name, || is_listed() && entry.is_unchanged(name))
 }

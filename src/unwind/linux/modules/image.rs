@@ -15,8 +15,8 @@ const MAX_NOTES: usize = PAGE;
 /// Linkers write up to five readable segments. Any after the sixth are read through system calls.
 const MAX_READABLE: usize = 6;
 
-/// Room for any module's mark.
-pub type MarkBuffer = [u8; PAGE];
+/// Room for any module's fingerprint.
+pub type FingerprintBuffer = [u8; PAGE];
 
 #[derive(Clone, Debug)]
 pub struct Image<'m> {
@@ -27,11 +27,11 @@ pub struct Image<'m> {
     pub permanent: bool,
     /// Bytes that tell it from any other module: its build ID, or else its first page, which holds
     /// the exact sizes of its segments and the first of its symbols.
-    pub mark: &'m [u8],
-    pub(super) mark_address: usize,
-    /// Where the mark is in the module's file.
-    pub mark_file_offset: u64,
-    mark_length: usize,
+    pub fingerprint: &'m [u8],
+    pub(super) fingerprint_address: usize,
+    /// Where the fingerprint is in the module's file.
+    pub fingerprint_file_offset: u64,
+    fingerprint_length: usize,
     pub(super) has_build_id: bool,
     /// The load bias: what is added to the file's addresses to get addresses in memory.
     pub bias: usize,
@@ -53,7 +53,7 @@ pub struct FdeIndex {
 }
 
 impl Image<'_> {
-    /// The module whose ELF header is mapped at `address`. Its mark has yet to be read.
+    /// The module whose ELF header is mapped at `address`. Its fingerprint has yet to be read.
     pub(super) fn at(address: usize) -> Option<Image<'static>> {
         // SAFETY: the header is made of integers.
         let [header] = unsafe { read_array::<Elf64_Ehdr, 1>(address, 1) }?;
@@ -67,7 +67,7 @@ impl Image<'_> {
         Self::new(address.wrapping_sub(first.p_vaddr as usize & !(PAGE - 1)), headers)
     }
 
-    /// The executable, given where its program headers are. Its mark has yet to be read.
+    /// The executable, given where its program headers are. Its fingerprint has yet to be read.
     pub(super) fn with_headers_at(address: usize, count: usize) -> Option<Image<'static>> {
         let count = count.min(MAX_HEADERS);
         let headers = &program_headers(address, count)?[..count];
@@ -89,16 +89,16 @@ impl Image<'_> {
         let build_id = of_type(PT_NOTE)
             .find_map(|notes| Some((notes, build_id_in(span(notes), notes.p_align)?)));
         let has_build_id = build_id.is_some();
-        let (segment, mark) = build_id.unwrap_or((first, 0..span(first).len().min(PAGE)));
+        let (segment, fingerprint) = build_id.unwrap_or((first, 0..span(first).len().min(PAGE)));
         let mut readable = loads(PF_R).map(span);
         Some(Image {
             code,
             index: of_type(PT_GNU_EH_FRAME).next().and_then(|header| fde_index(span(header))),
             permanent: false,
-            mark: &[],
-            mark_address: span(segment).start.wrapping_add(mark.start),
-            mark_file_offset: segment.p_offset.wrapping_add(mark.start as u64),
-            mark_length: mark.len(),
+            fingerprint: &[],
+            fingerprint_address: span(segment).start.wrapping_add(fingerprint.start),
+            fingerprint_file_offset: segment.p_offset.wrapping_add(fingerprint.start as u64),
+            fingerprint_length: fingerprint.len(),
             has_build_id,
             bias,
             base: span(first).start & !(PAGE - 1),
@@ -108,15 +108,15 @@ impl Image<'_> {
         })
     }
 
-    /// Reads the mark into `buffer`.
-    pub(super) fn with_mark(self, buffer: &mut MarkBuffer) -> Option<Image<'_>> {
-        let mark = &mut buffer[..self.mark_length];
-        memory::read(self.mark_address, mark)?;
-        Some(self.marked_by(mark))
+    /// Reads the fingerprint into `buffer`.
+    pub(super) fn read_fingerprint(self, buffer: &mut FingerprintBuffer) -> Option<Image<'_>> {
+        let fingerprint = &mut buffer[..self.fingerprint_length];
+        memory::read(self.fingerprint_address, fingerprint)?;
+        Some(self.with_fingerprint(fingerprint))
     }
 
-    pub(super) fn marked_by<'m>(&self, mark: &'m [u8]) -> Image<'m> {
-        Image { mark, ..self.clone() }
+    pub(super) fn with_fingerprint<'m>(&self, fingerprint: &'m [u8]) -> Image<'m> {
+        Image { fingerprint, ..self.clone() }
     }
 
     /// Its code, as the kernel has mapped it.
@@ -139,7 +139,8 @@ impl Image<'_> {
     }
 
     pub(super) fn is_same_as(&self, other: &Image) -> bool {
-        (&self.code, self.mark_address, self.mark) == (&other.code, other.mark_address, other.mark)
+        (&self.code, self.fingerprint_address, self.fingerprint)
+            == (&other.code, other.fingerprint_address, other.fingerprint)
     }
 
     /// Any context.
@@ -160,10 +161,11 @@ impl Image<'_> {
         Some(())
     }
 
-    /// Whether this module, or a copy of it, is at its address now. `buffer` has room for the mark. Any context.
+    /// Whether this module, or a copy of it, is at its address now. `buffer` has room for the
+    /// fingerprint. Any context.
     pub(super) fn is_loaded(&self, buffer: &mut [u8]) -> bool {
-        let found = &mut buffer[..self.mark.len()];
-        memory::read(self.mark_address, found).is_some() && *found == *self.mark
+        let found = &mut buffer[..self.fingerprint.len()];
+        memory::read(self.fingerprint_address, found).is_some() && *found == *self.fingerprint
     }
 
     /// Does the work of [`is_loaded`](Self::is_loaded) without a system call, or gives `None` if
@@ -175,15 +177,22 @@ impl Image<'_> {
     /// The calling thread has a live frame in `self.code`, so that whichever library is there
     /// cannot be unloaded meanwhile.
     pub(super) unsafe fn is_loaded_as(&self, object: &Object) -> Option<bool> {
-        let mark_end = self.mark_address + self.mark.len();
-        if object.start != self.base || object.end < self.code.end || mark_end > self.base + PAGE {
+        let fingerprint_end = self.fingerprint_address + self.fingerprint.len();
+        if object.start != self.base
+            || object.end < self.code.end
+            || fingerprint_end > self.base + PAGE
+        {
             return None;
         }
         // SAFETY: that library spans `self.code`, so it is the one with the live frame. The bytes
         // are in its first page, which holds its headers.
-        let found =
-            unsafe { std::slice::from_raw_parts(self.mark_address as *const u8, self.mark.len()) };
-        Some(*found == *self.mark)
+        let found = unsafe {
+            std::slice::from_raw_parts(
+                self.fingerprint_address as *const u8,
+                self.fingerprint.len(),
+            )
+        };
+        Some(*found == *self.fingerprint)
     }
 }
 

@@ -9,12 +9,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::discover::object_at;
 use super::exports::{self, Exports};
-use super::image::{Image, MarkBuffer};
+use super::image::{FingerprintBuffer, Image};
 use super::path::FilePath;
 use crate::unwind::platform::memory;
 use crate::unwind::{Module, ModuleId};
 
-pub(crate) struct Known {
+pub(crate) struct KnownModule {
     pub id: ModuleId,
     pub image: Image<'static>,
     /// The path by which the loader opened it.
@@ -24,7 +24,7 @@ pub(crate) struct Known {
     pub(super) has_frames: AtomicBool,
 }
 
-impl Known {
+impl KnownModule {
     pub fn describe(&self) -> Module {
         let (image, pages) = (&self.image, self.image.code_pages());
         Module {
@@ -48,12 +48,12 @@ impl Known {
 
     /// Empty if it has none.
     pub fn build_id(&self) -> &'static [u8] {
-        if self.image.has_build_id { self.image.mark } else { &[] }
+        if self.image.has_build_id { self.image.fingerprint } else { &[] }
     }
 
     /// Whether it is in memory now.
     pub fn is_loaded(&self) -> bool {
-        self.is_loaded_using(&mut [0; size_of::<MarkBuffer>()])
+        self.is_loaded_using(&mut [0; size_of::<FingerprintBuffer>()])
     }
 
     /// Whether the module is in memory now. `buffer` must have room for its fingerprint.

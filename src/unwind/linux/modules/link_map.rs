@@ -2,7 +2,7 @@
 //!
 //! The loader may free or unmap either at any moment, so every read is one that can fail.
 
-use super::image::{Image, MarkBuffer};
+use super::image::{FingerprintBuffer, Image};
 use crate::unwind::platform::{PAGE, WORD, memory};
 
 pub const DT_NEEDED: usize = 1;
@@ -61,10 +61,12 @@ impl LinkMap {
     }
 
     /// `None` for a module that is being unmapped.
-    pub fn image<'m>(&self, mark: &'m mut MarkBuffer) -> Option<Image<'m>> {
+    pub fn image<'m>(&self, fingerprint: &'m mut FingerprintBuffer) -> Option<Image<'m>> {
         // The header is at the bias, unless the library was linked for a fixed address.
         let at = |header| Image::at(header).filter(|image| image.dynamic == self.dynamic);
-        at(self.bias).or_else(|| at(self.first_table()? & !(PAGE - 1)))?.with_mark(mark)
+        at(self.bias)
+            .or_else(|| at(self.first_table()? & !(PAGE - 1)))?
+            .read_fingerprint(fingerprint)
     }
 
     /// The lowest of the tables that linkers put right behind the headers.

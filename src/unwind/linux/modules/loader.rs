@@ -10,10 +10,10 @@ use std::collections::HashSet;
 use std::ffi::CStr;
 use std::os::unix::ffi::OsStringExt;
 
-use super::image::{Image, MarkBuffer};
+use super::image::{FingerprintBuffer, Image};
 use super::link_map::{DT_DEBUG, DT_NEEDED, DT_SONAME, DT_STRTAB, MAX_MODULES};
 use super::link_map::{Dynamic, LinkMap, PathBuffer, c_string, words};
-use super::{Known, VDSO, add, discover};
+use super::{KnownModule, VDSO, add, discover};
 use crate::unwind::platform::{WORD, memory};
 
 /// glibc's limit for `dlmopen`.
@@ -24,7 +24,7 @@ const MAX_NAMESPACES: usize = 16;
 #[derive(Default)]
 pub struct LoaderSnapshot {
     /// What the scan found.
-    pub modules: Vec<&'static Known>,
+    pub modules: Vec<&'static KnownModule>,
     ranges: Vec<(usize, usize)>,
     bytes: Vec<u8>,
     /// Whether the scan saw everything.
@@ -108,7 +108,8 @@ impl Scan {
     fn add_from_kernel(&mut self, mut image: Image, name: &[u8]) -> Option<()> {
         image.permanent = true;
         self.skipped.push(image.dynamic);
-        let known = add(&image.with_mark(&mut [0; size_of::<MarkBuffer>()])?, name, || true)?;
+        let known =
+            add(&image.read_fingerprint(&mut [0; size_of::<FingerprintBuffer>()])?, name, || true)?;
         self.snapshot.modules.push(known);
         Some(())
     }
@@ -123,14 +124,15 @@ impl Scan {
         needed: Option<HashSet<Vec<u8>>>,
     ) -> Option<()> {
         let mut start_up = needed.map(|needed| StartUp::new(needed, loader_bias));
-        let (mut mark, mut name) = ([0; size_of::<MarkBuffer>()], [0; size_of::<PathBuffer>()]);
+        let (mut fingerprint, mut name) =
+            ([0; size_of::<FingerprintBuffer>()], [0; size_of::<PathBuffer>()]);
         for _ in 0..MAX_MODULES {
             if address == 0 {
                 return Some(());
             }
             let entry = LinkMap::read(address)?;
             if entry.dynamic != 0 && !self.skipped.contains(&entry.dynamic) {
-                let (name, image) = (entry.name(&mut name)?, entry.image(&mut mark));
+                let (name, image) = (entry.name(&mut name)?, entry.image(&mut fingerprint));
                 start_up.take_if(|start_up| {
                     !image.as_ref().is_some_and(|image| start_up.includes(name, image))
                 });
@@ -139,7 +141,7 @@ impl Scan {
                     image.permanent =
                         start_up.is_some() || image.has_code_at(scan as *const () as usize);
                     if !image.permanent {
-                        self.snapshot.add(image.mark_address, image.mark);
+                        self.snapshot.add(image.fingerprint_address, image.fingerprint);
                     }
                     if image.code.is_empty() {
                         Some(())

@@ -2,7 +2,7 @@
 //! run in a signal handler.
 //!
 //! The list only grows, and its entries never change, so walks read it and add to it without a
-//! lock. It does not say what is loaded now: [`Known::is_loaded`] checks the memory itself.
+//! lock. It does not say what is loaded now: [`KnownModule::is_loaded`] checks the memory itself.
 //!
 //! A module is added in one of two ways. [`refresh`] has `loader` scan all that is loaded, and a
 //! walk that meets unknown code has `discover` look for that one library. Both read the loader's
@@ -27,9 +27,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub(super) use discover::may_find;
 #[cfg(test)]
 pub(super) use discover::search_list;
+use image::FingerprintBuffer;
 pub(super) use image::Image;
-use image::MarkBuffer;
-pub(crate) use known::Known;
+pub(crate) use known::KnownModule;
 use link_map::PathBuffer;
 use loader::LoaderSnapshot;
 use path::FilePath;
@@ -45,7 +45,7 @@ const VDSO: &[u8] = b"[vdso]";
 /// loader. A check takes a few system calls, and asking takes about as many as four checks.
 const NEWEST_PROBED: usize = 4;
 
-static KNOWN: Registry<Known> = Registry::new();
+static KNOWN: Registry<KnownModule> = Registry::new();
 
 /// What the last scan found. It is behind a pointer so that a forked child can start with a new
 /// mutex, since the parent's may be locked by a thread that the child does not have.
@@ -71,7 +71,7 @@ pub(crate) fn scan_count() -> usize {
 }
 
 /// The modules that were loaded at the last [`refresh`].
-pub(crate) fn last_scanned() -> Vec<&'static Known> {
+pub(crate) fn last_scanned() -> Vec<&'static KnownModule> {
     last_scan().lock().unwrap_or_else(PoisonError::into_inner).modules.clone()
 }
 
@@ -91,7 +91,7 @@ pub(crate) fn get(id: ModuleId) -> Option<Arc<Module>> {
 }
 
 /// The modules in the order in which they became known, without the first `skipped`.
-pub(crate) fn all_after(skipped: usize) -> impl Iterator<Item = &'static Known> {
+pub(crate) fn all_after(skipped: usize) -> impl Iterator<Item = &'static KnownModule> {
     KNOWN.after(skipped)
 }
 
@@ -120,9 +120,9 @@ fn last_scan() -> &'static Mutex<LoaderSnapshot> {
 /// Gives a module an ID, unless it has one. The loader opened it as `name`, and `is_listed` says
 /// whether the loader's list still has it under that name. `None` if the module was unloaded while
 /// it was read, or there is no room. Any context, with 32 KiB of stack.
-fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'static Known> {
-    let has_same_image = |known: &Known| known.image.is_same_as(image);
-    let is_same = |known: &Known| {
+fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'static KnownModule> {
+    let has_same_image = |known: &KnownModule| known.image.is_same_as(image);
+    let is_same = |known: &KnownModule| {
         has_same_image(known) && (known.image.permanent || known.name.to_bytes() == name)
     };
     if let Some(known) = KNOWN.find(is_same) {
@@ -134,7 +134,7 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
     }
     // This checks twice, in case two libraries take turns at this address as fast as we read.
     let is_still_loaded = || {
-        let is_loaded = || image.is_loaded(&mut [0; size_of::<MarkBuffer>()]);
+        let is_loaded = || image.is_loaded(&mut [0; size_of::<FingerprintBuffer>()]);
         image.permanent || (0..2).all(|_| is_listed() && is_loaded())
     };
     let mut buffer = [0; size_of::<PathBuffer>()];
@@ -146,7 +146,7 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
     // Only a build ID proves that it is the same library: files whose first pages are alike can
     // still export different names.
     let earlier = KNOWN.find(|known| {
-        image.has_build_id && known.build_id() == image.mark && known.exports.is_some()
+        image.has_build_id && known.build_id() == image.fingerprint && known.exports.is_some()
     });
     let exports = match earlier {
         Some(earlier) => earlier.exports,
@@ -154,10 +154,11 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
         None => exports::keep(image, path::seems_deleted(path)).filter(|_| is_still_loaded()),
     };
     let path = if name == VDSO { VDSO } else { arena::copy(path)? };
-    let (image, name) = (image.marked_by(arena::copy(image.mark)?), arena::copy_terminated(name)?);
+    let (image, name) =
+        (image.with_fingerprint(arena::copy(image.fingerprint)?), arena::copy_terminated(name)?);
     let replaced = KNOWN.find(|known| has_same_image(known) && !is_same(known));
     let added = KNOWN.add(is_same, |id| {
-        arena::keep(Known {
+        arena::keep(KnownModule {
             id,
             image: image.clone(),
             name,
@@ -176,7 +177,7 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
 
 /// Any context.
 #[inline]
-pub(super) fn known(id: ModuleId) -> Option<&'static Known> {
+pub(super) fn known(id: ModuleId) -> Option<&'static KnownModule> {
     KNOWN.get(id)
 }
 
@@ -187,14 +188,14 @@ pub(super) fn is_permanent(id: ModuleId) -> bool {
 }
 
 /// The latest module that has had code at `address`, loaded or not. Any context.
-pub(super) fn last_at(address: usize) -> Option<&'static Known> {
+pub(super) fn last_at(address: usize) -> Option<&'static KnownModule> {
     KNOWN.find(|known| known.image.has_code_at(address))
 }
 
 /// The module that has code at `address` now. Any context, on a scratch stack.
-pub(super) fn loaded_at(address: usize, buffer: &mut [u8]) -> Option<&'static Known> {
+pub(super) fn loaded_at(address: usize, buffer: &mut [u8]) -> Option<&'static KnownModule> {
     let mut candidates = KNOWN.newest_first().filter(|known| known.image.has_code_at(address));
-    let mut is_loaded = |known: &&Known| known.is_loaded_using(buffer);
+    let mut is_loaded = |known: &&KnownModule| known.is_loaded_using(buffer);
     // A program that loads and unloads plugins in a loop puts thousands at one address. An older one
     // that has come back is found through the loader, like a new one.
     let newest = candidates.by_ref().take(NEWEST_PROBED).find(&mut is_loaded);

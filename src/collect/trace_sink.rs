@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use super::Shortfall;
-use crate::buffer::Sample;
+use super::DataLoss;
+use crate::buffer::CollectedSample;
 use crate::kind::DynKind;
 
 /// A set of *levels*: values that describe a present state, such as the bytes in use. Each new
@@ -18,21 +18,21 @@ pub(crate) enum LevelSet {
 
 /// A trace's input. Its methods are called under the engine's lock or an interpreter's, so they
 /// must never wait for I/O.
-pub(crate) trait Tap: Send + Sync {
+pub(crate) trait TraceSink: Send + Sync {
     /// Called first, with the start time on the monotonic clock and by the calendar.
     fn begin(&self, start: (u64, SystemTime));
 
     /// A sample that the recorder has filtered, interpreted and cut to its depth.
-    fn add(&self, sample: &Sample<'_>);
+    fn add(&self, sample: &CollectedSample<'_>);
 
     /// Counts a loss, for the trace's warnings.
-    fn count(&self, kind: &DynKind, shortfall: Shortfall, count: u64);
+    fn count(&self, kind: &DynKind, loss: DataLoss, count: u64);
 
     /// Adds to the set's next state.
-    fn add_level(&self, set: LevelSet, sample: &Sample<'_>);
+    fn add_level(&self, set: LevelSet, sample: &CollectedSample<'_>);
 
     /// Counts a loss in the next state of [`LevelSet::Held`].
-    fn count_held(&self, kind: &DynKind, shortfall: Shortfall, count: u64);
+    fn count_held(&self, kind: &DynKind, loss: DataLoss, count: u64);
 
     /// The set's next state is complete, and takes the place of the last.
     fn end_levels(&self, set: LevelSet, time: u64);
