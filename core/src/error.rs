@@ -1,4 +1,5 @@
-//! The one error type of all the stack-recorder crates.
+//! The one error type of all the stack-recorder crates. Making one allocates, so it is not for signal
+//! handlers.
 
 use std::fmt;
 

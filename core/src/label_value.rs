@@ -1,4 +1,4 @@
-//! The value of a label.
+//! The value of a label. Any context.
 
 /// A label's value: text or a number. Strings and integers convert to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

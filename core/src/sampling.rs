@@ -10,11 +10,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::local::{Local, local, local_without_call};
 use crate::{hash, os};
 
-/// The low bits of a rate hold the index of the weight, or all ones for none.
+/// These bits of a rate hold the index of the value that weighs an event, or all ones if events are
+/// not weighed.
 const WEIGHT_BITS: u64 = 0xf;
 
-/// A sampling setting in one word, so that no record sees half of a change: the chance of an event
-/// of weight one, as a fraction of 2^64.
+/// A sampling setting: the chance of an event of weight one, as a fraction of 2^64, with
+/// `WEIGHT_BITS` in its low bits. It is one word, so that no record sees half of a change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate(u64);
 
@@ -135,10 +136,11 @@ impl Chance {
     }
 }
 
+/// The generator's stride: 2^64 divided by the golden ratio, which is odd.
 const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// A uniform random word: a counter with an odd stride, scrambled. A handler that interrupts this
-/// makes two draws equal, which biases neither. Any context.
+/// A uniform random word: a counter with an odd stride, scrambled. A signal handler that
+/// interrupts this makes two draws equal, which biases neither. Any context.
 #[inline(always)]
 fn random() -> u64 {
     let state = &local().random;

@@ -1,4 +1,4 @@
-//! A thread's identity, small enough to copy in a signal handler.
+//! A thread's identity, small enough to copy in a signal handler. Any context.
 
 use std::fmt;
 

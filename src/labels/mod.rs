@@ -1,4 +1,5 @@
-//! The engine's side of labels: hashing those of a single record, and taking them from `tracing`.
+//! The engine's side of labels: hashing those of a single record, which may run in a signal handler,
+//! and taking them from `tracing`.
 //! [`Labels`](crate::Labels) and their encoding are in `stack-recorder-core`.
 
 #[cfg(feature = "tracing")]

@@ -50,7 +50,7 @@ impl LabelLayer {
         self
     }
 
-    /// `base` with a span's name and the chosen ones among the fields that `record` visits.
+    /// The labels of `base`, with the span's name and those chosen fields that `record` visits.
     fn labels(
         &self,
         base: Option<&SpanLabels>,
@@ -60,15 +60,17 @@ impl LabelLayer {
         let inherited =
             base.iter().flat_map(|base| base.0.iter()).filter(|label| label.0 != "span");
         let labels = inherited.fold(Labels::new(), |set, (key, value)| set.with(key, value));
-        let mut chosen = Chosen { fields: &self.fields, labels: labels.with("span", name) };
-        record(&mut chosen);
-        SpanLabels(Arc::new(chosen.labels))
+        let mut visitor = FieldVisitor { fields: &self.fields, labels: labels.with("span", name) };
+        record(&mut visitor);
+        SpanLabels(Arc::new(visitor.labels))
     }
 }
 
+/// A span's labels, kept in its extensions.
 #[derive(Clone)]
 struct SpanLabels(Arc<Labels>);
 
+/// A span that this thread is inside.
 struct Entered {
     span: Id,
     labels: SpanLabels,
@@ -136,12 +138,12 @@ where
 }
 
 /// Adds the chosen fields to a set of labels.
-struct Chosen<'a> {
+struct FieldVisitor<'a> {
     fields: &'a [String],
     labels: Labels,
 }
 
-impl Chosen<'_> {
+impl FieldVisitor<'_> {
     fn wants(&self, field: &Field) -> bool {
         self.fields.iter().any(|name| name == field.name())
     }
@@ -153,7 +155,7 @@ impl Chosen<'_> {
     }
 }
 
-impl Visit for Chosen<'_> {
+impl Visit for FieldVisitor<'_> {
     fn record_i64(&mut self, field: &Field, value: i64) {
         self.add(field, value.into());
     }

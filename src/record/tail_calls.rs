@@ -40,8 +40,8 @@ fn with_frame(stack: &Stack, index: usize, frame: Frame) -> Option<Stack> {
 /// [`set`](Self::set)s a mark, which takes a few nanoseconds, and the hook on the unlock gets the
 /// whole stack from [`capture`](Self::capture).
 ///
-/// A mark stays on its thread. Zeros are a new one, so it can be kept in thread-local storage. On
-/// other systems than Linux it changes nothing.
+/// A mark stays on its thread. Zeroed memory is a valid mark that is not set, so one can be kept in
+/// thread-local storage. On systems other than Linux it changes nothing.
 #[derive(Debug)]
 pub struct StackMark {
     mark: Mark,

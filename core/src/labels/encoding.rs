@@ -16,13 +16,13 @@ const TEXT: u64 = 0;
 const NUMBER: u64 = 1;
 const SKIPPED: u64 = 2;
 
-/// The header of an entry that is one word of something else.
+/// Makes a decoder pass over the next word. `LabelStack` writes it before each of its hashes.
 pub(super) const SKIP_ONE_WORD: u64 = header(SKIPPED, 0, 8);
 
 /// How often a label was cut or left out for its size, since the process began.
 pub static OVERSIZED: AtomicU64 = AtomicU64::new(0);
 
-/// Any context.
+/// Adds one to [`OVERSIZED`]. Any context.
 #[cold]
 pub fn count_oversized() {
     OVERSIZED.fetch_add(1, Relaxed);
@@ -38,7 +38,7 @@ fn cut(text: &str, limit: usize) -> &[u8] {
     ends.filter_map(|end| text.get(..end)).next().unwrap_or_default().as_bytes()
 }
 
-/// Any context.
+/// Gives `out` the header, the key and the value of one entry. Any context.
 fn write_entry(tag: u64, key: &[u8], value: &[u8], out: &mut dyn FnMut(u64)) {
     out(header(tag, key.len(), value.len()));
     for bytes in key.chunks(8).chain(value.chunks(8)) {
@@ -75,8 +75,8 @@ pub(super) fn remove_label(key: &str, words: &mut Vec<u64>) {
     while let Some(&header) = words.get(at) {
         let [key_len, value_len] = [16, 32].map(|shift| usize::from((header >> shift) as u16));
         let end = words.len().min(at + 1 + key_len.div_ceil(8) + value_len.div_ceil(8));
-        let its_key = words[at + 1..end].iter().flat_map(|word| word.to_le_bytes()).take(key_len);
-        if matches!(header & 0xffff, TEXT | NUMBER) && its_key.eq(key.iter().copied()) {
+        let entry_key = words[at + 1..end].iter().flat_map(|word| word.to_le_bytes()).take(key_len);
+        if matches!(header & 0xffff, TEXT | NUMBER) && entry_key.eq(key.iter().copied()) {
             words.drain(at..end);
         } else {
             at = end;
@@ -103,7 +103,7 @@ impl Value {
     }
 }
 
-/// What a run of words says.
+/// The labels that a run of words encodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Decoded {
     /// Sorted by key, each key once.

@@ -66,7 +66,7 @@ impl Labels {
     pub fn with<'a>(mut self, key: &str, value: impl Into<LabelValue<'a>>) -> Self {
         let value = value.into();
         encoding::remove_label(key, &mut self.words);
-        // Room for a typical label, in place of three doublings.
+        // One allocation for a typical label, where `push` would grow the vector several times.
         self.words.reserve(8);
         encoding::write_label(key, value, &mut |word| self.words.push(word));
         Self { cut: self.cut || !encoding::fits(key, value), ..labels_from_words(self.words) }
@@ -76,7 +76,8 @@ impl Labels {
     pub fn current() -> Self {
         let published = LabelStack::current().map(LabelStack::words).unwrap_or_default();
         let words: Vec<u64> = published.iter().map(|word| word.load(Relaxed)).collect();
-        // Each key goes in once, or a task that spawns its successor would pile them up.
+        // Decoding keeps each key once. Otherwise a task that hands its labels on to its successor
+        // would add another copy of them each time.
         let Decoded { labels, .. } = Decoded::new(&words);
         labels.iter().fold(Self::new(), |set, (key, value)| set.with(key, value.borrow()))
     }

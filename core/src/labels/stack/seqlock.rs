@@ -5,6 +5,11 @@
 //! could be freed. Each set is followed by a hash of all the sets up to it, which lets a record tell
 //! label sets apart with one load.
 //!
+//! ```text
+//! words:  [ set 1 | SKIP_ONE_WORD | hash(1) ][ set 2 | SKIP_ONE_WORD | hash(1, 2) ]  free ...
+//!                                                                   state & LEN ───┘
+//! ```
+//!
 //! The owner is the only writer. Its signal handlers see a whole stack at every instruction, because
 //! one store of `state` publishes each change. Another thread copies the words, and keeps the copy
 //! if neither `state` nor the topmost hash has changed meanwhile.
@@ -47,7 +52,7 @@ impl LabelStack {
         Self { state: AtomicU64::default(), words: std::array::from_fn(|_| AtomicU64::default()) }
     }
 
-    /// Empties it for a new owner. Any context.
+    /// Empties the stack for a new owner. Any context.
     pub(super) fn clear(&self) {
         self.state.store((self.state.load(Relaxed) & !(LEN | PUSHING)) + CHANGE, Release);
     }
@@ -59,7 +64,7 @@ impl LabelStack {
         self.state.store(self.state.load(Relaxed) | words.len() as u64, Release);
     }
 
-    /// The hash of the first `len` words; zero for none. Any context.
+    /// The hash that ends the first `len` words, or zero if `len` is. Any context.
     #[inline(always)]
     fn hash_at(&self, len: usize) -> u64 {
         match self.words.get(len.wrapping_sub(1)) {
@@ -123,8 +128,9 @@ impl LabelStack {
         let attempt = |_| {
             let state = self.state.load(Acquire) & !PUSHING;
             let used = &self.words[..(state & LEN) as usize];
-            // The count of changes is not enough. If a signal handler pushes and pops just after the
-            // owner has loaded `state`, the owner's store takes the count back, and a value recurs.
+            // Comparing `state` is not enough. If a signal handler pushes and pops just after the
+            // owner has loaded `state`, the owner's store rewinds the count of changes, and the same
+            // `state` can then stand for other words. The top hash tells those apart.
             let top = || used.last().map(|hash| hash.load(Acquire));
             let hash = top();
             let words = used.iter().map(|word| word.load(Relaxed)).collect();
