@@ -58,12 +58,41 @@ impl Rate {
         if self.0 == u64::MAX {
             return Some(Chance::CERTAIN);
         }
+        self.keep_if(random(), values)
+    }
+
+    /// As [`draw`](Self::draw), but it makes no call, so its caller need save no registers. It
+    /// postpones the draw if the thread's generator is not seeded, or takes a call to find.
+    /// Any context.
+    #[inline(always)]
+    pub(crate) fn draw_without_call(self, values: &[i64]) -> Draw {
+        if self.0 == 0 {
+            return Draw::Skipped;
+        }
+        if self.0 == u64::MAX {
+            return Draw::Kept(Chance::CERTAIN);
+        }
+        let Some(Local { random: state, .. }) = local_without_call() else {
+            return Draw::Postponed;
+        };
+        match state.load(Relaxed) {
+            0 => Draw::Postponed,
+            count => match self.keep_if(advance(state, count), values) {
+                Some(chance) => Draw::Kept(chance),
+                None => Draw::Skipped,
+            },
+        }
+    }
+
+    /// The event's chance, if this random word keeps it.
+    #[inline(always)]
+    fn keep_if(self, random: u64, values: &[i64]) -> Option<Chance> {
         let weight = match values.get((self.0 & WEIGHT_BITS) as usize) {
             Some(value) => value.unsigned_abs().max(1),
             None => 1,
         };
         let chance = self.0.saturating_mul(weight);
-        if random() <= chance { Some(Chance(chance)) } else { None }
+        if random <= chance { Some(Chance(chance)) } else { None }
     }
 
     /// Whether [`draw`](Self::draw) would surely skip this event. If not, the generator stays where
@@ -88,6 +117,14 @@ impl Rate {
         }
         skips
     }
+}
+
+/// The outcome of [`Rate::draw_without_call`].
+pub(crate) enum Draw {
+    Skipped,
+    Kept(Chance),
+    /// Nothing was drawn, and [`Rate::draw`] must decide.
+    Postponed,
 }
 
 /// A kind's present rate: the one word that a record reads while the kind is off.
@@ -148,6 +185,12 @@ fn random() -> u64 {
         0 => seed(),
         count => count,
     };
+    advance(state, count)
+}
+
+/// The random word for a generator whose `state` holds `count`, which it moves on. Any context.
+#[inline(always)]
+fn advance(state: &AtomicU64, count: u64) -> u64 {
     state.store(count.wrapping_add(GOLDEN_RATIO), Relaxed);
     hash::mix(count, count)
 }
@@ -190,6 +233,21 @@ mod tests {
         };
         let draws = |values: &[i64]| rate.draw(values).is_some();
         assert_eq!(kept(&|values| !rate.skips(values) && draws(values)), kept(&draws));
+    }
+
+    #[test]
+    fn a_draw_without_a_call_keeps_the_same_events_once_the_generator_is_seeded() {
+        let rate = Rate::new(0.001, Some(0));
+        assert!(matches!(rate.draw_without_call(&[1]), Draw::Postponed));
+        local().random.store(4, Relaxed);
+        let expected = Vec::from_iter((0..2000).map(|weight| rate.draw(&[weight])));
+        local().random.store(4, Relaxed);
+        let drawn = (0..2000).map(|weight| match rate.draw_without_call(&[weight]) {
+            Draw::Kept(chance) => Some(chance),
+            Draw::Skipped => None,
+            Draw::Postponed => panic!("the draw of weight {weight} was postponed"),
+        });
+        assert_eq!(Vec::from_iter(drawn), expected);
     }
 
     #[test]

@@ -37,9 +37,11 @@ type Values = [i64; MAX_VALUES];
 ///   the installed engine. A hold comes back at most once, with the values that it began with.
 #[derive(Debug)]
 pub struct Table {
-    /// Adds unscaled values, which were kept with this chance, to the caller's stack. There may be
-    /// more or fewer values than the kind has.
-    pub record_values: unsafe fn(&'static DynKind, &[i64], Chance, &Registers),
+    /// Adds values to the caller's stack as they are. There are as many as the kind has.
+    pub record_exact: unsafe fn(&'static DynKind, &[i64], &Registers),
+    /// Scales values by the chance with which they were kept, and adds them to the caller's stack.
+    /// Without a chance it makes the draw first. There may be more or fewer than the kind has.
+    pub record_sampled: unsafe fn(&'static DynKind, &[i64], Option<Chance>, &Registers),
     /// Records an event at its own stack, or if it has none at the caller's.
     pub record_event: unsafe fn(&EventData<'_>, &Registers, Option<PayloadFn<'_>>),
     /// Records an event at the registers in a readable `ucontext_t`, or if the pointer is null at
@@ -75,7 +77,8 @@ pub struct Table {
 
 /// The table of a program that has not started a recorder, or has no engine at all.
 pub static NO_ENGINE: Table = Table {
-    record_values: |_, _, _, _| {},
+    record_exact: |_, _, _| {},
+    record_sampled: |_, _, _, _| {},
     record_event: |_, _, _| {},
     record_interrupted: |_, _, _| {},
     hold: |_, _| None,

@@ -122,7 +122,7 @@ pub(crate) use reader::BufferReader;
 pub(crate) use sample::{CollectedSample, Individual, Moment, NewRecord, StackSource};
 pub(crate) use site::{CAPTURES, Site};
 use stack_recorder_core::engine::STACK_DEPTH;
-pub(crate) use write::{record, record_here};
+pub(crate) use write::{record, write};
 
 /// The deepest stack that a recorder can ask for.
 pub(crate) const MAX_DEPTH: usize = 1024;

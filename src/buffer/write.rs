@@ -12,20 +12,9 @@ use super::{NewRecord, StackSource};
 use crate::kind::{DynKind, KindInternals};
 use crate::labels::{self, LabelStack, OwnLabels, encoding};
 use crate::os;
-use crate::unwind::{self, Origin, Registers, StackBounds};
+use crate::unwind::{self, Origin, StackBounds};
 
-/// The commonest record: the caller's stack, and nothing but values. It is [`record`] with all the
-/// choices made at compile time.
-///
-/// # Safety
-/// The registers are those of a live frame of the calling thread.
-#[inline(always)]
-pub(crate) unsafe fn record_here(kind: &'static DynKind, values: &[i64], at: &Registers) {
-    // SAFETY: the caller passes the registers of a live frame.
-    unsafe { write(&NewRecord::new(kind, values, StackSource::Here(at))) }
-}
-
-/// Adds any record.
+/// [`write`] as a call, for the records that need no copy of it inlined.
 ///
 /// # Safety
 /// With [`StackSource::Here`], the registers are those of a live frame of the calling thread.
@@ -41,7 +30,7 @@ pub(crate) unsafe fn record(record: &NewRecord<'_>) {
 /// # Safety
 /// As for [`record`].
 #[inline(always)]
-unsafe fn write(record: &NewRecord<'_>) {
+pub(crate) unsafe fn write(record: &NewRecord<'_>) {
     if is_own_stack(record.source) {
         return;
     }

@@ -5,11 +5,13 @@
 #[cfg(feature = "tracing")]
 mod tracing;
 
+use std::hash::{Hash, Hasher};
+
 pub(crate) use stack_recorder_core::engine::{LabelStack, OwnLabels, encoding, labels_from_words};
 
 #[cfg(feature = "tracing")]
 pub use self::tracing::LabelLayer;
-use crate::hash;
+use crate::{LabelValue, hash};
 
 /// The hash of `outer` with a record's own labels on top. Any context.
 #[inline]
@@ -22,6 +24,17 @@ pub(crate) fn hash_with(outer: u64, own: OwnLabels<'_>) -> u64 {
         // A static slice never changes, so its address and length stand for its contents.
         return hash::mix(outer, list.as_ptr().addr() as u64 ^ (list.len() as u64) << 48) | 1;
     }
-    list.iter().for_each(|&(key, value)| encoding::count_if_oversized(key, value));
-    hash::of((outer, list)) | 1
+    hash_text(outer, list)
+}
+
+/// Any context.
+#[inline(never)]
+fn hash_text(outer: u64, labels: &[(&str, LabelValue<'_>)]) -> u64 {
+    let mut hasher = hash::hasher();
+    outer.hash(&mut hasher);
+    for &(key, value) in labels {
+        encoding::count_if_oversized(key, value);
+        (key, value).hash(&mut hasher);
+    }
+    hasher.finish() | 1
 }

@@ -26,7 +26,8 @@ use crate::unwind::{self, Registers};
 use crate::{Error, os};
 
 static TABLE: Table = Table {
-    record_values,
+    record_exact,
+    record_sampled,
     record_event,
     record_interrupted,
     hold,
@@ -52,27 +53,31 @@ pub(crate) fn install() -> Result<(), Error> {
     Ok(())
 }
 
-/// The commonest record, whose way through the buffers is inlined here with every choice made.
-unsafe fn record_values(kind: &'static DynKind, values: &[i64], chance: Chance, at: &Registers) {
-    // SAFETY: `at` is a live frame of this thread.
-    unsafe {
-        if chance == Chance::CERTAIN && values.len() == kind.width() {
-            buffer::record_here(kind, values, at);
-        } else {
-            record_scaled(kind, values, chance, at);
-        }
+/// The commonest record. It has its own copy of the way through the buffers, with every choice made
+/// at compile time.
+unsafe fn record_exact(kind: &'static DynKind, values: &[i64], caller: &Registers) {
+    // SAFETY: `caller` is a live frame of this thread.
+    unsafe { buffer::write(&NewRecord::new(kind, values, StackSource::Here(caller))) };
+}
+
+unsafe fn record_sampled(
+    kind: &'static DynKind,
+    values: &[i64],
+    chance: Option<Chance>,
+    caller: &Registers,
+) {
+    if let Some(chance) = chance.or_else(|| kind.gate().rate().draw(values)) {
+        // SAFETY: `caller` is a live frame of this thread, and the event has no stack of its own.
+        unsafe { record_event(&EventData::new(kind, values, chance), caller, None) };
     }
 }
 
+/// It has its own copy of the way through the buffers too, which saves a second call for each poll of
+/// a tracked task.
 #[inline(never)]
-unsafe fn record_scaled(kind: &'static DynKind, values: &[i64], chance: Chance, at: &Registers) {
-    // SAFETY: `at` is a live frame of this thread.
-    unsafe { write(&EventData::new(kind, values, chance), StackSource::Here(at), None) };
-}
-
 unsafe fn record_event(event: &EventData<'_>, caller: &Registers, payload: Option<PayloadFn<'_>>) {
     // SAFETY: `caller` is a live frame of this thread, and the event's stack is this engine's.
-    unsafe { write(event, source_of(event, caller), payload) };
+    unsafe { buffer::write(&record_of(event, source_of(event, caller), payload)) };
 }
 
 unsafe fn record_interrupted(event: &EventData<'_>, ucontext: *const c_void, caller: &Registers) {
@@ -83,18 +88,18 @@ unsafe fn record_interrupted(event: &EventData<'_>, ucontext: *const c_void, cal
         None => StackSource::Here(caller),
     };
     // SAFETY: `caller` is a live frame of this thread, and interrupted registers are not trusted.
-    unsafe { write(event, source, None) };
+    unsafe { buffer::record(&record_of(event, source, None)) };
 }
 
-/// # Safety
-/// If `source` is `StackSource::Here`, its registers are those of a live frame of the calling thread.
 #[inline(always)]
-unsafe fn write(event: &EventData<'_>, source: StackSource<'_>, payload: Option<PayloadFn<'_>>) {
+fn record_of<'a>(
+    event: &'a EventData<'_>,
+    source: StackSource<'a>,
+    payload: Option<PayloadFn<'a>>,
+) -> NewRecord<'a> {
     let span = event.duration.map(|duration| (event.end.unwrap_or_else(os::now), duration));
     let EventData { kind, chance, labels, .. } = *event;
-    let values = &event.values[..kind.width()];
-    // SAFETY: the caller vouches for `source`.
-    unsafe { buffer::record(&NewRecord { kind, values, chance, source, labels, span, payload }) };
+    NewRecord { kind, values: &event.values[..kind.width()], chance, source, labels, span, payload }
 }
 
 /// The event's own stack, or else the caller's.

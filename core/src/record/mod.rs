@@ -16,6 +16,7 @@ use crate::key_filter::may_be_held;
 use crate::kind::{DynKind, Kind};
 use crate::kind_state::MAX_VALUES;
 use crate::registers::Registers;
+use crate::sampling::{Chance, Draw};
 use crate::table::table;
 
 /// Runs `call` with the registers of the function that this is inlined into, and keeps that
@@ -145,10 +146,17 @@ impl DynKind {
     /// As [`Kind::record`]. Any context.
     #[inline(always)]
     pub fn record(&'static self, values: &[i64]) {
-        if let Some(chance) = self.state.gate.rate().draw(values) {
-            // SAFETY: `from_caller` keeps the frame of these registers alive.
-            from_caller(|caller| unsafe { (table().record_values)(self, values, chance, caller) });
-        }
+        let chance = match self.state.gate.rate().draw_without_call(values) {
+            Draw::Skipped => return,
+            Draw::Kept(Chance::CERTAIN) if values.len() == self.state.width => {
+                // SAFETY: `from_caller` keeps the frame of these registers alive.
+                return from_caller(|at| unsafe { (table().record_exact)(self, values, at) });
+            }
+            Draw::Kept(chance) => Some(chance),
+            Draw::Postponed => None,
+        };
+        // SAFETY: `from_caller` keeps the frame of these registers alive.
+        from_caller(|at| unsafe { (table().record_sampled)(self, values, chance, at) });
     }
 
     /// As [`Kind::record_interrupted`]. Any context.
