@@ -20,25 +20,42 @@
 //! blocks or panics, and keeps `errno`. It may be called in a signal handler, inside a global
 //! allocator, in a thread-local's destructor, and while another such call is interrupted.
 //!
+//! # The crates
+//!
+//! | Crate | For | Has |
+//! |---|---|---|
+//! | `stack-recorder-core` | A library | [`Kind`], [`Labels`] and the calls that record. It has no dependencies |
+//! | `stack-recorder-profile` | A tool that records nothing | [`Profile`], its transforms, symbols, and every file format |
+//! | `stack-recorder` | An application | The engine and the built-in sources, with the two crates above re-exported |
+//! | `stack-recorder-capi` | A C or C++ program | The C API |
+//! | `stackrec` | The shell | Reads and converts profiles, and records other programs, into which it loads `stackrec-preload` |
+//!
 //! # The path of a sample
 //!
-//! Data flows down this table, and each module uses only those above it.
+//! A sample goes down this table. The first four steps run on the thread that records, in any
+//! context. The rest run on the engine's threads, or on the thread that asks for a profile.
+//!
+//! | Where | What happens |
+//! |---|---|
+//! | `stack-recorder-core` | Inlined in the caller, [`Kind::record`] checks that the kind is on, makes the sampling draw, and takes the registers |
+//! | `record` | The call arrives through a table of functions, which the first [`Builder::start`] installed |
+//! | `unwind` | The registers become a stack of addresses, unless the thread has this stack cached |
+//! | `buffer` | The values are added to the thread's own sums for that stack and its labels. This module's header has the concurrency protocol |
+//! | `collect` | The engine reads every thread's buffers into each recorder's sums |
+//! | `stream` | If the recorder has a trace, each sample is also queued for its file |
+//! | `recorder` | [`StackRecorder::take`] makes a [`Profile`] of the sums |
+//! | `symbols` | The files of the loaded modules are found, so that addresses can be named |
+//! | `stack-recorder-profile` | Addresses become functions, files and lines, and the profile becomes a file. See [`profile`] and [`format`](mod@format) |
+//!
+//! The other modules stand beside that path.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `os` | What is asked of the operating system |
-//! | `kind`, `sampling`, `labels`, `payload` | What applications declare |
-//! | `unwind` | Registers to addresses |
-//! | `buffer` | Per-thread tables and logs; its header has the concurrency protocol |
-//! | `record` | The calls that record |
-//! | [`profile`] | Plain data and its transforms |
-//! | `collect` | Drains the buffers into each recorder's sums, and makes profiles of them |
-//! | `symbols` | Addresses to functions, files and lines |
-//! | [`format`](mod@format) | Profiles to and from bytes |
-//! | `stream` | Writes a recorder's samples to a trace as it runs |
-//! | `recorder` | [`StackRecorder`], its builder, and the [`Source`] trait |
-//! | `source`, `markers` | The built-in sources, which record through the public API and [`expert`] |
-//! | `serve` | Profiles of a running service, behind features; it too records only through the public API |
+//! | `source`, `markers` | The built-in sources, such as [`Wall`] and [`Heap`], which make samples |
+//! | [`expert`] | The parts for writing a [`Source`] of your own |
+//! | `serve` | Profiles of a running service, over HTTP, a socket or on a schedule. It is behind features |
+//! | `kind`, `sampling`, `labels` | The engine's side of the core's types, and the [`Sampling`] setting |
+//! | `os`, `hash`, `panic` | System calls, hashing, and catching a panic in the application's code |
 
 mod buffer;
 mod collect;

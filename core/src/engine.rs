@@ -25,6 +25,9 @@ pub use crate::table::{
     install, table,
 };
 
+/// The name and the top file of this crate, by which the engine recognizes its frames in a stack.
+pub const CRATE_ROOT: (&str, &str) = crate::CRATE_ROOT;
+
 /// The system calls that both crates make.
 pub mod os {
     pub use crate::os::*;

@@ -58,6 +58,5 @@ pub use payload::{Payload, PayloadWriter};
 pub use record::{Event, Hold, Stack, Timer};
 pub use thread::Thread;
 
-/// The name and the top file of this crate, by which the engine recognizes its frames in a stack.
-#[doc(hidden)]
-pub const CRATE_ROOT: (&str, &str) = (module_path!(), file!());
+/// For [`engine::CRATE_ROOT`]. The two macros must be expanded in this file.
+const CRATE_ROOT: (&str, &str) = (module_path!(), file!());

@@ -71,7 +71,7 @@ impl Subscription {
 
 /// The rules of a recorder: those of this library, and those that its `subscriptions` declare.
 pub(super) fn of_recorder(subscriptions: &[Subscription]) -> Vec<FrameRule> {
-    let crates = [stack_recorder_core::CRATE_ROOT, internal::CRATE_ROOT, crate::CRATE_ROOT];
+    let crates = [stack_recorder_core::engine::CRATE_ROOT, internal::CRATE_ROOT, crate::CRATE_ROOT];
     let own_crates = crates
         .into_iter()
         .flat_map(|(name, file)| FrameRule::own_module(name, &[workspace_folder(), file].concat()));
