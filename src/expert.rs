@@ -1,7 +1,7 @@
 //! Parts for writing a [`Source`](crate::Source) that samples other threads or processes, or runs a
 //! thread of its own. An item may be used in a signal handler only if it says "Any context".
 
-pub use crate::collect::own::{OwnThread, ProfilerScope};
+pub use crate::background::{OwnThread, ProfilerScope};
 use crate::kind::KindInternals;
 pub use crate::os::PerProcess;
 pub use crate::record::stack::{

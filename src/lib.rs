@@ -57,6 +57,7 @@
 //! | `kind`, `sampling`, `labels` | The engine's side of the core's types, and the [`Sampling`] setting |
 //! | `os`, `hash`, `panic` | System calls, hashing, and catching a panic in the application's code |
 
+mod background;
 mod buffer;
 mod collect;
 pub mod expert;

@@ -4,7 +4,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::collect::own::with_own_descriptors;
+use crate::background::with_own_descriptors;
 use crate::os;
 
 static USE_CYCLES: AtomicBool = AtomicBool::new(false);

@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::own::{OwnThread, Pool, with_own_descriptors};
 use super::undecided::UndecidedSpans;
 use super::{LevelSet, Store, Subscriber, enabled, exit};
+use crate::background::{FileThreads, OwnThread, with_own_descriptors};
 use crate::buffer::holds::HoldReport;
 use crate::buffer::{BufferReader, CAPTURES, CollectedSample};
 use crate::kind::{DynKind, KindInternals, RecordDetail};
@@ -42,7 +42,7 @@ struct PollThread {
     thread: OwnThread,
     stop: Arc<AtomicBool>,
     /// Keeps the threads that open files for us, so that they are not started for each file.
-    _files: Arc<Pool>,
+    _files: Arc<FileThreads>,
 }
 
 /// Which of a recorder's calls is reading the buffers.
@@ -269,7 +269,7 @@ impl PollThread {
                 OpenFiles::update();
             }
         })?;
-        Ok(Self { thread, stop, _files: Pool::get() })
+        Ok(Self { thread, stop, _files: FileThreads::get() })
     }
 
     fn stop(self) {

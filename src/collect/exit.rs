@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::Thread;
 use std::time::Duration;
 
-use super::own::OwnThread;
+use crate::background::OwnThread;
 use crate::os::{self, PerProcess, lock};
 
 /// The longest that an exit is delayed. Service managers allow ten seconds or more for one.

@@ -6,9 +6,9 @@ use std::fmt;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Instant;
 
-use super::own::OwnThread;
 use super::store::{DataLoss, Store};
 use super::{Interpret, Settings};
+use crate::background::OwnThread;
 use crate::buffer::{CollectedSample, Individual, Moment, budget};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::labels::encoding;

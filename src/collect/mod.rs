@@ -15,7 +15,6 @@ mod engine;
 pub(crate) mod exit;
 mod export;
 mod interpreter;
-pub(crate) mod own;
 mod store;
 mod subscriber;
 mod sums;

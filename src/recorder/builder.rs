@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::trace::{Output, command_line};
 use super::{Kinds, Outlet, Running, Source, StackRecorder, Subscription, run_hook};
+use crate::background::ProfilerScope;
 use crate::buffer::MAX_DEPTH;
-use crate::collect::own::ProfilerScope;
 use crate::collect::{Engine, Settings, Subscriber};
 use crate::kind::KindInternals;
 use crate::os::{Process, lock};

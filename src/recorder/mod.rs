@@ -17,8 +17,8 @@ pub use handover::Handover;
 pub use outlet::Outlet;
 pub use source::{Draft, Source, Subscription};
 
+use crate::background::ProfilerScope;
 use crate::collect::exit::AtExit;
-use crate::collect::own::ProfilerScope;
 use crate::collect::{Engine, LevelSet, ReadMode, Store, Subscriber, export};
 use crate::os::{self, Process, lock};
 use crate::panic::catch_panic;

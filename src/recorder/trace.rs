@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::trace_file::TraceFile;
 use super::{Builder, Running, StackRecorder};
+use crate::background::{OwnThread, ProfilerScope};
 use crate::collect::exit::AtExit;
-use crate::collect::own::{OwnThread, ProfilerScope};
 use crate::collect::{Engine, FlushPace, ReadMode};
 use crate::format::printable;
 use crate::os::lock;

@@ -15,7 +15,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::collect::own::Descriptor;
+use crate::background::Descriptor;
 use crate::os;
 
 /// How many older traces are kept for a path.

@@ -22,8 +22,8 @@ pub(crate) use feed::Header;
 use queue::Queue;
 pub(crate) use queue::WrittenHolds;
 
+use crate::background::OwnThread;
 use crate::buffer::CollectedSample;
-use crate::collect::own::OwnThread;
 use crate::collect::{DataLoss, LevelSet, Settings, TraceSink};
 use crate::kind::DynKind;
 use crate::os::lock;

@@ -7,7 +7,7 @@ use stack_recorder_profile::internal::symbols::{Binary, MissingFile};
 use stack_recorder_profile::internal::{self, Host};
 
 use super::loaded;
-use crate::collect::own::{OwnThread, ProfilerScope, with_own_descriptors};
+use crate::background::{OwnThread, ProfilerScope, with_own_descriptors};
 use crate::os;
 use crate::profile::Mapping;
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::sink::{Sink, SinkError};
-use crate::collect::own::with_own_descriptors;
+use crate::background::with_own_descriptors;
 use crate::{Error, Profile};
 
 /// The year 9999, beyond which a date cannot be written.

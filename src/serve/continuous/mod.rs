@@ -22,8 +22,8 @@ pub use folder::Folder;
 pub use pyroscope::Pyroscope;
 pub use sink::{Sink, SinkError};
 
+use crate::background::channel::{Receiver, Sender, channel};
 use crate::collect::exit::{AtExit, EXIT_LIMIT};
-use crate::collect::own::channel::{Receiver, Sender, channel};
 use crate::expert::{OwnThread, ProfilerScope};
 use crate::{Error, ErrorKind, StackRecorder};
 use uploader::{StopRequest, Uploader};

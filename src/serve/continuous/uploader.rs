@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::sink::{Sink, SinkError};
+use crate::background::channel::{Receiver, RecvTimeoutError, channel};
 use crate::collect::exit::AtExit;
-use crate::collect::own::channel::{Receiver, RecvTimeoutError, channel};
 use crate::expert::{OwnThread, catch_panic};
 use crate::format::printable;
 use crate::{Error, ErrorKind, Profile, StackRecorder};

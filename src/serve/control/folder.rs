@@ -17,7 +17,7 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, soc
 use nix::unistd::{Pid, geteuid};
 
 use super::peer::Peer;
-use crate::collect::own::Descriptor;
+use crate::background::Descriptor;
 use crate::{Error, expert, os};
 
 const FOLDER_VARIABLE: &str = "STACK_RECORDER_SOCKET_DIR";
@@ -167,7 +167,7 @@ impl BoundSocket {
 
     /// Waits for a client. Returns `None` if none has connected within `limit`.
     pub fn accept(&self, limit: Duration) -> io::Result<Option<Peer>> {
-        self.listener.wait(|listener| os::wait_for_connection(listener, limit))?;
+        self.listener.with_blocking(|listener| os::wait_for_connection(listener, limit))?;
         match self.listener.derive(|listener| Ok(listener.accept()?.0)) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
             accepted => accepted.map(Peer::new).map(Some),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nix::sys::socket::{getsockopt, sockopt};
 
-use crate::collect::own::Descriptor;
+use crate::background::Descriptor;
 
 pub(super) struct Peer(Descriptor<UnixStream>);
 
@@ -26,7 +26,7 @@ impl Peer {
     }
 
     pub fn send(&self, bytes: &[u8]) -> io::Result<()> {
-        self.0.wait(|mut stream| stream.write_all(bytes))
+        self.0.with_blocking(|mut stream| stream.write_all(bytes))
     }
 
     /// Makes a read that is under way, and all later ones, return the end of the stream.
@@ -42,6 +42,6 @@ impl Peer {
 
 impl Read for &Peer {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.wait(|mut stream| stream.read(buffer))
+        self.0.with_blocking(|mut stream| stream.read(buffer))
     }
 }

@@ -19,7 +19,7 @@ use hyper::rt::ReadBufCursor;
 use hyper::server::conn::http1;
 
 use super::response::ResponseFuture;
-use crate::collect::own::Descriptor;
+use crate::background::Descriptor;
 
 /// How long a client may take to send its request, and to read the response.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -106,7 +106,7 @@ impl hyper::rt::Read for Socket<'_> {
     ) -> Poll<io::Result<()>> {
         let mut buffer = vec![0; cursor.remaining().min(MAX_REQUEST_BYTES)];
         let (has_request, deadline) = (self.has_request.get(), self.request_deadline);
-        let read = self.stream.wait(|mut stream| {
+        let read = self.stream.with_blocking(|mut stream| {
             stream.set_nonblocking(has_request)?;
             if !has_request {
                 stream.set_read_timeout(time_until(deadline)?)?;
@@ -129,7 +129,7 @@ impl hyper::rt::Write for Socket<'_> {
     ) -> Poll<io::Result<usize>> {
         let deadline =
             *self.response_deadline.get_or_insert_with(|| Instant::now() + RESPONSE_TIMEOUT);
-        Poll::Ready(self.stream.wait(|mut stream| {
+        Poll::Ready(self.stream.with_blocking(|mut stream| {
             stream.set_nonblocking(false)?;
             stream.set_write_timeout(time_until(deadline)?)?;
             stream.write(bytes)

@@ -16,7 +16,7 @@ use super::connection::Connection;
 use super::response::{ErrorResponse, ResponseFuture, ready_response};
 use super::route::{self, Route};
 use super::service::PprofService;
-use crate::collect::own::Descriptor;
+use crate::background::Descriptor;
 use crate::expert::{OwnThread, ProfilerScope};
 use crate::serve::loopback::is_loopback;
 use crate::{Error, os};
@@ -148,7 +148,8 @@ struct ListeningSocket {
 impl ListeningSocket {
     /// Fails with `WouldBlock` if nobody has connected for a while.
     fn accept(&self) -> io::Result<Connection> {
-        self.listener.wait(|listener| os::wait_for_connection(listener, CLOSE_CHECK_INTERVAL))?;
+        self.listener
+            .with_blocking(|listener| os::wait_for_connection(listener, CLOSE_CHECK_INTERVAL))?;
         self.listener.derive(|listener| Ok(listener.accept()?.0)).map(Connection::new)
     }
 

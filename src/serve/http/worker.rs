@@ -13,7 +13,7 @@ use super::endpoint::Endpoint;
 use super::render;
 use super::response::{self, ErrorResponse, Response};
 use super::route::{Format, ProfileRequest};
-use crate::collect::own::channel::{Receiver, RecvTimeoutError, Sender, channel};
+use crate::background::channel::{Receiver, RecvTimeoutError, Sender, channel};
 use crate::expert::OwnThread;
 use crate::serve::sources::{Coverage, NamedSource, Sources};
 use crate::{Error, Profile, StackRecorder};

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, Weak};
 use stack_recorder_profile::internal::symbols::{is_unsafe_to_open, loaded_file, open_elf};
 
 use super::save::Progress;
-use crate::collect::own::{Descriptor, OwnThread, Pool, with_own_descriptors};
+use crate::background::{Descriptor, FileThreads, OwnThread, with_own_descriptors};
 use crate::os::{PerProcess, lock};
 use crate::unwind::modules::{self, KnownModule, ModuleId};
 
@@ -41,7 +41,7 @@ pub(crate) struct OpenFiles {
     /// What [`save_deleted_files`](super::save_deleted_files) has done so far.
     pub(super) saved: Mutex<Progress>,
     /// The pool's threads keep the profiler's table of descriptors alive.
-    _pool: Arc<Pool>,
+    _pool: Arc<FileThreads>,
 }
 
 impl OpenFiles {
@@ -50,7 +50,7 @@ impl OpenFiles {
         let mut current = lock(CURRENT.get());
         let held = current.upgrade().unwrap_or_else(|| {
             let (seen, scans, kept, saved) = Default::default();
-            Arc::new(Self { seen, scans, kept, saved, _pool: Pool::get() })
+            Arc::new(Self { seen, scans, kept, saved, _pool: FileThreads::get() })
         });
         *current = Arc::downgrade(&held);
         drop(current);

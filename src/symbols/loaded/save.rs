@@ -11,8 +11,8 @@ use stack_recorder_profile::internal::symbols::{SEVERAL_BUILDS_EXTENSION, saved_
 use super::exports_file;
 use super::open_files::{OpenFiles, open_at};
 use super::rebuilt::has_two_builds;
+use crate::background::with_own_descriptors;
 use crate::collect::mapping_of;
-use crate::collect::own::with_own_descriptors;
 use crate::os::lock;
 use crate::unwind::modules::{self, KnownModule, ModuleId};
 

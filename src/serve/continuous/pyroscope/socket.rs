@@ -15,7 +15,7 @@ use ureq::unversioned::transport::{
     RustlsConnector, Transport,
 };
 
-use crate::collect::own::{Descriptor, with_own_descriptors};
+use crate::background::{Descriptor, with_own_descriptors};
 
 /// The capacity of ureq's `ResolvedSocketAddrs`.
 const MAX_ADDRESSES: usize = 16;
@@ -110,7 +110,7 @@ impl Transport for Socket {
             return Err(ureq::Error::Timeout(timeout.reason));
         }
         let output = &self.buffers.output()[..amount];
-        let written = self.stream.wait(|mut stream| {
+        let written = self.stream.with_blocking(|mut stream| {
             stream.set_write_timeout(duration_of(timeout))?;
             stream.write_all(output)
         });
@@ -122,7 +122,7 @@ impl Transport for Socket {
             return Err(ureq::Error::Timeout(timeout.reason));
         }
         let input = self.buffers.input_append_buf();
-        let read = self.stream.wait(|mut stream| {
+        let read = self.stream.with_blocking(|mut stream| {
             // macOS refuses to set a timeout once the server has closed, though the response can
             // still be read.
             let _ = stream.set_read_timeout(duration_of(timeout));

@@ -65,7 +65,7 @@ use self::sampler::{Sampler, Starter};
 use self::signal_set::SignalSet;
 use super::client::{Client, ClientId, ProfileCall, SourceType};
 use super::kinds::THREADS;
-use crate::collect::own::channel::{Receiver, RecvTimeoutError, Sender, channel};
+use crate::background::channel::{Receiver, RecvTimeoutError, Sender, channel};
 use crate::expert::{Draft, OwnThread, PerProcess};
 use crate::os;
 use crate::{Error, Stack};

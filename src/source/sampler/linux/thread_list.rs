@@ -4,7 +4,7 @@ use std::io;
 
 use super::kernel;
 use super::procfs::Procfs;
-use crate::collect::own::channel::channel;
+use crate::background::channel::channel;
 use crate::expert::OwnThread;
 use crate::os;
 

@@ -4,8 +4,8 @@
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use super::pool::Pool;
-use super::table::Table;
+use super::file_threads::FileThreads;
+use super::table::DescriptorTable;
 use super::thread::OwnThread;
 use crate::os::{CheckedHandle, Handle};
 
@@ -28,28 +28,28 @@ pub(crate) struct Descriptor<T: Handle> {
 /// The table that a descriptor is in, and the way to reach it.
 #[derive(Clone)]
 struct TableAccess {
-    table: Table,
+    table: DescriptorTable,
     /// Runs the jobs of callers that have another table. `None` if the descriptor was opened in its
     /// opener's table.
-    pool: Option<Arc<Pool>>,
+    pool: Option<Arc<FileThreads>>,
 }
 
 impl TableAccess {
     /// The calling thread's table if that is private, or else the pool's, or else the program's.
     fn for_new_descriptor() -> Self {
         if !OwnThread::has_own_descriptors() {
-            let pool = Pool::get();
+            let pool = FileThreads::get();
             if let Some(table) = pool.table() {
                 return Self { table, pool: Some(pool) };
             }
         }
-        Self { table: Table::current(), pool: None }
+        Self { table: DescriptorTable::current(), pool: None }
     }
 
     /// Runs `job` on a thread that has this table. `job` is told whether it may block.
     fn run<R: Send>(&self, job: impl FnOnce(bool) -> io::Result<R> + Send) -> io::Result<R> {
         match &self.pool {
-            _ if self.table == Table::current() => job(true),
+            _ if self.table == DescriptorTable::current() => job(true),
             Some(pool) => pool.run(job),
             None => Err(io::Error::other("it was opened by a thread with other descriptors")),
         }
@@ -59,7 +59,8 @@ impl TableAccess {
         self,
         open: impl FnOnce() -> io::Result<T> + Send,
     ) -> io::Result<Descriptor<T>> {
-        let handle = self.run(|_| CheckedHandle::new(open()?, self.table == Table::PROGRAM))?;
+        let handle =
+            self.run(|_| CheckedHandle::new(open()?, self.table == DescriptorTable::PROGRAM))?;
         Ok(Descriptor { handle: Some(handle), access: self })
     }
 }
@@ -86,7 +87,10 @@ impl<T: Handle> Descriptor<T> {
 
     /// Runs `work`, which may block for a long time, and runs it again after `EINTR`. Fails if
     /// `work` would block the pool's last thread, since all other file work would then wait for it.
-    pub fn wait<R: Send>(&self, mut work: impl FnMut(&T) -> io::Result<R> + Send) -> io::Result<R> {
+    pub fn with_blocking<R: Send>(
+        &self,
+        mut work: impl FnMut(&T) -> io::Result<R> + Send,
+    ) -> io::Result<R> {
         self.access.run(|may_block| {
             if !may_block {
                 return Err(io::Error::other("the process is at its limit on threads"));

@@ -4,14 +4,14 @@
 //! Only a thread that has the table can start another thread with it. So a worker that takes a job
 //! first makes sure that another worker is idle, and a job that blocks never holds up the next job.
 //!
-//! The first worker starts with the first job. All are joined when the last `Arc<Pool>` is dropped.
+//! The first worker starts with the first job. All are joined when the last `Arc<FileThreads>` is dropped.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::channel::{Receiver, Sender, channel};
 use super::scope::ProfilerScope;
-use super::table::Table;
+use super::table::DescriptorTable;
 use super::thread::OwnThread;
 use crate::os::{PerProcess, lock};
 
@@ -21,7 +21,7 @@ const THREAD_NAME: &str = "stackrec-files";
 /// starting a thread for each job, and the third allows for a second caller.
 const MAX_IDLE: usize = 3;
 
-static POOL: PerProcess<Mutex<Weak<Pool>>> = PerProcess::new();
+static POOL: PerProcess<Mutex<Weak<FileThreads>>> = PerProcess::new();
 
 /// The argument says whether the work may block, which it may if another worker is idle.
 type Work<'a> = Box<dyn FnOnce(bool) + Send + 'a>;
@@ -33,7 +33,7 @@ struct Job {
     done: Sender<()>,
 }
 
-pub(crate) struct Pool {
+pub(crate) struct FileThreads {
     /// `None` only while the pool is dropped. The workers end when the channel is disconnected.
     jobs: Option<Sender<Job>>,
     shared: Arc<Shared>,
@@ -47,13 +47,13 @@ struct Shared {
 #[derive(Default)]
 struct State {
     /// The workers' table, once there is a worker.
-    table: Option<Table>,
+    table: Option<DescriptorTable>,
     workers: Vec<OwnThread>,
     /// How many of `workers` are not running a job.
     idle: usize,
 }
 
-impl Pool {
+impl FileThreads {
     /// The process's pool. While anybody holds it, its threads and its table are kept.
     pub fn get() -> Arc<Self> {
         let mut current = lock(POOL.get());
@@ -68,9 +68,9 @@ impl Pool {
 
     /// The workers' table. Starts the first worker if there is none, and returns `None` if the system
     /// refuses the thread or its table.
-    pub(super) fn table(&self) -> Option<Table> {
+    pub(super) fn table(&self) -> Option<DescriptorTable> {
         let mut state = lock(&self.shared.state);
-        if state.table.is_none() && !Table::are_refused() {
+        if state.table.is_none() && !DescriptorTable::are_refused() {
             let shared = self.shared.clone();
             let body = move || {
                 if OwnThread::has_own_descriptors() {
@@ -78,7 +78,7 @@ impl Pool {
                 }
             };
             let worker = OwnThread::start(THREAD_NAME, true, Box::new(body)).ok()?;
-            if worker.table == Table::PROGRAM {
+            if worker.table == DescriptorTable::PROGRAM {
                 let _ = worker.join();
                 return None;
             }
@@ -148,7 +148,7 @@ impl Shared {
     }
 }
 
-impl Drop for Pool {
+impl Drop for FileThreads {
     fn drop(&mut self) {
         self.jobs = None;
         let workers = std::mem::take(&mut lock(&self.shared.state).workers);
@@ -174,7 +174,7 @@ pub(crate) fn with_own_descriptors<R: Send>(work: impl FnOnce() -> R + Send) -> 
     if OwnThread::has_own_descriptors() {
         return work();
     }
-    let pool = Pool::get();
+    let pool = FileThreads::get();
     match pool.table() {
         Some(_) => pool.run(|_| work()),
         None => work(),

@@ -7,17 +7,17 @@
 //! | `channel` | Messages between threads |
 //! | `table` | Which descriptor table a thread has |
 //! | `thread` | Starts and joins our threads |
-//! | `pool` | Threads that run closures in our descriptor table |
+//! | `file_threads` | Threads that run closures in our descriptor table |
 //! | `descriptor` | A file or socket that stays open in that table |
 
 pub(crate) mod channel;
 mod descriptor;
-mod pool;
+mod file_threads;
 mod scope;
 mod table;
 mod thread;
 
 pub(crate) use descriptor::Descriptor;
-pub(crate) use pool::{Pool, with_own_descriptors};
+pub(crate) use file_threads::{FileThreads, with_own_descriptors};
 pub use scope::ProfilerScope;
 pub use thread::OwnThread;

@@ -12,17 +12,17 @@ use crate::os;
 
 /// Identifies a descriptor table. No number is used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Table(u64);
+pub(super) struct DescriptorTable(u64);
 
 thread_local! {
     // This has no destructor, so it can be read while a thread or the process exits.
-    static CURRENT: Cell<Table> = const { Cell::new(Table::PROGRAM) };
+    static CURRENT: Cell<DescriptorTable> = const { Cell::new(DescriptorTable::PROGRAM) };
 }
 
 /// Whether the system refused the latest attempt to get a table. Only Linux has private tables.
 static IS_REFUSED: AtomicBool = AtomicBool::new(!cfg!(target_os = "linux"));
 
-impl Table {
+impl DescriptorTable {
     /// The table that the program's threads share.
     pub const PROGRAM: Self = Self(0);
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::channel::channel;
 use super::scope::ProfilerScope;
-use super::table::Table;
+use super::table::DescriptorTable;
 use crate::os::{self, PerProcess, RawThread, lock};
 use crate::{Error, ErrorKind};
 
@@ -28,7 +28,7 @@ pub struct OwnThread {
     parker: std::thread::Thread,
     name: String,
     id: u32,
-    pub(super) table: Table,
+    pub(super) table: DescriptorTable,
 }
 
 impl OwnThread {
@@ -71,7 +71,7 @@ impl OwnThread {
 
     /// Whether the calling thread's file descriptors are out of the program's reach.
     pub fn has_own_descriptors() -> bool {
-        Table::current() != Table::PROGRAM
+        DescriptorTable::current() != DescriptorTable::PROGRAM
     }
 
     pub(super) fn start(
@@ -80,7 +80,7 @@ impl OwnThread {
         body: Box<dyn FnOnce() + Send>,
     ) -> Result<Self, Error> {
         let _profiler = ProfilerScope::enter();
-        let inherited = Table::current();
+        let inherited = DescriptorTable::current();
         let (report_started, started) = channel();
         let run = move || {
             os::local().own_thread.store(true, Relaxed);
@@ -89,9 +89,13 @@ impl OwnThread {
             if wants_own_table {
                 // SAFETY: this thread has just started and has used no descriptor, and whoever asks
                 // for a table promises that `body` brings none with it.
-                unsafe { Table::leave() };
+                unsafe { DescriptorTable::leave() };
             }
-            report_started.send((os::thread_id(), std::thread::current(), Table::current()));
+            report_started.send((
+                os::thread_id(),
+                std::thread::current(),
+                DescriptorTable::current(),
+            ));
             body();
         };
         // The list stays locked until the new thread is in it, so that a sampler which finds the
