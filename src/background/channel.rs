@@ -60,6 +60,7 @@ impl<T> Sender<T> {
         let undelivered = self.messages.send(message);
         drop(guard);
         changed.notify_one();
+        // A message's destructor may take other locks, so it runs after ours is released.
         drop(undelivered);
     }
 }

@@ -1,10 +1,11 @@
-//! Threads that share one private descriptor table, and run closures in it for other threads. Not
-//! for a signal handler.
+//! A pool of threads that share one private descriptor table, and run closures in it for other
+//! threads. Not for a signal handler.
 //!
 //! Only a thread that has the table can start another thread with it. So a worker that takes a job
 //! first makes sure that another worker is idle, and a job that blocks never holds up the next job.
 //!
-//! The first worker starts with the first job. All are joined when the last `Arc<FileThreads>` is dropped.
+//! The first worker starts with the first job. All are joined when the last `Arc<FileThreads>` is
+//! dropped.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, Weak};

@@ -84,7 +84,7 @@ impl Endpoint {
     }
 
     /// Gives a profile the names and the header that Go's would have.
-    pub fn into_go_profile(
+    pub fn to_go_profile(
         &self,
         profile: Profile,
         start: SystemTime,

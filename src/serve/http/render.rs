@@ -12,7 +12,7 @@ use super::response::{HTML, Response, TEXT, content};
 use super::route::{Format, MAX_SECONDS, ProfileRequest};
 use crate::format::{FlameGraph, printable};
 use crate::serve::sources::{Coverage, Sources};
-use crate::{Error, Profile};
+use crate::{Error, ErrorKind, Profile};
 
 /// The bytes that are percent-encoded in a link or a file name. Those that remain need no escaping
 /// in a header or in HTML either.
@@ -46,8 +46,9 @@ pub(super) fn no_symbols() -> Response {
 }
 
 pub(super) fn profile(profile: &Profile, request: &ProfileRequest) -> Result<Response, Error> {
-    let encoding_error =
-        |cause: std::io::Error| Error::new(format!("cannot encode the profile: {cause}"));
+    let encoding_error = |cause: std::io::Error| {
+        Error::new(format!("cannot encode the profile: {cause}")).with_kind(ErrorKind::Io)
+    };
     let mut body = Vec::new();
     match request.format {
         Format::Flame => {

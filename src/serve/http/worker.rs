@@ -16,7 +16,7 @@ use super::route::{Format, ProfileRequest};
 use crate::background::channel::{Receiver, RecvTimeoutError, Sender, channel};
 use crate::expert::OwnThread;
 use crate::serve::sources::{Coverage, NamedSource, Sources};
-use crate::{Error, Profile, StackRecorder};
+use crate::{Error, ErrorKind, Profile, StackRecorder};
 
 /// The most requests that are served at once. Two scrapers may each ask for five profiles at the
 /// same moment, and this leaves room for people too.
@@ -144,6 +144,7 @@ impl Recorders {
     fn dispatch(self, queue: Receiver<Job>) {
         let (recorders, mut threads) = (Arc::new(self), Vec::new());
         while let Some(job) = queue.recv() {
+            // A thread holds `is_running` until it is done, so that its handle can be dropped then.
             let (recorders, is_running) = (recorders.clone(), Arc::new(()));
             threads.retain(|(alive, _)| std::sync::Weak::strong_count(alive) > 0);
             let alive = Arc::downgrade(&is_running);
@@ -182,7 +183,7 @@ impl Recorders {
             None => (self.current_profile(endpoint)?, Duration::ZERO),
         };
         profile.symbolize();
-        render::profile(&endpoint.into_go_profile(profile, began, duration)?, request)
+        render::profile(&endpoint.to_go_profile(profile, began, duration)?, request)
     }
 
     /// Records for `time`. Returns the change over that interval, and the interval's real length.
@@ -204,7 +205,7 @@ impl Recorders {
         if client_gone.recv_timeout(time.saturating_sub(began.elapsed()))
             != Err(RecvTimeoutError::Timeout)
         {
-            return Err(Error::new("the client hung up"));
+            return Err(Error::new("the client hung up").with_kind(ErrorKind::Io));
         }
         let duration = began.elapsed();
         let on_demand = on_demand.map(StackRecorder::stop).transpose()?;

@@ -8,7 +8,7 @@ use prost::Message;
 use crate::format::Reader;
 use crate::profile::{Label, ProfileBuilder, Sample};
 use crate::serve::sample_types::{BLOCK_SAMPLE_TYPES, period_type, rename_sample_types};
-use crate::{Error, LabelValue, Profile};
+use crate::{Error, ErrorKind, LabelValue, Profile};
 
 /// Pyroscope's default limit on the samples in one profile.
 const MAX_SAMPLES: usize = 16_000;
@@ -194,7 +194,9 @@ fn encode(mut profile: ProfileBuilder, timestamp: SystemTime) -> Result<Vec<u8>,
     profile.set_start_time(timestamp);
     let mut bytes = Vec::new();
     let written = profile.build().write_pprof_to(&mut bytes);
-    written.map(|()| bytes).map_err(|cause| Error::new(format!("cannot encode a profile: {cause}")))
+    written.map(|()| bytes).map_err(|cause| {
+        Error::new(format!("cannot encode a profile: {cause}")).with_kind(ErrorKind::Io)
+    })
 }
 
 /// The nearest name that is valid for a label, a series, a sample type and a unit alike.
