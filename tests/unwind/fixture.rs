@@ -37,12 +37,17 @@ pub fn frames(flags: &[&str]) -> Library {
 
 impl Built {
     pub fn open(&self) -> Library {
-        self.open_in(libc::LM_ID_BASE)
+        self.open_with(|path| unsafe { libc::dlopen(path, libc::RTLD_LAZY) })
     }
 
+    #[cfg(target_env = "gnu")]
     pub fn open_in(&self, namespace: libc::Lmid_t) -> Library {
+        self.open_with(|path| unsafe { libc::dlmopen(namespace, path, libc::RTLD_LAZY) })
+    }
+
+    fn open_with(&self, open: impl FnOnce(*const libc::c_char) -> *mut c_void) -> Library {
         let path = CString::new(self.path.to_str().unwrap()).unwrap();
-        let handle = unsafe { libc::dlmopen(namespace, path.as_ptr(), libc::RTLD_LAZY) };
+        let handle = open(path.as_ptr());
         assert!(!handle.is_null(), "cannot load {path:?}");
         Library(handle)
     }

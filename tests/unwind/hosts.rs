@@ -173,7 +173,7 @@ fn samples_in_mid_panic_with_a_jit_frame_registered() {
         let threads: Vec<_> = (0..16).map(|_| std::thread::spawn(panic_and_catch)).collect();
         while TAKEN.load(SeqCst) < SAMPLES {
             for thread in &threads {
-                unsafe { libc::pthread_kill(thread.as_pthread_t(), libc::SIGUSR1) };
+                unsafe { libc::pthread_kill(thread.as_pthread_t() as _, libc::SIGUSR1) };
             }
             std::thread::sleep(std::time::Duration::from_micros(200));
         }

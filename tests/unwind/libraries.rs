@@ -159,6 +159,7 @@ fn through_more_libraries_than_a_remembered_stack_can_list() {
 }
 
 #[test]
+#[cfg(target_env = "gnu")]
 fn through_a_library_in_another_namespace() {
     isolated(|| {
         let with_alloca = fixture::build("frames.c", "libframes.so", &[])

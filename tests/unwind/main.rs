@@ -1,5 +1,5 @@
 //! Recorded stacks against libgcc's, through awkward frames and in hostile processes.
-#![cfg(all(tuned, target_env = "gnu"))]
+#![cfg(tuned)]
 #![allow(clippy::undocumented_unsafe_blocks, reason = "the tests call C as its manual says")]
 
 #[path = "../support/mod.rs"]

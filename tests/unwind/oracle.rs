@@ -82,7 +82,21 @@ pub fn addresses(sample: Sample) -> Vec<u64> {
         "[truncated]" => TRUNCATED,
         _ => frame.location().address(),
     };
-    sample.frames().map(address).collect()
+    let mut addresses: Vec<_> = sample.frames().map(address).collect();
+    // musl has no unwind tables. The oracle stops before its first frame, and we stop after it.
+    let in_musl = |index| {
+        let mapping = sample.locations().nth(index).and_then(|location| location.mapping());
+        mapping.is_some_and(|mapping| {
+            ["libc.so", "ld-musl"].iter().any(|it| mapping.file_name().starts_with(it))
+        })
+    };
+    if cfg!(target_env = "musl")
+        && let [.., _, TRUNCATED] = addresses[..]
+        && in_musl(addresses.len() - 2)
+    {
+        addresses.truncate(addresses.len() - 2);
+    }
+    addresses
 }
 
 /// The recorded stacks, without their first `skipped` frames.

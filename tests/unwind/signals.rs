@@ -82,7 +82,7 @@ fn from_inside_a_record_that_a_signal_interrupts() {
         });
         let root = told.recv().unwrap();
         while !worker.is_finished() {
-            unsafe { libc::pthread_kill(worker.as_pthread_t(), SIGUSR1) };
+            unsafe { libc::pthread_kill(worker.as_pthread_t() as _, SIGUSR1) };
             std::thread::sleep(std::time::Duration::from_micros(200));
         }
         for stack in oracle::counts(&recorder.stop().unwrap(), 0).keys() {

@@ -45,7 +45,7 @@ fn a_thread_that_is_named_by_its_parent_while_it_sleeps_takes_that_name() {
         let recorder = recorder_of(Wall::default()).start().unwrap();
         let (sleeper, _) = spawn("unnamed", rest_for_ever);
         thread::sleep(ms(50));
-        rename(sleeper.as_pthread_t() as libc::pthread_t, c"named");
+        rename(sleeper.as_pthread_t() as _, c"named");
         thread::sleep(ms(1500));
         let named = recorder.stop().unwrap().filter_by_thread("named");
         assert!(seconds(&named, "wall") > 0.9, "{named}");
