@@ -15,11 +15,12 @@
 //! | Module | Private parts | For |
 //! |---|---|---|
 //! | `sampler` | `unwind`, and a `Stack`'s frames | Recognizing the wait that a woken thread is still inside |
-//! | | `os`, `unwind::read_word`, the channel between our threads | Thread IDs, alternate stacks and requests |
+//! | | `os`, `unwind::read_word`, the channel between our threads | Thread IDs, `errno`, signals, alternate stacks and requests |
 //! | `await` | A `Stack`'s frames and labels, and the names of the leaves that symbolization rewrites | Comparing branches, and building a stack from several |
 //! | | `collect::Undecided` | Showing time whose stack is not known yet |
 //! | `contention` | `record::tail_calls` | Restoring a holder that made a tail call |
 //! | `heap` | A keyed hold that returns its stack's hash | Choosing the label `bytes` without a second unwind |
+//! | `threads` | The profile crate's `thread_dump` | Formatting a dump as text |
 //! | `heap`, `sync` | `hash::mix` | Fingerprints, and the random time between fair unlocks |
 
 mod r#await;

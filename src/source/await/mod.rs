@@ -149,8 +149,8 @@ impl<F: Future> Future for Tracked<F> {
 }
 
 impl<F: Future> Tracked<F> {
-    /// This must never be inlined, because symbolization looks for its frame to find where a task's
-    /// stack begins.
+    /// This must never be inlined: `Await`'s subscription names this frame, and symbolization looks
+    /// for it to tell whether the task's own frames have debug information.
     #[cold]
     #[inline(never)]
     fn poll_tracked(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {

@@ -8,7 +8,8 @@
 //! in the counter, that thread would be charged for its own wait when it unlocks. So a holder stores
 //! its stack in [`LastHolder`], and a waiter that gets the lock records the delay at that stack.
 //!
-//! Symbolization knows a lock's stacks by this module's name, and then trims the lock's own frames.
+//! These stacks end inside the lock's own code. `Contention` declares its kinds `in_hook`, so
+//! symbolization trims those frames.
 
 use std::hint::black_box;
 use std::mem;

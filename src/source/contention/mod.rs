@@ -7,16 +7,16 @@
 //! | `delay_counter` | Adds up a lock's waiting time until a holder is charged for it |
 //! | `last_holder` | Keeps the stack of the last unlock, for the time that a waiter takes to wake |
 //! | `hook` | [`LockHook`]: what a lock calls around a wait and around an unlock |
-//! | `brief` | Samples the waits that end while the waiter is still spinning |
+//! | `spinning` | Samples the waits that end while the waiter is still spinning |
 
-mod brief;
 mod delay_counter;
 mod hook;
 mod kinds;
 mod last_holder;
+mod spinning;
 
-pub(super) use brief::SpinningWait;
 pub use hook::{LockHook, LockRelease, LockWait};
+pub(super) use spinning::SpinningWait;
 
 use std::time::Duration;
 

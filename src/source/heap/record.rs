@@ -1,6 +1,7 @@
 //! The heap's two kinds, and what each allocation and free does to them. Any context.
 //!
-//! Symbolization knows a heap stack by this module's name, and then trims the allocator's frames.
+//! These stacks end inside the allocator. `Heap` declares both kinds `in_hook`, so symbolization
+//! trims those frames.
 
 use super::sizes;
 use crate::expert::{self, ProfilerScope};
