@@ -238,6 +238,7 @@ mod tests {
     #[test]
     fn a_draw_without_a_call_keeps_the_same_events_once_the_generator_is_seeded() {
         let rate = Rate::new(0.001, Some(0));
+        local().random.store(0, Relaxed);
         assert!(matches!(rate.draw_without_call(&[1]), Draw::Postponed));
         local().random.store(4, Relaxed);
         let expected = Vec::from_iter((0..2000).map(|weight| rate.draw(&[weight])));
