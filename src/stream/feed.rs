@@ -29,6 +29,9 @@ pub(super) struct TraceFeed {
     /// In the order of the writer's header.
     kinds: Vec<&'static DynKind>,
     process_id: u32,
+    /// The thread of the last sample, and its name. `Thread::name` validates UTF-8, and samples come in
+    /// runs from one thread.
+    last_thread: (Thread, String),
     resolver: WordResolver,
 }
 
@@ -67,6 +70,7 @@ impl TraceFeed {
             writer: Writer::new(plain, table_limit),
             kinds: header.kinds.iter().map(|&(kind, _)| kind).collect(),
             process_id,
+            last_thread: (Thread::UNKNOWN, String::new()),
             resolver: WordResolver::default(),
         }
     }
@@ -74,10 +78,15 @@ impl TraceFeed {
     /// Adds a sample that ended at `end`, unless its kind is not in the trace.
     pub fn add(&mut self, key: &SumKey<'_>, values: &[i64], end: u64, origin: Origin<'_>) {
         let Some(kind) = self.index_of(key.kind) else { return };
+        let (last_thread, name) = &mut self.last_thread;
+        if *last_thread != key.thread {
+            *last_thread = key.thread;
+            key.thread.name().clone_into(name);
+        }
         let thread = (key.thread != Thread::UNKNOWN).then(|| perfetto::Thread {
             process_id: key.thread.process_id().unwrap_or(self.process_id),
             id: key.thread.id(),
-            name: key.thread.name(),
+            name,
         });
         let (stack, labels) = (key.frames, key.labels);
         let sample = perfetto::Sample { kind, thread, stack, labels, values, end, origin };

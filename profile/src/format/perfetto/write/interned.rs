@@ -2,8 +2,11 @@
 //! and payloads. Each is defined in the packet that first uses it.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 
 use super::input::{Frame, Kind, Resolver};
 use crate::LabelValue;
@@ -25,8 +28,9 @@ const ENTRY_BYTES: usize = 32;
 pub(super) struct SeenMappings {
     /// Each at the address where it was first seen.
     mappings: Vec<Mapping>,
-    /// The index of each of `mappings`, by that mapping moved to address zero.
-    indexes: HashMap<Mapping, u32>,
+    /// The index of each of `mappings`, by the hash of its [`file_part`].
+    indexes: HashTable<u32>,
+    hasher: RandomState,
     /// By mapping and an address in it, whether that address was ever a caller rather than a leaf.
     addresses: HashMap<(u32, u64), bool>,
     /// The last mapping that was looked up. The next frame is usually in the same one.
@@ -41,15 +45,25 @@ struct Placed {
     shift: u64,
 }
 
+/// What a mapping holds, wherever it is mapped: an offset and a length in a file.
+fn file_part(mapping: &Mapping) -> (u64, u64, &str, &str) {
+    let length = mapping.limit.wrapping_sub(mapping.start);
+    (mapping.file_offset, length, &mapping.path, &mapping.build_id)
+}
+
 impl SeenMappings {
     fn intern(&mut self, mapping: &Mapping) -> Placed {
-        if self.mappings.get(self.last as usize) != Some(mapping) {
-            let limit = mapping.limit.wrapping_sub(mapping.start);
-            let at_zero = Mapping { start: 0, limit, ..mapping.clone() };
-            self.last = *self.indexes.entry(at_zero).or_insert_with(|| {
-                self.mappings.push(mapping.clone());
-                self.mappings.len() as u32 - 1
-            });
+        let Self { mappings, indexes, hasher, last, .. } = self;
+        let wanted = file_part(mapping);
+        if mappings.get(*last as usize).is_none_or(|last| file_part(last) != wanted) {
+            let part_at = |&index: &u32| file_part(&mappings[index as usize]);
+            let is_wanted = |index: &u32| part_at(index) == wanted;
+            let entry = indexes
+                .entry(hasher.hash_one(wanted), is_wanted, |index| hasher.hash_one(part_at(index)));
+            *last = *entry.or_insert(mappings.len() as u32).get();
+            if *last as usize == mappings.len() {
+                mappings.push(mapping.clone());
+            }
         }
         let shift = mapping.start.wrapping_sub(self.mappings[self.last as usize].start);
         Placed { index: self.last, shift }
