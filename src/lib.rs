@@ -105,6 +105,9 @@ mod manual {
     struct OwnKinds;
     #[doc = include_str!("../docs/contention.md")]
     struct Contention;
+    #[cfg(target_os = "linux")]
+    #[doc = include_str!("../docs/unwinding.md")]
+    struct Unwinding;
     #[doc = include_str!("../docs/heap.md")]
     struct Heap;
     #[doc = include_str!("../docs/profiles.md")]

@@ -97,9 +97,9 @@ fn add() -> *mut () {
 
 /// Hands over the buffers that were set up since the last call. For the collector.
 pub(super) fn take_new() -> impl Iterator<Item = NonNull<ThreadBuffers>> {
-    // SAFETY: listed buffers are complete, and whoever takes them has not freed them yet: the
-    // iterator finds each one's successor before it yields that one.
     let next = |buffers: &NonNull<ThreadBuffers>| {
+        // SAFETY: listed buffers are complete, and whoever takes them has not freed them yet: the
+        // iterator finds each one's successor before it yields that one.
         NonNull::new(unsafe { buffers.as_ref() }.next.load(Relaxed))
     };
     std::iter::successors(NonNull::new(NEW.swap(ptr::null_mut(), Acquire)), next)

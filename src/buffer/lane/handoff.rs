@@ -123,6 +123,7 @@ impl LaneReader {
         if let Some(table) = current {
             // Refund first: the next table must find room at once, however long this thread is
             // delayed before it unmaps the old one.
+            // SAFETY: only this reader frees the table.
             unsafe { table.as_ref() }.arena.refund();
             self.retired = NonNull::new(lane.table.swap(ptr::null_mut(), AcqRel));
             self.finish_retired(lane, visitor);

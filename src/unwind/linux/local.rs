@@ -154,7 +154,7 @@ impl StackMemory for LocalStack<'_> {
     #[inline]
     fn link(&mut self) -> Option<usize> {
         self.log.is_uncacheable = true;
-        super::arch::link_register(&self.regs)
+        super::arch::link_register(self.regs)
     }
 
     #[inline]
