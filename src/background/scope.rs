@@ -7,7 +7,7 @@ use crate::os;
 
 /// Marks the calling thread as doing the profiler's work until it drops, so that a source such as
 /// an allocator can leave that work out. Taking, writing and printing a profile are marked, and so
-/// is an [`OwnThread`].
+/// is an [`OwnThread`](super::OwnThread).
 #[derive(Debug)]
 #[must_use = "the mark ends as soon as this is dropped"]
 pub struct ProfilerScope {
