@@ -63,7 +63,7 @@ fn label(sample: &Sample<'_>, key: &str) -> String {
 
 /// The names of the `depth` innermost frames, leaf first.
 fn leaf(sample: &Sample<'_>, depth: usize) -> String {
-    sample.frames().take(depth).map(|frame| frame.name().to_owned()).collect::<Vec<_>>().join(" ")
+    sample.frames().take(depth).map(|frame| frame.name().into_owned()).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
