@@ -62,3 +62,20 @@ pub(super) fn rename_sample_types<'a>(
     }
     Ok(to)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_renamed_kind_is_still_known_as_a_hook() {
+        let mut from = Profile::builder();
+        from.add_kind("lock_wait", [("waits", "count"), ("wait", "nanoseconds")]).unwrap();
+        let own = FrameRule::OwnFunctions("probe::".into());
+        from.add_frame_rule(own.clone()).add_frame_rule(FrameRule::HookKind("lock_wait".into()));
+        let from = from.build();
+        let to =
+            rename_sample_types(&from, ("block", &BLOCK_SAMPLE_TYPES), from.samples(), |_| vec![]);
+        assert_eq!(to.unwrap().build().frame_rules(), [own, FrameRule::HookKind("block".into())]);
+    }
+}
