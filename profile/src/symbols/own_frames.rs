@@ -3,7 +3,7 @@
 //! `Kind::record` and its like are inlined into their callers. A recorded address therefore lies in
 //! the caller's code, but resolves to the profiler's functions first. The caller must be the leaf.
 //!
-//! For a kind whose stacks are taken in a hook, the [layers](super::layers) between the hook and the
+//! For a kind whose stacks are taken in a hook, the library layers between the hook and the
 //! user's code are dropped too. Other kinds keep them, because time that is spent in them is real.
 
 use super::layers::{crate_of, is_layer};
