@@ -4,7 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use stack_recorder_profile::format::Reader;
 use stack_recorder_profile::format::perfetto::{
-    Frame, Header, Kind, Origin, Process, Resolver, Sample, Thread, Writer,
+    Frames, Header, Kind, Origin, Process, Resolver, Sample, Thread, Writer,
 };
 use stack_recorder_profile::{Label, LabelValue, Mapping, Profile, Timeline};
 
@@ -20,15 +20,15 @@ struct Words {
 }
 
 impl Resolver for Words {
-    fn frames(&mut self, stack: &[u64], add: &mut dyn FnMut(Frame<'_>)) {
+    fn frames(&mut self, stack: &[u64], add: &mut dyn FnMut(Frames<'_>)) {
         self.stacks_resolved += 1;
         let (program, kernel) = (program(), kernel());
-        for &address in stack {
-            add(match address {
-                0 => Frame::Name("SELECT"),
-                0x5000..0x6000 => Frame::Address { address, mapping: Some(&program) },
-                KERNEL.. => Frame::Address { address, mapping: Some(&kernel) },
-                _ => Frame::Address { address, mapping: None },
+        for addresses in stack.chunk_by(|a, b| a >> 12 == b >> 12 && *a != 0) {
+            add(match addresses[0] {
+                0 => Frames::Name("SELECT"),
+                0x5000..0x6000 => Frames::Addresses { addresses, mapping: Some(&program) },
+                KERNEL.. => Frames::Addresses { addresses, mapping: Some(&kernel) },
+                _ => Frames::Addresses { addresses, mapping: None },
             });
         }
     }

@@ -4,7 +4,7 @@
 use std::time::SystemTime;
 
 use foldhash::HashMap;
-use stack_recorder_profile::format::perfetto::{self, Frame, Origin, Resolver, Writer};
+use stack_recorder_profile::format::perfetto::{self, Frames, Origin, Resolver, Writer};
 
 use crate::LabelValue;
 use crate::collect::{SumKey, mapping_of};
@@ -12,7 +12,7 @@ use crate::kind::{DynKind, KindInternals};
 use crate::labels::encoding::Decoded;
 use crate::os::Thread;
 use crate::profile::{FrameRule, Mapping, Timeline};
-use crate::unwind::encoding::{self, DecodedFrame, MappingEntry, ModuleRef};
+use crate::unwind::encoding::{self, DecodedFrame, ModuleRef};
 use crate::unwind::{ModuleId, modules};
 
 /// What a trace says about its recorder and process.
@@ -110,27 +110,43 @@ impl TraceFeed {
 struct WordResolver {
     /// Making a `Mapping` allocates, so each module's is made once.
     mappings: HashMap<ModuleId, Option<Mapping>>,
+    /// The consecutive addresses in one module that the writer has not been given yet.
+    addresses: Vec<u64>,
+}
+
+impl WordResolver {
+    /// Gives the writer `addresses`, which are in `module`, if there are any.
+    fn pass_addresses(&mut self, module: Option<ModuleRef<'_>>, add: &mut dyn FnMut(Frames<'_>)) {
+        if self.addresses.is_empty() {
+            return;
+        }
+        let mapping = match module {
+            Some(ModuleRef::Own(id)) => &*self.mappings.entry(id).or_insert_with(|| mapping_of(id)),
+            Some(ModuleRef::Described(entry)) => &entry.to_mapping(),
+            None => &None,
+        };
+        add(Frames::Addresses { addresses: &self.addresses, mapping: mapping.as_ref() });
+        self.addresses.clear();
+    }
 }
 
 impl Resolver for WordResolver {
-    fn frames(&mut self, stack: &[u64], add: &mut dyn FnMut(Frame<'_>)) {
-        // The last mapping that the stack described. The next frame is usually in the same one.
-        let mut last: Option<(MappingEntry<'_>, Option<Mapping>)> = None;
-        for frame in encoding::decode(stack) {
-            add(match frame {
-                DecodedFrame::Name(name) => Frame::Name(name),
-                DecodedFrame::Address(address, None) => Frame::Address { address, mapping: None },
-                DecodedFrame::Address(address, Some(ModuleRef::Described(entry))) => {
-                    last.take_if(|(known, _)| *known != entry);
-                    let (_, mapping) = last.get_or_insert_with(|| (entry, entry.to_mapping()));
-                    Frame::Address { address, mapping: mapping.as_ref() }
+    fn frames(&mut self, stack: &[u64], add: &mut dyn FnMut(Frames<'_>)) {
+        let mut module = None;
+        encoding::decode(stack).for_each(|frame| match frame {
+            DecodedFrame::Address(address, its_module) => {
+                if its_module != module {
+                    self.pass_addresses(module, add);
+                    module = its_module;
                 }
-                DecodedFrame::Address(address, Some(ModuleRef::Own(module))) => {
-                    let mapping = self.mappings.entry(module).or_insert_with(|| mapping_of(module));
-                    Frame::Address { address, mapping: mapping.as_ref() }
-                }
-            });
-        }
+                self.addresses.push(address);
+            }
+            DecodedFrame::Name(name) => {
+                self.pass_addresses(module, add);
+                add(Frames::Name(name));
+            }
+        });
+        self.pass_addresses(module, add);
     }
 
     fn labels(&mut self, labels: &[u64], add: &mut dyn FnMut(&str, LabelValue<'_>)) {

@@ -10,7 +10,7 @@ mod write;
 
 pub(super) use read::{Options, copy, is_foreign, is_ours, read};
 pub use symbols::Addresses;
-pub use write::{Frame, Header, Kind, Origin, Process, Resolver, Sample, Thread, Writer};
+pub use write::{Frames, Header, Kind, Origin, Process, Resolver, Sample, Thread, Writer};
 
 /// The version of the format that is written, and the newest that is read in full.
 const VERSION: u32 = 2;

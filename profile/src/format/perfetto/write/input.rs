@@ -97,17 +97,17 @@ pub enum Origin<'a> {
     LevelChange,
 }
 
-/// One frame of a stack.
+/// Consecutive frames of a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Frame<'a> {
-    /// An address in code. It is symbolized as it is, so give a return address minus one.
-    Address {
-        /// Where the code is in its process.
-        address: u64,
-        /// The mapping that holds the address, if that is known.
+pub enum Frames<'a> {
+    /// Addresses in one mapping. The writer looks the mapping up once for all of them.
+    Addresses {
+        /// Leaf first. Each is symbolized as it is, so give a return address minus one.
+        addresses: &'a [u64],
+        /// The mapping that holds them, if that is known.
         mapping: Option<&'a Mapping>,
     },
-    /// A frame that is only a name, such as `[lost]`.
+    /// One frame that is only a name, such as `[lost]`.
     Name(&'a str),
 }
 
@@ -117,8 +117,8 @@ pub enum Frame<'a> {
 /// for its labels, in any encoding that the caller likes, and the writer asks for their meaning when
 /// it first sees them. Equal words must mean the same throughout a recording.
 pub trait Resolver {
-    /// Calls `add` with each frame of the stack, leaf first.
-    fn frames(&mut self, stack: &[u64], add: &mut dyn FnMut(Frame<'_>));
+    /// Calls `add` with the frames of the stack, leaf first.
+    fn frames(&mut self, stack: &[u64], add: &mut dyn FnMut(Frames<'_>));
 
     /// Calls `add` with the key and the value of each label.
     fn labels(&mut self, labels: &[u64], add: &mut dyn FnMut(&str, LabelValue<'_>));

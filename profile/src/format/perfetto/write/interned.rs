@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::input::{Frame, Kind, Resolver};
+use super::input::{Frames, Kind, Resolver};
 use crate::LabelValue;
 use crate::format::perfetto::message::{self, Interned, InternedString, Label, Packet};
 use crate::format::perfetto::symbols::{AddressesByMapping, from_hex};
@@ -33,8 +33,6 @@ pub(super) struct SeenMappings {
     hasher: RandomState,
     /// By mapping and an address in it, whether that address was ever a caller rather than a leaf.
     addresses: HashMap<(u32, u64), bool>,
-    /// The last mapping that was looked up. The next frame is usually in the same one.
-    last: u32,
 }
 
 /// One of `SeenMappings::mappings`, at the address where some process has it.
@@ -53,20 +51,17 @@ fn file_part(mapping: &Mapping) -> (u64, u64, &str, &str) {
 
 impl SeenMappings {
     fn intern(&mut self, mapping: &Mapping) -> Placed {
-        let Self { mappings, indexes, hasher, last, .. } = self;
+        let Self { mappings, indexes, hasher, .. } = self;
         let wanted = file_part(mapping);
-        if mappings.get(*last as usize).is_none_or(|last| file_part(last) != wanted) {
-            let part_at = |&index: &u32| file_part(&mappings[index as usize]);
-            let is_wanted = |index: &u32| part_at(index) == wanted;
-            let entry = indexes
-                .entry(hasher.hash_one(wanted), is_wanted, |index| hasher.hash_one(part_at(index)));
-            *last = *entry.or_insert(mappings.len() as u32).get();
-            if *last as usize == mappings.len() {
-                mappings.push(mapping.clone());
-            }
+        let part_at = |&index: &u32| file_part(&mappings[index as usize]);
+        let is_wanted = |index: &u32| part_at(index) == wanted;
+        let entry = indexes
+            .entry(hasher.hash_one(wanted), is_wanted, |index| hasher.hash_one(part_at(index)));
+        let index = *entry.or_insert(mappings.len() as u32).get();
+        if index as usize == mappings.len() {
+            mappings.push(mapping.clone());
         }
-        let shift = mapping.start.wrapping_sub(self.mappings[self.last as usize].start);
-        Placed { index: self.last, shift }
+        Placed { index, shift: mapping.start.wrapping_sub(mappings[index as usize].start) }
     }
 
     /// The `program` comes first, whether or not a stack is in it.
@@ -96,14 +91,11 @@ impl LabelSet {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum FrameKey {
-    Address {
-        address: u64,
-        mapping: Option<Placed>,
-    },
-    /// An index into `Tables::names`.
-    Name(u32),
+/// A frame that is an address, once the trace has it.
+struct KnownFrame {
+    id: u64,
+    /// Whether `SeenMappings` has been told that it is a caller.
+    is_caller: bool,
 }
 
 /// A table numbers its entries from zero, and the IDs in a trace are those numbers plus one. Label
@@ -117,9 +109,10 @@ pub(super) struct Tables {
     /// One for each list in `label_words`.
     label_sets: Vec<LabelSet>,
     names: Strings,
-    frames: Rows<FrameKey>,
-    /// For each of `frames`, whether `SeenMappings` has been told that it is a caller.
-    is_known_caller: Vec<bool>,
+    /// The ID of each frame that is only a name, by its index in `names`.
+    named_frames: HashMap<u32, u64>,
+    /// By the ID of the mapping and the address.
+    address_frames: HashMap<(u64, u64), KnownFrame>,
     mappings: Rows<Option<Placed>>,
     payloads: Lists<u8>,
     payload_bytes: usize,
@@ -215,14 +208,11 @@ impl Tables {
         interned: &mut Interned,
     ) {
         let mut frames = Vec::with_capacity(words.len());
-        resolver.frames(words, &mut |frame| {
-            let key = match frame {
-                Frame::Name(name) => FrameKey::Name(self.names.intern(name)),
-                Frame::Address { address, mapping } => {
-                    FrameKey::Address { address, mapping: mapping.map(|it| seen.intern(it)) }
-                }
-            };
-            frames.push(self.intern_frame(key, !frames.is_empty(), seen, interned));
+        resolver.frames(words, &mut |next| match next {
+            Frames::Name(name) => frames.push(self.intern_name(name, interned)),
+            Frames::Addresses { addresses, mapping } => {
+                self.intern_addresses(addresses, mapping, seen, interned, &mut frames);
+            }
         });
         // A trace has the root first.
         frames.reverse();
@@ -230,53 +220,68 @@ impl Tables {
         interned.callstacks.push(message::Callstack { id, frames });
     }
 
-    /// Returns the ID of the frame, and defines it in `interned` if it is new.
-    fn intern_frame(
-        &mut self,
-        key: FrameKey,
-        is_caller: bool,
-        seen: &mut SeenMappings,
-        interned: &mut Interned,
-    ) -> u64 {
-        let number = self.frames.intern(key) as usize;
-        let (id, is_new) = (number as u64 + 1, number == self.is_known_caller.len());
-        if is_new {
-            self.is_known_caller.push(false);
-            self.define_frame(id, key, seen, interned);
-        }
-        if let FrameKey::Address { address, mapping: Some(mapping) } = key
-            && (is_new || (is_caller && !self.is_known_caller[number]))
-        {
-            self.is_known_caller[number] = is_caller;
-            let first = (mapping.index, address.wrapping_sub(mapping.shift));
-            *seen.addresses.entry(first).or_default() |= is_caller;
+    /// Frames of both sorts are numbered together, from one.
+    fn next_frame_id(&self) -> u64 {
+        (self.named_frames.len() + self.address_frames.len() + 1) as u64
+    }
+
+    /// Returns the ID of the frame with this name, and defines it in `interned` if it is new.
+    fn intern_name(&mut self, name: &str, interned: &mut Interned) -> u64 {
+        let next_id = self.next_frame_id();
+        let id = *self.named_frames.entry(self.names.intern(name)).or_insert(next_id);
+        if id == next_id {
+            self.bytes += ENTRY_BYTES;
+            let mapping = self.intern_mapping(None, interned);
+            interned.function_names.push(InternedString { id, text: name.into() });
+            interned.frames.push(message::Frame {
+                id,
+                function_name: id,
+                mapping,
+                relative_pc: Some(0),
+            });
         }
         id
     }
 
-    fn define_frame(
+    /// Appends the IDs of the frames at these addresses to `stack`, and defines the new ones.
+    fn intern_addresses(
         &mut self,
-        id: u64,
-        key: FrameKey,
-        seen: &SeenMappings,
+        addresses: &[u64],
+        mapping: Option<&Mapping>,
+        seen: &mut SeenMappings,
         interned: &mut Interned,
+        stack: &mut Vec<u64>,
     ) {
-        self.bytes += ENTRY_BYTES;
-        let (function_name, mapping, relative_pc) = match key {
-            FrameKey::Name(name) => {
-                let text = self.names.get(name).into();
-                interned.function_names.push(InternedString { id, text });
-                (id, None, 0)
+        let placed = mapping.map(|mapping| seen.intern(mapping));
+        let first_seen = placed.map(|placed| (placed, &seen.mappings[placed.index as usize]));
+        let mapping_id = self.intern_mapping(first_seen, interned);
+        // What to add to an address to get its offset in the file.
+        let to_offset =
+            mapping.map_or(0, |mapping| mapping.file_offset.wrapping_sub(mapping.start));
+        for &address in addresses {
+            let (next_id, is_caller) = (self.next_frame_id(), !stack.is_empty());
+            let new = KnownFrame { id: next_id, is_caller };
+            let frame = self.address_frames.entry((mapping_id, address)).or_insert(new);
+            let (id, is_new) = (frame.id, frame.id == next_id);
+            if is_new {
+                self.bytes += ENTRY_BYTES;
+                let relative_pc = Some(address.wrapping_add(to_offset));
+                interned.frames.push(message::Frame {
+                    id,
+                    function_name: 0,
+                    mapping: mapping_id,
+                    relative_pc,
+                });
             }
-            FrameKey::Address { address, mapping: Some(placed) } => {
-                let mapping = &seen.mappings[placed.index as usize];
-                let offset = address.wrapping_sub(mapping.start.wrapping_add(placed.shift));
-                (0, Some((placed, mapping)), offset.wrapping_add(mapping.file_offset))
+            if let Some(Placed { index, shift }) = placed
+                && (is_new || (is_caller && !frame.is_caller))
+            {
+                frame.is_caller = is_caller;
+                *seen.addresses.entry((index, address.wrapping_sub(shift))).or_default() |=
+                    is_caller;
             }
-            FrameKey::Address { address, mapping: None } => (0, None, address),
-        };
-        let (mapping, relative_pc) = (self.intern_mapping(mapping, interned), Some(relative_pc));
-        interned.frames.push(message::Frame { id, function_name, mapping, relative_pc });
+            stack.push(id);
+        }
     }
 
     /// Perfetto needs a mapping for every frame, so the frames that have none share an empty one.

@@ -10,7 +10,7 @@ use std::time::UNIX_EPOCH;
 
 use foldhash::quality::FixedState;
 
-pub use input::{Frame, Header, Kind, Origin, Process, Resolver, Sample, Thread};
+pub use input::{Frames, Header, Kind, Origin, Process, Resolver, Sample, Thread};
 use interned::{SeenMappings, Tables};
 use tracks::{Span, Tracks};
 
