@@ -44,8 +44,8 @@ pub struct Inputs {
 /// What the loaded profile is for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// A person will read it and sees only names, so this machine's files are searched for missing
-    /// ones.
+    /// A person will read it and sees only function names, so this machine's files are searched for
+    /// missing ones.
     Display,
     /// It is written as pprof for other tools. That keeps addresses, so it changes only as the
     /// arguments say.

@@ -1,4 +1,5 @@
-//! Finds the processes that have a control socket, and calls them.
+//! Finds the processes that have a control socket, and sends them JSON-RPC requests. A process with
+//! such a socket is *reachable*.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;

@@ -75,8 +75,8 @@ struct Table<'a> {
     sample_type: &'a SampleType,
     by: GroupBy<'a>,
     total: i64,
-    /// The value that counts as 100%: the sum of the base, or else of the profile before any
-    /// selection, without signs.
+    /// The value that counts as 100%: the sum of the `--base` profile, or else of the profile
+    /// before any selection, without signs.
     denominator: f64,
     rows: Vec<TopRow>,
     rows_left_out: usize,

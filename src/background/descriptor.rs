@@ -14,8 +14,8 @@ use crate::os::{CheckedHandle, Handle};
 /// code. Closures that are passed to these methods run on that other thread, and so must not print,
 /// log or run users' code.
 ///
-/// Where the system gives no private table, the descriptor is in the program's table, and is
-/// [`CheckedHandle`] before each use.
+/// Where the system gives no private table, the descriptor is in the program's table, and
+/// [`CheckedHandle`] checks before each use that the program has not closed it.
 ///
 /// A forked child has neither the table nor its threads, so it must `mem::forget` an inherited
 /// `Descriptor`.

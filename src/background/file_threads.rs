@@ -1,5 +1,6 @@
 //! A pool of threads that share one private descriptor table, and run closures in it for other
-//! threads. Not for a signal handler.
+//! threads. The table is apart from the program's, so that the program cannot close or reuse our
+//! file descriptors. Not for a signal handler.
 //!
 //! Only a thread that has the table can start another thread with it. So a worker that takes a job
 //! first makes sure that another worker is idle, and a job that blocks never holds up the next job.

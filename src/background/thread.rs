@@ -74,6 +74,8 @@ impl OwnThread {
         DescriptorTable::current() != DescriptorTable::PROGRAM
     }
 
+    /// Starts a thread. With `wants_own_table`, `body` must keep the rules of
+    /// [`spawn_with_own_descriptors`](Self::spawn_with_own_descriptors).
     pub(super) fn start(
         name: &str,
         wants_own_table: bool,

@@ -20,8 +20,8 @@ pub struct Results<'a> {
     path: &'a Path,
     format: Format,
     merged: Merged<'a>,
-    /// The profiles that came without names, merged. They are symbolized together, so that a
-    /// library which many processes share is read only once.
+    /// The profiles that came without function names, merged. They are symbolized together, so that
+    /// a library which many processes share is read only once.
     unsymbolized: Option<Profile>,
     is_empty: bool,
 }
@@ -79,7 +79,7 @@ impl<'a> Results<'a> {
         }
     }
 
-    /// Adds a trace, which may be cut short and lack names. Messages call it by `name`.
+    /// Adds a trace, which may be cut short and lack function names. Messages call it by `name`.
     pub fn add_trace(&mut self, name: &str, trace: impl Read) {
         let reader = Reader::new().size_limit(u64::MAX);
         let added = match &self.merged {

@@ -1,5 +1,5 @@
-//! The thread that takes a profile at each interval, symbolizes it, and retries it until the sink
-//! accepts it.
+//! The thread that takes a profile at each interval, symbolizes it, and retries it until the
+//! [`Sink`], such as a folder or a server, accepts it.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
@@ -41,7 +41,7 @@ impl StopRequest {
 
 pub(super) struct Uploader {
     sink: Box<dyn Sink>,
-    /// `None` if the profiles are to have no names.
+    /// `None` if the profiles are not to be symbolized.
     symbolize: Option<fn(&mut Profile)>,
     interval: Duration,
     stop_requests: Receiver<StopRequest>,
@@ -128,6 +128,7 @@ impl Uploader {
                     let _ = thread.join();
                     return symbolized;
                 }
+                // This does not sleep. It only picks up a `StopRequest`.
                 Err(RecvTimeoutError::Timeout) => self.wait_until(Instant::now()),
                 // Symbolizing panicked, and the panic hook has reported that.
                 Err(RecvTimeoutError::Disconnected) => return profile,

@@ -39,11 +39,11 @@ const SOCKET_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 /// spin.
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
-/// How long dropping a listener waits for its threads. One may be busy looking up names.
+/// How long dropping a listener waits for its threads. One may be busy symbolizing a profile.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Makes this process reachable until the result is dropped. Until a client connects, that costs
-/// three sleeping threads and none of the program's descriptors, and no kind is on.
+/// three sleeping threads and none of the program's descriptors, and nothing is recorded.
 ///
 /// A forked child is reachable once it calls this itself. If the socket's file is removed, a new
 /// socket is made.

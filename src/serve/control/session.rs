@@ -1,5 +1,6 @@
 //! Answers one client's JSON-RPC requests. A connection has at most one recording, which ends when
-//! the connection does.
+//! the connection does. The client is at the other end of a control socket, and is usually
+//! `stackrec`.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
@@ -198,7 +199,8 @@ impl Session<'_> {
 
         let builder = self.sources.builder(&kinds, interval.map(Duration::from_nanos));
         let builder = builder.map_err(|error| RpcError(INVALID_PARAMS, error.to_string()))?;
-        // Snapshots are frequent and seldom used, so a profile is symbolized only by `stop`.
+        // Snapshots are frequent and seldom used, so a profile is symbolized only by `stop`. A
+        // trace is sent as it is recorded, so it is symbolized as it goes.
         let mut builder = builder.thread_labels(true).symbolize(trace);
         if trace {
             builder = builder.trace_writer(self.writer.clone());

@@ -59,6 +59,7 @@ impl Endpoint {
                 view,
             })
         });
+        // The application's own kinds, which each get an endpoint under their name.
         let own = sources.entries().iter().filter(|entry| !entry.is_built_in).map(|entry| {
             let description = Vec::from_iter(entry.sample_types()).join(", ");
             Self { name: entry.name, entries: vec![entry.clone()], description, view: View::Whole }
@@ -68,7 +69,8 @@ impl Endpoint {
         built_in.chain(own).chain([all]).filter(|endpoint| !endpoint.entries.is_empty()).collect()
     }
 
-    /// The greatest coverage among the endpoint's sources.
+    /// The time that the profile covers if a request names none: the greatest [`Coverage`] among
+    /// the endpoint's sources.
     pub fn coverage(&self) -> Coverage {
         self.entries.iter().map(|entry| entry.coverage).max().unwrap_or(Coverage::Totals)
     }

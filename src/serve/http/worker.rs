@@ -1,5 +1,9 @@
 //! The threads that record and encode. A dispatcher owns the always-on recorder, and starts a
 //! thread for each request.
+//!
+//! The *always-on* recorder runs for as long as the service, and has the sources that are served as
+//! totals, such as the heap. The others, such as `cpu`, run *on demand*, in a recorder that lasts
+//! for one request.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -193,6 +197,8 @@ impl Recorders {
         time: Duration,
         client_gone: &Receiver<()>,
     ) -> Result<(Profile, Duration), Error> {
+        // An endpoint such as `threads` shows a state and not a sum, so its change needs a first
+        // snapshot to subtract.
         let (on_demand, began) = (self.start_on_demand(endpoint)?, Instant::now());
         let on_demand_before =
             on_demand.as_ref().filter(|_| endpoint.coverage() == Coverage::Snapshot);

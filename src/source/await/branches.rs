@@ -163,6 +163,8 @@ pub(super) fn shared_stack<'a>(stacks: impl Iterator<Item = &'a Stack> + Clone) 
     let Some(first) = sites.clone().next() else { return Stack::default() };
     let depth = shared_depth(stacks);
 
+    // Each stack's first frame below the shared ones. These frames are stored under the leaf, for
+    // symbolization to use (see `branch_points`).
     let fork_of = |site: &Site| site.frames().iter().rev().nth(depth).copied();
     let mut path: Vec<Frame> = sites.clone().filter_map(fork_of).collect();
     path.sort_unstable_by_key(|frame| frame.to_bits());

@@ -59,7 +59,7 @@ pub(super) fn record(
 }
 
 /// Waiting time that has not been recorded in the sample type `await`, because it is not known yet
-/// which branch will end the wait.
+/// which *branch* (one of the things that the task waits for) will end the wait.
 pub(super) struct PendingTime {
     start: u64,
     end: u64,

@@ -1,5 +1,5 @@
 //! Tells a wake by one of the task's branches from a wake by a *stale* waker, which a future left
-//! behind.
+//! behind. A *branch* is one of the things that a task waits for at the same time.
 //!
 //! A future that is dropped may leave its waker registered. After `timeout(d, receiver.recv())` has
 //! fired, the channel still has one, and its next message wakes the task wherever that is by then.
@@ -40,7 +40,8 @@ pub(super) struct SuspectWake {
 impl SuspectWake {
     /// Whether the waker that was cloned at `woken_by` may be stale. That is so if it is from
     /// before the last poll. It is also so if the previous wait had the same branch, and the
-    /// current wait has a new one beside it.
+    /// current wait has a new one beside it. `now` and `before` are the branches of those two
+    /// waits, the current one first.
     pub fn may_be_stale(
         woken_by: &Stack,
         is_from_last_poll: bool,

@@ -1,8 +1,10 @@
 //! One task's state machine, which decides where each span of its time goes.
 //!
-//! A task goes from `Polling` to `Waiting` to `Scheduled`, and back to `Polling`. The branches of a
-//! wait are the clones of the waker that the last poll made and that are still alive. In
-//! `await_branches`, each of them gets the whole wait. In `await`, the wait counts once:
+//! A task goes from `Polling` to `Waiting` to `Scheduled`, and back to `Polling`. The *branches* of
+//! a wait are the clones of the waker that the last poll made and that are still alive, such as one
+//! for each arm of a `select!`. Each has the stack at which it was cloned. In the sample type
+//! `await_branches`, each of them gets the whole wait. In the sample type `await`, the wait counts
+//! once:
 //!
 //! | The wait | Goes to |
 //! |---|---|
@@ -13,6 +15,9 @@
 //! | Has none | `[no waker]` |
 //!
 //! [`TaskState::flush`] changes when time is recorded, and never where.
+//!
+//! A task is normally given a new waker at each poll. The *stable waker* stays the same instead,
+//! for a task that a new one would keep awake forever (see `self_wake`).
 
 use super::branches::{Branches, CloneId, is_same, shared_stack, single_stack, with_leaf};
 use super::record::{PendingTime, SampleTypes, StateLabel, record};
@@ -24,10 +29,12 @@ use crate::expert::now;
 
 const NO_WAKER: &str = "[no waker]";
 
-/// Each `since` is the time up to which the task's time has been recorded.
+/// Each `since` is the time up to which the task's time has been recorded, in nanoseconds on the
+/// monotonic clock.
 enum Phase {
     /// `woken_at` is `Some` if the task was woken during this poll, and so will be scheduled as
-    /// soon as the poll ends. It holds the waker's stack, if that is known.
+    /// soon as the poll ends. It holds the stack at which that waker was cloned or, for a yield,
+    /// called, if that is known.
     Polling {
         woken_at: Option<Option<Stack>>,
     },
@@ -279,6 +286,7 @@ impl TaskState {
             Phase::Polling { woken_at } => _ = woken_at.get_or_insert(stack),
             Phase::Waiting { since, pending } => {
                 let (span, pending) = ((*since, now()), pending.take());
+                // A wait with only one branch goes to that branch, whichever waker ends it.
                 let stack = stack.filter(|_| single_stack(self.branches.alive()).is_none());
                 let stack = stack.unwrap_or_else(|| shared_stack(self.branches.alive()));
                 self.suspect_wake = self.end_wait(&stack, is_branch, span, pending);
@@ -298,6 +306,8 @@ impl TaskState {
         pending: Option<PendingTime>,
     ) -> Option<Box<SuspectWake>> {
         let has_several = single_stack(self.branches.alive()).is_none();
+        // `by` may be a timeout's timer, so its stack also carries the branches that may have timed
+        // out.
         let cause = has_several.then(|| with_candidates(by, &self.branches)).flatten();
         let cause = cause.as_ref().unwrap_or(by);
         if has_several && SuspectWake::may_be_stale(by, is_branch, &self.branches, &self.earlier) {

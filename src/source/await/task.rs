@@ -53,8 +53,8 @@ impl Task {
         task
     }
 
-    /// Locks the task's state. Returns `None` in a forked child if one of the parent's threads held
-    /// the lock, which will then never be released.
+    /// Locks the task's state. Returns `None` if the task is from before a `fork` and is locked:
+    /// one of the parent's threads may have held the lock, which would then never be released.
     ///
     /// No waker may be woken or dropped under this lock, because our wakers take it too.
     pub fn state(&self) -> Option<MutexGuard<'_, TaskState>> {

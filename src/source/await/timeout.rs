@@ -2,9 +2,10 @@
 //! out.
 //!
 //! When a timeout fires, its timer wakes the task, but the task was waiting for the future inside
-//! the timeout. Only function names tell such a timer from any other branch, and names are not
-//! known while recording. So the recorded stack also carries the frames of the branches that could
-//! be that future, and symbolization chooses among them.
+//! the timeout. Only function names tell such a timer from any other *branch* (one of the things
+//! that the task waits for), and names are not known while recording. So the recorded stack also
+//! carries the frames of the branches that could be that future, and symbolization chooses among
+//! them.
 
 use super::branches::{Branches, frames, shared_depth};
 use crate::Stack;

@@ -82,8 +82,8 @@ unsafe fn wake_by_ref(poll_waker: *const ()) {
     executor.wake_by_ref();
 }
 
-/// The clone that a pending future keeps. Further clones of it share this value, and are the same
-/// branch.
+/// The clone that a pending future keeps. It is one *branch*: one of the things that the task waits
+/// for. Further clones of it share this value, and are the same branch.
 struct BranchWaker {
     task: Arc<Task>,
     /// `None` once the clone's end has been reported, or if the task never registered it.

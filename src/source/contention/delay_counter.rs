@@ -50,6 +50,7 @@ pub(super) struct Delay {
 #[derive(Debug)]
 pub(super) struct Registration {
     epoch: u32,
+    /// When the waiter was added, in nanoseconds on the monotonic clock.
     pub since: u64,
 }
 

@@ -1,8 +1,9 @@
 //! What a lock calls around a wait and around a release. Any context.
 //!
-//! A waiter starts a timer at its own stack, which records `wait`, and adds itself to the lock's
-//! [`DelayCounter`]. A holder that finds the counter in use takes the accumulated delay just before
-//! it unlocks, and records that as `delay` just after, outside the critical section.
+//! A waiter starts a timer at its own stack, which records the sample type `wait`, and adds itself
+//! to the lock's [`DelayCounter`]. A holder that finds the counter in use takes the accumulated
+//! *delay*, the sum of all waiters' time, just before it unlocks, and records that as `delay` just
+//! after, outside the critical section.
 //!
 //! Time also passes between an unlock and the moment at which the next thread has woken. If it stayed
 //! in the counter, that thread would be charged for its own wait when it unlocks. So a holder stores
@@ -114,6 +115,7 @@ impl LockHook {
         holder: impl Fn() -> Stack,
         unlock: impl FnOnce() -> R,
     ) -> R {
+        // The stack is kept, so that `holder` is called at most once.
         let mut known = None;
         let delay = self.take_delay(|| known.insert(holder()).clone());
         let result = unlock();
@@ -189,7 +191,8 @@ pub struct LockWait<'a> {
 
 impl<'a> LockWait<'a> {
     /// Begins to record a wait that has already lasted `so_far` nanoseconds. `spin_registration` is
-    /// the waiter's registration in the counter, if its spinning was sampled.
+    /// the waiter's registration in the counter, if its spinning was sampled (see the `spinning`
+    /// module).
     #[inline(always)]
     pub(super) fn resume(
         hook: &'a LockHook,

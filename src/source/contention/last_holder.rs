@@ -1,4 +1,5 @@
-//! The stack of the last thread that released a lock while others waited. Any context.
+//! The stack of the last thread that released a lock while others waited. The time from that
+//! release until the next thread has the lock is recorded at this stack. Any context.
 
 use std::cell::UnsafeCell;
 use std::fmt;

@@ -3,8 +3,9 @@
 //! Most waits for a busy lock end after a moment of spinning, and to record one takes longer than
 //! the wait itself. So each round of spinning is sampled by its planned length, before it begins. A
 //! waiter with no sampled round touches nothing shared. One with a sampled round asks the holder
-//! for its stack, and records the round's scaled values on both sides. Those values are fixed
-//! beforehand, so the cost of recording does not inflate them.
+//! for its stack, and records the round's values for both the waiter and the holder, scaled up to
+//! stand for the rounds that were not sampled. Those values are fixed beforehand, so the cost of
+//! recording does not inflate them.
 //!
 //! A wait that outlasts the spinning discards its sampled rounds, and becomes a [`LockWait`] that
 //! is measured exactly from its beginning.

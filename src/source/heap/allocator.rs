@@ -80,7 +80,8 @@ impl<A: GlobalAlloc> Allocator<A> {
     }
 }
 
-/// The key under which a block is held, or `None` if the allocation failed. Any context.
+/// The key by which `Heap` finds a live block when it is freed, or `None` if the allocation failed.
+/// Any context.
 #[inline(always)]
 fn key(block: *mut u8) -> Option<u64> {
     if block.is_null() { None } else { Some(block.addr() as u64) }

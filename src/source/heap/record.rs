@@ -1,5 +1,9 @@
 //! The heap's two kinds, and what each allocation and free does to them. Any context.
 //!
+//! A sampled allocation is added to [`ALLOCATIONS`] for good. It also gets a *hold* in [`LIVE`]:
+//! values that count only until the block is freed. The hold's *key* is usually the block's
+//! address.
+//!
 //! These stacks end inside the allocator. `Heap` declares both kinds `in_hook`, so symbolization
 //! trims those frames.
 
@@ -11,8 +15,8 @@ use crate::{Event, Kind, Unit};
 pub(super) static ALLOCATIONS: Kind<2> =
     Kind::new("allocations", [("alloc_objects", Unit::Count), ("alloc_space", Unit::Bytes)]);
 
-/// This kind is not sampled itself. It holds the scaled values of the allocations that were
-/// sampled.
+/// This kind is not sampled itself. It holds the values of the allocations that were sampled,
+/// scaled up to stand for those that were not.
 pub(super) static LIVE: Kind<2> =
     Kind::new("live_heap", [("inuse_objects", Unit::Count), ("inuse_space", Unit::Bytes)]);
 

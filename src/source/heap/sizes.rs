@@ -5,6 +5,7 @@
 //! would otherwise fill every recorder. The tables belong to the process and are never emptied. If
 //! they were, a recorder that runs for days would collect new sizes each time.
 //!
+//! A sampled block is *held*: its values stay in the profile, under its address, until it is freed.
 //! The label depends on the stack, but the stack's hash is known only once the block has been held,
 //! which needs the label. To look the stack up beforehand would add a fifth to the cost of a
 //! record. So the label is guessed, and the block is held again if the guess was wrong.

@@ -16,9 +16,9 @@
 //!    elapsed time to that thread's *account*, which holds the time that has no stack yet.
 //! 2. **Each of the program's threads** has a timer on its own CPU clock, which fires only while
 //!    the thread runs. The signal handler captures the stack, and records at it both the wall-clock
-//!    time in the account and the CPU time since the previous sample. With `Wall::itimer()`,
-//!    `SIGALRM` reaches every thread, blocked or not, and its handler records all the wall-clock
-//!    time.
+//!    time in the account and the CPU time that earlier samples have not covered, up to the timer's
+//!    expiry. With `Wall::itimer()`, `SIGALRM` reaches every thread, blocked or not, and its
+//!    handler records all the wall-clock time.
 //! 3. **A recorder's thread** calls the `SamplerHandle` when it starts, stops, flushes a trace or
 //!    makes a profile. The handle sends a request to the sampler's thread and waits for the answer.
 //!

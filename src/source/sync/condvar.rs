@@ -1,6 +1,6 @@
 //! A condition variable for our [`Mutex`](crate::sync::Mutex). It releases and retakes the mutex
-//! through the mutex's own methods, so that the hook sees both. parking_lot's `Condvar` works only
-//! with parking_lot's mutex. This is not for signal handlers.
+//! through the mutex's own methods, so that the mutex's `LockHook` records the contention of both.
+//! parking_lot's `Condvar` works only with parking_lot's mutex. This is not for signal handlers.
 
 use std::fmt;
 use std::ptr;

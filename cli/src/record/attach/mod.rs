@@ -1,6 +1,8 @@
 //! Records running processes through their control sockets, with a thread for each socket.
 //!
-//! `new_processes` learns of processes as they start, and `recording` drives one socket.
+//! A process is *reachable* if it has such a socket. This file searches for those at intervals,
+//! `new_processes` learns of processes that announce themselves as they start, and `recording`
+//! drives one socket.
 
 mod new_processes;
 mod recording;
@@ -58,6 +60,7 @@ pub fn record(root: Option<u32>, options: &Options, results: &mut Results<'_>) -
                 }
             }
         }
+        // An announced process goes on once its recordings have started, or now if it has none.
         announced.clear();
         for recording in recordings.extract_if(.., |recording| recording.is_finished()) {
             finished.add(recording)?;

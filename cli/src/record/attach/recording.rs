@@ -37,7 +37,8 @@ pub struct Request {
     pub interval: Option<Duration>,
     pub trace: bool,
     pub include_args: bool,
-    /// The process waits until this is dropped, which happens once the recording has started.
+    /// A process that has only just started waits until this is dropped, which happens once the
+    /// recording has started.
     pub new_process: Option<Arc<NewProcess>>,
 }
 

@@ -1,4 +1,5 @@
-//! Runs the command so that signals and its exit status pass through us unchanged.
+//! Runs the command of `stackrec record -- COMMAND`, so that signals and its exit status pass
+//! through us unchanged.
 #![expect(unsafe_code, reason = "nix has no real-time signals, and cannot set an action safely")]
 
 use std::ffi::c_int;

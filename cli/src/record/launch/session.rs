@@ -1,8 +1,9 @@
 //! The folder in which each of the command's processes leaves a trace.
 //!
-//! The header of the preload library's `session.rs` has the protocol. A process may have switched
-//! to another user, so anyone who knows the folder's name may add a file to it. The name is random,
-//! and appears only in the command's environment.
+//! `stackrec record -- COMMAND` preloads a library into those processes, and names this folder in
+//! their environment. The header of that library's `session.rs` has the protocol. A process may
+//! have switched to another user, so anyone who knows the folder's name may add a file to it. The
+//! name is random, and appears only in the command's environment.
 
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};

@@ -1,4 +1,5 @@
-//! The parts that Pyroscope has not accepted yet, and the order in which they are tried.
+//! The parts that Pyroscope has not accepted yet, and the order in which they are tried. A *part*
+//! is the piece of a profile that goes in one request.
 //!
 //! Each call of `send` is one round, which tries each part at most once. A server that is down and
 //! one that refuses a single part look alike until another part is tried.

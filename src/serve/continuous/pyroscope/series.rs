@@ -1,4 +1,6 @@
-//! Turns a profile into requests that Pyroscope accepts with its default limits.
+//! Turns a profile into requests that Pyroscope accepts with its default limits. Each request has
+//! one *part*: samples of one kind, few enough for those limits. *Tags* are the labels that the
+//! user has set for every profile.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};

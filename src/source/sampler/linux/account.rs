@@ -1,6 +1,11 @@
 //! Each thread's *account*: the time that it has used and that has not been recorded at a stack
-//! yet. The sampler's thread adds time, and the thread's own signal handler records it. Functions
-//! that say "Any context" run in that handler.
+//! yet. The sampler's thread adds time at each *round*, its periodic pass over the threads, and the
+//! thread's own signal handler records it. For `Wall::itimer()`, this file also forwards `SIGALRM`
+//! to every thread. Functions that say "Any context" run in the handlers.
+//!
+//! Several recorders may run at once, and the time in an account is for all of them. When one
+//! starts or makes a profile (a *checkpoint*), that time moves to a *backlog*, which holds what
+//! each recorder has yet to receive. See the `clients` module.
 //!
 //! A handler finds its account by the thread's ID, and trusts no data that came with the signal. It
 //! only *tries* the account's lock. If the sampler holds that, the handler leaves its sample in
@@ -25,7 +30,8 @@ use crate::expert::{PerProcess, now};
 /// pools rest for longer.
 pub(super) const IDLE_AFTER: u64 = 1_000_000_000;
 
-/// A *clock* is a reading of the thread's CPU time. All other times are on the monotonic clock.
+/// Times are in nanoseconds. A *clock* is a reading of the thread's CPU time, and all other times
+/// are on the monotonic clock.
 #[derive(Default)]
 pub(super) struct Account {
     /// The clock up to which `cpu` has been recorded. `None` while `Cpu` is off.
@@ -39,14 +45,14 @@ pub(super) struct Account {
     /// The stack and the clock of the latest CPU sample.
     pub last_sample: Option<Stack>,
     pub last_sample_clock: u64,
-    /// The stack of the first sample since the sampler last emptied this field. The thread's
-    /// backlogs go to that stack.
+    /// The stack of the first sample since the sampler last emptied this field. The sampler gives
+    /// the time in the thread's backlogs to that stack.
     pub next_sample: Option<Stack>,
     /// The end of the wall-clock time that CPU samples have covered.
     pub sampled_until: u64,
     /// The samples that cover time which no round has accounted for yet.
     pub recent: RecentSamples,
-    /// `Some` while the interval timer is on.
+    /// `Some` while the interval timer of `Wall::itimer()` is on.
     pub itimer: Option<ItimerAccount>,
     /// Whether the thread's alternate stack is known to be large enough for our handler on top of
     /// another.
@@ -88,6 +94,7 @@ pub(super) struct ItimerAccount {
     pub total_delay: u64,
     /// When the current wait begins to count as idle.
     pub idle_from: u64,
+    /// Whether any recorder wants idle waits to be labelled.
     pub marks_idle: bool,
 }
 
@@ -97,15 +104,17 @@ impl Account {
         // A signal before the expiry comes from the one-shot timer of a thread dump. It is not a
         // random sample, so it gets no time.
         if let Some(schedule) = self.schedule.as_mut().filter(|schedule| schedule.next <= clock) {
-            let expiry = schedule.advance(clock);
+            let expiry_clock = schedule.advance(clock);
             // A short-lived thread may get no second sample, so the first takes all the time so
             // far.
-            let until = if self.last_sample.is_some() { expiry } else { clock };
-            let moment = when.saturating_sub(clock - until).max(self.sampled_until);
-            TimeKind::Cpu.record(&stack, self.take_cpu(until), when);
-            TimeKind::RUNNING.record(&stack, self.take_wall(moment), when);
-            self.recent.add(&stack, self.sampled_until..moment);
-            self.sampled_until = moment;
+            let until_clock = if self.last_sample.is_some() { expiry_clock } else { clock };
+            // The same point on the monotonic clock, supposing that the thread has run without a
+            // break since then, so that both clocks have advanced alike.
+            let until_wall = when.saturating_sub(clock - until_clock).max(self.sampled_until);
+            TimeKind::Cpu.record(&stack, self.take_cpu(until_clock), when);
+            TimeKind::RUNNING.record(&stack, self.take_wall(until_wall), when);
+            self.recent.add(&stack, self.sampled_until..until_wall);
+            self.sampled_until = until_wall;
             if self.next_sample.is_none() {
                 self.next_sample = Some(stack.clone());
             }
@@ -126,9 +135,10 @@ impl Account {
         }
     }
 
-    /// Takes the part of `wall_pending` that lies before `moment`. Any context.
-    pub fn take_wall(&mut self, moment: u64) -> u64 {
-        let time = self.wall_pending.saturating_sub(self.wall_pending_until.saturating_sub(moment));
+    /// Takes the part of `wall_pending` that lies before `end`, on the monotonic clock.
+    /// Any context.
+    pub fn take_wall(&mut self, end: u64) -> u64 {
+        let time = self.wall_pending.saturating_sub(self.wall_pending_until.saturating_sub(end));
         self.wall_pending -= time;
         time
     }
@@ -138,10 +148,11 @@ impl Schedule {
     /// Advances the schedule past a signal that came at `clock`. Returns the last expiry that the
     /// signal's stack accounts for. Any context.
     ///
-    /// A sample is worth whole intervals, and not the time up to its signal. A long system call
-    /// delays the signal until the call returns, so otherwise the call would gain half an interval
-    /// from the code after it. On average the call's last kernel tick came half a tick before its
-    /// end, and expiries after that tick do not belong to the call.
+    /// A sample gets the CPU time up to that expiry, and the rest, up to its signal, is left for
+    /// the next sample. A long system call delays the signal until the call returns, so otherwise
+    /// the call would gain half an interval from the code after it. On average the call's last
+    /// kernel tick came half a tick before its end, and expiries after that tick do not belong to
+    /// the call.
     fn advance(&mut self, clock: u64) -> u64 {
         let missed = |until: u64| until.saturating_sub(self.next) / self.interval * self.interval;
         let expiry = self.next + missed(clock.saturating_sub(self.tick / 2));
@@ -234,7 +245,8 @@ pub(super) struct Accounts {
     may_forward: AtomicBool,
     /// How many handlers are forwarding `SIGALRM` at this moment.
     forwarding: AtomicU32,
-    /// The interval timer's interval, when it last fired, and the sum of its excess delays.
+    /// The interval timer's interval, when it last fired, and the sum of its excess delays: of each
+    /// gap between two firings, the part beyond two intervals (see [`excess_delay`]).
     interval: AtomicU64,
     last_fired: AtomicU64,
     total_delay: AtomicU64,
@@ -301,7 +313,7 @@ impl Accounts {
         self.last_fired.store(now(), Relaxed);
     }
 
-    /// The sum of the interval timer's excess delays so far. Any context.
+    /// The sum of the interval timer's [`excess_delay`]s so far. Any context.
     pub fn total_delay(&self) -> u64 {
         self.total_delay.load(SeqCst)
     }
@@ -314,7 +326,8 @@ impl Accounts {
         }
     }
 
-    /// Sends `SIGALRM` to every sampled thread except `me`. Any context, but sets `errno`.
+    /// Sends `SIGALRM` to every sampled thread except `me`, and adds to `total_delay` if the timer
+    /// fired late. Any context, if the caller saves and restores `errno`.
     pub fn forward_alarm(&self, me: u32) {
         let now = now();
         let pause = now.saturating_sub(self.last_fired.swap(now, Relaxed));

@@ -86,7 +86,8 @@ impl LargerStack {
         read_word(self.start + STACK_BYTES) == Some(self.canary())
     }
 
-    /// Makes this the calling thread's alternate stack. Any context, but sets `errno`.
+    /// Makes this the calling thread's alternate stack. Any context, if the caller saves and
+    /// restores `errno`.
     fn install(self) -> Option<stack_t> {
         let ss_sp = ptr::with_exposed_provenance_mut(self.start);
         let stack = stack_t { ss_sp, ss_flags: 0, ss_size: STACK_BYTES };
@@ -137,7 +138,7 @@ pub(super) fn make_room_here() -> bool {
 }
 
 /// Does what [`make_room_here`] does, from a handler that was given `context`. `replacement` is the
-/// thread's larger stack, if it has one. Any context, but sets `errno`.
+/// thread's larger stack, if it has one. Any context, if the caller saves and restores `errno`.
 ///
 /// The return from a handler restores the alternate stack that is named in its context. We can
 /// change our own context, but not that of a handler which we have interrupted. So only the next
@@ -157,7 +158,7 @@ pub(super) fn make_room_in_handler(
 }
 
 /// Whether a stack looks as Rust's runtime makes it: of the minimum size, and above a guard page.
-/// Any context, but sets `errno`.
+/// Any context, if the caller saves and restores `errno`.
 fn is_rust_default(stack: &stack_t) -> bool {
     // SAFETY: `getauxval` only searches an array.
     let [frame, page] =

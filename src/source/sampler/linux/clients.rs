@@ -1,10 +1,12 @@
-//! The sampler's clients, and the time that goes to only some of them. Only the sampler's thread
+//! The sampler's clients, and the time that goes to only some of them. A *client* is one recorder's
+//! `Wall`, `Cpu` or `Threads`, and several recorders may run at once. Only the sampler's thread
 //! runs this.
 //!
 //! At any moment, some time has passed whose stack is not known yet: a running thread's time since
-//! its last sample, and every thread's time since the last round. A recorder that takes a profile
-//! needs that time now, and a recorder that starts must never get it. If the sampler recorded it at
-//! that moment for everybody, one recorder would change where another's time goes.
+//! its last sample, and every thread's time since the last round, the sampler's periodic pass. A
+//! recorder that takes a profile needs that time now, and a recorder that starts must never get it.
+//! If the sampler recorded it at that moment for everybody, one recorder would change where
+//! another's time goes.
 //!
 //! So the sampler makes a *checkpoint*. The recorder that takes the profile gets an estimate at
 //! once. For each of the others the time enters a [`Backlog`], and later goes to the stack that it

@@ -1,7 +1,9 @@
-//! The signal handlers. `entry` calls them once they have enough stack. Any context.
+//! The signal handlers. `entry` calls them once they have enough stack. Any context: each saves and
+//! restores `errno` for the functions that it calls.
 //!
-//! A sample is worth the time that has really passed since the thread's previous one, by the
-//! kernel's clock. So timer expiries that were merged, late or lost cost detail, and never time.
+//! A sample gets the time that the thread's earlier samples have not covered, by the kernel's
+//! clocks. The thread's *account* keeps track of that. So timer expiries that were merged, late or
+//! lost cost detail, and never time.
 
 use libc::{siginfo_t, ucontext_t};
 
@@ -88,6 +90,7 @@ pub(super) unsafe extern "C" fn on_alarm(
             let changed_at = itimer.last_time + total_delay.saturating_sub(itimer.total_delay);
             itimer.record(stack, state, changed_at.min(time));
         }
+        // A thread that runs, or is somewhere new, has not been waiting since the last signal.
         if seen.1 == state::RUNNING || last.as_ref().is_some_and(|last| *last != seen) {
             itimer.idle_from = time + IDLE_AFTER;
         }

@@ -11,7 +11,8 @@ pub(super) fn clock_of(thread: u32) -> clockid_t {
     (!(thread as clockid_t) << 3) | 0b110
 }
 
-/// The nanoseconds on a clock, or `None` if its thread is gone. Any context, but sets `errno`.
+/// The nanoseconds on a clock, or `None` if its thread is gone. Any context, if the caller saves
+/// and restores `errno`.
 pub(super) fn read_clock(clock: clockid_t) -> Option<u64> {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable.

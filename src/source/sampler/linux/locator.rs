@@ -165,6 +165,7 @@ impl Locator {
         let switches = procfs.status(id)?.switches;
         let before = std::mem::replace(&mut self.switches, switches);
         self.read_switches_until = now() + READ_SWITCHES_NANOS;
+        // A thread that has not slept since the last reading cannot have been woken.
         if switches.sleeps == before.sleeps {
             return None;
         }
@@ -188,7 +189,8 @@ impl Locator {
                 Position::Blocked(unwound_stack(self.thread, wait.frames(), None), state)
             }
             _ if !is_surely_woken => return None,
-            // The thread may just as well have slept in a page fault, where it was running.
+            // One wait is intact, but the last CPU sample was inside its frames. The thread may
+            // instead have slept in a page fault there, so show that sample's stack.
             [_] => waiting_for_core_in(last_sample.unwrap_or_default()),
             [] => waiting_for_core_in(&RememberedStack::outer_frames(
                 self.waits.iter().map(|(wait, _)| wait),

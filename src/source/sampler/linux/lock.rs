@@ -1,5 +1,5 @@
-//! The lock around an account. Signal handlers only try it, and only the sampler's thread waits for
-//! it.
+//! The lock around a thread's unrecorded time (see `account`). Signal handlers only try it, and
+//! only the sampler's thread waits for it.
 //!
 //! `std::sync::Mutex` is not safe in a handler. While any thread panics, its guard reads a
 //! thread-local, and in a library loaded by `dlopen` that read can take the loader's lock and call

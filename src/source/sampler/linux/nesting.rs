@@ -40,7 +40,7 @@ struct AltStackHandler {
     guarded_since: Option<u64>,
 }
 
-/// How a thread that is inside one of the program's handlers stands to the guard.
+/// Whether the guard protects a thread that is inside one of the program's handlers.
 pub(super) enum InHandler {
     /// The thread's mask has our signals only because of the guard.
     Guarded,

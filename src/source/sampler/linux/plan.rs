@@ -1,5 +1,5 @@
-//! Merges the settings of all clients into one plan for sampling. Only [`excess_delay`] may run in
-//! a signal handler.
+//! Merges the settings of all clients into one plan for sampling. A *client* is one recorder's
+//! `Wall`, `Cpu` or `Threads`. Only [`excess_delay`] may run in a signal handler.
 
 use super::super::client::{ClientConfig, SourceType, WallMode};
 use crate::{Error, ErrorKind};
@@ -68,7 +68,8 @@ impl Plan {
         self.polled.into_iter().chain(self.cpu).min()
     }
 
-    /// The mean time between rounds, or `None` if no rounds are needed.
+    /// The mean time between rounds (the sampler's passes over the threads), or `None` if no rounds
+    /// are needed.
     pub fn round_interval(&self) -> Option<u64> {
         let scan = self.cpu.or(self.itimer).map(|_| SCAN_INTERVAL);
         self.polled.into_iter().chain(scan).min().map(|interval| interval.min(MAX_ROUND_INTERVAL))

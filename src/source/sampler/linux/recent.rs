@@ -1,5 +1,5 @@
-//! The CPU samples that a thread has had since a round last polled it. Only [`RecentSamples::add`]
-//! runs in a signal handler.
+//! The CPU samples that a thread has had since a round (the sampler's periodic pass) last polled
+//! it. Only [`RecentSamples::add`] runs in a signal handler.
 //!
 //! A round learns only afterwards that a thread has been running, and some of that time belongs to
 //! samples that have been taken already. If the sampler was delayed, that can be most of the time.

@@ -1,6 +1,6 @@
 //! The *residual* CPU time: the process's CPU clock, less all that was read from the threads'
-//! clocks. It belongs to threads that started and ended between two rounds, and to the last moments
-//! of the others. Only the sampler's thread runs this.
+//! clocks. It belongs to threads that started and ended between two rounds (the sampler's passes
+//! over the threads), and to the last moments of the others. Only the sampler's thread runs this.
 //!
 //! A timer on the process's clock could sample such threads, but the kernel may deliver its signal
 //! to a blocked thread. So the residual is shared among the short-lived threads that did get a
@@ -28,6 +28,7 @@ pub(super) struct ResidualCpu {
     recorded_at: u64,
     /// The last samples of the short-lived threads that have ended since `recorded_at`.
     short_lived: Vec<Stack>,
+    /// The residual from before a checkpoint that each recorder has yet to receive (see `clients`).
     backlog: Backlog,
 }
 

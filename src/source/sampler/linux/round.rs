@@ -1,5 +1,5 @@
-//! The context of one pass over the threads, whether for a round or for a request. Only the
-//! sampler's thread uses it.
+//! The context of one pass over the threads, whether for a *round*, which is the periodic pass, or
+//! for a recorder's request. Only the sampler's thread uses it.
 
 use super::super::client::{ClientId, ProfileCall, SourceType};
 use super::clients::Clients;
@@ -10,6 +10,7 @@ use super::warnings::ProblemLog;
 
 /// The current time and plan, and the parts of the sampler that polling a thread needs.
 pub(super) struct Round<'a> {
+    /// When this pass began, in nanoseconds on the monotonic clock.
     pub now: u64,
     /// When the previous round began.
     pub previous: u64,

@@ -1,5 +1,10 @@
 //! The state of the sampler's thread, with one public method for each request that it answers.
-//! Nothing here runs in a signal handler.
+//! Between requests it runs *rounds*, the periodic passes over the program's threads. Nothing here
+//! runs in a signal handler.
+//!
+//! A *client* is one recorder's `Wall`, `Cpu` or `Threads`, and the *plan* merges the settings of
+//! all clients. The *nesting guard* keeps our signals out of the program's handlers (see
+//! `nesting`).
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
@@ -206,8 +211,9 @@ impl Sampler {
         }
     }
 
-    /// Makes a checkpoint for the clients of type `source`. `caller` is the thread that waits for
-    /// the answer.
+    /// Makes a checkpoint for the clients of type `source`: the time so far that has no stack yet
+    /// is set aside for each of them separately (see `clients`). `caller` is the thread that waits
+    /// for the answer.
     ///
     /// If a client is making a `profile`, its time up to now is estimated. For a snapshot the
     /// estimate is returned, to be shown in that snapshot alone. Otherwise it is queued for the
@@ -264,8 +270,8 @@ impl Sampler {
         self.problems.warnings(source, since)
     }
 
-    /// Begins a pass over the threads. The context borrows the other fields, so `threads` is
-    /// returned beside it.
+    /// Begins a pass over the threads, for a round or a request. The [`Round`] borrows the other
+    /// fields, so `threads` is returned beside it.
     fn begin_pass(&mut self, caller: Option<u32>) -> (&mut ThreadSet, Round<'_>) {
         let round = Round {
             now: now(),
@@ -301,6 +307,7 @@ impl Sampler {
             let is_dumping = self.is_dumping;
             let (threads, round) = self.begin_pass(None);
             let needs_guard = threads.sampled.iter_mut().map(|it| it.keeps_guard_enabled(&round));
+            // Not `any`, which stops early: `keeps_guard_enabled` may also delete a thread's timer.
             match needs_guard.fold(is_dumping, |any, this| any | this) {
                 true => self.nesting.enable(),
                 false => self.nesting.disable(),

@@ -1,9 +1,9 @@
 //! Asks the kernel to wake the sampler's thread on time. Only that thread runs this.
 //!
-//! A late round is biased. When every processor is busy and the sampler cannot preempt, it runs
-//! only when one of the program's threads has just blocked, and so finds that thread blocked too
-//! often. Also, a timer with slack tends to fire together with one of the program's timers, just as
-//! that thread wakes.
+//! A late *round* (the sampler's periodic pass over the threads) is biased. When every processor is
+//! busy and the sampler cannot preempt, it runs only when one of the program's threads has just
+//! blocked, and so finds that thread blocked too often. Also, a timer with slack tends to fire
+//! together with one of the program's timers, just as that thread wakes.
 
 use super::procfs::Procfs;
 use crate::os;

@@ -1,5 +1,6 @@
 //! Claims a signal that the program does not use, and restores its action afterwards. Only
-//! functions that say "Any context" run in a signal handler.
+//! functions that say "Any context" run in a signal handler, which must save and restore `errno`
+//! for them.
 //!
 //! A program may reset every signal to its default action at any moment. So the first choices are
 //! signals that are ignored by default, which cannot then kill the process.

@@ -19,7 +19,7 @@ pub(super) enum SignalMask {
     Open,
     Blocked,
     /// The signal was blocked and now seems open, but the thread may be just leaving `sigwait`. The
-    /// fields are its count of sleeps and its CPU time when that was seen.
+    /// fields are its count of voluntary context switches and its CPU time when that was seen.
     Unknown {
         sleeps: u64,
         clock: u64,
@@ -48,6 +48,8 @@ impl SignalMask {
             None => {}
         }
         let activity = round.procfs.activity(thread);
+        // A mask that has `RESERVED_SIGNAL` is not the program's: the C library is blocking all
+        // signals for a moment, as while a thread starts.
         let is_blocked = (status.blocks(signal) && !status.blocks(RESERVED_SIGNAL))
             || matches!(activity, Ok(Activity::Blocked { call: libc::SYS_rt_sigtimedwait, .. }));
         let waits_elsewhere = || {

@@ -1,5 +1,6 @@
-//! All the threads of the process: which exist, and how much CPU time they have used. Only the
-//! sampler's thread runs this.
+//! All the threads of the process: which exist, and how much CPU time they have used. The
+//! *residual* is the part of the process's CPU time that no thread's clock has shown (see
+//! `residual_cpu`). Only the sampler's thread runs this.
 
 use std::collections::HashSet;
 
@@ -40,7 +41,8 @@ impl ThreadSet {
         self.ids.contains(&id)
     }
 
-    /// Does the work of one round: polls the known threads, then finds and polls new ones.
+    /// Does the work of one round, the sampler's periodic pass: polls the known threads, then finds
+    /// and polls new ones.
     pub fn poll(&mut self, round: &mut Round<'_>) {
         let process = (round.is_full && self.residual.is_some()).then(kernel::process_cpu_time);
         let may_skip = !round.is_full && self.sampled.len() > FEW_THREADS;
@@ -92,8 +94,8 @@ impl ThreadSet {
         };
     }
 
-    /// Makes a checkpoint, reading each thread's clock once. Returns the estimated samples of the
-    /// client that is making a profile.
+    /// Makes a checkpoint (see `clients`), reading each thread's clock once. Returns the estimated
+    /// samples of the client that is making a profile.
     pub fn checkpoint(&mut self, checkpoint: Checkpoint, round: &mut Round<'_>) -> Vec<TimeSample> {
         // The process's clock is read before any thread's, so that the residual is never too high.
         let process = kernel::process_cpu_time();

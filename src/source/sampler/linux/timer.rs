@@ -110,8 +110,8 @@ impl Drop for Itimer {
         if self.has_our_interval() {
             self.set_interval(0);
         }
-        // This must come before `signal` drops. A `SIGALRM` that was forwarded after the default
-        // action is back would kill the process.
+        // This must come before `signal` drops. A `SIGALRM` that was forwarded to the other threads
+        // (see `account`) after the default action is back would kill the process.
         Accounts::get().forbid_forwarding();
     }
 }

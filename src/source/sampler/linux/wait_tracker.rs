@@ -1,5 +1,5 @@
-//! One thread's current wait, and how much of it has been recorded. Only the sampler's thread runs
-//! this.
+//! One thread's current wait, and how much of it has been recorded. Times are nanoseconds on the
+//! monotonic clock. Only the sampler's thread runs this.
 
 use std::ops::Range;
 

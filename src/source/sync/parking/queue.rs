@@ -15,6 +15,7 @@ const MAX_UNFAIR_NANOS: u64 = 1_000_000;
 /// A sleeping thread's node.
 pub(super) struct Sleeper {
     pub address: usize,
+    /// What the thread waits for, which lets the thread that unparks choose among the sleepers.
     pub token: ParkToken,
     /// Only the thread that has exclusive access to the containing list may use this.
     pub next: Cell<Option<NonNull<Sleeper>>>,

@@ -49,8 +49,8 @@ macro_rules! releasing {
     )*};
 }
 
-/// Defines a `bump` method, which lets waiters go first. While the hook is in use it unlocks and
-/// locks again, so that both steps are recorded.
+/// Defines a `bump` method, which lets waiters go first. While the lock's `LockHook` has waiting to
+/// record, it unlocks and locks again, so that both steps are recorded.
 macro_rules! bumping {
     ($bump:ident, $unlock_fair:ident, $lock:ident) => {
         #[inline]

@@ -1,4 +1,5 @@
-//! Locking and upgrading. `state` has the table of the lock word.
+//! Locking and upgrading. `state` has the table of the lock word. The *hook* is the lock's
+//! [`LockHook`](crate::sync::LockHook), which charges each wait to the holders that caused it.
 //!
 //! Each call of a slow path is wrapped in `black_box`, because a tail call would take the caller's
 //! frame off the recorded stack.

@@ -1,5 +1,6 @@
 //! Unlocking and downgrading, and waking the threads that can then get in. `state` has the table of
-//! the lock word.
+//! the lock word. The *hook* is the lock's [`LockHook`](crate::sync::LockHook), which charges the
+//! thread that unlocks for the waiting that it has caused.
 //!
 //! Each call of a slow path is followed by `black_box`, because a tail call would take the caller's
 //! frame off the recorded stack.
@@ -68,6 +69,8 @@ impl Lock {
     /// Decrements the count of readers, and wakes the writer if this was the last one.
     #[inline(always)]
     fn remove_reader(&self) {
+        // The key is taken first, because another thread may free the lock once the count has
+        // dropped.
         let queue = self.writer_queue();
         if self.state.fetch_sub(READER, Release) & (READERS | WRITER_PARKED)
             == READER | WRITER_PARKED

@@ -49,7 +49,8 @@ macro_rules! timed {
     };
 }
 
-/// Defines the fair unlock and the `bump` of a writer or an upgradable reader.
+/// Defines the fair unlock of a writer or an upgradable reader, and its `bump`, which lets sleepers
+/// in and then locks again.
 macro_rules! fair {
     ($access:ident: $unlock_fair:ident, $bump:ident) => {
         #[inline]

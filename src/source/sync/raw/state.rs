@@ -20,9 +20,10 @@
 //!
 //! # Who is waiting
 //!
-//! The other three flags tell an unlock that it has more to do. A writer's or upgradable reader's
-//! fast unlock is a compare-and-swap that expects none of them, so any one sends it to the slow
-//! path.
+//! The other three flags tell an unlock that it has more to do: wake a thread, or call the *hook*,
+//! a `LockHook` that charges the holder for the *delay* that it has caused its waiters. A writer's
+//! or upgradable reader's fast unlock is a compare-and-swap that expects none of them, so any one
+//! sends it to the slow path.
 //!
 //! | Flag | Meaning | Appears with | Set by | Cleared by |
 //! |---|---|---|---|---|

@@ -1,5 +1,6 @@
-//! What a thread does between its tries for a lock, and how it reports the wait to the hook. It
-//! spins, then yields the processor, and then the caller puts it to sleep.
+//! What a thread does between its tries for a lock, and how it reports the wait to the lock's
+//! [`LockHook`](crate::sync::LockHook). It spins, then yields the processor, and then the caller
+//! puts it to sleep.
 
 use std::hint::spin_loop;
 
@@ -29,7 +30,10 @@ pub(super) struct Waiter<'a> {
 
 /// How the wait is being recorded.
 enum Recording<'a> {
+    /// The thread is still spinning. Such waits are too short and frequent to time, so their rounds
+    /// are sampled.
     Sampled(SpinningWait<'a>),
+    /// The wait is timed.
     Exact(LockWait<'a>),
 }
 

@@ -1,5 +1,7 @@
 //! What one thread does at a checkpoint, with the time that no round or sample has given a stack
-//! yet. Only the sampler's thread runs this.
+//! yet. A *checkpoint* is made when one of several recorders starts, or when any makes a profile.
+//! Each recorder's share of that time then waits in a *backlog* for the thread's next sample. Only
+//! the sampler's thread runs this.
 //!
 //! A profile must include that time, so the recorder that makes it gets an estimate. The estimate
 //! does not change where the time goes for other recorders, or for the same recorder after a
@@ -18,8 +20,8 @@ use super::super::wait_tracker::WaitTracker;
 use super::SampledThread;
 use crate::Stack;
 
-/// While a sample is expected, a `take` leaves up to this many nanoseconds to the next profile.
-/// There is a limit because a thread that never returns from the kernel must still appear.
+/// While a sample is expected, a recorder's `take` leaves up to this many nanoseconds to the next
+/// profile. There is a limit because a thread that never returns from the kernel must still appear.
 const MAX_DEFERRED_NANOS: u64 = 10_000_000_000;
 
 /// Where a profile shows the time whose sample has not come yet.
@@ -106,6 +108,8 @@ impl SampledThread {
         samples: &mut Vec<TimeSample>,
     ) -> u64 {
         let Some(mut waits) = self.waits.take() else { return 0 };
+        // `clock` and `self.clock` are CPU times. `from`, `now` and `ran` are on the monotonic
+        // clock.
         let (from, now) = (round.clients.served_until(client), round.now);
         let used = (clock - self.clock).min(now - self.last_polled);
         let ran: Range<u64> = match waits.position() {
@@ -150,6 +154,7 @@ impl SampledThread {
         let account = self.slot.lock();
         let (schedule, last_sample) = (account.schedule, account.last_sample.clone());
         drop(account);
+        // The thread has used CPU time since a poll last found it off its processor.
         let is_active = clock > self.off_cpu_clock;
         let Some(schedule) = schedule.filter(|_| self.timer.is_some()) else {
             return match self.awaits_timer && is_active {

@@ -1,10 +1,11 @@
-//! One of the program's threads, from the round that finds it to the round that finds it gone. Only
-//! the sampler's thread runs this.
+//! One of the program's threads, from the round that finds it to the round that finds it gone. A
+//! *round* is the sampler's periodic pass over the threads. Only the sampler's thread runs this.
 //!
-//! This file polls the thread, and divides its wall-clock time into waiting and running. The other
-//! methods of [`SampledThread`] are grouped by job: `timer` manages its CPU timer, `checkpoint`
-//! estimates the time that has no stack yet, and `unsampled` records the time that will never get
-//! one.
+//! This file polls the thread, and divides its wall-clock time into waiting and running. A wait is
+//! recorded at the stack where the thread is blocked. Running time goes into the thread's
+//! *account*, until a CPU sample gives it a stack. The other methods of [`SampledThread`] are
+//! grouped by job: `timer` manages its CPU timer, `checkpoint` estimates the time that has no stack
+//! yet, and `unsampled` records the time that will never get one.
 
 mod checkpoint;
 mod timer;
@@ -57,7 +58,8 @@ pub(super) struct SampledThread {
     waits: Option<WaitTracker>,
     /// Whether the current wait must be unwound again, although the thread has not run.
     needs_unwind: bool,
-    /// Time from before a checkpoint, which goes to the stack of the thread's next sample.
+    /// The time that each recorder has yet to receive from before a checkpoint (see `clients`). It
+    /// goes to the stack of the thread's next sample.
     cpu_backlog: Backlog,
     wall_backlog: Backlog,
     timer: Option<CpuTimer>,
@@ -69,7 +71,7 @@ pub(super) struct SampledThread {
     is_mask_unconfirmed: bool,
     /// Whether the thread should get a timer as soon as that is safe.
     awaits_timer: bool,
-    /// Whether `check_timer` has run since the thread last did.
+    /// Whether `check_timer` has run since the thread last used CPU time.
     is_timer_checked: bool,
 }
 
@@ -144,6 +146,7 @@ impl SampledThread {
             last_time: since,
             next: None,
             total_delay: 0,
+            // A wait that began before sampling did counts as idle at once.
             idle_from: if since == *now { 0 } else { since + IDLE_AFTER },
             marks_idle: plan.marks_idle,
         };
@@ -215,9 +218,9 @@ impl SampledThread {
         }
         let position = self.locate(waits.stack(), round);
         // The previous wait ends at `wait_end`, and the new position counts from `since`. Normally
-        // the new position gets all the time since the last round, except for an excess delay. If
-        // rounds have skipped the thread, its CPU clock is better evidence: the wait lasted for all
-        // but the CPU time used.
+        // the new position gets all the time since the last round, except for the part by which
+        // this round is very late (see `excess_delay`). If rounds have skipped the thread, its CPU
+        // clock is better evidence: the wait lasted for all but the CPU time used.
         let interval = round.plan.round_interval().unwrap_or(u64::MAX);
         let changed_at =
             self.last_polled + excess_delay(round.now - round.previous, interval).min(elapsed);
@@ -235,7 +238,8 @@ impl SampledThread {
         waits.enter(position, since, false);
     }
 
-    /// Finds the thread's position during a round. `last_wait` is where it was last seen blocked.
+    /// Finds the thread's position during a round: whether it is running, or where it is blocked.
+    /// `last_wait` is where it was last seen blocked.
     fn locate(&mut self, last_wait: Option<&Stack>, round: &mut Round<'_>) -> Position {
         self.needs_unwind = false;
         self.locate_with(round, |thread, procfs, last_sample| {

@@ -64,6 +64,8 @@ impl SampledThread {
         self.start_timer(signal, (0, 0), round).map(Some).ok_or(NOT_SAMPLED)
     }
 
+    /// `times` is the CPU time until the first expiry, and the interval, which is zero for a timer
+    /// that fires once.
     fn start_timer(
         &self,
         signal: i32,
@@ -79,8 +81,8 @@ impl SampledThread {
         CpuTimer::start(self.id, signal, times).map_err(note).ok()
     }
 
-    /// Whether our signal could overflow the thread's alternate stack while the nesting guard is
-    /// disabled.
+    /// Whether our signal could overflow the thread's alternate stack, unless the *nesting guard*
+    /// blocks it during the program's handlers.
     fn needs_guard(&self, round: &mut Round<'_>) -> bool {
         !self.slot.lock().has_room && {
             round.nesting.scan(round.now);

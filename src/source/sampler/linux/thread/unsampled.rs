@@ -1,5 +1,6 @@
 //! Records the time for which no sample will come: that of a thread which cannot be signalled, and
-//! the last moments of a thread that has ended. Only the sampler's thread runs this.
+//! the last moments of a thread that has ended. Where no stack is known, the time goes to a
+//! *placeholder* frame such as `[not sampled]`. Only the sampler's thread runs this.
 
 use super::super::account::Account;
 use super::super::clients::Clients;
@@ -18,8 +19,8 @@ use crate::expert::{StackFrame, stack_from_frames};
 const MAX_NAME_AGE: u64 = 10_000_000_000;
 
 impl SampledThread {
-    /// The extra work of a full round: reads the thread's name if that is due, checks its timers,
-    /// and records the time that they will not sample.
+    /// The extra work of a full round (see [`Round::is_full`]): reads the thread's name if that is
+    /// due, checks its timers, and records the time that they will not sample.
     pub(super) fn run_periodic_checks(&mut self, round: &mut Round<'_>) {
         if let Some(waits) = &self.waits {
             self.needs_unwind |= waits.is_unknown();
