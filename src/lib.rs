@@ -40,7 +40,7 @@
 //! | `stack-recorder-core` | Inlined in the caller, [`Kind::record`] checks that the kind is on, makes the sampling draw, and takes the registers |
 //! | `record` | The call arrives through a table of functions, which the first [`Builder::start`] installed |
 //! | `unwind` | The registers become a stack of addresses, unless the thread has this stack cached |
-//! | `buffer` | The values are added to the thread's own sums for that stack and its labels. This module's header has the concurrency protocol |
+//! | `buffer` | The values are added to the thread's own sums for that stack and its labels. The header of `buffer` has the concurrency protocol |
 //! | `collect` | The engine reads every thread's buffers into each recorder's sums |
 //! | `stream` | If the recorder has a trace, each sample is also queued for its file |
 //! | `recorder` | [`StackRecorder::take`] makes a [`Profile`] of the sums |
@@ -55,6 +55,7 @@
 //! | [`expert`] | The parts for writing a [`Source`] of your own |
 //! | `serve` | Profiles of a running service, over HTTP, a socket or on a schedule. It is behind features |
 //! | `kind`, `sampling`, `labels` | The engine's side of the core's types, and the [`Sampling`] setting |
+//! | `background` | The profiler's own threads and files, kept out of the profiles and the program's descriptor table |
 //! | `os`, `hash`, `panic` | System calls, hashing, and catching a panic in the application's code |
 
 mod background;

@@ -1,5 +1,6 @@
-//! Makes a C function a kind's interpreter, and gives it the calls that change a record. All of this
-//! runs on the interpreter's thread, never in a signal handler.
+//! Makes a C function a kind's interpreter, and gives it the calls that change a record, which the
+//! C API names an *entry*. Those calls run on the interpreter's thread. Nothing here is for signal
+//! handlers.
 
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex, PoisonError};

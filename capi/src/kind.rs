@@ -16,7 +16,8 @@ const UNDECLARED: u64 = 0;
 const CLAIMED: u64 = 1;
 const DECLARED: u64 = 2;
 
-/// `storage` holds a [`DynKind`]. It comes first, so the kind's gate is the word that the header reads.
+/// `storage` holds a [`DynKind`]. It comes first, so that the C header's inline functions can read
+/// the kind's first word, which is zero while the kind is off.
 #[repr(C, align(8))]
 pub struct Kind {
     storage: UnsafeCell<[MaybeUninit<u64>; 127]>,
@@ -114,6 +115,7 @@ unsafe extern "C" fn stackrec_kind_init(
         let model =
             DynKind::new(name, &types.iter().map(names).collect::<Result<Vec<_>, Failure>>()?)?;
         keep_loaded(kind);
+        // After `init`, the next turn finds `DECLARED` and leaves the loop.
         loop {
             match kind.state.compare_exchange(UNDECLARED, CLAIMED, Acquire, Acquire) {
                 // SAFETY: this thread has claimed the kind, and `init` was chosen by the number of values.

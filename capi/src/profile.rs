@@ -1,4 +1,4 @@
-//! A profile, and the strings and arrays that C borrows from it.
+//! A profile, and the strings and arrays that C borrows from it. Not for signal handlers.
 
 use std::collections::HashMap;
 use std::ffi::{CString, c_void};
@@ -53,7 +53,8 @@ pub struct Sample {
     reserved: [u64; 6],
 }
 
-/// The array, and what it points to besides the profile. Each string and stack is there once.
+/// The array that `stackrec_profile_samples` gives, and what it points to besides the profile. Each
+/// string and stack is there once.
 #[derive(Default)]
 struct Samples {
     array: Vec<Sample>,

@@ -254,6 +254,7 @@ extern "C" fn stackrec_stop(
     profile: Out<Option<Box<Profile>>>,
 ) -> Status {
     guarded(|| {
+        // With a null `profile`, the recorder is dropped and no profile is made.
         let out = profile.map(|out| out.write(None));
         let recorder = required(recorder, "recorder")?;
         if let Some(out) = out {

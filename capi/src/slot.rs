@@ -4,8 +4,8 @@
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
-/// Holds a `T` while `gate`, which the header reads inline, is not zero. `opaque` is larger than
-/// any guard needs, so that a guard can grow without breaking compiled programs.
+/// Holds a `T` while `gate`, which the C header's inline functions read, is not zero. `opaque` is
+/// larger than any guard needs, so that a guard can grow without breaking compiled programs.
 #[repr(C)]
 pub struct Slot<T, const WORDS: usize> {
     gate: u64,

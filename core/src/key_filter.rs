@@ -11,7 +11,7 @@ static COUNTS: [AtomicU8; 1 << BITS] = [const { AtomicU8::new(0) }; 1 << BITS];
 /// The count that the engine keeps above zero while anything is held under this key. Any context.
 ///
 /// Neighbouring blocks, which tend to be freed together, share a cache line of the filter: only the
-/// mebibyte that they are in is hashed.
+/// mebibyte that they are in is hashed, and each 16 bytes of it have a count.
 #[inline(always)]
 pub fn key_filter(key: u64) -> &'static AtomicU8 {
     let region = (key >> (BITS + 4)).wrapping_mul(0x9e37_79b9_7f4a_7c15);

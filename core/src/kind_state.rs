@@ -15,6 +15,8 @@ pub(crate) struct KindState {
     pub gate: Gate,
     /// A [`RecordDetail`].
     pub detail: AtomicU8,
+    /// Advances when the kind is turned on or off. Holds and timers from an earlier generation do
+    /// not count.
     pub generation: AtomicU32,
     /// The number of values.
     pub width: usize,

@@ -108,9 +108,10 @@ impl Rate {
         for &value in values {
             bound |= value as u64;
         }
-        // In a plugin, `draw` decides every event.
+        // Where finding the generator takes a call, as in a plugin, `draw` decides every event.
         let Some(Local { random: state, .. }) = local_without_call() else { return false };
         let count = state.load(Relaxed);
+        // A count of zero is a generator that is not seeded yet.
         let skips = count != 0 && hash::mix(count, count) > self.0.saturating_mul(bound);
         if skips {
             state.store(count.wrapping_add(GOLDEN_RATIO), Relaxed);

@@ -144,7 +144,7 @@ pub struct EventData<'a> {
     pub stack: Option<&'a Option<RawStack>>,
     /// In nanoseconds. `None` for an instant that is now.
     pub duration: Option<u64>,
-    /// When the event ended, on the engine's clock. `None` for now.
+    /// When the event ended, in nanoseconds of `stack_recorder::expert::now`. `None` for now.
     pub end: Option<u64>,
 }
 

@@ -1,4 +1,5 @@
-//! Makes a site or a hold from a stack. The stack's row keeps the site and the tally, so that all
+//! Makes a *site*, a counted copy of a stack with its thread and labels, or begins a hold, which is
+//! added to a total called a *tally*. The stack's row keeps the site and the tally, so that all
 //! captures and holds from one row share them. Any context.
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -61,6 +62,7 @@ pub(crate) unsafe fn hold(
             source,
             labels,
             #[inline(always)]
+            // The hashes differ if there was no room for a row with the labels.
             |writer, row, key| match row.context_hash == key.hash {
                 true => hold_in_tally(&row, values).or_else(|| hold_slow(writer, row, key, values)),
                 false => hold_slow(writer, row, key, values),

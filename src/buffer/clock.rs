@@ -1,4 +1,4 @@
-//! Timestamps that are cheap to take. ClockPair the monotonic clock costs as much as a whole record,
+//! Timestamps that are cheap to take. Reading the monotonic clock costs as much as a whole record,
 //! so where it is safe a record reads the cycle counter, and the collector converts.
 
 use std::sync::atomic::AtomicBool;
@@ -55,6 +55,7 @@ pub(super) struct Clock {
 }
 
 impl Clock {
+    /// Makes records use the cycle counter from now on, if its rate is steady.
     pub fn start(&mut self) {
         if with_own_descriptors(os::cycles_are_steady) {
             self.earlier = ClockPair::now();

@@ -75,6 +75,7 @@ pub(super) struct Pool {
     pub directory: &'static Directory<[Slab]>,
     /// A power of two, from 16 bytes to a slab.
     pub block_size: usize,
+    /// What the runs are charged to. `None` for no limit.
     pub budget: Option<&'static Budget>,
 }
 
@@ -173,7 +174,7 @@ impl Pool {
         Some(self.open_run(first))
     }
 
-    /// Marks all of a run's blocks as free but the first, which it gives.
+    /// Takes the first block of the run that begins at slab `first`, and marks the rest as free.
     fn open_run(&self, first: usize) -> BlockId {
         let Directory { slabs, cursor, worth_searching, .. } = self.directory;
         slabs[first].free.store(self.all_free() & !1, Release);
@@ -251,6 +252,7 @@ impl Pool {
     /// Gives the pages of empty runs back to the kernel. For the collector.
     pub fn trim(&self) {
         let all_free = self.all_free();
+        // Closing a slab takes all of its blocks at once, so that no other thread can.
         let close =
             |slab: &&Slab| slab.free.compare_exchange(all_free, 0, Acquire, Relaxed).is_ok();
         for run in self.slabs().chunks(self.slabs_in_run()) {

@@ -1,4 +1,5 @@
-//! The collector's side of the buffers. Nothing here may run in a signal handler or an allocator.
+//! The collector's side of the buffers. [`crate::buffer`] explains lanes, tables and how a table is
+//! *retired* to get its memory back. Nothing here may run in a signal handler or an allocator.
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;
@@ -23,11 +24,11 @@ pub(crate) struct BufferReader {
     clock: Clock,
     /// How much of `HOLDS` was still used after tables were last retired in order to free some.
     holds_kept: usize,
-    /// When the threads are next to be told to check their names.
+    /// When the threads are next to be told to check their names, on the clock of `os::now`.
     names_due: u64,
 }
 
-// SAFETY: the pointers lead to buffers that are shared by the protocol in the module's header,
+// SAFETY: the pointers lead to buffers that are shared by the protocol in `buffer`'s header,
 // which lets any one thread at a time be the collector.
 unsafe impl Send for BufferReader {}
 
@@ -58,6 +59,8 @@ impl ThreadReader {
         // SAFETY: only the reader frees the buffers, and it has not.
         let process = unsafe { self.buffers.as_ref() }.process;
         // If the ID has passed to a new thread, the buffers merely stay until that one is gone too.
+        // Buffers that a `vfork` child set up have the child's ID, but its parent goes on using
+        // them.
         os::thread_is_gone(self.thread.id()) && process == std::process::id()
     }
 }
@@ -72,7 +75,8 @@ impl BufferReader {
         }
     }
 
-    /// Takes over the buffers of threads that have recorded for the first time.
+    /// Takes over the buffers of threads that have recorded for the first time, and calibrates the
+    /// clock for the read that follows.
     fn adopt(&mut self) {
         self.threads.extend(threads::take_new().map(|buffers| {
             // SAFETY: the buffers are complete, and ours to free.
@@ -147,7 +151,8 @@ impl BufferReader {
         }
     }
 
-    /// Shows what is held now. `kinds` are those that are on.
+    /// Reports the *levels*: the totals of the holds that have not been released. `kinds` are those
+    /// that are on.
     pub fn read_levels(
         &self,
         kinds: impl Iterator<Item = &'static DynKind>,

@@ -31,8 +31,8 @@ pub(crate) struct NewRecord<'a> {
     pub chance: Chance,
     pub source: StackSource<'a>,
     pub labels: OwnLabels<'a>,
-    /// When the event ended and how long it lasted, in nanoseconds. `None` for an instant at the
-    /// present time.
+    /// When the event ended on the monotonic clock, and how long it lasted, in nanoseconds. `None`
+    /// for an instant at the present time.
     pub span: Option<(u64, u64)>,
     pub payload: Option<&'a dyn Fn(&mut PayloadWriter<'_>)>,
 }

@@ -1,5 +1,5 @@
-//! A site: a reference-counted copy of a stack, its thread and its labels, which outlives any
-//! table. Any context.
+//! A site: a reference-counted copy of a stack, its thread and its labels, which outlives the
+//! per-thread table that it was copied from. A `Stack` points at one. Any context.
 
 use std::ptr::NonNull;
 use std::slice;
@@ -17,7 +17,8 @@ use crate::unwind::{Frame, encoding};
 pub(crate) static CAPTURES: DynKind = declare_kind("Stack::capture", &[]);
 
 const SMALLEST: usize = 128;
-/// Up to 32 KiB, which holds the longest run of `encoding` with a full page of labels.
+/// How many block sizes there are. They double up to 32 KiB, which holds the longest stack that
+/// `encoding` writes with a full page of labels.
 const SIZES: usize = 9;
 
 /// The number of the smallest pool whose blocks hold a header and this many words.
@@ -33,7 +34,7 @@ fn pool(size: usize) -> Option<Pool> {
     Some(Pool { directory, block_size: SMALLEST << size, budget: Some(&HOLDS) })
 }
 
-/// For the collector.
+/// Gives the pages of unused blocks back to the kernel. For the collector.
 pub(super) fn trim() {
     (0..SIZES).filter_map(pool).for_each(|pool| pool.trim());
 }
@@ -131,7 +132,7 @@ impl Site {
     /// The whole stack, as [`encoding`] writes it.
     #[inline]
     pub fn words(&self) -> &[u64] {
-        // SAFETY: `new` put them there, and our reference keeps the block.
+        // SAFETY: `for_kind` put them there, and our reference keeps the block.
         unsafe { slice::from_raw_parts(self.0.add(1).cast().as_ptr(), self.header().frames.into()) }
     }
 
@@ -165,7 +166,8 @@ impl Site {
     }
 }
 
-/// A hash of a thread's ID and name. It is never zero, since zero means a table's own thread.
+/// A hash of a thread's ID and name. It is never zero, since in a row zero stands for the thread
+/// that owns the table.
 pub(super) fn hash_thread(thread: Thread) -> u64 {
     hash::of(thread) | 1
 }

@@ -19,7 +19,8 @@ use crate::hash::mix;
 use crate::unwind::{Probe, Registers, UnloadableModules, WalkInputs};
 
 /// For a root of the tree, the program counter and the stack pointer. For any other node, its
-/// parent's address and the probe that was found where the parent's did not match.
+/// parent's address and the probe that was found where the parent's did not match, or the frame
+/// pointer if only that differed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct NodeKey(u64, u64);
 
@@ -86,6 +87,7 @@ impl<T> StackCache<T> {
         mut passed: impl FnMut(usize, &[Probe]),
     ) -> Result<InArena<CachedStack<T>>, NodeKey> {
         let (mut key, mut matched) = (NodeKey(registers.pc as u64, registers.sp as u64), 0);
+        // A node is of use only if all the probes that it leaves to its ancestors have matched.
         while let Some(cached) = self.0.find(mix(key.0, key.1), |other| other.key == key)
             && usize::from(cached.inherited) <= matched
         {

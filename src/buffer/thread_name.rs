@@ -1,10 +1,10 @@
 //! Notices that a thread has a new name, so that its later records go to rows of their own.
 //! Any context.
 //!
-//! Only a system call can tell a thread its name, and that costs as much as ten records. So a lane
-//! counts its records, and checks the name for only a few of them. The collector sets the count
-//! back to zero at a fixed interval, whether or not a profile is being taken. A thread that records
-//! little therefore checks every time.
+//! Only a system call can tell a thread its name, and that costs as much as ten records. So each of
+//! the thread's lanes counts its records, and checks the name for only a few of them. The collector
+//! sets the count back to zero at a fixed interval, whether or not a profile is being taken. A
+//! thread that records little therefore checks every time.
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::AtomicU32;

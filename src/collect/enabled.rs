@@ -66,6 +66,8 @@ extern "C" fn after_fork() {
     for kind in ever_enabled() {
         kind.gate().set(Rate::OFF);
     }
+    // Zero makes the sampling generator take a new seed, so that the child does not repeat the
+    // parent's draws.
     os::local().random.store(0, Relaxed);
     buffer::after_fork_in_child();
     unwind::after_fork_in_child();

@@ -1,4 +1,5 @@
-//! The one engine of a process: its subscribers, and the thread that polls the buffers for them.
+//! The one engine of a process: its subscribers, one for each running recorder, and the thread that
+//! polls the buffers for them.
 //!
 //! Everything is done under one lock, by the engine's thread or by whichever thread asks for a
 //! profile. Recording never takes that lock. Nothing here may run in a signal handler.
@@ -32,7 +33,7 @@ pub(crate) struct Engine {
     reader: BufferReader,
     subscribers: Vec<Arc<Subscriber>>,
     poll_thread: Option<PollThread>,
-    /// Kinds that stay on without a subscriber, once for each `Handover`.
+    /// Kinds that stay on without a subscriber, once for each call of `keep_on` that is not undone.
     kept_on: Vec<&'static DynKind>,
     undecided: UndecidedSpans,
 }
@@ -60,7 +61,7 @@ pub(crate) enum ReadMode {
 #[derive(Default)]
 pub(crate) struct FlushPace {
     /// When the holds are next to be read, on the monotonic clock.
-    levels: u64,
+    levels_due: u64,
 }
 
 static ENGINE: PerProcess<Mutex<Engine>> = PerProcess::new();
@@ -88,6 +89,8 @@ impl Engine {
         let deepens = engine.depth() < subscriber.settings.depth;
         let (depth, memory_limit) = (subscriber.settings.depth, subscriber.settings.memory_limit);
         engine.reader.configure(depth.max(engine.depth()), memory_limit.max(engine.memory_limit()));
+        // What was recorded so far goes to the earlier subscribers alone. A table keeps the depth
+        // that it was made with, so a greater depth needs new tables.
         engine.drain(deepens);
         lock(&subscriber.store).begin();
         engine.undecided().subscribe(subscriber, os::now());
@@ -97,7 +100,7 @@ impl Engine {
     }
 
     /// Brings the subscriber's store up to date, adds what is held now to `levels`, and gives the
-    /// time of this read.
+    /// time of this read on the monotonic clock. `levels` is a store for this one profile.
     pub fn read(subscriber: &Arc<Subscriber>, mode: ReadMode, levels: &mut Store) -> u64 {
         let mut engine = lock(ENGINE.get());
         refresh_modules();
@@ -126,21 +129,23 @@ impl Engine {
             return None;
         }
         let now = os::now();
-        if now >= pace.levels {
+        if now >= pace.levels_due {
             engine.read_levels(subscriber, None, now);
-            pace.levels = now + (os::now() - now) * LEVELS_SHARE;
+            pace.levels_due = now + (os::now() - now) * LEVELS_SHARE;
         }
         engine.undecided().flush(subscriber);
         engine.drain(false);
         Some(now)
     }
 
-    /// Delivers the spans that have been decided to every subscriber, and gives the others.
+    /// Delivers the [`Undecided`](super::Undecided) spans whose stacks have become known to every
+    /// subscriber, and gives the others.
     fn undecided(&mut self) -> &mut UndecidedSpans {
         self.undecided.collect(&self.subscribers);
         &mut self.undecided
     }
 
+    /// Gives the totals of the unreleased holds to the subscriber's trace, and to `profile`.
     fn read_levels(&self, subscriber: &Subscriber, mut profile: Option<&mut Store>, now: u64) {
         let add = &mut |level: HoldReport<'_>| subscriber.add_held(profile.as_deref_mut(), level);
         self.reader.read_levels(enabled::kinds(), add);
@@ -201,6 +206,7 @@ impl Engine {
         self.kept_on.iter().any(|kept| kept.is(kind))
     }
 
+    /// Sets each kind of this subscriber to what the present subscribers want of it.
     fn update_kinds(&self, of: &Subscriber) {
         for feed in &of.feeds {
             let (rate, detail) = self.wanted(feed.kind);

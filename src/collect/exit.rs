@@ -123,7 +123,7 @@ extern "C" fn wait_for_tasks() {
             // handler left to hold it up, it would end the process early and with its own status.
             os::run_at_exit(wait_for_tasks);
             exit.is_exiting.store(true, SeqCst);
-            // Without this, the engine's thread still wakes within one of its ticks.
+            // Without this, the engine's thread still wakes for its next poll.
             if let Ok(thread) = exit.engine_thread.try_lock() {
                 thread.iter().for_each(Thread::unpark);
             }
@@ -133,6 +133,7 @@ extern "C" fn wait_for_tasks() {
             exit.is_exiting.store(false, SeqCst);
             exit.wait_ends.store(os::now(), SeqCst);
         }
+        // The first thread has come to the handler that it registered again above.
         Err(first) if first == caller => {}
         Err(_) => {
             let must_wait = || os::now() < exit.wait_ends.load(SeqCst) + in_nanos(HEAD_START);

@@ -16,7 +16,8 @@ use crate::profile::{
 use crate::unwind::encoding::{self, DecodedFrame, ModuleRef};
 use crate::unwind::{ModuleId, modules};
 
-/// Adds what has accumulated, and the `levels` at the time `end`, to a builder that has the kinds.
+/// Adds what has accumulated to a builder that has the kinds. Also adds `levels`: what is in this
+/// profile alone, such as the holds at the time `end` on the monotonic clock.
 pub(crate) fn export(
     builder: &mut ProfileBuilder,
     kinds: &[(&'static DynKind, KindId)],

@@ -1,5 +1,6 @@
 //! Runs the application's interpreter on a thread of its own, where it can be slow or panic without
-//! holding up the collector or other kinds.
+//! holding up the collector or other kinds. An *interpreter* is a callback that edits each
+//! [`Record`] of one kind before the record is added to the recorder's store.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -240,6 +241,7 @@ impl Shared {
             let outcome = catch_panic(|| lock(interpret)(&mut record));
 
             queue = lock(&self.queue);
+            // If the queue is empty, `stop` has added this record meanwhile, uninterpreted.
             if queue.records.pop_front().is_none() {
                 return;
             }

@@ -98,7 +98,9 @@ impl DataLoss {
 pub(super) struct RawRecord {
     /// The row of `Store::sums` that has its kind, stack and labels.
     pub row: u32,
+    /// Its list in `Store::raw_values`.
     pub values: u32,
+    /// Its list in `Store::payloads`.
     pub payload: u32,
     pub thread: Thread,
     pub moment: Moment,
@@ -118,7 +120,7 @@ pub(crate) struct Store {
     pub(super) payloads: Lists<u8>,
     raw_bytes: usize,
     losses: BTreeMap<(&'static str, DataLoss), u64>,
-    /// The value of `OVERSIZED` when this store began.
+    /// The process's count of labels that were cut for their size, when this store began.
     oversized_before: u64,
 }
 
@@ -144,7 +146,8 @@ impl Store {
         self.sink.iter().for_each(|sink| sink.begin(self.start));
     }
 
-    /// Gives all that the store has, and leaves an empty store whose time begins at `end`.
+    /// Gives all that the store has, and leaves an empty store whose time begins at `end`, a past
+    /// reading of the monotonic clock.
     pub fn take(&mut self, end: u64) -> Self {
         let mut next = Self { sink: self.sink.take(), ..Self::new(self.settings) };
         let since = std::time::Duration::from_nanos(next.start.0.saturating_sub(end));
@@ -227,6 +230,7 @@ impl Store {
             key = SumKey { frames, labels: &[], thread: process, ..key };
             loss = Some(Loss::Labels);
         }
+        // The row for `[lost]` may be added even past the limit.
         let row =
             self.sums.row(&key, used < limit || (frames.is_empty() && process == Thread::UNKNOWN));
         if let Some(loss) = if row.is_some() { loss } else { Some(Loss::Stack) } {

@@ -40,8 +40,10 @@ pub(crate) struct KindSubscription {
 
 pub(crate) struct Subscriber {
     pub settings: Settings,
+    /// One *feed* for each kind that the recorder has registered.
     pub feeds: Vec<KindSubscription>,
     pub store: Arc<Mutex<Store>>,
+    /// The recorder's trace, if it has one.
     sink: Option<Arc<dyn TraceSink>>,
 }
 
@@ -122,7 +124,8 @@ impl Subscriber {
         }
     }
 
-    /// Adds a sample to the set's next state in the trace, and to the one profile that shows it.
+    /// Adds a *level*, a value that describes the present state, to the set's next state in the
+    /// trace and to the one profile that shows it.
     pub fn add_level(
         &self,
         set: LevelSet,
@@ -163,6 +166,7 @@ impl Subscriber {
     ) {
         let detail = match self.wants(kind) {
             Some((_, detail)) => detail,
+            // Nobody subscribes to the kind of `Stack::capture`, but its losses concern everyone.
             None if kind.is(&CAPTURES) => RecordDetail::None,
             None => return,
         };

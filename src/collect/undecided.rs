@@ -34,10 +34,12 @@ static OPENED: PerProcess<Mutex<Vec<Arc<Undecided>>>> = PerProcess::new();
 /// A span whose nanoseconds go to the last value of its kind. Times are on the monotonic clock.
 pub(crate) struct Undecided {
     kind: &'static DynKind,
+    /// The stack that is charged while the real one is not known.
     interim: Stack,
     start: u64,
     /// Does not change once `stack` is set.
     end: AtomicU64,
+    /// The real stack. The span is *decided* once this is set.
     stack: OnceLock<Stack>,
 }
 
@@ -136,7 +138,8 @@ fn add_to_trace(subscriber: &Subscriber, sample: &CollectedSample<'_>) {
 pub(super) struct UndecidedSpans(Vec<TrackedSpan>);
 
 impl UndecidedSpans {
-    /// Gives every recorder the spans that have been decided, and leaves the others.
+    /// Takes in the newly opened spans. Gives every recorder those that have been decided, and
+    /// keeps the others.
     pub fn collect(&mut self, subscribers: &[Arc<Subscriber>]) {
         let opened = std::mem::take(&mut *lock(OPENED.get()));
         self.0.extend(opened.into_iter().map(|span| TrackedSpan { span, progress: Vec::new() }));

@@ -1,5 +1,6 @@
 //! Converts between the core's opaque handles and the buffers' own types: a `RawStack` is a
-//! [`Site`], and a `RawHold` is a [`CountedHold`]. Any context.
+//! [`Site`] (a counted copy of a stack, its thread and its labels), and a `RawHold` is a
+//! [`CountedHold`]. Any context.
 
 use std::mem::transmute;
 use std::ptr::{self, NonNull};

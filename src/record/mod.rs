@@ -53,7 +53,7 @@ pub(crate) fn install() -> Result<(), Error> {
     Ok(())
 }
 
-/// The commonest record. It has its own copy of the way through the buffers, with every choice made
+/// The commonest record. `buffer::write` is inlined here, with every choice made
 /// at compile time.
 unsafe fn record_exact(kind: &'static DynKind, values: &[i64], caller: &Registers) {
     // SAFETY: `caller` is a live frame of this thread.
@@ -72,8 +72,8 @@ unsafe fn record_sampled(
     }
 }
 
-/// It has its own copy of the way through the buffers too, which saves a second call for each poll of
-/// a tracked task.
+/// Like `record_exact`, this has `buffer::write` inlined, which saves a second call for each poll
+/// of a tracked task.
 #[inline(never)]
 unsafe fn record_event(event: &EventData<'_>, caller: &Registers, payload: Option<PayloadFn<'_>>) {
     // SAFETY: `caller` is a live frame of this thread, and the event's stack is this engine's.

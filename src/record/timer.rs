@@ -11,7 +11,7 @@ use crate::kind::KindInternals;
 use crate::os;
 use crate::sampling::Chance;
 
-/// What a `RawTimer` holds. The `u64` is the time at which the timer started.
+/// What a `RawTimer` holds. The `u64` is the time at which the timer started, by `os::now`.
 enum Running {
     /// The collector can see the scope, and takes its time so far for each profile.
     Open(OpenScope, u64),
@@ -32,6 +32,8 @@ const _: () = {
 /// of its own, so the moves before and after it are in functions whose frames are gone by then.
 #[inline(always)]
 pub(super) fn start(event: &EventData<'_>, site: Option<Site>) -> Option<RawTimer> {
+    // The event's last value is time that has passed already, so the timer starts that much
+    // earlier.
     let start = os::now().saturating_sub(event.last_unscaled.max(0) as u64);
     into_raw(OpenScope::new(opening_of(event, site), start), start)
 }
@@ -40,6 +42,7 @@ pub(super) fn start(event: &EventData<'_>, site: Option<Site>) -> Option<RawTime
 fn opening_of(event: &EventData<'_>, site: Option<Site>) -> ScopeStart {
     let mut opening = ScopeStart::new(event.kind, site, &event.values, event.chance);
     if let Some(time) = opening.values[..event.kind.width()].last_mut() {
+        // `start` has counted this value, by starting earlier.
         *time = 0;
     }
     opening

@@ -1,7 +1,8 @@
 //! The fallback for platforms without our own unwinder: the system's unwinder, through `backtrace`.
 //!
-//! That unwinder may take locks and trusts the stack, so nothing here may run in a signal handler.
-//! Its walks cannot be cached, and it can walk neither interrupted code nor a blocked thread.
+//! That unwinder may take locks and trusts the stack, so only what says so may run in a signal
+//! handler. Its walks cannot be cached, and it can walk neither interrupted code nor a blocked
+//! thread.
 
 use std::ffi::c_void;
 

@@ -1,8 +1,9 @@
 //! Finds holds by their kind and key.
 //!
-//! A keyed hold has an *entry* in place of a guard. The entry holds the key, the tally's address,
-//! and the hold's summed values if it has any. Entries stay readable for ever, so a stale entry
-//! number is safe to read.
+//! A *hold* is a set of values that count until they are released, and its *tally* is the total
+//! that counts them. A keyed hold has an *entry* in place of a guard. The entry holds the key, the
+//! tally's address, and those of the hold's values that the tally does not know, its *summed*
+//! values. Entries stay readable for ever, so a stale entry number is safe to read.
 //!
 //! An allocator asks about every block that it frees, and nearly none of them is held. So a
 //! counting filter answers first, with one load.
@@ -67,7 +68,7 @@ pub(crate) fn insert(counted: CountedHold, values: &[i64; MAX_VALUES], key: u64)
         table += 1;
     }
     kind.holds().untracked.fetch_add(1, Relaxed);
-    // SAFETY: the entry was filled above, and no slot has it.
+    // SAFETY: the entry was filled and counted above, and no slot has it.
     unsafe { end(number) };
 }
 
@@ -122,7 +123,8 @@ fn tally_in(word: &AtomicU64) -> Option<&'static HoldTally> {
     unsafe { ptr::with_exposed_provenance::<HoldTally>(word.load(Relaxed) as usize).as_ref() }
 }
 
-/// Clears a slot if its hold is of this kind and key, and gives the entry's number. Any context.
+/// Clears a slot if its hold is of this kind and key, and gives the entry's number. A `key` of
+/// `None` matches any. Any context.
 #[inline]
 fn clear(slot: &AtomicU64, kind: &DynKind, key: Option<u64>) -> Option<u32> {
     let filled = slot.load(Acquire);

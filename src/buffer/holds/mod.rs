@@ -80,7 +80,8 @@ pub(super) fn hold_without_stack(
     held
 }
 
-/// Forgets all of a kind's holds and open scopes. For the collector.
+/// Forgets all of a kind's holds and open scopes. Guards cannot be found, so this advances the
+/// kind's *generation*, and what began in an earlier one stops counting. For the collector.
 pub(crate) fn forget(kind: &DynKind) {
     kind.generation().fetch_add(1, Relaxed);
     keys::remove_all(kind);
@@ -99,7 +100,8 @@ pub(crate) fn prepare(kind: &'static DynKind) {
     }
 }
 
-/// Shows what is held now. `kinds` are those that are on. For the collector.
+/// Reports the *levels*: the totals of the holds that have not been released. `kinds` are those
+/// that are on. For the collector.
 pub(super) fn read_levels(
     kinds: impl Iterator<Item = &'static DynKind>,
     visit: &mut dyn FnMut(HoldReport<'_>),

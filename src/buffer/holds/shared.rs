@@ -81,6 +81,7 @@ impl Entries {
     /// The sizes are 2, 4, 8 and 16 words.
     const SIZES: usize = 4;
 
+    /// The pool of entries of `2 << size` words.
     #[inline]
     fn pool(size: usize) -> Pool {
         /// Each has room for 2^23 entries.
@@ -90,8 +91,9 @@ impl Entries {
         Pool { directory: &DIRECTORIES[size], block_size: 16 << size, budget: Some(&HOLDS) }
     }
 
-    /// Runs `work` on the pool of this size. The two common sizes get a branch each, so that the
-    /// processor can guess the pool and need not wait for the loads that lead to the size.
+    /// Runs `work` on the pool of this size. Only the low two bits count, so an entry's number will
+    /// do for `size`. The two common sizes get a branch each, so that the processor can guess the
+    /// pool and need not wait for the loads that lead to the size.
     #[inline(always)]
     fn with_pool<R>(size: u32, work: impl Fn(Pool) -> R) -> R {
         match size as usize % Self::SIZES {
@@ -187,8 +189,8 @@ fn buckets(table: usize) -> Option<&'static [Bucket]> {
     Some(unsafe { NonNull::slice_from_raw_parts(start, buckets_in(table)).as_ref() })
 }
 
-/// The tables are outside the limit: they are never given back, so a charge for them would follow
-/// every later recorder. Their size is bounded by that of the entries.
+/// Maps a hash table. These are outside the memory limit: they are never given back, so a charge
+/// for them would follow every later recorder. Their size is bounded by that of the entries.
 #[cold]
 fn add_table(table: usize) -> Option<()> {
     let (link, len) = (STARTS.get(table)?, buckets_in(table) * size_of::<Bucket>());

@@ -1,4 +1,6 @@
-//! A tally: the total of all the holds that one row of a thread's table has made.
+//! A tally: the total of all the holds that one row of a thread's table has made. A *hold* is a set
+//! of values that count until they are released, and a row stands for one kind, stack and set of
+//! labels.
 //!
 //! Most holds from one stack have the same values, so a tally keeps those values once, and counts
 //! the holds. Beginning or ending a hold is then a single atomic operation. When a hold comes whose
@@ -39,7 +41,8 @@ pub(super) struct HoldTally {
     /// The kind's address. A search by key reads this before it has a reference, when `header` is
     /// not safe to read.
     kind: AtomicUsize,
-    /// The kind's generation when the tally began. The tally counts only while that is current.
+    /// The kind's generation when the tally began. Turning the kind on or off starts a new one, and
+    /// the tally counts only while its own is current.
     generation: AtomicU32,
     /// Some hold came here because there was no room for its labels.
     lost_labels: AtomicBool,
@@ -49,7 +52,8 @@ pub(super) struct HoldTally {
 
 struct TallyHeader {
     kind: &'static DynKind,
-    /// `None` in a kind's reserve.
+    /// The stack, thread and labels. `None` in a kind's *reserve*, the tally for holds that have
+    /// lost their stacks.
     site: Option<Site>,
     block: BlockId,
     /// A bit for each value that is summed.
@@ -60,6 +64,7 @@ struct TallyHeader {
 #[inline(always)]
 fn positions(mut bits: u8) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
+        // The remainder changes no position. It lets callers index without a bounds check.
         let lowest = (bits != 0).then_some(bits.trailing_zeros() as usize % MAX_VALUES);
         bits &= bits.wrapping_sub(1);
         lowest
@@ -225,7 +230,7 @@ impl TallyRef {
         others == 0 || bound.saturating_mul(others + 1) <= i64::MAX as u64
     }
 
-    /// A reference to the tally in this block, if there is one.
+    /// A reference to the tally in this block, if there is one and it has holds.
     fn pin(block: BlockId) -> Option<Self> {
         let tally = TALLIES.get(block);
         let add = |state| (state >= HOLD).then_some(state + REFERENCE);

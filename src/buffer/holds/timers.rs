@@ -1,4 +1,5 @@
-//! Timed scopes that are still open, kept where the collector can take their time so far. Only
+//! Timed scopes that are still open, kept where the collector can take their time so far. A scope's
+//! *owner* is its `Timer` guard, and times are nanoseconds on the clock of `os::now`. Only
 //! [`drain`] is for the collector; the rest may run in any context.
 //!
 //! The collector finds scopes by scanning their pool, and takes a reference to each while it reads
@@ -42,6 +43,7 @@ impl Default for Scope {
 /// What a timed scope began with. Any context.
 pub(crate) struct ScopeStart {
     pub kind: &'static DynKind,
+    /// The kind's generation, which changes when the kind is turned on or off.
     generation: u32,
     /// `None` if the stack was lost.
     pub site: Option<Site>,

@@ -1,5 +1,9 @@
 //! A lane: how a writer claims its table, and how the collector takes a table away. [`Lane`] and
 //! [`Claim`] may run in any context, and [`LaneReader`] is for the collector.
+//!
+//! A *lane* is a place for one table of sums, with a flag that admits one record at a time. A
+//! thread has four, so that a signal handler which interrupts a record writes to another table. The
+//! *writer* is that thread. [`crate::buffer`] has the whole protocol.
 
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
@@ -32,7 +36,7 @@ impl Lane {
     }
 }
 
-/// Frees the lane when it drops, even if a payload panics.
+/// The right to write to a lane. It clears `busy` when it drops, even if a payload panics.
 pub(in crate::buffer) struct Claim<'a>(&'a Lane);
 
 impl Claim<'_> {
@@ -114,20 +118,22 @@ impl LaneReader {
         self.tables(lane).next().is_none()
     }
 
-    /// Reports everything that is new, and frees the lane's table: now if no writer is in it, and
-    /// otherwise in a later call.
+    /// Takes the table from the lane, reports all that is new, and frees it: now if no writer is in
+    /// it, and otherwise in a later call.
     pub fn retire(&mut self, lane: &Lane, visitor: &mut Visitor<'_>) {
         let current = NonNull::new(lane.table.load(Acquire));
         // If there is a current table, this frees the retired one, so there are never two.
         self.finish_retired(lane, visitor);
         if let Some(table) = current {
-            // Refund first: the next table must find room at once, however long this thread is
-            // delayed before it unmaps the old one.
+            // Give the table's bytes back to the memory budget before the swap. The writer's next
+            // table must find room at once, however late the old one is unmapped.
             // SAFETY: only this reader frees the table.
             unsafe { table.as_ref() }.arena.refund();
             self.retired = NonNull::new(lane.table.swap(ptr::null_mut(), AcqRel));
             self.finish_retired(lane, visitor);
         }
+        // A retired table that the writer is still in comes first in `tables`. Report what it has
+        // so far. A table that the writer has made since can wait for the next call.
         self.tables(lane)
             .take(usize::from(self.retired.is_some()))
             .for_each(|table| table.drain(visitor));
@@ -142,7 +148,8 @@ impl LaneReader {
                 || lane.busy.compare_exchange(false, false, AcqRel, Acquire).is_ok()
         };
         if let Some(table) = self.retired.take_if(has_writer_left) {
-            // SAFETY: the writer has made a new table, or was outside the lane after this one left it.
+            // SAFETY: since `table` was taken from the lane, the writer has made a new table or
+            // `busy` has been false. Either way the writer has left `table`, and cannot find it.
             unsafe { Table::finish(table, visitor) };
         }
     }
@@ -152,6 +159,8 @@ impl LaneReader {
     /// # Safety
     /// The lane's thread is gone, though it may have died in the middle of a record.
     pub unsafe fn finish(&mut self, lane: &Lane, visitor: &mut Visitor<'_>) {
+        // A thread that died in a record left `busy` set. This is a swap because a store would not
+        // acquire what the thread wrote before it last cleared `busy`.
         lane.busy.swap(false, AcqRel);
         self.retire(lane, visitor);
     }

@@ -1,5 +1,5 @@
-//! A table's log: a queue of individual records from one writer to the collector. Appending may run
-//! in any context.
+//! A table's log: a queue from one writer to the collector, for the records that a recorder wants
+//! one by one rather than summed. Appending may run in any context.
 //!
 //! The log is a list of chunks rather than a ring of fixed size. So a quiet thread costs a page,
 //! while a busy one can use the logs' whole share of memory when the collector is late. The writer
@@ -31,7 +31,7 @@ const CHUNK: usize = 16 << 10;
 static DIRECTORY: Directory = Directory::new();
 static POOL: Pool = Pool { directory: &DIRECTORY, block_size: CHUNK, budget: Some(&LOGS) };
 
-/// For the collector.
+/// Gives the pages of unused chunks back to the kernel. For the collector.
 pub(in crate::buffer) fn trim() {
     POOL.trim();
 }
@@ -73,6 +73,7 @@ pub(super) struct Tail {
 }
 
 impl Tail {
+    /// No chunk yet. It looks full, so that the first `append` adds one.
     pub const NONE: Self = Self { chunk: ptr::null_mut(), end: CHUNK };
 }
 
@@ -220,7 +221,8 @@ impl Cursor<'_> {
             let start = self.chunk.byte_add(self.at).cast::<LogEntry>();
             let LogEntry { row, payload_len, parts, cpu } = start.read();
             let words = start.add(1).cast::<u64>();
-            // A record at another thread's stack says nothing about where that thread ran.
+            // `cpu` is the recording thread's processor, so it is left out of a record that was
+            // made at another thread's stack.
             let owner = row.context.as_deref().map(|context| context.thread);
             let is_own = owner.is_none_or(|owner| {
                 owner.id() == visitor.thread.id() && owner.process_id().is_none()

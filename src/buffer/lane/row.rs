@@ -49,10 +49,10 @@ impl Sum {
 pub(in crate::buffer) struct Row {
     pub older: Option<InArena<Row>>,
     pub context: Option<InArena<Context>>,
-    /// This stack and context as a site, once a capture or a hold has needed one. Only the writer
-    /// uses it.
+    /// A copy of this stack and context that can outlive the table, once a capture or a hold has
+    /// needed one. Only the writer uses it.
     pub site: Cell<Option<Site>>,
-    /// The tally to which the row's latest hold went. Only the writer uses it.
+    /// The total of holds to which the row's latest hold was added. Only the writer uses it.
     pub tally: Cell<Option<TallyRef>>,
     pub stack: InArena<StoredStack>,
     pub kind: &'static DynKind,

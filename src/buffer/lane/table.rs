@@ -1,5 +1,7 @@
-//! A table: a lane's rows, with the indexes by which its writer finds them. Everything may run in
-//! any context, except what says that it is for the collector.
+//! A table: a lane's rows, with the indexes by which its writer finds them. A *row* has the running
+//! sums of one kind, stack and *context*, which is a thread and its labels. [`crate::buffer`]
+//! explains lanes and the protocol. Everything may run in any context, except what says that it is
+//! for the collector.
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
@@ -24,6 +26,7 @@ pub(super) struct Table {
     rows: AtomicPtr<Row>,
     log: Log,
     pub arena: Arena,
+    /// The most frames that a stack keeps.
     pub depth: usize,
     private: UnsafeCell<WriterState>,
 }
@@ -37,6 +40,7 @@ struct WriterState {
     rows: Index<Row>,
     stacks: Index<StoredStack>,
     contexts: Index<Context>,
+    /// The writer's copy of `Table::rows`.
     newest: Option<InArena<Row>>,
     tail: Tail,
     /// Room for an unwind, which a signal handler's stack may not have.
@@ -96,6 +100,8 @@ impl Table {
         unsafe {
             let this = table.as_ref();
             this.drain(visitor);
+            // The arena runs no destructors, so the rows' references are dropped here. They are the
+            // writer's, and `with_mut` lets loom check that it has left.
             this.private.with_mut(|_| {
                 this.rows().for_each(|row| drop((row.site.take(), row.tally.take())))
             });
@@ -114,8 +120,10 @@ impl WriterState {
             contexts: Index::new(arena)?,
             newest: None,
             tail: Tail::NONE,
+            // The extra frame is for `Frame::TRUNCATED`.
             frames: arena.zeroed(depth + 1)?,
-            // A frame is a return address, and at times a saved frame pointer too.
+            // A probe is a stack slot that the walk read. For each frame that is a return address,
+            // and at times a saved frame pointer too.
             probes: arena.zeroed(depth * 2)?,
         })
     }
@@ -347,6 +355,7 @@ impl Writer<'_> {
         let is_match =
             |row: &Row| row.stack.address() == stack.address() && row.is_for(kind, context_hash);
         let newest = self.own.rows.find(Row::hash_of(kind, stack, context_hash), is_match);
+        // The stack cache may have given a row that an earlier overflow has already replaced.
         let Err(at) = newest.unwrap_or(full).add(values, at) else { return };
         match self.add_row(kind, stack, context) {
             Some(fresh) => _ = fresh.add(values, at),

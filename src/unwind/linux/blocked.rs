@@ -93,6 +93,7 @@ impl StackMemory for BlockedStack {
     fn unsaved_fp(&mut self, frame: Frame, sp: usize) -> Option<usize> {
         let address = frame.address() as usize;
         let info = unwind_info(address)?;
+        // The CFA is the caller's stack pointer, where this frame ends.
         let least_cfa = sp.checked_add(info.least_size(address)?)?;
         for extra in (0..FAR).step_by(WORD) {
             let cfa = least_cfa.checked_add(extra)?;

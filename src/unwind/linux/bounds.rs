@@ -1,10 +1,11 @@
 //! Finds the part of the calling thread's own stack that is safe to read directly. Any context.
 //!
 //! `pthread_getattr_np` allocates and reads `/proc`, so the stack is located by other means: a
-//! created thread's from its descriptor, and the main thread's from the auxiliary vector. That says
-//! only where the stack may be. Each page is then verified once, from the top down, so a guard page
-//! or a gap ends the range. A thread's stack stays mapped while it lives, but only the part above a
-//! live frame stays readable: a host may guard a dead page, as Java does.
+//! created thread's from its descriptor (the C library's `struct pthread`), and the main thread's
+//! from the auxiliary vector. That says only where the stack may be. Each page is then verified
+//! once, from the top down, so a guard page or a gap ends the range. A thread's stack stays mapped
+//! while it lives, but only the part above a live frame stays readable: a host may guard a dead
+//! page, as Java does.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;

@@ -1,4 +1,5 @@
-//! Reduces a module's DWARF call frame information (CFI) to the rule for one address.
+//! Reduces a module's DWARF call frame information (CFI) to the [`Rule`] for one address, which
+//! says how to find the caller's stack pointer (the CFA) and the return address.
 //!
 //! Any context, but only on a scratch stack, because gimli needs a large one. Only the function's
 //! own entry (FDE) and the common entry (CIE) that it refers to are copied out of the module, so
@@ -109,6 +110,7 @@ fn copy_entries<'a>(image: &Image, fde: usize, buffer: &'a mut [u8]) -> Option<O
     let (cie_copy, fde_copy) = section.split_at_mut(cie_length);
     image.read(cie, cie_copy)?;
     image.read(fde, fde_copy)?;
+    // In the copy, the CIE is directly before the FDE.
     fde_copy[4..8].copy_from_slice(&(cie_length as u32 + 4).to_ne_bytes());
     let mut section = EhFrame::new(section, NativeEndian);
     section.set_vendor(arch::DWARF_VENDOR);

@@ -1,4 +1,5 @@
-//! Walks the calling thread's stack, and logs the slots that the result depends on. Any context.
+//! Walks the calling thread's stack, and logs the slots that the result depends on as [`Probe`]s,
+//! by which `buffer::stack_cache` recognizes the stack next time. Any context.
 
 use super::bounds::{self, StackBounds};
 use super::step::{StackMemory, follow_rules};

@@ -14,7 +14,7 @@ use super::step::StackMemory;
 use super::{WORD, arch, modules, scratch};
 use crate::unwind::Frame;
 
-/// The largest frame that [`RememberedStack::outer_frames`] can step through.
+/// The largest frame, in bytes, that [`RememberedStack::outer_frames`] can step through.
 const LARGEST_FRAME: usize = 8 << 10;
 
 /// The largest frame that is looked for when the callee is not known. It is small because every
@@ -83,6 +83,7 @@ impl RememberedStack {
     /// There can be more than one if a call through a pointer has gone to different functions, and
     /// the later function's frames happen to leave the earlier one's return addresses alone.
     pub fn intact<T>(known: &[(Self, T)]) -> Vec<&(Self, T)> {
+        // This only reads words and makes no walk, so it needs no registers.
         let stack = &mut BlockedStack::new((0, 0));
         known.iter().filter(|(it, _)| it.is_whole() && it.first_change(stack).is_none()).collect()
     }

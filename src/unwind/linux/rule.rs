@@ -37,7 +37,7 @@ pub enum SavedReturn {
 /// |---|---|---|
 /// | `OFFSET_BITS` | The CFA's offset from its base register, signed | Bytes |
 /// | 16 | How far below the CFA the frame pointer is saved, or zero | Words |
-/// | Up to bit 54 | An indirect rule's addend, or any other rule's return distance | Words |
+/// | Up to bit 54 | The addend of an *indirect* rule ([`Rule::loaded_from`]), or else the [return distance](Rule::return_distance) | Words |
 /// | 9 | Flags | |
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Rule(pub u64);

@@ -11,7 +11,7 @@ use super::arch::{self, syscall};
 const GUARD: usize = 64 << 10;
 /// Several times what gimli needs when it is compiled without optimization.
 const STACK: usize = 192 << 10;
-/// Bounds the unwind table of one function.
+/// The most bytes of one function's unwind table that `cfi` can copy.
 const BUFFER: usize = 256 << 10;
 const AREA: usize = GUARD + STACK + BUFFER;
 

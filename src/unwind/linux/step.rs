@@ -1,4 +1,5 @@
-//! Follows rules from the leaf to the root, over any source of stack words. Any context.
+//! Follows rules from the leaf to the root, over any source of stack words. A [`Rule`] says how to
+//! find a frame's caller. Any context.
 
 use super::rule::{Base, Rule};
 use super::{PAGE, WORD, arch, cache, cfi, memory, modules, scratch};
@@ -75,6 +76,7 @@ pub fn follow_rules(
         };
         frames[count] = frame;
         count += 1;
+        // Only the flag for an unloadable module is read from this union.
         all_rules |= rule.0;
         whole = if rule.is_plain() {
             cursor.slot = cursor.slot.wrapping_add(rule.plain_offset());
@@ -94,6 +96,7 @@ pub fn follow_rules(
             break;
         }
     }
+    // Only a walk that reached the root has returned by now. Any other stack is cut short.
     if count < frames.len() {
         frames[count] = Frame::TRUNCATED;
         count += 1;
@@ -125,6 +128,7 @@ impl Cursor {
         };
         let Some(next) = next else { return false };
         (self.next, self.link) = (arch::strip(next), Link::Lost);
+        // No code is in the first page, or beyond the addresses that a `Frame` can hold.
         self.next > PAGE && self.next <= Frame::ADDRESS_MASK as usize
     }
 
@@ -176,6 +180,7 @@ impl Cursor {
     }
 }
 
+/// The frame and the rule of an address that was not in its first-choice entry of the cache.
 #[cold]
 fn look_up_slow(address: usize) -> (Frame, Rule) {
     match cache::get_displaced(address) {

@@ -1,9 +1,9 @@
 //! Checks that the libraries whose rules a walk used are the ones that are loaded. Any context.
 //!
-//! Nothing tells us of a `dlclose`, and the next library may land at the same address. So a walk
-//! trusts the rule cache, which cannot cause a fault because every stack read is checked, and its
-//! modules are verified afterwards. If one is gone, its rules are dropped and the walk is made
-//! again.
+//! A *rule* says how to find a frame's caller, and is cached by address. Nothing tells us of a
+//! `dlclose`, and the next library may land at the same address. So a walk trusts the rule cache,
+//! which cannot cause a fault because every stack read is checked, and its modules are verified
+//! afterwards. If one is gone, its rules are dropped and the walk is made again.
 
 use std::num::NonZeroU16;
 
@@ -125,7 +125,8 @@ unsafe fn is_loaded(id: ModuleId, live: bool) -> bool {
     if live && let Some(answer) = unsafe { module.is_loaded_under_live_frame() } {
         return answer;
     }
-    // Room for any usual build ID, and for enough of a path.
+    // The check compares the module's fingerprint and the end of its path. This has room for any
+    // usual build ID, and for enough of a path.
     let mut small = [0; 64];
     if module.image.fingerprint.len() <= small.len() {
         return module.is_loaded_using(&mut small);

@@ -69,7 +69,7 @@ fn list_of(thread: u32) -> impl Iterator<Item = &'static Page> {
     std::iter::successors(follow(&PAGES[thread as usize % LISTS]), move |page| follow(&page.next))
 }
 
-/// Gives the calling thread an empty stack. Any context.
+/// Gives the calling thread an empty label stack. `None` if no page can be mapped. Any context.
 #[cold]
 pub(super) fn claim() -> Option<&'static LabelStack> {
     let me = os::thread_id();

@@ -10,9 +10,10 @@
 //!                                                                   state & LEN ───┘
 //! ```
 //!
-//! The owner is the only writer. Its signal handlers see a whole stack at every instruction, because
-//! one store of `state` publishes each change. Another thread copies the words, and keeps the copy
-//! if neither `state` nor the topmost hash has changed meanwhile.
+//! The *owner*, the thread whose labels these are, is the only writer. Its signal handlers see a
+//! whole stack at every instruction, because one store of `state` publishes each change. Another
+//! thread copies the words, and keeps the copy if neither `state` nor the topmost hash has changed
+//! meanwhile.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -97,8 +98,10 @@ impl LabelStack {
             return None;
         }
         self.state.store(state | PUSHING, Relaxed);
-        // A reader that sees any word below also sees that `state` has moved since the last pop.
+        // A reader that sees any of the stores that follow also sees that `state` has moved since
+        // the last pop.
         fence(Release);
+        // The hash is never zero, which stands for no labels.
         let hash = hash::mix(self.hash_at(start), set_hash) | 1;
         body.iter().zip(set).for_each(|(to, &word)| to.store(word, Relaxed));
         skip.store(SKIP_ONE_WORD, Relaxed);

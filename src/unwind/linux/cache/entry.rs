@@ -5,7 +5,7 @@
 //! `rule` and the version again, and takes a change of version for a miss.
 //!
 //! Loading `frame` twice would not do. While the reader is preempted, its frame may be evicted and
-//! come back, and the rule that it loaded in between is then the evictor's.
+//! come back, and the rule that it loaded in between is then another frame's.
 //!
 //! Nobody waits, so a writer that is interrupted, or lost in a fork, costs one entry.
 

@@ -35,8 +35,8 @@ fn get(entry: &Entry, address: usize) -> Option<(Frame, Rule)> {
     Some((Frame::from_bits(frame), Rule(rule)))
 }
 
-/// The primary entry of the address before `next`. Calls are rarely less than four bytes apart, so
-/// each four bytes of code have one entry.
+/// The primary entry of the address before `next`, a return address. Calls are rarely less than
+/// four bytes apart, so each four bytes of code have one entry.
 #[inline]
 fn primary(next: usize) -> &'static Entry {
     const { assert!(size_of::<Entry>() == size_of::<[u32; 4]>()) };

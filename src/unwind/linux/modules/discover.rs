@@ -54,7 +54,8 @@ pub fn library_at(address: usize) -> Option<&'static KnownModule> {
     }
 }
 
-/// Searches the loader's list, and again if another thread changed it meanwhile.
+/// Searches the loader's list, and again if another thread changed it meanwhile. Call it on a
+/// scratch stack.
 pub fn search_list(address: usize) -> Option<&'static KnownModule> {
     for _ in 0..ATTEMPTS {
         let has_changed = Cell::new(false);

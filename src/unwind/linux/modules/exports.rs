@@ -1,5 +1,5 @@
 //! A module's table of exported symbols, which is in its memory. It is all that is left to name a
-//! library by once its file cannot be opened. Any context.
+//! library by once its file cannot be opened. Any context, except [`read`].
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -34,7 +34,8 @@ pub(crate) struct Exports<Bytes> {
 /// The address and size of each table.
 type TableRanges = Exports<(usize, usize)>;
 
-/// A copy that outlasts the module, if the tables are small or the file is missing already.
+/// A copy that outlasts the module and is never freed, if the tables are small or the file is
+/// missing already.
 pub fn keep(image: &Image, is_missing: bool) -> Option<Exports<&'static [u8]>> {
     let ranges = locate(image)?;
     let size = ranges.symbols.1 + ranges.names.1;

@@ -31,6 +31,7 @@ pub struct Image<'m> {
     pub(super) fingerprint_address: usize,
     /// Where the fingerprint is in the module's file.
     pub fingerprint_file_offset: u64,
+    /// Known from the headers, before `fingerprint` is read.
     fingerprint_length: usize,
     pub(super) has_build_id: bool,
     /// The load bias: what is added to the file's addresses to get addresses in memory.
@@ -39,6 +40,7 @@ pub struct Image<'m> {
     base: usize,
     /// Where its dynamic section is, or zero.
     pub(super) dynamic: usize,
+    /// Its readable segments, padded with empty ranges.
     readable: [Range<usize>; MAX_READABLE],
     pub(super) code_file_offset: usize,
 }
@@ -48,6 +50,7 @@ pub struct Image<'m> {
 pub struct FdeIndex {
     /// What both 32-bit columns are relative to.
     pub base: usize,
+    /// The address of the first row.
     pub rows: usize,
     pub count: usize,
 }

@@ -4,7 +4,8 @@
 //! `dl_iterate_phdr` takes a lock that a host thread can hold for ever, and that a forked child
 //! inherits held. So we follow the list that `DT_DEBUG` points to, with no lock, through reads that
 //! can fail. The loader may change the list under us, so a module counts only if its entry, its
-//! name and its fingerprint are all still there after we have read them.
+//! name and its *fingerprint* (the bytes that identify it: its build ID, if it has one) are all
+//! still there after we have read them.
 
 use std::collections::HashSet;
 use std::ffi::CStr;
@@ -105,6 +106,7 @@ impl Scan {
         Some(())
     }
 
+    /// Adds the executable or the vDSO, which the kernel mapped and nothing unloads.
     fn add_from_kernel(&mut self, mut image: Image, name: &[u8]) -> Option<()> {
         image.permanent = true;
         self.skipped.push(image.dynamic);
@@ -114,8 +116,8 @@ impl Scan {
         Some(())
     }
 
-    /// Scans one namespace, whose first entry `link` points to. In the program's own, `needed` has
-    /// the names of the libraries that the executable asks for.
+    /// Scans one namespace, whose first entry is at `address`, as the word at `link` says. In the
+    /// program's own, `needed` has the names of the libraries that the executable asks for.
     fn list(
         &mut self,
         mut link: usize,
@@ -133,11 +135,13 @@ impl Scan {
             let entry = LinkMap::read(address)?;
             if entry.dynamic != 0 && !self.skipped.contains(&entry.dynamic) {
                 let (name, image) = (entry.name(&mut name)?, entry.image(&mut fingerprint));
+                // The first library that is not from start-up ends those that are.
                 start_up.take_if(|start_up| {
                     !image.as_ref().is_some_and(|image| start_up.includes(name, image))
                 });
                 let is_listed = || memory::word(link) == Some(address) && entry.is_unchanged(name);
                 let added = image.and_then(|mut image| {
+                    // The library that has this very code is loaded whenever a walk runs.
                     image.permanent =
                         start_up.is_some() || image.has_code_at(scan as *const () as usize);
                     if !image.permanent {
@@ -151,6 +155,7 @@ impl Scan {
                 });
                 self.missed |= added.is_none();
             }
+            // The entries before the loader's never change, so the snapshot leaves them out.
             if entry.next == 0 || start_up.as_ref().is_none_or(StartUp::may_be_over) {
                 self.snapshot.add_words(address, &entry.words());
             }

@@ -72,7 +72,7 @@ fn mapped_file(image: &Image, buffer: &mut PathBuffer) -> Option<usize> {
     (length < buffer.len() && buffer[0] == b'/').then_some(length)
 }
 
-/// Puts `name` in the buffer, behind the working directory if it is relative. Gives the length.
+/// Puts `name` in the buffer, after the working directory if it is relative. Gives the length.
 /// Any context.
 fn absolute(name: &[u8], buffer: &mut PathBuffer) -> usize {
     let mut start = 0;
@@ -81,6 +81,7 @@ fn absolute(name: &[u8], buffer: &mut PathBuffer) -> usize {
         // SAFETY: the kernel writes within `buffer`.
         let with_terminator = unsafe { syscall(libc::SYS_getcwd, &arguments) };
         if with_terminator > 1 && buffer[0] == b'/' {
+            // A slash replaces the terminator, unless the directory is `/` itself.
             start = if with_terminator == 2 { 1 } else { with_terminator as usize };
             buffer[start - 1] = b'/';
         }
