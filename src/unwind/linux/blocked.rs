@@ -107,8 +107,9 @@ impl StackMemory for BlockedStack {
         None
     }
 
+    #[cfg(target_arch = "aarch64")]
     fn link(&mut self) -> Option<usize> {
-        let (link, instead) = arch::find_link(self.leaf.0, self.leaf.1, self)?;
+        let (link, instead) = super::link::find_link(self.leaf.0, self.leaf.1, self)?;
         self.caller_instead = instead;
         Some(link)
     }

@@ -13,7 +13,7 @@
 //! | `unloadable` | Checks afterwards that the libraries whose rules were used are still loaded |
 //! | `local`, `bounds` | Walks the calling thread's stack |
 //! | `inspect`, `exits` | Answers questions about functions and call instructions |
-//! | `blocked` | Walks a blocked thread's stack |
+//! | `link`, `blocked` | Walks a blocked thread's stack, for which AArch64 needs the link register |
 //! | `remembered` | Finds the call in which a woken thread waits for a processor |
 //! | `mark`, `tail_call` | Finds functions that tail calls have taken off the stack |
 
@@ -28,6 +28,8 @@ mod cfi;
 mod exits;
 mod inspect;
 mod instruction;
+#[cfg(target_arch = "aarch64")]
+mod link;
 mod local;
 mod mark;
 mod memory;

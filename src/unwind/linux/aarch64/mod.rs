@@ -1,7 +1,6 @@
 //! AArch64's registers, system calls and stack switch. Any context.
 
 pub(super) mod code;
-mod link;
 
 use std::arch::asm;
 use std::ffi::{c_long, c_void};
@@ -9,7 +8,6 @@ use std::mem::offset_of;
 
 use libc::ucontext_t;
 
-pub(super) use self::link::find_link;
 use super::WORD;
 use crate::unwind::Registers;
 

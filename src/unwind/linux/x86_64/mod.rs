@@ -51,11 +51,6 @@ pub(super) fn link_register(_: &Registers) -> Option<usize> {
     None
 }
 
-/// Always `None`, since x86-64 has no link register.
-pub(super) fn find_link<S>(_pc: usize, _sp: usize, _: &mut S) -> Option<(usize, Option<usize>)> {
-    None
-}
-
 /// Return addresses are stored as they are.
 #[inline]
 pub(super) fn strip(address: usize) -> usize {

@@ -1,5 +1,5 @@
-//! Works out the link register of a blocked thread, which the kernel does not tell. This allocates,
-//! so it must not run in a signal handler.
+//! Works out the link register of a blocked thread on AArch64, which the kernel does not tell. This
+//! allocates, so it must not run in a signal handler.
 //!
 //! A function that calls no other keeps its return address in that register. libc's `syscall`, in
 //! which Rust's locks wait, is such a function. But its caller has saved its own return address on
@@ -7,13 +7,14 @@
 //! is accepted if it returns from a function that calls the leaf, and if that function's frame
 //! would put its return address in this very slot.
 
-use super::code::{self, Branch};
-use super::{WORD, strip};
-use crate::unwind::platform::exits::{read_code, through_stub};
-use crate::unwind::platform::inspect::{call_returning_to, unwind_info};
-use crate::unwind::platform::instruction::Call;
-use crate::unwind::platform::rule::Base;
-use crate::unwind::platform::step::StackMemory;
+use super::WORD;
+use super::arch::code::{self, Branch};
+use super::arch::strip;
+use super::exits::{read_code, through_stub};
+use super::inspect::{call_returning_to, unwind_info};
+use super::instruction::Call;
+use super::rule::Base;
+use super::step::StackMemory;
 
 /// The largest frame that is looked for. Functions that make system calls have small ones.
 const REACH: usize = 1024;
