@@ -59,6 +59,12 @@ static void load(void) {
   }
 }
 
+static void stop(int n) {
+  char path[32];
+  snprintf(path, sizeof path, "%d.pb.gz", n);
+  plugins[n].stop(path);
+}
+
 static pthread_t spawn(void *(*body)(void *), intptr_t number) {
   pthread_t thread;
   CHECK(pthread_create(&thread, NULL, body, (void *)number) == 0);
@@ -77,11 +83,15 @@ void *call_each(void *unused) {
   return unused;
 }
 
+// One recorder at a time, since forty would spend seconds on watching each other's libraries.
 static void calls(void) {
   load();
-  for (int n = 0; n < plugin_count; n++) plugins[n].start(false);
-  call_each(NULL);
-  join(spawn(call_each, 0));
+  for (int n = 0; n < plugin_count; n++) {
+    plugins[n].start(false);
+    for (int times = 0; times < 2; times++) join(spawn(call_each, 0));
+    stop(n);
+  }
+  exit(0);
 }
 
 static pthread_barrier_t loaded;
@@ -213,9 +223,5 @@ int main(int count, char **arguments) {
   SCENARIO(sources);
   SCENARIO(churn);
   SCENARIO(forks);
-  for (int n = 0; n < plugin_count; n++) {
-    char path[32];
-    snprintf(path, sizeof path, "%d.pb.gz", n);
-    plugins[n].stop(path);
-  }
+  stop(0);
 }
