@@ -111,10 +111,10 @@ impl Rate {
         // Where finding the generator takes a call, as in a plugin, `draw` decides every event.
         let Some(Local { random: state, .. }) = local_without_call() else { return false };
         let count = state.load(Relaxed);
-        // A count of zero is a generator that is not seeded yet.
-        let skips = count != 0 && hash::mix(count, count) > self.0.saturating_mul(bound);
+        // A generator that is not seeded yet gives zero, and so leaves the event to `draw`.
+        let skips = scramble(count) > self.0.saturating_mul(bound);
         if skips {
-            state.store(count.wrapping_add(GOLDEN_RATIO), Relaxed);
+            state.store(count.wrapping_add(STRIDE), Relaxed);
         }
         skips
     }
@@ -175,7 +175,8 @@ impl Chance {
 }
 
 /// The generator's stride: 2^64 divided by the golden ratio, which is odd.
-const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+/// What wyrand adds to its counter at each step.
+const STRIDE: u64 = 0x2d35_8dcc_aa6c_78a5;
 
 /// A uniform random word: a counter with an odd stride, scrambled. A signal handler that
 /// interrupts this makes two draws equal, which biases neither. Any context.
@@ -192,8 +193,15 @@ fn random() -> u64 {
 /// The random word for a generator whose `state` holds `count`, which it moves on. Any context.
 #[inline(always)]
 fn advance(state: &AtomicU64, count: u64) -> u64 {
-    state.store(count.wrapping_add(GOLDEN_RATIO), Relaxed);
-    hash::mix(count, count)
+    state.store(count.wrapping_add(STRIDE), Relaxed);
+    scramble(count)
+}
+
+/// The output function of the wyrand generator. It maps zero to zero. Any context.
+#[inline(always)]
+fn scramble(count: u64) -> u64 {
+    let product = u128::from(count).wrapping_mul(u128::from(count ^ 0x8bb8_4b93_962e_acc9));
+    product as u64 ^ (product >> 64) as u64
 }
 
 /// Each thread needs a seed of its own, or short threads would all keep the same events. Any context.
@@ -250,6 +258,13 @@ mod tests {
             Draw::Postponed => panic!("the draw of weight {weight} was postponed"),
         });
         assert_eq!(Vec::from_iter(drawn), expected);
+    }
+
+    #[test]
+    fn nothing_is_skipped_before_the_generator_is_seeded() {
+        local().random.store(0, Relaxed);
+        assert!(!Rate::new(1e-12, None).skips(&[1]));
+        assert_eq!(local().random.load(Relaxed), 0);
     }
 
     #[test]
