@@ -63,11 +63,7 @@ impl Thread {
 /// Whether the thread with this ID has surely ended. If so, no later thread can inherit its `Local`,
 /// so what that pointed to may be freed or reused. Any context.
 pub fn thread_is_gone(id: u32) -> bool {
-    let is_gone = os::thread_is_gone(id);
-    if is_gone {
-        local::forget_thread(id);
-    }
-    is_gone
+    os::thread_is_gone(id) && local::forget_thread(id)
 }
 
 impl fmt::Debug for Thread {

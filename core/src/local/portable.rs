@@ -32,5 +32,7 @@ pub fn local_without_call() -> Option<&'static Local> {
     Some(local())
 }
 
-/// Does nothing, since a thread's storage ends with it.
-pub fn forget_thread(_: u32) {}
+/// Has nothing to do, and so succeeds: a thread's storage ends with it.
+pub fn forget_thread(_: u32) -> bool {
+    true
+}

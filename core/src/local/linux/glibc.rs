@@ -43,11 +43,10 @@ fn add(key: Key) -> &'static Local {
     TABLE.add(key, &has_ended).unwrap_or_else(portable::local)
 }
 
-/// Frees the slot of a thread that seems to have ended. Any context.
-pub fn forget_thread(id: u32) {
-    if !is_vfork_child() {
-        TABLE.remove_if(|key| key.thread_id() == id);
-    }
+/// Frees the slot of a thread that the kernel has said is gone. False if a new thread has been given
+/// its ID since, so that the slot may be the new thread's. Any context.
+pub fn forget_thread(id: u32) -> bool {
+    is_vfork_child() || TABLE.remove_ended(id, &os::thread_is_gone)
 }
 
 fn has_ended(id: u32) -> bool {
@@ -94,6 +93,9 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     let mine = current_key();
     TABLE.set_forking(mine, false, &has_ended);
-    // In a new PID namespace, the child's threads could get the very IDs that the parent's have.
-    TABLE.remove_if(|key| key != mine);
+    // In a new PID namespace, the child's threads could get the very IDs that the parent's have, so the
+    // parent's slots must go now. A slot can also be that of a thread which an earlier fork handler
+    // has started in the child, and that one stays.
+    let is_stale = |id| id == mine.thread_id() || id != 0 && os::thread_is_gone(id);
+    TABLE.remove_if(|key| key != mine && is_stale(key.thread_id()));
 }

@@ -10,7 +10,7 @@
 //!
 //! # Protocol
 //!
-//! A `Local` is declared in `.tbss`, and its only relocation is a TLS descriptor, which leaves the
+//! A block with room for a `Local` is declared in `.tbss`, and its only relocation is a TLS descriptor, which leaves the
 //! loader free to put it anywhere. The descriptor is read but never called, since the call is what
 //! allocates. It tells where the block went, and that never changes:
 //!
@@ -24,7 +24,9 @@
 //! race all store the same value, and one that reads a stale zero only asks the descriptor again. No
 //! constructor is needed, so a preloaded `malloc` can call `local` before any has run.
 //!
-//! Both symbols are hidden, so each copy of this crate in a process has its own.
+//! The block has no symbol: the one function that reads its descriptor also declares it. So several
+//! copies of this crate can be linked into one program, each with its own block, and code that is
+//! inlined from this crate still links when the crate is inside a Rust `dylib`.
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
@@ -40,45 +42,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Local;
 
-/// The name of a symbol in the assembly below. It carries the version, so that two versions of this
-/// crate can be linked into one program.
-macro_rules! symbol {
-    ($name:literal) => {
-        concat!(
-            "stack_recorder_",
-            $name,
-            "_",
-            env!("CARGO_PKG_VERSION_MAJOR"),
-            "_",
-            env!("CARGO_PKG_VERSION_MINOR")
-        )
-    };
-}
-use symbol;
+/// The block's offset from the thread pointer, or zero. It has a cache line to itself, since every
+/// thread reads it at every allocation.
+#[repr(align(64))]
+struct CachedOffset(AtomicIsize);
 
-// The cached offset is declared here too, because code in another crate would reach a Rust static
-// through the global offset table, with one more load.
-std::arch::global_asm!(
-    ".pushsection .tbss,\"awT\",%nobits",
-    concat!(".globl ", symbol!("local")),
-    concat!(".hidden ", symbol!("local")),
-    concat!(".type ", symbol!("local"), ",%object"),
-    ".balign {align}",
-    concat!(symbol!("local"), ":"),
-    ".zero {size}",
-    ".popsection",
-    ".pushsection .bss,\"aw\",%nobits",
-    concat!(".globl ", symbol!("local_offset")),
-    concat!(".hidden ", symbol!("local_offset")),
-    concat!(".type ", symbol!("local_offset"), ",%object"),
-    // It has a cache line to itself, since every thread reads it at every allocation.
-    ".balign 64",
-    concat!(symbol!("local_offset"), ":"),
-    ".zero 64",
-    ".popsection",
-    align = const align_of::<Local>(),
-    size = const size_of::<Local>(),
-);
+static OFFSET: CachedOffset = CachedOffset(AtomicIsize::new(0));
 
 /// The calling thread's state. The reference must stay on this thread. Any context.
 #[inline(always)]
@@ -94,14 +63,13 @@ pub fn local() -> &'static Local {
 #[inline(always)]
 pub fn local_without_call() -> Option<&'static Local> {
     // SAFETY: only `local_slow` stores an offset, and it is the block's.
-    NonZeroIsize::new(arch::cached_offset()).map(|offset| unsafe { at_offset(offset) })
+    NonZeroIsize::new(OFFSET.0.load(Relaxed)).map(|offset| unsafe { at_offset(offset) })
 }
 
-/// Makes sure that no later thread is taken for this one, which has ended. Any context.
-pub fn forget_thread(id: u32) {
-    if arch::static_offset().is_none() {
-        dynamic::forget_thread(id);
-    }
+/// Makes sure that no later thread is taken for this one, which the kernel has said is gone. False if
+/// that failed because a new thread has its ID already. Any context.
+pub fn forget_thread(id: u32) -> bool {
+    arch::static_offset().is_some() || dynamic::forget_thread(id)
 }
 
 /// It is `extern "C"` so that callers need no code for unwinding out of it.
@@ -109,8 +77,7 @@ pub fn forget_thread(id: u32) {
 #[inline(never)]
 extern "C" fn local_slow() -> &'static Local {
     let Some(offset) = arch::static_offset() else { return dynamic::local() };
-    // SAFETY: the word is aligned, lasts for ever, and is only ever accessed whole.
-    unsafe { AtomicIsize::from_ptr(arch::cached_offset_address()) }.store(offset.get(), Relaxed);
+    OFFSET.0.store(offset.get(), Relaxed);
     // SAFETY: the offset comes from the block's descriptor.
     unsafe { at_offset(offset) }
 }

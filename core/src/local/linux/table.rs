@@ -1,4 +1,5 @@
-//! A lock-free hash table with a [`Local`] for each thread. Any context.
+//! A lock-free hash table with a [`Local`] for each thread. It stands in for thread-local storage in a
+//! plugin that glibc has given dynamic TLS, whose first access would call `malloc`. Any context.
 //!
 //! # Protocol
 //!
@@ -23,7 +24,7 @@
 //! has its ID as well. The newcomer then carries on with the entry, whose pointers are still valid.
 //!
 //! A `fork` changes the ID of the thread that calls it, but not its descriptor. While `is_forking` is
-//! set, `add` therefore changes the key and keeps the entry.
+//! set, `add` therefore changes the key and keeps the entry, and no other thread takes the slot.
 
 use std::cell::UnsafeCell;
 use std::ptr;
@@ -103,7 +104,7 @@ impl Table {
     /// The state of the calling thread, whose key this must be, if it has a slot.
     #[inline]
     pub fn find(&self, key: Key) -> Option<&Local> {
-        self.search(key, |found| found == key).map(|(slot, _)| slot.local())
+        self.search(key, |_, found| found == key).map(|(slot, _)| slot.local())
     }
 
     /// Gives a slot to the calling thread, whose key this must be, unless it has one. `None` if the
@@ -119,8 +120,21 @@ impl Table {
         }
     }
 
+    /// Frees the slots with this thread ID, and says whether none is left. `has_ended` is asked after a
+    /// key has been read, since until then a new thread could get the ID and take a slot.
+    pub fn remove_ended(&self, id: u32, has_ended: &dyn Fn(u32) -> bool) -> bool {
+        let mut all_ended = true;
+        self.remove_if(|key| {
+            key.thread_id() == id && {
+                all_ended &= has_ended(id);
+                all_ended
+            }
+        });
+        all_ended
+    }
+
     /// Frees the slots whose keys are chosen. Their threads must have ended.
-    pub fn remove_if(&self, is_chosen: impl Fn(Key) -> bool) {
+    pub fn remove_if(&self, mut is_chosen: impl FnMut(Key) -> bool) {
         let mut next = Some(self);
         while let Some(table) = next {
             for word in table.keys.as_flattened() {
@@ -137,12 +151,12 @@ impl Table {
     /// A signal handler may interrupt this and take a slot for the same thread. So each round ends
     /// with another search, and both agree on the first slot that has the key.
     fn find_or_take(&self, key: Key, has_ended: &dyn Fn(u32) -> bool) -> Option<Slot<'_>> {
-        let is_vacant = |found: Key| match found.thread_id() {
+        let is_vacant = |entry: &Entry, found: Key| match found.thread_id() {
             0 => found == Key::FREE,
-            id => has_ended(id),
+            id => !entry.is_forking.load(Relaxed) && has_ended(id),
         };
         loop {
-            match self.search(key, |found| found.without_id() == key.without_id()) {
+            match self.search(key, |_, found| found.without_id() == key.without_id()) {
                 Some((slot, found)) if found == key => return Some(slot),
                 Some((slot, found))
                     if found.thread_id() != 0 && slot.entry.is_forking.load(Relaxed) =>
@@ -161,14 +175,14 @@ impl Table {
     /// The first slot in `key`'s bucket whose present key is wanted, with that key. These are plain
     /// loops because iterators, unoptimized, need more stack than a signal handler may have.
     #[inline]
-    fn search(&self, key: Key, is_wanted: impl Fn(Key) -> bool) -> Option<(Slot<'_>, Key)> {
+    fn search(&self, key: Key, is_wanted: impl Fn(&Entry, Key) -> bool) -> Option<(Slot<'_>, Key)> {
         let (mut table, bucket) = (self, key.bucket());
         loop {
             for way in 0..WAYS {
-                let word = &table.keys[bucket][way];
+                let (word, entry) = (&table.keys[bucket][way], &table.entries[way][bucket]);
                 let found = Key(word.load(Acquire));
-                if is_wanted(found) {
-                    return Some((Slot { key: word, entry: &table.entries[way][bucket] }, found));
+                if is_wanted(entry, found) {
+                    return Some((Slot { key: word, entry }, found));
                 }
             }
             table = table.next()?;
@@ -202,7 +216,8 @@ impl<'a> Slot<'a> {
     #[inline]
     fn local(self) -> &'a Local {
         // SAFETY: `take` is the only writer that is not atomic, and it runs on the owner's thread
-        // before the owner has a reference.
+        // before the owner has a reference. A signal handler that interrupts `take` can get one, but
+        // has returned by the time that `take` goes on.
         unsafe { &*self.entry.local.get() }
     }
 
@@ -212,8 +227,10 @@ impl<'a> Slot<'a> {
             return;
         }
         self.entry.is_forking.store(false, Relaxed);
-        // A whole word at a time. A signal handler may finish the job and store a pointer, which the
-        // rest of this loop may clear, at the cost of a second set of buffers, but must not tear.
+        // A signal handler may interrupt this loop, finish taking the slot, and store pointers to the
+        // thread's new buffers and labels. The rest of the loop may clear those again. That is harmless:
+        // the thread sets up others, and both are freed when it ends. But a half-cleared pointer would
+        // be wild, so each store is of a whole word.
         const { assert!(align_of::<Local>() == size_of::<u64>()) };
         for word in 0..size_of::<Local>() / size_of::<u64>() {
             // SAFETY: the word is inside the entry, which is this thread's, and zeros are valid.
@@ -262,10 +279,31 @@ mod tests {
     }
 
     #[test]
+    fn a_thread_that_has_got_an_ended_ones_id_keeps_its_slot() {
+        static TABLE: Table = Table::new();
+        swap(&TABLE, key(0, 100), 1);
+        assert!(!TABLE.remove_ended(100, ALL_ALIVE));
+        assert_eq!(swap(&TABLE, key(0, 100), 2), 1);
+        assert!(TABLE.remove_ended(100, &|_| true));
+        assert_eq!(swap(&TABLE, key(0, 100), 3), 0);
+    }
+
+    #[test]
+    fn a_new_thread_in_a_forked_child_leaves_the_forking_threads_slot_alone() {
+        static TABLE: Table = Table::new();
+        swap(&TABLE, key(0, 100), 1);
+        TABLE.set_forking(key(0, 100), true, ALL_ALIVE);
+        let mut newcomers = (1..).map(|stack| key(stack, 201));
+        let neighbour = newcomers.find(|it| it.bucket() == key(0, 100).bucket()).unwrap();
+        TABLE.add(neighbour, &|id| id == 100).unwrap();
+        assert_eq!(swap(&TABLE, key(0, 200), 2), 1);
+    }
+
+    #[test]
     fn a_signal_handler_finishes_taking_the_slot_that_its_thread_was_clearing() {
         static TABLE: Table = Table::new();
         swap(&TABLE, key(0, 100), 1);
-        let (slot, _) = TABLE.search(key(0, 100), |found| found == key(0, 100)).unwrap();
+        let (slot, _) = TABLE.search(key(0, 100), |_, found| found == key(0, 100)).unwrap();
         slot.key.store(key(0, 0).0, Relaxed);
         assert_eq!(swap(&TABLE, key(0, 101), 2), 0);
         assert_eq!(Key(slot.key.load(Relaxed)), key(0, 101));

@@ -1,59 +1,40 @@
 //! The thread pointer and TLS descriptors on x86-64, where static TLS is below the thread pointer.
 //! Any context.
 
-use std::arch::asm;
+use std::arch::{asm, naked_asm};
 use std::num::NonZeroIsize;
 
-use super::{Local, symbol};
+use super::Local;
 
 /// The block's offset from the thread pointer, if it is in static TLS.
 #[inline]
 pub(super) fn static_offset() -> Option<NonZeroIsize> {
-    let word: isize;
-    // SAFETY: in an executable, the linker replaces the `lea` with a `mov` of the offset, which is
-    // negative. Otherwise it gives the descriptor's address. The descriptor's second word is then
-    // the offset, or for dynamic TLS a pointer, which is positive.
-    unsafe {
-        asm!(
-            concat!("lea rax, [rip + ", symbol!("local"), "@TLSDESC]"),
-            "test rax, rax",
-            "js 2f",
-            "mov rax, qword ptr [rax + 8]",
-            "2:",
-            out("rax") word,
-            options(pure, nomem, nostack),
-        );
-    }
-    NonZeroIsize::new(word.min(0))
+    NonZeroIsize::new(read_descriptor().min(0))
 }
 
-/// The cached offset, or zero. The compiler may reuse an earlier result, since both are right.
-#[inline(always)]
-pub(super) fn cached_offset() -> isize {
-    let offset;
-    // SAFETY: this is an atomic load of a word that no Rust reference to plain data covers.
-    unsafe {
-        asm!(
-            concat!("mov {}, qword ptr [rip + ", symbol!("local_offset"), "]"),
-            out(reg) offset,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    offset
-}
-
-#[inline]
-pub(super) fn cached_offset_address() -> *mut isize {
-    let address;
-    // SAFETY: this only computes an address.
-    unsafe {
-        asm!(
-            concat!("lea {}, [rip + ", symbol!("local_offset"), "]"),
-            out(reg) address,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    address
+/// Declares the block, and gives its offset, which is negative, or for dynamic TLS a pointer, which is
+/// positive. It is naked because the compiler never copies such a function, and with it the block.
+// SAFETY: it changes only `rax` and the flags. In an executable, the linker replaces the `lea` with a
+// `mov` of the offset. Otherwise it gives the address of the descriptor, whose second word is read.
+#[unsafe(naked)]
+extern "C" fn read_descriptor() -> isize {
+    naked_asm!(
+        ".pushsection .tbss,\"awT\",%nobits",
+        ".balign {align}",
+        "2: .zero {size}",
+        ".popsection",
+        ".cfi_startproc",
+        "lea 2b@TLSDESC(%rip), %rax",
+        "test %rax, %rax",
+        "js 3f",
+        "mov 8(%rax), %rax",
+        "3: ret",
+        ".cfi_endproc",
+        align = const align_of::<Local>(),
+        size = const size_of::<Local>(),
+        // The Intel parser takes no relocation on a numbered label.
+        options(att_syntax),
+    )
 }
 
 #[inline(always)]
