@@ -11,6 +11,7 @@ use super::write::{is_own_stack, with_enough_stack, with_row};
 use super::{Site, StackSource, budget};
 use crate::kind::{DynKind, KindInternals, Loss, MAX_VALUES};
 use crate::labels::OwnLabels;
+use crate::os;
 
 /// Makes a site of a stack, with `labels` on top of its own. `None` at the memory limit, while no
 /// recorder runs, and for the profiler's own threads. A loss of labels is counted against `kind`.
@@ -23,11 +24,12 @@ pub(crate) unsafe fn capture(
     source: StackSource<'_>,
     labels: OwnLabels<'_>,
 ) -> Option<Site> {
+    let local = os::local();
     match source {
         StackSource::Site(site) if labels.list.is_empty() => Some(site.clone()),
-        _ if is_own_stack(source) => None,
+        _ if is_own_stack(local, source) => None,
         // SAFETY: with `StackSource::Here`, the caller passes the registers of a live frame.
-        _ => with_enough_stack(|| unsafe { with_row(kind, source, labels, capture_row) })?,
+        _ => with_enough_stack(|| unsafe { with_row(local, kind, source, labels, capture_row) })?,
     }
 }
 
@@ -52,12 +54,14 @@ pub(crate) unsafe fn hold(
     source: StackSource<'_>,
     labels: OwnLabels<'_>,
 ) -> Option<CountedHold> {
-    if is_own_stack(source) {
+    let local = os::local();
+    if is_own_stack(local, source) {
         return None;
     }
     // SAFETY: with `StackSource::Here`, the caller passes the registers of a live frame.
     let counted = with_enough_stack(|| unsafe {
         with_row(
+            local,
             kind,
             source,
             labels,

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::lane::Lane;
 use super::pool::{BlockId, Directory, Pool};
 use super::thread_name::NameCache;
-use crate::os::{self, Thread};
+use crate::os::{self, Local, Thread};
 use crate::unwind::StackBounds;
 
 /// Enough for a record, an allocator inside its payload, and two signals on top of each other.
@@ -49,9 +49,12 @@ pub(super) struct ThreadBuffers {
 }
 
 /// The calling thread's buffers, which must stay on this thread. `None` if no memory can be mapped.
+///
+/// # Safety
+/// `local` is the calling thread's.
 #[inline(always)]
-pub(super) fn current() -> Option<&'static ThreadBuffers> {
-    let mut buffers = os::local().buffers.load(Relaxed);
+pub(super) unsafe fn of(local: &Local) -> Option<&'static ThreadBuffers> {
+    let mut buffers = local.buffers.load(Relaxed);
     if buffers.is_null() {
         buffers = add();
     }

@@ -11,10 +11,10 @@ use super::threads::{self, ThreadLane};
 use super::{NewRecord, StackSource};
 use crate::kind::{DynKind, KindInternals};
 use crate::labels::{self, LabelStack, OwnLabels, encoding};
-use crate::os;
+use crate::os::{self, Local};
 use crate::unwind::{self, Origin, StackBounds};
 
-/// [`write`] as a call, for the records that need no copy of it inlined.
+/// [`write()`] as a call, for the records that need no copy of it inlined.
 ///
 /// # Safety
 /// With [`StackSource::Here`], the registers are those of a live frame of the calling thread.
@@ -31,14 +31,17 @@ pub(crate) unsafe fn record(record: &NewRecord<'_>) {
 /// As for [`record`].
 #[inline(always)]
 pub(crate) unsafe fn write(record: &NewRecord<'_>) {
-    if is_own_stack(record.source) {
+    let local = os::local();
+    if is_own_stack(local, record.source) {
         return;
     }
     let written = with_enough_stack(
         #[inline(always)]
-        // SAFETY: with `StackSource::Here`, the caller passes the registers of a live frame.
+        // SAFETY: with `StackSource::Here`, the caller passes the registers of a live frame. `local`
+        // is this thread's.
         || unsafe {
             with_row(
+                local,
                 record.kind,
                 record.source,
                 record.labels,
@@ -70,8 +73,8 @@ pub(super) fn with_enough_stack<R>(work: impl Fn() -> R) -> Option<R> {
 
 /// Whether this is the stack of one of the profiler's own threads, which stay out of every profile.
 #[inline(always)]
-pub(super) fn is_own_stack(source: StackSource<'_>) -> bool {
-    os::local().own_thread.load(Relaxed)
+pub(super) fn is_own_stack(local: &Local, source: StackSource<'_>) -> bool {
+    local.own_thread.load(Relaxed)
         && matches!(source, StackSource::Here(_) | StackSource::Interrupted(_))
 }
 
@@ -79,15 +82,18 @@ pub(super) fn is_own_stack(source: StackSource<'_>) -> bool {
 /// `None` if there is no stack, no free lane or no memory.
 ///
 /// # Safety
-/// As for [`record`].
+/// As for [`record`], and `local` is the calling thread's. It is passed in because a plugin needs a
+/// call to find it.
 #[inline(always)]
 pub(super) unsafe fn with_row<R>(
+    local: &Local,
     kind: &'static DynKind,
     source: StackSource<'_>,
     own_labels: OwnLabels<'_>,
     then: impl FnOnce(&mut Writer<'_>, InArena<Row>, &RowKey<'_>) -> Option<R>,
 ) -> Option<R> {
-    let buffers = threads::current()?;
+    // SAFETY: `local` is the calling thread's.
+    let buffers = unsafe { threads::of(local) }?;
     let mut lanes = &buffers.lanes[..];
     let (claim, ThreadLane { name, bounds, .. }) = loop {
         let [next, rest @ ..] = lanes else { return None };
@@ -110,12 +116,13 @@ pub(super) unsafe fn with_row<R>(
                     (
                         thread,
                         *hash,
-                        hash.wrapping_add(LabelStack::current().map_or(0, LabelStack::hash)),
+                        hash.wrapping_add(LabelStack::of(local).map_or(0, LabelStack::hash)),
                     )
                 }
             };
             let hash = labels::hash_with(hash, own_labels);
-            let labels = &|out: &mut dyn FnMut(u64)| write_labels(source, own_labels, out);
+            // With copies in the closure, the compiler still knows what `source` is below.
+            let labels = &move |out: &mut dyn FnMut(u64)| write_labels(source, own_labels, out);
             let key = RowKey { kind, thread, hash, hash_without_labels, labels };
             // SAFETY: `bounds` are the claimed lane's, and the caller vouches for the registers.
             let row = unsafe { find_row(writer, bounds, source, &key) }?;

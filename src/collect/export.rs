@@ -14,7 +14,7 @@ use crate::profile::{
     KindId, Label, LocationId, Mapping, MappingId, ProfileBuilder, RawDetail, saturate, to_hex,
 };
 use crate::unwind::encoding::{self, DecodedFrame, ModuleRef};
-use crate::unwind::{ModuleId, modules};
+use crate::unwind::{Frame, ModuleId, modules};
 
 /// Adds what has accumulated to a builder that has the kinds. Also adds `levels`: what is in this
 /// profile alone, such as the holds at the time `end` on the monotonic clock.
@@ -31,8 +31,8 @@ pub(crate) fn export(
     {
         builder.add_warning(warning);
     }
-    let (locations, mappings) = Default::default();
-    let mut exporter = Exporter { builder, kinds, locations, mappings, stack: Vec::new() };
+    let (unwound, locations, mappings, stack) = Default::default();
+    let mut exporter = Exporter { builder, kinds, unwound, locations, mappings, stack };
     // Viewers take the first mapping for the program.
     modules::main_program().and_then(|module| exporter.mapping(ModuleRef::Own(module)));
     exporter.add_sums(accumulated)?;
@@ -45,6 +45,8 @@ pub(crate) fn export(
 struct Exporter<'a> {
     builder: &'a mut ProfileBuilder,
     kinds: &'a [(&'static DynKind, KindId)],
+    /// The unwinder's frames are nearly all, and are looked up as words, without being decoded.
+    unwound: HashMap<Frame, LocationId>,
     locations: HashMap<DecodedFrame<'a>, LocationId>,
     mappings: HashMap<ModuleRef<'a>, Option<MappingId>>,
     stack: Vec<LocationId>,
@@ -109,8 +111,16 @@ impl<'a> Exporter<'a> {
             decoded.set("thread_name".into(), Value::Text(key.thread.name().into()));
         }
         self.stack.clear();
-        for frame in encoding::decode(key.frames) {
-            let location = self.location(frame);
+        let (entries, unwound) = encoding::split(key.frames);
+        // A stack with neither is decoded too, to `[lost]`.
+        if !entries.is_empty() || unwound.is_empty() {
+            for frame in encoding::decode(entries) {
+                let location = self.location(frame);
+                self.stack.push(location);
+            }
+        }
+        for &frame in unwound {
+            let location = self.unwound_location(frame);
             self.stack.push(location);
         }
         let labels = decoded.labels.iter().map(|(key, value)| match value {
@@ -118,6 +128,15 @@ impl<'a> Exporter<'a> {
             Value::Number(number) => Label::number(key, *number, ""),
         });
         add(self.builder, kind, &self.stack, &labels.collect::<Vec<_>>())
+    }
+
+    fn unwound_location(&mut self, frame: Frame) -> LocationId {
+        if let Some(&known) = self.unwound.get(&frame) {
+            return known;
+        }
+        let location = self.location(frame.into());
+        self.unwound.insert(frame, location);
+        location
     }
 
     fn location(&mut self, frame: DecodedFrame<'a>) -> LocationId {

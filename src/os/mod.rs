@@ -39,10 +39,10 @@ pub(crate) use platform::*;
 pub use process::PerProcess;
 pub(crate) use process::{Process, lock};
 pub(crate) use stack_recorder_core::Thread;
-pub(crate) use stack_recorder_core::engine::local;
 pub(crate) use stack_recorder_core::engine::os::{
     ForkHook, map, thread_id, thread_is_gone, thread_name, unmap,
 };
+pub(crate) use stack_recorder_core::engine::{Local, local};
 #[cfg(target_os = "linux")]
 pub use status::{innermost_thread_id, status_field};
 pub(crate) use stay_loaded::stay_loaded;

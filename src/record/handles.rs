@@ -16,6 +16,11 @@ use crate::{Stack, Thread};
 /// Whether the core uses this engine's table. If it does not, any stack is another engine's.
 static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
 
+#[inline(always)]
+pub(super) fn is_installed() -> bool {
+    IS_INSTALLED.load(Relaxed)
+}
+
 pub(super) fn note_installed() {
     IS_INSTALLED.store(true, Relaxed);
 }
@@ -38,7 +43,7 @@ impl StackInternals for Stack {
     fn site(&self) -> Option<&Site> {
         match stack_as_raw(self) {
             // SAFETY: only the installed engine makes stacks, and that is this one.
-            Some(stack) if IS_INSTALLED.load(Relaxed) => Some(unsafe { site_of(stack) }),
+            Some(stack) if is_installed() => Some(unsafe { site_of(stack) }),
             _ => None,
         }
     }

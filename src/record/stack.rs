@@ -3,7 +3,7 @@
 
 use std::ffi::c_void;
 
-use super::StackInternals;
+use super::{StackInternals, handles};
 use crate::buffer::{self, CAPTURES, Site, StackSource};
 use crate::labels::{LabelStack, OwnLabels, encoding};
 use crate::profile::Mapping;
@@ -17,6 +17,10 @@ use crate::{LabelValue, Stack, Thread};
 /// As for [`Kind::record_interrupted`](crate::Kind::record_interrupted), except that a null pointer
 /// gives an empty stack.
 pub unsafe fn interrupted_stack(ucontext: *const c_void) -> Stack {
+    // If another engine is the installed one, the thread's buffers are that engine's.
+    if !handles::is_installed() {
+        return Stack::from_site(None);
+    }
     // SAFETY: the caller passes a null or readable `ucontext`.
     match &unsafe { unwind::interrupted_registers(ucontext) } {
         // SAFETY: the unwinder trusts none of the registers of `StackSource::Interrupted`.

@@ -182,6 +182,15 @@ pub(crate) enum DecodedFrame<'a> {
     Address(u64, Option<ModuleRef<'a>>),
 }
 
+impl From<Frame> for DecodedFrame<'_> {
+    fn from(frame: Frame) -> Self {
+        match frame {
+            Frame::TRUNCATED => Self::Name(TRUNCATED),
+            _ => Self::Address(frame.address(), frame.module().map(ModuleRef::Own)),
+        }
+    }
+}
+
 /// The module that an address is in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub(crate) enum ModuleRef<'a> {
@@ -227,12 +236,7 @@ pub(crate) fn decode(words: &[u64]) -> impl Iterator<Item = DecodedFrame<'_>> {
             let position = next;
             let Some((header, contents)) = entry_at(words, position) else {
                 next += 1;
-                return Some(match Frame::from_bits(*words.get(position)?) {
-                    Frame::TRUNCATED => DecodedFrame::Name(TRUNCATED),
-                    frame => {
-                        DecodedFrame::Address(frame.address(), frame.module().map(ModuleRef::Own))
-                    }
-                });
+                return Some(Frame::from_bits(*words.get(position)?).into());
             };
             next += 1 + contents.len();
             let argument = usize::from(header.argument);

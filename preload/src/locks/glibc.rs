@@ -12,7 +12,7 @@ use stack_recorder::expert::os::thread_id;
 
 use super::Lock;
 
-/// What the hooks need to know of a mutex or an rwlock.
+/// What the wrappers need to know of a mutex or an rwlock.
 ///
 /// Each function is unsafe because `lock` must point to a lock of this type.
 pub trait LockType {

@@ -1,6 +1,12 @@
-//! Reports waits for pthread's mutexes and rwlocks to `Contention`. Any context that those allow.
+//! Reports waits for pthread's mutexes and rwlocks to `Contention`, by wrapping the functions that
+//! lock and unlock. The wrappers may run wherever those may, which includes an allocator.
 //!
-//! A lock has no room for a [`LockHook`], so the hooks are in a table, by the lock's address. A lock
+//! An unlock is often a tail call, so that the holder's frame is gone by the time it runs. Locking
+//! therefore saves a [`StackMark`], a copy of the top of the stack, in [`held`], and the unlock finds
+//! the holder from that.
+//!
+//! A [`LockHook`] is what adds up a lock's waits and charges them to its holder. A pthread lock has no
+//! room for one, so the hooks are in a table, by the lock's address. A lock
 //! takes its slot in the table when a thread must wait for it, and keeps it until another lock
 //! needs the slot and finds it idle. If the slot is busy, a wait is recorded without its holder.
 
@@ -47,12 +53,12 @@ crate::next::real! {
 /// The table has 2^12 slots, so two locks that are contended at once collide one time in 4,096.
 const SLOT_BITS: u32 = 12;
 
-/// The low bits of an owner word count the waiters, and the rest are the hash of the lock's address.
+/// The low bits of a slot's word count the waiters, and the rest are the hash of the lock's address.
 const WAITERS: u64 = (1 << 22) - 1;
 
 /// Which lock has each slot. Kept apart from `HOOKS`, so that the words which every unlock reads
 /// take little of the cache.
-static OWNERS: [AtomicU64; 1 << SLOT_BITS] = [const { AtomicU64::new(0) }; 1 << SLOT_BITS];
+static SLOTS: [AtomicU64; 1 << SLOT_BITS] = [const { AtomicU64::new(0) }; 1 << SLOT_BITS];
 static HOOKS: [LockHook; 1 << SLOT_BITS] = [const { LockHook::new() }; 1 << SLOT_BITS];
 
 /// For locks that other processes may hold too: counts this process's unlocks that had a waiter.
@@ -70,7 +76,7 @@ fn is_on() -> bool {
     KIND.get().is_some_and(|kind| kind.is_enabled())
 }
 
-/// A lock's slot, and the value of the owner word while the lock has that slot and no waiter.
+/// A lock's slot, and the value of the slot's word while the lock has that slot and no waiter.
 #[inline(always)]
 fn slot_of(lock: Lock) -> (usize, u64) {
     let hash = (lock.addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -80,8 +86,8 @@ fn slot_of(lock: Lock) -> (usize, u64) {
 /// The lock's hook, if there may be waiting time to charge to the holder.
 #[inline(always)]
 fn busy_hook(lock: Lock) -> Option<&'static LockHook> {
-    let (slot, owner) = slot_of(lock);
-    let is_busy = OWNERS[slot].load(Relaxed) & !WAITERS == owner && !HOOKS[slot].is_idle();
+    let (slot, tag) = slot_of(lock);
+    let is_busy = SLOTS[slot].load(Relaxed) & !WAITERS == tag && !HOOKS[slot].is_idle();
     is_busy.then_some(&HOOKS[slot])
 }
 
@@ -98,12 +104,12 @@ unsafe fn wait_for<F: LockType>(lock: Lock, block: impl FnOnce() -> c_int) -> c_
     if will_not_wait {
         return block();
     }
-    let (slot, owner) = slot_of(lock);
-    let join = |word: u64| match word & !WAITERS == owner {
+    let (slot, tag) = slot_of(lock);
+    let join = |word: u64| match word & !WAITERS == tag {
         true => Some(word + 1),
-        false => (word & WAITERS == 0 && HOOKS[slot].is_idle()).then_some(owner + 1),
+        false => (word & WAITERS == 0 && HOOKS[slot].is_idle()).then_some(tag + 1),
     };
-    let has_slot = OWNERS[slot].fetch_update(AcqRel, Acquire, join).is_ok();
+    let has_slot = SLOTS[slot].fetch_update(AcqRel, Acquire, join).is_ok();
     let unlisted = LockHook::new();
     let hook = if has_slot { &HOOKS[slot] } else { &unlisted };
     let unlocks = is_shared.then(|| SHARED_UNLOCKS[slot].load(Relaxed));
@@ -113,7 +119,7 @@ unsafe fn wait_for<F: LockType>(lock: Lock, block: impl FnOnce() -> c_int) -> c_
         wait.acquired();
         // If no thread of this process has unlocked, the waiting would be charged to this thread,
         // which only waited. Unlocks are counted only for a lock that has a slot, so without one
-        // there is no telling.
+        // only a holder that died can be told, by the status.
         let is_holder_absent = match has_slot {
             true => unlocks.is_some_and(|before| before == SHARED_UNLOCKS[slot].load(Relaxed)),
             false => status == libc::EOWNERDEAD,
@@ -125,7 +131,7 @@ unsafe fn wait_for<F: LockType>(lock: Lock, block: impl FnOnce() -> c_int) -> c_
         drop(wait);
     }
     if has_slot {
-        OWNERS[slot].fetch_sub(1, Release);
+        SLOTS[slot].fetch_sub(1, Release);
     }
     status
 }
@@ -168,7 +174,7 @@ unsafe fn release<F: LockType>(
 }
 
 /// Makes the program's call, and takes back the entry in [`held`] if it fails. It is not inlined, so
-/// that the hook's frame, which the mark has to copy, is small.
+/// that the wrapper's frame, which the [`StackMark`] has to copy, is small.
 #[inline(never)]
 fn acquire(lock: Lock, call: impl FnOnce() -> c_int) -> c_int {
     let status = call();
@@ -178,8 +184,9 @@ fn acquire(lock: Lock, call: impl FnOnce() -> c_int) -> c_int {
     status
 }
 
-/// Defines hooks that lock. Each first finds out whether it will wait, usually with a try-lock, which
-/// changes nothing if the lock is busy.
+/// Defines the wrappers that lock. Each first finds out whether it will wait, usually with a try-lock, which
+/// changes nothing if the lock is busy. On a robust mutex a try-lock can, so `peek_is_held` reads that
+/// one's word instead.
 macro_rules! acquiring {
     (
         $lock_type:ident, $try:path:
@@ -266,7 +273,7 @@ macro_rules! releasing {
 
 releasing!(Mutex: pthread_mutex_unlock, RwLock: pthread_rwlock_unlock);
 
-/// Defines the hooks of condition variables. These functions unlock the mutex inside the C library, so
+/// Defines the wrappers of condition variables. These functions unlock the mutex inside the C library, so
 /// the holder is charged beforehand. A thread can be cancelled in them, and then has nothing of
 /// ours to drop.
 macro_rules! sleeping {
@@ -278,6 +285,7 @@ macro_rules! sleeping {
             // SAFETY: the program's call, with its mutex.
             unsafe {
                 if let Some(hook) = busy_hook(lock) {
+                    // No mark is needed: a caller goes on after a wait, so its frame is on the stack.
                     release::<Mutex>(lock, hook, None, || 0);
                 }
                 real::$name(condition, lock, $($argument),*)

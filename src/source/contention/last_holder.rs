@@ -81,6 +81,6 @@ impl Drop for LastHolder {
 
 impl fmt::Debug for LastHolder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Culprit").field("state", &self.state.load(Relaxed)).finish()
+        f.debug_struct("LastHolder").field("state", &self.state.load(Relaxed)).finish()
     }
 }

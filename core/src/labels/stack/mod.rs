@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32};
 pub use seqlock::LabelStack;
 pub(super) use seqlock::Pushed;
 
-use crate::local::local;
+use crate::local::{Local, local};
 use crate::os;
 use crate::thread::thread_is_gone;
 
@@ -49,8 +49,14 @@ impl LabelStack {
     /// The calling thread's stack, if it ever had labels. Any context.
     #[inline(always)]
     pub fn current() -> Option<&'static Self> {
+        Self::of(local())
+    }
+
+    /// As [`current`](Self::current), for a caller that has looked up its `Local` already. Any context.
+    #[inline(always)]
+    pub fn of(local: &Local) -> Option<&'static Self> {
         // SAFETY: only `claim` stores anything but null in this word, and pages are never unmapped.
-        unsafe { local().labels.load(Relaxed).cast::<Self>().as_ref() }
+        unsafe { local.labels.load(Relaxed).cast::<Self>().as_ref() }
     }
 
     /// Copies the encoded labels of the thread with this ID.
