@@ -106,6 +106,7 @@ pub(crate) mod holds;
 mod index;
 mod lane;
 mod pool;
+mod quota;
 mod reader;
 mod sample;
 mod site;

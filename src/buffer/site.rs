@@ -6,8 +6,9 @@ use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicUsize, fence};
 
-use super::budget::{self, HOLDS};
+use super::budget::HOLDS;
 use super::pool::{BlockId, Directory, Pool};
+use super::quota;
 use crate::hash;
 use crate::kind::{DynKind, declare_kind};
 use crate::os::Thread;
@@ -80,7 +81,7 @@ impl Site {
     ) -> Option<Self> {
         let frames: usize = parts.iter().map(|part| part.len()).sum();
         let pool = pool(size_class(frames + labels.len()))?;
-        let block = budget::take_for(kind, pool)?;
+        let block = quota::take_for(kind, pool)?;
         let thread_hash = hash_thread(thread);
         let header = NonNull::new(pool.address(block))?.cast::<SiteHeader>();
         // SAFETY: the block is ours, aligned, and has room for all three parts.
@@ -198,7 +199,7 @@ impl Drop for Site {
             let SiteHeader { kind, block, frames, labels, .. } = *self.header();
             if let Some(pool) = pool(size_class(usize::from(frames) + usize::from(labels))) {
                 // SAFETY: that was the last reference.
-                unsafe { budget::give_back_for(kind, pool, block) };
+                unsafe { quota::give_back_for(kind, pool, block) };
             }
         }
     }

@@ -10,11 +10,10 @@ use super::sums::{SumKey, process_of};
 use crate::Error;
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::labels::encoding::{Decoded, Value};
-use crate::profile::{
-    KindId, Label, LocationId, Mapping, MappingId, ProfileBuilder, RawDetail, saturate, to_hex,
-};
+use crate::profile::{KindId, Label, LocationId, MappingId, ProfileBuilder, RawDetail, saturate};
+use crate::symbols::mapping_of;
 use crate::unwind::encoding::{self, DecodedFrame, ModuleRef};
-use crate::unwind::{Frame, ModuleId, modules};
+use crate::unwind::{Frame, modules};
 
 /// Adds what has accumulated to a builder that has the kinds. Also adds `levels`: what is in this
 /// profile alone, such as the holds at the time `end` on the monotonic clock.
@@ -162,13 +161,4 @@ impl<'a> Exporter<'a> {
             }))
         })
     }
-}
-
-/// The mapping that a profile shows for a module of this process.
-pub(crate) fn mapping_of(id: ModuleId) -> Option<Mapping> {
-    let module = modules::get(id)?;
-    let build_id = to_hex(&module.build_id);
-    let (path, addresses) =
-        (internal::path_to_text(module.path_bytes()), module.start..module.limit);
-    Some(Mapping::new(path, addresses, module.file_offset, build_id))
 }

@@ -22,7 +22,7 @@ mod trace_sink;
 mod undecided;
 
 pub(crate) use engine::{Engine, FlushPace, ReadMode};
-pub(crate) use export::{export, mapping_of};
+pub(crate) use export::export;
 pub use interpreter::Record;
 pub(crate) use store::{DataLoss, Store};
 pub(crate) use subscriber::{Filter, Interpret, Settings, Subscriber};

@@ -7,11 +7,12 @@ use foldhash::HashMap;
 use stack_recorder_profile::format::perfetto::{self, Frames, Origin, Resolver, Writer};
 
 use crate::LabelValue;
-use crate::collect::{SumKey, mapping_of};
+use crate::collect::SumKey;
 use crate::kind::{DynKind, KindInternals};
 use crate::labels::encoding::Decoded;
 use crate::os::Thread;
 use crate::profile::{FrameRule, Mapping, Timeline};
+use crate::symbols::mapping_of;
 use crate::unwind::encoding::{self, DecodedFrame, ModuleRef};
 use crate::unwind::{ModuleId, modules};
 

@@ -6,11 +6,13 @@
 mod host;
 #[cfg_attr(not(tuned), path = "loaded/portable.rs")]
 mod loaded;
+mod mapping;
 #[cfg(not(tuned))]
 mod system;
 
 pub(crate) use host::install_host;
 pub(crate) use loaded::OpenFiles;
 pub use loaded::save_deleted_files;
+pub(crate) use mapping::mapping_of;
 pub use stack_recorder_profile::internal::symbols::symbolize_from_saved_files;
 pub(crate) use stack_recorder_profile::internal::symbols::{branch_points, own_frames, timeouts};

@@ -2,8 +2,8 @@
 
 use std::ffi::c_void;
 
-use crate::collect::mapping_of;
 use crate::profile::{Line, Mapping, SymbolDetail, Symbols};
+use crate::symbols::mapping_of;
 use crate::unwind::modules;
 
 /// `None` unless this very module is loaded here at the same address, and some name is found.

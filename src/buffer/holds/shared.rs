@@ -11,9 +11,10 @@ pub(super) use std::thread::yield_now;
 
 use super::tally::HoldTally;
 use super::timers::Scope;
-use crate::buffer::budget::{self, HOLDS};
+use crate::buffer::budget::HOLDS;
 pub(super) use crate::buffer::cell::UnsafeCell;
 use crate::buffer::pool::{BlockId, Directory, Pool, Slab};
+use crate::buffer::quota;
 use crate::kind::DynKind;
 use crate::os;
 pub(super) use crate::os::now;
@@ -48,7 +49,7 @@ impl<T: 'static> Blocks<T> {
     /// `None` at the memory limit.
     #[inline]
     pub fn take(&self, kind: &DynKind) -> Option<BlockId> {
-        budget::take_for(kind, self.0)
+        quota::take_for(kind, self.0)
     }
 
     /// A block that [`take`](Self::take) gave at some time.
@@ -64,7 +65,7 @@ impl<T: 'static> Blocks<T> {
     #[inline]
     pub unsafe fn give_back(&self, kind: &DynKind, block: BlockId) {
         // SAFETY: the caller took the block for this kind from this pool, and has finished with it.
-        unsafe { budget::give_back_for(kind, self.0, block) }
+        unsafe { quota::give_back_for(kind, self.0, block) }
     }
 
     /// The blocks that are taken, and perhaps a few that hold only zeros. For the collector.
@@ -110,7 +111,7 @@ impl Entries {
         Self::with_pool(
             size,
             #[inline(always)]
-            |pool| Some(budget::take_for(kind, pool)?.0 << 2 | (pool.block_size / 16).ilog2()),
+            |pool| Some(quota::take_for(kind, pool)?.0 << 2 | (pool.block_size / 16).ilog2()),
         )
     }
 
@@ -139,7 +140,7 @@ impl Entries {
             |pool| {
                 // SAFETY: the caller took the entry for this kind, and its number says which pool
                 // it is from.
-                unsafe { budget::give_back_for(kind, pool, block) }
+                unsafe { quota::give_back_for(kind, pool, block) }
             },
         );
     }

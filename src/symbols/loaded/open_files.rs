@@ -14,7 +14,6 @@ use std::sync::{Arc, Mutex, Weak};
 
 use stack_recorder_profile::internal::symbols::{is_unsafe_to_open, loaded_file, open_elf};
 
-use super::save::Progress;
 use crate::background::{Descriptor, FileThreads, OwnThread, with_own_descriptors};
 use crate::os::{PerProcess, lock};
 use crate::unwind::modules::{self, KnownModule, ModuleId};
@@ -39,9 +38,20 @@ pub(crate) struct OpenFiles {
     /// never has to wait for another thread.
     kept: Mutex<KeptFiles>,
     /// What [`save_deleted_files`](super::save_deleted_files) has done so far.
-    pub(super) saved: Mutex<Progress>,
+    pub(super) saved: Mutex<SaveProgress>,
     /// The pool's threads keep the profiler's table of descriptors alive.
     _pool: Arc<FileThreads>,
+}
+
+/// The modules for which [`save_deleted_files`](super::save_deleted_files) has done each of its jobs.
+#[derive(Default)]
+pub(super) struct SaveProgress {
+    /// `claim_name` has run.
+    pub claimed: HashSet<ModuleId>,
+    /// `save` has run.
+    pub copied: HashSet<ModuleId>,
+    /// `has_two_builds` has given an answer.
+    pub compared: HashSet<ModuleId>,
 }
 
 impl OpenFiles {

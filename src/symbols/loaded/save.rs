@@ -1,6 +1,5 @@
 //! Copies the files that another process could not find, so that it can name this one's addresses later.
 
-use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
@@ -12,20 +11,9 @@ use super::exports_file;
 use super::open_files::{OpenFiles, open_at};
 use super::rebuilt::has_two_builds;
 use crate::background::with_own_descriptors;
-use crate::collect::mapping_of;
 use crate::os::lock;
-use crate::unwind::modules::{self, KnownModule, ModuleId};
-
-/// The modules for which [`save_deleted_files`] has done each of its jobs.
-#[derive(Default)]
-pub(super) struct Progress {
-    /// `claim_name` has run.
-    claimed: HashSet<ModuleId>,
-    /// `save` has run.
-    copied: HashSet<ModuleId>,
-    /// `has_two_builds` has given an answer.
-    compared: HashSet<ModuleId>,
-}
+use crate::symbols::mapping_of;
+use crate::unwind::modules::{self, KnownModule};
 
 /// Copies into `folder` each program or library that this process has recorded a frame in, and whose
 /// file has since been deleted or replaced, or never had a path. After the process has ended,

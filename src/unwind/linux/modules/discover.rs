@@ -8,11 +8,11 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::image::FingerprintBuffer;
+use super::image::{FingerprintBuffer, Object};
 use super::link_map::{LinkMap, MAX_MODULES, PathBuffer};
 use super::missed::MissedPages;
 use super::{KnownModule, add};
-use crate::unwind::platform::{WORD, arch, memory};
+use crate::unwind::platform::{arch, memory};
 
 /// How often the list is searched while other threads load and unload libraries.
 const ATTEMPTS: usize = 4;
@@ -117,22 +117,6 @@ struct Found {
     flags: u64,
     object: Object,
     rest: [usize; 8],
-}
-
-/// The addresses that a module spans, and its entry in the loader's list.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Object {
-    pub start: usize,
-    pub end: usize,
-    entry: usize,
-}
-
-impl Object {
-    /// The word that points to the path by which the loader opened it.
-    pub fn name_field(&self) -> usize {
-        self.entry.wrapping_add(WORD)
-    }
 }
 
 /// The module that holds `address`, if the C library can tell without a lock.

@@ -6,8 +6,7 @@ use std::ops::Range;
 
 use libc::{Elf64_Ehdr, Elf64_Phdr, PF_R, PF_X, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE};
 
-use super::discover::Object;
-use crate::unwind::platform::{PAGE, memory};
+use crate::unwind::platform::{PAGE, WORD, memory};
 
 /// More program headers, or longer notes, than any linker writes.
 const MAX_HEADERS: usize = 128;
@@ -53,6 +52,23 @@ pub struct FdeIndex {
     /// The address of the first row.
     pub rows: usize,
     pub count: usize,
+}
+
+/// The addresses that a module spans, and its entry in the loader's list, as `_dl_find_object` gives
+/// them.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Object {
+    pub start: usize,
+    pub end: usize,
+    pub entry: usize,
+}
+
+impl Object {
+    /// The word that points to the path by which the loader opened it.
+    pub fn name_field(&self) -> usize {
+        self.entry.wrapping_add(WORD)
+    }
 }
 
 impl Image<'_> {
