@@ -17,6 +17,12 @@ const RECORDING_METHODS: &str = concat!(
 /// The prefix of the project's C symbols, which the C API, its header and the preload library share.
 const C_PREFIX: &str = "stackrec_";
 
+/// Frames that reveal the folders of our crates, as the start of a function's name and its place in the
+/// crate. They are needed where the debug information has other names for the folders than `file!()`.
+/// Each recorded stack begins in the core's `Registers::here`, and each hook is in `source`.
+const LANDMARKS: [(&str, &str); 2] =
+    [("here", "src/registers"), ("stack_recorder::source::", "src/source")];
+
 impl Subscription {
     /// Declares that the kind is recorded in a hook that the program reaches through library code, as
     /// it reaches an allocator, a lock or a waker.
@@ -35,6 +41,7 @@ impl Subscription {
     ///
     /// Pass `module_path!()` and `file!()`, from the module's top file. The file identifies the inlined
     /// functions of a build with only line tables, so the module should have that file to itself.
+    /// Of the folders above the crate's source, profiles store only the name of the crate's own.
     ///
     /// ```
     /// mod pool_hook {
@@ -72,29 +79,97 @@ impl Subscription {
 /// The rules of a recorder: those of this library, and those that its `subscriptions` declare.
 pub(super) fn of_recorder(subscriptions: &[Subscription]) -> Vec<FrameRule> {
     let crates = [stack_recorder_core::engine::CRATE_ROOT, internal::CRATE_ROOT, crate::CRATE_ROOT];
-    let own_crates = crates
-        .into_iter()
-        .flat_map(|(name, file)| FrameRule::own_module(name, &[workspace_folder(), file].concat()));
+    let own_crates = own_crates(&crates, crate::CRATE_ROOT.1, ROOT_PACKAGE_FOLDER);
+    let landmarks = LANDMARKS.map(|(name, file)| FrameRule::own_source_near("src", name, file));
     let fixed = [
         FrameRule::OwnFunctions(C_PREFIX.into()),
         FrameRule::ViewersDrop(RECORDING_METHODS.into()),
     ];
     let declared = subscriptions.iter().flat_map(|subscription| subscription.frame_rules.clone());
-    own_crates.chain(fixed).chain(declared).collect()
+    own_crates.into_iter().chain(landmarks).chain(fixed).chain(declared).collect()
 }
 
-/// What to put before the `file!()` of one of our crates, so that it matches no other crate's files.
+/// This package's folder if it is the root of the workspace, where `file!()` does not name it. Only its
+/// last name goes into a rule.
+const ROOT_PACKAGE_FOLDER: &str = match crate::CRATE_ROOT.1.as_bytes() {
+    [b's', b'r', b'c', b'/' | b'\\', b'l', b'i', b'b', b'.', b'r', b's'] => {
+        env!("CARGO_MANIFEST_DIR")
+    }
+    _ => "",
+};
+
+/// The rules for `crates`, each given by its name and its top file. `top_file` is this crate's.
 ///
-/// In a dependency, `file!()` has the package's folder as the debug information spells it, after any
-/// `--remap-path-prefix`, and needs nothing. But where this package is the root of the workspace, it
-/// starts at that root, and a path such as `core/src` could be anybody's.
-fn workspace_folder() -> &'static str {
-    const {
-        match crate::CRATE_ROOT.1.as_bytes() {
-            [b's', b'r', b'c', b'/' | b'\\', b'l', b'i', b'b', b'.', b'r', b's'] => {
-                concat!(env!("CARGO_MANIFEST_DIR"), "/")
-            }
-            _ => "",
+/// In a copy of the repository, the other crates are inside this one's folder, and a path such as
+/// `core/src` could be anybody's. Their paths therefore start with the name of that folder.
+fn own_crates(crates: &[(&str, &str)], top_file: &str, root_package: &str) -> Vec<FrameRule> {
+    let top_file = top_file.replace('\\', "/");
+    let folder = top_file.trim_end_matches("src/lib.rs");
+    let mut names = folder.rsplit('/').chain(root_package.rsplit(['/', '\\']));
+    let folder_name = names.find(|name| !matches!(*name, "" | "."));
+    let rules_of = |&(name, file): &(&str, &str)| {
+        let file = file.replace('\\', "/");
+        let Some(inside) = file.strip_prefix(folder).filter(|it| !it.starts_with('/')) else {
+            return Vec::from_iter(FrameRule::own_module(name, &file));
+        };
+        let source = folder_name.map(|top| format!("{top}/{}", inside.trim_end_matches("/lib.rs")));
+        let functions = FrameRule::OwnFunctions(format!("{name}::"));
+        [functions].into_iter().chain(source.map(FrameRule::OwnSource)).collect()
+    };
+    crates.iter().flat_map(rules_of).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::Profile;
+    use crate::profile::Line;
+
+    /// `--remap-path-scope=debuginfo` renames the folders in the debug information, and not in `file!()`.
+    #[test]
+    fn our_inlined_frames_are_dropped_in_folders_of_any_name() {
+        let mut builder = Profile::builder();
+        for rule in of_recorder(&[]) {
+            builder.add_frame_rule(rule);
+        }
+        let frames = [
+            ("here", "/one/src/registers.rs"),
+            ("record<1>", "/one/src/record/mod.rs"),
+            ("stack_recorder::source::heap::record::sample", "/two/src/source/heap/record.rs"),
+            ("alloc<System>", "/two/src/source/heap/mod.rs"),
+            ("load", "/app/src/source/mod.rs"),
+        ];
+        let stack =
+            [builder.add_location(None, 1, &frames.map(|(name, at)| Line::new(name).at(at, 1)))];
+        let kind = builder.add_kind("loads", [("loads", "count")]).unwrap();
+        builder.add_sample(kind, &[1], &stack, &[]).unwrap();
+        let mut profile = builder.build();
+        profile.symbolize();
+        assert_eq!(profile.samples().next().unwrap().frames().next().unwrap().name(), "load");
+    }
+
+    #[test]
+    fn the_landmarks_are_where_the_rules_say() {
+        let [(function, file), (_, folder)] = LANDMARKS;
+        let core = Path::new(stack_recorder_core::engine::CRATE_ROOT.1).ancestors().nth(2).unwrap();
+        let text = std::fs::read_to_string(core.join(file).with_extension("rs")).unwrap();
+        assert!(text.contains(&format!("fn {function}(")) && Path::new(folder).is_dir());
+    }
+
+    #[test]
+    fn the_rules_name_no_folder_above_our_own() {
+        for (engine, core, root_package, expected) in [
+            ("", "core/", "/home/ann/copy", ["copy/src", "copy/core/src"]),
+            ("/home/ann/copy/", "/home/ann/copy/core/", "", ["copy/src", "copy/core/src"]),
+            ("/home/ann/a-1.0/", "/home/ann/a-core-1.0/", "", ["a-1.0/src", "a-core-1.0/src"]),
+        ] {
+            let files = [engine, core].map(|folder| format!("{folder}src/lib.rs"));
+            let mut rules =
+                own_crates(&[("a", &files[0]), ("b", &files[1])], &files[0], root_package);
+            rules.retain(|rule| !matches!(rule, FrameRule::OwnFunctions(_)));
+            assert_eq!(rules, expected.map(|path| FrameRule::OwnSource(path.into())));
         }
     }
 }

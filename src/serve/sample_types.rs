@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::profile::{FrameRule, Label, Location, LocationId, ProfileBuilder, Sample};
+use crate::profile::{Label, Location, LocationId, ProfileBuilder, Sample};
 use crate::{Error, Profile};
 
 /// The period's type and unit in a Go profile that ends with this sample type. Pyroscope and Parca
@@ -31,11 +31,9 @@ pub(super) fn rename_sample_types<'a>(
 ) -> Result<ProfileBuilder, Error> {
     let mut to = Profile::builder();
     for rule in from.frame_rules() {
-        let is_copied = |old: &str| from.sample_types().iter().any(|of| of.kind() == old);
-        to.add_frame_rule(match rule {
-            FrameRule::HookKind(old) if is_copied(old) => FrameRule::HookKind(kind.into()),
-            other => other.clone(),
-        });
+        let renamed =
+            from.sample_types().iter().find_map(|of| rule.for_renamed_kind(of.kind(), kind));
+        to.add_frame_rule(renamed.unwrap_or_else(|| rule.clone()));
     }
     let kind = to.add_kind(kind, sample_types.iter().copied())?;
     to.set_duration(from.duration());
@@ -66,6 +64,7 @@ pub(super) fn rename_sample_types<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::profile::FrameRule;
 
     #[test]
     fn a_renamed_kind_is_still_known_as_a_hook() {

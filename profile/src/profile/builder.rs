@@ -221,7 +221,13 @@ impl ProfileBuilder {
         self
     }
 
-    /// Adds to [`Profile::frame_rules`], unless the rule is there already or there are 256.
+    /// Makes the frame rules about the kind named `old` hold for `new` too.
+    pub(crate) fn copy_frame_rules(&mut self, old: &str, new: &str) {
+        self.profile.header.frame_rules.copy_to_kind(old, new);
+    }
+
+    /// Adds to [`Profile::frame_rules`], unless the rule is there already or there are 256. A rule
+    /// with an absolute path, or with more than 1,024 bytes of text, is left out too.
     pub fn add_frame_rule(&mut self, rule: FrameRule) -> &mut Self {
         self.profile.header.frame_rules.add(rule);
         self

@@ -29,7 +29,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use crate::{Error, ErrorKind};
 pub use builder::{KindId, LocationId, MappingId, ProfileBuilder};
 pub use frame_rules::FrameRule;
-pub(crate) use frame_rules::FrameRules;
+pub(crate) use frame_rules::{FrameRules, first_release};
 pub(crate) use parts::to_hex;
 pub use parts::{Label, Line, Mapping, Period, SampleType};
 pub use raw::{RawDetail, RawSample};

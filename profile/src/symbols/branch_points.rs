@@ -1,16 +1,19 @@
-//! Finds the inlined frames that several stacks share, once their addresses have names.
+//! Finishes the stack of a task that waited on several futures at once, as in `select!` or `join!`.
 //!
-//! Time that belongs to one of several stacks goes to the frames that they share. While recording,
-//! only addresses can be compared. But an optimized build inlines a whole chain of async functions
-//! into one, and two addresses in it that differ may still have most of their frames in common.
+//! Each future is a branch with a stack of its own. When it is not known which branch the task waited
+//! for, the time goes to the frames that all of them share. While recording, only addresses can be
+//! compared. But an optimized build inlines a whole chain of async functions into one, and two
+//! addresses in it that differ may still have most of their frames in common.
 //!
-//! So such a stack is recorded with its branch points: for each candidate, the first address at which
-//! it differs from the others. They are stored as if each called the next, and the name of the leaf
-//! says how many there are. `merge` replaces them with one location that has their common frames:
+//! So such a stack is recorded with its branch points: for each branch, the first address at which it
+//! differs from the others. They are stored as if each called the next, and the name of the leaf says
+//! how many there are. Once they have names, `merge` replaces them with one location that has their
+//! common frames. Below, parentheses hold the functions that are inlined at one address. The square
+//! brackets are part of the leaf's name.
 //!
 //! ```text
-//! main > [task, handle, shutdown] > [task, handle, query] > [one of 2 branches]
-//! main > [task, handle] > [one of several branches]
+//! before: main > (task, handle, shutdown) > (task, handle, query) > [one of 2 branches]
+//! after:  main > (task, handle) > [one of several branches]
 //! ```
 
 use crate::profile::{Line, LineRow, LocationRow, Profile};
@@ -20,12 +23,17 @@ pub const MAX_BRANCHES: usize = 32;
 
 const MERGED: &str = "[one of several branches]";
 
-/// The name of the leaf of a stack that ends in this many branch points.
+/// The name of the leaf of a stack that ends in `count` branch points, from 2 to [`MAX_BRANCHES`].
+///
+/// A count of zero means that no branch points were kept, because there were too few or too many. The
+/// stack then has nothing to merge, and gets the name that a merged stack has. The count must not be 1,
+/// since a single address has nothing to be compared with.
 pub fn leaf_name(count: usize) -> String {
     if count == 0 { MERGED.into() } else { format!("[one of {count} branches]") }
 }
 
-/// The inverse of [`leaf_name`]. `None` for any other name.
+/// How many branch points a leaf with this name announces. `None` unless [`leaf_name`] made the name
+/// from a count of 2 to [`MAX_BRANCHES`].
 fn count_in(leaf_name: &str) -> Option<usize> {
     let count = leaf_name.strip_prefix("[one of ")?.strip_suffix(" branches]")?.parse().ok()?;
     (2..=MAX_BRANCHES).contains(&count).then_some(count)
@@ -73,6 +81,8 @@ fn shared_lines(profile: &Profile, points: &[u32]) -> Option<Vec<LineRow>> {
     }
     let mut shared: Vec<LineRow> = lines(&points[0]).iter().rev().copied().collect();
     for theirs in points[1..].iter().map(lines) {
+        // Where the branches are at different places in a shared function, neither place is right for
+        // the merged frame. It gets line and column 0, which mean that the place is unknown.
         let pairs = shared.iter().zip(theirs.iter().rev());
         shared = (pairs.take_while(|(one, other)| name(one) == name(other)))
             .map(

@@ -7,17 +7,10 @@
 const LAYER_CRATES: [&str; 7] =
     ["alloc", "core", "std", "hashbrown", "lock_api", "parking_lot_core", "__gnu_cxx"];
 
-/// The source folders of those layers, for inlined functions whose names have no module path.
-const LAYER_FOLDERS: [&str; 8] = [
-    "/library/alloc/src/",
-    "/library/core/src/",
-    "/library/std/src/",
-    "/hashbrown-",
-    "/lock_api-",
-    "/parking_lot_core-",
-    "/vendor/lock_api/",
-    "/include/c++/",
-];
+/// The source folders of the layers outside the standard library, for inlined functions whose names have
+/// no module path.
+const LAYER_FOLDERS: [&str; 5] =
+    ["/hashbrown-", "/lock_api-", "/parking_lot_core-", "/vendor/lock_api/", "/include/c++/"];
 
 /// The prefixes of the entry points of allocators and locks.
 const ENTRY_PREFIXES: [&str; 8] = [
@@ -74,9 +67,18 @@ pub(super) fn is_layer(function: &str, file: &str) -> bool {
         }
         None => match crate_of(function) {
             Some(name) => !is_other_crate(name),
-            None => LAYER_FOLDERS.iter().any(|folder| file.contains(folder)),
+            None => {
+                is_in_standard_library(file) || LAYER_FOLDERS.iter().any(|it| file.contains(it))
+            }
         },
     }
+}
+
+/// Whether a source file belongs to Rust's standard library.
+pub(super) fn is_in_standard_library(file: &str) -> bool {
+    ["/library/alloc/src/", "/library/core/src/", "/library/std/src/"]
+        .iter()
+        .any(|it| file.contains(it))
 }
 
 /// The crate that a path begins with. `T`, `[u8]` and `push<app::Row>` have none.

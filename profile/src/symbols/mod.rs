@@ -6,7 +6,7 @@
 //! time, and nothing of it is kept afterwards.
 //!
 //! Some work on stacks has to wait for names. `timeouts` and `branch_points` finish the stacks of async
-//! tasks, and `own_frames` drops the profiler's frames.
+//! tasks, and `own_frames` drops the frames that `own_code` recognizes as the profiler's.
 //!
 //! All of this allocates and reads files, so none of it may run in a signal handler.
 
@@ -22,6 +22,7 @@ mod layout;
 mod locate;
 mod lookup;
 pub(crate) mod module;
+pub(crate) mod own_code;
 pub mod own_frames;
 pub(crate) mod process;
 pub(crate) mod saved;

@@ -6,8 +6,8 @@ use prost::Message;
 
 use super::message::{AddressSymbols, Extension, Line, ModuleSymbols, Packet};
 use crate::Profile;
-use crate::profile::{FrameRule, FrameRules, Location, Mapping, path};
-use crate::symbols::own_frames;
+use crate::profile::{FrameRules, Location, Mapping, path};
+use crate::symbols::own_code::OwnCode;
 
 /// A module with more symbols than this gets several packets, each well within readers' limits.
 const PACKET_BYTES: usize = 8 << 20;
@@ -48,7 +48,7 @@ impl Addresses {
         let mut profile = builder.build();
         symbolize(&mut profile);
 
-        let rules = own_frames::with_folders(&self.frame_rules, &profile);
+        let own_code = OwnCode::new(&self.frame_rules, &profile);
         let mut modules = vec![Vec::new(); profile.mappings().len()];
         for (location, is_caller) in profile.locations().zip(callers) {
             if let Some(index) = location.mapping_index() {
@@ -57,7 +57,7 @@ impl Addresses {
         }
         for (mapping, locations) in profile.mappings().iter().zip(modules) {
             if locations.iter().any(|(location, _)| location.lines().len() > 0) {
-                write_module(mapping, &locations, &rules, trace);
+                write_module(mapping, &locations, &own_code, trace);
             }
         }
         profile.warnings().to_vec()
@@ -67,7 +67,7 @@ impl Addresses {
 fn write_module(
     mapping: &Mapping,
     locations: &[(Location<'_>, bool)],
-    rules: &[FrameRule],
+    own_code: &OwnCode,
     trace: &mut Vec<u8>,
 ) {
     let symbol_detail = match mapping {
@@ -76,7 +76,7 @@ fn write_module(
         _ => 0,
     };
     let mut rest =
-        locations.iter().map(|(at, is_caller)| name(mapping, at, *is_caller, rules)).peekable();
+        locations.iter().map(|(at, is_caller)| name(mapping, at, *is_caller, own_code)).peekable();
     while rest.peek().is_some() {
         let (mut addresses, mut bytes) = (Vec::new(), 0);
         while let Some(address) = rest.next_if(|_| bytes < PACKET_BYTES) {
@@ -100,11 +100,11 @@ fn name(
     mapping: &Mapping,
     location: &Location<'_>,
     is_caller: bool,
-    rules: &[FrameRule],
+    own_code: &OwnCode,
 ) -> AddressSymbols {
     // The calls that record are inlined at the leaf, and Perfetto cannot be told to leave them out.
     let frames = location.lines().map(|line| (line.function, line.file));
-    let own = if is_caller { 0 } else { own_frames::count_at_leaf(rules, frames) };
+    let own = if is_caller { 0 } else { own_code.count_at_leaf(frames) };
     let lines = location.lines().skip(own).map(|line| Line {
         function: line.function.into(),
         file: line.file.into(),

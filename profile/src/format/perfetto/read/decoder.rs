@@ -451,6 +451,7 @@ impl Decoder {
         }
         let (start, end) = self.totals.clamp(first, last);
         self.modules.apply_symbols();
+        self.modules.profile.header.frame_rules = self.frame_rules;
         let mut builder =
             self.totals.fill(self.modules.profile, (start, end)).map_err(invalid_data)?;
         if let Some(origin) = self.origin {
@@ -464,7 +465,6 @@ impl Decoder {
         self.warnings.append(&mut profile.header.warnings);
         self.warnings.retain(|warning| seen.insert(warning.clone()));
         profile.header.warnings = self.warnings;
-        profile.header.frame_rules = self.frame_rules;
         if self.origin.is_some() {
             profile.finish_frames();
             own_frames::leave_to_viewers(&mut profile);

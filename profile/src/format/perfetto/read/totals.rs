@@ -10,7 +10,7 @@ use crate::format::perfetto::message::Kind;
 use crate::format::perfetto::{LEVEL, SUMMED};
 use crate::format::{MAX_SAMPLE_TYPES, PROCESS_ID, PROCESS_NAME, THREAD_ID, THREAD_NAME};
 use crate::profile::table::{Lists, Rows, Strings};
-use crate::profile::{KindId, Label, LocationId, ProfileBuilder, RawDetail, saturate};
+use crate::profile::{KindId, Label, LocationId, ProfileBuilder, RawDetail, Timeline, saturate};
 
 /// A label's value, owned.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -232,9 +232,7 @@ impl Totals {
         let mut builder = profile.into_builder();
         let mut kinds = Vec::new();
         for (number, kind) in (1..).zip(&self.kinds) {
-            let id = add_kind(&mut builder, kind, number)?;
-            builder.set_timeline(id, kind.timeline.clone().unwrap_or_default().into());
-            kinds.push(id);
+            kinds.push(add_kind(&mut builder, kind, number)?);
         }
         let keys = self.keys.all();
         let labels_process = self.has_several_processes || self.options.process_labels.is_some();
@@ -304,7 +302,8 @@ impl Totals {
 }
 
 /// Adds a kind to the profile. Programs in one trace may use one name for different things. The
-/// later kind and its sample types then get `number` as a suffix, with a warning.
+/// later kind and its sample types then get `number` as a suffix, with a warning. The kind's frame
+/// rules and timeline refer to those names, so they follow.
 fn add_kind(
     builder: &mut ProfileBuilder,
     kind: &Kind,
@@ -314,10 +313,12 @@ fn add_kind(
         let names =
             Vec::from_iter(kind.sample_types.iter().map(|of| format!("{}{suffix}", of.name)));
         let units = kind.sample_types.iter().map(|of| of.unit.as_str());
-        builder.add_kind(
-            &format!("{}{suffix}", kind.name),
-            names.iter().map(String::as_str).zip(units),
-        )
+        let name = format!("{}{suffix}", kind.name);
+        let id = builder.add_kind(&name, names.iter().map(String::as_str).zip(units))?;
+        let mut timeline: Timeline = kind.timeline.clone().unwrap_or_default().into();
+        timeline.running_time = timeline.running_time.map(|sample_type| sample_type + suffix);
+        builder.set_timeline(id, timeline);
+        Ok::<_, crate::Error>(id)
     };
     let clash = match add("") {
         Ok(added) => return Ok(added),
@@ -325,5 +326,36 @@ fn add_kind(
     };
     let renamed = add(&format!("_{number}"))?;
     builder.add_warning(format!("{clash}. Here the names of {:?} end in _{number}", kind.name));
+    builder.copy_frame_rules(&kind.name, &format!("{}_{number}", kind.name));
     Ok(renamed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::FrameRule;
+    use crate::format::perfetto::message::SampleType;
+
+    #[test]
+    fn a_renamed_kind_keeps_its_frame_rules_and_its_running_time() {
+        let rules = |kind: &str| {
+            let needs = FrameRule::NeedsDebugInfo { kind: kind.into(), wrapper: "poll".into() };
+            [FrameRule::HookKind(kind.into()), needs]
+        };
+        let mut builder = Profile::builder();
+        for rule in rules("await") {
+            builder.add_frame_rule(rule);
+        }
+        for (number, unit) in [(1, "nanoseconds"), (2, "count")] {
+            let kind = Kind {
+                name: "await".into(),
+                sample_types: vec![SampleType { name: "busy".into(), unit: unit.into() }],
+                timeline: Some(Timeline::default().running_time("busy").into()),
+            };
+            add_kind(&mut builder, &kind, number).unwrap();
+        }
+        let profile = builder.build();
+        assert_eq!(profile.frame_rules(), [rules("await"), rules("await_2")].concat());
+        assert_eq!(profile.timeline("await_2").running_time.as_deref(), Some("busy_2"));
+    }
 }
