@@ -1,5 +1,6 @@
 //! Where time goes while threads wait for a processor.
 
+use std::ops::Range;
 use std::sync::Mutex;
 
 use stack_recorder::Wall;
@@ -21,13 +22,14 @@ fn pin_to_first_cpu() {
 }
 
 /// As [`check_shares`], while the thread waits behind busy ones whenever it wakes.
-fn check_behind_busy_threads(name: &str, step: impl Fn() + Send + 'static) {
+fn check_behind_busy_threads(name: &str, step: impl Fn() + Send + 'static, error: Range<f64>) {
     let _busy = [(); 2].map(|()| Hot::after("busy", pin_to_first_cpu));
-    check_shares(name, step, 0.1);
+    check_shares(name, step, error);
 }
 
-/// Runs [`nap`] and the step in turn, and checks the time of each to within a part of the whole.
-fn check_shares(name: &str, step: impl Fn() + Send + 'static, tolerance: f64) {
+/// Runs [`nap`] and the step in turn, and checks the time of each. `error` is how far the step's time
+/// may be from the truth, as a part of the whole.
+fn check_shares(name: &str, step: impl Fn() + Send + 'static, error: Range<f64>) {
     let recorder = recorder_of(Wall::default().interval(ms(4))).start().unwrap();
     let (worker, _) = spawn("worker", move || {
         pin_to_first_cpu();
@@ -44,9 +46,12 @@ fn check_shares(name: &str, step: impl Fn() + Send + 'static, tolerance: f64) {
     });
     let (stepping, whole) = worker.join().unwrap();
     let profile = recorder.stop().unwrap().filter_by_thread("worker");
-    for (frame, truth) in [(name, stepping), ("::nap", whole - stepping), ("[not sampled]", 0.0)] {
-        assert_near(frame, seconds(&inside(&profile, frame), "wall"), truth, tolerance * whole);
+    let wall = |frame| seconds(&inside(&profile, frame), "wall");
+    for (what, found) in [(name, wall(name)), ("all but the nap", whole - wall("::nap"))] {
+        let is_near = error.contains(&((found - stepping) / whole));
+        assert!(is_near, "{what}: {found:.3} s of {whole:.3}, but measured {stepping:.3}");
     }
+    assert_near("[not sampled]", wall("[not sampled]"), 0.0, -error.start * whole);
 }
 
 #[inline(never)]
@@ -72,7 +77,9 @@ fn waiting_for_a_core_after_a_short_lock_wait_goes_to_that_wait() {
                 thread::sleep(Duration::from_micros(100));
             }
         });
-        check_behind_busy_threads("::take_lock", take_lock);
+        // This wait begins as soon as the thread has the processor. When other programs keep every
+        // processor busy too, it is overstated, as "Accuracy" in docs/time.md says.
+        check_behind_busy_threads("::take_lock", take_lock, -0.1..0.2);
     });
 }
 
@@ -89,7 +96,7 @@ fn a_wait_too_short_ever_to_be_seen_gets_the_time_after_it() {
         }
         black_box(());
     }
-    isolated(|| check_behind_busy_threads("::blink", blink));
+    isolated(|| check_behind_busy_threads("::blink", blink, -0.1..0.1));
 }
 
 #[test]
@@ -99,7 +106,7 @@ fn being_preempted_goes_to_the_code_that_was_running() {
         burn(ms(15));
         black_box(());
     }
-    isolated(|| check_behind_busy_threads("::compute", compute));
+    isolated(|| check_behind_busy_threads("::compute", compute, -0.1..0.1));
 }
 
 #[test]
@@ -118,6 +125,6 @@ fn a_sampler_that_shares_the_processor_does_not_wait_for_the_thread_to_block() {
     isolated(|| {
         // The sampler's thread inherits this.
         pin_to_first_cpu();
-        check_shares("::compute", compute, 0.15);
+        check_shares("::compute", compute, -0.15..0.15);
     });
 }
