@@ -10,6 +10,17 @@ fn thread_count() -> usize {
     std::fs::read_dir("/proc/self/task").unwrap().count()
 }
 
+/// Checks that the library's threads have ended. The fallback joins them too, but has no way to wait
+/// until the kernel has unlisted them.
+#[track_caller]
+fn assert_only_threads(expected: usize) {
+    let began = std::time::Instant::now();
+    while !cfg!(tuned) && thread_count() > expected && began.elapsed().as_secs() < 10 {
+        std::thread::yield_now();
+    }
+    assert_eq!(thread_count(), expected);
+}
+
 #[inline(never)]
 fn in_tail_position() {
     EVENTS.record([1, 10]);
@@ -77,11 +88,11 @@ fn recorders_overlap_and_each_sees_its_own_time() {
         assert_eq!(first.stop().unwrap().totals(), [1, 1000]);
         EVENTS.record([1, 10_000]);
         assert_eq!(second.snapshot().unwrap().totals(), [3, 11_100]);
-        // The engine's thread, and up to two that open files for it.
-        assert!((1..=3).contains(&(thread_count() - threads)), "{}", thread_count() - threads);
+        // The engine's thread, and those that open files: one for it, one for this thread, and a spare.
+        assert!((1..=4).contains(&(thread_count() - threads)), "{}", thread_count() - threads);
         drop(second);
         assert!(!EVENTS.is_enabled());
-        assert_eq!(thread_count(), threads);
+        assert_only_threads(threads);
         assert_eq!(unnamed().start().unwrap().stop().unwrap().totals(), [0, 0]);
     });
 }
@@ -178,7 +189,8 @@ fn bad_settings_are_refused_with_the_cause() {
         ] {
             let message = builder.start().unwrap_err().to_string();
             assert!(message.contains(cause), "{message:?} lacks {cause:?}");
-            assert!(!EVENTS.is_enabled() && thread_count() == threads);
+            assert!(!EVENTS.is_enabled());
+            assert_only_threads(threads);
         }
     });
 }
