@@ -54,7 +54,16 @@ fn the_system_s_debug_files_are_found_by_build_id() {
     });
 }
 
+/// The bytes that `malloc` has given out and not got back.
+#[cfg(target_env = "gnu")]
+fn allocated_bytes() -> usize {
+    // SAFETY: it only reads the allocator's counters.
+    let counters = unsafe { libc::mallinfo() };
+    (counters.uordblks + counters.hblkhd) as usize
+}
+
 #[test]
+#[cfg(target_env = "gnu")]
 fn memory_and_descriptors_level_off_over_two_hundred_takes() {
     isolated(|| {
         let recorder = start();
@@ -65,11 +74,16 @@ fn memory_and_descriptors_level_off_over_two_hundred_takes() {
                 let leaf = profile.samples().next().unwrap().frames().next().unwrap();
                 assert_eq!(i64::from(line!()) - 3, leaf.source().line);
             }
-            (resident_bytes(), std::fs::read_dir("/proc/self/fd").unwrap().count())
+            let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().count();
+            (resident_bytes(), allocated_bytes(), descriptors)
         };
         let (before, early, late) = (use_after(0), use_after(10), use_after(190));
-        println!("bytes and descriptors: {before:?}, after 10 takes {early:?}, after 200 {late:?}");
-        assert!(late.0 < early.0 + (2 << 20) && late.0 < before.0 + (24 << 20));
-        assert_eq!(late.1, early.1);
+        println!(
+            "resident, allocated, descriptors: {before:?}, after 10 takes {early:?}, after 200 {late:?}"
+        );
+        // Each thread that has looked names up leaves megabytes free in its `malloc` arena, and it is
+        // chance how many have done so after ten takes. So a small leak shows only in what is allocated.
+        assert!(late.0 < before.0 + (24 << 20) && late.1 < early.1 + (1 << 20));
+        assert_eq!(late.2, early.2);
     });
 }

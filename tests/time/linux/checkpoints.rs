@@ -45,7 +45,10 @@ fn check_long_calls(builder: Builder, observe: impl Fn(&StackRecorder) -> Option
             kernel = [0, 1].map(|at| kernel[at] + second[at]);
             all = [0, 1].map(|at| all[at] + first[at] + second[at]);
         }
-        (kernel, all)
+        // Nobody knows when a thread ended, so its wall time stops at its last poll. The long call holds
+        // the process's memory map, which can hold the sampler up too, so it must not come last.
+        let last = timed(|| (0..10).for_each(|_| in_user_code()));
+        (kernel, [0, 1].map(|at| all[at] + last[at]))
     });
     let mut profiles = Vec::new();
     while !worker.is_finished() {
