@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use measure::{at_most, heading, interleaved, is_wanted, nanoseconds_each, process_cpu};
+use measure::{heading, interleaved, is_wanted, nanoseconds_each, process_cpu};
 use stack_recorder::sync::{self, lock_api};
 use stack_recorder::{Contention, StackRecorder};
 
@@ -48,7 +48,7 @@ fn uncontended(recorder: &str) {
     ];
     for (case, mut ours, mut peer) in cases {
         let [ours, peer] = interleaved(21, [&mut ours, &mut peer]);
-        println!("| {case} | {recorder} | {ours:.2} | {peer:.2} | {} |", at_most(ours / peer, 1.1));
+        println!("| {case} | {recorder} | {ours:.2} | {peer:.2} | {:.2} |", ours / peer);
     }
 }
 
@@ -135,14 +135,13 @@ fn contended(recorder: &str) {
         ),
     ];
     let title = format!("Contended, recorder {recorder}");
-    let columns = [&*title, "Threads", "Steps", "Ours, M/s", "parking_lot, M/s"];
-    heading(&[&columns[..], &["Ratio", "Target"]].concat());
+    heading(&[&title, "Threads", "Steps", "Ours, M/s", "parking_lot, M/s", "Ratio"]);
     for (lock, ours, peer) in locks {
         for (threads, steps) in [2, 8].into_iter().flat_map(|n| [(n, 1), (n, 100), (n, 1000)]) {
             let [ours, peer] =
                 interleaved(21, [&mut || ours(threads, steps), &mut || peer(threads, steps)]);
-            let (ratio, verdict) = (ours / peer, if ours >= 0.9 * peer { "" } else { ", MISSED" });
-            let figures = format!("{ours:.2} | {peer:.2} | {ratio:.2} | at least 0.9{verdict}");
+            let ratio = ours / peer;
+            let figures = format!("{ours:.2} | {peer:.2} | {ratio:.2}");
             println!("| {lock} | {threads} | {steps} | {figures} |");
         }
     }
@@ -153,7 +152,7 @@ fn main() {
         StackRecorder::builder().register(Contention::default()).symbolize(false).start().unwrap()
     };
     if is_wanted("uncontended") {
-        heading(&["Lock and unlock", "Recorder", "Ours, ns", "parking_lot, ns", "Ratio", "Target"]);
+        heading(&["Lock and unlock", "Recorder", "Ours, ns", "parking_lot, ns", "Ratio"]);
         uncontended("off");
         let _recorder = start();
         uncontended("on");

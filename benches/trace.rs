@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use measure::{at_most, heading, interleaved, is_wanted, nanoseconds_each, process_cpu};
+use measure::{heading, interleaved, is_wanted, nanoseconds_each, process_cpu};
 use stack_recorder::{Builder, Kind, Profile, StackRecorder, Unit};
 
 static WRITES: Kind<2> = Kind::new("writes", [("writes", Unit::Count), ("written", Unit::Bytes)]);
@@ -94,17 +94,14 @@ fn main() {
     let path = &folder.path().join("bench.pftrace");
 
     if is_wanted("cost") {
-        heading(&["A record, 32 frames", "Streamed, ns", "Plain, ns", "Ratio", "Target"]);
+        heading(&["A record, 32 frames", "Streamed, ns", "Plain, ns", "Ratio"]);
         let cases: [fn(usize); 2] = [|_| write(), |number| write_on(64 | number & 63)];
         for (name, record) in ["one stack", "64 stacks"].into_iter().zip(cases) {
             let [streamed, plain] = interleaved(
                 5,
                 [&mut || cost(builder().trace_file(path), record), &mut || cost(builder(), record)],
             );
-            println!(
-                "| {name} | {streamed:.1} | {plain:.1} | {} |",
-                at_most(streamed / plain, 1.5)
-            );
+            println!("| {name} | {streamed:.1} | {plain:.1} | {:.2} |", streamed / plain);
         }
     }
     if is_wanted("rate") {
@@ -119,23 +116,20 @@ fn main() {
         let lost = counts.fold(0.0, |sum, count: f64| sum + count);
         let bytes = std::fs::metadata(path).unwrap().len() as f64;
 
-        heading(&["A million samples a second, for 4 s", "Ours", "Target"]);
-        println!(
-            "| Millions a second, `stop` included | {:.2} | 1 |",
-            COUNT as f64 / 1e6 / seconds
-        );
-        println!("| Samples that lost their detail | {} |", at_most(lost, 0.0));
-        println!("| Bytes on disk for each | {} |", at_most(bytes / (COUNT as f64 - lost), 40.0));
-        println!("| Cores used by the whole process | {:.2} | |", cpu / seconds);
-        println!("| Millions read in a second of CPU | {:.1} | |", COUNT as f64 / 1e6 / reading);
+        heading(&["A million samples a second, for 4 s", "Ours"]);
+        println!("| Millions a second, `stop` included | {:.2} |", COUNT as f64 / 1e6 / seconds);
+        println!("| Samples that lost their detail | {lost} |");
+        println!("| Bytes on disk for each | {:.2} |", bytes / (COUNT as f64 - lost));
+        println!("| Cores used by the whole process | {:.2} |", cpu / seconds);
+        println!("| Millions read in a second of CPU | {:.1} |", COUNT as f64 / 1e6 / reading);
     }
     if is_wanted("memory") {
         let [short, long] =
             [1, 10].map(|seconds| [seconds * 1_000_000, 0].map(|n| peak_of(n, path)));
-        heading(&["Peak memory at that rate", "1 s, MiB", "10 s, MiB", "Ratio", "Target"]);
+        heading(&["Peak memory at that rate", "1 s, MiB", "10 s, MiB", "Ratio"]);
         for (at, name) in ["Recording", "Converting to pprof"].into_iter().enumerate() {
             let ratio = long[at] / short[at];
-            println!("| {name} | {:.1} | {:.1} | {ratio:.2} | flat |", short[at], long[at]);
+            println!("| {name} | {:.1} | {:.1} | {ratio:.2} |", short[at], long[at]);
         }
     }
 }

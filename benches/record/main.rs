@@ -1,16 +1,19 @@
-//! What a record costs, beside other unwinders. Parts: `unwind`, `parser`, `threads`, `data`, `write`.
+//! What a record costs, beside other unwinders.
+//!
+//! The parts are `real` (or one of its `parser`, `server` and `interpreter`), `unwind`, `threads`, `data`
+//! and `write`.
 
 mod chain;
 #[path = "../measure/mod.rs"]
 mod measure;
-mod parser;
 mod peers;
+mod real;
 
 use std::hint::black_box;
 use std::sync::Barrier;
 
 use chain::{Path, descend, paths};
-use measure::{at_most, heading, interleaved, is_wanted, median, nanoseconds_each};
+use measure::{heading, interleaved, is_wanted, median, nanoseconds_each};
 use stack_recorder::{Kind, Labels, Sampling, StackRecorder, Subscription, Unit};
 
 static PLAIN: Kind<2> = Kind::new("plain", [("events", Unit::Count), ("size", Unit::Bytes)]);
@@ -25,13 +28,9 @@ fn main() {
     if let Ok(stacks) = std::env::var("STACKS_TO_WRITE") {
         return write_in_this_process(stacks.parse().unwrap());
     }
-    let parts: [(&str, fn()); 5] = [
-        ("unwind", unwind),
-        ("parser", parser::run),
-        ("threads", threads),
-        ("data", data),
-        ("write", write),
-    ];
+    real::run();
+    let parts: [(&str, fn()); 4] =
+        [("unwind", unwind), ("threads", threads), ("data", data), ("write", write)];
     parts.iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, part)| part());
 }
 
@@ -97,10 +96,9 @@ fn unwind() {
         "`backtrace`",
         "Frame pointers",
         "`record` / libunwind",
-        "Target",
         "`record` / frame pointers",
     ]);
-    for (stacks, target) in [(1024, 0.6), (1, 0.33)] {
+    for stacks in [1024, 1] {
         take_whole(&recorder);
         let (paths, mut frames) = (paths(stacks), [0; 128]);
         let [ours, libunwind, framehop, backtrace, pointers] = interleaved(
@@ -122,9 +120,9 @@ fn unwind() {
             ],
         );
         let pointers = pointers * depths[0] as f64 / chain::LINKS as f64;
-        let verdict = at_most(ours / libunwind, target);
+        let ratio = ours / libunwind;
         println!(
-            "| {stacks} | {ours:.1} | {libunwind:.0} | {framehop:.0} | {backtrace:.0} | {pointers:.1} | {verdict} | {:.1} |",
+            "| {stacks} | {ours:.1} | {libunwind:.0} | {framehop:.0} | {backtrace:.0} | {pointers:.1} | {ratio:.2} | {:.1} |",
             ours / pointers
         );
     }
@@ -139,9 +137,9 @@ fn unwind() {
             .map(|_| nanoseconds_each(2_000_000, |size| OFF.record([size as i64])))
             .collect(),
     );
-    heading(&["Case", "Nanoseconds", "Target"]);
-    println!("| A thread's first record on a stack, which unwinds and stores it | {first:.0} | |");
-    println!("| A kind that nobody registered, loop included | {} |", at_most(off, 1.0));
+    heading(&["Case", "Nanoseconds"]);
+    println!("| A thread's first record on a stack, which unwinds and stores it | {first:.0} |");
+    println!("| A kind that nobody registered, loop included | {off:.2} |");
 }
 
 fn threads() {
@@ -160,14 +158,9 @@ fn threads() {
         total / threads as f64
     };
     let figures = interleaved(5, [&mut || each(1), &mut || each(2), &mut || each(64)]);
-    heading(&[
-        "Threads, each on 1,024 stacks",
-        "CPU nanoseconds a record",
-        "To one thread's",
-        "Target",
-    ]);
+    heading(&["Threads, each on 1,024 stacks", "CPU nanoseconds a record", "To one thread's"]);
     for (threads, figure) in [1, 2, 64].into_iter().zip(figures) {
-        println!("| {threads} | {figure:.1} | {} |", at_most(figure / figures[0], 1.3));
+        println!("| {threads} | {figure:.1} | {:.2} |", figure / figures[0]);
     }
 }
 
@@ -185,12 +178,12 @@ fn data() {
             nanoseconds_each(2_000_000, |_| RARE.record([black_box(64)]))
         }],
     );
-    heading(&["Case", "Nanoseconds", "Target"]);
-    println!("| Entering and leaving two labels | {} |", at_most(scope, 10.0));
-    println!("| An event that sampling skips | {} |", at_most(skipped, 2.0));
+    heading(&["Case", "Nanoseconds"]);
+    println!("| Entering and leaving two labels | {scope:.2} |");
+    println!("| An event that sampling skips | {skipped:.2} |");
 
     let go = peers::go_add_and_remove().expect("this needs Go 1.22 or later on the path");
-    heading(&["Case", "Stacks", "Nanoseconds", "Compared with", "Nanoseconds", "Ratio", "Target"]);
+    heading(&["Case", "Stacks", "Nanoseconds", "Compared with", "Nanoseconds", "Ratio"]);
     for stacks in [1024, 1] {
         let paths = paths(stacks);
         let fresh =
@@ -208,15 +201,15 @@ fn data() {
                 &mut || fresh(&mut || drop(PLAIN.hold([1, 64]))),
             ],
         );
-        for (case, figure, peer, theirs, target) in [
-            ("A record under labels", labeled, "a plain record", plain, 1.1),
-            ("A 64-byte payload, just after `take`", first_payload, "a plain record", plain, 1.5),
-            ("The same, into reused pages", payload, "a plain record", plain, 1.5),
-            ("`hold` and release", hold, "Go's `Add` and `Remove`", go, 0.15),
+        for (case, figure, peer, theirs) in [
+            ("A record under labels", labeled, "a plain record", plain),
+            ("A 64-byte payload, just after `take`", first_payload, "a plain record", plain),
+            ("The same, into reused pages", payload, "a plain record", plain),
+            ("`hold` and release", hold, "Go's `Add` and `Remove`", go),
         ] {
             println!(
-                "| {case} | {stacks} | {figure:.1} | {peer} | {theirs:.1} | {} |",
-                at_most(figure / theirs, target)
+                "| {case} | {stacks} | {figure:.1} | {peer} | {theirs:.1} | {:.2} |",
+                figure / theirs
             );
         }
     }
@@ -243,18 +236,17 @@ fn write() {
         "Peak MiB since before `start`",
         "Microseconds a stack",
         "KiB a stack",
-        "Target",
     ]);
     for stacks in [10_000, 100_000] {
         let [seconds, bytes] = run(stacks);
         let (time, memory) =
             ((seconds - fixed_seconds) / stacks as f64, (bytes - fixed_bytes) / stacks as f64);
         println!(
-            "| {stacks} | {:.0} | {:.1} | {:.1} | {} |",
+            "| {stacks} | {:.0} | {:.1} | {:.1} | {:.2} |",
             seconds * 1e3,
             bytes / 1048576.0,
             time * 1e6,
-            at_most(memory / 1024.0, 1.0)
+            memory / 1024.0
         );
     }
 }

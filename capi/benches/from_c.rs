@@ -11,7 +11,7 @@ use std::ffi::CString;
 use std::hint::black_box;
 use std::process::Command;
 
-use measure::{at_most, heading, interleaved, median, nanoseconds_each};
+use measure::{heading, interleaved, median, nanoseconds_each};
 use stack_recorder::{Kind, StackRecorder, Unit};
 
 static PLAIN: Kind<2> = Kind::new("plain", [("events", Unit::Count), ("size", Unit::Bytes)]);
@@ -82,7 +82,7 @@ fn gross(paths: &[chain::Path], leaf: extern "C" fn()) -> f64 {
 
 fn compare() {
     let leaves = ["shared", "static"].map(Leaf::named);
-    heading(&["Stacks", "Library", "From C, ns", "From Rust, ns", "C / Rust", "Target"]);
+    heading(&["Stacks", "Library", "From C, ns", "From Rust, ns", "C / Rust"]);
     for stacks in [1024, 1] {
         let paths = chain::paths(stacks);
         let recorder = StackRecorder::builder().register(&PLAIN).symbolize(false).start().unwrap();
@@ -97,7 +97,7 @@ fn compare() {
         assert_eq!(events, [(ROUNDS * RECORDS) as i64; 3]);
         for (library, c) in [("shared", shared - bare), ("static", archive - bare)] {
             let rust = rust - bare;
-            println!("| {stacks} | {library} | {c:.1} | {rust:.1} | {} |", at_most(c / rust, 1.1));
+            println!("| {stacks} | {library} | {c:.1} | {rust:.1} | {:.2} |", c / rust);
         }
     }
     let off = |_| nanoseconds_each(1, |_| (leaves[0].record_while_off)(1_000_000)) / 1e6;

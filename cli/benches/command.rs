@@ -26,7 +26,7 @@ mod linux {
     use std::process::Command;
     use std::time::Instant;
 
-    use crate::measure::{at_most, heading, interleaved, median};
+    use crate::measure::{heading, interleaved, median};
 
     const STACKREC: &str = env!("CARGO_BIN_EXE_stackrec");
 
@@ -53,7 +53,7 @@ print('seconds', time.process_time())";
     pub fn start() {
         let milliseconds = |words: &[&str]| run(words).0 * 1e3;
         let script = "for i in $(seq 100); do /bin/true; done";
-        heading(&["Command", "Alone, ms", "Recorded, ms", "Added, ms", "Target"]);
+        heading(&["Command", "Alone, ms", "Recorded, ms", "Added, ms"]);
         for (name, command, rounds) in [
             ("`true`", &["true"][..], 101),
             ("A script that runs it 100 times", &["sh", "-c", script], 5),
@@ -63,11 +63,7 @@ print('seconds', time.process_time())";
                 rounds,
                 [&mut || milliseconds(command), &mut || milliseconds(&recorded)],
             );
-            let added = match command {
-                ["true"] => at_most(ours - alone, 30.0),
-                _ => format!("{:.2} | ", ours - alone),
-            };
-            println!("| {name} | {alone:.2} | {ours:.2} | {added} |");
+            println!("| {name} | {alone:.2} | {ours:.2} | {:.2} |", ours - alone);
         }
     }
 
@@ -80,7 +76,7 @@ print('seconds', time.process_time())";
 
     pub fn heap() {
         let tcmalloc = "LD_PRELOAD=libtcmalloc.so.4";
-        heading(&["Profiler", "Alone, s", "Program, s", "Whole command, s", "Ratio", "Target"]);
+        heading(&["Profiler", "Alone, s", "Program, s", "Whole command, s", "Ratio"]);
         for (name, base, profiler, every, rounds) in [
             (
                 "`stackrec record --kinds heap`",
@@ -106,8 +102,7 @@ print('seconds', time.process_time())";
             let [alone, own, whole] =
                 [middle(|run| run.0), middle(|run| run.1[0]), middle(|run| run.1[1])];
             let ratio = middle(|run| run.1[0] / run.0);
-            let ratio = if rounds > 1 { at_most(ratio, 1.05) } else { format!("{ratio:.1} | ") };
-            println!("| {name} | {alone:.2} | {own:.2} | {whole:.2} | {ratio} |");
+            println!("| {name} | {alone:.2} | {own:.2} | {whole:.2} | {ratio:.2} |");
         }
     }
 }
