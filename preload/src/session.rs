@@ -4,7 +4,8 @@
 //! `stackrec`'s `record/launch/session.rs` is the other end.
 //!
 //! - `STACKREC_RECORD` is `WORD,…:NANOSECONDS:FOLDER`. Each word is a kind, or one of the options
-//!   `itimer` and `include-args`. An interval of 0 asks for the default.
+//!   `itimer`, `include-args` and `sums`. The last asks for traces without times, which do not grow with
+//!   their length. An interval of 0 asks for the default.
 //! - Recording goes on for as long as `stackrec` has the lock on `FOLDER/recording`.
 //! - Each recorder writes `FOLDER/TIME-PID.pftrace`, and has the lock on it until the trace is whole.
 //! - A program or library whose file is deleted or replaced is copied to `FOLDER/NAME.elf`.
@@ -33,6 +34,7 @@ pub struct Session {
     kinds: Vec<String>,
     uses_itimer: bool,
     includes_args: bool,
+    wants_sums: bool,
     interval: Option<Duration>,
     folder: PathBuf,
     has_own_malloc: bool,
@@ -57,11 +59,13 @@ impl Session {
         let mut kinds: Vec<String> = text()?.split(',').map(str::to_owned).collect();
         let mut take = |option| kinds.extract_if(.., |word| word == option).count() > 0;
         let (uses_itimer, includes_args) = (take("itimer"), take("include-args"));
+        let wants_sums = take("sums");
         let interval = Some(Duration::from_nanos(text()?.parse().ok()?));
         Some(Self {
             kinds,
             uses_itimer,
             includes_args,
+            wants_sums,
             interval: interval.filter(|interval| !interval.is_zero()),
             folder: OsStr::from_bytes(fields.next()?).into(),
             has_own_malloc: crate::next::is_in_program("malloc"),
@@ -91,7 +95,12 @@ impl Session {
         }
         loop {
             let trace = trace.try_clone().map_err(|error| error.to_string())?;
-            let builder = self.builder(&kinds, &warnings).handover(handover).trace_writer(trace);
+            let builder = self.builder(&kinds, &warnings).handover(handover);
+            let builder = if self.wants_sums {
+                builder.trace_sums(trace)
+            } else {
+                builder.trace_writer(trace)
+            };
             let failure = match builder.start() {
                 Ok(recorder) => return Ok(recorder),
                 Err(failure) => failure,

@@ -1,5 +1,6 @@
 //! Writes traces from plain data and reads them back, with no recorder.
 
+use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use stack_recorder_profile::format::Reader;
@@ -302,5 +303,124 @@ mod in_firefox {
         let old = as_version_1(trace_of(BUILT_IN_NAMES, Default::default()));
         let new = trace_of(BUILT_IN_NAMES, declared("wall"));
         assert_eq!(tracks(&read(&old)), tracks(&read(&new)));
+    }
+}
+
+/// Round `number` of a recording: the same 300 sums each time, with other values and warnings.
+fn add_round(writer: &mut Writer, number: i64) {
+    let mut words = Words::default();
+    for at in 0..300 {
+        let name = if at % 2 == 0 { "before" } else { "renamed" };
+        let (stack, labels) = ([0x5010 + at / 12, 0x5800], [at / 4 % 3]);
+        let thread = Some(Thread { id: 11 + at as u32 / 2 % 2, name, ..SHOP });
+        let values = [1, (number - 7) << (at % 40)];
+        let sample = Sample { thread, stack: &stack, labels: &labels, ..event(0, &values, 5, 10) };
+        writer.add_sample(&sample, &mut words);
+        let (origin, values) = (Origin::LevelChange, &[if number % 2 == 0 { 9 } else { -8 }]);
+        writer.add_sample(&Sample { kind: 1, origin, values, ..sample }, &mut words);
+    }
+    let warnings = Vec::from_iter((number % 2 == 1).then(|| format!("{} were lost", 100 + number)));
+    writer.checkpoint(START + 100 + number as u64, warnings, false);
+}
+
+fn writer_of_rounds(table_limit: usize) -> Writer {
+    let io = kind("io", &[("calls", "count"), ("moved", "bytes")], Timeline::default());
+    writer(vec![io, kind("open", &[("open", "files")], Timeline::default())], table_limit)
+}
+
+/// Each sample's addresses and labels, with its values.
+fn sums_in(trace: &[u8]) -> (Vec<(String, Vec<i64>)>, Profile) {
+    let profile = Reader::new().thread_labels(true).read_from("the trace", trace).unwrap();
+    let mut sums = Vec::from_iter(profile.samples().map(|sample| {
+        let addresses = Vec::from_iter(sample.locations().map(|at| at.address()));
+        (format!("{addresses:?} {:?}", Vec::from_iter(sample.labels())), sample.values().to_vec())
+    }));
+    sums.sort();
+    (sums, profile)
+}
+
+#[test]
+fn sums_in_place_read_as_the_timeline_does_and_do_not_grow() {
+    // With small limits the writer forgets what it has written, and only the values must hold.
+    for (table_limit, index_limit) in [(1 << 20, 1 << 20), (1000, 1 << 20), (1000, 5000)] {
+        let (mut timeline, mut summing) =
+            (writer_of_rounds(1 << 20), writer_of_rounds(table_limit));
+        summing.sum_in_place(index_limit);
+        let (mut file, mut sizes) = (Cursor::new(Vec::new()), Vec::new());
+        for number in 0..30 {
+            add_round(&mut timeline, number);
+            add_round(&mut summing, number);
+            // Some sums are added to before they have left the writer.
+            if number % 3 == 2 {
+                let mut packets = Vec::new();
+                let edits = summing.take_output(&mut packets);
+                file.write_all(&packets).unwrap();
+                edits.apply(&mut file).unwrap();
+                sizes.push(file.get_ref().len());
+            }
+        }
+        let ((ours, summed), (theirs, whole)) =
+            (sums_in(file.get_ref()), sums_in(timeline.output()));
+        assert_eq!(ours, theirs);
+        assert_eq!((summed.warnings(), summed.duration()), (whole.warnings(), whole.duration()));
+        assert!(index_limit < 1 << 20 || sizes[1] == sizes[9], "{sizes:?}");
+    }
+}
+
+/// A file whose writer is killed when a write reaches the offset `end`.
+struct Killed {
+    file: Cursor<Vec<u8>>,
+    end: u64,
+}
+
+impl Write for Killed {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let room = self.end.saturating_sub(self.file.position()) as usize;
+        self.file.write(&bytes[..room.min(bytes.len())])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Read for Killed {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.file.read(bytes)
+    }
+}
+
+impl Seek for Killed {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.file.seek(to)
+    }
+}
+
+#[test]
+fn a_kill_between_two_pages_leaves_each_sum_either_old_or_new() {
+    // Every byte of the value changes, so half of a write would show.
+    let (old, new) = (0x0123_4567_89ab_cdef, -0x0fed_cba9_8765_4321);
+    for end in (4096..40_000).step_by(4096) {
+        let mut writer = writer_of_rounds(1 << 20);
+        writer.sum_in_place(1 << 20);
+        let mut file = Vec::new();
+        let mut edits = [old, new - old].map(|value| {
+            for id in 0..1000 {
+                let (values, thread) = ([value; 2], Some(Thread { id, ..SHOP }));
+                writer.add_sample(
+                    &Sample { thread, ..event(0, &values, 0, 0) },
+                    &mut Words::default(),
+                );
+            }
+            let mut packets = Vec::new();
+            let edits = writer.take_output(&mut packets);
+            file.append(&mut packets);
+            edits
+        });
+        let mut killed = Killed { file: Cursor::new(file), end };
+        assert!(std::mem::take(&mut edits[1]).apply(&mut killed).is_err());
+        for (_, values) in sums_in(killed.file.get_ref()).0 {
+            assert!(values[..2].iter().all(|value| [old, new].contains(value)), "{values:x?}");
+        }
     }
 }

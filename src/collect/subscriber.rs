@@ -73,8 +73,9 @@ impl Subscriber {
 
     pub(super) fn wants(&self, kind: &DynKind) -> Option<(Rate, RecordDetail)> {
         let feed = self.feed(kind)?;
+        let has_timeline = self.sink.as_ref().is_some_and(|sink| sink.has_times());
         let detail = match feed.interpreter {
-            _ if self.settings.raw_samples > 0 || self.sink.is_some() => RecordDetail::Moment,
+            _ if self.settings.raw_samples > 0 || has_timeline => RecordDetail::Moment,
             Some(_) => RecordDetail::Record,
             None => RecordDetail::None,
         };

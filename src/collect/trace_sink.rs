@@ -19,6 +19,9 @@ pub(crate) enum LevelSet {
 /// A trace's input. Its methods are called under the engine's lock or an interpreter's, so they
 /// must never wait for I/O.
 pub(crate) trait TraceSink: Send + Sync {
+    /// Whether the trace keeps each record by itself, with its time. If not, sums will do.
+    fn has_times(&self) -> bool;
+
     /// Called first, with the start time on the monotonic clock and by the calendar.
     fn begin(&self, start: (u64, SystemTime));
 

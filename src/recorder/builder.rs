@@ -127,6 +127,7 @@ impl Builder {
                 frame_rules,
                 thread_labels: self.settings.thread_labels,
                 command_line: command_line(self.include_args),
+                has_times: !matches!(output, Output::Sums(_)),
             };
             Stream::new(output.name(), header, self.written_holds.clone(), self.settings)
         });

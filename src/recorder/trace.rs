@@ -1,6 +1,7 @@
 //! The settings of a recorder's trace, and the opening, flushing and ending of it.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,13 +14,14 @@ use crate::collect::exit::AtExit;
 use crate::collect::{Engine, FlushPace, ReadMode};
 use crate::format::printable;
 use crate::os::lock;
-use crate::stream::Stream;
+use crate::stream::{self, Stream};
 use crate::{Error, ErrorKind};
 
 /// Where a trace goes.
 pub(super) enum Output {
     File(PathBuf),
     Writer(Box<dyn Write + Send>),
+    Sums(File),
 }
 
 impl Output {
@@ -27,14 +29,15 @@ impl Output {
     pub fn name(&self) -> String {
         match self {
             Self::File(path) => trace_at(path),
-            Self::Writer(_) => "the trace".into(),
+            Self::Writer(_) | Self::Sums(_) => "the trace".into(),
         }
     }
 
-    fn open(self, stream: &Stream) -> Result<Box<dyn Write + Send>, Error> {
+    fn open(self, stream: &Stream) -> Result<stream::Output, Error> {
         let name = self.name();
         let file = match self {
-            Self::Writer(writer) => return Ok(writer),
+            Self::Writer(writer) => return Ok(stream::Output::Timeline(writer)),
+            Self::Sums(file) => return Ok(stream::Output::Sums(file)),
             Self::File(path) => TraceFile::open(&path),
         };
         let file = match file {
@@ -43,7 +46,7 @@ impl Output {
             // may have left it, and that must not keep the program from restarting.
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
                 stream.abandon(cause.to_string());
-                return Ok(Box::new(io::sink()));
+                return Ok(stream::Output::Timeline(Box::new(io::sink())));
             }
             Err(cause) => {
                 let is_busy = cause.kind() == io::ErrorKind::ResourceBusy;
@@ -55,7 +58,7 @@ impl Output {
         if let Some(path) = &file.other_path {
             stream.set_actual_name(trace_at(path));
         }
-        Ok(Box::new(file))
+        Ok(stream::Output::Timeline(Box::new(file)))
     }
 }
 
@@ -104,6 +107,15 @@ impl Builder {
     /// after two seconds without progress, or ten in all.
     pub fn trace_writer(mut self, writer: impl Write + Send + 'static) -> Self {
         self.trace = Some(Output::Writer(Box::new(writer)));
+        self
+    }
+
+    /// For `stackrec record`: as [`trace_writer`](Self::trace_writer), but the trace has no times.
+    /// Samples are added up in the file, so it grows only with their distinct stacks, labels and
+    /// threads. It must be empty, and open for reading and writing but not for appending.
+    #[doc(hidden)]
+    pub fn trace_sums(mut self, file: File) -> Self {
+        self.trace = Some(Output::Sums(file));
         self
     }
 

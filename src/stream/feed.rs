@@ -23,6 +23,8 @@ pub(crate) struct Header {
     pub frame_rules: Vec<FrameRule>,
     pub thread_labels: bool,
     pub command_line: Vec<Vec<u8>>,
+    /// If not, samples are added up in place, and the output must be an `Output::Sums`.
+    pub has_times: bool,
 }
 
 pub(super) struct TraceFeed {

@@ -14,13 +14,13 @@ mod feed;
 mod queue;
 mod thread;
 
-use std::io::Write;
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 pub(crate) use feed::Header;
 use queue::Queue;
 pub(crate) use queue::WrittenHolds;
+pub(crate) use thread::Output;
 
 use crate::background::OwnThread;
 use crate::buffer::CollectedSample;
@@ -107,6 +107,10 @@ impl Shared {
 }
 
 impl TraceSink for Shared {
+    fn has_times(&self) -> bool {
+        self.header.has_times
+    }
+
     fn begin(&self, start: (u64, SystemTime)) {
         lock(&self.state).queue =
             Some(Queue::new(&self.header, &self.written_holds, self.settings, start));
@@ -192,7 +196,7 @@ impl Stream {
     /// stopped.
     pub fn open(
         &self,
-        output: Box<dyn Write + Send>,
+        output: Output,
         interval: Duration,
         collect: impl FnMut() -> Option<u64> + Send + 'static,
     ) -> Result<(), Error> {

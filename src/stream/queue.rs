@@ -44,6 +44,7 @@ pub(super) struct Queue {
     /// `byte_limit`.
     pub in_flight: usize,
     byte_limit: usize,
+    has_times: bool,
     /// The sums of the samples for which there was no room.
     backlog: Store,
     /// Indexed by `LevelSet`.
@@ -68,10 +69,17 @@ impl Queue {
             let memory_limit = settings.memory_limit / part;
             Store::new(Settings { memory_limit, thread_labels: true, raw_samples: 0, ..settings })
         };
+        let (mut feed, mut byte_limit) = (TraceFeed::new(header, start, share / 4), share / 2);
+        if !header.has_times {
+            // An addition to a sum is far smaller than a packet, so the index gets half of their room.
+            byte_limit /= 2;
+            feed.writer.sum_in_place(byte_limit);
+        }
         let mut queue = Self {
-            feed: TraceFeed::new(header, start, share / 4),
+            feed,
             in_flight: 0,
-            byte_limit: (share / 2).max(64 << 10),
+            byte_limit: byte_limit.max(64 << 10),
+            has_times: header.has_times,
             backlog: store(8),
             levels: [(); 2].map(|()| Levels { written: store(2), pending: None, next: store(2) }),
             losses: store(8),
@@ -96,7 +104,7 @@ impl Queue {
 
     /// How many bytes wait for the thread to take them.
     pub fn len(&self) -> usize {
-        self.feed.writer.output().len()
+        self.feed.writer.pending_bytes()
     }
 
     pub fn has_room(&self) -> bool {
@@ -105,7 +113,7 @@ impl Queue {
 
     pub fn add(&mut self, sample: &CollectedSample<'_>) {
         if !self.has_room() {
-            self.losses.count(sample.kind, DataLoss::SlowTrace, 1);
+            self.losses.count(sample.kind, DataLoss::SlowTrace, self.has_times.into());
             return self.backlog.add(sample);
         }
         let (end, origin) = match sample.individual {

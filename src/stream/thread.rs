@@ -1,8 +1,11 @@
 //! The thread that writes a trace, and the only code that touches its output.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
+
+use stack_recorder_profile::format::perfetto::Edits;
 
 use super::{Shared, State};
 use crate::os::lock;
@@ -14,10 +17,27 @@ const CHUNK_BYTES: usize = 64 << 10;
 /// A buffer that grew during a stall is shrunk to this size.
 const KEPT_BYTES: usize = 1 << 20;
 
+/// What a trace is written to.
+pub(crate) enum Output {
+    /// Is only appended to.
+    Timeline(Box<dyn Write + Send>),
+    /// Is also read and overwritten.
+    Sums(File),
+}
+
+impl Output {
+    fn writer(&mut self) -> &mut dyn Write {
+        match self {
+            Self::Timeline(writer) => writer,
+            Self::Sums(file) => file,
+        }
+    }
+}
+
 /// The body of the trace's thread. `Stream::open` describes `collect`.
 pub(super) fn run(
     shared: &Shared,
-    output: Box<dyn Write + Send>,
+    output: Output,
     interval: Duration,
     collect: impl FnMut() -> Option<u64>,
 ) {
@@ -33,16 +53,16 @@ pub(super) fn run(
 
 fn write_until_closed(
     shared: &Shared,
-    mut output: Box<dyn Write + Send>,
+    mut output: Output,
     interval: Duration,
     mut collect: impl FnMut() -> Option<u64>,
 ) -> io::Result<()> {
     let mut batch = Vec::new();
     let mut last_flush = Instant::now();
     loop {
-        let is_closing = take(&mut lock(&shared.state), &mut batch);
+        let (edits, is_closing) = take(&mut lock(&shared.state), &mut batch);
         for chunk in batch.chunks(CHUNK_BYTES) {
-            output.write_all(chunk)?;
+            output.writer().write_all(chunk)?;
             let mut is_abandoned = false;
             shared.change(|state| {
                 state.written += chunk.len() as u64;
@@ -52,10 +72,15 @@ fn write_until_closed(
                 return Ok(());
             }
         }
-        output.flush()?;
+        let edited = edits.bytes() as u64;
+        if let Output::Sums(file) = &output {
+            edits.apply(file)?;
+        }
+        output.writer().flush()?;
         batch.clear();
         batch.shrink_to(KEPT_BYTES);
         shared.change(|state| {
+            state.written += edited;
             state.flushed = state.written;
             state.queue.iter_mut().for_each(|queue| queue.in_flight = 0);
         });
@@ -86,13 +111,15 @@ fn is_awaited(state: &State) -> bool {
     state.is_closing || state.awaited > state.flushed
 }
 
-/// Swaps the empty `batch` for what is queued. Returns whether this is the last batch.
-fn take(state: &mut State, batch: &mut Vec<u8>) -> bool {
+/// Swaps the empty `batch` for what is queued. Returns the edits that go with it, and whether this is
+/// the last batch.
+fn take(state: &mut State, batch: &mut Vec<u8>) -> (Edits, bool) {
+    let mut edits = Edits::default();
     let may_write = !state.is_ending || is_awaited(state);
     if let Some(queue) = state.queue.as_mut().filter(|_| may_write) {
-        std::mem::swap(queue.feed.writer.output_mut(), batch);
-        queue.in_flight = batch.len();
-        state.taken += batch.len() as u64;
+        queue.in_flight = queue.len();
+        state.taken += queue.len() as u64;
+        edits = queue.feed.writer.take_output(batch);
     }
-    state.is_closing
+    (edits, state.is_closing)
 }

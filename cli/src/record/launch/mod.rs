@@ -74,6 +74,7 @@ impl Launch {
         words.extend(self.itimer.then_some("itimer"));
         words.extend(options.include_args.then_some("include-args"));
         let results = Results::new(&options.output)?;
+        words.extend((!results.needs_traces()).then_some("sums"));
         let path = program::find(&self.command[0], self.variable("PATH"))?;
         let (folder, library) = library::extract()?;
         let session = Session::new(&folder, &words, options.interval)?;

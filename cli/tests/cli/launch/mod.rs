@@ -1,6 +1,7 @@
 //! `stackrec record -- COMMAND`.
 
 mod daemon;
+mod disk;
 mod itimer;
 mod lives;
 mod loader;

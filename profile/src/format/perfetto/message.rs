@@ -4,6 +4,10 @@ use prost::Message;
 
 use super::PACKET_FIELD;
 
+/// The tags of `Packet::extension` and `Extension::signed_values`.
+pub(super) const EXTENSION_FIELD: u32 = 2040;
+pub(super) const SIGNED_VALUES_FIELD: u32 = 4;
+
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Packet {
     #[prost(uint64, optional, tag = "8")]

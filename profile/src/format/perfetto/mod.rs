@@ -10,6 +10,8 @@ mod write;
 
 pub(super) use read::{Options, copy, is_foreign, is_ours, read};
 pub use symbols::Addresses;
+#[doc(hidden)]
+pub use write::Edits;
 pub use write::{Frames, Header, Kind, Origin, Process, Resolver, Sample, Thread, Writer};
 
 /// The version of the format that is written, and the newest that is read in full.

@@ -2,6 +2,7 @@
 
 mod input;
 mod interned;
+mod sums;
 mod tracks;
 
 use std::fmt;
@@ -12,6 +13,8 @@ use foldhash::quality::FixedState;
 
 pub use input::{Frames, Header, Kind, Origin, Process, Resolver, Sample, Thread};
 use interned::{SeenMappings, Tables};
+pub use sums::Edits;
+use sums::Sums;
 use tracks::{Span, Tracks};
 
 use super::message::{self, Checkpoint, Extension, Packet, PerfSample};
@@ -28,6 +31,10 @@ use crate::profile::{Mapping, Timeline, path};
 /// [addresses](Self::take_addresses) and a last checkpoint.
 pub struct Writer {
     output: Vec<u8>,
+    /// How many bytes `take_output` has given out.
+    taken: u64,
+    /// Set if samples are added up in place.
+    sums: Option<Sums>,
     process_id: u32,
     /// The ID of the sequence that has every packet but the samples.
     main_sequence: u32,
@@ -66,6 +73,8 @@ impl Writer {
         let main_sequence = (seed as u32 >> 5) + 2;
         let mut writer = Self {
             output: SIGNATURE.to_vec(),
+            taken: 0,
+            sums: None,
             process_id,
             main_sequence,
             sequences: Vec::new(),
@@ -141,6 +150,29 @@ impl Writer {
         &mut self.output
     }
 
+    /// From now on keeps no times, and adds up samples in place. The index of the sums takes at most
+    /// `memory_limit` bytes. Beyond that it is emptied, and each sum is begun again further on.
+    /// The output must be taken with [`take_output`](Self::take_output) alone.
+    #[doc(hidden)]
+    pub fn sum_in_place(&mut self, memory_limit: usize) {
+        self.sums = Some(Sums::new(memory_limit));
+    }
+
+    /// The size of what [`take_output`](Self::take_output) would give.
+    #[doc(hidden)]
+    #[inline]
+    pub fn pending_bytes(&self) -> usize {
+        self.output.len() + self.sums.as_ref().map_or(0, |sums| sums.edits.bytes())
+    }
+
+    /// Swaps the output for the empty `packets`. Once those are in the file, the edits are to be made.
+    #[doc(hidden)]
+    pub fn take_output(&mut self, packets: &mut Vec<u8>) -> Edits {
+        self.taken += self.output.len() as u64;
+        std::mem::swap(&mut self.output, packets);
+        self.sums.as_mut().map(|sums| std::mem::take(&mut sums.edits)).unwrap_or_default()
+    }
+
     /// Names a process other than the header's. Call it before that process's first sample.
     pub fn add_process(&mut self, process: &Process) {
         let track = Some(self.tracks.process_track(process, &[]));
@@ -153,16 +185,23 @@ impl Writer {
     /// # Panics
     /// If the header has no such kind.
     pub fn add_sample(&mut self, sample: &Sample<'_>, resolver: &mut dyn Resolver) {
+        let mut new_sum = None;
+        if let Some(sums) = &mut self.sums {
+            let key = sums.key(sample);
+            if sums.add(key, sample.values) {
+                return;
+            }
+            new_sum = Some((sums, key));
+        }
         let out = &mut self.output;
         let Sequence { kind, id, first_column, tables } = &mut self.sequences[sample.kind];
         let tables = tables.get_or_insert_with(|| begin_sequence(kind, *id, sample.kind, out));
-        self.tracks.add_to_counters(*first_column, sample.values);
 
         let (mut flags, duration, is_open, cpu, payload) = match sample.origin {
-            Origin::Event { duration, is_open, cpu, payload } => {
+            Origin::Event { duration, is_open, cpu, payload } if new_sum.is_none() => {
                 (0, duration, is_open, cpu, payload)
             }
-            Origin::Sum => (SUMMED, 0, false, None, &[][..]),
+            Origin::Event { .. } | Origin::Sum => (SUMMED, 0, false, None, &[][..]),
             Origin::LevelChange => (LEVEL, 0, false, None, &[][..]),
         };
         let mut packet = Packet { timestamp: Some(sample.end), sequence: *id, ..Packet::default() };
@@ -176,7 +215,9 @@ impl Writer {
             flags |= NO_THREAD;
         }
         encoded.follower_counts.clear();
-        if sample.values.iter().all(|&value| value >= 0) {
+        if new_sum.is_some() {
+            encoded.timebase_count = None;
+        } else if sample.values.iter().all(|&value| value >= 0) {
             encoded.timebase_count = sample.values.first().map(|&value| value as u64);
             encoded.follower_counts.extend(sample.values.iter().skip(1).map(|&value| value as u64));
         } else {
@@ -195,7 +236,12 @@ impl Writer {
         encoded.callstack =
             tables.intern_stack(sample.stack, resolver, &mut self.mappings, &mut packet);
         packet.sample = Some(encoded);
-        packet.append_to(out);
+        if let Some((sums, key)) = new_sum {
+            sums.append((key, sample.values), &packet, (out, self.taken));
+        } else {
+            packet.append_to(out);
+            self.tracks.add_to_counters(*first_column, sample.values);
+        }
         self.scratch = packet.sample.unwrap_or_default();
 
         if flags == 0 && has_slice(kind, sample.values, duration) {
@@ -246,8 +292,13 @@ impl Writer {
     pub fn checkpoint(&mut self, time: u64, warnings: Vec<String>, is_last: bool) {
         let mut packet =
             Packet { timestamp: Some(time), sequence: self.main_sequence, ..Packet::default() };
+        let has_warnings = !warnings.is_empty();
         packet.extension_mut().checkpoint = Some(Checkpoint { warnings, is_last });
-        packet.append_to(&mut self.output);
+        // Nothing may overwrite the checkpoint that says that the recording is whole.
+        match self.sums.as_mut().filter(|_| !is_last) {
+            Some(sums) => sums.checkpoint((&packet, has_warnings), (&mut self.output, self.taken)),
+            None => packet.append_to(&mut self.output),
+        }
     }
 
     /// The addresses that have come up in stacks since the last call. Looking up their names is
