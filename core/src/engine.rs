@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::DynKind;
 pub use crate::hash::mix;
-pub use crate::key_filter::key_filter;
+pub use crate::key_filter::{key_filter, may_be_held};
 pub use crate::kind::declare_kind;
 pub use crate::kind_state::{HoldCounters, Loss, Losses, MAX_VALUES, RecordDetail};
 pub use crate::labels::stack::LabelStack;

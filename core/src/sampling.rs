@@ -77,7 +77,7 @@ impl Rate {
         };
         match state.load(Relaxed) {
             0 => Draw::Postponed,
-            count => match self.keep_if(advance(state, count), values) {
+            word => match self.keep_if(advance(state, word), values) {
                 Some(chance) => Draw::Kept(chance),
                 None => Draw::Skipped,
             },
@@ -110,14 +110,23 @@ impl Rate {
         }
         // Where finding the generator takes a call, as in a plugin, `draw` decides every event.
         let Some(Local { random: state, .. }) = local_without_call() else { return false };
-        let count = state.load(Relaxed);
+        let Some(chance) = self.0.checked_mul(bound) else { return seldom(false) };
+        let word = state.load(Relaxed);
         // A generator that is not seeded yet gives zero, and so leaves the event to `draw`.
-        let skips = scramble(count) > self.0.saturating_mul(bound);
-        if skips {
-            state.store(count.wrapping_add(STRIDE), Relaxed);
+        if word <= chance {
+            return seldom(false);
         }
-        skips
+        advance(state, word);
+        true
     }
+}
+
+/// Tells the compiler that this path is seldom taken. It then makes each test a branch of its own,
+/// which is quicker than combining them.
+#[cold]
+#[inline]
+fn seldom<T>(value: T) -> T {
+    value
 }
 
 /// The outcome of [`Rate::draw_without_call`].
@@ -174,40 +183,35 @@ impl Chance {
     }
 }
 
-/// The generator's stride: 2^64 divided by the golden ratio, which is odd.
-/// What wyrand adds to its counter at each step.
-const STRIDE: u64 = 0x2d35_8dcc_aa6c_78a5;
+/// The generator's state is multiplied by this at each step, modulo 2^64. It is one of Steele and
+/// Vigna's multipliers, for which runs of draws fill the unit cube evenly.
+const MULTIPLIER: u64 = 0xf135_7aea_2e62_a9c5;
 
-/// A uniform random word: a counter with an odd stride, scrambled. A signal handler that
-/// interrupts this makes two draws equal, which biases neither. Any context.
+/// A random word. Only its high bits are random, so compare it or scale it, and never take a
+/// remainder. In return, a draw is one multiplication. A signal handler that interrupts this makes
+/// two draws equal, which biases neither. Any context.
 #[inline(always)]
 fn random() -> u64 {
     let state = &local().random;
-    let count = match state.load(Relaxed) {
+    let word = match state.load(Relaxed) {
         0 => seed(),
-        count => count,
+        word => word,
     };
-    advance(state, count)
+    advance(state, word)
 }
 
-/// The random word for a generator whose `state` holds `count`, which it moves on. Any context.
+/// Moves on a generator whose `state` holds `word`, and returns `word`. Any context.
 #[inline(always)]
-fn advance(state: &AtomicU64, count: u64) -> u64 {
-    state.store(count.wrapping_add(STRIDE), Relaxed);
-    scramble(count)
+fn advance(state: &AtomicU64, word: u64) -> u64 {
+    state.store(word.wrapping_mul(MULTIPLIER), Relaxed);
+    word
 }
 
-/// The output function of the wyrand generator. It maps zero to zero. Any context.
-#[inline(always)]
-fn scramble(count: u64) -> u64 {
-    let product = u128::from(count).wrapping_mul(u128::from(count ^ 0x8bb8_4b93_962e_acc9));
-    product as u64 ^ (product >> 64) as u64
-}
-
-/// Each thread needs a seed of its own, or short threads would all keep the same events. Any context.
+/// Each thread needs a seed of its own, or short threads would all keep the same events. An odd one
+/// gives the full period of 2^62. Any context.
 #[cold]
 fn seed() -> u64 {
-    hash::of((os::thread_id(), std::time::Instant::now()))
+    hash::of((os::thread_id(), std::time::Instant::now())) | 1
 }
 
 #[cfg(test)]
@@ -231,6 +235,24 @@ mod tests {
             .sum();
         // The 99.9th percentile at 31 degrees of freedom.
         assert!(chi_squared < 61.1, "chi squared is {chi_squared}");
+    }
+
+    #[test]
+    fn no_step_of_a_periodic_program_is_favoured() {
+        local().random.store(5, Relaxed);
+        let (rate, p) = (Rate::new(1.0 / 32.0, None), 1.0 / 32.0);
+        // A generator with a power of two as its modulus is weakest at such periods.
+        for period in [2, 3, 64, 1024] {
+            let (mut kept, rounds) = (vec![0.0_f64; period], (1 << 20) / period);
+            for step in (0..period).cycle().take(rounds * period) {
+                kept[step] += f64::from(rate.draw(&[]).is_some());
+            }
+            let mean = rounds as f64 * p;
+            let squares = kept.iter().map(|kept| (kept - mean).powi(2) / (mean * (1.0 - p)));
+            let (chi_squared, freedom) = (squares.sum::<f64>(), period as f64);
+            let is_likely = (chi_squared - freedom).abs() < 4.0 * (2.0 * freedom).sqrt();
+            assert!(is_likely, "chi squared is {chi_squared} at the period {period}");
+        }
     }
 
     #[test]

@@ -26,7 +26,7 @@ crate::next::real! {
 /// One call of the real allocator, given a block and a size, in the shape that [`Allocator`] wraps.
 struct Call<F>(F);
 
-// SAFETY: only `allocating`, `freeing` and `realloc` use it, each with the matching real function.
+// SAFETY: only this file's functions use it, each with the matching real function.
 unsafe impl<F: Fn(*mut u8, usize) -> *mut u8> GlobalAlloc for Call<F> {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
@@ -87,9 +87,13 @@ unsafe extern "C-unwind" fn realloc(block: *mut u8, size: usize) -> *mut u8 {
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn free(block: *mut u8) {
-    freeing(block);
-    // SAFETY: the program's arguments are passed on unchanged.
-    unsafe { real::free(block) }
+    let call = |block, _| {
+        // SAFETY: the program's arguments are passed on unchanged.
+        unsafe { real::free(block) };
+        block
+    };
+    // SAFETY: `Allocator` forgets the address, and passes the call on.
+    unsafe { Allocator::new(Call(call)).dealloc(block, Layout::new::<u8>()) }
 }
 
 #[unsafe(no_mangle)]

@@ -8,7 +8,7 @@ use super::record;
 /// Wraps any global allocator, so that a [`Heap`](crate::Heap) sees its blocks.
 ///
 /// It adds no header to a block and takes no lock. Until a recorder registers `Heap`, each call
-/// costs one load and one branch.
+/// costs a load and a branch or two.
 ///
 /// ```
 /// use stack_recorder::Allocator;
@@ -78,6 +78,36 @@ impl<A: GlobalAlloc> Allocator<A> {
         );
         block
     }
+
+    /// Frees a block that may have been recorded.
+    ///
+    /// # Safety
+    /// `block` came from the inner allocator, with `layout`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn released(&self, block: *mut u8, layout: Layout) {
+        // Record the free first, because another thread may be given the address as soon as it is
+        // free.
+        record::freed(block.addr() as u64);
+        // SAFETY: the caller passes a block of the inner allocator's, and its layout.
+        unsafe { self.0.dealloc(block, layout) }
+    }
+
+    /// Reallocates a block that may have been recorded, or that sampling has not skipped.
+    ///
+    /// # Safety
+    /// As for [`GlobalAlloc::realloc`].
+    #[cold]
+    #[inline(never)]
+    unsafe fn resized(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        let mut new_block = ptr::null_mut();
+        record::reallocate(block.addr() as u64, new_size, None, || {
+            // SAFETY: the caller meets the requirements of `realloc`.
+            new_block = unsafe { self.0.realloc(block, layout, new_size) };
+            key(new_block)
+        });
+        new_block
+    }
 }
 
 /// The key by which `Heap` finds a live block when it is freed, or `None` if the allocation failed.
@@ -104,22 +134,25 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // Record the free first, because another thread may be given the address as soon as it is
-        // free.
-        record::freed(block.addr() as u64);
+        // Both paths end in a tail call, so this function saves no registers.
         // SAFETY: the caller got `block` from this allocator, and so from the inner one, with `layout`.
-        unsafe { self.0.dealloc(block, layout) }
+        unsafe {
+            match record::may_be_live(block.addr() as u64) {
+                false => self.0.dealloc(block, layout),
+                true => self.released(block, layout),
+            }
+        }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        let mut new_block = ptr::null_mut();
-        record::reallocate(block.addr() as u64, new_size, None, || {
-            // SAFETY: `block` is the inner allocator's, with `layout`, and the caller vouches for
-            // `new_size`.
-            new_block = unsafe { self.0.realloc(block, layout, new_size) };
-            key(new_block)
-        });
-        new_block
+        // SAFETY: `block` is the inner allocator's, with `layout`, and the caller vouches for
+        // `new_size`.
+        unsafe {
+            match record::skips_reallocation(block.addr() as u64, new_size) {
+                true => self.0.realloc(block, layout, new_size),
+                false => self.resized(block, layout, new_size),
+            }
+        }
     }
 }

@@ -7,6 +7,8 @@
 //! These stacks end inside the allocator. `Heap` declares both kinds `in_hook`, so symbolization
 //! trims those frames.
 
+use stack_recorder_core::engine::may_be_held;
+
 use super::sizes;
 use crate::expert::{self, ProfilerScope};
 use crate::record::hold_keyed_and_hash_stack;
@@ -57,13 +59,25 @@ pub(super) fn allocate<'a>(
     }
 }
 
-/// Releases the block's hold, if it has one. The test comes first so that, while `Heap` is off, a
-/// free does not touch the cache lines of the filter that `release` consults.
+/// False if the block surely has no hold. The kind is tested first so that, while `Heap` is off, a
+/// free does not touch the filter's cache lines.
+#[inline(always)]
+pub(super) fn may_be_live(key: u64) -> bool {
+    LIVE.is_enabled() && may_be_held(key)
+}
+
+/// Releases the block's hold, if it has one.
 #[inline(always)]
 pub(super) fn freed(key: u64) {
     if LIVE.is_enabled() {
         LIVE.release(key);
     }
+}
+
+/// Whether a reallocation needs no record. If it does, the caller must call [`reallocate`] next.
+#[inline(always)]
+pub(super) fn skips_reallocation(key: u64, new_size: usize) -> bool {
+    !may_be_live(key) && skips(new_size)
 }
 
 /// Runs and records a reallocation. `realloc` returns the block's new key, or `None` if it failed.
@@ -77,13 +91,18 @@ pub(super) fn reallocate(
     // Take the hold out first, because another thread may be given the old address before `realloc`
     // returns.
     let old = LIVE.take_hold(key);
-    match realloc() {
-        Some(new_key) => {
-            drop(old);
-            allocated(new_key, new_size, || type_name);
-        }
-        None => old.leave_under(key),
-    }
+    allocate(
+        new_size,
+        || type_name,
+        || {
+            let new_key = realloc();
+            match new_key {
+                Some(_) => drop(old),
+                None => old.leave_under(key),
+            }
+            new_key
+        },
+    );
 }
 
 /// Records a sampled allocation in both kinds, unless the profiler itself made it.
