@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use stack_recorder::profile::Label;
+use stack_recorder::profile::{Label, Line};
 use stack_recorder::serve::{Continuous, Pyroscope, Sink};
 use stack_recorder::{Contention, Cpu, Heap, Kind, Profile, StackRecorder, Unit, Wall};
 
@@ -33,6 +33,30 @@ fn wide_profile(samples: usize, name_bytes: usize) -> Profile {
     }
     builder.set_start_time(SystemTime::now());
     builder.build()
+}
+
+#[test]
+fn each_kind_is_sent_with_its_own_stacks_and_without_mangled_names() {
+    let mut builder = Profile::builder();
+    let orders = builder.add_kind("orders", [("orders", "count"), ("sold", "bytes")]).unwrap();
+    let returns = builder.add_kind("returns", [("returns", "count")]).unwrap();
+    let [sell, refund] = [("sell", "_Z4sellv"), ("refund", "_Z6refundv")].map(|(name, mangled)| {
+        let mut line = Line::new(name);
+        line.system_name = mangled;
+        builder.add_location(None, 0, &[line])
+    });
+    builder.add_sample(orders, &[0, 20], &[sell], &[]).unwrap();
+    builder.add_sample(returns, &[3], &[refund], &[]).unwrap();
+    let receiver = Receiver::start(&[], None);
+    sink(&receiver).send(&builder.build()).unwrap();
+    let totals = ["orders:sold:bytes:sold:bytes", "returns:returns:count:returns:count"];
+    assert_eq!(totals.map(|of| receiver.total(of)), [20, 3]);
+    let strings = &receiver.state().strings;
+    let names = |at: usize| {
+        let is_name = |text: &&String| text.contains("sell") || text.contains("refund");
+        Vec::from_iter(strings[at].iter().filter(is_name))
+    };
+    assert_eq!([names(0), names(1)], [["sell"], ["refund"]]);
 }
 
 #[test]

@@ -64,6 +64,8 @@ pub struct State {
     pub requests: Vec<(Instant, String)>,
     /// The sum of each series, by its profile type and labels.
     pub sums: BTreeMap<(String, Labels), i64>,
+    /// The string table of each accepted profile.
+    pub strings: Vec<Vec<String>>,
     stored: HashSet<(String, Labels, i64)>,
     /// The bytes that count against the rate limit, as of the latest push.
     debt: Option<(f64, Instant)>,
@@ -175,6 +177,7 @@ impl State {
         }
         assert!(self.stored.is_disjoint(&stored), "a series has two profiles of one millisecond");
         self.stored.extend(stored);
+        self.strings.push(pprof.strings.clone());
         true
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::serve::sample_types::{BLOCK_SAMPLE_TYPES, period_type, rename_sample_types};
+use crate::serve::sample_types::{BLOCK_SAMPLE_TYPES, Renaming, period_type};
 use crate::serve::sources::{Coverage, NamedSource, Sources};
 use crate::{Error, Profile};
 
@@ -93,10 +93,9 @@ impl Endpoint {
         duration: Duration,
     ) -> Result<Profile, Error> {
         let renamed = |kind| {
-            rename_sample_types(&profile, kind, profile.samples(), |sample| {
-                sample.labels().collect()
-            })
-            .map(|builder| builder.build())
+            Renaming::of_all(kind)
+                .copy(&profile, profile.samples(), |sample| sample.labels().collect())
+                .map(|builder| builder.build())
         };
         let profile = match self.view {
             View::Waiters => renamed(("lock_wait", &BLOCK_SAMPLE_TYPES))?,

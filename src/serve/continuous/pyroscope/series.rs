@@ -2,14 +2,16 @@
 //! one *part*: samples of one kind, few enough for those limits. *Tags* are the labels that the
 //! user has set for every profile.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
+use foldhash::HashMap;
 use prost::Message;
 
 use crate::format::Reader;
 use crate::profile::{Label, ProfileBuilder, Sample};
-use crate::serve::sample_types::{BLOCK_SAMPLE_TYPES, period_type, rename_sample_types};
+use crate::serve::sample_types::{BLOCK_SAMPLE_TYPES, Renaming, period_type};
 use crate::{Error, ErrorKind, LabelValue, Profile};
 
 /// Pyroscope's default limit on the samples in one profile.
@@ -77,11 +79,14 @@ pub(super) fn parts(
     timestamps: &mut Timestamps,
 ) -> Vec<Result<Vec<Part>, Error>> {
     let kinds = profile.sample_types().chunk_by(|a, b| a.kind() == b.kind());
+    let mut columns = 0..0;
     let parts = kinds.map(|sample_types| {
-        let names: Vec<_> = sample_types.iter().map(|of| of.name()).collect();
-        let mut parts = Vec::new();
-        let of_kind = profile.keep_sample_types(&names)?;
-        let (series, samples) = (Series::of(&of_kind, tags), Vec::from_iter(of_kind.samples()));
+        columns = columns.end..columns.end + sample_types.len();
+        let has_value =
+            |sample: &Sample<'_>| sample.values()[columns.clone()].iter().any(|&it| it != 0);
+        let samples = Vec::from_iter(profile.samples().filter(has_value));
+        let (series, mut parts) =
+            (Series::of(profile, columns.clone(), &samples, tags), Vec::new());
         samples
             .chunks(MAX_SAMPLES)
             .try_for_each(|samples| series.split(samples, timestamps, &mut parts))?;
@@ -90,9 +95,11 @@ pub(super) fn parts(
     parts.collect()
 }
 
-/// A profile of one kind, and the names under which Pyroscope will store it.
+/// One kind of a profile, and the names under which Pyroscope will store it.
 struct Series<'a> {
     profile: &'a Profile,
+    /// The position of the kind's first sample type in the profile.
+    first_column: usize,
     name: String,
     sample_types: Vec<(String, String)>,
     /// The valid name for each label's key.
@@ -101,11 +108,17 @@ struct Series<'a> {
 }
 
 impl<'a> Series<'a> {
-    fn of(profile: &'a Profile, tags: &'a Tags) -> Self {
-        let own = profile.sample_types().iter().map(|of| (of.name(), of.unit()));
+    fn of(
+        profile: &'a Profile,
+        columns: Range<usize>,
+        samples: &[Sample<'a>],
+        tags: &'a Tags,
+    ) -> Self {
+        let first_column = columns.start;
+        let own = profile.sample_types()[columns].iter().map(|of| (of.name(), of.unit()));
         let own: Vec<_> = own.collect();
         // Grafana's views know Go's names.
-        let (name, sample_types) = match (profile.sample_types()[0].kind(), &own[..]) {
+        let (name, sample_types) = match (profile.sample_types()[first_column].kind(), &own[..]) {
             ("cpu", _) => ("process_cpu", &own[..]),
             ("allocations" | "live_heap", _) => ("memory", &own[..]),
             ("lock_delay", _) => ("mutex", &own[..]),
@@ -115,15 +128,16 @@ impl<'a> Series<'a> {
         };
         let sample_types =
             sample_types.iter().map(|(name, unit)| (identifier(name), identifier(unit)));
-        let mut keys = HashMap::new();
-        for Label { key, .. } in profile.samples().flat_map(|sample| sample.labels()) {
+        let mut keys = HashMap::default();
+        for Label { key, .. } in samples.iter().flat_map(|sample| sample.labels()) {
             keys.entry(key).or_insert_with(|| match identifier(key) {
                 // A label that clashes with a tag gets this prefix, as it does in Prometheus.
                 name if tags.contains_key(&name) => identifier(&format!("exported_{name}")),
                 name => name,
             });
         }
-        Self { profile, name: identifier(name), sample_types: sample_types.collect(), keys, tags }
+        let (name, sample_types) = (identifier(name), sample_types.collect());
+        Self { profile, first_column, name, sample_types, keys, tags }
     }
 
     /// Adds these samples to `parts` as one part, or as several if one would exceed `MAX_BYTES`.
@@ -135,11 +149,15 @@ impl<'a> Series<'a> {
     ) -> Result<(), Error> {
         let types: Vec<_> =
             self.sample_types.iter().map(|(name, unit)| (&**name, &**unit)).collect();
-        let kind = (&*self.name, &types[..]);
+        // Mangled names would be much of a push, and hardly compress. Pyroscope shows the readable ones.
+        let renaming = Renaming {
+            first_column: self.first_column,
+            kind: &self.name,
+            sample_types: &types,
+            keeps_system_names: false,
+        };
         let mut builder =
-            rename_sample_types(self.profile, kind, samples.iter().copied(), |sample| {
-                self.labels(sample)
-            })?;
+            renaming.copy(self.profile, samples.iter().copied(), |sample| self.labels(sample))?;
         if let Some((name, unit)) = types.last().map(|(name, unit)| period_type(name, unit)) {
             builder.set_period(name, unit, 1);
         }
