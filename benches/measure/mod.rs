@@ -1,7 +1,8 @@
 //! What the benchmarks share: clocks, interleaved rounds, and the table of results.
 #![allow(dead_code, reason = "each benchmark uses a different part")]
 
-fn seconds(clock: libc::clockid_t) -> f64 {
+/// A clock's reading.
+pub fn seconds(clock: libc::clockid_t) -> f64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable.
     unsafe { libc::clock_gettime(clock, &mut time) };
@@ -16,15 +17,6 @@ pub fn thread_cpu() -> f64 {
 /// The CPU seconds that the process has used.
 pub fn process_cpu() -> f64 {
     seconds(libc::CLOCK_PROCESS_CPUTIME_ID)
-}
-
-/// The CPU seconds that another process has used.
-#[cfg(target_os = "linux")]
-pub fn process_cpu_of(process: u32) -> f64 {
-    let mut clock = 0;
-    // SAFETY: `clock` is writable.
-    assert_eq!(unsafe { libc::clock_getcpuclockid(process as i32, &mut clock) }, 0);
-    seconds(clock)
 }
 
 /// Nanoseconds of this thread's CPU for each of `count` calls.

@@ -1,70 +1,107 @@
-//! Starts the services, loads each in turn, and prints the table.
+//! Runs the service as a child, offers it requests at a fixed rate, and receives its pushes.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::io::{BufRead, BufReader, Lines, Read, Write};
+use std::net::TcpStream;
+use std::ops::Sub;
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
-use crate::measure::{heading, median, process_cpu_of};
-use crate::shop::PROFILERS;
+use crate::measure::thread_cpu;
 
-const ROUNDS: usize = 20;
+/// A *burst* is one request on each connection.
+const CONNECTIONS: usize = 32;
 
-static PUSHES: AtomicUsize = AtomicUsize::new(0);
+/// The requests that the receiver has had, and the bytes in them.
+pub static PUSHES: AtomicUsize = AtomicUsize::new(0);
+pub static PUSHED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
-struct Service {
+/// CPU seconds.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub workers: f64,
+    /// The service's main thread, which starts and stops the profilers.
+    pub main: f64,
+    /// The profiler's threads.
+    pub others: f64,
+    /// The thread of this process that sends the requests.
+    pub client: f64,
+}
+
+impl Sub for Usage {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            workers: self.workers - earlier.workers,
+            main: self.main - earlier.main,
+            others: self.others - earlier.others,
+            client: self.client - earlier.client,
+        }
+    }
+}
+
+/// What some load took.
+pub struct Period {
+    pub usage: Usage,
+    pub requests: usize,
+    pub seconds: f64,
+    /// For each burst, the seconds from its first request to its last answer.
+    pub latencies: Vec<f64>,
+}
+
+pub struct Service {
     process: Child,
-    address: String,
-    /// Of each turn.
-    requests: Vec<f64>,
-    rates: Vec<f64>,
-    p99_milliseconds: Vec<f64>,
+    answers: Lines<BufReader<ChildStdout>>,
+    connections: Vec<TcpStream>,
+    burst_interval: Duration,
 }
 
 impl Service {
-    fn start(profiler: &str, pyroscope: &str) -> Self {
+    pub fn start(requests_a_second: f64) -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args(["serve", profiler, pyroscope]).stdout(Stdio::piped());
+        command.args(["serve", &start_receiver()]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
-        let address = BufReader::new(process.stdout.take().unwrap()).lines().next();
-        let (requests, rates, p99_milliseconds) = Default::default();
-        let address = address.expect("the service starts").unwrap();
-        let service = Self { process, address, requests, rates, p99_milliseconds };
-        service.signal(libc::SIGSTOP);
-        service
+        let mut answers = BufReader::new(process.stdout.take().unwrap()).lines();
+        let address = answers.next().expect("the service starts").unwrap();
+        let connections = (0..CONNECTIONS).map(|_| TcpStream::connect(&address).unwrap()).collect();
+        let burst_interval = Duration::from_secs_f64(CONNECTIONS as f64 / requests_a_second);
+        Self { process, answers, connections, burst_interval }
     }
 
-    fn signal(&self, number: i32) {
-        // SAFETY: no memory is involved, and the child has not been waited for.
-        assert_eq!(unsafe { libc::kill(self.process.id() as i32, number) }, 0);
+    /// Gives a command of `profilers::obey`, and returns the usage so far.
+    pub fn tell(&mut self, command: &str) -> Usage {
+        let line = format!("{command}\n");
+        self.process.stdin.as_ref().unwrap().write_all(line.as_bytes()).unwrap();
+        let answer = self.answers.next().expect("the service runs").unwrap();
+        let seconds = Vec::from_iter(answer.split(' ').map(|word| word.parse().unwrap()));
+        Usage { workers: seconds[0], main: seconds[1], others: seconds[2], client: thread_cpu() }
     }
 
-    fn take_turn(&mut self) {
-        self.signal(libc::SIGCONT);
-        let mut wrk = Command::new("wrk");
-        wrk.args([
-            "-t1",
-            "-c32",
-            "-d1s",
-            "--latency",
-            &format!("http://{}/orders/7", self.address),
-        ]);
-        let report = String::from_utf8(wrk.output().expect("wrk is installed").stdout).unwrap();
-        self.signal(libc::SIGSTOP);
-
-        assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
-        let word = |marker: &str, at: usize| {
-            let line = report.lines().find(|line| line.contains(marker));
-            line.and_then(|line| line.split_whitespace().nth(at)).expect(&report)
-        };
-        self.requests.push(word(" requests in ", 0).parse().unwrap());
-        self.rates.push(word("Requests/sec", 1).parse().unwrap());
-        let p99 = humantime::parse_duration(word("  99%", 1)).unwrap();
-        self.p99_milliseconds.push(p99.as_secs_f64() * 1e3);
+    /// Sends requests for this long. If the machine is too slow, they are fewer than the rate asks.
+    pub fn load(&mut self, time: Duration) -> Period {
+        let (before, began, mut latencies) = (self.tell("read"), Instant::now(), Vec::new());
+        while latencies.is_empty() || began.elapsed() < time {
+            latencies.push(self.burst());
+            let next = self.burst_interval * latencies.len() as u32;
+            std::thread::sleep(next.saturating_sub(began.elapsed()));
+        }
+        let (seconds, usage) = (began.elapsed().as_secs_f64(), self.tell("read") - before);
+        Period { usage, requests: latencies.len() * CONNECTIONS, seconds, latencies }
     }
 
-    fn rate(&self) -> f64 {
-        self.rates.iter().sum::<f64>() / ROUNDS as f64
+    fn burst(&mut self) -> f64 {
+        let (began, mut answer) = (Instant::now(), [0; 1024]);
+        for connection in &mut self.connections {
+            connection.write_all(b"GET /orders/7 HTTP/1.1\r\nhost: shop\r\n\r\n").unwrap();
+        }
+        for connection in &mut self.connections {
+            // On loopback, one small write arrives whole.
+            let length = connection.read(&mut answer).unwrap();
+            assert!(answer.starts_with(b"HTTP/1.1 200") && answer[..length].ends_with(b"}"));
+        }
+        began.elapsed().as_secs_f64()
     }
 }
 
@@ -79,33 +116,10 @@ fn start_receiver() -> String {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    let count = async |_: axum::body::Bytes| _ = PUSHES.fetch_add(1, Relaxed);
-    let app = axum::Router::new().fallback(count);
+    let app = axum::Router::new().fallback(async |body: axum::body::Bytes| {
+        PUSHES.fetch_add(1, Relaxed);
+        PUSHED_BYTES.fetch_add(body.len(), Relaxed);
+    });
     std::thread::spawn(move || runtime.block_on(async { axum::serve(listener, app).await }));
     url
-}
-
-pub fn compare() {
-    let pyroscope = start_receiver();
-    let mut services = PROFILERS.map(|profiler| Service::start(profiler, &pyroscope));
-    for _ in 0..ROUNDS {
-        services.iter_mut().for_each(Service::take_turn);
-    }
-    assert!(PUSHES.load(Relaxed) > 0, "nothing was pushed");
-
-    let columns = ["Requests/s", "Kept", "CPU µs a request", "p99 ms, median turn", "Worst turn"];
-    heading(&[&["Profiler"][..], &columns].concat());
-    let kept = |service: &Service| 100.0 * service.rate() / services[0].rate();
-    for (profiler, service) in PROFILERS.iter().zip(&services) {
-        let cpu = 1e6 * process_cpu_of(service.process.id()) / service.requests.iter().sum::<f64>();
-        let p99 = median(service.p99_milliseconds.clone());
-        let worst = service.p99_milliseconds.iter().copied().fold(0.0, f64::max);
-        let (rate, kept) = (service.rate(), kept(service));
-        println!("| {profiler} | {rate:.0} | {kept:.1}% | {cpu:.2} | {p99:.2} | {worst:.2} |");
-    }
-    let turns = services[1].rates.iter().zip(&services[0].rates);
-    let squares = turns.map(|(ours, none)| (100.0 * ours / none - kept(&services[1])).powi(2));
-    let error = (squares.sum::<f64>() / (ROUNDS * (ROUNDS - 1)) as f64).sqrt();
-    println!("\nStandard error: {error:.1} points.");
-    println!("The receiver got {} requests, one for each kind of a push.", PUSHES.load(Relaxed));
 }

@@ -1,22 +1,36 @@
-//! An axum service under `wrk`: unprofiled, with four sources pushed to Pyroscope, and with pprof-rs.
+//! The CPU that an axum service spends on a request, with every source on and pushed to Pyroscope.
 //!
-//! `cargo bench --features pyroscope --bench service`
+//! `cargo bench --features pyroscope --bench service [-- SECONDS [REQUESTS_A_SECOND] [PART] [pprof-rs]]`
 //!
-//! The three run as processes that take turns of one second, so that a change in the machine's speed
-//! reaches them all alike. Between its turns a process is stopped, so that all of its profiler's
-//! work falls in its own turns.
+//! The service is a process of its own, and is offered requests at a fixed rate. The cost has two parts,
+//! which are added up:
+//!
+//! - `workers`: what the service's own threads lose. That is a small difference between large numbers,
+//!   and the machine's speed drifts by far more. So short turns with and without the profiler alternate
+//!   in one process, where not even the layout of memory differs.
+//! - `threads`: what the profiler's threads use, pushes included. That needs no comparison, so it is
+//!   read from their clocks while one recorder runs on, as it would in production.
+//!
+//! By default it runs for 240 seconds at 20,000 requests a second. `threads` takes at least 32 seconds.
+//! `pprof-rs` adds that profiler to the turns.
 
+#[cfg(target_os = "linux")]
+mod compare;
+#[cfg(target_os = "linux")]
+mod estimate;
 #[cfg(target_os = "linux")]
 mod load;
 #[path = "../measure/mod.rs"]
 mod measure;
+#[cfg(target_os = "linux")]
+mod profilers;
 #[cfg(target_os = "linux")]
 mod shop;
 
 fn main() {
     #[cfg(target_os = "linux")]
     match &Vec::from_iter(std::env::args())[1..] {
-        [serve, profiler, url] if serve == "serve" => shop::serve(profiler, url),
-        _ => load::compare(),
+        [serve, url] if serve == "serve" => profilers::obey(&shop::start(), url),
+        arguments => compare::run(arguments),
     }
 }

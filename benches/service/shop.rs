@@ -1,60 +1,77 @@
-//! The service. A request takes a shared lock, allocates, and formats some JSON.
+//! The service. A request takes a shared lock, awaits another task, allocates, and formats some JSON.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::net::SocketAddr;
 
 use axum::Router;
-use axum::extract::Path;
+use axum::extract::{Path, State};
 use axum::routing::get;
 use serde_json::json;
-use stack_recorder::serve::{Continuous, Pyroscope};
 use stack_recorder::sync::Mutex;
-use stack_recorder::{Allocator, Contention, Cpu, Heap, StackRecorder, Wall};
+use stack_recorder::{Allocator, Await};
+use tokio::runtime::Runtime;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::measure::seconds;
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator::new(std::alloc::System);
 
-pub const PROFILERS: [&str; 3] = ["None", "Wall, Cpu, Contention and Heap", "pprof-rs (CPU only)"];
-
-/// A process runs for a third of the time, so this is just under ten seconds of its load.
-const INTERVAL: Duration = Duration::from_secs(29);
+const WORKERS: usize = 2;
 
 static VIEWS: Mutex<Option<HashMap<u32, u64>>> = Mutex::new(None);
 
-async fn order(Path(id): Path<u32>) -> String {
+/// Asks how many of an item are in stock.
+type Stock = mpsc::Sender<(u32, oneshot::Sender<u32>)>;
+
+async fn order(stock: Stock, id: u32) -> String {
     let views = {
         let mut views = VIEWS.lock();
         let count = views.get_or_insert_default().entry(id).or_default();
         *count += 1;
         *count
     };
+    let (reply, answer) = oneshot::channel();
+    stock.send((id, reply)).await.unwrap();
+    let left = answer.await.unwrap();
     let items = (0..4).map(|n| json!({"name": format!("teapot {n}"), "cents": 1250 * n}));
-    json!({"id": id, "views": views, "items": Vec::from_iter(items)}).to_string()
+    json!({"id": id, "views": views, "left": left, "items": Vec::from_iter(items)}).to_string()
 }
 
-fn push_to(url: &str) -> Result<Continuous, stack_recorder::Error> {
-    let builder = StackRecorder::builder().register(Wall::default()).register(Cpu::default());
-    let recorder = builder.register(Contention::default()).register(Heap::default()).start()?;
-    Continuous::start(recorder, INTERVAL, Pyroscope::new(url, "shop")?)
+pub struct Shop {
+    pub address: SocketAddr,
+    /// The CPU clock of each worker.
+    clocks: Vec<libc::clockid_t>,
+    _runtime: Runtime,
 }
 
-/// Its reports get their names, and are neither encoded nor sent.
-fn run_pprof_rs() {
-    loop {
-        let builder = pprof::ProfilerGuardBuilder::default().frequency(100);
-        // As its README advises, against deadlocks.
-        let guard = builder.blocklist(&["libc", "libgcc", "pthread", "vdso"]).build().unwrap();
-        std::thread::sleep(INTERVAL);
-        assert!(!guard.report().build().unwrap().data.is_empty());
+impl Shop {
+    pub fn workers_cpu(&self) -> f64 {
+        self.clocks.iter().copied().map(seconds).sum()
     }
 }
 
-/// Prints its address, and serves until it is killed.
-#[tokio::main(worker_threads = 2)]
-pub async fn serve(profiler: &str, pyroscope: &str) {
-    let _ours = (profiler == PROFILERS[1]).then(|| push_to(pyroscope).unwrap());
-    let _theirs = (profiler == PROFILERS[2]).then(|| std::thread::spawn(run_pprof_rs));
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    println!("{}", listener.local_addr().unwrap());
-    axum::serve(listener, Router::new().route("/orders/{id}", get(order))).await.unwrap();
+pub fn start() -> Shop {
+    let (send_clock, clocks) = std::sync::mpsc::channel();
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(WORKERS).enable_all().on_thread_start(move || {
+        let mut clock = 0;
+        // SAFETY: the thread is this one, and `clock` is writable.
+        assert_eq!(unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) }, 0);
+        send_clock.send(clock).unwrap();
+    });
+    let runtime = builder.build().unwrap();
+
+    let (stock, mut questions): (Stock, _) = mpsc::channel(64);
+    runtime.spawn(Await::track(async move {
+        while let Some((id, reply)) = questions.recv().await {
+            let _ = reply.send(id % 7);
+        }
+    }));
+    let handler = |State(stock), Path(id)| Await::track(order(stock, id));
+    let app = Router::new().route("/orders/{id}", get(handler)).with_state(stock);
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let address = listener.local_addr().unwrap();
+    runtime.spawn(axum::serve(listener, app).into_future());
+    Shop { address, clocks: clocks.iter().take(WORKERS).collect(), _runtime: runtime }
 }
