@@ -18,6 +18,10 @@ struct Index {
 }
 
 impl Index {
+    fn with_capacity(entries: usize) -> Self {
+        Self { slots: HashTable::with_capacity(entries), ..Self::default() }
+    }
+
     /// The number of the entry that equals `key`. If there is none among the `len` entries, the
     /// caller must push `key` as the next.
     fn find_or_claim<'a, K>(&mut self, key: &K, len: u32, get: impl Fn(u32) -> &'a K) -> Option<u32>
@@ -36,8 +40,6 @@ impl Index {
     where
         K: Hash + Eq + ?Sized + 'a,
     {
-        // The table takes its buckets from a hash's low bits and its tags from the high ones.
-        let widen = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
         let hash = self.hasher.hash_one(key) as u32;
         let found = self.slots.find(widen(hash), |slot| slot.1 == hash && get(slot.0) == key);
         let found = found.map(|slot| slot.0);
@@ -46,6 +48,12 @@ impl Index {
         }
         found
     }
+}
+
+/// A `HashTable` takes its buckets from a hash's low bits and its tags from the high ones.
+#[inline]
+pub(crate) fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 fn number(count: usize) -> u32 {
@@ -71,6 +79,11 @@ impl<T> Default for Rows<T> {
 }
 
 impl<T: Hash + Eq> Rows<T> {
+    /// No entries yet, and room to intern this many.
+    pub(crate) fn with_capacity(entries: usize) -> Self {
+        Self { rows: Vec::with_capacity(entries), index: Index::with_capacity(entries) }
+    }
+
     /// How many entries there are.
     pub fn len(&self) -> u32 {
         number(self.rows.len())
@@ -149,6 +162,29 @@ impl<T: Copy + Hash + Eq> Lists<T> {
     pub(crate) fn items_mut(&mut self) -> &mut [T] {
         self.drop_index();
         &mut self.items
+    }
+
+    /// Cuts the front off each list, in place, and merges the lists that are then equal. `cut` gets a
+    /// list's number and items, and says how many to drop. Gives the new number of each list.
+    pub(crate) fn cut_each(&mut self, mut cut: impl FnMut(u32, &mut [T]) -> usize) -> Vec<u32> {
+        let old_ends = std::mem::replace(&mut self.ends, vec![0]);
+        let (mut index, mut end) = (Index::with_capacity(old_ends.len()), 0);
+        self.ends.reserve(old_ends.len());
+        let new_id = |id| {
+            let mut kept = span(&old_ends, id);
+            kept.start += cut(id, &mut self.items[kept.clone()]);
+            let (get, next) = (|id| &self.items[span(&self.ends, id)], self.len());
+            index.find_or_claim(&self.items[kept.clone()], next, get).unwrap_or_else(|| {
+                self.items.copy_within(kept.clone(), end);
+                end += kept.len();
+                self.ends.push(end);
+                next
+            })
+        };
+        let new_ids = (0..number(old_ends.len())).map(new_id).collect();
+        self.items.truncate(end);
+        self.index = index;
+        new_ids
     }
 
     /// Adds a list without looking for its equal.

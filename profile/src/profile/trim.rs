@@ -1,6 +1,8 @@
 //! Cuts frames off the leaf end of a profile's stacks, in place.
 
-use super::table::Lists;
+use foldhash::HashMap;
+
+use super::table::Rows;
 use super::{LocationRow, Profile};
 
 /// A stack that is about to be trimmed.
@@ -47,16 +49,17 @@ impl Profile {
             return;
         }
 
-        let old_stacks = std::mem::take(&mut self.stacks);
-        let new_ids = self.intern_trimmed(old_stacks, &counts);
+        let new_ids = self.trim_stacks(&counts);
         let new_id = |stack: u32, is_chosen: bool| {
             new_ids[stack as usize][usize::from(is_chosen)].expect("each stack in use was counted")
         };
         for (row, is_chosen) in self.raw.rows.iter_mut().zip(chosen_raw) {
             row.stack = new_id(row.stack, is_chosen);
         }
-        let (samples, values) =
-            (std::mem::take(&mut self.samples), std::mem::take(&mut self.values));
+        let room =
+            (Rows::with_capacity(self.samples().len()), Vec::with_capacity(self.values.len()));
+        let samples = std::mem::replace(&mut self.samples, room.0);
+        let values = std::mem::replace(&mut self.values, room.1);
         for (row, values) in samples.all().iter().zip(values.chunks(chosen.len().max(1))) {
             for is_chosen in groups_in(values, &chosen) {
                 let sums = self.sums_mut(new_id(row.stack, is_chosen), row.labels);
@@ -82,40 +85,60 @@ impl Profile {
         stack.split_at(stack.iter().position(has_address).unwrap_or(0))
     }
 
-    /// Adds each of `old_stacks` without the frames that `counts` says, and gives the new numbers.
-    fn intern_trimmed(
-        &mut self,
-        old_stacks: Lists<u32>,
-        counts: &PerStack<usize>,
-    ) -> PerStack<u32> {
-        let mut trimmed = Vec::new();
-        let mut intern = |stack, count| {
-            let (names, locations) = self.split_off_names(old_stacks.get(stack));
-            names.clone_into(&mut trimmed);
-            self.skip_frames(locations, count, &mut trimmed);
-            self.stacks.intern(&trimmed)
-        };
-        (0..)
-            .zip(counts)
-            .map(|(stack, counts)| counts.map(|count| Some(intern(stack, count?))))
-            .collect()
+    /// Takes from each stack the frames that `counts` says, and gives the new numbers. A stack that has
+    /// no count is dropped.
+    fn trim_stacks(&mut self, counts: &PerStack<usize>) -> PerStack<u32> {
+        let mut stacks = std::mem::take(&mut self.stacks);
+        let mut cuts = Vec::from_iter(counts.iter().map(|[one, other]| one.or(*other)));
+        let mut ids =
+            Vec::from_iter((0..).zip(counts).map(|(id, it)| it.map(|it| it.and(Some(id)))));
+        // A stack that is trimmed in two ways needs a copy. The empty stack is never trimmed.
+        for (stack, counts) in counts.iter().enumerate().skip(1) {
+            if let [Some(one), Some(other)] = *counts
+                && one != other
+            {
+                let copy = stacks.get(stack as u32).to_vec();
+                ids[stack][1] = Some(stacks.push(&copy));
+                cuts.push(Some(other));
+            }
+        }
+        let mut shortened = HashMap::default();
+        let new_ids = stacks.cut_each(|stack, locations| match cuts[stack as usize] {
+            Some(count) => self.skip_frames(locations, count, &mut shortened),
+            None => locations.len(),
+        });
+        self.stacks = stacks;
+        ids.iter_mut().flatten().flatten().for_each(|id| *id = new_ids[*id as usize]);
+        ids
     }
 
-    /// Appends to `rest` what follows the first `count` frames of `stack`.
-    fn skip_frames(&mut self, stack: &[u32], mut count: usize, rest: &mut Vec<u32>) {
-        for &id in stack {
-            let row = *self.locations.get(id);
-            let lines = self.lines.get(row.lines);
-            let frames = lines.len().max(1);
+    /// Rewrites `stack` so that its end lacks the first `count` frames that follow its names, and gives
+    /// where that end begins. `shortened` has what is left of a location without some of its frames.
+    fn skip_frames(
+        &mut self,
+        stack: &mut [u32],
+        mut count: usize,
+        shortened: &mut HashMap<(u32, usize), u32>,
+    ) -> usize {
+        let (names, mut dropped) = (self.split_off_names(stack).0.len(), 0);
+        for id in &mut stack[names..] {
             if count == 0 {
-                rest.push(id);
-            } else if count < frames {
-                let outer = lines[count..].to_vec();
-                let lines = self.lines.intern(&outer);
-                rest.push(self.locations.intern(LocationRow { lines, ..row }));
+                break;
             }
-            count = count.saturating_sub(frames);
+            let row = *self.locations.get(*id);
+            let frames = self.lines.get(row.lines).len().max(1);
+            if count < frames {
+                *id = *shortened.entry((*id, count)).or_insert_with(|| {
+                    let outer = self.lines.get(row.lines)[count..].to_vec();
+                    let lines = self.lines.intern(&outer);
+                    self.locations.intern(LocationRow { lines, ..row })
+                });
+                break;
+            }
+            (count, dropped) = (count - frames, dropped + 1);
         }
+        stack.copy_within(..names, dropped);
+        dropped
     }
 }
 
