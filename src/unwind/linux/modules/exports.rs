@@ -36,7 +36,7 @@ type TableRanges = Exports<(usize, usize)>;
 
 /// A copy that outlasts the module and is never freed, if the tables are small or the file is
 /// missing already.
-pub fn keep(image: &Image, is_missing: bool) -> Option<Exports<&'static [u8]>> {
+pub fn keep(image: &Image, is_missing: bool) -> Option<&'static Exports<&'static [u8]>> {
     let ranges = locate(image)?;
     let size = ranges.symbols.1 + ranges.names.1;
     if size > SMALL && !is_missing {
@@ -48,7 +48,7 @@ pub fn keep(image: &Image, is_missing: bool) -> Option<Exports<&'static [u8]>> {
         let bytes = arena::zeroed(size)?;
         memory::read(address, bytes).map(|()| &*bytes)
     };
-    Some(Exports { symbols: copy(ranges.symbols)?, names: copy(ranges.names)? })
+    arena::keep(Exports { symbols: copy(ranges.symbols)?, names: copy(ranges.names)? })
 }
 
 /// A copy on the heap. This must not run in a signal handler.

@@ -17,7 +17,7 @@ const MAX_READABLE: usize = 6;
 /// Room for any module's fingerprint.
 pub type FingerprintBuffer = [u8; PAGE];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Image<'m> {
     /// From the first executable byte to the last; empty in a library of data.
     pub code: Range<usize>,
@@ -45,7 +45,7 @@ pub struct Image<'m> {
 }
 
 /// The sorted table in `.eh_frame_hdr`: rows of a function's address and its FDE's.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct FdeIndex {
     /// What both 32-bit columns are relative to.
     pub base: usize,

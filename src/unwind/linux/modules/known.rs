@@ -16,13 +16,17 @@ use crate::unwind::{Module, ModuleId};
 
 pub(crate) struct KnownModule {
     pub id: ModuleId,
-    pub image: Image<'static>,
+    /// Copies of one file that were loaded at one address share this.
+    pub image: &'static Image<'static>,
     /// The path by which the loader opened it.
     pub(super) name: &'static CStr,
     pub(super) path: FilePath,
-    pub(super) exports: Option<Exports<&'static [u8]>>,
+    pub(super) exports: Option<&'static Exports<&'static [u8]>>,
     pub(super) has_frames: AtomicBool,
 }
+
+// One is kept for each path that was ever loaded.
+const _: () = assert!(size_of::<KnownModule>() <= 64);
 
 impl KnownModule {
     pub fn describe(&self) -> Module {
@@ -106,6 +110,6 @@ impl KnownModule {
         if let Some(Exports { symbols, names }) = self.exports {
             return Some(Exports { symbols: symbols.to_vec(), names: names.to_vec() });
         }
-        self.is_loaded().then(|| exports::read(&self.image))?.filter(|_| self.is_loaded())
+        self.is_loaded().then(|| exports::read(self.image))?.filter(|_| self.is_loaded())
     }
 }

@@ -153,15 +153,18 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
         None if image.permanent => None,
         None => exports::keep(image, path::seems_deleted(path)).filter(|_| is_still_loaded()),
     };
-    let path = if name == VDSO { VDSO } else { arena::copy(path)? };
-    let (image, name) =
-        (image.with_fingerprint(arena::copy(image.fingerprint)?), arena::copy_terminated(name)?);
+    let kept_name = arena::copy_terminated(name)?;
+    let path = if name == VDSO || name == path { kept_name.to_bytes() } else { arena::copy(path)? };
     let replaced = KNOWN.find(|known| has_same_image(known) && !is_same(known));
+    let image = match replaced.filter(|known| known.image == image) {
+        Some(known) => known.image,
+        None => arena::keep(image.with_fingerprint(arena::copy(image.fingerprint)?))?,
+    };
     let added = KNOWN.add(is_same, |id| {
         arena::keep(KnownModule {
             id,
-            image: image.clone(),
-            name,
+            image,
+            name: kept_name,
             path: FilePath::new(path),
             exports,
             has_frames: false.into(),
