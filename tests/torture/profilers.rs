@@ -99,9 +99,8 @@ impl Profiling {
     pub fn take(&mut self) {
         let Some(recorder) = &self.recorder else { return };
         let mut profile = recorder.take().unwrap();
-        // Names cost more than all the rest.
+        profile.symbolize();
         if self.sums.profiles.is_multiple_of(60) {
-            profile.symbolize();
             profile.write_pprof_to(std::io::sink()).unwrap();
         }
         self.sums.add(&profile);

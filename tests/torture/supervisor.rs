@@ -13,9 +13,17 @@ use crate::settings::{Role, Settings};
 /// A load that ends no round for this long has hung. A round takes milliseconds.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// What the worker reports at each beat, and by how much it may grow.
-const GAUGES: [(&str, u64); 4] =
-    [("resident KiB", 16 << 10), ("mappings", 100), ("descriptors", 8), ("threads", 8)];
+/// What the worker reports at each beat, and by how much it may grow. Those without a limit say where
+/// the resident memory is.
+const GAUGES: [(&str, Option<u64>); 7] = [
+    ("resident KiB of files", None),
+    ("KiB in use from malloc", None),
+    ("KiB free in malloc's arenas", None),
+    ("resident KiB", Some(16 << 10)),
+    ("mappings", Some(100)),
+    ("descriptors", Some(8)),
+    ("threads", Some(8)),
+];
 
 pub fn run(settings: &Settings) {
     let (trace, trace_end) = std::io::pipe().unwrap();
@@ -87,6 +95,7 @@ fn check_growth(beats: &[Value]) {
             levels[levels.len() / 2]
         });
         println!("{name}, by quarter of the run: {medians:?}");
-        assert!(medians[3] <= medians[1] + allowance, "GROWTH in {name}: {medians:?}");
+        let is_level = allowance.is_none_or(|allowance| medians[3] <= medians[1] + allowance);
+        assert!(is_level, "GROWTH in {name}: {medians:?}");
     }
 }

@@ -136,8 +136,14 @@ fn thread_cpu() -> Duration {
 fn gauges() -> Value {
     let _room = loads::room();
     let count = |folder: &str| std::fs::read_dir(folder).unwrap().count();
+    let (heap, status) =
+        (unsafe { libc::mallinfo() }, std::fs::read_to_string("/proc/self/status").unwrap());
+    let of_files = status.split("RssFile:").nth(1).unwrap().split_whitespace().next().unwrap();
     json!({
         "resident KiB": resident_bytes() >> 10,
+        "resident KiB of files": of_files.parse::<u64>().unwrap(),
+        "KiB in use from malloc": (heap.uordblks + heap.hblkhd) >> 10,
+        "KiB free in malloc's arenas": heap.fordblks >> 10,
         "mappings": std::fs::read_to_string("/proc/self/maps").unwrap().lines().count(),
         "descriptors": count("/proc/self/fd"),
         "threads": count("/proc/self/task"),
