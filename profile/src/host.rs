@@ -1,18 +1,21 @@
 //! The one way by which this crate reaches a profiler that runs in the same process.
 //!
 //! Such a profiler installs a [`Host`]. From then on, this crate's work is left out of its profiles,
-//! opens files where the program cannot close them, and can name code whose file is gone. Without a
-//! host, work runs on the calling thread, and files are found by their paths.
+//! opens files where the program cannot close them, can name code whose file is gone, and keeps names
+//! from one profile for the next. Without a host, work runs on the calling thread, files are found by
+//! their paths, and nothing is kept.
 //!
 //! Nothing here may run in a signal handler.
 
 use std::marker::PhantomData;
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::Mapping;
 use crate::symbols::binary::Binary;
+use crate::symbols::cache::NameCache;
 use crate::symbols::module::MissingFile;
 use crate::symbols::source::Symbols;
 
@@ -32,6 +35,11 @@ pub trait Host: Sync {
     /// Whether the calling thread's file descriptors are out of the program's reach.
     fn has_private_descriptors(&self) -> bool {
         false
+    }
+
+    /// Where to keep names for later profiles, if any more are expected.
+    fn name_cache(&self) -> Option<Arc<NameCache>> {
+        None
     }
 
     /// The file of a module that this process has or had loaded, even if it was deleted since, or the
@@ -67,6 +75,13 @@ pub fn install_host(host: &'static &'static dyn Host) {
 pub(crate) fn host() -> &'static dyn Host {
     // SAFETY: the pointer is null, or `install_host` made it from a shared `'static` reference.
     unsafe { INSTALLED.load(Acquire).as_ref() }.map_or(&NoHost, |host| *host)
+}
+
+/// Runs `work` through [`Host::open_files_privately`], and gives its result.
+pub(crate) fn with_private_descriptors<R: Send>(mut work: impl FnMut() -> R + Send) -> R {
+    let mut result = None;
+    host().open_files_privately(&mut || result = Some(work()));
+    result.expect("the host calls the work")
 }
 
 /// Marks the calling thread as doing the profiler's own work until it drops. That keeps the

@@ -23,6 +23,7 @@ pub mod table {
 /// What a [`Host`] needs to find the files of loaded modules, and a recorder to shape its stacks.
 pub mod symbols {
     pub use crate::symbols::binary::{Binary, is_unsafe_to_open, open_elf};
+    pub use crate::symbols::cache::NameCache;
     pub use crate::symbols::module::MissingFile;
     #[cfg(target_os = "linux")]
     pub use crate::symbols::process::maps::{MapsEntry, read_maps};

@@ -155,6 +155,7 @@ impl Builder {
             kinds,
             symbolize,
             _files: OpenFiles::hold(),
+            _names: symbols::hold_name_cache(),
         };
         let running = Arc::new(running);
         let mut recorder =

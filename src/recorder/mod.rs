@@ -24,7 +24,7 @@ use crate::os::{self, Process, lock};
 use crate::panic::catch_panic;
 use crate::profile::{KindId, ProfileBuilder};
 use crate::stream::Stream;
-use crate::symbols::{OpenFiles, own_frames};
+use crate::symbols::{NameCache, OpenFiles, own_frames};
 use crate::{DynKind, Error, ErrorKind, Profile};
 
 /// Gathers what is recorded in the kinds that it has registered, and gives it as profiles.
@@ -75,6 +75,8 @@ struct Running {
     /// Keeps the files of the program and its libraries open, so that even the last profile can be
     /// symbolized after they were deleted.
     _files: Arc<OpenFiles>,
+    /// Keeps the names of one profile for the next.
+    _names: Arc<NameCache>,
 }
 
 #[derive(Default)]

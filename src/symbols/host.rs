@@ -1,12 +1,13 @@
 //! Connects `stack-recorder-profile` to this process's profiler, so that its work counts as the
 //! profiler's own and it reaches the files of loaded modules.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use stack_recorder_profile::internal::symbols::{Binary, MissingFile};
 use stack_recorder_profile::internal::{self, Host};
 
-use super::loaded;
+use super::{NameCache, cache, loaded};
 use crate::background::{OwnThread, ProfilerScope, with_own_descriptors};
 use crate::os;
 use crate::profile::Mapping;
@@ -32,6 +33,10 @@ impl Host for ThisProcess {
 
     fn has_private_descriptors(&self) -> bool {
         OwnThread::has_own_descriptors()
+    }
+
+    fn name_cache(&self) -> Option<Arc<NameCache>> {
+        cache::current()
     }
 
     fn loaded_file(&self, mapping: &Mapping) -> Option<Result<Binary, MissingFile>> {

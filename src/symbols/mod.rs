@@ -1,8 +1,10 @@
 //! What only the running process can add to symbolization: the files of its own modules, even after
-//! they were deleted. The lookup itself is in `stack-recorder-profile`.
+//! they were deleted, and a cache that lasts while it profiles. The lookup itself is in
+//! `stack-recorder-profile`.
 //!
 //! Nothing here may run in a signal handler.
 
+mod cache;
 mod host;
 #[cfg_attr(not(tuned), path = "loaded/portable.rs")]
 mod loaded;
@@ -10,6 +12,7 @@ mod mapping;
 #[cfg(not(tuned))]
 mod system;
 
+pub(crate) use cache::{NameCache, hold_name_cache};
 pub(crate) use host::install_host;
 pub(crate) use loaded::OpenFiles;
 pub use loaded::save_deleted_files;

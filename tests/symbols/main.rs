@@ -1,6 +1,7 @@
 //! Names, files and lines of real programs and libraries, through the real recorder.
 #![cfg(target_os = "linux")]
 
+mod cache;
 #[cfg(not(stack_recorder_portable))]
 mod deleted;
 mod elsewhere;

@@ -81,9 +81,7 @@ fn memory_and_descriptors_level_off_over_two_hundred_takes() {
         println!(
             "resident, allocated, descriptors: {before:?}, after 10 takes {early:?}, after 200 {late:?}"
         );
-        // Each thread that has looked names up leaves megabytes free in its `malloc` arena, and it is
-        // chance how many have done so after ten takes. So a small leak shows only in what is allocated.
-        assert!(late.0 < before.0 + (24 << 20) && late.1 < early.1 + (1 << 20));
+        assert!(late.0 < before.0 + (12 << 20) && late.1 < early.1 + (1 << 20));
         assert_eq!(late.2, early.2);
     });
 }

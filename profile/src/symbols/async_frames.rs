@@ -9,30 +9,59 @@ use foldhash::{HashMap, HashSet};
 
 use super::demangle::is_mangled;
 use super::module::Module;
-use super::source::OwnedLine;
-use crate::profile::{FrameRule, Line, Profile};
+use super::names::Names;
+use crate::profile::{FrameRule, Line, LineRow, Profile};
 
 /// Tells apart the Rust functions whose names have no module path, by adding their place in the source.
 ///
 /// Line tables do not say where a function begins. So a function without a name of its own, such as
 /// `{closure#0}`, gets the file and line that it has reached. Any other function, such as `poll`, gets
 /// its file if another file has a function of that name.
-pub(super) fn add_places(addresses: &mut [Vec<OwnedLine>]) {
-    let is_bare = |line: &OwnedLine| !is_mangled(&line.system_name) && line.file.ends_with(".rs");
-    let mut first_files = HashMap::default();
-    let mut ambiguous = HashSet::default();
-    for line in addresses.iter().flatten().filter(|line| is_bare(line)) {
-        if *first_files.entry(&line.function).or_insert(&line.file) != &line.file {
-            ambiguous.insert(line.function.clone());
+pub(super) struct Places {
+    /// For each function of the [`Names`], whether it is in use and has no module path.
+    is_bare: Vec<Option<bool>>,
+    /// The names that such functions have in more than one file.
+    ambiguous: HashSet<u32>,
+}
+
+/// A function's name with its place.
+pub(super) struct PlacedName {
+    pub name: String,
+    pub depends_on_line: bool,
+}
+
+impl Places {
+    /// `lines` are all those of one module in one profile.
+    pub fn new<'a>(names: &Names, lines: impl Iterator<Item = &'a LineRow>) -> Self {
+        let (mut is_bare, mut ambiguous) = (vec![None; names.counts().1], HashSet::default());
+        let mut first_files = HashMap::default();
+        for line in lines {
+            is_bare[line.function as usize].get_or_insert_with(|| {
+                let row = names.function(line.function);
+                let is_bare = !is_mangled(names.string(row.system_name))
+                    && names.string(row.file).ends_with(".rs");
+                if is_bare && *first_files.entry(row.name).or_insert(row.file) != row.file {
+                    ambiguous.insert(row.name);
+                }
+                is_bare
+            });
         }
+        Self { is_bare, ambiguous }
     }
-    for line in addresses.iter_mut().flatten().filter(|line| is_bare(line)) {
-        let file = from_package(&line.file);
-        line.function = match (line.function.starts_with('{'), line.line) {
-            (true, number @ 1..) => format!("{} at {file}:{number}", line.function),
-            (false, _) if !ambiguous.contains(&line.function) => continue,
-            _ => format!("{} at {file}", line.function),
+
+    /// `None` if the function of this line keeps its name.
+    pub fn name(&self, names: &Names, row: &LineRow) -> Option<PlacedName> {
+        self.is_bare[row.function as usize].filter(|&is_bare| is_bare)?;
+        let Line { function, file, line, .. } = names.line(row);
+        let depends_on_line = function.starts_with('{');
+        let name = match (depends_on_line, line) {
+            (true, 1..) => format!("{function} at {}:{line}", from_package(file)),
+            (false, _) if !self.ambiguous.contains(&names.function(row.function).name) => {
+                return None;
+            }
+            _ => format!("{function} at {}", from_package(file)),
         };
+        Some(PlacedName { name, depends_on_line })
     }
 }
 
@@ -96,16 +125,13 @@ mod tests {
             ("append", "/w/shop/src/db.rs", "append"),
             ("{closure#0}", "", "{closure#0}"),
         ];
-        let mut lines = cases.map(|(name, file, _)| {
-            vec![OwnedLine {
-                function: name.into(),
-                system_name: name.into(),
-                file: file.into(),
-                line: 7,
-                ..OwnedLine::default()
-            }]
+        let mut names = Names::default();
+        let lines = cases.map(|(name, file, _)| {
+            names.intern_line(&Line { system_name: name, ..Line::new(name).at(file, 7) })
         });
-        add_places(&mut lines);
-        assert_eq!(lines.map(|lines| lines[0].function.clone()), cases.map(|(.., name)| name));
+        let places = Places::new(&names, lines.iter());
+        let name =
+            |row| places.name(&names, &row).map_or(names.line(&row).function.into(), |it| it.name);
+        assert_eq!(lines.map(name), cases.map(|(.., name)| name));
     }
 }

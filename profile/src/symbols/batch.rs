@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
+use super::async_frames::Places;
+use super::copy::NameCopier;
 use super::module::{ADVICE, Module};
-use super::source::{OwnedLine, SymbolDetail, SymbolSource, Symbols};
+use super::source::{SymbolDetail, SymbolSource, Symbols};
 use crate::{Error, Line, LocationId, Mapping, Profile};
 
 /// The locations to look up in one file. A library that was loaded many times has many mappings,
@@ -30,15 +32,10 @@ pub(super) fn batches(profile: &Profile) -> Vec<Batch> {
     let mut batch_of_file = HashMap::new();
     let mut batch_of_mapping = Vec::with_capacity(mappings.len());
     for (index, mapping) in mappings.iter().enumerate() {
-        // Without a build ID, one path may have held different files, so the address counts too.
-        let start = if mapping.build_id.is_empty() { mapping.start } else { 0 };
-        let limit = start.wrapping_add(Module(mapping).size());
-        let batch = *batch_of_file
-            .entry(Mapping { start, limit, ..mapping.clone() })
-            .or_insert_with(|| {
-                batches.push(Batch::default());
-                batches.len() - 1
-            });
+        let batch = *batch_of_file.entry(Module(mapping).file_key()).or_insert_with(|| {
+            batches.push(Batch::default());
+            batches.len() - 1
+        });
         batches[batch].mappings.push(index);
         batch_of_mapping.push(batch);
     }
@@ -104,7 +101,7 @@ impl Batch {
             false => format!("{subject}{problem}: {text}"),
         };
         profile.header.warnings.retain(|warning| !warning.starts_with(&subject));
-        let Symbols { lines, detail, warning } = match answer {
+        let Symbols { names, bias, is_from_file, detail, warning } = match answer {
             Ok(symbols) => symbols,
             Err(error) => {
                 return profile
@@ -121,12 +118,17 @@ impl Batch {
             ));
         }
 
+        let lines_of =
+            |entry: &Entry| names.get(entry.address.wrapping_sub(bias)).unwrap_or_default();
+        let places =
+            is_from_file.then(|| Places::new(&names, self.entries.iter().flat_map(lines_of)));
+        let mut copier = NameCopier::new(&names, places);
         // A name that is as detailed as the new one stays, since it may have been trimmed or renamed.
         for entry in &self.entries {
-            if let Some(lines) = lines.get(&entry.address).filter(|lines| !lines.is_empty())
-                && entry.detail.is_none_or(|old| detail > old.max(known))
-            {
-                profile.set_lines(entry.location, lines.iter().map(OwnedLine::borrow));
+            let lines = lines_of(entry);
+            if !lines.is_empty() && entry.detail.is_none_or(|old| detail > old.max(known)) {
+                let lines = copier.copy(profile, lines);
+                profile.locations.all_mut()[entry.location.index()].lines = lines;
             }
         }
         for &index in &self.mappings {

@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use memmap2::{Mmap, MmapMut};
+use memmap2::{Mmap, MmapMut, MmapOptions};
 use object::{Object, ObjectSection, ReadCache};
 
 use super::process;
 use super::source::SymbolDetail;
+use super::stamp::Stamp;
 use crate::host::host;
 use crate::profile::to_hex;
 
@@ -28,6 +29,10 @@ pub struct Binary {
     /// In lower-case hex; empty if the file has none.
     pub(crate) build_id: String,
     pub(crate) detail: SymbolDetail,
+    /// `None` if it exists only in memory.
+    pub(super) stamp: Option<Stamp>,
+    /// Whether any write after this was read has changed the file's stamp.
+    pub(super) is_settled: bool,
     bytes: Mmap,
 }
 
@@ -38,10 +43,12 @@ impl Binary {
 
     /// Reads a file that is open already, and is or was at `path`.
     pub fn read(path: &Path, mut file: &File) -> io::Result<Self> {
-        let size = file.metadata()?.len();
+        let metadata = file.metadata()?;
+        let (size, stamp) = (metadata.len(), Stamp::of(&metadata));
+        let is_settled = stamp.is_settled();
         file.rewind()?;
         let bytes = if size <= LARGEST_COPY {
-            let mut copy = MmapMut::map_anon(size as usize)?;
+            let mut copy = MmapOptions::new().len(size as usize).populate().map_anon()?;
             file.read_exact(&mut copy)?;
             copy.make_read_only()?
         } else {
@@ -50,7 +57,7 @@ impl Binary {
             // dynamic loader relies on the same.
             unsafe { Mmap::map(file)? }
         };
-        Self::new(path, bytes)
+        Ok(Self { stamp: Some(stamp), is_settled, ..Self::new(path, bytes)? })
     }
 
     /// A file that exists only in memory.
@@ -70,7 +77,7 @@ impl Binary {
             (false, false) => SymbolDetail::Partial,
         };
         let build_id = to_hex(elf.build_id().ok().flatten().unwrap_or_default());
-        Ok(Self { path: path.to_owned(), build_id, detail, bytes })
+        Ok(Self { path: path.to_owned(), build_id, detail, stamp: None, is_settled: true, bytes })
     }
 
     pub(crate) fn elf(&self) -> io::Result<object::File<'_>> {

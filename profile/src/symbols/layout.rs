@@ -18,14 +18,35 @@ struct Segment {
     executable: bool,
 }
 
-/// What to subtract from an address in the process to get the file's address, or `None` if the
-/// file has no code that could have been placed so.
-pub(super) fn load_bias(elf: &object::File<'_>, module: &Module<'_>) -> Option<u64> {
-    if elf.kind() == ObjectKind::Executable {
-        return Some(0);
+/// Where a file's code is in a mapping, wherever a process has that mapping.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Placement {
+    /// The process has the file's own addresses.
+    Fixed,
+    /// The mapping starts at this address of the file.
+    StartsAt(u64),
+}
+
+impl Placement {
+    /// `None` if the file has no code that could have been placed so.
+    pub fn of(elf: &object::File<'_>, module: &Module<'_>) -> Option<Self> {
+        if elf.kind() == ObjectKind::Executable {
+            return Some(Self::Fixed);
+        }
+        address_of_start(&segments_of(elf), module.file_offset, module.size()).map(Self::StartsAt)
     }
-    let segments: Vec<Segment> = elf
-        .segments()
+
+    /// What to subtract from an address in the process to get the file's address.
+    pub fn bias(self, module: &Module<'_>) -> u64 {
+        match self {
+            Self::Fixed => 0,
+            Self::StartsAt(address) => module.start.wrapping_sub(address),
+        }
+    }
+}
+
+fn segments_of(elf: &object::File<'_>) -> Vec<Segment> {
+    elf.segments()
         .map(|segment| Segment {
             address: segment.address(),
             size: segment.size(),
@@ -34,8 +55,7 @@ pub(super) fn load_bias(elf: &object::File<'_>, module: &Module<'_>) -> Option<u
             align: segment.align(),
             executable: segment.permissions().executable(),
         })
-        .collect();
-    Some(module.start.wrapping_sub(address_of_start(&segments, module.file_offset, module.size())?))
+        .collect()
 }
 
 /// The file's address for the first byte of the mapping.

@@ -12,7 +12,8 @@ use super::compression::unpack_xz;
 use super::module::{ADVICE, MissingFile, Module, describe_build};
 use super::process;
 use super::source::SymbolDetail;
-use crate::host::host;
+use super::stamp::{Stamp, TriedPaths};
+use crate::host::{host, with_private_descriptors};
 use crate::profile::path::{from_bytes, to_bytes};
 use crate::profile::to_hex;
 use crate::{Error, ErrorKind};
@@ -32,14 +33,18 @@ pub(super) struct Files {
     pub dwarf_package: Option<Binary>,
     /// Set if `binary` only stands in for a missing file: the warning to give if an address gets no name.
     pub warning_if_unnamed: Option<String>,
+    /// Every path at which these files were sought.
+    pub tried: TriedPaths,
 }
 
 impl Files {
     /// The files of `module` on this machine.
     pub fn installed(module: &Module<'_>) -> Result<Self, Error> {
-        let path = &module.file();
-        let reason = match find_binary(module, path) {
-            Ok(binary) => return Ok(Self::of_binary(binary, path)),
+        let (path, tried) = (&module.file(), TriedPaths::default());
+        let files =
+            |binary, tried| Self::with_companions(binary, None, path, &FileIndex::default(), tried);
+        let reason = match find_binary(module, path, &tried) {
+            Ok(binary) => return Ok(files(binary, tried)),
             Err(reason) => reason,
         };
         // Other profilers keep the suffix that the kernel puts after the path of a deleted file.
@@ -47,21 +52,25 @@ impl Files {
             module.path.strip_suffix(" (deleted)").filter(|_| !module.build_id.is_empty());
         let without_suffix = without_suffix.map(|text| from_bytes(&to_bytes(text)));
         let others = without_suffix.into_iter().chain(system_debug_file(&module.build_id));
-        if let Some(binary) = open_with_build_id(others, &module.build_id) {
-            return Ok(Self::of_binary(binary, path));
+        if let Some(binary) = open_with_build_id(others, &module.build_id, &tried) {
+            return Ok(files(binary, tried));
         }
         let warning = format!("{module} lacks function names: {reason}. {ADVICE}");
         match host().loaded_exports(module) {
-            Some(binary) => {
-                Ok(Self { warning_if_unnamed: Some(warning), ..Self::of_binary(binary, path) })
-            }
+            Some(binary) => Ok(Self { warning_if_unnamed: Some(warning), ..files(binary, tried) }),
             None => Err(Error::new(warning).with_kind(ErrorKind::Io)),
         }
     }
 
     /// `binary`, which is or was at `binary_path`, and the files that go with it.
     pub fn of_binary(binary: Binary, binary_path: &Path) -> Self {
-        Self::with_companions(binary, None, binary_path, &FileIndex::default())
+        Self::with_companions(
+            binary,
+            None,
+            binary_path,
+            &FileIndex::default(),
+            TriedPaths::default(),
+        )
     }
 
     /// Looks for the files that go with `binary`, which is or was at `binary_path`.
@@ -70,22 +79,33 @@ impl Files {
         debug: Option<Binary>,
         binary_path: &Path,
         index: &FileIndex,
+        tried: TriedPaths,
     ) -> Self {
+        if !binary.is_settled {
+            tried.doubt();
+        }
         let debug = match debug.as_ref().unwrap_or(&binary).detail {
             SymbolDetail::Lines => debug,
-            known => find_debug_file(&binary, binary_path, known)
+            known => find_debug_file(&binary, binary_path, known, &tried)
                 .or(debug)
                 .or_else(|| mini_debug_info(&binary)),
         };
         let best = debug.as_ref().unwrap_or(&binary);
-        let shared_dwarf = find_shared_dwarf(best, index);
+        let shared_dwarf = find_shared_dwarf(best, index, &tried);
         // Each unit in a package is looked up by its own hash, so a stale package does no harm.
         let dwarf_package = [binary_path, &best.path].into_iter().find_map(|path| {
             let mut path = path.as_os_str().to_owned();
             path.push(".dwp");
-            Binary::open(path.as_ref()).ok()
+            tried.open(path.as_ref(), Binary::open).ok()
         });
-        Self { binary, debug, shared_dwarf, dwarf_package, warning_if_unnamed: None }
+        Self { binary, debug, shared_dwarf, dwarf_package, warning_if_unnamed: None, tried }
+    }
+
+    /// The stamp of each file that there is, the binary's first.
+    pub fn stamps(&self) -> [Option<Stamp>; 4] {
+        let others = [&self.debug, &self.shared_dwarf, &self.dwarf_package];
+        let [debug, shared, package] = others.map(|file| file.as_ref()?.stamp);
+        [self.binary.stamp, debug, shared, package]
     }
 
     /// The debug file if there is one, and otherwise the binary.
@@ -94,8 +114,14 @@ impl Files {
     }
 }
 
+/// The [stamp](Binary::stamp) of the program or library itself. `None` if that cannot be read.
+pub(super) fn stamp_of_binary(module: &Module<'_>) -> Option<Option<Stamp>> {
+    let find = || find_binary(module, &module.file(), &TriedPaths::default());
+    with_private_descriptors(|| find().ok().map(|binary| binary.stamp))
+}
+
 /// The program or library itself, or the reason why it cannot be read.
-fn find_binary(module: &Module<'_>, path: &Path) -> Result<Binary, String> {
+fn find_binary(module: &Module<'_>, path: &Path, tried: &TriedPaths) -> Result<Binary, String> {
     if module.is_vdso() {
         let image = process::vdso().ok_or("this system has no vDSO")?;
         let binary = Binary::from_image(path, image).map_err(|cause| cause.to_string())?;
@@ -104,7 +130,7 @@ fn find_binary(module: &Module<'_>, path: &Path) -> Result<Binary, String> {
     }
     let open = || match is_unsafe_to_open(path) {
         true => Err(io::Error::other("its path names one of the program's descriptors")),
-        false => Binary::open(path),
+        false => tried.open(path, Binary::open),
     };
     let at_path = || match open() {
         Ok(binary) => check_build_id(binary, &module.build_id),
@@ -117,7 +143,7 @@ fn find_binary(module: &Module<'_>, path: &Path) -> Result<Binary, String> {
             Some(found) => found.map_err(|_| reason),
             None => {
                 let exact_paths = mapped().map(|file| file.exact_paths).unwrap_or_default();
-                open_with_build_id(exact_paths, &module.build_id).ok_or(reason)
+                open_with_build_id(exact_paths, &module.build_id, tried).ok_or(reason)
             }
         });
     }
@@ -142,8 +168,12 @@ fn check_build_id(binary: Binary, build_id: &str) -> Result<Binary, String> {
 }
 
 /// The first of `paths` that has this build ID.
-fn open_with_build_id(paths: impl IntoIterator<Item = PathBuf>, build_id: &str) -> Option<Binary> {
-    let mut binaries = paths.into_iter().filter_map(|path| Binary::open(&path).ok());
+fn open_with_build_id(
+    paths: impl IntoIterator<Item = PathBuf>,
+    build_id: &str,
+    tried: &TriedPaths,
+) -> Option<Binary> {
+    let mut binaries = paths.into_iter().filter_map(|path| tried.open(&path, Binary::open).ok());
     binaries.find(|binary| binary.build_id.eq_ignore_ascii_case(build_id))
 }
 
@@ -155,7 +185,12 @@ fn system_debug_file(build_id: &str) -> Option<PathBuf> {
 }
 
 /// Looks in the places where gdb looks, for a debug file with more detail than `known`.
-fn find_debug_file(binary: &Binary, binary_path: &Path, known: SymbolDetail) -> Option<Binary> {
+fn find_debug_file(
+    binary: &Binary,
+    binary_path: &Path,
+    known: SymbolDetail,
+    tried: &TriedPaths,
+) -> Option<Binary> {
     let link = binary.elf().ok()?.gnu_debuglink().ok().flatten();
     let mut paths = Vec::from_iter(system_debug_file(&binary.build_id));
     if let Some((name, _)) = link {
@@ -169,7 +204,7 @@ fn find_debug_file(binary: &Binary, binary_path: &Path, known: SymbolDetail) -> 
             paths.extend([folder.join(name), folder.join(".debug").join(name), mirror.join(name)]);
         }
     }
-    paths.iter().filter_map(|path| Binary::open(path).ok()).find(|debug| {
+    paths.iter().filter_map(|path| tried.open(path, Binary::open).ok()).find(|debug| {
         debug.detail > known
             && debug.build_id == binary.build_id
             && (!binary.build_id.is_empty() || link.is_some_and(|(_, crc)| crc == debug.crc()))
@@ -185,7 +220,7 @@ fn mini_debug_info(binary: &Binary) -> Option<Binary> {
 }
 
 /// The file into which dwz moved a part of the DWARF of `debug`.
-fn find_shared_dwarf(debug: &Binary, index: &FileIndex) -> Option<Binary> {
+fn find_shared_dwarf(debug: &Binary, index: &FileIndex, tried: &TriedPaths) -> Option<Binary> {
     let gnu_link = debug.elf().ok()?.gnu_debugaltlink().ok()?;
     let (name, id) = gnu_link.or_else(|| debug_sup_link(debug))?;
     let hex = to_hex(id);
@@ -195,7 +230,7 @@ fn find_shared_dwarf(debug: &Binary, index: &FileIndex) -> Option<Binary> {
     let key = if gnu_link.is_some() { hex.as_str() } else { "" };
     let listed = index.0.get(key).into_iter().flatten().cloned();
     let paths = [linked].into_iter().chain(listed).chain(system_debug_file(&hex));
-    paths.filter_map(|path| Binary::open(&path).ok()).find(|shared| {
+    paths.filter_map(|path| tried.open(&path, Binary::open).ok()).find(|shared| {
         shared.build_id == hex || debug_sup_link(shared).is_some_and(|found| found == (&[], id))
     })
 }
@@ -268,6 +303,6 @@ impl FileIndex {
         let mut binaries = binaries.into_iter();
         let (binary, debug) = (binaries.next()?, binaries.next_back());
         let binary_path = binary.path.clone();
-        Some(Files::with_companions(binary, debug, &binary_path, self))
+        Some(Files::with_companions(binary, debug, &binary_path, self, TriedPaths::default()))
     }
 }

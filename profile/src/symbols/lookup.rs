@@ -1,22 +1,33 @@
-//! The symbol sources that read ELF files: they combine a module's DWARF with its symbol table.
+//! The symbol sources that read ELF files.
 
-use std::fmt;
+use std::sync::Arc;
 
-use object::Object;
-
-use super::async_frames;
-use super::demangle::{demangle, is_mangled};
-use super::dwarf::{self, Call};
-use super::layout::load_bias;
+use super::cache::NameCache;
+use super::learned::Learned;
 use super::locate::{FileIndex, Files};
-use super::module::{ADVICE, Module};
-use super::source::{OwnedLine, SymbolDetail, SymbolSource, Symbols};
-use super::table::SymbolTable;
-use crate::host::host;
-use crate::{Error, ErrorKind, Mapping};
+use super::module::Module;
+use super::source::{SymbolSource, Symbols};
+use crate::host::{host, with_private_descriptors};
+use crate::{Error, Mapping};
 
-/// The programs, libraries and debug files on this machine.
-pub(super) struct InstalledFiles;
+/// The programs, libraries and debug files on this machine, for one profile.
+pub(super) struct InstalledFiles {
+    cache: Option<Arc<NameCache>>,
+    now: u64,
+}
+
+impl InstalledFiles {
+    pub fn new() -> Self {
+        let cache = host().name_cache();
+        Self { now: cache.as_ref().map_or(0, |cache| cache.tick()), cache }
+    }
+}
+
+impl Drop for InstalledFiles {
+    fn drop(&mut self) {
+        self.cache.as_ref().inspect(|cache| cache.evict());
+    }
+}
 
 impl SymbolSource for InstalledFiles {
     fn look_up(
@@ -25,9 +36,20 @@ impl SymbolSource for InstalledFiles {
         addresses: &[u64],
     ) -> Result<Option<Symbols>, Error> {
         let Some(module) = mapping.map(Module).filter(Module::is_file) else { return Ok(None) };
-        let found =
-            Files::installed(&module).and_then(|files| look_up_in(&files, &module, addresses));
-        found.or_else(|error| host().look_up_loaded(&module, addresses).ok_or(error)).map(Some)
+        let cached = self.cache.as_ref().and_then(|cache| cache.remove(&module));
+        let mut learned = cached.filter(|it| it.is_current(&module)).unwrap_or_default();
+        let now = self.now;
+        let found = learned.recall(&module, addresses, now).map(Ok).unwrap_or_else(|| {
+            with_private_descriptors(|| {
+                Files::installed(&module)
+                    .and_then(|files| learned.look_up(&files, &module, addresses, now))
+                    .or_else(|error| host().look_up_loaded(&module, addresses).ok_or(error))
+            })
+        });
+        if let Some(cache) = self.cache.as_ref().filter(|_| learned.is_worth_keeping()) {
+            cache.insert(&module, learned, now);
+        }
+        found.map(Some)
     }
 }
 
@@ -49,61 +71,5 @@ pub(super) fn look_up_in(
     module: &Module<'_>,
     addresses: &[u64],
 ) -> Result<Symbols, Error> {
-    let best = files.most_detailed();
-    let failed = |why: &dyn fmt::Display| {
-        Error::new(format!("{module} lacks function names from {:?}: {why}. {ADVICE}", best.path))
-            .with_kind(ErrorKind::InvalidData)
-    };
-    let binary = files.binary.elf().map_err(|cause| failed(&cause))?;
-    let debug = best.elf().map_err(|cause| failed(&cause))?;
-    let bias = load_bias(&binary, module)
-        .ok_or_else(|| failed(&"that file has no code where the profile says"))?;
-    let has_symbols = debug.symbol_table().is_some() || binary.symbol_table().is_some();
-    let table = SymbolTable::read(&binary, files.debug.is_some().then_some(&debug));
-
-    let in_file: Vec<u64> = addresses.iter().map(|at| at.wrapping_sub(bias)).collect();
-    let (calls, dwarf_error) = match best.detail {
-        SymbolDetail::Lines => dwarf::calls_at(files, &table, &in_file),
-        _ => (vec![Vec::new(); in_file.len()], None),
-    };
-    let lines = calls.into_iter().zip(in_file);
-    let mut lines: Vec<_> = lines.map(|(calls, at)| combine(calls, table.symbol_at(at))).collect();
-    async_frames::add_places(&mut lines);
-
-    let detail = match dwarf_error {
-        None => best.detail,
-        Some(_) if has_symbols => SymbolDetail::Functions,
-        Some(_) => SymbolDetail::Partial,
-    };
-    let unreadable = dwarf_error.map(|cause| {
-        let path = &best.path;
-        format!("{module} lacks some lines: the debug info in {path:?} is unreadable ({cause})")
-    });
-    let incomplete = files.warning_if_unnamed.clone().filter(|_| lines.iter().any(Vec::is_empty));
-    let lines = addresses.iter().copied().zip(lines).collect();
-    Ok(Symbols { lines, detail, warning: unreadable.or(incomplete) })
-}
-
-/// Combines what DWARF and the symbol table say about one address.
-fn combine(mut calls: Vec<Call>, symbol: Option<&[u8]>) -> Vec<OwnedLine> {
-    if let Some(symbol) = symbol.map(String::from_utf8_lossy) {
-        let mut outer = calls.pop().unwrap_or_default();
-        // DWARF has only a bare name for a static C++ function, and for every function in a build with
-        // only line tables. Otherwise DWARF's name is the better one, because one address may have
-        // several symbols.
-        if outer.symbol.is_empty() || (is_mangled(&symbol) && !is_mangled(&outer.symbol)) {
-            outer.symbol = symbol.into_owned();
-        }
-        calls.push(outer);
-    }
-    let named = calls.into_iter().filter(|call| !call.symbol.is_empty());
-    named
-        .map(|Call { symbol, file, line }| OwnedLine {
-            function: demangle(&symbol),
-            system_name: symbol,
-            file,
-            line: line.into(),
-            ..OwnedLine::default()
-        })
-        .collect()
+    Learned::default().look_up(files, module, addresses, 0)
 }

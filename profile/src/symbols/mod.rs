@@ -3,7 +3,8 @@
 //! `batch` puts one question for each file to a [`SymbolSource`]. The sources in `lookup` and `saved`
 //! read ELF files: `locate` finds a module's files and checks their build IDs, `layout` turns addresses
 //! in the process into the file's own, and `dwarf` and `table` name those. One module is parsed at a
-//! time, and nothing of it is kept afterwards.
+//! time, and nothing parsed is kept. While a recorder runs, `cache` keeps what was `learned`: finished
+//! `names` and small indexes, for as long as each file has the same `stamp`.
 //!
 //! Some work on stacks has to wait for names. `timeouts` and `branch_points` finish the stacks of async
 //! tasks, and `own_frames` drops the frames that `own_code` recognizes as the profiler's.
@@ -14,25 +15,32 @@ mod async_frames;
 mod batch;
 pub(crate) mod binary;
 pub mod branch_points;
+mod buffer;
+pub(crate) mod cache;
 mod compression;
+mod copy;
 mod demangle;
 mod dwarf;
+mod inflate;
 mod layers;
 mod layout;
+mod learned;
 mod locate;
 mod lookup;
 pub(crate) mod module;
+mod names;
 pub(crate) mod own_code;
 pub mod own_frames;
 pub(crate) mod process;
 pub(crate) mod saved;
 pub(crate) mod source;
+mod stamp;
 mod table;
 pub mod timeouts;
 
 use std::path::Path;
 
-use crate::host::{OwnWork, host};
+use crate::host::OwnWork;
 use crate::{Error, ErrorKind, Mapping, Profile};
 use batch::batches;
 use locate::FileIndex;
@@ -56,7 +64,8 @@ impl Profile {
     /// }
     /// ```
     pub fn symbolize(&mut self) {
-        host().open_files_privately(&mut || self.symbolize_with(&mut InstalledFiles));
+        let _own_work = OwnWork::begin();
+        self.symbolize_with(&mut InstalledFiles::new());
     }
 
     /// Names the profile's addresses from a source of your own.

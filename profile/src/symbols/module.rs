@@ -17,6 +17,13 @@ impl Module<'_> {
         self.limit.saturating_sub(self.start)
     }
 
+    /// Equal for the mappings of one part of one file, wherever they are.
+    pub fn file_key(&self) -> Mapping {
+        // Without a build ID, one path may have held different files, so the address counts too.
+        let start = if self.build_id.is_empty() { self.start } else { 0 };
+        Mapping { start, limit: start.wrapping_add(self.size()), ..self.0.clone() }
+    }
+
     pub fn is_vdso(&self) -> bool {
         matches!(self.path.as_str(), "[vdso]" | "linux-vdso.so.1" | "linux-gate.so.1")
     }

@@ -50,10 +50,10 @@ impl OwnCode {
         }
         for row in profile.functions.all() {
             let (name, file) = (profile.strings.get(row.name), profile.strings.get(row.file));
-            let Some(path) = rust_source(file) else { continue };
             for (source, function, landmark) in &landmarks {
                 if own.sources.len() < MAX_FOLDERS
                     && has_prefix(name, function)
+                    && let Some(path) = rust_source(file)
                     && path.contains(landmark)
                     && let Some((folder, _)) = path.rsplit_once(landmark)
                 {
@@ -79,7 +79,7 @@ impl OwnCode {
         if self.prefixes.iter().any(|prefix| has_prefix(function, prefix)) {
             return true;
         }
-        let Some(path) = rust_source(file).filter(|_| crate_of(function).is_none()) else {
+        let Some(path) = crate_of(function).is_none().then(|| rust_source(file)).flatten() else {
             return false;
         };
         let has_file = |source: &Source| match source.is_at_any_depth {

@@ -1,8 +1,8 @@
 //! The interface through which anything that knows names gives them to a profile.
 
-use foldhash::HashMap;
+use std::sync::Arc;
 
-use super::demangle::demangle;
+use super::names::Names;
 use crate::{Error, Line, Mapping};
 
 /// Something that knows the names of addresses: a JIT compiler's map file, the kernel's symbol table,
@@ -78,8 +78,11 @@ pub enum SymbolDetail {
 /// What a [`SymbolSource`] has found.
 #[derive(Debug)]
 pub struct Symbols {
-    /// For each address, its inlined calls innermost first, and then the function that holds them.
-    pub(super) lines: HashMap<u64, Vec<OwnedLine>>,
+    pub(super) names: Arc<Names>,
+    /// What to subtract from an address in the process to get the one in `names`.
+    pub(super) bias: u64,
+    /// The names are the compiler's, so some need [their places](super::async_frames::Places) added.
+    pub(super) is_from_file: bool,
     pub(super) detail: SymbolDetail,
     pub(super) warning: Option<String>,
 }
@@ -87,47 +90,24 @@ pub struct Symbols {
 impl Symbols {
     /// No names yet, from a source that knows this much.
     pub fn new(detail: SymbolDetail) -> Self {
-        Self { lines: HashMap::default(), detail, warning: None }
+        Self { names: Arc::default(), bias: 0, is_from_file: false, detail, warning: None }
+    }
+
+    pub(super) fn of_file(names: Arc<Names>, bias: u64, detail: SymbolDetail) -> Self {
+        Self { names, bias, is_from_file: true, detail, warning: None }
     }
 
     /// Names an address. `lines` go from the innermost inlined function outwards. A line that has only
     /// a [`system_name`](Line::system_name) gets the demangled form as its function.
     pub fn insert(&mut self, address: u64, lines: &[Line<'_>]) {
-        let own = |line: &Line<'_>| OwnedLine {
-            function: match line.function {
-                "" => demangle(line.system_name),
-                function => function.into(),
-            },
-            system_name: line.system_name.into(),
-            file: line.file.into(),
-            start_line: line.start_line,
-            line: line.line,
-            column: line.column,
-        };
-        self.lines.insert(address, lines.iter().map(own).collect());
+        let names = Arc::make_mut(&mut self.names);
+        let lines = Vec::from_iter(lines.iter().map(|line| names.intern_line(line)));
+        names.insert(address.wrapping_sub(self.bias), &lines);
     }
 
     /// Says why some names are missing. It becomes one of the profile's warnings, until another source
     /// answers for the same mapping.
     pub fn set_warning(&mut self, warning: impl Into<String>) {
         self.warning = Some(warning.into());
-    }
-}
-
-/// A [`Line`] that owns its text.
-#[derive(Debug, Default)]
-pub(super) struct OwnedLine {
-    pub function: String,
-    pub system_name: String,
-    pub file: String,
-    pub start_line: i64,
-    pub line: i64,
-    pub column: i64,
-}
-
-impl OwnedLine {
-    pub fn borrow(&self) -> Line<'_> {
-        let Self { ref function, ref system_name, ref file, start_line, line, column } = *self;
-        Line { function, system_name, file, start_line, line, column }
     }
 }

@@ -1,8 +1,13 @@
 //! Finds addresses in a unit's line table.
 
-use std::collections::HashMap;
+use std::ops::{Range, RangeInclusive};
+
+use foldhash::HashMap;
+use gimli::Reader as _;
 
 use super::Result;
+use super::index::Spans;
+use super::line_program::run_sequence;
 use super::ranges::ExecutableSections;
 use super::units::Unit;
 
@@ -14,38 +19,64 @@ pub(super) struct Place {
     pub line: u32,
 }
 
-/// The place of each of the `sorted` addresses that a live sequence covers, by ascending index.
-/// Where sequences overlap, the first one counts.
-pub(super) fn find(
-    unit: Unit<'_, '_>,
-    code: &ExecutableSections,
-    sorted: &[u64],
-) -> Result<Vec<(usize, Place)>> {
-    let Some(program) = unit.line_program.clone() else { return Ok(Vec::new()) };
-    let (mut rows, mut found) = (program.rows(), Vec::new());
-    let mut placed = Placed::default();
-    // The previous row of this sequence, and the first address that the sequence has not passed.
-    let (mut previous, mut next) = (None, 0);
-    while let Some((_, row)) = rows.next_row()? {
-        match previous {
-            Some(place) => {
-                while sorted.get(next).is_some_and(|&address| address < row.address()) {
-                    if placed.insert(next) {
-                        found.push((next, place));
-                    }
-                    next = placed.first_missing_from(next);
-                }
-            }
-            None if code.contains(row.address()) => {
-                next = sorted.partition_point(|&address| address < row.address());
-            }
-            None => next = sorted.len(),
-        }
-        let line = row.line().map_or(0, |line| line.get() as u32);
-        previous = (!row.end_sequence()).then_some(Place { file: Some(row.file_index()), line });
+/// A search of one unit's line table.
+pub(super) struct Lines<'a, 'data> {
+    unit: Unit<'a, 'data>,
+    code: &'a ExecutableSections,
+    sorted: &'a [u64],
+    placed: Placed,
+    found: Vec<(usize, Place)>,
+}
+
+impl<'a, 'data> Lines<'a, 'data> {
+    pub fn new(unit: Unit<'a, 'data>, code: &'a ExecutableSections, sorted: &'a [u64]) -> Self {
+        Self { unit, code, sorted, placed: Placed::default(), found: Vec::new() }
     }
-    found.sort_by_key(|&(index, _)| index);
-    Ok(found)
+
+    /// The size of the table, without its header.
+    pub fn size(&self) -> usize {
+        self.unit.line_program.as_ref().map_or(0, |it| it.header().raw_program_buf().len())
+    }
+
+    /// Reads the sequences that start at these `offsets`, and adds the live ones to `spans`. Gives the
+    /// offset of the next sequence.
+    pub fn read(&mut self, offsets: RangeInclusive<usize>, spans: &mut Spans) -> Result<usize> {
+        let (unit, sorted, size) = (self.unit, self.sorted, self.size());
+        let Some(header) = unit.line_program.as_ref().map(|it| it.header()) else { return Ok(0) };
+        let mut program = header.raw_program_buf();
+        program.skip(*offsets.start())?;
+        while !program.is_empty() && size - program.len() <= *offsets.end() {
+            let (offset, mut live) = (size - program.len(), None::<Range<u64>>);
+            // The previous row, and the first address that the sequence has not passed.
+            let (mut previous, mut next) = (None, sorted.len());
+            run_sequence(header, &mut program, |row| {
+                if let Some(place) = previous {
+                    while sorted.get(next).is_some_and(|&address| address < row.address) {
+                        if self.placed.insert(next) {
+                            self.found.push((next, place));
+                        }
+                        next = self.placed.first_missing_from(next);
+                    }
+                    live = live.take().map(|code| code.start..row.address);
+                } else if self.code.contains(row.address) {
+                    next = sorted.partition_point(|&address| address < row.address);
+                    live = Some(row.address..row.address);
+                }
+                previous = Some(Place { file: Some(row.file), line: row.line as u32 });
+            })?;
+            if let Some(code) = live {
+                spans.add_at_offset(offset, code);
+            }
+        }
+        Ok(size - program.len())
+    }
+
+    /// The place of each address that a live sequence covers, by ascending index. Where sequences
+    /// overlap, the first one counts.
+    pub fn places(mut self) -> Vec<(usize, Place)> {
+        self.found.sort_unstable_by_key(|&(index, _)| index);
+        self.found
+    }
 }
 
 /// The indexes of the addresses that have a place already.
@@ -84,8 +115,8 @@ pub(super) fn path_of(unit: Unit<'_, '_>, file: u64) -> Option<String> {
     let folder = file.directory(header).filter(|_| file.directory_index() != 0);
     let folder = folder.and_then(|folder| unit.attr_string(folder).ok());
     let name = unit.attr_string(file.path_name()).ok()?;
-    let parts = [unit.comp_dir, folder, Some(name)].into_iter().flatten();
-    Some(parts.fold(String::new(), |path, part| join(path, &part.to_string_lossy())))
+    let mut parts = [unit.comp_dir, folder, Some(name)].into_iter().flatten();
+    parts.try_fold(String::new(), |path, part| Some(join(path, &part.to_string_lossy().ok()?)))
 }
 
 /// Like `Path::join`, but for the system that the file was compiled on, which may be Windows.

@@ -1,40 +1,63 @@
 //! Gives gimli the bytes of debug sections, compressed or not.
 
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
-use gimli::{EndianSlice, RunTimeEndian, SectionId};
-use object::{Object, ObjectSection};
+use foldhash::HashMap;
+use gimli::{Reader as _, RunTimeEndian, SectionId};
+use object::{CompressionFormat, Object, ObjectSection};
 use typed_arena::Arena;
 
-use super::{Reader, Result};
+use super::Result;
+use super::reader::{Contents, Reader, Section};
 use crate::symbols::binary::{Binary, debug_sections};
-use crate::symbols::compression::unpack;
+use crate::symbols::buffer::Buffer;
+use crate::symbols::compression::{Restarts, unpack};
+use crate::symbols::stamp::{Stamp, TriedPaths};
 
-/// Owns what parsed DWARF borrows: decompressed sections, and files opened along the way.
-#[derive(Default)]
-pub(super) struct Storage {
-    sections: Arena<Vec<u8>>,
+/// For each compressed section that has been unpacked, by its file and its index there.
+pub(super) type AllRestarts = HashMap<(Stamp, usize), Arc<Restarts>>;
+
+/// Owns what parsed DWARF borrows: sections, and files opened along the way.
+pub(super) struct Storage<'data> {
+    sections: Arena<Section<'data>>,
     files: Arena<Binary>,
+    tried: &'data TriedPaths,
+    pub restarts: RefCell<AllRestarts>,
+    /// Whether a piece of a compressed section could not be unpacked.
+    pub has_failed: Cell<bool>,
 }
 
-impl Storage {
+impl<'data> Storage<'data> {
+    pub fn new(tried: &'data TriedPaths, restarts: AllRestarts) -> Self {
+        let (sections, files) = (Arena::new(), Arena::new());
+        Self { sections, files, tried, restarts: restarts.into(), has_failed: false.into() }
+    }
+
     pub fn open(&self, path: &Path) -> Option<&Binary> {
-        Some(self.files.alloc(Binary::open(path).ok()?))
+        Some(self.files.alloc(self.tried.open(path, Binary::open).ok()?))
     }
 
-    /// A section of a program or of its debug file.
-    pub fn linked_section<'data>(
+    /// A function that gives the sections of `file` by the names that `name_of` has for them. A section
+    /// that is missing or has no name is empty.
+    pub fn sections_of(
         &'data self,
-        elf: &object::File<'data>,
-        id: SectionId,
-    ) -> Result<Reader<'data>> {
-        self.section(elf, is_needed(id).then(|| id.name()))
+        file: &'data Binary,
+        name_of: fn(SectionId) -> Option<&'static str>,
+    ) -> Result<impl Fn(SectionId) -> Result<Reader<'data>>> {
+        let elf = file.elf()?;
+        Ok(move |id| {
+            let found = self.section(file, &elf, name_of(id));
+            // The cause may be a lack of memory, and split DWARF that cannot be read is no error.
+            found.inspect_err(|_| self.tried.doubt())
+        })
     }
 
-    /// The section with this name. It is empty if there is none.
-    pub fn section<'data>(
+    fn section(
         &'data self,
+        file: &Binary,
         elf: &object::File<'data>,
         name: Option<&str>,
     ) -> Result<Reader<'data>> {
@@ -43,17 +66,41 @@ impl Storage {
         if overlap(sections.iter().filter_map(|section| section.file_range()).collect()) {
             return Err(io::Error::other("sections of one name overlap").into());
         }
-        let mut parts = Vec::new();
-        for section in sections {
-            let stored = section.compressed_data()?;
-            parts.push(unpack(stored)?.map_or(stored.data, |bytes| self.sections.alloc(bytes)));
-        }
-        // With `-fdebug-types-section`, a `.dwo` file has a section of one name for each unit.
-        let bytes = match parts[..] {
-            [whole] => whole,
-            _ => self.sections.alloc(parts.concat()),
+        let endian =
+            if elf.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
+        let contents = match &sections[..] {
+            [whole] => self.contents(file, whole)?,
+            // With `-fdebug-types-section`, a `.dwo` file has a section of one name for each unit.
+            parts => {
+                let mut joined = Buffer::default();
+                for part in parts {
+                    let part = Section { endian, contents: self.contents(file, part)? };
+                    joined.extend_from_slice(&part.reader().to_slice()?);
+                }
+                Contents::Unpacked(joined)
+            }
         };
-        Ok(reader(elf, bytes))
+        Ok(self.sections.alloc(Section { endian, contents }).reader())
+    }
+
+    fn contents(
+        &'data self,
+        file: &Binary,
+        section: &object::Section<'data, '_>,
+    ) -> Result<Contents<'data>> {
+        let stored = section.compressed_data()?;
+        if stored.format == CompressionFormat::None {
+            return Ok(Contents::Stored(stored.data));
+        }
+        let (key, mut known) =
+            (file.stamp.zip(Some(section.index().0)), self.restarts.borrow_mut());
+        if let Some(restarts) = key.and_then(|key| known.get(&key)).cloned() {
+            let pieces = vec![OnceCell::new(); restarts.piece_count()];
+            return Ok(Contents::Packed { stored, restarts, pieces, has_failed: &self.has_failed });
+        }
+        let (bytes, restarts) = unpack(stored)?;
+        known.extend(key.zip(Some(Arc::new(restarts))));
+        Ok(Contents::Unpacked(bytes))
     }
 }
 
@@ -64,15 +111,11 @@ fn overlap(mut ranges: Vec<(u64, u64)>) -> bool {
     ranges.windows(2).any(|pair| pair[1].0 - pair[0].0 < pair[0].1)
 }
 
-/// Whether a lookup reads this section. The others describe variables, types and macros, or are
-/// indexes, and are not worth decompressing.
-fn is_needed(id: SectionId) -> bool {
+/// The name of a section in a program or its debug file, if a lookup reads it. The others describe
+/// variables, types and macros, or are indexes, and are not worth decompressing.
+pub(super) fn name_if_needed(id: SectionId) -> Option<&'static str> {
     use SectionId::*;
     let is_index = matches!(id, DebugAranges | DebugNames);
-    !is_index && !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugTypes)
-}
-
-pub(super) fn reader<'data>(elf: &object::File<'_>, bytes: &'data [u8]) -> Reader<'data> {
-    let endian = if elf.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
-    EndianSlice::new(bytes, endian)
+    let is_other = matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugTypes);
+    (!is_index && !is_other).then(|| id.name())
 }

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use gimli::{DwarfPackage, SectionId};
+use gimli::{DwarfPackage, Reader as _, SectionId};
 
 use super::Reader;
-use super::sections::{Storage, reader};
+use super::sections::Storage;
 use super::units::{Unit, Units};
 use crate::profile::path::from_bytes;
 use crate::symbols::locate::Files;
@@ -17,15 +17,16 @@ pub(super) struct SplitFiles<'data> {
     package: Option<DwarfPackage<Reader<'data>>>,
     /// Where the program or its debug file is.
     folder: &'data Path,
-    storage: &'data Storage,
+    storage: &'data Storage<'data>,
 }
 
 impl<'data> SplitFiles<'data> {
-    pub fn new(files: &'data Files, storage: &'data Storage) -> Self {
+    pub fn new(files: &'data Files, storage: &'data Storage<'data>) -> Self {
         let package = files.dwarf_package.as_ref().and_then(|package| {
-            let elf = package.elf().ok()?;
-            let section = |id: SectionId| storage.section(&elf, id.dwo_name());
-            DwarfPackage::load(section, reader(&elf, &[])).ok()
+            let section = storage.sections_of(package, SectionId::dwo_name).ok()?;
+            let mut empty = section(SectionId::DebugAbbrev).ok()?;
+            empty.empty();
+            DwarfPackage::load(section, empty).ok()
         });
         let folder = files.most_detailed().path.parent().unwrap_or(Path::new(""));
         Self { package, folder, storage }
@@ -38,8 +39,9 @@ impl<'data> SplitFiles<'data> {
         if let Some(found) = packed.and_then(|dwarf| find_unit(skeleton, dwarf)) {
             return Some(found);
         }
-        let name = from_bytes(&skeleton.attr_string(skeleton.dwo_name().ok()??).ok()?);
-        let build_folder = from_bytes(skeleton.comp_dir.as_deref().unwrap_or_default());
+        let path = |text: Reader<'_>| Some(from_bytes(&text.to_slice().ok()?));
+        let name = path(skeleton.attr_string(skeleton.dwo_name().ok()??).ok()?)?;
+        let build_folder = skeleton.comp_dir.and_then(path).unwrap_or_default();
         // The build's folder may have been moved, or the file shipped beside the program.
         let paths = [
             build_folder.join(&name),
@@ -47,8 +49,8 @@ impl<'data> SplitFiles<'data> {
             self.folder.join(name.file_name()?),
         ];
         paths.iter().find_map(|path| {
-            let elf = self.storage.open(path)?.elf().ok()?;
-            let section = |id: SectionId| self.storage.section(&elf, id.dwo_name());
+            let file = self.storage.open(path)?;
+            let section = self.storage.sections_of(file, SectionId::dwo_name).ok()?;
             let mut dwarf = gimli::Dwarf::load(section).ok()?;
             dwarf.make_dwo(skeleton.dwarf);
             find_unit(skeleton, dwarf)
@@ -61,9 +63,9 @@ fn find_unit<'data>(
     skeleton: Unit<'_, 'data>,
     dwarf: gimli::Dwarf<Reader<'data>>,
 ) -> Option<SplitUnit<'data>> {
-    let units = Units::new(dwarf).ok()?;
-    let mut unit = units.headers().find_map(|header| {
-        units.dwarf.unit(*header).ok().filter(|unit| unit.dwo_id == skeleton.dwo_id)
+    let units = Units::new(dwarf, &mut None).ok()?;
+    let mut unit = (0..units.count()).find_map(|number| {
+        units.parse(units.header(number).ok()?).ok().filter(|unit| unit.dwo_id == skeleton.dwo_id)
     })?;
     unit.copy_relocated_attributes(&skeleton);
     Some((units, unit))

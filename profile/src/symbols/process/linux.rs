@@ -1,11 +1,14 @@
 //! On Linux, `/proc` still reaches a mapped file that was deleted, and the vDSO is read from memory.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use memmap2::{Advice, MmapMut};
 
 use super::LoadedFile;
 use super::maps::{MapsEntry, read_maps};
@@ -13,6 +16,20 @@ use super::maps::{MapsEntry, read_maps};
 /// Opens a file that someone may have swapped for a FIFO or a terminal since it was checked.
 pub fn open_without_blocking(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+}
+
+/// A file's device and inode, and the time since the epoch of its last change. Unlike the time of the
+/// last write, no program can set that.
+pub fn identity_and_change(file: &Metadata) -> ((u64, u64), Duration) {
+    let changed = Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32);
+    ((file.dev(), file.ino()), changed)
+}
+
+/// Zeroes, of which only the pages that are written become resident.
+pub fn map_memory(size: usize) -> io::Result<MmapMut> {
+    let memory = MmapMut::map_anon(size)?;
+    let _ = memory.advise(Advice::NoHugePage);
+    Ok(memory)
 }
 
 /// The file whose byte at `file_offset` this process has at the address `start`.

@@ -1,4 +1,4 @@
-//! What the kernel tells a process about its own code. The platform is chosen here.
+//! What the kernel tells a process about its own code and about files. The platform is chosen here.
 
 use std::path::PathBuf;
 
@@ -9,7 +9,7 @@ pub(crate) mod maps;
 mod platform;
 
 pub use platform::loaded_file;
-pub(super) use platform::{open_without_blocking, vdso};
+pub(super) use platform::{identity_and_change, map_memory, open_without_blocking, vdso};
 
 /// The file behind a mapping that this process has now.
 #[derive(Debug)]
