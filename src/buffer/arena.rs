@@ -38,17 +38,6 @@ impl<T: ?Sized> InArena<T> {
     }
 }
 
-impl<T> InArena<T> {
-    /// # Safety
-    /// The value came from [`Arena::put_with_tail`], with a tail that is valid as `len` of these.
-    #[inline(always)]
-    pub unsafe fn tail<U>(&self, len: usize) -> &[U] {
-        // SAFETY: the caller guarantees that `len` values of `U` follow this one, and the arena is
-        // alive.
-        unsafe { std::slice::from_raw_parts(self.as_ptr().add(1).cast(), len) }
-    }
-}
-
 impl<T: ?Sized> Clone for InArena<T> {
     #[inline(always)]
     fn clone(&self) -> Self {
@@ -81,6 +70,8 @@ struct Chunk {
 pub(super) struct Arena {
     next: Cell<*mut u8>,
     room: Cell<usize>,
+    /// What `recycle` was given.
+    spare: Cell<Option<NonNull<[u8]>>>,
     newest: Cell<Option<NonNull<Chunk>>>,
     mapped: Cell<usize>,
     budget: &'static Budget,
@@ -93,6 +84,7 @@ impl Arena {
         Self {
             next: Cell::new(ptr::null_mut()),
             room: Cell::new(0),
+            spare: Cell::new(None),
             newest: Cell::new(None),
             mapped: Cell::new(0),
             budget,
@@ -109,58 +101,50 @@ impl Arena {
         const { assert!(align_of::<T>() <= 8) };
         // Never zero, so that even an empty slice has an address in a chunk.
         let size = Layout::array::<T>(len).ok()?.size().max(1).next_multiple_of(8);
-        if size > self.room.get() {
-            self.grow(size)?;
-        }
-        self.room.set(self.room.get() - size);
-        let start = self.next.replace(self.next.get().wrapping_add(size));
+        let start = if size <= self.room.get() { self.bump(size) } else { self.grow(size)? };
         Some(NonNull::slice_from_raw_parts(NonNull::new(start)?.cast(), len))
     }
 
+    #[inline(always)]
+    fn bump(&self, size: usize) -> *mut u8 {
+        self.room.set(self.room.get() - size);
+        self.next.replace(self.next.get().wrapping_add(size))
+    }
+
     pub fn put<T>(&self, value: T) -> Option<InArena<T>> {
-        let place = self.zeroed::<T>(1)?.cast();
-        // SAFETY: the place is fresh, aligned and large enough.
+        self.put_with_room(value, 0)
+    }
+
+    /// A value with `room` zeroed bytes straight after it.
+    pub fn put_with_room<T>(&self, value: T, room: usize) -> Option<InArena<T>> {
+        const { assert!(align_of::<T>() <= 8) };
+        let place = self.zeroed::<u8>(size_of::<T>() + room)?.cast::<T>();
+        // SAFETY: the place is fresh, aligned to 8 like every other, and large enough.
         unsafe { place.write(value) };
         Some(InArena(place))
     }
 
-    /// A value with `len` others straight after it, for [`InArena::tail`].
-    pub fn put_with_tail<T, U>(
-        &self,
-        value: T,
-        len: usize,
-        item: impl Fn(usize) -> U,
-    ) -> Option<InArena<T>> {
-        const { assert!(align_of::<T>() <= 8 && size_of::<T>().is_multiple_of(align_of::<U>())) };
-        const { assert!(align_of::<U>() <= 8) };
-        let size = Layout::array::<U>(len).ok()?.size() + size_of::<T>();
-        let place = self.zeroed::<u8>(size)?.cast::<T>();
-        // SAFETY: the place is fresh, aligned to 8 like every other, and has room for all of them.
-        unsafe {
-            place.write(value);
-            (0..len).for_each(|at| place.add(1).cast::<U>().add(at).write(item(at)));
+    /// Takes back room that [`zeroed`](Self::zeroed) gave, for use when the present chunk is full.
+    /// Its pages are resident already, so they cost no more memory and no faults.
+    ///
+    /// # Safety
+    /// The room is this arena's, and nothing uses it again.
+    pub unsafe fn recycle<T>(&self, room: NonNull<[T]>) {
+        let len = room.len() * size_of::<T>() / 8 * 8;
+        if self.spare.get().is_none_or(|spare| spare.len() < len) {
+            self.spare.set(Some(NonNull::slice_from_raw_parts(room.cast(), len)));
         }
-        Some(InArena(place))
     }
 
-    pub fn copy<T: Copy>(&self, values: &[T]) -> Option<InArena<[T]>> {
-        let place = self.zeroed::<T>(values.len())?;
-        // SAFETY: the place is fresh, aligned and of the same length.
-        unsafe { ptr::copy_nonoverlapping(values.as_ptr(), place.cast().as_ptr(), values.len()) };
-        Some(InArena(place))
-    }
-
-    pub fn repeat<T>(&self, len: usize, value: impl Fn() -> T) -> Option<InArena<[T]>> {
-        let place = self.zeroed::<T>(len)?;
-        for at in 0..len {
-            // SAFETY: the place is fresh and aligned, and `at` is inside it.
-            unsafe { place.cast::<T>().add(at).write(value()) };
-        }
-        Some(InArena(place))
-    }
-
+    /// Finds `size` bytes outside the present chunk.
     #[cold]
-    fn grow(&self, size: usize) -> Option<()> {
+    fn grow(&self, size: usize) -> Option<*mut u8> {
+        if let Some(spare) = self.spare.get().filter(|spare| spare.len() >= size) {
+            // SAFETY: the caller of `recycle` gave this room up.
+            unsafe { spare.cast::<u8>().write_bytes(0, spare.len()) };
+            self.spare.set(None);
+            return Some(self.take_from(spare.as_ptr().cast(), spare.len(), size));
+        }
         // A small limit must leave room for many threads.
         let wanted = self.mapped.get().min(MAX_CHUNK).min(self.budget.limit() / 64);
         let len = wanted.max(size + size_of::<Chunk>()).next_multiple_of(MIN_CHUNK);
@@ -173,11 +157,22 @@ impl Arena {
         };
         // SAFETY: the mapping is fresh, aligned and longer than its header.
         unsafe { chunk.write(Chunk { older: self.newest.replace(Some(chunk)), len }) };
-        self.next.set(chunk.as_ptr().wrapping_add(1).cast());
-        self.room.set(len - size_of::<Chunk>());
         self.mapped.set(self.mapped.get() + len);
         self.charged.fetch_add(len, Relaxed);
-        Some(())
+        if self.budget.is_tight() && self.has_grown() {
+            super::wake_collector();
+        }
+        Some(self.take_from(chunk.as_ptr().wrapping_add(1).cast(), len - size_of::<Chunk>(), size))
+    }
+
+    /// Takes `size` of the `len` bytes at `start`. Later values go after them, unless there is more
+    /// room where they would have gone before.
+    fn take_from(&self, start: *mut u8, len: usize, size: usize) -> *mut u8 {
+        if len - size > self.room.get() {
+            self.next.set(start.wrapping_add(size));
+            self.room.set(len - size);
+        }
+        start
     }
 
     /// Whether the arena is larger than a new table needs. The collector may ask at any time.

@@ -35,11 +35,11 @@ pub(crate) unsafe fn capture(
 
 #[inline(always)]
 fn capture_row(writer: &mut Writer<'_>, row: InArena<Row>, key: &RowKey<'_>) -> Option<Site> {
-    if has_room_for_site(&row, key) {
-        return site_of(&row, key);
+    if has_room_for_site(row, key) {
+        return site_of(row, key);
     }
     key.kind.losses().count(Loss::Labels);
-    site_of(&*writer.row_without_labels(row, key)?, key)
+    site_of(writer.row_without_labels(row, key)?, key)
 }
 
 /// Begins a hold at a stack, with `labels` on top of its own. `None` for the profiler's own
@@ -67,7 +67,7 @@ pub(crate) unsafe fn hold(
             labels,
             #[inline(always)]
             // The hashes differ if there was no room for a row with the labels.
-            |writer, row, key| match row.context_hash == key.hash {
+            |writer, row, key| match row.context_hash() == key.hash {
                 true => hold_in_tally(&row, values).or_else(|| hold_slow(writer, row, key, values)),
                 false => hold_slow(writer, row, key, values),
             },
@@ -92,15 +92,15 @@ fn hold_slow(
     key: &RowKey<'_>,
     values: &[i64; MAX_VALUES],
 ) -> Option<CountedHold> {
-    if !has_room_for_site(&row, key) {
+    if !has_room_for_site(row, key) {
         row = writer.row_without_labels(row, key)?;
     }
     let counted = hold_in_tally(&row, values).or_else(|| {
-        let (site, previous) = (site_of(&row, key)?, row.tally.take());
+        let (site, previous) = (site_of(row, key)?, row.tally.take());
         row.tally.set(TallyRef::new(row.kind, site, values, previous.as_ref()).or(previous));
         hold_in_tally(&row, values)
     })?;
-    if row.context_hash != key.hash {
+    if row.context_hash() != key.hash {
         counted.mark_lost_labels();
     }
     Some(counted)
@@ -109,20 +109,20 @@ fn hold_slow(
 /// False if the row needs a new site with labels, and the memory that is left is kept for stacks
 /// without labels.
 #[inline(always)]
-fn has_room_for_site(row: &Row, key: &RowKey<'_>) -> bool {
+fn has_room_for_site(row: InArena<Row>, key: &RowKey<'_>) -> bool {
     // SAFETY: the cell is the writer's, and nothing changes it during this borrow.
     unsafe { &*row.site.as_ptr() }.is_some()
-        || row.context_hash == key.hash_without_labels
+        || row.context_hash() == key.hash_without_labels
         || budget::has_room_for_labels(row.kind.holds().bytes.load(Relaxed))
 }
 
 /// The row's site, which is made on first use.
-fn site_of(row: &Row, key: &RowKey<'_>) -> Option<Site> {
+fn site_of(row: InArena<Row>, key: &RowKey<'_>) -> Option<Site> {
     let site = match row.site.take() {
         Some(site) => site,
         None => {
             let labels = row.context.as_deref().map_or(&[][..], |context| &context.labels);
-            Site::for_kind(row.kind, *key.thread, &[&row.stack.frames], labels)?
+            Site::for_kind(row.kind, *key.thread, row.stack_parts(), labels)?
         }
     };
     row.site.set(Some(site.clone()));

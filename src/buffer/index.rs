@@ -1,68 +1,111 @@
 //! A hash index over values in an arena, for one writer. Any context.
 
-use std::cell::Cell;
+use std::ptr::NonNull;
 
 use super::arena::{Arena, InArena};
+use crate::os;
 
-/// A value that can tell its hash again when the index grows.
-pub(super) trait Hashed {
-    fn hash(&self) -> u64;
+/// With part of the hash beside the pointer, neither a collision nor growing has to load the value,
+/// which would be a cache miss. All bits are zero in an empty slot.
+#[repr(C, packed(4))]
+struct Slot<T> {
+    hash: u32,
+    value: Option<InArena<T>>,
 }
 
-type Slot<T> = Cell<Option<InArena<T>>>;
+impl<T> Clone for Slot<T> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Slot<T> {}
 
 /// Open addressing with linear probing. Nothing is ever removed: tables are retired whole.
 pub(super) struct Index<T> {
-    /// A power of two long, and never full.
-    slots: InArena<[Slot<T>]>,
+    /// In the arena, a power of two long, and never full.
+    slots: NonNull<[Slot<T>]>,
     len: usize,
 }
 
-impl<T: Hashed> Index<T> {
+impl<T> Index<T> {
     pub fn new(arena: &Arena) -> Option<Self> {
-        Some(Self { slots: arena.repeat(16, Slot::default)?, len: 0 })
+        Some(Self { slots: arena.zeroed(16)?, len: 0 })
     }
 
     /// The slot of the value that `is_match` accepts, or else the empty slot where that value belongs.
     #[inline(always)]
-    fn slot(slots: &[Slot<T>], hash: u64, is_match: impl Fn(&T) -> bool) -> &Slot<T> {
+    fn slot(&self, hash: u32, is_match: impl Fn(InArena<T>) -> bool) -> NonNull<Slot<T>> {
         let mut at = hash as usize;
         loop {
-            // SAFETY: the length is a power of two, so the mask keeps the index below it.
-            let slot = unsafe { slots.get_unchecked(at & (slots.len() - 1)) };
-            match slot.get() {
-                Some(value) if !is_match(&value) => at = at.wrapping_add(1),
-                _ => return slot,
+            // SAFETY: the length is a power of two, so the mask keeps the index below it. The arena
+            // outlives its indexes.
+            let (place, slot) = unsafe {
+                let place = self.slots.cast::<Slot<T>>().add(at & (self.slots.len() - 1));
+                (place, place.read())
+            };
+            let Slot { hash: its_hash, value } = slot;
+            match value {
+                Some(value) if its_hash != hash || !is_match(value) => at = at.wrapping_add(1),
+                _ => return place,
             }
         }
     }
 
     #[inline(always)]
-    pub fn find(&self, hash: u64, is_match: impl Fn(&T) -> bool) -> Option<InArena<T>> {
-        Self::slot(&self.slots, hash, is_match).get()
+    pub fn find(&self, hash: u64, is_match: impl Fn(InArena<T>) -> bool) -> Option<InArena<T>> {
+        // SAFETY: the slot is one of ours.
+        unsafe { self.slot(hash as u32, is_match).read() }.value
     }
 
-    /// Makes room for one more value. Each collision costs a cache miss and a mispredicted branch
-    /// in the middle of a record, so small indexes are kept a quarter full; large ones, whose memory
-    /// matters more, half.
+    /// Starts to load the slot where a search for this hash would begin.
+    #[inline(always)]
+    pub fn prefetch(&self, hash: u32) {
+        let first = self.slots.cast::<Slot<T>>().as_ptr();
+        os::prefetch(first.wrapping_add(hash as usize & (self.slots.len() - 1)).cast());
+    }
+
+    /// Makes room for one more value. Each collision costs a mispredicted branch in the middle of a
+    /// record, so small indexes are kept a quarter full; large ones, whose memory matters more, half.
+    #[inline]
     pub fn reserve(&mut self, arena: &Arena) -> Option<()> {
-        let slots_per_value = if self.len < 16_384 { 4 } else { 2 };
+        let slots_per_value = if self.len < 4096 { 4 } else { 2 };
         if (self.len + 1) * slots_per_value > self.slots.len() {
-            let larger = arena.repeat(self.slots.len() * 2, Slot::default)?;
-            for slot in self.slots.iter() {
-                if let Some(value) = slot.get() {
-                    Self::slot(&larger, value.hash(), |_| false).set(Some(value));
-                }
+            self.grow(arena)
+        } else {
+            Some(())
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, arena: &Arena) -> Option<()> {
+        let larger = arena.zeroed(self.slots.len() * 2)?;
+        let old = std::mem::replace(&mut self.slots, larger);
+        // SAFETY: both sets of slots are ours alone and in this arena, and the old ones are not used
+        // again.
+        unsafe {
+            for &slot in old.as_ref().iter().filter(|slot| { slot.value }.is_some()) {
+                self.slot(slot.hash, |_| false).write(slot);
             }
-            self.slots = larger;
+            arena.recycle(old);
         }
         Some(())
     }
 
-    /// Adds a value, in place of the one that `is_match` accepts if there is one. Call
-    /// [`reserve`](Self::reserve) first.
-    pub fn insert(&mut self, value: InArena<T>, is_match: impl Fn(&T) -> bool) {
-        let replaced = Self::slot(&self.slots, value.hash(), is_match).replace(Some(value));
-        self.len += usize::from(replaced.is_none());
+    /// Adds a value that is not in the index. Call [`reserve`](Self::reserve) first.
+    pub fn insert(&mut self, hash: u64, value: InArena<T>) {
+        let hash = hash as u32;
+        // SAFETY: the slot is one of ours.
+        unsafe { self.slot(hash, |_| false).write(Slot { hash, value: Some(value) }) };
+        self.len += 1;
+    }
+
+    /// Puts `new` in the place of `old`, which was added with this hash.
+    pub fn replace(&mut self, hash: u64, old: InArena<T>, new: InArena<T>) {
+        let hash = hash as u32;
+        let slot = self.slot(hash, |value| value.as_ptr() == old.as_ptr());
+        // SAFETY: the slot is one of ours.
+        unsafe { slot.write(Slot { hash, value: Some(new) }) };
     }
 }

@@ -93,11 +93,13 @@
 //!
 //! ## The memory limit
 //!
-//! Tables, logs and holds each have a share of the limit (`budget`). A record for which there is no
+//! Tables, logs and holds each have a share of the limit (`budget`). A writer whose table grows while
+//! theirs is over half full wakes the collector, which retires the large tables. A record for which there is no
 //! room first drops its labels. If there is still none, it drops its stack, and its values go to
 //! counters inside its kind, which need no memory. The collector reports those under `[lost]`.
 
 mod arena;
+mod blocks;
 pub(crate) mod budget;
 mod capture;
 mod cell;
@@ -110,9 +112,9 @@ mod quota;
 mod reader;
 mod sample;
 mod site;
-mod stack_cache;
 mod thread_name;
 mod threads;
+mod wakeup;
 mod write;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -123,6 +125,7 @@ pub(crate) use reader::BufferReader;
 pub(crate) use sample::{CollectedSample, Individual, Moment, NewRecord, StackSource};
 pub(crate) use site::{CAPTURES, Site};
 use stack_recorder_core::engine::STACK_DEPTH;
+pub(crate) use wakeup::{Sleeper, wake_collector};
 pub(crate) use write::{record, write};
 
 /// The deepest stack that a recorder can ask for.

@@ -45,7 +45,7 @@ impl ThreadReader {
         (clock, visit): (&Clock, Visit<'_>),
         mut read: impl FnMut(&mut LaneReader, &Lane, &mut Visitor<'_>),
     ) {
-        let mut visitor = Visitor { thread: self.thread, clock, visit };
+        let mut visitor = Visitor::new(self.thread, clock, visit);
         // SAFETY: only the reader frees the buffers, and it has not.
         let lanes = unsafe { &self.buffers.as_ref().lanes };
         for (reader, ThreadLane { lane, .. }) in self.lanes.iter_mut().zip(lanes) {

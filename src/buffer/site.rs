@@ -12,7 +12,7 @@ use super::quota;
 use crate::hash;
 use crate::kind::{DynKind, declare_kind};
 use crate::os::Thread;
-use crate::unwind::{Frame, encoding};
+use crate::unwind::{Frame, StackHash, encoding};
 
 /// The kind to which the memory of `Stack::capture` is charged. It has no values.
 pub(crate) static CAPTURES: DynKind = declare_kind("Stack::capture", &[]);
@@ -45,7 +45,7 @@ pub(super) fn trim() {
 #[repr(C)]
 struct SiteHeader {
     references: AtomicUsize,
-    stack_hash: u64,
+    stack_hash: StackHash,
     context_hash: u64,
     thread_hash: u64,
     /// The kind to which the block is charged.
@@ -69,17 +69,17 @@ impl Site {
     /// The stack is `parts` joined, as [`encoding`] writes it. `None` at the memory limit.
     #[inline]
     pub fn new(thread: Thread, parts: &[&[u64]], labels: &[u64]) -> Option<Self> {
-        Self::for_kind(&CAPTURES, thread, parts, labels)
+        Self::for_kind(&CAPTURES, thread, parts.iter().copied(), labels)
     }
 
     /// As [`new`](Self::new), but the memory is charged to `kind`.
-    pub(super) fn for_kind(
+    pub(super) fn for_kind<'a>(
         kind: &'static DynKind,
         thread: Thread,
-        parts: &[&[u64]],
+        parts: impl Iterator<Item = &'a [u64]> + Clone,
         labels: &[u64],
     ) -> Option<Self> {
-        let frames: usize = parts.iter().map(|part| part.len()).sum();
+        let frames: usize = parts.clone().map(<[u64]>::len).sum();
         let pool = pool(size_class(frames + labels.len()))?;
         let block = quota::take_for(kind, pool)?;
         let thread_hash = hash_thread(thread);
@@ -95,7 +95,7 @@ impl Site {
             end.copy_from_nonoverlapping(labels.as_ptr(), labels.len());
             header.write(SiteHeader {
                 references: AtomicUsize::new(1),
-                stack_hash: hash_frames(slice::from_raw_parts(body, frames)),
+                stack_hash: StackHash::of(slice::from_raw_parts(body, frames)),
                 context_hash: hash_context(thread_hash, labels),
                 thread_hash,
                 kind,
@@ -150,7 +150,7 @@ impl Site {
     }
 
     #[inline]
-    pub fn stack_hash(&self) -> u64 {
+    pub fn stack_hash(&self) -> StackHash {
         self.header().stack_hash
     }
 
@@ -175,11 +175,6 @@ pub(super) fn hash_thread(thread: Thread) -> u64 {
 
 fn hash_context(thread_hash: u64, labels: &[u64]) -> u64 {
     if labels.is_empty() { thread_hash } else { hash::mix(thread_hash, hash::of(labels)) | 1 }
-}
-
-#[inline]
-pub(super) fn hash_frames(frames: &[u64]) -> u64 {
-    hash::of(frames)
 }
 
 impl Clone for Site {

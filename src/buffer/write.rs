@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::InArena;
+use super::blocks::StackKey;
 use super::budget::TABLES;
 use super::lane::{Row, RowKey, Writer};
 use super::threads::{self, ThreadLane};
@@ -147,7 +148,9 @@ unsafe fn find_row(
         StackSource::Interrupted(registers) => unsafe {
             writer.row_by_walk(registers, Origin::Interrupted, bounds, key)
         },
-        StackSource::Site(site) => writer.row_of(site.words(), site.stack_hash(), key),
+        StackSource::Site(site) => {
+            writer.row(&StackKey::hashed(site.words(), site.stack_hash()), key)
+        }
         StackSource::Lost => None,
     }
 }

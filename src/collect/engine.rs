@@ -13,7 +13,7 @@ use super::undecided::UndecidedSpans;
 use super::{LevelSet, Store, Subscriber, enabled, exit};
 use crate::background::{FileThreads, OwnThread, with_own_descriptors};
 use crate::buffer::holds::HoldReport;
-use crate::buffer::{BufferReader, CAPTURES, CollectedSample};
+use crate::buffer::{BufferReader, CAPTURES, CollectedSample, Sleeper, wake_collector};
 use crate::kind::{DynKind, KindInternals, RecordDetail};
 use crate::os::{self, PerProcess, lock};
 use crate::sampling::Rate;
@@ -259,13 +259,12 @@ fn deliver(subscribers: &[Arc<Subscriber>]) -> impl FnMut(&CollectedSample<'_>) 
 impl PollThread {
     fn start() -> Result<Self, Error> {
         let stop = Arc::new(AtomicBool::new(false));
-        let stopped = stop.clone();
+        let (stopped, mut sleeper) = (stop.clone(), Sleeper::new());
         let thread = OwnThread::spawn("stackrec", move || {
             let mut pause = LOGGING_POLL_INTERVAL;
-            let start_tasks_if_exiting = exit::watch();
             loop {
-                std::thread::park_timeout(pause);
-                start_tasks_if_exiting();
+                sleeper.sleep(pause);
+                exit::start_tasks_if_exiting();
                 let mut engine = lock(ENGINE.get());
                 if stopped.load(Relaxed) || engine.subscribers.is_empty() {
                     return;
@@ -280,7 +279,7 @@ impl PollThread {
 
     fn stop(self) {
         self.stop.store(true, Relaxed);
-        self.thread.unpark();
+        wake_collector();
         // If the thread panicked, that has been printed and cost only memory, since taking a
         // profile reads the buffers itself.
         let _ = self.thread.join();

@@ -8,10 +8,10 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
-use std::thread::Thread;
 use std::time::Duration;
 
 use crate::background::OwnThread;
+use crate::buffer::wake_collector;
 use crate::os::{self, PerProcess, lock};
 
 /// The longest that an exit is delayed. Service managers allow ten seconds or more for one.
@@ -30,7 +30,6 @@ struct Exit {
     waiting: Mutex<Vec<Arc<Task>>>,
     /// How many tasks have neither run nor been withdrawn.
     unfinished: AtomicUsize,
-    engine_thread: Mutex<Option<Thread>>,
     is_exiting: AtomicBool,
     /// The address of the `os::local()` of the first thread that called `exit`.
     first_thread: AtomicUsize,
@@ -87,19 +86,15 @@ impl Drop for AtExit {
     }
 }
 
-/// Registers the calling thread as the one that `exit` unparks. The thread must call the returned
-/// function each time that it wakes, which starts the tasks if the process is exiting.
-pub(super) fn watch() -> impl Fn() {
+/// Starts the tasks if the process is exiting. The engine's thread calls this each time that it wakes.
+pub(super) fn start_tasks_if_exiting() {
     let exit = EXIT.get();
-    *lock(&exit.engine_thread) = Some(std::thread::current());
-    || {
-        if exit.is_exiting.load(SeqCst) {
-            let tasks = std::mem::take(&mut *lock(&exit.waiting));
-            for task in tasks {
-                let shared = task.clone();
-                if OwnThread::spawn("stackrec-exit", move || shared.run()).is_err() {
-                    task.run();
-                }
+    if exit.is_exiting.load(SeqCst) {
+        let tasks = std::mem::take(&mut *lock(&exit.waiting));
+        for task in tasks {
+            let shared = task.clone();
+            if OwnThread::spawn("stackrec-exit", move || shared.run()).is_err() {
+                task.run();
             }
         }
     }
@@ -123,10 +118,7 @@ extern "C" fn wait_for_tasks() {
             // handler left to hold it up, it would end the process early and with its own status.
             os::run_at_exit(wait_for_tasks);
             exit.is_exiting.store(true, SeqCst);
-            // Without this, the engine's thread still wakes for its next poll.
-            if let Ok(thread) = exit.engine_thread.try_lock() {
-                thread.iter().for_each(Thread::unpark);
-            }
+            wake_collector();
             while exit.unfinished.load(SeqCst) > 0 && os::now() < deadline {
                 pause();
             }

@@ -87,34 +87,30 @@ impl Frame {
     }
 }
 
-/// A stack slot that a walk read, and the value that was there. The low 16 bits are the slot's
-/// distance from the stack pointer, in words. The other 48 are the low bits of the value.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+/// A hash of a stack. It is built from the root, so that a stack's hash leads to those of the stacks
+/// inside it. Equal hashes prove nothing, and its bits need mixing before they pick a bucket.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
 #[repr(transparent)]
-pub(crate) struct Probe(u64);
+pub(crate) struct StackHash(pub u64);
 
-impl Probe {
-    /// Meaningful only if `slot` fits in 16 bits.
-    #[inline(always)]
-    pub(super) const fn new(slot: usize, value: usize) -> Probe {
-        Probe((value as u64) << 16 | slot as u64)
-    }
+impl StackHash {
+    pub const EMPTY: Self = Self(1);
 
-    /// Reads the same slot again. The result equals `self` if the slot has not changed.
-    ///
-    /// # Safety
-    ///
-    /// This probe came from a walk on this thread that started at the stack pointer `sp` and gave
-    /// [`WalkInputs`](super::WalkInputs).
-    #[inline(always)]
-    pub unsafe fn reread(self, sp: usize) -> Probe {
-        let slot = self.0 as u16 as usize;
-        // SAFETY: the walk found the slot aligned and in this thread's stack, which is still mapped.
-        Probe::new(slot, unsafe { (sp as *const usize).wrapping_add(slot).read_volatile() })
-    }
-
+    /// `words` are leaf first.
     #[inline]
-    pub const fn to_bits(self) -> u64 {
-        self.0
+    pub fn of(words: &[u64]) -> Self {
+        Self::EMPTY.with_callees(words)
+    }
+
+    /// `words` are leaf first.
+    #[inline]
+    pub fn with_callees(self, words: &[u64]) -> Self {
+        words.iter().rfold(self, |hash, &word| hash.with_callee(word))
+    }
+
+    /// The product does not wait for the hash so far, so a run of frames takes two cycles each.
+    #[inline(always)]
+    pub fn with_callee(self, word: u64) -> Self {
+        Self(self.0.rotate_left(23).wrapping_add(word.wrapping_mul(0x9e37_79b9_7f4a_7c15)))
     }
 }

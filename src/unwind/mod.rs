@@ -5,6 +5,8 @@
 //! a missing one is worked out from the module's unwind tables. A *module* is a program or a
 //! library. The walk learns of a new one when it first meets its code, and adds it to [`modules`].
 //!
+//! [`LastStack`] gives the same frames, but unwinds only those that have changed since its last call.
+//!
 //! [`encoding`] is the form in which the rest of the crate stores stacks. `docs/unwinding.md` has
 //! the whole design and its limits.
 
@@ -16,9 +18,9 @@ mod registry;
 #[cfg_attr(not(tuned), path = "portable.rs")]
 mod platform;
 
-pub(crate) use frame::{Frame, Module, ModuleId, Probe};
+pub(crate) use frame::{Frame, Module, ModuleId, StackHash};
 pub(crate) use platform::{
-    Mark, StackBounds, UnloadableModules, after_fork_in_child, interrupted_registers, modules,
+    LastStack, Mark, StackBounds, after_fork_in_child, interrupted_registers, modules,
     on_scratch_stack, skipped_between, walk, walk_blocked,
 };
 #[cfg(tuned)]
@@ -34,25 +36,20 @@ pub(crate) enum Origin {
     Interrupted,
 }
 
-/// The outcome of [`walk`].
+/// The outcome of [`LastStack::walk`].
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Walk {
-    /// How many frames were written, a final [`Frame::TRUNCATED`] included.
-    pub frames: usize,
-    /// How to recognize the same stack next time without unwinding it, where that is possible.
-    pub inputs: Option<WalkInputs>,
+pub(crate) struct Unwound<'a> {
+    /// Leaf first.
+    pub frames: &'a [Frame],
+    pub hash: StackHash,
+    /// This many frames at the root end are known to be those of the outcome before.
+    pub unchanged: usize,
 }
 
-/// Everything that a walk depended on besides its program counter and stack pointer.
-///
-/// A later walk on the same thread, from the same program counter and stack pointer, gives the same
-/// frames if all of these inputs are unchanged. `buffer::stack_cache` relies on that.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct WalkInputs {
-    /// How many [`Probe`]s the walk wrote: one for each stack slot that it read, in that order.
-    pub probes: usize,
-    /// Whether the walk used the value that the frame pointer register had at the leaf.
-    pub uses_fp: bool,
-    /// The modules on the stack that another library could replace.
-    pub modules: UnloadableModules,
+impl<'a> Unwound<'a> {
+    /// For frames that were all found afresh. Any context.
+    #[inline(never)]
+    fn new(frames: &'a [Frame]) -> Self {
+        Self { frames, hash: StackHash::of(Frame::as_bits(frames)), unchanged: 0 }
+    }
 }

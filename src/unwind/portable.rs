@@ -1,12 +1,12 @@
 //! The fallback for platforms without our own unwinder: the system's unwinder, through `backtrace`.
 //!
 //! That unwinder may take locks and trusts the stack, so only what says so may run in a signal
-//! handler. Its walks cannot be cached, and it can walk neither interrupted code nor a blocked
+//! handler. It walks the whole stack each time, and it can walk neither interrupted code nor a blocked
 //! thread.
 
 use std::ffi::c_void;
 
-use super::{Frame, Origin, Probe, Registers, Walk};
+use super::{Frame, Origin, Registers, Unwound};
 
 /// Always `None`.
 ///
@@ -25,16 +25,26 @@ impl StackBounds {
     pub const UNKNOWN: StackBounds = StackBounds;
 }
 
-/// Has no values: it is only a part of `WalkInputs`, which this unwinder never gives.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum UnloadableModules {}
+/// Keeps nothing, because the system's unwinder cannot stop at a frame that it has seen.
+pub(crate) struct LastStack<'a>(std::marker::PhantomData<&'a mut [u64]>);
 
-impl UnloadableModules {
+impl<'a> LastStack<'a> {
+    pub fn new(_: usize, _: impl Fn(usize) -> Option<&'a mut [u64]>) -> Option<Self> {
+        Some(Self(std::marker::PhantomData))
+    }
+
     /// # Safety
     ///
-    /// None is needed; the signature is that of the other platforms.
-    pub unsafe fn still_loaded(self) -> bool {
-        match self {}
+    /// As for [`walk`].
+    pub unsafe fn walk<'b>(
+        &mut self,
+        regs: &Registers,
+        bounds: &mut StackBounds,
+        room: &'b mut [Frame],
+    ) -> Unwound<'b> {
+        // SAFETY: the caller passes the registers of a live frame.
+        let len = unsafe { walk(regs, Origin::Here, bounds, room) };
+        Unwound::new(&room[..len])
     }
 }
 
@@ -45,12 +55,11 @@ impl UnloadableModules {
 ///
 /// `regs` come from [`Registers::here`] in a frame of this thread that is still live.
 pub(crate) unsafe fn walk(
-    regs: Registers,
+    regs: &Registers,
     _: Origin,
     _: &mut StackBounds,
     frames: &mut [Frame],
-    _: &mut [Probe],
-) -> Walk {
+) -> usize {
     let (mut count, mut passed_marker) = (0, false);
     let visit = |frame: &backtrace::Frame| {
         let Some(address) = (frame.ip() as usize).checked_sub(1) else { return false };
@@ -69,7 +78,7 @@ pub(crate) unsafe fn walk(
     };
     // SAFETY: the system unwinders behind it may be called from several threads at once.
     unsafe { backtrace::trace_unsynchronized(visit) };
-    Walk { frames: count, inputs: None }
+    count
 }
 
 /// Gives the leaf alone.
@@ -226,9 +235,8 @@ mod tests {
     fn stack(depth: usize) -> (Vec<Frame>, Vec<u64>) {
         let (mut frames, mut bounds) = (vec![Frame::TRUNCATED; depth + 1], StackBounds::UNKNOWN);
         // SAFETY: this frame is live.
-        let walk =
-            unsafe { walk(Registers::here(), Origin::Here, &mut bounds, &mut frames, &mut []) };
-        frames.truncate(walk.frames);
+        let len = unsafe { walk(&Registers::here(), Origin::Here, &mut bounds, &mut frames) };
+        frames.truncate(len);
         let (mut callers, mut outside) = (Vec::new(), false);
         backtrace::trace(|frame| {
             callers.extend((frame.ip() as u64).checked_sub(1).filter(|_| outside));

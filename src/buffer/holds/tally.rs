@@ -264,7 +264,7 @@ impl CountedHold {
     /// `None` for a hold that has lost its stack.
     #[inline(always)]
     pub fn stack_hash(&self) -> Option<u64> {
-        self.0.header().site.as_ref().map(Site::stack_hash)
+        self.0.header().site.as_ref().map(|site| crate::hash::mix(site.stack_hash().0, 0))
     }
 
     #[inline]

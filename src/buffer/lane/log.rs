@@ -111,7 +111,7 @@ impl Log {
                 next.cast::<Chance>().write(record.chance);
                 (next, entry.parts) = (next.add(1), entry.parts | CHANCE);
             }
-            for at in 0..row.sums.len() {
+            for at in 0..row.sums().len() {
                 // Volatile, or the compiler calls `memcpy` for what is usually one word.
                 next.cast::<i64>().write_volatile(*record.values.get(at)?);
                 next = next.add(1);
@@ -236,9 +236,9 @@ impl Cursor<'_> {
             let values = words.add(parts.count_ones() as usize);
             let chance =
                 if parts & CHANCE != 0 { values.sub(1).cast().read() } else { Chance::CERTAIN };
-            let bytes = values.add(row.sums.len());
+            let bytes = values.add(row.sums().len());
             let payload = slice::from_raw_parts(bytes.cast().as_ptr(), payload_len.into());
-            let values = slice::from_raw_parts(values.cast().as_ptr(), row.sums.len());
+            let values = slice::from_raw_parts(values.cast().as_ptr(), row.sums().len());
             self.at += bytes.addr().get() + payload.len().next_multiple_of(8) - start.addr().get();
             row.report(values, Some(Individual { moment, chance, payload }), visitor);
         }

@@ -25,6 +25,7 @@ use handoff::{Lane, LaneReader};
 use row::Visitor;
 use table::RowKey;
 
+use crate::buffer::blocks::StackKey;
 use crate::buffer::budget::{Budget, LOGS};
 use crate::buffer::clock::Clock;
 use crate::buffer::{CollectedSample, NewRecord, StackSource};
@@ -41,7 +42,7 @@ fn record(lane: &Lane, kind: &'static DynKind, stack: u64, value: i64) {
     let thread = &Thread::UNKNOWN;
     let key = RowKey { kind, thread, hash: 0, hash_without_labels: 0, labels: &|_| {} };
     let written = lane.claim().unwrap().write((|| 4, &BUDGET), |writer| {
-        let row = writer.row_of(&[stack], stack, &key)?;
+        let row = writer.row(&StackKey::whole(&[stack]), &key)?;
         writer.add(row, &NewRecord::new(kind, &[value], StackSource::Lost));
         Some(())
     });
@@ -68,7 +69,8 @@ fn check(kind: &'static DynKind, records: &'static [(u64, i64)], steps: &'static
         let visit = &mut |sample: &CollectedSample<'_>| {
             totals[sample.frames[0] as usize] += i128::from(sample.values[0]);
         };
-        let visitor = &mut Visitor { thread: Thread::UNKNOWN, clock: &Clock::default(), visit };
+        let clock = Clock::default();
+        let visitor = &mut Visitor::new(Thread::UNKNOWN, &clock, visit);
         let mut reader = LaneReader::default();
         steps.iter().for_each(|step| step(&mut reader, &lane, visitor));
         writer.join().unwrap();
@@ -120,7 +122,8 @@ fn a_log_goes_on_from_the_next_entry_after_its_visitor_panics() {
                     std::panic::resume_unwind(Box::new(()));
                 }
             };
-            let to = &mut Visitor { thread: Thread::UNKNOWN, clock: &Clock::default(), visit };
+            let clock = Clock::default();
+            let to = &mut Visitor::new(Thread::UNKNOWN, &clock, visit);
             crate::panic::catch_panic(|| step(&mut reader, &lane, to))
         };
         (1..=4).for_each(|value| record(&lane, &LOGGED, 0, value));

@@ -8,17 +8,16 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::log::{Log, Tail};
-use super::row::{Context, Row, StoredStack, Sum, Visitor};
+use super::row::{Context, Row, Visitor};
 use super::shared::{AtomicPtr, UnsafeCell};
 use crate::buffer::NewRecord;
 use crate::buffer::arena::{Arena, InArena};
+use crate::buffer::blocks::{BlockPath, Blocks, Outer, StackKey};
 use crate::buffer::budget::Budget;
 use crate::buffer::index::Index;
-use crate::buffer::site::hash_frames;
-use crate::buffer::stack_cache::StackCache;
 use crate::kind::{DynKind, KindInternals, Loss, RecordDetail};
 use crate::os::Thread;
-use crate::unwind::{self, Frame, Origin, Probe, Registers, StackBounds};
+use crate::unwind::{self, Frame, LastStack, Origin, Registers, StackBounds, Unwound};
 
 /// A table is stored at the start of its own arena.
 pub(super) struct Table {
@@ -31,21 +30,22 @@ pub(super) struct Table {
     private: UnsafeCell<WriterState>,
 }
 
-/// The row that was last used with a cached stack, which is nearly always the next one wanted.
-type LastRow = Cell<InArena<Row>>;
-
 /// What only the writer touches.
 struct WriterState {
-    stack_cache: StackCache<LastRow>,
+    /// This lives in the arena, as long as this does.
+    last_stack: Option<LastStack<'static>>,
+    /// How many records have wanted `last_stack` while there was none.
+    whole_walks: u32,
+    /// The row of the stack that `last_stack` gave last, and that stack's length.
+    last_row: Option<(InArena<Row>, usize)>,
     rows: Index<Row>,
-    stacks: Index<StoredStack>,
+    blocks: Blocks,
     contexts: Index<Context>,
     /// The writer's copy of `Table::rows`.
     newest: Option<InArena<Row>>,
     tail: Tail,
     /// Room for an unwind, which a signal handler's stack may not have.
     frames: NonNull<[Frame]>,
-    probes: NonNull<[Probe]>,
 }
 
 impl Table {
@@ -114,17 +114,16 @@ impl Table {
 impl WriterState {
     fn new(arena: &Arena, depth: usize) -> Option<Self> {
         Some(Self {
-            stack_cache: StackCache::new(arena)?,
+            last_stack: None,
+            whole_walks: 0,
+            last_row: None,
             rows: Index::new(arena)?,
-            stacks: Index::new(arena)?,
+            blocks: Blocks::new(arena)?,
             contexts: Index::new(arena)?,
             newest: None,
             tail: Tail::NONE,
             // The extra frame is for `Frame::TRUNCATED`.
             frames: arena.zeroed(depth + 1)?,
-            // A probe is a stack slot that the walk read. For each frame that is a return address,
-            // and at times a saved frame pointer too.
-            probes: arena.zeroed(depth * 2)?,
         })
     }
 }
@@ -164,24 +163,49 @@ impl Writer<'_> {
         bounds: &Cell<StackBounds>,
         key: &RowKey<'_>,
     ) -> Option<InArena<Row>> {
-        // SAFETY: the registers are live, and only this thread has ever written to this table and
-        // its cache.
-        match unsafe { self.own.stack_cache.find(registers) } {
-            Some(cached) => {
-                let last = cached.target.get();
-                if last.is_for(key.kind, key.hash) {
-                    return Some(last);
-                }
-                let row = self.row(last.stack, key)?;
-                cached.target.set(row);
-                Some(row)
-            }
+        let Some(last_stack) = &mut self.own.last_stack else {
+            self.add_last_stack();
             // SAFETY: the caller passes live registers and this lane's bounds.
-            None => unsafe { self.row_by_walk(registers, Origin::Here, bounds, key) },
+            return unsafe { self.row_by_walk(registers, Origin::Here, bounds, key) };
+        };
+        // SAFETY: the registers are live, and only this thread has ever written to this table. The
+        // bounds are those of the lane, which is claimed, and the room is the writer's own. Finding
+        // a row touches neither the room nor `last_stack`, so the frames stay as they are.
+        let (frames, Unwound { hash, unchanged, .. }) = unsafe {
+            let (bounds, room) = (&mut *bounds.as_ptr(), self.own.frames.as_mut());
+            let unwound = last_stack.walk(registers, bounds, room);
+            (&*ptr::from_ref(Frame::as_bits(unwound.frames)), unwound)
+        };
+        let previous = self.own.last_row.take();
+        let outer = previous.map_or(BlockPath::ROOT, |(row, len)| BlockPath::of(len, row.outer));
+        let row = self.row(&outer.key(frames, hash, unchanged), key)?;
+        self.own.last_row = Some((row, frames.len()));
+
+        // With many stacks, the longest wait of a record is for its slot in the index. Programs
+        // tend to repeat their sequences, so the slot that was wanted next last time is fetched now.
+        if let Some((previous, _)) = previous {
+            previous.successor.set(Row::hash_of(key.kind, hash, key.hash) as u32);
+        }
+        self.own.rows.prefetch(row.successor.get());
+        Some(row)
+    }
+
+    /// Gives the table a last stack, for its later records. That doubles the size of a new table, so
+    /// once many threads have tables, only a table that is in steady use gets one.
+    #[cold]
+    fn add_last_stack(&mut self) {
+        const STEADY_WALKS: u32 = 256;
+        let (arena, budget) = (&self.table.arena, self.table.arena.budget());
+        self.own.whole_walks = self.own.whole_walks.saturating_add(1);
+        let needed = if budget.used() < budget.limit() / 8 { 2 } else { STEADY_WALKS };
+        if self.own.whole_walks >= needed && !budget.is_too_full_for_labels() {
+            // SAFETY: the room is fresh and zeroed, and the arena outlives the writer's state.
+            let allocate = |len| Some(unsafe { arena.zeroed::<u64>(len)?.as_mut() });
+            self.own.last_stack = LastStack::new(self.table.depth, allocate);
         }
     }
 
-    /// The row of a stack that must be unwound.
+    /// The row of a stack that is unwound from the leaf to the root.
     ///
     /// # Safety
     /// `bounds` are this lane's. With [`Origin::Here`], the registers are those of a live frame of
@@ -194,32 +218,12 @@ impl Writer<'_> {
         bounds: &Cell<StackBounds>,
         key: &RowKey<'_>,
     ) -> Option<InArena<Row>> {
-        // SAFETY: the room is the writer's own, and zeros are valid frames and probes.
-        let (frames, probes) = unsafe { (self.own.frames.as_mut(), self.own.probes.as_mut()) };
-        let probes = if origin == Origin::Here { probes } else { &mut [] };
+        // SAFETY: the room is the writer's own, and zeros are valid frames.
+        let frames = unsafe { self.own.frames.as_mut() };
         // SAFETY: the bounds are this lane's, which is claimed, and with `Origin::Here` the
         // registers are live.
-        let walk =
-            unsafe { unwind::walk(*registers, origin, &mut *bounds.as_ptr(), frames, probes) };
-        let frames = Frame::as_bits(frames.get(..walk.frames)?);
-        let (stack, seen_before) = self.stack(frames, hash_frames(frames))?;
-        let row = self.row(stack, key)?;
-        // Caching a stack doubles its memory, so only stacks that recur are cached.
-        let arena = &self.table.arena;
-        if let Some(inputs) = &walk.inputs
-            && seen_before
-            && !arena.budget().is_tight()
-        {
-            // SAFETY: only a walk from a live frame gives its inputs.
-            unsafe { self.own.stack_cache.add(arena, registers, (inputs, probes), Cell::new(row)) };
-        }
-        Some(row)
-    }
-
-    /// The row of a stack that was captured earlier.
-    pub fn row_of(&mut self, frames: &[u64], hash: u64, key: &RowKey<'_>) -> Option<InArena<Row>> {
-        let (stack, _) = self.stack(frames, hash)?;
-        self.row(stack, key)
+        let len = unsafe { unwind::walk(registers, origin, &mut *bounds.as_ptr(), frames) };
+        self.row(&StackKey::whole(Frame::as_bits(frames.get(..len)?)), key)
     }
 
     /// The row that has the same stack, kind and thread as `row`, but no labels.
@@ -228,45 +232,45 @@ impl Writer<'_> {
         row: InArena<Row>,
         key: &RowKey<'_>,
     ) -> Option<InArena<Row>> {
-        self.row(row.stack, &RowKey { hash: key.hash_without_labels, ..*key })
-    }
-
-    /// The stored stack, and whether it was there already.
-    fn stack(&mut self, frames: &[u64], hash: u64) -> Option<(InArena<StoredStack>, bool)> {
-        let is_match = |stack: &StoredStack| stack.hash == hash && *stack.frames == *frames;
-        if let Some(stack) = self.own.stacks.find(hash, is_match) {
-            return Some((stack, true));
-        }
-        let arena = &self.table.arena;
-        self.own.stacks.reserve(arena)?;
-        let stack = arena.put(StoredStack { hash, frames: arena.copy(frames)? })?;
-        self.own.stacks.insert(stack, |_| false);
-        Some((stack, false))
+        let stack = StackKey::stored(row.leaf(), row.outer);
+        self.row(&stack, &RowKey { hash: key.hash_without_labels, ..*key })
     }
 
     /// Finds or adds the row. If there is no room for its labels, gives the row without them.
-    #[inline(never)]
-    fn row(&mut self, stack: InArena<StoredStack>, key: &RowKey<'_>) -> Option<InArena<Row>> {
-        let mut hash = key.hash;
-        loop {
-            let is_match =
-                |row: &Row| row.stack.address() == stack.address() && row.is_for(key.kind, hash);
-            let found = self.own.rows.find(Row::hash_of(key.kind, stack, hash), is_match);
-            let row = found.or_else(|| self.add_row_for(stack, key, hash));
-            if row.is_some() && hash != key.hash {
-                key.kind.losses().count(Loss::Labels);
-            }
-            if row.is_some() || hash == key.hash_without_labels {
-                return row;
-            }
-            hash = key.hash_without_labels;
+    #[inline(always)]
+    pub fn row(&mut self, stack: &StackKey<'_>, key: &RowKey<'_>) -> Option<InArena<Row>> {
+        match self.find(key.kind, stack, key.hash) {
+            // With copies, the fast path need not put either in memory.
+            None => self.row_slow(*stack, &RowKey { ..*key }),
+            found => found,
         }
     }
 
-    #[cold]
+    #[inline(always)]
+    fn find(&self, kind: &DynKind, stack: &StackKey<'_>, context: u64) -> Option<InArena<Row>> {
+        self.own.rows.find(
+            Row::hash_of(kind, stack.hash, context),
+            #[inline(always)]
+            |row| row.is_for(kind, stack, context),
+        )
+    }
+
+    #[inline(never)]
+    fn row_slow(&mut self, stack: StackKey<'_>, key: &RowKey<'_>) -> Option<InArena<Row>> {
+        let row = self.add_row_for(&stack, key, key.hash);
+        if row.is_some() || key.hash == key.hash_without_labels {
+            return row;
+        }
+        let hash = key.hash_without_labels;
+        let row =
+            self.find(key.kind, &stack, hash).or_else(|| self.add_row_for(&stack, key, hash))?;
+        key.kind.losses().count(Loss::Labels);
+        Some(row)
+    }
+
     fn add_row_for(
         &mut self,
-        stack: InArena<StoredStack>,
+        stack: &StackKey<'_>,
         key: &RowKey<'_>,
         hash: u64,
     ) -> Option<InArena<Row>> {
@@ -274,15 +278,17 @@ impl Writer<'_> {
         if labeled && self.table.arena.budget().is_too_full_for_labels() {
             return None;
         }
-        let context = match self.own.contexts.find(hash, |context| context.hash == hash) {
-            None if hash != 0 => Some(self.add_context(
-                hash,
-                *key.thread,
-                if labeled { key.labels } else { &|_| {} },
+        let context = match hash {
+            0 => None,
+            _ => Some(self.own.contexts.find(hash, |context| context.hash == hash).or_else(
+                || self.add_context(hash, *key.thread, if labeled { key.labels } else { &|_| {} }),
             )?),
-            found => found,
         };
-        self.add_row(key.kind, stack, context)
+        self.own.rows.reserve(&self.table.arena)?;
+        let stored = self.own.blocks.store(&self.table.arena, stack)?;
+        let row = self.add_row(key.kind, context, stored)?;
+        self.own.rows.insert(Row::hash_of(key.kind, stack.hash, hash), row);
+        Some(row)
     }
 
     fn add_context(
@@ -306,27 +312,18 @@ impl Writer<'_> {
         // SAFETY: the room is in this arena, and is not written again.
         let labels = unsafe { InArena::from_ptr(room.as_ptr()) }?;
         let context = arena.put(Context { hash, thread, labels })?;
-        self.own.contexts.insert(context, |_| false);
+        self.own.contexts.insert(hash, context);
         Some(context)
     }
 
-    /// Starts a row at zero, in place of any with the same key, and shows it to the collector.
+    /// Starts a row at zero, and shows it to the collector.
     fn add_row(
         &mut self,
         kind: &'static DynKind,
-        stack: InArena<StoredStack>,
         context: Option<InArena<Context>>,
+        stack: (&[u64], Outer),
     ) -> Option<InArena<Row>> {
-        let arena = &self.table.arena;
-        self.own.rows.reserve(arena)?;
-        let context_hash = context.map_or(0, |context| context.hash);
-        let (older, sums) = (self.own.newest, arena.repeat(kind.width(), Sum::zero)?);
-        let (site, tally) = (Cell::new(None), Cell::new(None));
-        let row =
-            arena.put(Row { older, context, site, tally, stack, kind, context_hash, sums })?;
-        let is_match =
-            |old: &Row| old.stack.address() == stack.address() && old.is_for(kind, context_hash);
-        self.own.rows.insert(row, is_match);
+        let row = Row::new_in(&self.table.arena, kind, context, stack, self.own.newest)?;
         self.own.newest = Some(row);
         self.table.rows.store(row.as_ptr(), Release);
         Some(row)
@@ -351,15 +348,15 @@ impl Writer<'_> {
     /// is, because a sum that wrapped would hide from the collector how much was added.
     #[cold]
     fn add_past_overflow(&mut self, full: InArena<Row>, values: &[i64], at: usize) {
-        let Row { kind, stack, context, context_hash, .. } = *full;
-        let is_match =
-            |row: &Row| row.stack.address() == stack.address() && row.is_for(kind, context_hash);
-        let newest = self.own.rows.find(Row::hash_of(kind, stack, context_hash), is_match);
-        // The stack cache may have given a row that an earlier overflow has already replaced.
-        let Err(at) = newest.unwrap_or(full).add(values, at) else { return };
-        match self.add_row(kind, stack, context) {
-            Some(fresh) => _ = fresh.add(values, at),
-            None => kind.losses().add(values, at),
-        }
+        let Some(fresh) = self.add_row(full.kind, full.context, (full.leaf(), full.outer)) else {
+            return full.kind.losses().add(values, at);
+        };
+        let stack_hash = StackKey::stored(full.leaf(), full.outer).hash;
+        self.own.rows.replace(
+            Row::hash_of(full.kind, stack_hash, full.context_hash()),
+            full,
+            fresh,
+        );
+        _ = fresh.add(values, at);
     }
 }

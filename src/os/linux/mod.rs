@@ -1,13 +1,15 @@
-//! Clocks, the current processor and page reclaim on Linux. Any context, except for
-//! `cycles_are_steady`.
+//! Clocks, the current processor, futexes and page reclaim on Linux. Each function that may run in
+//! any context says so.
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
 
-pub(crate) use arch::cycles;
+pub(crate) use arch::{cycles, prefetch};
 use stack_recorder_core::engine::os::system_call;
 
 /// Gives back the pages of what [`map`](super::map) gave, but keeps the addresses readable. Any context.
@@ -18,6 +20,24 @@ pub(crate) unsafe fn discard(start: NonNull<u8>, len: usize) {
     let advice = libc::MADV_DONTNEED as usize;
     // SAFETY: the caller owns the range, and no longer needs its contents.
     let _ = unsafe { system_call(libc::SYS_madvise, [start.as_ptr() as _, len, advice, 0, 0, 0]) };
+}
+
+/// Sleeps while `word` holds `value`, for at most `longest`. May return early.
+pub(crate) fn wait_for_change(word: &AtomicU32, value: u32, longest: Duration) {
+    let (tv_sec, tv_nsec) = (longest.as_secs() as _, longest.subsec_nanos().into());
+    let timeout = libc::timespec { tv_sec, tv_nsec };
+    let wait = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize;
+    let arguments = [word.as_ptr() as _, wait, value as _, &raw const timeout as _, 0, 0];
+    // SAFETY: the kernel only reads the word and the timeout.
+    let _ = unsafe { system_call(libc::SYS_futex, arguments) };
+}
+
+/// Ends every [`wait_for_change`] on a word that has just been changed. Any context.
+pub(crate) fn wake_all(word: &AtomicU32) {
+    let wake = (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG) as usize;
+    // SAFETY: the kernel does not touch the word.
+    let _ =
+        unsafe { system_call(libc::SYS_futex, [word.as_ptr() as _, wake, i32::MAX as _, 0, 0, 0]) };
 }
 
 /// Nanoseconds on the monotonic clock. Any context.

@@ -9,3 +9,10 @@ pub(crate) fn cycles() -> u64 {
 
 /// The kernel's name for the clock that [`cycles`] reads.
 pub(super) const CLOCK_SOURCE: &[u8] = b"tsc";
+
+/// Starts to load the cache line at this address, which need not be valid. Any context.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+    unsafe { std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0) };
+}

@@ -7,7 +7,7 @@
 use super::inspect::{call_returning_to, unwind_info};
 use super::instruction::Call;
 use super::step::{StackMemory, follow_rules};
-use super::unloadable::{self, ModuleCheck};
+use super::unloadable;
 use super::{PAGE, WORD, arch, memory};
 use crate::unwind::Frame;
 
@@ -33,8 +33,8 @@ pub(super) fn walk(stack: &mut BlockedStack, frames: &mut [Frame]) -> usize {
         let mut outcome = follow_rules(pc, sp, stack, frames);
         attempts += 1;
         // SAFETY: `live` is false, for which `verify` requires nothing.
-        let check = unsafe { unloadable::verify(&mut outcome, frames, false) };
-        if matches!(check, ModuleCheck::Loaded(_)) || attempts == unloadable::ATTEMPTS {
+        let is_loaded = unsafe { unloadable::verify(&mut outcome, frames, false) };
+        if is_loaded || attempts == unloadable::ATTEMPTS {
             if let (Some(address), [_, caller, _, ..]) =
                 (stack.caller_instead, &mut frames[..outcome.frames])
             {

@@ -1,55 +1,40 @@
-//! Walks the calling thread's stack, and logs the slots that the result depends on as [`Probe`]s,
-//! by which `buffer::stack_cache` recognizes the stack next time. Any context.
+//! Walks the whole of the calling thread's stack. Any context.
 
 use super::bounds::{self, StackBounds};
 use super::step::{StackMemory, follow_rules};
-use super::unloadable::{self, ModuleCheck, UnloadableModules};
-use super::{Registers, WORD, memory};
-use crate::unwind::{Frame, Origin, Probe, Walk, WalkInputs};
+use super::{Registers, WORD, memory, unloadable};
+use crate::unwind::{Frame, Origin};
 
-/// Writes the stack at `regs` into `frames`, leaf first. Any context.
+/// Writes the stack at `regs` into `frames`, leaf first, and gives how many frames that is.
+/// Any context.
 ///
 /// `frames` has room for the depth limit and one more: a stack that is cut short for any reason
 /// ends in [`Frame::TRUNCATED`], and the leaf is always kept.
-///
-/// The result has [`WalkInputs`] if the walk began at [`Origin::Here`], ended at the root or the depth
-/// limit, crossed no signal frame, and read only slots of the thread's own stack that fit in
-/// `probes`.
 ///
 /// # Safety
 ///
 /// `bounds` has been used on no other thread. With [`Origin::Here`], `regs` come from
 /// [`Registers::here`] in a frame of this thread that is still live.
+#[inline(never)]
 pub(crate) unsafe fn walk(
-    regs: Registers,
+    regs: &Registers,
     origin: Origin,
     bounds: &mut StackBounds,
     frames: &mut [Frame],
-    probes: &mut [Probe],
-) -> Walk {
-    let here = matches!(origin, Origin::Here);
-    let mut stack =
-        LocalStack { bounds, low: 0, words: 0, regs: &regs, probes, log: ReadLog::EMPTY };
+) -> usize {
     let mut attempts = 0;
     loop {
-        stack.start_at(regs.sp, here);
+        // SAFETY: the caller's promises are the same.
+        let mut stack = unsafe { LocalStack::new(regs, origin, bounds) };
         let mut outcome = follow_rules(regs.pc, regs.sp, &mut stack, frames);
-        let mut modules = Some(UnloadableModules::NONE);
-        if outcome.unloadable {
-            attempts += 1;
-            // Beyond a signal frame or off our own stack the registers may be junk, so the frames
-            // that they lead to are not known to be live.
-            let live = here && !stack.log.is_uncacheable;
-            // SAFETY: `live` is true only with `Origin::Here`, for which the caller passes the
-            // registers of a live frame.
-            modules = match unsafe { unloadable::verify(&mut outcome, frames, live) } {
-                ModuleCheck::Loaded(modules) => modules,
-                ModuleCheck::Stale if attempts < unloadable::ATTEMPTS => continue,
-                ModuleCheck::Stale => None,
-            };
+        attempts += 1;
+        // SAFETY: a walk that has not strayed began at a live frame.
+        if !outcome.unloadable
+            || unsafe { unloadable::verify(&mut outcome, frames, !stack.has_strayed) }
+            || attempts == unloadable::ATTEMPTS
+        {
+            return outcome.frames;
         }
-        let inputs = if here && outcome.whole { stack.inputs(modules) } else { None };
-        return Walk { frames: outcome.frames, inputs };
     }
 }
 
@@ -60,40 +45,29 @@ struct LocalStack<'a> {
     low: usize,
     words: usize,
     regs: &'a Registers,
-    probes: &'a mut [Probe],
-    log: ReadLog,
+    /// False while the walk has only gone up the thread's own stack from a live frame. Beyond a
+    /// signal frame or off that stack the registers may be junk, so the frames that they lead to
+    /// are not known to be live.
+    has_strayed: bool,
 }
 
-/// What the walk has depended on so far.
-struct ReadLog {
-    /// How many slots were read. This may exceed the length of `probes`.
-    reads: usize,
-    /// The bitwise or of the slots' numbers, which tells whether they all fit in a probe's 16 bits.
-    slot_bits: usize,
-    uses_fp: bool,
-    /// Whether the walk used something that probes cannot describe: memory outside the stack above
-    /// its first stack pointer, a signal frame, or the link register.
-    is_uncacheable: bool,
-}
-
-impl ReadLog {
-    const EMPTY: ReadLog =
-        ReadLog { reads: 0, slot_bits: 0, uses_fp: false, is_uncacheable: false };
-}
-
-impl LocalStack<'_> {
-    /// Begins a walk. If the frame at `sp` is `live`, everything above it may be read directly.
+impl<'a> LocalStack<'a> {
+    /// # Safety
+    ///
+    /// As for [`walk`].
     #[inline]
-    fn start_at(&mut self, sp: usize, live: bool) {
-        (self.log, self.words) = (ReadLog::EMPTY, 0);
-        if live && let Some(top) = self.bounds.top_above(sp) {
-            self.open(sp, top);
-        } else {
-            self.log.is_uncacheable = true;
-            if live && let Some(top) = bounds::alternate_top_above(sp) {
-                self.open(sp, top);
+    unsafe fn new(regs: &'a Registers, origin: Origin, bounds: &'a mut StackBounds) -> Self {
+        let mut stack = Self { bounds, low: 0, words: 0, regs, has_strayed: true };
+        // Everything above a live frame may be read directly.
+        if matches!(origin, Origin::Here) {
+            if let Some(top) = stack.bounds.top_above(regs.sp) {
+                stack.open(regs.sp, top);
+                stack.has_strayed = false;
+            } else if let Some(top) = bounds::alternate_top_above(regs.sp) {
+                stack.open(regs.sp, top);
             }
         }
+        stack
     }
 
     /// Allows direct reads of `low..top`, which is readable.
@@ -108,7 +82,7 @@ impl LocalStack<'_> {
     /// stack that is not above a live frame, or at a junk address.
     #[cold]
     fn word_elsewhere(&mut self, address: usize) -> Option<usize> {
-        self.log.is_uncacheable = true;
+        self.has_strayed = true;
         if !address.is_multiple_of(WORD) {
             return None;
         }
@@ -116,15 +90,6 @@ impl LocalStack<'_> {
         self.open(part.start, part.end);
         // SAFETY: the address is aligned, and in a readable part of this thread's stack.
         Some(unsafe { (address as *const usize).read_volatile() })
-    }
-
-    #[inline]
-    fn inputs(&self, modules: Option<UnloadableModules>) -> Option<WalkInputs> {
-        let ReadLog { reads, slot_bits, uses_fp, is_uncacheable } = self.log;
-        if is_uncacheable || reads > self.probes.len() || slot_bits > u16::MAX as usize {
-            return None;
-        }
-        Some(WalkInputs { probes: reads, uses_fp, modules: modules? })
     }
 }
 
@@ -137,29 +102,22 @@ impl StackMemory for LocalStack<'_> {
             return self.word_elsewhere(address);
         }
         // SAFETY: the address is aligned, and in the range that `open` was told is readable.
-        let value = unsafe { (address as *const usize).read_volatile() };
-        if self.log.reads < self.probes.len() {
-            self.probes[self.log.reads] = Probe::new(slot, value);
-        }
-        self.log.reads += 1;
-        self.log.slot_bits |= slot;
-        Some(value)
+        Some(unsafe { (address as *const usize).read_volatile() })
     }
 
     #[inline]
     fn unsaved_fp(&mut self, _: Frame, _: usize) -> Option<usize> {
-        self.log.uses_fp = true;
         Some(self.regs.fp)
     }
 
     #[inline]
     fn link(&mut self) -> Option<usize> {
-        self.log.is_uncacheable = true;
+        self.has_strayed = true;
         super::arch::link_register(self.regs)
     }
 
     #[inline]
-    fn cross_signal(&mut self) {
-        self.log.is_uncacheable = true;
+    fn switch_stack(&mut self) {
+        self.has_strayed = true;
     }
 }

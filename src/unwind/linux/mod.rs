@@ -12,6 +12,7 @@
 //! | `step` | Follows rules from the leaf to the root |
 //! | `unloadable` | Checks afterwards that the libraries whose rules were used are still loaded |
 //! | `local`, `bounds` | Walks the calling thread's stack |
+//! | `last_stack` | Walks only the part of it that has changed since the last walk |
 //! | `inspect`, `exits` | Answers questions about functions and call instructions |
 //! | `link`, `blocked` | Walks a blocked thread's stack, for which AArch64 needs the link register |
 //! | `remembered` | Finds the call in which a woken thread waits for a processor |
@@ -28,6 +29,7 @@ mod cfi;
 mod exits;
 mod inspect;
 mod instruction;
+mod last_stack;
 #[cfg(target_arch = "aarch64")]
 mod link;
 mod local;
@@ -47,6 +49,7 @@ use super::Registers;
 pub(crate) use arch::interrupted_registers;
 pub(crate) use blocked::walk_blocked;
 pub(crate) use bounds::StackBounds;
+pub(crate) use last_stack::LastStack;
 pub(crate) use local::walk;
 pub(crate) use mark::Mark;
 pub(crate) use memory::word as read_word;
@@ -54,7 +57,6 @@ pub(crate) use modules::after_fork_in_child;
 pub(crate) use remembered::RememberedStack;
 pub(crate) use scratch::run as on_scratch_stack;
 pub(crate) use tail_call::skipped_between;
-pub(crate) use unloadable::UnloadableModules;
 
 /// The size of a stack slot.
 const WORD: usize = size_of::<usize>();

@@ -42,7 +42,8 @@ pub enum SavedReturn {
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Rule(pub u64);
 
-const HAS_LINK: bool = arch::SIGNAL_LINK.is_some();
+/// Whether a call puts the return address in a register, and not on the stack.
+pub const HAS_LINK: bool = arch::SIGNAL_LINK.is_some();
 
 /// A 32-bit offset costs no instruction to extract. But with a link register the return address may
 /// be anywhere in the frame, and its distance needs some of those bits.
@@ -56,8 +57,8 @@ const FROM_FP: u64 = 1 << 57;
 const INDIRECT: u64 = 1 << 58;
 const FP_AT_FP: u64 = 1 << 59;
 const UNLOADABLE: u64 = 1 << 62;
-/// The CFA is the stack pointer plus an offset, and the return address is on the stack. This is the
-/// sign bit, which is the cheapest to test.
+/// The CFA is the stack pointer plus whole words, and the return address is between the two. This is
+/// the sign bit, which is the cheapest to test.
 const PLAIN: u64 = 1 << 63;
 
 impl Rule {
@@ -73,7 +74,10 @@ impl Rule {
         let (distance, flags) = match ret {
             SavedReturn::InLink if HAS_LINK && offset >= 0 => (0, IN_LINK),
             SavedReturn::BelowCfa(bytes) if offset > 0 && (HAS_LINK || bytes == WORD as u64) => {
-                (bytes.checked_sub(WORD as u64)?, if base == Base::Sp { PLAIN } else { 0 })
+                let is_plain = base == Base::Sp
+                    && (offset as u64).is_multiple_of(WORD as u64)
+                    && bytes <= offset as u64;
+                (bytes.checked_sub(WORD as u64)?, if is_plain { PLAIN } else { 0 })
             }
             _ => return None,
         };

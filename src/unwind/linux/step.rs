@@ -10,6 +10,12 @@ pub trait StackMemory {
     /// The word at `address`, or `None` if it cannot be read. `address` may be junk.
     fn word(&mut self, address: usize) -> Option<usize>;
 
+    /// The frame pointer that a frame nearer the leaf saved at `address`.
+    #[inline(always)]
+    fn saved_fp(&mut self, address: usize) -> Option<usize> {
+        self.word(address)
+    }
+
     /// The frame pointer of `frame`, at `sp`, when no frame nearer the leaf has saved it.
     fn unsaved_fp(&mut self, frame: Frame, sp: usize) -> Option<usize>;
 
@@ -18,8 +24,8 @@ pub trait StackMemory {
         None
     }
 
-    /// Notes that the walk is passing through a signal handler's frame.
-    fn cross_signal(&mut self) {}
+    /// Notes that the walk passes a signal handler's frame, or goes on at a lower address.
+    fn switch_stack(&mut self) {}
 }
 
 /// The outcome of [`follow_rules`].
@@ -36,14 +42,13 @@ pub struct WalkOutcome {
 
 /// One frame's registers, in the form that needs the fewest instructions for a step. Each step
 /// waits for the loads of the one before, so every instruction between two loads adds to the time.
-struct Cursor {
+pub struct Cursor {
     /// One more than the address to look up: a return address, as it is stored.
     next: usize,
     /// One word less than the stack pointer: on x86-64, where that return address was stored.
-    slot: usize,
+    pub slot: usize,
     /// Where the frame pointer was last saved, or zero. Most code uses that register for other
-    /// things, so the slot is read only when a rule needs it. A cached stack then depends on fewer
-    /// slots.
+    /// things, so the slot is read only when a rule needs it.
     fp_slot: usize,
     link: Link,
 }
@@ -69,31 +74,16 @@ pub fn follow_rules(
     let (next, slot) = (pc.wrapping_add(1), sp.wrapping_sub(WORD));
     let mut cursor = Cursor { next, slot, fp_slot: 0, link: Link::AtLeaf };
     let (mut count, mut all_rules, mut whole) = (0, 0, true);
-    while count + 1 < frames.len() {
-        let (frame, rule) = match cache::get_primary(cursor.next) {
-            Some(found) => found,
-            None => look_up_slow(cursor.next.wrapping_sub(1)),
-        };
+    while whole && count + 1 < frames.len() {
+        let (frame, rule) = look_up(cursor.next);
         frames[count] = frame;
         count += 1;
         // Only the flag for an unloadable module is read from this union.
         all_rules |= rule.0;
-        whole = if rule.is_plain() {
-            cursor.slot = cursor.slot.wrapping_add(rule.plain_offset());
-            cursor.return_by(rule, stack)
-        } else if rule.is(Rule::ROOT) {
-            return WalkOutcome {
-                frames: count,
-                whole,
-                unloadable: Rule(all_rules).is_unloadable(),
-            };
-        } else if rule.is(Rule::SIGNAL) {
-            cursor.step_over_signal(stack)
-        } else {
-            cursor.find_variable_slot(frame, rule, stack) && cursor.return_by(rule, stack)
-        };
-        if !whole {
-            break;
+        whole = cursor.step(frame, rule, stack);
+        if !whole && rule.is(Rule::ROOT) {
+            let unloadable = Rule(all_rules).is_unloadable();
+            return WalkOutcome { frames: count, whole: true, unloadable };
         }
     }
     // Only a walk that reached the root has returned by now. Any other stack is cut short.
@@ -104,16 +94,41 @@ pub fn follow_rules(
     WalkOutcome { frames: count, whole, unloadable: Rule(all_rules).is_unloadable() }
 }
 
+/// Whether a return address is neither in the first page, nor beyond what a [`Frame`] can hold.
+#[inline(always)]
+pub fn may_be_code(next: usize) -> bool {
+    next > PAGE && next <= Frame::ADDRESS_MASK as usize
+}
+
 // Each step returns whether it succeeded, because in a debug build `Option` and `?` take too much
 // of a signal stack.
 impl Cursor {
-    #[inline]
+    /// A frame whose link register is not known.
+    #[inline(always)]
+    pub fn in_caller(next: usize, slot: usize, fp_slot: usize) -> Self {
+        Self { next, slot, fp_slot, link: Link::Lost }
+    }
+
+    /// Moves from this frame to its caller. False if it has none, or that cannot be found.
+    #[cfg_attr(not(unoptimized), inline(always))]
+    pub fn step(&mut self, frame: Frame, rule: Rule, stack: &mut impl StackMemory) -> bool {
+        if rule.is_plain() {
+            self.slot = self.slot.wrapping_add(rule.plain_offset());
+            self.return_by(rule, stack)
+        } else if rule.is(Rule::SIGNAL) {
+            self.step_over_signal(stack)
+        } else {
+            self.find_variable_slot(frame, rule, stack) && self.return_by(rule, stack)
+        }
+    }
+
+    #[cfg_attr(not(unoptimized), inline(always))]
     fn sp(&self) -> usize {
         self.slot.wrapping_add(WORD)
     }
 
     /// Completes a step by loading the return address. `slot` must already be the caller's.
-    #[inline]
+    #[cfg_attr(not(unoptimized), inline(always))]
     fn return_by(&mut self, rule: Rule, stack: &mut impl StackMemory) -> bool {
         if rule.fp_below_cfa() != 0 {
             self.fp_slot = self.sp().wrapping_sub(rule.fp_below_cfa());
@@ -128,12 +143,11 @@ impl Cursor {
         };
         let Some(next) = next else { return false };
         (self.next, self.link) = (arch::strip(next), Link::Lost);
-        // No code is in the first page, or beyond the addresses that a `Frame` can hold.
-        self.next > PAGE && self.next <= Frame::ADDRESS_MASK as usize
+        may_be_code(self.next)
     }
 
     /// Moves `slot` over a frame whose size is not fixed.
-    #[inline]
+    #[cfg_attr(not(unoptimized), inline(always))]
     fn find_variable_slot(
         &mut self,
         frame: Frame,
@@ -141,7 +155,7 @@ impl Cursor {
         stack: &mut impl StackMemory,
     ) -> bool {
         let base = match rule.base() {
-            Some(Base::Fp) if self.fp_slot != 0 => stack.word(self.fp_slot),
+            Some(Base::Fp) if self.fp_slot != 0 => stack.saved_fp(self.fp_slot),
             Some(Base::Fp) => stack.unsaved_fp(frame, self.sp()),
             Some(Base::Sp) => Some(self.sp()),
             None => None,
@@ -162,12 +176,15 @@ impl Cursor {
         }
         // Callers are at higher addresses. One that is far below is on another stack, but one that
         // is just below, or at the same place, comes from a junk register.
+        if self.slot <= before {
+            stack.switch_stack();
+        }
         before.wrapping_sub(self.slot) >= PAGE || rule.returns_by_link()
     }
 
-    #[inline]
+    #[cfg_attr(not(unoptimized), inline(always))]
     fn step_over_signal(&mut self, stack: &mut impl StackMemory) -> bool {
-        stack.cross_signal();
+        stack.switch_stack();
         let context = self.sp();
         let Some(pc) = stack.word(context.wrapping_add(arch::SIGNAL_PC)) else { return false };
         let Some(sp) = stack.word(context.wrapping_add(arch::SIGNAL_SP)) else { return false };
@@ -177,6 +194,15 @@ impl Cursor {
             self.link = Link::InSlot(context.wrapping_add(offset));
         }
         true
+    }
+}
+
+/// The frame and the rule of the address before `next`.
+#[inline(always)]
+pub fn look_up(next: usize) -> (Frame, Rule) {
+    match cache::get_primary(next) {
+        Some(found) => found,
+        None => look_up_slow(next.wrapping_sub(1)),
     }
 }
 

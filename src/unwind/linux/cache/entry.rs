@@ -24,6 +24,19 @@ const BUSY: u64 = Frame::ADDRESS_MASK;
 #[repr(align(128))]
 pub struct Version(pub AtomicU64);
 
+impl Version {
+    #[inline(always)]
+    pub fn begin(&self) -> u64 {
+        // Acquire: if a write is counted here, the next load of its entry sees that writer's claim.
+        self.0.load(Acquire)
+    }
+
+    #[inline(always)]
+    pub fn is_still(&self, before: u64) -> bool {
+        self.0.load(Relaxed) == before
+    }
+}
+
 pub struct Entry {
     pub frame: AtomicU64,
     pub rule: AtomicU64,
@@ -33,16 +46,19 @@ impl Entry {
     /// The frame and the rule, if they are for `address`.
     #[inline]
     pub fn get(&self, address: usize, version: &Version) -> Option<(u64, u64)> {
-        // Acquire: if a write is counted here, the next load sees that writer's claim.
-        let before = version.0.load(Acquire);
+        let before = version.begin();
+        let found = self.get_unconfirmed(address);
+        if version.is_still(before) { found } else { None }
+    }
+
+    /// As [`get`](Self::get), but the rule may be another frame's unless the version is the same
+    /// before and after. Several reads can share one such check.
+    #[inline(always)]
+    pub fn get_unconfirmed(&self, address: usize) -> Option<(u64, u64)> {
         let frame = self.frame.load(Acquire);
-        // Acquire: if this is a later writer's rule, the next load sees that writer's count.
+        // Acquire: if this is a later writer's rule, `is_still` sees that writer's count.
         let rule = self.rule.load(Acquire);
-        if frame & Frame::ADDRESS_MASK == address as u64 && version.0.load(Relaxed) == before {
-            Some((frame, rule))
-        } else {
-            None
-        }
+        if frame & Frame::ADDRESS_MASK == address as u64 { Some((frame, rule)) } else { None }
     }
 
     /// Stores a frame and its rule, unless the entry's frame has stopped being `old`.

@@ -56,6 +56,28 @@ pub fn get_primary(next: usize) -> Option<(Frame, Rule)> {
     get(primary(next), next.wrapping_sub(1))
 }
 
+/// Several lookups with one check that no entry was written meanwhile. Until then, a rule may be any
+/// address's.
+pub struct Batch(u64);
+
+impl Batch {
+    #[inline(always)]
+    pub fn begin() -> Self {
+        Self(VERSION.begin())
+    }
+
+    #[inline(always)]
+    pub fn get_primary(&self, next: usize) -> Option<(Frame, Rule)> {
+        let (frame, rule) = primary(next).get_unconfirmed(next.wrapping_sub(1))?;
+        Some((Frame::from_bits(frame), Rule(rule)))
+    }
+
+    #[inline(always)]
+    pub fn is_valid(&self) -> bool {
+        VERSION.is_still(self.0)
+    }
+}
+
 /// Looks in the address's bucket. Then tries its primary entry again, since a write to any entry
 /// may have made the first try miss.
 #[inline]

@@ -46,7 +46,7 @@ extern "C" fn look_and_stay(_: i32, _: *mut libc::siginfo_t, context: *mut libc:
     // SAFETY: the context is the kernel's, and the bounds are new.
     unsafe {
         let regs = crate::unwind::interrupted_registers(context).unwrap();
-        let count = walk(regs, Origin::Interrupted, &mut bounds, &mut frames, &mut []).frames;
+        let count = walk(&regs, Origin::Interrupted, &mut bounds, &mut frames);
         *SEEN.lock().unwrap() = Some((regs, frames, count));
         loop {
             libc::pause();

@@ -1,4 +1,4 @@
-//! Checks of what the public API does not show: a walk's inputs, stack use, module descriptions and blocked
+//! Checks of what the public API does not show: single walks, stack use, module descriptions and blocked
 //! threads. Whole stacks are tested in `tests/unwind`.
 
 mod blocked;
@@ -9,30 +9,20 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 
 use super::*;
-use crate::unwind::{Frame, Origin, Probe, Walk};
+use crate::unwind::{Frame, Origin};
 
 const DEPTH: usize = 128;
 
-struct Walked {
-    regs: Registers,
-    walk: Walk,
-    frames: Vec<Frame>,
-    probes: Vec<Probe>,
-}
-
-/// Walks from here, and lets `then` look while the frame is live.
+/// Walks from here, and lets `then` look at the frames and the stack pointer while they are live.
 #[inline(never)]
-fn walk_here<T>(depth: usize, room: usize, then: impl FnOnce(Walked) -> T) -> T {
+fn walk_here<T>(depth: usize, then: impl FnOnce(Vec<Frame>, usize) -> T) -> T {
     modules::refresh();
     let mut frames = vec![Frame::TRUNCATED; depth + 1];
-    let mut probes = vec![Probe::new(0, 0); room];
-    let mut bounds = StackBounds::UNKNOWN;
-    let regs = Registers::here();
+    let (mut bounds, regs) = (StackBounds::UNKNOWN, Registers::here());
     // SAFETY: the bounds are new, and this frame is live.
-    let walk = unsafe { walk(regs, Origin::Here, &mut bounds, &mut frames, &mut probes) };
-    frames.truncate(walk.frames);
-    probes.truncate(walk.inputs.map_or(0, |inputs| inputs.probes));
-    black_box(then(Walked { regs, walk, frames, probes }))
+    let len = unsafe { walk(&regs, Origin::Here, &mut bounds, &mut frames) };
+    frames.truncate(len);
+    black_box(then(frames, regs.sp))
 }
 
 /// The return addresses that libgcc finds, less one.
@@ -50,16 +40,11 @@ fn addresses(frames: &[Frame]) -> Vec<u64> {
 }
 
 #[test]
-fn a_walk_equals_libgccs_and_its_probes_read_the_same_again() {
-    walk_here(DEPTH, 2 * DEPTH, |walked| {
-        let (ours, theirs) = (addresses(&walked.frames[1..]), oracle());
+fn a_walk_equals_libgccs() {
+    walk_here(DEPTH, |frames, _| {
+        let (ours, theirs) = (addresses(&frames[1..]), oracle());
         assert!(ours.len() > 5 && theirs.ends_with(&ours), "{ours:x?} against {theirs:x?}");
-        assert_eq!(walked.frames[0].module(), modules::main_program());
-        assert!(walked.probes.len() >= ours.len());
-        for probe in walked.probes {
-            // SAFETY: the walk gave its inputs, on this thread.
-            assert_eq!(unsafe { probe.reread(walked.regs.sp) }, probe);
-        }
+        assert_eq!(frames[0].module(), modules::main_program());
     });
 }
 
@@ -67,39 +52,23 @@ fn a_walk_equals_libgccs_and_its_probes_read_the_same_again() {
 #[cfg(target_arch = "aarch64")]
 #[ignore = "needs a build with pac-ret, and a processor that has it"]
 fn signed_return_addresses_give_the_same_stack() {
-    walk_here(DEPTH, 2 * DEPTH, |walked| {
-        let slots = walked.probes.iter().map(|probe| probe.to_bits() as u16 as usize);
-        // SAFETY: the walk read these slots, and their frames are live.
-        let mut words = slots.map(|slot| unsafe { *(walked.regs.sp as *const usize).add(slot) });
-        assert!(words.any(|word| word >> 48 != 0), "nothing is signed");
-        assert!(oracle().ends_with(&addresses(&walked.frames[1..])));
+    walk_here(DEPTH, |frames, sp| {
+        let mut words = (0..128).filter_map(|slot| read_word(sp + slot * WORD));
+        let caller = frames[1].address() as usize + 1;
+        assert!(words.any(|word| word != caller && arch::strip(word) == caller), "not signed");
+        assert!(oracle().ends_with(&addresses(&frames[1..])));
     });
 }
 
 #[test]
 fn a_stack_is_truncated_only_if_it_is_deeper_than_the_limit() {
-    let walk = |depth| walk_here(depth, 2 * depth, |walked| (walked.frames, walked.walk.inputs));
-    let whole = walk(DEPTH).0.len();
-    assert_ne!(walk(whole).0.last(), Some(&Frame::TRUNCATED));
+    let walk = |depth| walk_here(depth, |frames, _| frames);
+    let whole = walk(DEPTH).len();
+    assert_ne!(walk(whole).last(), Some(&Frame::TRUNCATED));
     for depth in [1, whole - 1] {
-        let (frames, inputs) = walk(depth);
+        let frames = walk(depth);
         assert_eq!((frames.len(), frames[depth]), (depth + 1, Frame::TRUNCATED));
-        assert!(inputs.is_some());
     }
-}
-
-#[test]
-fn a_walk_gives_no_inputs_if_the_probes_do_not_fit_or_reach() {
-    assert!(walk_here(DEPTH, 2, |walked| walked.walk.inputs.is_none()));
-
-    #[inline(never)]
-    fn under_a_huge_frame() -> Walked {
-        let mut huge = [0u8; 520 << 10];
-        black_box(&mut huge);
-        black_box(walk_here(DEPTH, 2 * DEPTH, |walked| walked))
-    }
-    let walked = under_a_huge_frame();
-    assert!(walked.walk.inputs.is_none() && !walked.frames.contains(&Frame::TRUNCATED));
 }
 
 #[test]
@@ -151,7 +120,7 @@ fn a_first_walk_uses_little_of_the_callers_stack() {
     // SAFETY: the bytes are below this frame, in the thread's stack; the bounds are new.
     let used = unsafe {
         std::arch::asm!("rep stosb", inout("rdi") bottom => _, inout("rcx") PAINTED => _, in("al") PAINT);
-        walk(regs, Origin::Here, &mut bounds, &mut frames, &mut []);
+        walk(&regs, Origin::Here, &mut bounds, &mut frames);
         let mut untouched = 0;
         while *((bottom + untouched) as *const u8) == PAINT {
             untouched += 1;
@@ -266,8 +235,8 @@ fn interrupted_code_is_walked_to_its_root_from_its_context_and_from_the_handler(
         // SAFETY: the context is the kernel's, the bounds are new, and this frame is live.
         unsafe {
             let interrupted = crate::unwind::interrupted_registers(context).unwrap();
-            walk(interrupted, Origin::Interrupted, &mut bounds, &mut stacks[0], &mut []);
-            walk(Registers::here(), Origin::Here, &mut bounds, &mut stacks[1], &mut []);
+            walk(&interrupted, Origin::Interrupted, &mut bounds, &mut stacks[0]);
+            walk(&Registers::here(), Origin::Here, &mut bounds, &mut stacks[1]);
         }
         // The interrupted loop neither locks nor allocates.
         STACKS.lock().unwrap().push(stacks);
@@ -283,7 +252,7 @@ fn interrupted_code_is_walked_to_its_root_from_its_context_and_from_the_handler(
         }
         black_box(());
     }
-    let callers = walk_here(DEPTH, 0, |walked| addresses(&walked.frames[2..]));
+    let callers = walk_here(DEPTH, |frames, _| addresses(&frames[2..]));
     let signal = libc::SIGRTMIN() + 12;
     // SAFETY: no other test uses this signal, and this thread outlives the one that sends it.
     unsafe {

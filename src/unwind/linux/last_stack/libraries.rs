@@ -1,0 +1,62 @@
+//! The libraries on a thread's last stack that could be unloaded. Any context.
+//!
+//! Another library can be loaded at the same address and leave the same words on the stack. So these
+//! are checked at every walk, even where no frame has changed.
+
+use super::array;
+use super::changes::Step;
+use crate::unwind::Frame;
+use crate::unwind::platform::unloadable;
+
+/// Frames that follow each other in one library.
+#[derive(Clone, Copy)]
+struct Run {
+    /// The outermost of them, and its number, counted from the root.
+    frame: Frame,
+    number: usize,
+}
+
+pub(super) struct Libraries<'a> {
+    /// The first `len`, from the root.
+    runs: &'a mut [Run],
+    len: usize,
+}
+
+impl<'a> Libraries<'a> {
+    pub fn new(frames: usize, allocate: impl Fn(usize) -> Option<&'a mut [u64]>) -> Option<Self> {
+        // SAFETY: a run is two words, of any value.
+        Some(Self { runs: unsafe { array(frames, allocate) }?, len: 0 })
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    /// Follows the stack, which now has `steps` inside its outer `unchanged` frames, and says
+    /// whether each of its libraries is still loaded.
+    ///
+    /// # Safety
+    ///
+    /// The stack is that of a walk from a live frame of the calling thread, which did not fail.
+    #[inline(never)]
+    pub unsafe fn update(&mut self, unchanged: usize, steps: &[Step]) -> bool {
+        while self.len > 0 && self.runs[self.len - 1].number > unchanged {
+            self.len -= 1;
+        }
+        let mut last = self.runs[..self.len].last().and_then(|run| run.frame.module());
+        for (number, step) in (unchanged + 1..).zip(steps.iter().rev()) {
+            if step.frame.module() != last && step.rule.is_unloadable() {
+                self.runs[self.len] = Run { frame: step.frame, number };
+                (self.len, last) = (self.len + 1, step.frame.module());
+            }
+        }
+        let from_the_leaf = self.runs[..self.len].iter().rev().map(|run| run.frame);
+        // SAFETY: these are all the modules of such a walk that could be unloaded, from its leaf on.
+        unsafe { unloadable::find_unloaded(from_the_leaf, true) }.is_none()
+    }
+}

@@ -1,0 +1,196 @@
+//! A walk that joins the last stack must give what a whole walk gives.
+
+use std::hint::black_box;
+
+use super::*;
+use crate::unwind::{StackHash, modules};
+
+/// A program that goes up and down its stack at random, and compares the two walks as it goes.
+struct Program<'a> {
+    last: LastStack<'a>,
+    bounds: StackBounds,
+    depth: usize,
+    random: fastrand::Rng,
+    level: usize,
+    deepest: usize,
+    previous: Vec<Frame>,
+    walks: usize,
+    /// Over all the walks.
+    frames: usize,
+    unchanged: usize,
+}
+
+type Callee = extern "C" fn(&mut Program<'_>);
+
+const WALKS: usize = 20_000;
+
+impl Program<'_> {
+    #[inline(always)]
+    fn check(&mut self) {
+        let [mut whole, mut room] = [(); 2].map(|()| vec![Frame::TRUNCATED; self.depth + 1]);
+        let regs = Registers::here();
+        // SAFETY: this frame is live, and the bounds and the last stack are this thread's.
+        let (len, unwound) = unsafe {
+            let len = local::walk(&regs, Origin::Here, &mut self.bounds, &mut whole);
+            (len, self.last.walk(&regs, &mut self.bounds, &mut room))
+        };
+        assert_eq!(unwound.frames, &whole[..len], "in walk {}", self.walks);
+        assert_eq!(unwound.hash, StackHash::of(Frame::as_bits(unwound.frames)));
+        assert!(self.previous.ends_with(&whole[len - unwound.unchanged..len]));
+        self.unchanged += unwound.unchanged;
+        (self.walks, self.frames) = (self.walks + 1, self.frames + len);
+        self.previous = whole[..len].to_vec();
+    }
+
+    /// Walks and calls from a few places. All calls are through pointers, so that a return address
+    /// which is still in place says nothing about the frames below it.
+    #[inline(always)]
+    fn run(&mut self) {
+        const CALLEES: [Callee; 6] = [plain::<1>, plain::<3>, plain::<40>, aligned, growing, twin];
+        self.level += 1;
+        while self.walks < WALKS {
+            let callee = black_box(CALLEES[self.random.usize(..CALLEES.len())]);
+            match self.random.u8(..8) {
+                0 | 1 if self.level > 1 => break,
+                2 if self.level < self.deepest => callee(self),
+                3 if self.level < self.deepest => (callee(self), black_box(3)).0,
+                4 => self.check(),
+                5 => (self.check(), black_box(5)).0,
+                _ => {}
+            }
+        }
+        self.level -= 1;
+    }
+}
+
+/// Its uninitialized room keeps the return addresses of calls that have ended.
+extern "C" fn plain<const WORDS: usize>(program: &mut Program<'_>) {
+    black_box(&std::mem::MaybeUninit::<[usize; WORDS]>::uninit());
+    program.run();
+}
+
+/// Aligning its stack makes it a frame that is found from the frame pointer.
+extern "C" fn aligned(program: &mut Program<'_>) {
+    #[repr(align(128))]
+    struct Aligned(#[expect(dead_code, reason = "only its place matters")] u8);
+    black_box(&mut Aligned(0));
+    program.run();
+}
+
+/// Two frames of varying size, whose sizes always add up to the same. So the inner frames have the
+/// same slots and return addresses, and only the frame pointer tells where the middle one is.
+extern "C" fn growing(program: &mut Program<'_>) {
+    extern "C" fn middle(program: &mut Program<'_>, outer_size: usize) {
+        // SAFETY: the size is a small multiple of 16.
+        unsafe { call_below(program, 0, 1024 - outer_size, inner) };
+        black_box(0);
+    }
+    extern "C" fn inner(program: &mut Program<'_>, _: usize) {
+        program.check();
+    }
+    for _ in 0..3 {
+        let size = program.random.usize(..3) * 512;
+        // SAFETY: the size is a small multiple of 16.
+        unsafe { call_below(program, size, size, middle) };
+    }
+    program.run();
+}
+
+/// As `growing`, but the middle frame that moves is not the same function each time.
+extern "C" fn twin(program: &mut Program<'_>) {
+    extern "C" fn middle<const ID: usize>(program: &mut Program<'_>, outer_size: usize) {
+        // SAFETY: the size is a small multiple of 16.
+        unsafe { call_below(program, 0, 1024 - outer_size, inner) };
+        black_box(ID);
+    }
+    extern "C" fn inner(program: &mut Program<'_>, _: usize) {
+        program.check();
+    }
+    for _ in 0..3 {
+        let (size, middle) = match program.random.bool() {
+            true => (0, middle::<0> as extern "C" fn(&mut Program<'_>, usize)),
+            false => (512, middle::<1> as _),
+        };
+        // SAFETY: the size is a small multiple of 16.
+        unsafe { call_below(program, size, size, middle) };
+    }
+}
+
+/// Calls `callee` with the first two arguments, from a frame that has grown by `bytes` as if by
+/// `alloca`.
+#[unsafe(naked)]
+unsafe extern "C" fn call_below(
+    program: &mut Program<'_>,
+    argument: usize,
+    bytes: usize,
+    callee: extern "C" fn(&mut Program<'_>, usize),
+) {
+    #[cfg(target_arch = "x86_64")]
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        "mov rbp, rsp",
+        ".cfi_def_cfa rbp, 16",
+        ".cfi_offset rbp, -16",
+        "sub rsp, rdx",
+        "call rcx",
+        "leave",
+        "ret",
+        ".cfi_endproc",
+    );
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "stp x29, x30, [sp, #-16]!",
+        "mov x29, sp",
+        ".cfi_def_cfa x29, 16",
+        ".cfi_offset x29, -16",
+        ".cfi_offset x30, -8",
+        "sub sp, sp, x2",
+        "blr x3",
+        "mov sp, x29",
+        "ldp x29, x30, [sp], #16",
+        "ret",
+        ".cfi_endproc",
+    );
+}
+
+/// Gives the share of the frames that were reported as unchanged.
+fn compare_walks(depth: usize, deepest: usize) -> f64 {
+    modules::refresh();
+    let mut words = vec![u64::MAX; 8192];
+    let rest = std::cell::Cell::new(&mut words[..]);
+    let allocate = |len| {
+        let (taken, left) = rest.take().split_at_mut_checked(len)?;
+        rest.set(left);
+        Some(taken)
+    };
+    let mut program = Program {
+        last: LastStack::new(depth, allocate).unwrap(),
+        bounds: StackBounds::UNKNOWN,
+        depth,
+        random: fastrand::Rng::with_seed(depth as u64),
+        level: 0,
+        deepest,
+        previous: Vec::new(),
+        walks: 0,
+        frames: 0,
+        unchanged: 0,
+    };
+    plain::<1>(&mut program);
+    program.unchanged as f64 / program.frames as f64
+}
+
+#[test]
+#[cfg(not(target_env = "musl"))]
+fn most_frames_of_a_random_program_are_reused() {
+    let share = compare_walks(128, 30);
+    assert!(share > 0.8, "{share}");
+}
+
+#[test]
+fn stacks_around_and_far_beyond_the_depth_limit_are_cut_as_a_whole_walk_cuts_them() {
+    for (depth, deepest) in [(1, 10), (2, 10), (30, 30), (8, 400)] {
+        compare_walks(depth, deepest);
+    }
+}
