@@ -11,7 +11,7 @@ pub(crate) static HOLDS: Budget = Budget::new();
 /// Individual records on their way to the collector.
 pub(crate) static LOGS: Budget = Budget::new();
 
-/// Divides the limit. What is left over is for the recorder and its interpreter.
+/// Divides the limit. What is left over is for the recorder.
 pub(super) fn set_limit(limit: usize) {
     for (budget, parts) in [(&TABLES, 11), (&HOLDS, 7), (&LOGS, 4)] {
         budget.set_limit(limit / 32 * parts);
@@ -20,15 +20,15 @@ pub(super) fn set_limit(limit: usize) {
 
 /// The part of the limit for what a recorder has collected.
 pub(crate) fn recorder_share(limit: usize) -> usize {
-    limit / 16 * 4
+    limit / 32 * 10
 }
 
 /// The part of the recorder's share that a trace takes, for its queue and its tables.
 pub(crate) fn trace_share(limit: usize) -> usize {
-    limit / 16 * 2
+    limit / 32 * 3
 }
 
-/// The part of the limit for the records that wait for an interpreter.
+/// The part of the recorder's share for the records that wait for an interpreter.
 pub(crate) fn interpreter_share(limit: usize) -> usize {
     limit / 16
 }
@@ -104,8 +104,7 @@ impl Budget {
         self.used.store(0, Relaxed);
     }
 
-    /// Whether a little over half of the share is used. The collector then retires tables, and
-    /// writers stop adding to their stack caches.
+    /// Whether a little over half of the share is used. The collector then retires tables.
     pub(super) fn is_tight(&self) -> bool {
         self.used() > self.limit() / 16 * 9
     }

@@ -53,12 +53,13 @@ struct Exporter<'a> {
 
 impl<'a> Exporter<'a> {
     fn add_sums(&mut self, store: &'a Store) -> Result<(), Error> {
-        for (key, sums) in store.sums.iter() {
-            let values: [i64; MAX_VALUES] =
-                std::array::from_fn(|at| sums.get(at).copied().map_or(0, saturate));
+        let mut room = Vec::new();
+        for row in store.sums.rows() {
+            let values = store.sums.values(row).map(saturate);
             if values != [0; MAX_VALUES] {
-                self.add(&key, |builder, kind, stack, labels| {
-                    builder.add_sample(kind, &values[..sums.len()], stack, labels)
+                let key = store.sums.key(row, &mut room);
+                self.add(&key, store.sums.entries(row), |builder, kind, stack, labels| {
+                    builder.add_sample(kind, &values[..key.kind.width()], stack, labels)
                 })?;
             }
         }
@@ -71,6 +72,7 @@ impl<'a> Exporter<'a> {
         };
         let mut in_order: Vec<_> = store.raw.iter().collect();
         in_order.sort_by_key(|raw| began(raw));
+        let mut room = Vec::new();
         for raw in in_order {
             let mut detail = RawDetail::default();
             detail.time = Duration::from_nanos(began(raw) - store.start.0);
@@ -79,7 +81,8 @@ impl<'a> Exporter<'a> {
             detail.thread_name = raw.thread.name();
             detail.cpu = raw.moment.cpu;
             detail.payload = store.payloads.get(raw.payload);
-            self.add(&store.sums.key(raw.row), |builder, kind, stack, labels| {
+            let key = store.sums.key(raw.row, &mut room);
+            self.add(&key, store.sums.entries(raw.row), |builder, kind, stack, labels| {
                 builder.add_raw_sample(
                     kind,
                     store.raw_values.get(raw.values),
@@ -93,9 +96,11 @@ impl<'a> Exporter<'a> {
     }
 
     /// Turns the key's kind, stack and labels into the builder's, and calls `add` with them.
+    /// `entries` are those at the leaf of the key's stack.
     fn add(
         &mut self,
-        key: &SumKey<'a>,
+        key: &SumKey<'_>,
+        entries: &'a [u64],
         add: impl FnOnce(&mut ProfileBuilder, KindId, &[LocationId], &[Label<'_>]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let Some(&(_, kind)) = self.kinds.iter().find(|(kind, _)| kind.is(key.kind)) else {
@@ -110,7 +115,7 @@ impl<'a> Exporter<'a> {
             decoded.set("thread_name".into(), Value::Text(key.thread.name().into()));
         }
         self.stack.clear();
-        let (entries, unwound) = encoding::split(key.frames);
+        let unwound = encoding::split(key.frames).1;
         // A stack with neither is decoded too, to `[lost]`.
         if !entries.is_empty() || unwound.is_empty() {
             for frame in encoding::decode(entries) {

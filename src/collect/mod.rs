@@ -15,6 +15,7 @@ mod engine;
 pub(crate) mod exit;
 mod export;
 mod interpreter;
+mod packed;
 mod store;
 mod subscriber;
 mod sums;

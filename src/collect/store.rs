@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use super::depth::cut_to_depth;
+use super::packed::RowId;
 use super::sums::{SumKey, Sums, process_of};
 use super::{Settings, TraceSink};
 use crate::buffer::holds::HoldLoss;
@@ -97,7 +98,7 @@ impl DataLoss {
 #[derive(Clone)]
 pub(super) struct RawRecord {
     /// The row of `Store::sums` that has its kind, stack and labels.
-    pub row: u32,
+    pub row: RowId,
     /// Its list in `Store::raw_values`.
     pub values: u32,
     /// Its list in `Store::payloads`.
@@ -114,6 +115,7 @@ pub(crate) struct Store {
     /// The recorder's trace. It gets every sample that this store is given, even if the store has
     /// no room for it.
     pub(super) sink: Option<Arc<dyn TraceSink>>,
+    pub(super) has_interpreter: bool,
     pub sums: Sums,
     pub(super) raw: Vec<RawRecord>,
     pub(super) raw_values: Lists<i64>,
@@ -130,6 +132,7 @@ impl Store {
             settings,
             start: (os::now(), SystemTime::now()),
             sink: None,
+            has_interpreter: false,
             sums: Sums::default(),
             raw: Vec::new(),
             raw_values: Lists::default(),
@@ -140,16 +143,22 @@ impl Store {
         }
     }
 
+    /// An empty store, which takes over the trace.
+    fn successor(&mut self) -> Self {
+        let (sink, has_interpreter) = (self.sink.take(), self.has_interpreter);
+        Self { sink, has_interpreter, ..Self::new(self.settings) }
+    }
+
     /// Starts the profile's time.
     pub(super) fn begin(&mut self) {
-        *self = Self { sink: self.sink.take(), ..Self::new(self.settings) };
+        *self = self.successor();
         self.sink.iter().for_each(|sink| sink.begin(self.start));
     }
 
     /// Gives all that the store has, and leaves an empty store whose time begins at `end`, a past
     /// reading of the monotonic clock.
     pub fn take(&mut self, end: u64) -> Self {
-        let mut next = Self { sink: self.sink.take(), ..Self::new(self.settings) };
+        let mut next = self.successor();
         let since = std::time::Duration::from_nanos(next.start.0.saturating_sub(end));
         next.start = (end, next.start.1.checked_sub(since).unwrap_or(next.start.1));
         std::mem::replace(self, next)
@@ -177,10 +186,12 @@ impl Store {
         }
     }
 
-    /// The most bytes to use. A trace takes its share from the recorder's.
+    /// The most bytes to use. A trace and an interpreter take their shares from the recorder's.
     fn limit(&self) -> usize {
         let limit = self.settings.memory_limit;
-        budget::recorder_share(limit) - self.sink.as_ref().map_or(0, |_| budget::trace_share(limit))
+        budget::recorder_share(limit)
+            - self.sink.as_ref().map_or(0, |_| budget::trace_share(limit))
+            - if self.has_interpreter { budget::interpreter_share(limit) } else { 0 }
     }
 
     pub fn add(&mut self, sample: &CollectedSample<'_>) {
@@ -208,13 +219,14 @@ impl Store {
 
     /// Finds or adds the sample's row: with its labels if there is room, else without them, else
     /// the kind's row for `[lost]`.
-    fn row(&mut self, sample: &CollectedSample<'_>) -> Option<u32> {
+    fn row(&mut self, sample: &CollectedSample<'_>) -> Option<RowId> {
         let process = process_of(sample.thread);
         let thread = if self.settings.thread_labels { sample.thread } else { process };
         let mut key =
             SumKey { kind: sample.kind, frames: sample.frames, labels: sample.labels, thread };
 
-        let (used, limit) = (self.sums.bytes() + self.raw_bytes, self.limit());
+        let limit = self.limit();
+        let used = if self.sums.is_full() { limit } else { self.sums.bytes() + self.raw_bytes };
         let mut loss = None;
         // Names on top of an unwound stack, such as SQL statements, can be as many as labels are. So they
         // are dropped with the labels, and the last of the memory is kept for the stacks below them.

@@ -63,6 +63,7 @@ impl Subscriber {
     ) -> Result<(), Error> {
         let start = |interpret| Interpreter::start(interpret, self.store.clone(), &self.settings);
         let interpreter = interpret.map(start).transpose()?;
+        lock(&self.store).has_interpreter |= interpreter.is_some();
         self.feeds.push(KindSubscription { kind, rate, filter, interpreter });
         Ok(())
     }

@@ -1,13 +1,16 @@
 //! A recorder's sums, by kind, stack, labels and thread, still as addresses and encoded labels.
 
+use std::hash::{Hash, Hasher};
 use std::ptr;
 
 use hashbrown::HashTable;
 
+use super::packed::{PackedRows, RowId, RowSums};
 use crate::hash;
 use crate::kind::{DynKind, KindInternals};
 use crate::os::Thread;
-use crate::profile::table::Lists;
+use crate::profile::table::{Lists, Rows};
+use crate::unwind::encoding;
 
 /// What identifies a sum.
 #[derive(Clone, Copy)]
@@ -26,99 +29,147 @@ pub(crate) fn process_of(thread: Thread) -> Thread {
 }
 
 impl SumKey<'_> {
-    fn hash(&self) -> u64 {
+    fn hash(&self) -> u32 {
         let thread = (self.thread.id(), self.thread.process_id().unwrap_or(0));
-        hash::of((ptr::from_ref(self.kind), self.frames, self.labels, thread))
-    }
-
-    fn is(&self, other: &SumKey<'_>) -> bool {
-        self.kind.is(other.kind)
-            && (self.thread, self.labels, self.frames) == (other.thread, other.labels, other.frames)
+        hash::of((ptr::from_ref(self.kind), self.frames, self.labels, thread)) as u32
     }
 }
 
-#[derive(Clone)]
-struct SumRow {
+/// All of a key but the frames that the unwinder found. Most rows have one of a few.
+#[derive(Clone, Copy)]
+struct Group {
     kind: &'static DynKind,
-    hash: u64,
-    frames: u32,
-    labels: u32,
-    /// Where its sums begin in `values`.
-    values: u32,
     thread: Thread,
+    /// These two are in `Sums::lists`. The entries are those that [`encoding::split`] gives.
+    labels: u32,
+    entries: u32,
+}
+
+impl Group {
+    fn identity(&self) -> impl Hash + Eq {
+        (ptr::from_ref(self.kind), self.thread, self.labels, self.entries)
+    }
+}
+
+impl PartialEq for Group {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Group {}
+
+impl Hash for Group {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+/// The table uses both the highest and the lowest bits of a hash.
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Sums {
-    rows: Vec<SumRow>,
-    index: HashTable<u32>,
-    /// Stacks and label sets, each once.
+    /// Each row's tag is its number in `groups`.
+    rows: PackedRows,
+    index: HashTable<RowId>,
+    groups: Rows<Group>,
     lists: Lists<u64>,
-    /// Wider than a profile's values, so that a sum which overflows 64 bits and later comes back in
-    /// range is right.
-    values: Vec<i128>,
-    bytes: usize,
+    list_bytes: usize,
 }
+
+/// The bytes that one entry takes in a hash table that is a little over half full.
+const INDEXED: usize = 16;
 
 impl Sums {
     /// About how much memory this has touched.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        let groups = self.groups.len() as usize * (size_of::<Group>() + INDEXED);
+        self.rows.bytes() + self.index.allocation_size() + groups + self.list_bytes
     }
 
-    pub fn len(&self) -> u32 {
-        self.rows.len() as u32
+    /// Whether there is room for no more rows, whatever the memory limit.
+    pub fn is_full(&self) -> bool {
+        self.rows.is_full()
     }
 
-    pub fn key(&self, row: u32) -> SumKey<'_> {
-        let SumRow { kind, frames, labels, thread, .. } = self.rows[row as usize];
-        SumKey { kind, frames: self.lists.get(frames), labels: self.lists.get(labels), thread }
+    /// The row's key. Its stack is put together in `room`.
+    pub fn key<'a>(&'a self, row: RowId, room: &'a mut Vec<u64>) -> SumKey<'a> {
+        let Group { kind, thread, labels, entries } = *self.groups.get(self.rows.tag(row));
+        room.clear();
+        room.extend_from_slice(self.lists.get(entries));
+        self.rows.read_frames(row, room);
+        SumKey { kind, frames: room, labels: self.lists.get(labels), thread }
     }
 
-    pub fn values(&self, row: u32) -> &[i128] {
-        let SumRow { kind, values, .. } = self.rows[row as usize];
-        &self.values[values as usize..][..kind.width()]
+    /// The entries at the leaf of the row's stack, which unlike a key's last as long as `self`.
+    pub fn entries(&self, row: RowId) -> &[u64] {
+        self.lists.get(self.groups.get(self.rows.tag(row)).entries)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (SumKey<'_>, &[i128])> {
-        (0..self.len()).map(|row| (self.key(row), self.values(row)))
+    pub fn values(&self, row: RowId) -> RowSums {
+        self.rows.sums(row)
     }
 
-    pub fn get(&self, key: &SumKey<'_>) -> Option<&[i128]> {
+    /// Every row, oldest first.
+    pub fn rows(&self) -> impl Iterator<Item = RowId> {
+        self.rows.ids()
+    }
+
+    /// Visits each row's key, and as many sums as its kind has.
+    pub fn for_each(&self, mut visit: impl FnMut(&SumKey<'_>, &[i128])) {
+        let mut room = Vec::new();
+        for row in self.rows() {
+            let key = self.key(row, &mut room);
+            visit(&key, &self.values(row)[..key.kind.width()]);
+        }
+    }
+
+    pub fn get(&self, key: &SumKey<'_>) -> Option<RowSums> {
         self.find(key, key.hash()).map(|row| self.values(row))
     }
 
-    fn find(&self, key: &SumKey<'_>, hash: u64) -> Option<u32> {
-        self.index.find(hash, |&row| self.key(row).is(key)).copied()
+    fn find(&self, key: &SumKey<'_>, hash: u32) -> Option<RowId> {
+        let (entries, unwound) = encoding::split(key.frames);
+        let is_in_group = |group: &Group| {
+            group.kind.is(key.kind)
+                && group.thread == key.thread
+                && (self.lists.get(group.labels), self.lists.get(group.entries))
+                    == (key.labels, entries)
+        };
+        let is_match = |&row: &RowId| {
+            self.rows.hash(row) == hash
+                && is_in_group(self.groups.get(self.rows.tag(row)))
+                && self.rows.has_frames(row, unwound)
+        };
+        self.index.find(spread(hash), is_match).copied()
     }
 
     /// The key's row. If there is none, one is added only if `may_grow`.
-    pub fn row(&mut self, key: &SumKey<'_>, may_grow: bool) -> Option<u32> {
+    pub fn row(&mut self, key: &SumKey<'_>, may_grow: bool) -> Option<RowId> {
         let hash = key.hash();
         self.find(key, hash).or_else(|| may_grow.then(|| self.add_row(key, hash)))
     }
 
-    fn add_row(&mut self, key: &SumKey<'_>, hash: u64) -> u32 {
-        /// The bytes that one entry takes in a hash table that is a little over half full.
-        const INDEXED: usize = 16;
-
-        let [frames, labels] = [key.frames, key.labels].map(|list| {
+    fn add_row(&mut self, key: &SumKey<'_>, hash: u32) -> RowId {
+        let (entries, unwound) = encoding::split(key.frames);
+        let [entries, labels] = [entries, key.labels].map(|list| {
             let known = self.lists.len();
             let id = self.lists.intern(list);
-            self.bytes +=
+            self.list_bytes +=
                 if id == known { size_of_val(list) + size_of::<usize>() + INDEXED } else { 0 };
             id
         });
-        let (row, values) = (self.len(), self.values.len() as u32);
-        self.rows.push(SumRow { kind: key.kind, hash, frames, labels, values, thread: key.thread });
-        self.values.resize(self.values.len() + key.kind.width(), 0);
-        self.index.insert_unique(hash, row, |&row| self.rows[row as usize].hash);
-        self.bytes += size_of::<SumRow>() + INDEXED + key.kind.width() * size_of::<i128>();
+        let group =
+            self.groups.intern(Group { kind: key.kind, thread: key.thread, labels, entries });
+        let row = self.rows.push(hash, group, unwound, key.kind.width());
+        self.index.insert_unique(spread(hash), row, |&row| spread(self.rows.hash(row)));
         row
     }
 
-    pub fn add(&mut self, row: u32, values: &[i64]) {
-        let sums = &mut self.values[self.rows[row as usize].values as usize..];
-        sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += i128::from(value));
+    pub fn add(&mut self, row: RowId, values: &[i64]) {
+        self.rows.add(row, values);
     }
 }

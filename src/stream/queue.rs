@@ -88,10 +88,10 @@ impl Queue {
             written_holds: written_holds.clone(),
         };
         if let Some(earlier) = lock(&written_holds.0).take() {
-            for (key, sums) in earlier.sums.iter() {
+            earlier.sums.for_each(|key, sums| {
                 let values = Vec::from_iter(sums.iter().copied().map(saturate));
                 queue.feed.add_to_totals(key.kind, &values);
-            }
+            });
             queue.levels[LevelSet::Held as usize].written = earlier;
         }
         queue
@@ -165,26 +165,23 @@ impl Queue {
     pub fn flush(&mut self, time: u64, last: bool) {
         let backlog = self.backlog.take(time);
         self.losses.count_as(&backlog);
-        for (key, sums) in backlog.sums.iter() {
-            add_sums(&mut self.feed, &key, sums.iter().copied(), time, Origin::Sum);
-        }
+        let feed = &mut self.feed;
+        backlog
+            .sums
+            .for_each(|key, sums| add_sums(feed, key, sums.iter().copied(), time, Origin::Sum));
         for levels in &mut self.levels {
             let Some((state, time)) = levels.pending.take() else { continue };
             let (before, after) = (&levels.written.sums, &state.sums);
-            for (key, sums) in before.iter().filter(|(key, _)| after.get(key).is_none()) {
-                add_sums(
-                    &mut self.feed,
-                    &key,
-                    sums.iter().map(|sum| -sum),
-                    time,
-                    Origin::LevelChange,
-                );
-            }
-            for (key, sums) in after.iter() {
-                let earlier = before.get(&key).unwrap_or(&[0; MAX_VALUES]);
+            before.for_each(|key, sums| {
+                if after.get(key).is_none() {
+                    add_sums(feed, key, sums.iter().map(|sum| -sum), time, Origin::LevelChange);
+                }
+            });
+            after.for_each(|key, sums| {
+                let earlier = before.get(key).unwrap_or_default();
                 let changes = sums.iter().zip(earlier).map(|(sum, earlier)| sum - earlier);
-                add_sums(&mut self.feed, &key, changes, time, Origin::LevelChange);
-            }
+                add_sums(feed, key, changes, time, Origin::LevelChange);
+            });
             levels.written = state;
         }
         self.feed.writer.flush_tracks(time, last);

@@ -93,3 +93,49 @@ fn memory_comes_back_after_take() {
         assert!(grown > 10 << 20 && left < 2 << 20, "grew by {grown} and kept {left}");
     });
 }
+
+/// Records on `count` stacks that have few frames in common, and checks that each value went to its
+/// own stack.
+fn record_distinct_stacks(recorder: StackRecorder, count: u32) -> Profile {
+    // An odd factor makes each path another, and mixes the bits that come nearest the root.
+    let mixed = |path: u32| path.wrapping_mul(0x9e37_79b1) % (1 << 22);
+    for path in 0..count {
+        along(mixed(path), 22, &mut || EVENTS.record([1, i64::from(mixed(path))]));
+    }
+    let profile = recorder.stop().unwrap();
+    assert_eq!(profile.samples().len(), count as usize, "{:?}", profile.warnings());
+    // The two calls in `along` spell out each sample's path, in its outermost 22 frames there.
+    let addresses = |sample: &Sample<'_>| Vec::from_iter(sample.locations().map(|it| it.address()));
+    let zero = addresses(&profile.samples().find(|sample| sample.values()[1] == 0).unwrap());
+    let outermost =
+        zero.windows(22).rposition(|run| run.iter().all(|&it| it == run[0])).unwrap() + 21;
+    for sample in profile.samples() {
+        let stack = addresses(&sample);
+        let bit = |level: usize| i64::from(stack[outermost - level] != zero[outermost]) << level;
+        assert_eq!(sample.values(), [1, (0..22).map(bit).sum()]);
+    }
+    profile
+}
+
+/// A million stacks under the default limit. Unoptimized, a twentieth of each.
+const SCALE: u32 = if cfg!(unoptimized) { 20 } else { 1 };
+
+fn scaled() -> Builder {
+    unnamed().memory_limit((256 << 20) / SCALE as usize)
+}
+
+#[test]
+fn a_million_distinct_stacks_fit_the_default_limit() {
+    isolated(|| {
+        let profile = record_distinct_stacks(scaled().start().unwrap(), 1_000_000 / SCALE);
+        assert_eq!(profile.warnings(), [""; 0]);
+    });
+}
+
+#[test]
+fn a_million_distinct_stacks_fit_beside_a_trace() {
+    isolated(|| {
+        let recorder = scaled().trace_writer(std::io::sink()).start().unwrap();
+        record_distinct_stacks(recorder, 1_000_000 / SCALE);
+    });
+}
