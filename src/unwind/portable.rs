@@ -29,7 +29,11 @@ impl StackBounds {
 pub(crate) struct LastStack<'a>(std::marker::PhantomData<&'a mut [u64]>);
 
 impl<'a> LastStack<'a> {
-    pub fn new(_: usize, _: impl Fn(usize) -> Option<&'a mut [u64]>) -> Option<Self> {
+    pub fn words(_: usize) -> usize {
+        0
+    }
+
+    pub fn new(_: usize, _: &'a mut [u64]) -> Option<Self> {
         Some(Self(std::marker::PhantomData))
     }
 

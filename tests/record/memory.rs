@@ -97,9 +97,16 @@ fn memory_comes_back_after_take() {
 /// Records on `count` stacks that have few frames in common, and checks that each value went to its
 /// own stack.
 fn record_distinct_stacks(recorder: StackRecorder, count: u32) -> Profile {
+    static OTHER: Kind<1> = Kind::new("other", [("other", Unit::Count)]);
     // An odd factor makes each path another, and mixes the bits that come nearest the root.
     let mixed = |path: u32| path.wrapping_mul(0x9e37_79b1) % (1 << 22);
+    let other = StackRecorder::builder().register(&OTHER).memory_limit(1 << 20).symbolize(false);
+    let other = other.start().unwrap();
     for path in 0..count {
+        // This empties the thread's table, so that the test does not race with the collector.
+        if path.is_multiple_of(count / 10) {
+            other.take().unwrap();
+        }
         along(mixed(path), 22, &mut || EVENTS.record([1, i64::from(mixed(path))]));
     }
     let profile = recorder.stop().unwrap();

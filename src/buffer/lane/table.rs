@@ -190,18 +190,21 @@ impl Writer<'_> {
         Some(row)
     }
 
-    /// Gives the table a last stack, for its later records. That doubles the size of a new table, so
-    /// once many threads have tables, only a table that is in steady use gets one.
+    /// Gives the table a last stack, for its later records. That triples the size of a new table, so
+    /// once many threads have tables only one in steady use gets it, and none when memory is short.
     #[cold]
     fn add_last_stack(&mut self) {
         const STEADY_WALKS: u32 = 256;
         let (arena, budget) = (&self.table.arena, self.table.arena.budget());
         self.own.whole_walks = self.own.whole_walks.saturating_add(1);
         let needed = if budget.used() < budget.limit() / 8 { 2 } else { STEADY_WALKS };
-        if self.own.whole_walks >= needed && !budget.is_too_full_for_labels() {
+        let words = LastStack::words(self.table.depth);
+        if self.own.whole_walks >= needed
+            && words * size_of::<u64>() < budget.free() / 8
+            && let Some(mut room) = arena.zeroed(words)
+        {
             // SAFETY: the room is fresh and zeroed, and the arena outlives the writer's state.
-            let allocate = |len| Some(unsafe { arena.zeroed::<u64>(len)?.as_mut() });
-            self.own.last_stack = LastStack::new(self.table.depth, allocate);
+            self.own.last_stack = LastStack::new(self.table.depth, unsafe { room.as_mut() });
         }
     }
 

@@ -61,13 +61,18 @@ pub(super) struct KeptStack<'a> {
 }
 
 impl<'a> KeptStack<'a> {
-    pub fn new(capacity: usize, allocate: impl Fn(usize) -> Option<&'a mut [u64]>) -> Option<Self> {
+    pub fn bytes(capacity: usize) -> usize {
+        capacity * size_of::<Frame>()
+            + (capacity + 1) * size_of::<Level>()
+            + SideReads::bytes(capacity)
+    }
+
+    pub fn new(capacity: usize, room: &mut &'a mut [u64]) -> Option<Self> {
         // SAFETY: both types are made of words, of any value.
-        let (frames, levels) =
-            unsafe { (array(capacity, &allocate)?, array(capacity + 1, &allocate)?) };
+        let (frames, levels) = unsafe { (array(capacity, room)?, array(capacity + 1, room)?) };
         let place = ReturnAddress::new(usize::MAX, usize::MAX, 0);
         *levels.first_mut()? = Level { place, hash: StackHash::EMPTY };
-        let side_reads = SideReads::new(capacity, &allocate)?;
+        let side_reads = SideReads::new(capacity, room)?;
         let mut kept = Self { frames, levels, len: 1, side_reads, has_root: false };
         kept.clear();
         Some(kept)

@@ -23,9 +23,13 @@ pub(super) struct Libraries<'a> {
 }
 
 impl<'a> Libraries<'a> {
-    pub fn new(frames: usize, allocate: impl Fn(usize) -> Option<&'a mut [u64]>) -> Option<Self> {
+    pub fn bytes(frames: usize) -> usize {
+        frames * size_of::<Run>()
+    }
+
+    pub fn new(frames: usize, room: &mut &'a mut [u64]) -> Option<Self> {
         // SAFETY: a run is two words, of any value.
-        Some(Self { runs: unsafe { array(frames, allocate) }?, len: 0 })
+        Some(Self { runs: unsafe { array(frames, room) }?, len: 0 })
     }
 
     #[inline(always)]

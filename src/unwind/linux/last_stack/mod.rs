@@ -59,14 +59,20 @@ pub(crate) struct LastStack<'a> {
 }
 
 impl<'a> LastStack<'a> {
-    /// For stacks of at most `depth` frames. `allocate` gives that many words, and this gives `None`
-    /// if it fails.
-    pub fn new(depth: usize, allocate: impl Fn(usize) -> Option<&'a mut [u64]>) -> Option<Self> {
+    /// How many words [`new`](Self::new) needs.
+    pub fn words(depth: usize) -> usize {
+        let frames = depth + SPARE_FRAMES;
+        (KeptStack::bytes(frames) + Libraries::bytes(frames) + depth * size_of::<Step>()) / WORD
+    }
+
+    /// For stacks of at most `depth` frames. `None` if the room is too small.
+    pub fn new(depth: usize, mut room: &'a mut [u64]) -> Option<Self> {
+        let room = &mut room;
         Some(Self {
-            kept: KeptStack::new(depth + SPARE_FRAMES, &allocate)?,
-            libraries: Libraries::new(depth + SPARE_FRAMES, &allocate)?,
+            kept: KeptStack::new(depth + SPARE_FRAMES, room)?,
+            libraries: Libraries::new(depth + SPARE_FRAMES, room)?,
             // SAFETY: a step is made of words, of any value.
-            steps: unsafe { array(depth, &allocate) }?,
+            steps: unsafe { array(depth, room) }?,
             was_whole: false,
         })
     }
@@ -165,16 +171,13 @@ fn cut(frames: impl ExactSizeIterator<Item = Frame>, room: &mut [Frame]) -> Unwo
     Unwound::new(&room[..=len])
 }
 
-/// Room for `len` values, from `allocate`.
+/// Takes `len` values from the start of `room`.
 ///
 /// # Safety
 ///
 /// A `T` is made of words, and any value of them is valid.
-unsafe fn array<'a, T>(
-    len: usize,
-    allocate: impl Fn(usize) -> Option<&'a mut [u64]>,
-) -> Option<&'a mut [T]> {
-    let words = allocate(len * size_of::<T>() / size_of::<u64>())?;
+unsafe fn array<'a, T>(len: usize, room: &mut &'a mut [u64]) -> Option<&'a mut [T]> {
+    let words = room.split_off_mut(..len * size_of::<T>() / WORD)?;
     // SAFETY: the caller guarantees that the words are valid as `T`s.
     unsafe { words.align_to_mut().1 }.get_mut(..len)
 }

@@ -12,6 +12,9 @@ use crate::unwind::platform::rule::Base;
 /// Stands for a frame that is further in than any.
 const NO_FRAME: usize = usize::MAX;
 
+/// There is room for a read for each frame, and this many more. Very few frames have two.
+const SPARE: usize = 8;
+
 #[derive(Clone, Copy)]
 struct SideRead {
     /// Above the slot of `keeper`.
@@ -36,9 +39,13 @@ pub(super) struct SideReads<'a> {
 }
 
 impl<'a> SideReads<'a> {
-    pub fn new(frames: usize, allocate: impl Fn(usize) -> Option<&'a mut [u64]>) -> Option<Self> {
-        // SAFETY: a read is four words, of any value. Very few frames have two reads.
-        Some(Self { all: unsafe { array(frames + 8, allocate) }?, intact: 0 })
+    pub fn bytes(frames: usize) -> usize {
+        (frames + SPARE) * size_of::<SideRead>()
+    }
+
+    pub fn new(frames: usize, room: &mut &'a mut [u64]) -> Option<Self> {
+        // SAFETY: a read is four words, of any value.
+        Some(Self { all: unsafe { array(frames + SPARE, room) }?, intact: 0 })
     }
 
     pub fn clear(&mut self) {

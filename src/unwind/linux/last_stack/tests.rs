@@ -158,15 +158,9 @@ unsafe extern "C" fn call_below(
 /// Gives the share of the frames that were reported as unchanged.
 fn compare_walks(depth: usize, deepest: usize) -> f64 {
     modules::refresh();
-    let mut words = vec![u64::MAX; 8192];
-    let rest = std::cell::Cell::new(&mut words[..]);
-    let allocate = |len| {
-        let (taken, left) = rest.take().split_at_mut_checked(len)?;
-        rest.set(left);
-        Some(taken)
-    };
+    let mut room = vec![u64::MAX; LastStack::words(depth)];
     let mut program = Program {
-        last: LastStack::new(depth, allocate).unwrap(),
+        last: LastStack::new(depth, &mut room).unwrap(),
         bounds: StackBounds::UNKNOWN,
         depth,
         random: fastrand::Rng::with_seed(depth as u64),
