@@ -2,7 +2,7 @@
 //! other. Any context.
 
 #[derive(Default)]
-pub(in crate::buffer) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
 impl<T> UnsafeCell<T> {
     pub fn new(value: T) -> Self {

@@ -10,6 +10,11 @@ use crate::os;
 static USE_CYCLES: AtomicBool = AtomicBool::new(false);
 const IN_CYCLES: u64 = 1 << 63;
 
+/// Whether the cycle counter is known to be steady. Any context.
+pub(crate) fn uses_cycles() -> bool {
+    USE_CYCLES.load(Relaxed)
+}
+
 /// A time in nanoseconds on the monotonic clock, or with its top bit set, in cycles.
 #[derive(Clone, Copy)]
 pub(super) struct Timestamp(u64);

@@ -102,7 +102,7 @@ mod arena;
 mod blocks;
 pub(crate) mod budget;
 mod capture;
-mod cell;
+pub(crate) mod cell;
 pub(crate) mod clock;
 pub(crate) mod holds;
 mod index;

@@ -17,11 +17,13 @@
 //! | `sampler` | `unwind`, and a `Stack`'s frames | Recognizing the wait that a woken thread is still inside |
 //! | | `os`, `unwind::read_word`, the channel between our threads | Thread IDs, `errno`, signals, alternate stacks and requests |
 //! | `await` | A `Stack`'s frames and labels, and the names of the leaves that symbolization rewrites | Comparing branches, and building a stack from several |
+//! | | `unwind::Fingerprint`, the labels' hash, the cycle counter | Timing a wait at a known stack without capturing it |
 //! | | `collect::Undecided` | Showing time whose stack is not known yet |
 //! | `contention` | `record::tail_calls` | Restoring a holder that made a tail call |
 //! | `heap` | A keyed hold that returns its stack's hash | Choosing the label `bytes` without a second unwind |
+//! | | The filter of held keys | Ending a free in a tail call |
 //! | `threads` | The profile crate's `thread_dump` | Formatting a dump as text |
-//! | `heap`, `sync` | `hash::mix` | Fingerprints, and the random time between fair unlocks |
+//! | `await`, `heap`, `sync` | `hash::mix` | Fingerprints, and the random time between fair unlocks |
 
 mod r#await;
 mod contention;

@@ -19,6 +19,7 @@ mod registry;
 mod platform;
 
 pub(crate) use frame::{Frame, Module, ModuleId, StackHash};
+pub(crate) use platform::Fingerprint;
 pub(crate) use platform::{
     LastStack, Mark, StackBounds, after_fork_in_child, interrupted_registers, modules,
     on_scratch_stack, skipped_between, walk, walk_blocked,

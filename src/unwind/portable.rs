@@ -116,6 +116,19 @@ impl Mark {
     }
 }
 
+/// Has no values: the system's unwinder does not say which slots it read.
+pub(crate) enum Fingerprint {}
+
+impl Fingerprint {
+    pub unsafe fn new(_: &Registers, _: usize) -> Option<Self> {
+        None
+    }
+
+    pub unsafe fn matches(&self, _: &Registers) -> bool {
+        match *self {}
+    }
+}
+
 /// Lets a forked child refresh, whatever the parent's other threads were doing. Any context.
 pub(crate) fn after_fork_in_child() {
     modules::unlock();

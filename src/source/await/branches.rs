@@ -1,6 +1,8 @@
 //! The *branches* of a wait: the things that a task waits for at the same time. Each is identified
 //! by the stack at which it cloned the waker.
 
+use super::point::PointRef;
+use super::status::{CloneId, UNNUMBERED};
 use crate::Stack;
 use crate::buffer::Site;
 use crate::expert::ProfilerScope;
@@ -10,20 +12,25 @@ use crate::symbols::branch_points;
 use crate::unwind::Frame;
 use crate::unwind::encoding::named_frame;
 
-/// The number of one clone among all the clones of a task's waker.
-pub(super) type CloneId = u64;
-
 /// A list with room for this many branches is not worth shrinking.
 const SMALL: usize = 64;
 
 struct Branch {
-    /// Means nothing in a branch that was added by [`Branches::add_unnumbered`].
+    /// [`UNNUMBERED`] in a branch that was added by [`Branches::add_unnumbered`].
     id: CloneId,
-    stack: Stack,
-    /// Whether its waker has been neither dropped nor consumed.
+    point: PointRef,
+    /// Whether the wait still has this branch. Its waker does not say when it goes, so this is as of
+    /// the last look.
     is_alive: bool,
     /// Whether it was alive when the poll ended.
     was_awaited: bool,
+}
+
+impl Branch {
+    #[inline(always)]
+    fn has_waker(&self) -> bool {
+        self.point.is_lent_as(self.id)
+    }
 }
 
 /// The clones of the waker that one poll made, in order.
@@ -48,81 +55,126 @@ impl Branches {
         (self.numbered, self.alive) = (0, 0);
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    /// Fills an empty list with the one branch of a wait.
+    pub fn add_only(&mut self, id: CloneId, point: PointRef) {
+        self.add(id, point);
+        self.alive = 1;
+    }
+
     /// Adds a clone during the poll. Its ID is greater than all before it.
-    pub fn add(&mut self, id: CloneId, stack: Stack) {
+    #[inline(always)]
+    pub fn add(&mut self, id: CloneId, point: PointRef) {
         if self.list.len() == self.list.capacity() {
             self.make_room();
         }
-        self.list.push(Branch { id, stack, is_alive: true, was_awaited: false });
-        self.alive += 1;
+        // Unlike `push`, this writes the branch in place. Copying it would stall the processor.
+        self.list.extend(std::iter::once(point).map(|point| Branch {
+            id,
+            point,
+            is_alive: true,
+            was_awaited: true,
+        }));
         self.numbered = self.list.len();
     }
 
     #[cold]
     fn make_room(&mut self) {
         let _profiler = ProfilerScope::enter();
-        self.list.retain(|branch| branch.is_alive);
+        self.list.retain(Branch::has_waker);
         // Leave as much free room as there are live branches, so that the cost of removing dead
         // ones is constant for each clone.
         self.list.reserve(self.list.len().max(1));
     }
 
-    /// Adds a branch that has no ID, because no waker will report its drop. Such branches come
-    /// after all the others.
-    pub fn add_unnumbered(&mut self, stack: Stack) {
+    /// Adds a branch that has no waker of its own, after [`begin_wait`](Self::begin_wait). Such
+    /// branches come after all the others.
+    pub fn add_unnumbered(&mut self, point: PointRef, was_awaited: bool) {
         let _profiler = (self.list.len() == self.list.capacity()).then(ProfilerScope::enter);
-        self.list.push(Branch { id: 0, stack, is_alive: true, was_awaited: false });
+        self.list.push(Branch { id: UNNUMBERED, point, is_alive: true, was_awaited });
         self.alive += 1;
     }
 
     pub fn remove_unnumbered(&mut self) {
-        self.alive -= self.list.len() - self.numbered;
         self.list.truncate(self.numbered);
     }
 
-    fn index(&self, id: CloneId) -> Option<usize> {
-        self.list[..self.numbered].binary_search_by_key(&id, |branch| branch.id).ok()
-    }
-
     /// Where the clone was made, if this poll made it.
-    pub fn stack(&self, id: CloneId) -> Option<&Stack> {
-        Some(&self.list[self.index(id)?].stack)
+    #[inline]
+    pub fn point(&self, id: CloneId) -> Option<&PointRef> {
+        let index = self.list[..self.numbered].binary_search_by_key(&id, |branch| branch.id);
+        Some(&self.list[index.ok()?].point)
     }
 
-    /// Marks a clone as dead, which must happen only once. Returns its stack, if this poll made it.
-    pub fn remove(&mut self, id: CloneId) -> Option<&Stack> {
-        let index = self.index(id)?;
-        self.list[index].is_alive = false;
-        self.alive -= 1;
-        Some(&self.list[index].stack)
-    }
-
-    /// Notes which branches are alive as the poll ends.
+    /// Notes which wakers are alive as the poll ends. The list has no unnumbered branches yet.
+    #[inline(always)]
     pub fn begin_wait(&mut self) {
-        self.list.iter_mut().for_each(|branch| branch.was_awaited = branch.is_alive);
+        let mut alive = 0;
+        for branch in &mut self.list {
+            let is_alive = branch.has_waker();
+            (branch.is_alive, branch.was_awaited) = (is_alive, is_alive);
+            alive += usize::from(is_alive);
+        }
+        self.alive = alive;
     }
 
+    /// Marks the branches whose wakers were dropped before `end` as dead. Calls `each` for them with
+    /// the time of the drop, and with whether that left no branch.
+    pub fn remove_dropped(&mut self, end: u64, mut each: impl FnMut(&PointRef, u64, bool)) {
+        let mut latest = None::<(&PointRef, u64)>;
+        for branch in self.list[..self.numbered].iter_mut().filter(|branch| branch.is_alive) {
+            let time = branch.point.dropped_at();
+            if time < end {
+                (branch.is_alive, self.alive) = (false, self.alive - 1);
+                let mut dropped = Some((&branch.point, time));
+                if latest.is_none_or(|(_, latest)| latest <= time) {
+                    std::mem::swap(&mut latest, &mut dropped);
+                }
+                dropped.inspect(|&(point, time)| each(point, time, false));
+            }
+        }
+        latest.inspect(|&(point, time)| each(point, time, self.alive == 0));
+    }
+
+    #[inline(always)]
     pub fn alive_count(&self) -> usize {
         self.alive
     }
 
+    /// The points of all the clones, dead or alive.
+    pub fn points(&self) -> impl Iterator<Item = &PointRef> {
+        self.list.iter().map(|branch| &branch.point)
+    }
+
+    pub fn alive_points(&self) -> impl Iterator<Item = &PointRef> + Clone {
+        self.list.iter().filter(|branch| branch.is_alive).map(|branch| &branch.point)
+    }
+
     pub fn alive(&self) -> impl Iterator<Item = &Stack> + Clone {
-        self.list.iter().filter(|branch| branch.is_alive).map(|branch| &branch.stack)
+        self.alive_points().map(PointRef::stack)
     }
 
     /// The live branches that may have been polled before `branch`, latest first. The unnumbered
-    /// ones are included, since their order is not known. The result is empty unless `branch` is a
-    /// reference into this list.
-    pub fn polled_before(&self, branch: &Stack) -> impl Iterator<Item = &Stack> + Clone {
+    /// ones are included, since their order is not known. The result is empty unless `branch` is in
+    /// this list.
+    pub fn polled_before(&self, branch: &PointRef) -> impl Iterator<Item = &PointRef> + Clone {
         let (numbered, unnumbered) = self.list.split_at(self.numbered);
-        let index = numbered.iter().position(|other| std::ptr::eq(&other.stack, branch));
+        let index = numbered.iter().rposition(|other| other.point == *branch);
         let before = index.map(|index| numbered[..index].iter().rev().chain(unnumbered));
-        before.into_iter().flatten().filter(|other| other.is_alive).map(|other| &other.stack)
+        before.into_iter().flatten().filter(|other| other.is_alive).map(|other| &other.point)
     }
 
     /// The branches that were alive when the wait began.
+    pub fn awaited_points(&self) -> impl Iterator<Item = &PointRef> + Clone {
+        self.list.iter().filter(|branch| branch.was_awaited).map(|branch| &branch.point)
+    }
+
     pub fn awaited(&self) -> impl Iterator<Item = &Stack> + Clone {
-        self.list.iter().filter(|branch| branch.was_awaited).map(|branch| &branch.stack)
+        self.awaited_points().map(PointRef::stack)
     }
 }
 
@@ -131,9 +183,14 @@ pub(super) fn frames(stack: &Stack) -> &[Frame] {
     stack.site().map_or(&[], Site::frames)
 }
 
-/// The same as `==`, but faster for clones of one `Stack`, which captures at one place usually are.
+/// The same as `==`, but faster for stacks with other frames, and for clones of one `Stack`, which
+/// captures at one place usually are.
+#[inline]
 pub(super) fn is_same(one: &Stack, other: &Stack) -> bool {
-    std::ptr::eq(frames(one), frames(other)) || one == other
+    match (one.site(), other.site()) {
+        (Some(one), Some(other)) if one.stack_hash() != other.stack_hash() => false,
+        _ => std::ptr::eq(frames(one), frames(other)) || one == other,
+    }
 }
 
 /// If all the stacks are equal, returns that stack.
@@ -198,28 +255,38 @@ pub(super) fn with_leaf(stack: &Stack, name: &str) -> Stack {
 
 #[cfg(test)]
 mod tests {
+    use std::task::Waker;
+
     use super::*;
+
+    fn add(branches: &mut Branches, id: CloneId) -> Waker {
+        let point = PointRef::new(Stack::default(), &Default::default(), None);
+        point.set_id(id);
+        // SAFETY: the point is new, and `lend` makes a valid waker.
+        let waker = unsafe { Waker::from_raw(point.lend(Waker::noop().clone())) };
+        branches.add(id, point);
+        waker
+    }
 
     #[test]
     fn a_poll_keeps_room_only_for_the_clones_that_are_alive() {
         let mut branches = Branches::default();
         // The first clone stays alive, and each of the others is replaced by the next.
-        for id in 0..100_000 {
-            branches.add(id, Stack::default());
-            assert!(id < 2 || branches.remove(id - 1).is_some(), "clone {id}");
-        }
+        let _first = add(&mut branches, 0);
+        let _last = (1..100_000).map(|id| add(&mut branches, id)).reduce(|_, next| next);
+        branches.begin_wait();
         assert!(branches.list.capacity() <= 8, "room for {}", branches.list.capacity());
         assert_eq!((branches.alive_count(), branches.alive().count()), (2, 2));
-        assert!(branches.stack(0).is_some() && branches.stack(99_999).is_some());
+        assert!(branches.point(0).is_some() && branches.point(99_999).is_some());
     }
 
     #[test]
     fn the_room_of_one_wide_poll_is_given_back() {
         let mut branches = Branches::default();
-        (0..10_000).for_each(|id| branches.add(id, Stack::default()));
+        let _wakers = Vec::from_iter((0..10_000).map(|id| add(&mut branches, id)));
         for id in 10_000..10_002 {
             branches.restart();
-            branches.add(id, Stack::default());
+            add(&mut branches, id);
         }
         assert!(branches.list.capacity() <= SMALL, "room for {}", branches.list.capacity());
     }

@@ -12,15 +12,16 @@
 //! The time from `Pending` to the wake is recorded as `waiting`, at the branch that woke the task.
 //! The time from the wake to the next poll is recorded there as `scheduled`.
 //!
+//! Every wait is measured, and none is sampled. To make that cheap, a task that waits often
+//! recognizes its stacks in place of capturing them, and keeps sums of its own.
+//!
 //! # Threads
 //!
-//! `Await` has no thread of its own. Three kinds of thread update a task's `TaskState`, under that
-//! task's mutex:
+//! `Await` has no thread of its own. Three kinds of thread take part:
 //!
-//! 1. **The executor's thread** polls. It records the `scheduled` time, and collects the new
-//!    branches.
-//! 2. **Whichever thread wakes or drops a clone**, such as a timer or I/O thread, records the
-//!    `waiting` time, and passes the wake on to the executor.
+//! 1. **The executor's thread** polls. It records the last wait, and collects the new branches.
+//! 2. **Whichever thread wakes or drops a clone**, such as a timer or I/O thread, notes the time
+//!    without a lock, and passes the wake on to the executor.
 //! 3. **A recorder's thread** visits every task before a profile, a flush or a start, and records
 //!    the time so far. That is how a task that never wakes still appears.
 //!
@@ -30,24 +31,37 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `clock` | Reads the time from the cycle counter |
 //! | `record` | The kind, and time that cannot be recorded until its stack is known |
+//! | `totals` | The sums of a stack at which a task waits often |
+//! | `status` | The words through which wakers report to a task, and which lock its state |
+//! | `loan`, `point` | A stack at which a task waits, and the waker that a future keeps there |
+//! | `known_points` | Recognizes the points at which a task has waited before |
 //! | `branches` | The list of a wait's branches, and the frames that they share |
 //! | `timeout` | Lets the time of a timeout go to the future that timed out, and not to its timer |
 //! | `stale_wake` | Detects a wake by a waker that a finished or dropped future left behind |
+//! | `verdict` | Combines those two, and remembers the result |
 //! | `self_wake` | Detects a task that wakes itself whenever it is given a new waker |
 //! | `state` | One task's state machine, which decides where each span of time goes |
-//! | `task` | The mutex around that state, and the list of all tasks |
-//! | `waker` | The wakers that report their clones, wakes and drops to the task |
+//! | `task` | Who may use that state, and the list of all tasks |
+//! | `waker` | The wakers that a future is polled with |
 //! | `tracker` | What a `Tracked` future keeps between polls |
 
 mod branches;
+mod clock;
+mod known_points;
+mod loan;
+mod point;
 mod record;
 mod self_wake;
 mod stale_wake;
 mod state;
+mod status;
 mod task;
 mod timeout;
+mod totals;
 mod tracker;
+mod verdict;
 mod waker;
 
 use std::pin::Pin;
@@ -151,7 +165,6 @@ impl<F: Future> Future for Tracked<F> {
 impl<F: Future> Tracked<F> {
     /// This must never be inlined: `Await`'s subscription names this frame, and symbolization looks
     /// for it to tell whether the task's own frames have debug information.
-    #[cold]
     #[inline(never)]
     fn poll_tracked(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
@@ -160,16 +173,17 @@ impl<F: Future> Tracked<F> {
             return this.future.poll(context);
         }
         let Tracker { task, stable } = this.tracker.get_or_insert_with(Tracker::new);
-        let is_stable = task.state().is_none_or(|mut state| state.begin_poll());
-        let kept = is_stable.then_some(&mut *stable);
+        let Some(mut locked) = task.lock() else { return this.future.poll(context) };
+        let kept = locked.begin_poll().then_some(&mut *stable);
         let poll = waker::with_waker(task, context.waker(), kept, |waker| {
             this.future.poll(&mut Context::from_waker(waker))
         });
-        if let Some(mut state) = task.state() {
-            match poll {
-                Poll::Pending => state.suspend(stable.strong_count() > 0),
-                Poll::Ready(_) => state.finish(),
-            }
+        if poll.is_pending() {
+            locked.end_poll();
+            locked.state().suspend(|| stable.strong_count() > 0);
+        } else {
+            locked.state().forget_yield();
+            locked.finish();
         }
         poll
     }

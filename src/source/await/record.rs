@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::collect::Undecided;
 use crate::expert::{ProfilerScope, labeled_stack};
+use crate::kind::{DynKind, KindInternals, RecordDetail};
 use crate::{Kind, LabelValue, Stack, Unit};
 
 /// `await` is last, since viewers show a kind's last sample type by default.
@@ -38,8 +39,24 @@ pub(super) enum SampleTypes {
     Both,
 }
 
+impl SampleTypes {
+    fn values(self, time: u64) -> [i64; 2] {
+        match self {
+            Self::Branch => [time as i64, 0],
+            Self::Task => [0, time as i64],
+            Self::Both => [time as i64; 2],
+        }
+    }
+}
+
+/// Whether some recorder wants each wait by itself, for a trace or as a raw sample.
+#[inline(always)]
+pub(super) fn wants_spans() -> bool {
+    <&DynKind>::from(&AWAIT).wants(RecordDetail::Record)
+}
+
 /// Records the time from `start` to `end`.
-#[inline]
+#[inline(never)]
 pub(super) fn record(
     stack: &Stack,
     state: StateLabel,
@@ -47,14 +64,16 @@ pub(super) fn record(
     (start, end): (u64, u64),
 ) {
     let time = end.saturating_sub(start);
-    let values = match sample_types {
-        SampleTypes::Branch => [time as i64, 0],
-        SampleTypes::Task => [0, time as i64],
-        SampleTypes::Both => [time as i64; 2],
-    };
-    if let Some(event) = AWAIT.sample(values) {
+    if let Some(event) = AWAIT.sample(sample_types.values(time)) {
         let event = event.at(stack).static_labels(state.label());
         event.lasting(Duration::from_nanos(time)).ended(end).record();
+    }
+}
+
+/// Records the time of many waits, which is no one span.
+pub(super) fn record_sum(stack: &Stack, state: StateLabel, sample_types: SampleTypes, time: u64) {
+    if let Some(event) = AWAIT.sample(sample_types.values(time)) {
+        event.at(stack).static_labels(state.label()).record();
     }
 }
 

@@ -40,33 +40,41 @@ fn call_site(stack: &Stack) -> Option<&[Frame]> {
     frames(stack).get(1..3)
 }
 
-fn remember(list: &mut Vec<Stack>, stack: Stack) {
-    if list.len() < MAX_STACKS && !list.iter().any(|known| frames(known) == frames(&stack)) {
+fn remember(list: &mut Vec<Stack>, stack: &Stack) {
+    if list.len() < MAX_STACKS && !list.iter().any(|known| frames(known) == frames(stack)) {
         let _profiler = (list.len() == list.capacity()).then(ProfilerScope::enter);
-        list.push(stack);
+        list.push(stack.clone());
     }
 }
 
 impl SelfWakeDetector {
+    #[inline(always)]
     pub fn begin_poll(&mut self) {
         if std::mem::take(&mut self.has_woken_itself) {
             self.self_wakes = self.self_wakes.saturating_add(1);
-        } else {
+        } else if self.self_wakes != 0 {
             self.self_wakes = 0;
             self.causes.clear();
         }
     }
 
+    /// Whether the last poll did not wake the task, and the stable waker has no clones.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.self_wakes == 0 && self.stable_clones.is_empty()
+    }
+
     /// Whether the current poll gets the stable waker.
+    #[inline(always)]
     pub fn is_stable(&self) -> bool {
         self.self_wakes >= STABLE_AFTER
     }
 
-    /// Notes that a clone has woken the task during a poll. `by` is where it was cloned, if that is
-    /// known.
-    pub fn woken_in_poll(&mut self, by: Option<&Stack>) {
+    /// Notes that clones have woken the task during a poll. `by` is where they were cloned, as far
+    /// as that is known.
+    pub fn woken_in_poll<'a>(&mut self, by: impl Iterator<Item = &'a Stack>) {
         self.has_woken_itself = true;
-        by.into_iter().for_each(|stack| remember(&mut self.causes, stack.clone()));
+        by.for_each(|stack| remember(&mut self.causes, stack));
     }
 
     /// Whether a clone that is made `at` this stack must be equal to the stable waker.
@@ -75,7 +83,7 @@ impl SelfWakeDetector {
             || self.causes.iter().any(|cause| call_site(cause) == call_site(at))
     }
 
-    pub fn add_stable_clone(&mut self, at: Stack) {
+    pub fn add_stable_clone(&mut self, at: &Stack) {
         remember(&mut self.stable_clones, at);
     }
 }

@@ -1,10 +1,26 @@
-//! The state of one tracked future, and the list through which a recorder finds all of them.
+//! Who may use the state of a tracked future, and the list through which a recorder finds all of them.
+//!
+//! A poll has the state from its start to its end, and takes it with one atomic operation. A flush
+//! cannot wait for a poll, which may be the very code that asked for the profile. It need not, since a
+//! task that is being polled is not waiting. The time that such a task has yet to record is in
+//! [`Shared`], under a mutex that a busy task hardly ever takes.
 
-use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::task::{RawWaker, Waker};
+use std::time::Duration;
+use std::{fmt, ptr};
 
+use super::point::PointRef;
+use super::stale_wake::SuspectWake;
 use super::state::TaskState;
+use super::status::{Held, Status};
+use super::totals::{Totals, TotalsList};
+use crate::Stack;
 use crate::expert::{PerProcess, ProfilerScope};
+use crate::os::{ForkHook, lock};
 
 /// The list of tasks is split into this many shards, so that threads which start tasks at the same
 /// time seldom contend.
@@ -14,32 +30,72 @@ type Lists = [Mutex<Vec<Weak<Task>>>; LISTS];
 
 static TASKS: PerProcess<Lists> = PerProcess::new();
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// The value of [`TASKS`], without the system call by which that notices a fork.
+fn lists() -> &'static Lists {
+    static KNOWN: AtomicPtr<Lists> = AtomicPtr::new(ptr::null_mut());
+    static FORK_HOOK: ForkHook = ForkHook::new(forget);
+    extern "C" fn forget() {
+        KNOWN.store(ptr::null_mut(), Relaxed);
+    }
+    // SAFETY: the pointer is null, or is from a static reference.
+    unsafe { KNOWN.load(Acquire).as_ref() }.unwrap_or_else(|| {
+        FORK_HOOK.install();
+        let lists = TASKS.get();
+        KNOWN.store(ptr::from_ref(lists).cast_mut(), Release);
+        lists
+    })
 }
 
-/// Records the time so far of every pending task.
+/// Records the time so far of every task.
 pub(super) fn flush_all() {
     let _profiler = ProfilerScope::enter();
-    for list in TASKS.get() {
+    for list in lists() {
         let mut list = lock(list);
-        list.retain(|task| task.upgrade().inspect(|task| lock(&task.state).flush()).is_some());
+        list.retain(|task| task.upgrade().inspect(|task| task.flush()).is_some());
         list.shrink_to_fit();
     }
 }
 
-/// What a tracked future shares with its wakers.
+/// The part of a task that other threads can use during its poll.
+#[derive(Default)]
+struct Shared {
+    totals: TotalsList,
+    /// The state's suspect wake, during the poll that will resolve it.
+    suspect_wake: Option<Box<SuspectWake>>,
+    /// The clones of this poll's waker that other threads have made.
+    foreign_clones: Vec<PointRef>,
+}
+
 pub(super) struct Task {
-    state: Mutex<TaskState>,
+    pub status: Arc<Status>,
+    /// Belongs to whoever has locked `status`.
+    state: UnsafeCell<TaskState>,
+    /// A flush holds this for as long as it has `state`, so a poll waits for a flush by locking it.
+    shared: Mutex<Shared>,
+    /// Whether the end of this poll must take something from `shared`.
+    has_shared_work: AtomicBool,
     /// The lists of the process that made this task. A forked child has different ones.
     lists: &'static Lists,
 }
+
+// SAFETY: `status` gives `state`, which is `Send`, to one thread at a time.
+unsafe impl Sync for Task {}
+
+// No panic leaves the state half changed: the program's code runs only between the changes.
+impl std::panic::RefUnwindSafe for Task {}
 
 impl Task {
     /// Makes a task, and adds it to the list that [`flush_all`] visits.
     pub fn register() -> Arc<Self> {
         let _profiler = ProfilerScope::enter();
-        let task = Arc::new(Self { state: Mutex::default(), lists: TASKS.get() });
+        let status = Arc::<Status>::default();
+        let task = Arc::new(Self {
+            state: UnsafeCell::new(TaskState::new(status.clone())),
+            status,
+            shared: Mutex::default(),
+            has_shared_work: AtomicBool::new(false),
+            lists: lists(),
+        });
         let mut list = lock(&task.lists[Arc::as_ptr(&task).addr() / size_of::<Task>() % LISTS]);
         if list.len() == list.capacity() {
             list.retain(|task| task.strong_count() > 0);
@@ -53,15 +109,144 @@ impl Task {
         task
     }
 
-    /// Locks the task's state. Returns `None` if the task is from before a `fork` and is locked:
-    /// one of the parent's threads may have held the lock, which would then never be released.
-    ///
-    /// No waker may be woken or dropped under this lock, because our wakers take it too.
-    pub fn state(&self) -> Option<MutexGuard<'_, TaskState>> {
-        match self.state.try_lock() {
-            Ok(state) => Some(state),
-            Err(_) => std::ptr::eq(self.lists, TASKS.get()).then(|| lock(&self.state)),
+    /// Whether the task is from before a `fork`. Then no flush visits it, and one of the parent's
+    /// threads may have held its locks, which would never be released.
+    fn is_inherited(&self) -> bool {
+        !ptr::eq(self.lists, lists())
+    }
+
+    /// `None` if the task is inherited and locked.
+    fn shared(&self) -> Option<MutexGuard<'_, Shared>> {
+        self.shared.try_lock().ok().or_else(|| (!self.is_inherited()).then(|| lock(&self.shared)))
+    }
+
+    /// Takes the state, for the owner of the future. `None` if the task is inherited and locked.
+    #[inline(always)]
+    pub fn lock(&self) -> Option<Locked<'_>> {
+        (self.status.try_lock().is_ok() || self.wait_for_flush()).then(|| Locked(self))
+    }
+
+    #[cold]
+    fn wait_for_flush(&self) -> bool {
+        !self.is_inherited() && {
+            let _no_flush = lock(&self.shared);
+            self.status.try_lock().is_ok()
         }
+    }
+
+    /// The state, if the calling thread is inside a poll of this task.
+    ///
+    /// # Safety
+    /// The caller runs none of the program's futures or wakers while it uses the result.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the poll has locked the state")]
+    pub unsafe fn state_in_poll(&self) -> Option<&mut TaskState> {
+        // SAFETY: this thread has the state, and neither `Locked` nor an outer call of this function
+        // has a reference to it while the future runs.
+        self.status.is_polled_by_this_thread().then(|| unsafe { &mut *self.state.get() })
+    }
+
+    /// Totals for a new known point. An inherited task gets none, since no flush would record them.
+    pub fn new_totals(&self, stack: &Stack) -> Option<Arc<Totals>> {
+        (!self.is_inherited()).then(|| lock(&self.shared).totals.add(stack))
+    }
+
+    /// Makes a clone of the poll's waker for a thread that is not the polling one.
+    #[cold]
+    pub fn foreign_clone(&self, stack: Stack, executor: Waker) -> RawWaker {
+        let _profiler = ProfilerScope::enter();
+        let point = PointRef::new(stack, &self.status, None);
+        // SAFETY: the point is new.
+        let waker = unsafe { point.lend(executor) };
+        if let Some(mut shared) = self.shared() {
+            shared.foreign_clones.push(point);
+            self.has_shared_work.store(true, Relaxed);
+        }
+        waker
+    }
+
+    fn flush(&self) {
+        loop {
+            let mut shared = lock(&self.shared);
+            match self.status.try_lock() {
+                Ok(()) => Locked(self).state().flush(),
+                Err(Held::ByPoll) => shared.suspect_wake.iter_mut().for_each(|it| it.publish()),
+                Err(Held::Briefly) => {
+                    // The holder may be about to record a long wait, and may need `shared`. A sleep
+                    // lets it run even if this thread has a higher priority.
+                    drop(shared);
+                    std::thread::sleep(Duration::from_micros(10));
+                    continue;
+                }
+            }
+            return shared.totals.record();
+        }
+    }
+}
+
+/// Has a task's state until it drops, which it also does if the future panics.
+pub(super) struct Locked<'a>(&'a Task);
+
+impl Locked<'_> {
+    #[inline(always)]
+    pub fn state(&mut self) -> &mut TaskState {
+        // SAFETY: this guard has the state. `state_in_poll` is used only inside the future's poll,
+        // during which the result is not.
+        unsafe { &mut *self.0.state.get() }
+    }
+
+    /// Records the time since the last poll, and lets this thread's wakers use the state. Returns
+    /// whether the poll needs the stable waker.
+    #[inline(always)]
+    pub fn begin_poll(&mut self) -> bool {
+        let is_stable = self.state().begin_poll();
+        if self.state().suspect_wake.is_some() {
+            self.share_suspect_wake();
+        }
+        self.0.status.enter_poll();
+        is_stable
+    }
+
+    #[cold]
+    fn share_suspect_wake(&mut self) {
+        if let Some(mut shared) = self.0.shared() {
+            shared.suspect_wake = self.state().suspect_wake.take();
+            self.0.has_shared_work.store(true, Relaxed);
+        }
+    }
+
+    /// Call it when the future's poll has returned.
+    #[inline(always)]
+    pub fn end_poll(&mut self) {
+        self.0.status.leave_poll();
+        if self.0.has_shared_work.load(Relaxed) {
+            self.take_shared_work();
+        }
+    }
+
+    #[cold]
+    fn take_shared_work(&mut self) {
+        let Some(mut shared) = self.0.shared() else { return };
+        self.0.has_shared_work.store(false, Relaxed);
+        let state = self.state();
+        state.suspect_wake = state.suspect_wake.take().or(shared.suspect_wake.take());
+        shared.foreign_clones.drain(..).for_each(|point| state.waker_cloned(point));
+    }
+
+    /// Records the remaining time of a task that has finished or is being dropped.
+    #[inline(never)]
+    pub fn finish(mut self) {
+        self.end_poll();
+        if self.state().finish() && !self.0.is_inherited() {
+            lock(&self.0.shared).totals.record();
+        }
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.status.unlock();
     }
 }
 

@@ -8,6 +8,7 @@
 //! them.
 
 use super::branches::{Branches, frames, shared_depth};
+use super::point::PointRef;
 use crate::Stack;
 use crate::buffer::{MAX_DEPTH, Site};
 use crate::expert::ProfilerScope;
@@ -16,13 +17,13 @@ use crate::symbols::{branch_points, timeouts};
 use crate::unwind::{Frame, encoding};
 
 /// Returns the stack of `woken_by` together with the frames of the branches that it could be the
-/// timeout of, or `None` if there are no such branches. `woken_by` must be a reference into
-/// `branches`.
-pub(super) fn with_candidates(woken_by: &Stack, branches: &Branches) -> Option<Stack> {
+/// timeout of, or `None` if there are no such branches. `woken_by` must be one of `branches`.
+pub(super) fn with_candidates(woken_by: &PointRef, branches: &Branches) -> Option<Stack> {
     // A timeout polls its future first and then its timer, so only earlier branches are candidates.
     // An earlier branch with the same frames as `woken_by` is the timer of another timeout, as in
     // `join_all`, and the branches before that belong to the other timeout.
-    let before = branches.polled_before(woken_by);
+    let (before, woken_by) =
+        (branches.polled_before(woken_by).map(PointRef::stack), woken_by.stack());
     let before = before.take_while(|other| frames(other) != frames(woken_by));
     // The stacks of the future and its timer diverge in the timeout's own frame. No other branch
     // shares more frames with the timer.

@@ -23,8 +23,8 @@ impl Tracker {
 
 impl Drop for Tracker {
     fn drop(&mut self) {
-        if let Some(mut state) = self.task.state() {
-            state.finish();
+        if let Some(task) = self.task.lock() {
+            task.finish();
         }
     }
 }

@@ -1,26 +1,26 @@
-//! The wakers that a tracked future is polled with. They capture the stack at which they are cloned,
-//! report each wake and drop to the task, and pass wakes on to the executor's waker.
+//! The wakers that a tracked future is polled with. They find the stack at which they are cloned,
+//! and pass wakes on to the executor's waker.
 //!
 //! | Waker | What it is |
 //! |---|---|
 //! | [`PollWaker`] | The waker that a poll is given. It lives on the polling thread's stack |
-//! | [`BranchWaker`] | A clone of that, which a pending future keeps |
+//! | A point's (see `point`) | A clone of that, which a pending future keeps |
 //! | [`StableWaker`] | Replaces `PollWaker` for a task that keeps waking itself; see `self_wake` |
 //!
-//! `will_wake` is always false between a `BranchWaker` and a `PollWaker`. So even a future that keeps
+//! `will_wake` is always false between a point's waker and a `PollWaker`. So even a future that keeps
 //! its old waker when it can takes a new one at each poll, and gives us its current stack.
-//!
-//! Only the clones that futures hold own a clone of the executor's waker. So a task lives exactly as
-//! long as it would if it were not tracked.
 
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Weak};
-use std::task::{RawWaker, RawWakerVTable, Wake, Waker};
+use std::task::{RawWaker, RawWakerVTable, Waker};
 
-use super::branches::CloneId;
+use super::point::PointRef;
+use super::state::TaskState;
+use super::status::{STABLE, UNNUMBERED};
 use super::task::Task;
 use crate::Stack;
 use crate::expert::ProfilerScope;
+use crate::unwind::Registers;
 
 /// The data behind the waker of one poll.
 struct PollWaker<'a> {
@@ -32,6 +32,7 @@ struct PollWaker<'a> {
 static POLL_VTABLE: RawWakerVTable = RawWakerVTable::new(clone, wake_by_ref, wake_by_ref, |_| {});
 
 /// Whether this is the waker that an enclosing `Tracked` has given to its poll.
+#[inline(always)]
 pub(super) fn is_ours(waker: &Waker) -> bool {
     std::ptr::eq(waker.vtable(), &POLL_VTABLE) || std::ptr::eq(waker.vtable(), &STABLE_VTABLE)
 }
@@ -39,7 +40,7 @@ pub(super) fn is_ours(waker: &Waker) -> bool {
 /// Calls `poll` with a waker that reports its clones and wakes to `task`, and passes wakes on to
 /// `executor`. If `stable` is given, the waker is the same as in the previous poll. The caller
 /// keeps `stable` between polls.
-#[inline]
+#[inline(always)]
 pub(super) fn with_waker<R>(
     task: &Arc<Task>,
     executor: &Waker,
@@ -47,15 +48,40 @@ pub(super) fn with_waker<R>(
     poll: impl FnOnce(&Waker) -> R,
 ) -> R {
     let poll_waker = PollWaker { task, executor };
-    poll(&match stable {
-        Some(last) => StableWaker::waker(last, &poll_waker),
-        // SAFETY: the functions of `POLL_VTABLE` take a `PollWaker`, which is `Sync` and outlives
-        // this waker. The clones do not point at it.
-        None => unsafe { Waker::new((&raw const poll_waker).cast(), &POLL_VTABLE) },
-    })
+    let stable = stable.map(|last| StableWaker::waker(last, &poll_waker));
+    // SAFETY: the functions of `POLL_VTABLE` take a `PollWaker`, which is `Sync` and outlives this
+    // waker. The clones do not point at it.
+    let usual =
+        ManuallyDrop::new(unsafe { Waker::new((&raw const poll_waker).cast(), &POLL_VTABLE) });
+    poll(stable.as_ref().unwrap_or(&usual))
 }
 
-/// Makes a [`BranchWaker`] with the caller's stack.
+/// A point that has the stack of the function that this is inlined into, and is not lent.
+#[inline(always)]
+fn point_here(task: &Task, state: &mut TaskState) -> PointRef {
+    let regs = Registers::here();
+    // SAFETY: the registers are this frame's.
+    unsafe {
+        match state.known_point(&regs) {
+            Some(point) => point,
+            None => state.point_at(Stack::capture(), &{ regs }, |stack| task.new_totals(stack)),
+        }
+    }
+}
+
+/// Adds a branch to the current poll, and gives its waker.
+///
+/// # Safety
+/// The point is not lent.
+#[inline(always)]
+unsafe fn new_branch(state: &mut TaskState, point: PointRef, executor: Waker) -> RawWaker {
+    // SAFETY: the caller passes a point that is not lent.
+    let waker = unsafe { point.lend(executor) };
+    state.waker_cloned(point);
+    waker
+}
+
+/// Makes the waker of a point that has the caller's stack.
 ///
 /// # Safety
 /// The pointer is to a live [`PollWaker`].
@@ -63,9 +89,14 @@ pub(super) fn with_waker<R>(
 unsafe fn clone(poll_waker: *const ()) -> RawWaker {
     // SAFETY: the caller passes a pointer to a live `PollWaker`.
     let PollWaker { task, executor } = *unsafe { &*poll_waker.cast::<PollWaker<'_>>() };
-    let stack = Stack::capture();
-    let id = task.state().map(|mut state| state.waker_cloned(stack));
-    BranchWaker::raw_waker(task, executor, id)
+    let executor = executor.clone();
+    // SAFETY: no future or waker runs below.
+    let Some(state) = (unsafe { task.state_in_poll() }) else {
+        return task.foreign_clone(Stack::capture(), executor);
+    };
+    let point = point_here(task, state);
+    // SAFETY: `point_here` gives a point that is not lent.
+    unsafe { new_branch(state, point, executor) }
 }
 
 /// Reports that a future has woken its own task during the poll, as one does to yield.
@@ -75,62 +106,15 @@ unsafe fn clone(poll_waker: *const ()) -> RawWaker {
 unsafe fn wake_by_ref(poll_waker: *const ()) {
     // SAFETY: the caller passes a pointer to a live `PollWaker`.
     let PollWaker { task, executor } = *unsafe { &*poll_waker.cast::<PollWaker<'_>>() };
-    let stack = Stack::capture();
-    if let Some(mut state) = task.state() {
-        state.yielded(stack);
+    // SAFETY: the state is not used once the executor's waker runs.
+    match unsafe { task.state_in_poll() } {
+        Some(state) => {
+            let point = point_here(task, state);
+            state.yielded(point);
+        }
+        None => task.status.note_wake(UNNUMBERED),
     }
     executor.wake_by_ref();
-}
-
-/// The clone that a pending future keeps. It is one *branch*: one of the things that the task waits
-/// for. Further clones of it share this value, and are the same branch.
-struct BranchWaker {
-    task: Arc<Task>,
-    /// `None` once the clone's end has been reported, or if the task never registered it.
-    id: Option<CloneId>,
-    executor: Waker,
-}
-
-impl BranchWaker {
-    fn raw_waker(task: &Arc<Task>, executor: &Waker, id: Option<CloneId>) -> RawWaker {
-        let branch = Self { task: task.clone(), id, executor: executor.clone() };
-        let _profiler = ProfilerScope::enter();
-        let waker = ManuallyDrop::new(Waker::from(Arc::new(branch)));
-        RawWaker::new(waker.data(), waker.vtable())
-    }
-}
-
-impl Wake for BranchWaker {
-    /// Reports both the wake and the end of the clone under one lock, before the task can be polled
-    /// again.
-    fn wake(self: Arc<Self>) {
-        let mut branch = match Arc::try_unwrap(self) {
-            Ok(last) => last,
-            Err(shared) => return shared.wake_by_ref(),
-        };
-        if let (Some(id), Some(mut state)) = (branch.id.take(), branch.task.state()) {
-            state.woken(id);
-            state.waker_dropped(id);
-        }
-        branch.executor.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        if let (Some(id), Some(mut state)) = (self.id, self.task.state()) {
-            state.woken(id);
-        }
-        self.executor.wake_by_ref();
-    }
-}
-
-impl Drop for BranchWaker {
-    fn drop(&mut self) {
-        if let Some(id) = self.id
-            && let Some(mut state) = self.task.state()
-        {
-            state.waker_dropped(id);
-        }
-    }
 }
 
 /// A waker that stays the same from poll to poll, and whose clones may be equal to it by
@@ -165,7 +149,7 @@ impl StableWaker {
         unsafe { Waker::new(Arc::into_raw(stable).cast(), &STABLE_VTABLE) }
     }
 
-    /// Makes a [`BranchWaker`], or another reference to this waker if the caller's stack needs
+    /// Makes a point's waker, or another reference to this waker if the caller's stack needs
     /// that.
     ///
     /// # Safety
@@ -175,10 +159,15 @@ impl StableWaker {
     unsafe fn clone(stable: *const ()) -> RawWaker {
         // SAFETY: the pointer is a live waker's, which keeps the `Arc` alive.
         let Self { task, executor } = unsafe { &*stable.cast::<Self>() };
-        let stack = Stack::capture();
-        let id = task.state().and_then(|mut state| state.stable_waker_cloned(stack));
-        if id.is_some() {
-            return BranchWaker::raw_waker(task, executor, id);
+        let (stack, executor) = (Stack::capture(), executor.clone());
+        // SAFETY: no future or waker runs while the state is used.
+        if let Some(state) = unsafe { task.state_in_poll() }
+            && !state.stable_waker_cloned(&stack)
+        {
+            // SAFETY: the point is new.
+            return unsafe {
+                new_branch(state, PointRef::new(stack, &task.status, None), executor)
+            };
         }
         // SAFETY: the pointer is a live waker's, which keeps the `Arc` alive.
         unsafe { Arc::increment_strong_count(stable.cast::<Self>()) };
@@ -196,9 +185,7 @@ impl StableWaker {
     unsafe fn wake_by_ref(stable: *const ()) {
         // SAFETY: the pointer is a live waker's, which keeps the `Arc` alive.
         let Self { task, executor } = unsafe { &*stable.cast::<Self>() };
-        if let Some(mut state) = task.state() {
-            state.woken_by_stable();
-        }
+        task.status.note_wake(STABLE);
         executor.wake_by_ref();
     }
 

@@ -13,6 +13,7 @@
 //! | `unloadable` | Checks afterwards that the libraries whose rules were used are still loaded |
 //! | `local`, `bounds` | Walks the calling thread's stack |
 //! | `last_stack` | Walks only the part of it that has changed since the last walk |
+//! | `fingerprint` | Recognizes one earlier stack of the calling thread |
 //! | `inspect`, `exits` | Answers questions about functions and call instructions |
 //! | `link`, `blocked` | Walks a blocked thread's stack, for which AArch64 needs the link register |
 //! | `remembered` | Finds the call in which a woken thread waits for a processor |
@@ -27,6 +28,7 @@ mod bounds;
 mod cache;
 mod cfi;
 mod exits;
+mod fingerprint;
 mod inspect;
 mod instruction;
 mod last_stack;
@@ -49,6 +51,7 @@ use super::Registers;
 pub(crate) use arch::interrupted_registers;
 pub(crate) use blocked::walk_blocked;
 pub(crate) use bounds::StackBounds;
+pub(crate) use fingerprint::Fingerprint;
 pub(crate) use last_stack::LastStack;
 pub(crate) use local::walk;
 pub(crate) use mark::Mark;

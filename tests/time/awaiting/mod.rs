@@ -1,6 +1,7 @@
 //! `Await` on tokio, and on an executor of a few lines whose every step the test controls.
 
 mod branches;
+mod busy;
 mod snapshots;
 mod timeouts;
 
