@@ -19,11 +19,12 @@ const fn ours(name: &'static str, start: fn() -> Option<Running>) -> Profiler {
     Profiler { name, is_ours: true, start }
 }
 
-pub const PROFILERS: [Profiler; 6] = [
+pub const PROFILERS: [Profiler; 7] = [
     ours("Cpu", || start(StackRecorder::builder().register(Cpu::default()))),
     ours("Wall", || start(StackRecorder::builder().register(Wall::default()))),
     ours("Wall and Cpu", || start(both())),
     ours("Wall and Cpu, raw samples", || start(both().raw_samples(1 << 20))),
+    ours("Wall and Cpu, trace", || start(both().trace_writer(std::io::sink()))),
     Profiler {
         name: "pprof-rs",
         is_ours: false,

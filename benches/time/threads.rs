@@ -2,32 +2,40 @@
 //!
 //! Each measurement has a process of its own, because the peers leave their signal handlers behind.
 
+use std::collections::HashSet;
 use std::hint::black_box;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::measure::{at_most, heading, is_wanted, median, process_cpu, thread_cpu};
+use crate::measure::{heading, is_wanted, median, process_cpu, thread_cpu};
 use crate::peers::{PROFILERS, Profiler};
 
 const CASE: &str = "STACK_RECORDER_BENCH_CASE";
 
+/// What the program does beside its idle threads.
+const NEIGHBOURS: [&str; 3] = ["nothing", "a busy thread", "4 threads that wake each ms"];
+
 /// Whether this process was started to make one measurement, which it then has printed.
 pub fn run_case() -> bool {
     let Ok(case) = std::env::var(CASE) else { return false };
-    let (idle_threads, name) = case.split_once(' ').expect("a number and a name");
+    let words: Vec<_> = case.splitn(3, ' ').collect();
+    let [idle_threads, neighbours, name] = words[..] else { panic!("two numbers and a name") };
     let profiler = PROFILERS.iter().find(|profiler| profiler.name == name);
-    let figures = match idle_threads.parse().expect("a number") {
-        0 => busy(profiler).map(Vec::from),
-        threads => idle(profiler.expect("a profiler's name"), threads).map(Vec::from),
+    let figures = match [idle_threads, neighbours].map(|it| it.parse().expect("a number")) {
+        [0, _] => busy(profiler).map(Vec::from),
+        [threads, neighbours] => {
+            idle(profiler.expect("a profiler's name"), threads, neighbours).map(Vec::from)
+        }
     };
     figures.iter().flatten().for_each(|figure| println!("{figure}"));
     true
 }
 
-fn measure<const N: usize>(name: &str, idle_threads: usize) -> Option<[f64; N]> {
+/// `neighbours` is an index into [`NEIGHBOURS`].
+fn measure<const N: usize>(name: &str, idle_threads: usize, neighbours: usize) -> Option<[f64; N]> {
     let mut command = Command::new(std::env::current_exe().ok()?);
-    let command = command.env(CASE, format!("{idle_threads} {name}")).stderr(Stdio::null());
-    let output = String::from_utf8(command.output().ok()?.stdout).ok()?;
+    let command = command.env(CASE, format!("{idle_threads} {neighbours} {name}"));
+    let output = String::from_utf8(command.stderr(Stdio::null()).output().ok()?.stdout).ok()?;
     output.lines().flat_map(str::parse).collect::<Vec<f64>>().try_into().ok()
 }
 
@@ -45,10 +53,12 @@ fn busy(profiler: Option<&Profiler>) -> Option<[f64; 2]> {
     // The first samples load unwind tables.
     at_depth(30, &mut || time_stolen(Duration::from_millis(50)));
     let (thread, process, began) = (thread_cpu(), process_cpu(), Instant::now());
-    let stolen = at_depth(30, &mut || time_stolen(Duration::from_millis(400)));
+    // Each window has five samples. The median leaves out those that the machine disturbed.
+    let window = Duration::from_millis(50);
+    let stolen = median((0..9).map(|_| at_depth(30, &mut || time_stolen(window))).collect());
     let (thread, process) = (thread_cpu() - thread, process_cpu() - process);
     let beside = (process - thread).max(0.0) / began.elapsed().as_secs_f64();
-    Some([100.0 * stolen / thread, 100.0 * beside])
+    Some([100.0 * stolen / (stolen + window.as_secs_f64()), 100.0 * beside])
 }
 
 #[inline(never)]
@@ -72,32 +82,59 @@ fn time_stolen(time: Duration) -> f64 {
     thread_cpu() - began - worked.as_secs_f64()
 }
 
-/// The CPU milliseconds that starting took, and the percent of a core that the process uses soon
-/// afterwards and in the long run.
-fn idle(profiler: &Profiler, threads: usize) -> Option<[f64; 3]> {
+/// The CPU milliseconds that starting took. Then the percent of a core that the profiler's threads
+/// use in the first second after `start` returns, in the next, and in the ten after that.
+fn idle(profiler: &Profiler, threads: usize, neighbours: usize) -> Option<[f64; 4]> {
+    let rest = std::iter::repeat_n(std::thread::park as fn(), threads);
+    let others: &[fn()] = match neighbours {
+        0 => &[],
+        1 => &[std::hint::spin_loop],
+        _ => &[(|| std::thread::sleep(Duration::from_millis(1))) as fn(); 4],
+    };
     let (tell, told) = std::sync::mpsc::channel();
-    for tell in std::iter::repeat_n(tell, threads) {
-        let rest = move || {
+    for step in rest.chain(others.iter().copied()) {
+        let tell = tell.clone();
+        let repeat = move || {
             drop(tell);
             loop {
-                std::thread::park();
+                step();
             }
         };
-        std::thread::Builder::new().stack_size(64 << 10).spawn(rest).ok()?;
+        std::thread::Builder::new().stack_size(64 << 10).spawn(repeat).ok()?;
     }
+    drop(tell);
     told.iter().for_each(|(): ()| {});
-    let before = process_cpu();
+    let programs = thread_ids();
+    let before = thread_cpu();
     let running = (profiler.start)()?;
-    let starting = process_cpu() - before;
-    // The longer a thread has slept, the less often the sampler looks at it, for up to 6.4 s.
-    let [early, late] = [500, 4500].map(|pause| {
-        std::thread::sleep(Duration::from_millis(pause));
-        let (before, began) = (process_cpu(), Instant::now());
-        std::thread::sleep(Duration::from_millis(1500));
-        100.0 * (process_cpu() - before) / began.elapsed().as_secs_f64()
+    let (in_caller, mut began) = (thread_cpu() - before, Instant::now());
+    let ours = &thread_ids() - &programs;
+    let mut used = cpu_of(&ours);
+    let starting = in_caller + used;
+    let [first, second, later] = [1, 1, 10].map(|seconds| {
+        std::thread::sleep(Duration::from_secs(seconds));
+        let before = std::mem::replace(&mut used, cpu_of(&ours));
+        let time = std::mem::replace(&mut began, Instant::now()).elapsed();
+        100.0 * (used - before) / time.as_secs_f64()
     });
     std::mem::forget(running);
-    Some([1e3 * starting, early, late])
+    Some([1e3 * starting, first, second, later])
+}
+
+fn thread_ids() -> HashSet<i32> {
+    let entries = std::fs::read_dir("/proc/self/task").expect("/proc is mounted").flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// The CPU seconds that these threads have used.
+fn cpu_of(threads: &HashSet<i32>) -> f64 {
+    let seconds = |thread: &i32| {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: `time` is writable. The clock's ID is the one that `pthread_getcpuclockid` gives.
+        unsafe { libc::clock_gettime(!thread << 3 | 6, &mut time) };
+        time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+    };
+    threads.iter().map(seconds).sum()
 }
 
 pub fn report() {
@@ -110,30 +147,23 @@ pub fn report() {
 }
 
 fn report_busy() {
-    const ROUNDS: usize = 5;
+    const ROUNDS: usize = 9;
 
-    let round =
-        |_| (measure::<2>("none", 0), PROFILERS.each_ref().map(|it| measure::<2>(it.name, 0)));
+    let run = |name| measure::<2>(name, 0, 0);
+    let round = |_| (run("none"), PROFILERS.each_ref().map(|it| run(it.name)));
     let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
     let base =
         median(rounds.iter().map(|round| round.0.expect("the bare program runs")[0]).collect());
-    heading(&[
-        "A busy thread at 100 Hz",
-        "In it, %",
-        "In other threads, %",
-        "Together, %",
-        "Target",
-    ]);
-    for (at, Profiler { name, is_ours, .. }) in PROFILERS.iter().enumerate() {
+    heading(&["A busy thread at 100 Hz", "In it, %", "In other threads, %", "Together, %"]);
+    for (at, Profiler { name, .. }) in PROFILERS.iter().enumerate() {
         let Some(figures) = rounds.iter().map(|round| round.1[at]).collect::<Option<Vec<_>>>()
         else {
-            println!("| {name} | not installed | | | |");
+            println!("| {name} | not installed | | |");
             continue;
         };
         let [inside, beside] = [0, 1].map(|at| median(figures.iter().map(|it| it[at]).collect()));
         let (inside, together) = (inside - base, inside - base + beside);
-        let verdict = if *is_ours { at_most(together, 1.0) } else { format!("{together:.2} |") };
-        println!("| {name} | {inside:.2} | {beside:.2} | {verdict} |");
+        println!("| {name} | {inside:.2} | {beside:.2} | {together:.2} |");
     }
 }
 
@@ -141,21 +171,23 @@ fn report_busy() {
 fn report_idle() {
     heading(&[
         "Idle threads",
-        "Source",
-        "Start, CPU ms",
-        "% of a core, 0.5 to 2 s",
-        "6.5 to 8 s",
-        "Target",
+        "Beside them",
+        "Sources",
+        "`start`, CPU ms",
+        "% of a core, 0 to 1 s",
+        "1 to 2 s",
+        "2 to 12 s",
     ]);
-    for (threads, target) in [(1_000, 3.0), (10_000, 30.0)] {
-        for Profiler { name, .. } in PROFILERS.iter().filter(|profiler| profiler.is_ours) {
-            match measure(name, threads) {
-                Some([start, early, late]) => {
-                    let late = at_most(late, target);
-                    println!("| {threads} | {name} | {start:.0} | {early:.2} | {late} |");
-                }
-                None => println!("| {threads} | {name} | | | too many threads for this system | |"),
+    let each_source = PROFILERS.iter().filter(|it| it.is_ours).map(|it| (1_000, 0, it.name));
+    let others = [(1_000, 1), (1_000, 2), (100, 0), (10_000, 0)];
+    let others = others.map(|(threads, neighbours)| (threads, neighbours, "Wall and Cpu"));
+    for (threads, neighbours, name) in each_source.chain(others) {
+        print!("| {threads} | {} | {name} ", NEIGHBOURS[neighbours]);
+        match measure(name, threads, neighbours) {
+            Some([start, first, second, later]) => {
+                println!("| {start:.0} | {first:.2} | {second:.2} | {later:.2} |");
             }
+            None => println!("| too many threads for this system | | | |"),
         }
     }
 }
