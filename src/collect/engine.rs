@@ -35,6 +35,8 @@ pub(crate) struct Engine {
     poll_thread: Option<PollThread>,
     /// Kinds that stay on without a subscriber, once for each call of `keep_on` that is not undone.
     kept_on: Vec<&'static DynKind>,
+    /// Kinds whose records never come in floods. See `note_paced`.
+    paced: Vec<&'static DynKind>,
     undecided: UndecidedSpans,
 }
 
@@ -202,6 +204,20 @@ impl Engine {
         }
     }
 
+    /// Notes that a timer paces the kind's records, so that keeping them one by one needs no more
+    /// frequent polls.
+    #[cfg_attr(not(tuned), expect(dead_code, reason = "only the Linux sampler has such kinds"))]
+    pub fn note_paced(kind: &'static DynKind) {
+        let mut engine = lock(ENGINE.get());
+        if !engine.is_paced(kind) {
+            engine.paced.push(kind);
+        }
+    }
+
+    fn is_paced(&self, kind: &DynKind) -> bool {
+        self.paced.iter().any(|paced| paced.is(kind))
+    }
+
     fn is_kept_on(&self, kind: &DynKind) -> bool {
         self.kept_on.iter().any(|kept| kept.is(kind))
     }
@@ -237,7 +253,7 @@ impl Engine {
     fn poll(&mut self) -> Duration {
         refresh_modules();
         self.reader.poll(&mut deliver(&self.subscribers));
-        if enabled::kinds().any(|kind| kind.wants(RecordDetail::Record)) {
+        if enabled::kinds().any(|kind| kind.wants(RecordDetail::Record) && !self.is_paced(kind)) {
             LOGGING_POLL_INTERVAL
         } else {
             POLL_INTERVAL

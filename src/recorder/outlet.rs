@@ -42,6 +42,11 @@ impl Outlet {
         result
     }
 
+    #[cfg(tuned)]
+    pub(crate) fn is_for_same_recorder(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0)
+    }
+
     /// Adds the values to the recorder's profile and trace, as an event that lasted for this span of
     /// [`now`](crate::expert::now). It takes locks, and runs the recorder's filter on the calling
     /// thread. Once the recorder has stopped, it does nothing.

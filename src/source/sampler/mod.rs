@@ -14,6 +14,7 @@
 //!    thread has blocked somewhere new, the sampler gets its registers from `/proc`, unwinds it
 //!    from outside, and records the wait there. If a thread is running, the sampler adds the
 //!    elapsed time to that thread's *account*, which holds the time that has no stack yet.
+//!    Threads that have slept for long are watched as a group, by the process's CPU clock.
 //! 2. **Each of the program's threads** has a timer on its own CPU clock, which fires only while
 //!    the thread runs. The signal handler captures the stack, and records at it both the wall-clock
 //!    time in the account and the CPU time that earlier samples have not covered, up to the timer's
@@ -109,7 +110,7 @@ impl SamplerHandle {
     }
 
     pub fn flush(&self) {
-        self.client.iter().for_each(|client| platform::flush(client.id));
+        self.client.iter().for_each(platform::flush);
     }
 
     pub fn before_profile(&self, draft: &mut Draft<'_>) {
@@ -122,6 +123,6 @@ impl SamplerHandle {
     }
 
     pub fn stop(&mut self) {
-        self.client.take().into_iter().for_each(|client| platform::remove_client(client.id));
+        self.client.take().iter().for_each(platform::remove_client);
     }
 }

@@ -1,7 +1,7 @@
 //! The sampler on platforms where other threads cannot be sampled. `add_client` always fails, so
 //! the other functions have nothing to do.
 
-use super::client::{Client, ClientId, ProfileCall, SourceType};
+use super::client::{Client, ProfileCall, SourceType};
 use crate::expert::Draft;
 use crate::{Error, ErrorKind};
 
@@ -17,8 +17,8 @@ pub(super) fn add_client(client: Client) -> Result<(), Error> {
     .with_kind(ErrorKind::Unsupported))
 }
 
-pub(super) fn remove_client(_: ClientId) {}
+pub(super) fn remove_client(_: &Client) {}
 
-pub(super) fn flush(_: ClientId) {}
+pub(super) fn flush(_: &Client) {}
 
 pub(super) fn before_profile(_: &Client, _: ProfileCall, _: &mut Draft<'_>) {}

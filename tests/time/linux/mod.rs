@@ -8,6 +8,7 @@ mod names;
 mod restricted;
 mod side_effects;
 mod signals;
+mod sleepers;
 mod threads;
 mod wall;
 

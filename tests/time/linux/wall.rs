@@ -22,7 +22,11 @@ fn wall_of(profile: &Profile, thread: &str) -> f64 {
 /// the truth. If the machine stands still across the edge of one, no sampler can tell which side
 /// that time belongs to.
 #[track_caller]
-fn assert_typically_near(what: &str, events: impl IntoIterator<Item = (f64, f64)>, tolerance: f64) {
+pub fn assert_typically_near(
+    what: &str,
+    events: impl IntoIterator<Item = (f64, f64)>,
+    tolerance: f64,
+) {
     let mut events = Vec::from_iter(events);
     events.sort_by(|a, b| (a.0 - a.1).abs().total_cmp(&(b.0 - b.1).abs()));
     let (found, truth) = events[events.len() / 2];

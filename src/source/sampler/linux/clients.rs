@@ -31,6 +31,8 @@ pub(super) struct Clients {
     all: Vec<Entry>,
     /// The time of the latest checkpoint of `Wall`. Earlier time is sent to each client separately.
     wall_checkpoint: u64,
+    /// Samples for all clients, which wait for `record_batch`.
+    batch: Vec<TimeSample>,
 }
 
 struct Entry {
@@ -100,6 +102,16 @@ impl Clients {
         (checkpoint..span.end.max(checkpoint), parts.filter(|(_, part)| !part.is_empty()).collect())
     }
 
+    /// Keeps a sample for all clients until the next full round or request. The sampler wakes with
+    /// cold caches, so a round's first record costs many times as much as each further one.
+    pub fn add_to_batch(&mut self, sample: TimeSample) {
+        self.batch.push(sample);
+    }
+
+    pub fn record_batch(&mut self) {
+        self.batch.drain(..).for_each(|sample| sample.record());
+    }
+
     /// Puts samples in one client's outbox. They are dropped if the client has stopped.
     pub fn send(&mut self, id: ClientId, samples: impl IntoIterator<Item = TimeSample>) {
         if let Some(entry) = self.all.iter_mut().find(|entry| entry.client.id == id) {
@@ -119,10 +131,10 @@ impl Clients {
         }
     }
 
-    /// Empties every outbox that is not held, and that of the `asking` client, whose thread
+    /// Empties every outbox that is not held, and those of the `asking` clients, whose thread
     /// delivers them all.
-    pub fn take_deliveries(&mut self, asking: Option<ClientId>) -> Vec<Delivery> {
-        let is_free = |entry: &Entry| Some(entry.client.id) == asking || entry.held_until < now();
+    pub fn take_deliveries(&mut self, asking: &[ClientId]) -> Vec<Delivery> {
+        let is_free = |entry: &Entry| asking.contains(&entry.client.id) || entry.held_until < now();
         let waiting =
             self.all.iter_mut().filter(|entry| !entry.outbox.is_empty() && is_free(entry));
         waiting

@@ -25,6 +25,11 @@ pub(super) fn cpu_time(thread: u32) -> Option<u64> {
     read_clock(clock_of(thread))
 }
 
+/// The CPU time of the calling thread, which is the sampler's.
+pub(super) fn sampler_cpu_time() -> u64 {
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0)
+}
+
 /// The CPU time of the process, ended threads included.
 pub(super) fn process_cpu_time() -> u64 {
     read_clock(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap_or(0)

@@ -69,8 +69,9 @@ pub(super) struct Hints<'a> {
 }
 
 impl Locator {
-    pub fn new(id: u32, procfs: &mut Procfs) -> Self {
-        let thread = procfs.thread_with_name(id).unwrap_or(Thread::new(id, ""));
+    /// The thread has no name until [`refresh_name`](Self::refresh_name).
+    pub fn new(id: u32) -> Self {
+        let thread = Thread::new(id, "");
         Self { thread, waits: Vec::new(), switches: Switches::default(), read_switches_until: 0 }
     }
 

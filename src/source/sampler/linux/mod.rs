@@ -6,7 +6,7 @@
 //! | Module | Job | Runs in a signal handler |
 //! |---|---|---|
 //! | `kernel`, `signal_set`, `state`, `arch` | CPU clocks, signal sets, values of the `state` label, registers | Yes |
-//! | `procfs`, `thread_list` | Read `/proc/self/task`, and find the threads | No |
+//! | `kept_files`, `procfs`, `thread_list` | Read `/proc/self/task`, and find the threads | No |
 //! | `scheduling` | Asks the kernel to wake the sampler's thread on time | No |
 //! | `plan` | Merges the clients' settings | Only `excess_delay` |
 //! | `placeholder`, `warnings` | What a profile says when a stack cannot be had | No |
@@ -19,6 +19,7 @@
 //! | `round` | The context of one pass over the threads | No |
 //! | `signal_mask`, `locator`, `wait_tracker` | One thread's signal mask, position and current wait | No |
 //! | `thread` | Polls one thread, and divides its time | No |
+//! | `sleepers` | Watches the threads that have slept for long, as a group | No |
 //! | `residual_cpu`, `thread_set` | All the threads, and the CPU time of those that were missed | No |
 //! | `dump` | Collects every thread's stack, for `Threads` | No |
 //! | `sampler` | Answers requests, and runs the rounds | No |
@@ -34,6 +35,7 @@ mod dump;
 #[cfg_attr(target_arch = "aarch64", path = "entry/aarch64.rs")]
 mod entry;
 mod handler;
+mod kept_files;
 mod kernel;
 mod locator;
 mod lock;
@@ -49,6 +51,7 @@ mod scheduling;
 mod signal;
 mod signal_mask;
 mod signal_set;
+mod sleepers;
 mod state;
 mod thread;
 mod thread_list;
@@ -61,11 +64,13 @@ mod warnings;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use self::round::Checkpoint;
 use self::sampler::{Sampler, Starter};
 use self::signal_set::SignalSet;
-use super::client::{Client, ClientId, ProfileCall, SourceType};
-use super::kinds::THREADS;
+use super::client::{Client, ProfileCall, SourceType, WallMode};
+use super::kinds::{CPU, THREADS, WALL};
 use crate::background::channel::{Receiver, RecvTimeoutError, Sender, channel};
+use crate::collect::Engine;
 use crate::expert::{Draft, OwnThread, PerProcess};
 use crate::os;
 use crate::{Error, Stack};
@@ -79,7 +84,7 @@ type Request = Box<dyn FnOnce(&mut Sampler) + Send>;
 struct SamplerThread {
     requests: Sender<Request>,
     thread: OwnThread,
-    clients: usize,
+    clients: Vec<Client>,
 }
 
 /// Locks the process's sampler. Callers keep the lock while they wait for an answer, so there is
@@ -92,37 +97,48 @@ fn lock_sampler() -> MutexGuard<'static, Option<SamplerThread>> {
 /// Makes a checkpoint, so that a recorder that is about to start gets none of the earlier time.
 pub(super) fn before_start(source: SourceType) {
     let caller = os::thread_id();
-    if let Some(thread) = &*lock_sampler() {
-        thread.run(None, move |sampler| sampler.checkpoint(source, None, caller));
+    if let Some(thread) = &*lock_sampler()
+        && thread.clients.iter().any(|client| client.config.source == source)
+    {
+        let checkpoint = Checkpoint { source, profile: None };
+        thread.run(&[], move |sampler| sampler.checkpoint(&[checkpoint], caller));
     }
 }
 
 /// Starts sampling for `client`, and starts the sampler's thread if this is the first client.
 pub(super) fn add_client(client: Client) -> Result<(), Error> {
+    [&WALL, &CPU, &THREADS].into_iter().for_each(|kind| Engine::note_paced(kind.into()));
     let mut slot = lock_sampler();
     let mut thread = slot.take().map_or_else(SamplerThread::start, Ok)?;
     let has_room = alt_stack::make_room_here();
     let starter = Starter { id: os::thread_id(), mask: SignalSet::blocked_here(), has_room };
-    let outcome = thread.run(None, move |sampler| sampler.add_client(client, starter));
+    let added = client.clone();
+    let outcome = thread.run(&[], move |sampler| sampler.add_client(added, starter));
     let outcome = outcome.unwrap_or_else(|| Err(Error::new(HAS_PANICKED)));
-    thread.clients += usize::from(outcome.is_ok());
+    thread.clients.extend(outcome.is_ok().then_some(client));
     *slot = thread.end_if_unused();
     outcome
 }
 
 /// Stops sampling for `client`, and ends the sampler's thread if this was the last client.
-pub(super) fn remove_client(client: ClientId) {
+pub(super) fn remove_client(client: &Client) {
     let mut slot = lock_sampler();
     let Some(mut thread) = slot.take() else { return };
-    thread.run(Some(client), move |sampler| sampler.remove_client(client));
-    thread.clients -= 1;
+    let id = client.id;
+    thread.run(&[client], move |sampler| sampler.remove_client(id));
+    thread.clients.retain(|other| other.id != id);
     *slot = thread.end_if_unused();
 }
 
-/// Records the client's time whose stack is known, before its trace is flushed.
-pub(super) fn flush(client: ClientId) {
-    if let Some(thread) = &*lock_sampler() {
-        thread.run(Some(client), move |sampler| sampler.flush(client));
+/// Records the time whose stack is known, before the client's trace is flushed.
+pub(super) fn flush(client: &Client) {
+    if let Some(thread) = &*lock_sampler()
+        && let served @ [_, ..] = &thread.served_by(client)[..]
+    {
+        // Only the polling `Wall` has waits to record, so no other costs a pass over the threads.
+        let polled = SourceType::Wall(WallMode::Polled);
+        let has_waits = served.iter().any(|client| client.config.source == polled);
+        thread.run(served, move |sampler| has_waits.then(|| sampler.flush()));
     }
 }
 
@@ -130,19 +146,20 @@ pub(super) fn flush(client: ClientId) {
 /// every thread's stack. Also adds the warnings.
 pub(super) fn before_profile(client: &Client, call: ProfileCall, draft: &mut Draft<'_>) {
     let Some(thread) = &*lock_sampler() else { return };
-    let (id, source, since, caller) =
-        (client.id, client.config.source, client.since, os::thread_id());
+    let (source, since, caller) = (client.config.source, client.since, os::thread_id());
     let own_stack = (source == SourceType::Threads).then(Stack::capture);
-    let answer = thread.run(Some(id), move |sampler| {
-        let (stacks, previews) = match own_stack {
-            Some(stack) => (sampler.dump_stacks((caller, stack)), Vec::new()),
-            None => (Vec::new(), sampler.checkpoint(source, Some((id, call)), caller)),
-        };
+    let served = thread.served_by(client);
+    let checkpoint =
+        |it: &&Client| Checkpoint { source: it.config.source, profile: Some((it.id, call)) };
+    let checkpoints: Vec<_> = served.iter().map(checkpoint).collect();
+    let answer = thread.run(&served, move |sampler| {
+        let stacks = own_stack.map(|stack| sampler.dump_stacks((caller, stack)));
+        let previews = (!checkpoints.is_empty()).then(|| sampler.checkpoint(&checkpoints, caller));
         (stacks, previews, sampler.warnings(source, since))
     });
     let Some((stacks, previews, warnings)) = answer else { return draft.warn(HAS_PANICKED) };
-    stacks.iter().for_each(|stack| draft.add(&THREADS, stack, [1]));
-    previews.iter().for_each(|sample| sample.preview_in(draft));
+    stacks.iter().flatten().for_each(|stack| draft.add(&THREADS, stack, [1]));
+    previews.iter().flatten().for_each(|sample| sample.preview_in(draft));
     warnings.into_iter().for_each(|warning| draft.warn(warning));
 }
 
@@ -152,21 +169,35 @@ impl SamplerThread {
         // SAFETY: no request or answer holds a descriptor, and the sampler runs no code of the user's.
         let thread =
             unsafe { OwnThread::spawn_with_own_descriptors("stackrec-time", || serve(received)) }?;
-        Ok(Self { requests, thread, clients: 0 })
+        Ok(Self { requests, thread, clients: Vec::new() })
     }
 
-    /// Runs `work` on the sampler's thread, on behalf of `client`, and waits for its result. Then
+    /// The clients for which `client` makes requests. A recorder calls each of its sources in turn,
+    /// and one pass over the threads serves both its `Wall` and its `Cpu`. So the first of those
+    /// acts for all, and the others for none.
+    fn served_by(&self, client: &Client) -> Vec<&Client> {
+        let is_sibling = |it: &&Client| {
+            it.config.source != SourceType::Threads
+                && it.outlet.is_for_same_recorder(&client.outlet)
+        };
+        let siblings: Vec<_> = self.clients.iter().filter(is_sibling).collect();
+        let is_first = siblings.first().is_some_and(|first| first.id == client.id);
+        if is_first { siblings } else { Vec::new() }
+    }
+
+    /// Runs `work` on the sampler's thread, on behalf of `clients`, and waits for its result. Then
     /// records, on the calling thread, the samples that are queued for single recorders. Returns
     /// `None` if the sampler's thread has panicked.
     fn run<R: Send + 'static>(
         &self,
-        client: Option<ClientId>,
+        clients: &[&Client],
         work: impl FnOnce(&mut Sampler) -> R + Send + 'static,
     ) -> Option<R> {
         let (reply, replied) = channel();
+        let asking: Vec<_> = clients.iter().map(|client| client.id).collect();
         let request = move |sampler: &mut Sampler| {
             let answer = work(sampler);
-            reply.send((answer, sampler.take_deliveries(client)));
+            reply.send((answer, sampler.take_deliveries(&asking)));
         };
         self.requests.send(Box::new(request));
         let (answer, deliveries) = replied.recv()?;
@@ -178,7 +209,7 @@ impl SamplerThread {
 
     /// Ends the thread and returns `None` if no client is left.
     fn end_if_unused(self) -> Option<Self> {
-        if self.clients > 0 {
+        if !self.clients.is_empty() {
             return Some(self);
         }
         drop(self.requests);

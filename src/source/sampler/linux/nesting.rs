@@ -20,6 +20,9 @@ use crate::expert::now;
 /// be sampled.
 const MAX_HANDLER_NANOS: u64 = 5_000_000_000;
 
+/// The kernel's first real-time signal. The C library reserves those from here up to `SIGRTMIN`.
+const FIRST_REAL_TIME: i32 = 32;
+
 /// The kernel's `struct sigaction`. The system call is used directly, because the C library's
 /// function would replace `restorer`, and may be interposed.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -93,6 +96,12 @@ impl NestingGuard {
     /// Whether the last scan found any handler that needs the guard.
     pub fn has_alt_stack_handlers(&self) -> bool {
         !self.handlers.is_empty()
+    }
+
+    /// Whether any of those handlers is the program's. The C library has one of its own, for
+    /// `setuid`, on a signal that programs cannot use.
+    pub fn guards_program(&self) -> bool {
+        self.handlers.iter().any(|it| !(FIRST_REAL_TIME..libc::SIGRTMIN()).contains(&it.signal))
     }
 
     /// Adds our signals to the mask of each handler that the last scan found.

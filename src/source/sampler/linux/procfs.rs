@@ -12,13 +12,16 @@ use std::path::Path;
 
 use libc::c_long;
 use nix::dir::Dir;
+use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, fstat};
+use nix::unistd::{Whence, lseek};
 
+use super::kept_files::{KeptFiles, Key};
 use super::signal_set::{RESERVED_SIGNAL, SignalSet};
 use crate::Thread;
 use crate::expert::OwnThread;
-use crate::os::{innermost_thread_id, status_field};
+use crate::os::innermost_thread_id;
 
 const READ: OFlag = OFlag::O_RDONLY.union(OFlag::O_CLOEXEC);
 
@@ -30,6 +33,7 @@ pub(super) struct Procfs {
     /// Maps each thread's ID to its number in `/proc`. `Some` only if `/proc` was mounted in an
     /// outer PID namespace, as after `unshare --pid`.
     outer_ids: Option<HashMap<u32, u32>>,
+    kept: KeptFiles,
 }
 
 /// The contents of a thread's `syscall` file.
@@ -60,7 +64,12 @@ pub(super) struct Status {
 impl Procfs {
     fn in_directory<R>(&mut self, work: impl FnOnce(&OwnedFd) -> nix::Result<R>) -> io::Result<R> {
         if let Some(directory) = &self.directory {
-            return Ok(work(directory)?);
+            // The error may be that the program has lowered the limit on descriptors.
+            return Ok(work(directory).inspect_err(|&error| {
+                if error == Errno::EMFILE {
+                    self.kept.close_all();
+                }
+            })?);
         }
         let directory = File::open("/proc/self/task")?.into();
         if std::fs::read_link("/proc/self")? == Path::new(&std::process::id().to_string()) {
@@ -79,9 +88,18 @@ impl Procfs {
         self.in_directory(|directory| Ok((fstat(directory)?.st_nlink as usize).saturating_sub(2)))
     }
 
-    /// The IDs of all threads.
-    pub fn threads(&mut self) -> io::Result<Vec<u32>> {
-        let listing = self.in_directory(|within| Dir::openat(within, ".", READ, Mode::empty()))?;
+    /// The IDs of all threads, but for up to `skipped` of the oldest.
+    pub fn threads(&mut self, skipped: usize) -> io::Result<Vec<u32>> {
+        // `outer_ids` is rebuilt from each list, which must then be whole.
+        let skips = skipped > 0 && self.outer_ids.is_none();
+        let listing = self.in_directory(|within| {
+            let directory = openat(within, ".", READ, Mode::empty())?;
+            if skips {
+                // The first two entries are `.` and `..`.
+                lseek(&directory, (2 + skipped) as _, Whence::SeekSet)?;
+            }
+            Dir::from_fd(directory)
+        })?;
         let entries = listing.into_iter().map_while(Result::ok);
         let listed = entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok());
         let Some(known) = &self.outer_ids else { return Ok(listed.collect()) };
@@ -96,23 +114,35 @@ impl Procfs {
     /// The ID by which a thread knows itself.
     fn innermost_id(&mut self, outer: u32) -> Option<u32> {
         let buffer = &mut [0; 8192];
-        innermost_thread_id(self.read_entry(outer, "status", buffer).ok()?)
+        innermost_thread_id(self.read_entry((outer, "status"), buffer).ok()?)
     }
 
-    fn read<'a>(&mut self, thread: u32, file: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+    fn read<'a>(
+        &mut self,
+        thread: u32,
+        file: &'static str,
+        buffer: &'a mut [u8],
+    ) -> io::Result<&'a [u8]> {
         let entry = match &self.outer_ids {
             Some(outer_ids) => *outer_ids.get(&thread).ok_or(io::ErrorKind::NotFound)?,
             None => thread,
         };
-        self.read_entry(entry, file, buffer)
+        self.read_entry((entry, file), buffer)
     }
 
-    /// Reads a file of the thread that has the number `entry` in `/proc`. One `read` is enough,
-    /// since the kernel generates the whole file at once.
-    fn read_entry<'a>(&mut self, entry: u32, file: &str, to: &'a mut [u8]) -> io::Result<&'a [u8]> {
-        let path = format!("{entry}/{file}");
+    /// Reads a thread's file. One `read` is enough, since the kernel generates the whole file at
+    /// once.
+    fn read_entry<'a>(&mut self, key: Key, to: &'a mut [u8]) -> io::Result<&'a [u8]> {
+        if let Some(len) = self.kept.read(key, to) {
+            return Ok(&to[..len]);
+        }
+        let path = format!("{}/{}", key.0, key.1);
         let file = self.in_directory(|within| openat(within, &*path, READ, Mode::empty()))?;
-        let len = File::from(file).read(to)?;
+        let mut file = File::from(file);
+        let len = file.read(to)?;
+        if self.directory.is_some() {
+            self.kept.offer(key, file);
+        }
         Ok(&to[..len])
     }
 
@@ -132,17 +162,28 @@ impl Procfs {
     pub fn status(&mut self, thread: u32) -> Option<Status> {
         let buffer = &mut [0; 8192];
         let text = self.read(thread, "status", buffer).ok()?;
-        let number = |name, radix| u64::from_str_radix(status_field(text, name)?, radix).ok();
-        let switches = Switches {
-            sleeps: number("voluntary_ctxt_switches:", 10).unwrap_or(0),
-            preemptions: number("nonvoluntary_ctxt_switches:", 10).unwrap_or(0),
-        };
-        let has_seccomp_filter = number("Seccomp:", 10).is_some_and(|mode| mode != 0);
-        Some(Status {
-            blocked_signals: SignalSet(number("SigBlk:", 16)?),
-            switches,
-            has_seccomp_filter,
-        })
+        let (mut blocked, mut seccomp, mut switches) = (None, 0, Switches::default());
+        // The fields that are wanted are near the end of the file, `SigBlk` first.
+        for line in text.rsplit(|&byte| byte == b'\n') {
+            let number = |name: &str, radix| {
+                let value = str::from_utf8(line.strip_prefix(name.as_bytes())?).ok()?;
+                u64::from_str_radix(value.trim_ascii(), radix).ok()
+            };
+            switches.sleeps = number("voluntary_ctxt_switches:", 10).unwrap_or(switches.sleeps);
+            switches.preemptions =
+                number("nonvoluntary_ctxt_switches:", 10).unwrap_or(switches.preemptions);
+            seccomp = number("Seccomp:", 10).unwrap_or(seccomp);
+            blocked = number("SigBlk:", 16).map(SignalSet);
+            if blocked.is_some() {
+                break;
+            }
+        }
+        Some(Status { blocked_signals: blocked?, switches, has_seccomp_filter: seccomp != 0 })
+    }
+
+    /// Closes the files that were kept open, if they have not been read since the last call.
+    pub fn close_unused(&mut self) {
+        self.kept.close_unused();
     }
 }
 

@@ -48,12 +48,15 @@ impl ResidualCpu {
         self.short_lived.extend(last_sample.filter(|_| cpu_time < SHORT_LIVED_NANOS));
     }
 
+    /// Whether this round should call [`record`](Self::record).
+    pub fn is_due(&self, round: &Round<'_>) -> bool {
+        round.is_full
+            && (!self.short_lived.is_empty() || round.now - self.recorded_at >= MAX_HOLD_NANOS)
+    }
+
     /// Records the growth of `residual`, which must not be too high. So the caller reads the
     /// process's clock before the threads' clocks.
     pub fn record(&mut self, residual: i64, round: &mut Round<'_>) {
-        if self.short_lived.is_empty() && round.now - self.recorded_at < MAX_HOLD_NANOS {
-            return;
-        }
         let (time, stacks) = (self.take(residual), self.stacks());
         divide_among(&stacks, TimeKind::Cpu, time, round.now).for_each(|sample| sample.record());
         self.backlog.drain_to(TimeKind::Cpu, &stacks, round.clients);

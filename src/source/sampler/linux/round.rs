@@ -14,9 +14,8 @@ pub(super) struct Round<'a> {
     pub now: u64,
     /// When the previous round began.
     pub previous: u64,
-    /// Whether this is a *full* round, which comes at least every 200 ms. It polls even the threads
-    /// that have slept for long, records each wait so far, and checks the timers that have not
-    /// fired.
+    /// Whether this is a *full* round, which comes at least every 200 ms. It polls every thread
+    /// but the `sleepers`, records their waits so far, and checks the timers that have not fired.
     pub is_full: bool,
     /// The thread that is waiting for the sampler's answer. It counts as running, since only the
     /// profiler makes it wait.
@@ -33,6 +32,13 @@ pub(super) struct Round<'a> {
     pub clients: &'a mut Clients,
     pub nesting: &'a mut NestingGuard,
     pub problems: &'a mut ProblemLog,
+}
+
+impl Round<'_> {
+    /// The latest time for which the next round can be scheduled.
+    pub fn latest_next(&self) -> u64 {
+        self.now + self.plan.round_interval().unwrap_or(0) * 3 / 2
+    }
 }
 
 /// A moment at which a recorder starts or makes a profile. The `clients` module explains what

@@ -9,7 +9,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use super::super::client::{Client, ClientId, ProfileCall, SourceType, WallMode};
+use super::super::client::{Client, ClientId, ProfileCall, SourceType};
 use super::clients::{Clients, Delivery};
 use super::dump::ThreadDump;
 use super::nesting::NestingGuard;
@@ -73,9 +73,9 @@ impl Sampler {
         if !OwnThread::is_own(starter.id) {
             self.nesting.usual_mask = starter.mask;
         }
-        let id = client.id;
+        let (id, adds_wall) = (client.id, matches!(client.config.source, SourceType::Wall(_)));
         self.clients.add(client);
-        let outcome = self.update_plan(Some(starter));
+        let outcome = self.update_plan(Some(starter), adds_wall);
         outcome.inspect_err(|_| self.clients.remove(id))
     }
 
@@ -83,28 +83,33 @@ impl Sampler {
         self.clients.remove(client);
         if self.clients.iter().next().is_some() {
             // A smaller plan needs no new signal or timer, so this cannot fail.
-            let _ = self.update_plan(None);
+            let _ = self.update_plan(None, false);
         }
     }
 
     /// Makes a new plan from the clients' settings, and brings signals, timers and accounts in line
-    /// with it. `starter` is the thread that is adding a client, if one is.
-    fn update_plan(&mut self, starter: Option<Starter>) -> Result<(), Error> {
+    /// with it. `starter` is the thread that is adding a client, if one is, and `adds_wall` says
+    /// whether that client is a `Wall`.
+    fn update_plan(&mut self, starter: Option<Starter>, adds_wall: bool) -> Result<(), Error> {
         let configs: Vec<_> = self.clients.iter().map(|client| client.config).collect();
         let plan = Plan::of(&configs)?;
         self.tick = kernel::tick();
         let caller = starter.as_ref().map(|starter| starter.id);
+        // A sleeper's wait may be unrecorded for seconds, and must be labelled by the old plan.
+        if plan.marks_idle != self.plan.marks_idle {
+            self.flush();
+        }
         let (threads, mut round) = self.begin_pass(caller);
         threads.update(&mut round);
         if let Some(starter) = starter
-            && let Some(thread) = threads.sampled.iter().find(|it| it.id == starter.id)
+            && let Some(thread) = threads.all().iter().find(|it| it.id == starter.id)
         {
             thread.slot.lock().has_room = starter.has_room;
         }
 
         let signal = self.claim_signals(plan)?;
         if signal.is_some() || plan.timer_interval() != self.plan.timer_interval() {
-            self.threads.sampled.iter_mut().for_each(SampledThread::disarm);
+            self.threads.all().iter_mut().for_each(SampledThread::disarm);
         }
         self.signal = signal.or(self.signal.take()).filter(|_| plan.needs_signal);
         self.itimer = self.itimer.take().filter(|_| plan.itimer.is_some());
@@ -113,7 +118,7 @@ impl Sampler {
 
         let (threads, mut round) = self.begin_pass(caller);
         let now = round.now;
-        threads.apply_plan(&mut round, before.round_interval().is_some());
+        threads.apply_plan(&mut round, before.round_interval().is_some(), adds_wall);
         self.update_nesting_guard(true);
         if let Some((timer, interval)) = self.itimer.as_mut().zip(plan.itimer)
             && plan.itimer != before.itimer
@@ -175,17 +180,18 @@ impl Sampler {
 
     fn run_round(&mut self) {
         self.check_signals();
-        // This must be a full round if the next, up to one and a half intervals away, could be too
-        // late.
-        let next = now() + self.plan.round_interval().unwrap_or(0) * 3 / 2;
-        let is_full = next - self.last_full_round >= FULL_ROUND_INTERVAL;
+        let last_full_round = self.last_full_round;
         let (threads, round) = self.begin_pass(None);
+        // This must be a full round if the next could be too late.
+        let is_full = round.latest_next() - last_full_round >= FULL_ROUND_INTERVAL;
         let mut round = Round { is_full, ..round };
         threads.poll(&mut round);
         self.last_round = round.now;
         self.update_nesting_guard(is_full);
         if is_full {
             self.last_full_round = self.last_round;
+            self.clients.record_batch();
+            self.procfs.close_unused();
             alt_stack::free_unused(|thread| self.threads.contains(thread));
         }
         self.schedule_round(self.last_round);
@@ -203,43 +209,39 @@ impl Sampler {
         });
     }
 
-    /// Records each blocked thread's current wait up to the last round. Only the polling `Wall` has
-    /// such waits, so no other client costs a pass over the threads.
-    pub fn flush(&mut self, client: ClientId) {
-        if self.clients.of_type(SourceType::Wall(WallMode::Polled)).any(|id| id == client) {
-            self.threads.sampled.iter_mut().for_each(|thread| thread.flush(&mut self.clients));
-        }
+    /// Records each blocked thread's current wait up to the last round.
+    pub fn flush(&mut self) {
+        self.threads.flush(&mut self.clients);
     }
 
-    /// Makes a checkpoint for the clients of type `source`: the time so far that has no stack yet
-    /// is set aside for each of them separately (see `clients`). `caller` is the thread that waits
-    /// for the answer.
+    /// Makes checkpoints, in one pass over the threads. For the clients of each one's type, the
+    /// time so far that has no stack yet is set aside separately (see `clients`). `caller` is the
+    /// thread that waits for the answer.
     ///
-    /// If a client is making a `profile`, its time up to now is estimated. For a snapshot the
+    /// If a client is making a profile, its time up to now is estimated. For a snapshot the
     /// estimate is returned, to be shown in that snapshot alone. Otherwise it is queued for the
     /// client.
-    pub fn checkpoint(
-        &mut self,
-        source: SourceType,
-        profile: Option<(ClientId, ProfileCall)>,
-        caller: u32,
-    ) -> Vec<TimeSample> {
-        if self.clients.of_type(source).next().is_none() {
-            return Vec::new();
-        }
+    pub fn checkpoint(&mut self, checkpoints: &[Checkpoint], caller: u32) -> Vec<TimeSample> {
         self.check_signals();
-        let checkpoint = Checkpoint { source, profile };
         let (threads, mut round) = self.begin_pass(Some(caller));
-        let mut samples = threads.checkpoint(checkpoint, &mut round);
-        match profile {
-            Some((client, ProfileCall::Snapshot)) => self.clients.hold_deliveries(client),
-            Some((client, _)) => self.clients.send(client, samples.drain(..)),
-            None => {}
+        let mut previews = Vec::new();
+        for (it, samples) in checkpoints.iter().zip(threads.checkpoint(checkpoints, &mut round)) {
+            match it.profile {
+                Some((client, ProfileCall::Snapshot)) => {
+                    self.clients.hold_deliveries(client);
+                    previews.extend(samples);
+                }
+                Some((client, _)) => self.clients.send(client, samples),
+                None => {}
+            }
         }
-        samples
+        previews
     }
 
-    pub fn take_deliveries(&mut self, asking: Option<ClientId>) -> Vec<Delivery> {
+    /// Ends a request: records the samples that are for all clients, and returns those for single
+    /// ones.
+    pub fn take_deliveries(&mut self, asking: &[ClientId]) -> Vec<Delivery> {
+        self.clients.record_batch();
         self.clients.take_deliveries(asking)
     }
 
@@ -250,17 +252,18 @@ impl Sampler {
         self.check_signals();
         let (threads, mut round) = self.begin_pass(Some(caller.0));
         threads.update(&mut round);
-        let mut dump = ThreadDump::new(&threads.sampled, caller);
+        let mut dump = ThreadDump::new(threads.all(), caller);
         self.is_dumping = true;
         loop {
             let (threads, mut round) = self.begin_pass(None);
-            if !dump.step(&mut threads.sampled, &mut round) {
+            if !dump.step(threads.all(), &mut round) {
                 break;
             }
             std::thread::sleep(Duration::from_millis(1));
             self.run_due_round();
         }
         self.is_dumping = false;
+        self.procfs.close_unused();
         self.update_nesting_guard(false);
         alt_stack::free_unused(|thread| self.threads.contains(thread));
         dump.stacks
@@ -306,9 +309,7 @@ impl Sampler {
         if self.nesting.has_alt_stack_handlers() {
             let is_dumping = self.is_dumping;
             let (threads, round) = self.begin_pass(None);
-            let needs_guard = threads.sampled.iter_mut().map(|it| it.keeps_guard_enabled(&round));
-            // Not `any`, which stops early: `keeps_guard_enabled` may also delete a thread's timer.
-            match needs_guard.fold(is_dumping, |any, this| any | this) {
+            match threads.keeps_guard_enabled(&round) || is_dumping {
                 true => self.nesting.enable(),
                 false => self.nesting.disable(),
             }
@@ -322,7 +323,7 @@ impl Sampler {
         // `lost` must drop before the next signal is claimed. If the program has only reset the
         // action, the same signal is claimed again, and a later drop would remove our new handler.
         if let Some(lost) = self.signal.take_if(|signal| !signal.is_intact()) {
-            self.threads.sampled.iter_mut().for_each(SampledThread::disarm);
+            self.threads.all().iter_mut().for_each(SampledThread::disarm);
             if !lost.is_reset() {
                 self.problems.note(Problem::SignalTaken, None);
             }
@@ -333,7 +334,7 @@ impl Sampler {
             };
             self.update_guarded_signals();
             let (threads, mut round) = self.begin_pass(None);
-            threads.sampled.iter_mut().for_each(|thread| thread.arm(&mut round));
+            threads.all().iter_mut().for_each(|thread| thread.arm(&mut round));
         }
         if self.plan.needs_signal && self.signal.is_none() {
             self.problems.note(Problem::SignalTaken, None);

@@ -1,5 +1,6 @@
 //! Finds the threads of this process, whoever made them. Only the sampler's thread runs this.
 
+use std::collections::HashSet;
 use std::io;
 
 use super::kernel;
@@ -11,6 +12,9 @@ use crate::os;
 /// No kernel gives out an ID this large.
 const ID_LIMIT: u32 = 1 << 22;
 
+/// A list of the newest threads begins this many places early, in case known threads have ended.
+const OVERLAP: usize = 16;
+
 #[derive(Default)]
 pub(super) struct ThreadList {
     /// The first ID that `probe_ids` has not tried. Used only without `/proc`.
@@ -18,14 +22,23 @@ pub(super) struct ThreadList {
 }
 
 impl ThreadList {
-    /// Returns thread IDs that include those of all new threads. `known` is how many live threads
+    /// Returns thread IDs that include those of all new threads. `known` has the live threads that
     /// the caller knows. If the process has just that many, the list is empty.
-    pub fn scan(&mut self, procfs: &mut Procfs, known: usize) -> io::Result<Vec<u32>> {
-        match procfs.thread_count() {
-            Ok(count) if count == known => Ok(Vec::new()),
-            Ok(_) => procfs.threads(),
-            Err(_) => self.probe_ids(),
+    pub fn scan(&mut self, procfs: &mut Procfs, known: &HashSet<u32>) -> io::Result<Vec<u32>> {
+        let Ok(count) = procfs.thread_count() else { return self.probe_ids() };
+        if count == known.len() {
+            return Ok(Vec::new());
         }
+        // The kernel lists threads oldest first, and passes over one far faster than it lists it.
+        let skipped = count.min(known.len()).saturating_sub(OVERLAP);
+        if skipped > 0
+            && let Ok(newest) = procfs.threads(skipped)
+            && newest.first().is_some_and(|id| known.contains(id))
+            && known.len() + newest.iter().filter(|id| !known.contains(id)).count() >= count
+        {
+            return Ok(newest);
+        }
+        procfs.threads(0)
     }
 
     /// Finds new threads without `/proc`, by trying to read the CPU clock of each ID since the last

@@ -5,31 +5,32 @@
 use std::collections::HashSet;
 
 use super::super::client::SourceType;
+use super::clients::Clients;
 use super::kernel;
 use super::residual_cpu::ResidualCpu;
 use super::round::{Checkpoint, Round};
+use super::sleepers::{FEW_THREADS, Sleepers};
 use super::thread::SampledThread;
 use super::thread_list::ThreadList;
 use super::time_sample::TimeSample;
 use super::warnings::Problem;
 use crate::expert::OwnThread;
-
-/// With up to this many threads, every round polls them all, which takes about a third of a percent
-/// of a core at the default interval. With more, threads that have slept for long are polled less
-/// often.
-const FEW_THREADS: usize = 100;
+use crate::os;
 
 #[derive(Default)]
 pub(super) struct ThreadSet {
     list: ThreadList,
     /// When sampling began, and when the threads were last listed successfully.
     scanned: Option<(u64, u64)>,
-    /// The IDs of all threads in `sampled` and `own`.
+    /// The IDs of all threads in `awake`, `sleepers` and `own`, and the sampler's.
     ids: HashSet<u32>,
-    /// The program's threads.
-    pub sampled: Vec<SampledThread>,
-    /// The profiler's own threads, each with its CPU time at the last reading.
+    /// The program's threads, apart from the sleepers.
+    awake: Vec<SampledThread>,
+    sleepers: Sleepers,
+    /// The profiler's other threads, each with its CPU time at the last reading.
     own: Vec<(u32, u64)>,
+    /// The CPU time of the sampler's thread at the last reading. Most rounds do not need it.
+    sampler_cpu: u64,
     /// The sum of the last known CPU times of the threads that have ended.
     ended_cpu: u64,
     /// `Some` while `Cpu` is on.
@@ -41,48 +42,96 @@ impl ThreadSet {
         self.ids.contains(&id)
     }
 
+    /// Whether the nesting guard must stay enabled for any thread.
+    pub fn keeps_guard_enabled(&mut self, round: &Round<'_>) -> bool {
+        // Not `any`, which stops early: each call may also delete that thread's timer.
+        let awake = self.awake.iter_mut().map(|thread| thread.keeps_guard_enabled(round));
+        awake.fold(self.sleepers.keeps_guard_enabled(round), |any, this| any | this)
+    }
+
+    /// All the program's threads. The sleepers among them rejoin their group at the next round.
+    pub fn all(&mut self) -> &mut [SampledThread] {
+        self.sleepers.release_all(&mut self.awake);
+        &mut self.awake
+    }
+
     /// Does the work of one round, the sampler's periodic pass: polls the known threads, then finds
-    /// and polls new ones.
+    /// and polls the new ones and the sleepers that have woken.
     pub fn poll(&mut self, round: &mut Round<'_>) {
-        let process = (round.is_full && self.residual.is_some()).then(kernel::process_cpu_time);
-        let may_skip = !round.is_full && self.sampled.len() > FEW_THREADS;
+        self.sleepers.admit(&mut self.awake, round);
+        if round.is_full {
+            self.sleepers.release_due(&mut self.awake, round.now);
+        }
+        // The residual needs the process's clock, and after it every thread's.
+        let process = (self.residual.as_ref().is_some_and(|it| it.is_due(round))
+            && (self.sleepers.is_empty() || self.sleepers.take_failed_check()))
+        .then(kernel::process_cpu_time);
+
+        let may_skip = !round.is_full && self.awake.len() > FEW_THREADS;
         self.retain_alive(round, |thread, round| {
             (may_skip && thread.may_skip_poll(round.now)) || thread.poll(round)
         });
-        self.read_own_clocks();
-        let known = self.sampled.len();
+        self.read_other_own_clocks();
+        let polled = self.awake.len();
         if self.find_new(round) {
             self.scanned = self.scanned.map(|(first, _)| (first, round.now));
         }
-        for thread in &mut self.sampled[known..] {
-            // If the thread has ended already, the next round removes it.
+        if process.is_some() || (self.sleepers.is_check_due(round) && !self.check_sleepers(round)) {
+            self.sleepers.scan(&mut self.awake, round.now);
+        }
+        for thread in &mut self.awake[polled..] {
+            // If the thread has ended already, a later round removes it.
             thread.poll(round);
         }
-        let seen = self.sampled.iter().map(|thread| thread.clock);
-        if let Some(total) = process.map(|process| self.residual_cpu(process, seen.sum()))
-            && let Some(residual) = &mut self.residual
-        {
-            residual.record(total, round);
+        if let Some(process) = process {
+            self.sampler_cpu = kernel::sampler_cpu_time();
+            let total = self.residual_cpu(process, self.awake.iter().map(|it| it.clock).sum());
+            self.residual.iter_mut().for_each(|residual| residual.record(total, round));
         }
+    }
+
+    /// Whether the process's CPU clock shows that no sleeper has run.
+    fn check_sleepers(&mut self, round: &Round<'_>) -> bool {
+        // A check reads the other threads' clocks, perhaps several times.
+        if self.awake.len() * 2 > self.sleepers.len() {
+            self.sleepers.skip_check();
+            return false;
+        }
+        let known = self.sleepers.cpu_time() + self.ended_cpu;
+        self.sleepers.check(round, || {
+            let awake = self.awake.iter().map(|it| it.read_clock().unwrap_or(it.clock));
+            let own = self.own.iter().map(|&(id, clock)| kernel::cpu_time(id).unwrap_or(clock));
+            let others: u64 = own.chain(awake).sum();
+            // This thread is running, so its clock is read at the last moment.
+            let mine = kernel::sampler_cpu_time();
+            kernel::process_cpu_time() as i64 - (known + others + mine) as i64
+        })
     }
 
     /// Removes the threads that have ended and adds new ones, without sampling any.
     pub fn update(&mut self, round: &mut Round<'_>) {
+        self.sleepers.release_all(&mut self.awake);
         self.retain_alive(round, |thread, _| thread.read_clock().is_some());
         self.read_own_clocks();
         self.find_new(round);
     }
 
+    /// Records each blocked thread's current wait, as far as the rounds have followed it.
+    pub fn flush(&mut self, clients: &mut Clients) {
+        self.awake.iter_mut().for_each(|thread| thread.flush(clients));
+        self.sleepers.flush(clients);
+    }
+
     /// Applies the new `round.plan` to every thread. `had_rounds` says whether the previous plan
-    /// had rounds.
-    pub fn apply_plan(&mut self, round: &mut Round<'_>, had_rounds: bool) {
+    /// had rounds, and `adds_wall` whether the plan is for a new `Wall`.
+    pub fn apply_plan(&mut self, round: &mut Round<'_>, had_rounds: bool, adds_wall: bool) {
         if !had_rounds {
             self.scanned = self.scanned.map(|(first, _)| (first, round.now));
         }
-        self.sampled.iter_mut().for_each(|thread| thread.apply_plan(round));
+        self.all().iter_mut().for_each(|thread| thread.apply_plan(round, adds_wall));
         self.residual = match (self.residual.take(), round.plan.cpu) {
             (None, Some(_)) => {
-                let clocks = self.sampled.iter().map(|it| it.read_clock().unwrap_or(it.clock));
+                let clocks = self.awake.iter().map(|it| it.read_clock().unwrap_or(it.clock));
                 let seen = clocks.sum();
                 self.read_own_clocks();
                 Some(ResidualCpu::new(
@@ -92,48 +141,64 @@ impl ThreadSet {
             }
             (kept, cpu) => cpu.and(kept),
         };
+        // The first check always needs a scan, which costs far less now, with warm caches.
+        self.sleepers.admit(&mut self.awake, round);
+        if !self.sleepers.is_empty() && !self.check_sleepers(round) {
+            self.sleepers.scan(&mut self.awake, round.now);
+        }
     }
 
-    /// Makes a checkpoint (see `clients`), reading each thread's clock once. Returns the estimated
-    /// samples of the client that is making a profile.
-    pub fn checkpoint(&mut self, checkpoint: Checkpoint, round: &mut Round<'_>) -> Vec<TimeSample> {
+    /// Makes checkpoints (see `clients`), reading each thread's clock once for all of them. Returns,
+    /// for each, the estimated samples of the client that is making a profile.
+    pub fn checkpoint(
+        &mut self,
+        checkpoints: &[Checkpoint],
+        round: &mut Round<'_>,
+    ) -> Vec<Vec<TimeSample>> {
+        // A snapshot's estimates are not raw samples, so its timeline would lack these waits.
+        self.sleepers.flush(round.clients);
+        self.sleepers.release_all(&mut self.awake);
         // The process's clock is read before any thread's, so that the residual is never too high.
         let process = kernel::process_cpu_time();
         self.read_own_clocks();
-        let (mut samples, mut seen) = (Vec::new(), 0);
+        let (mut estimates, mut seen) = (Vec::from_iter(checkpoints.iter().map(|_| Vec::new())), 0);
         let mut include = |thread: &mut SampledThread, clock, round: &mut Round<'_>| {
-            thread.checkpoint(checkpoint, clock, round, &mut samples);
+            for (&checkpoint, samples) in checkpoints.iter().zip(&mut estimates) {
+                thread.checkpoint(checkpoint, clock, round, samples);
+            }
             seen += clock;
         };
         self.retain_alive(round, |thread, round| {
             thread.read_clock().map(|clock| include(thread, clock, round)).is_some()
         });
-        let known = self.sampled.len();
+        let known = self.awake.len();
         self.find_new(round);
-        for thread in &mut self.sampled[known..] {
+        for thread in &mut self.awake[known..] {
             include(thread, thread.read_clock().unwrap_or(thread.clock), round);
         }
         let total = self.residual_cpu(process, seen);
-        match (checkpoint.source, &mut self.residual) {
-            (SourceType::Cpu, Some(residual)) => {
-                samples.extend(residual.checkpoint(total, checkpoint, round))
+        for (&checkpoint, samples) in checkpoints.iter().zip(&mut estimates) {
+            match (checkpoint.source, &mut self.residual) {
+                (SourceType::Cpu, Some(residual)) => {
+                    samples.extend(residual.checkpoint(total, checkpoint, round))
+                }
+                (SourceType::Wall(_), _) => {
+                    round.clients.note_wall_checkpoint(round.now, checkpoint.served())
+                }
+                _ => {}
             }
-            (SourceType::Wall(_), _) => {
-                round.clients.note_wall_checkpoint(round.now, checkpoint.served())
-            }
-            _ => {}
         }
-        samples
+        estimates
     }
 
-    /// Calls `is_alive` for each of the program's threads. Where it returns `false`, records the
+    /// Calls `is_alive` for each thread in `awake`. Where it returns `false`, records the
     /// rest of that thread's time and removes the thread.
     fn retain_alive(
         &mut self,
         round: &mut Round<'_>,
         mut is_alive: impl FnMut(&mut SampledThread, &mut Round<'_>) -> bool,
     ) {
-        self.sampled.retain_mut(|thread| {
+        self.awake.retain_mut(|thread| {
             if is_alive(thread, round) {
                 return true;
             }
@@ -149,6 +214,11 @@ impl ThreadSet {
 
     /// Reads the clocks of the profiler's own threads, and removes those that have ended.
     fn read_own_clocks(&mut self) {
+        self.sampler_cpu = kernel::sampler_cpu_time();
+        self.read_other_own_clocks();
+    }
+
+    fn read_other_own_clocks(&mut self) {
         self.own.retain_mut(|(id, clock)| match kernel::cpu_time(*id) {
             Some(now) if now >= *clock => {
                 *clock = now;
@@ -167,7 +237,7 @@ impl ThreadSet {
     /// Ended threads must have been removed first, because the scan is skipped when the number of
     /// known threads is right.
     fn find_new(&mut self, round: &mut Round<'_>) -> bool {
-        let ids = match self.list.scan(round.procfs, self.ids.len()) {
+        let ids = match self.list.scan(round.procfs, &self.ids) {
             Ok(ids) => ids,
             Err(error) => {
                 round.problems.note(Problem::Unlisted, Some(error));
@@ -180,9 +250,11 @@ impl ThreadSet {
                 continue;
             }
             if OwnThread::is_own(id) {
-                self.own.push((id, kernel::cpu_time(id).unwrap_or(0)));
+                if id != os::thread_id() {
+                    self.own.push((id, kernel::cpu_time(id).unwrap_or(0)));
+                }
             } else if let Some(thread) = SampledThread::new(id, scanned, round) {
-                self.sampled.push(thread);
+                self.awake.push(thread);
             } else {
                 continue;
             }
@@ -191,10 +263,11 @@ impl ThreadSet {
         true
     }
 
-    /// The part of the `process`'s CPU time that no thread's clock has shown. `sampled` is the sum
-    /// of the clocks of the program's live threads.
-    fn residual_cpu(&self, process: u64, sampled: u64) -> i64 {
+    /// The part of the `process`'s CPU time that no thread's clock has shown. `awake` is the sum
+    /// of the clocks of the threads in that field.
+    fn residual_cpu(&self, process: u64, awake: u64) -> i64 {
         let own: u64 = self.own.iter().map(|(_, clock)| clock).sum();
-        process as i64 - (sampled + own + self.ended_cpu) as i64
+        process as i64
+            - (awake + self.sleepers.cpu_time() + own + self.sampler_cpu + self.ended_cpu) as i64
     }
 }

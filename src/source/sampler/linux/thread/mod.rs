@@ -81,12 +81,12 @@ impl SampledThread {
     pub fn new(id: u32, (first, since): (u64, u64), round: &mut Round<'_>) -> Option<Self> {
         // CPU time is counted from this reading, which is zero for a new thread. An old thread that
         // earlier scans missed gets no more than the time since sampling began.
-        let clock = kernel::cpu_time(id)?.saturating_sub(now() - first);
-        let is_new = first < round.now;
+        let (clock, is_new) = (kernel::cpu_time(id)?, first < round.now);
+        let clock = if is_new { clock.saturating_sub(now() - first) } else { clock };
         let mut thread = Self {
             id,
             slot: Accounts::get().open(id),
-            locator: Locator::new(id, round.procfs),
+            locator: Locator::new(id),
             clock,
             off_cpu_clock: clock,
             started_at: is_new.then_some(since),
@@ -105,22 +105,26 @@ impl SampledThread {
             awaits_timer: false,
             is_timer_checked: false,
         };
+        if is_new {
+            thread.locator.refresh_name(round.procfs);
+        }
         thread.configure_account(clock, since, round);
         thread.arm(round);
         Some(thread)
     }
 
     /// Starts and stops the counting of each kind of time, as the new `round.plan` says. A kind
-    /// that stays on is not disturbed.
-    pub fn apply_plan(&mut self, round: &mut Round<'_>) {
+    /// that stays on is not disturbed. `adds_wall` says whether the plan is for a new `Wall`.
+    pub fn apply_plan(&mut self, round: &mut Round<'_>, adds_wall: bool) {
         // If the thread has ended, the next round removes it.
         let clock = kernel::cpu_time(self.id).map_or(self.clock, |clock| clock.max(self.clock));
         self.configure_account(clock, round.now, round);
         match (&mut self.waits, round.plan.polled) {
             (_, None) => self.waits = None,
             (Some(waits), _) => {
+                waits.marks_idle = round.plan.marks_idle;
                 // A new recorder may want deeper stacks.
-                (waits.marks_idle, self.needs_unwind) = (round.plan.marks_idle, true);
+                self.needs_unwind |= adds_wall;
             }
             (None, _) => {
                 (self.clock, self.last_polled) = (clock, round.now);
@@ -162,6 +166,22 @@ impl SampledThread {
             && !self.waits.as_ref().is_some_and(WaitTracker::is_running)
     }
 
+    /// Whether the thread needs no poll until it runs again or its [checks are
+    /// due](Self::checks_due). It must have been polled at the time `polled` or later, and have
+    /// slept for `least_sleep`, or since before sampling began.
+    pub fn is_asleep(&self, least_sleep: u64, polled: u64) -> bool {
+        let has_slept = self.last_polled >= self.last_ran + least_sleep && self.is_timer_checked;
+        (has_slept || !self.has_run)
+            && self.last_polled >= polled
+            && !self.needs_unwind
+            && self.waits.as_ref().is_none_or(|it| it.stack().is_some() && !it.is_unknown())
+    }
+
+    /// Stands for a poll at `time` that found that the thread had not run.
+    pub fn note_asleep_until(&mut self, time: u64) {
+        self.last_polled = self.last_polled.max(time);
+    }
+
     /// The thread's CPU time, or `None` if it has ended. A clock that has gone backwards belongs to
     /// a new thread with the same ID.
     pub fn read_clock(&self) -> Option<u64> {
@@ -173,6 +193,10 @@ impl SampledThread {
         let Some(clock) = self.read_clock() else { return false };
         let used = clock - std::mem::replace(&mut self.clock, clock);
         if used > 0 {
+            // The name is needed if the thread ends without a sample, and cannot be read then.
+            if !self.has_run {
+                self.locator.refresh_name(round.procfs);
+            }
             (self.last_ran, self.has_run, self.is_timer_checked) = (round.now, true, false);
             if self.awaits_timer {
                 self.arm(round);
@@ -220,13 +244,19 @@ impl SampledThread {
         // The previous wait ends at `wait_end`, and the new position counts from `since`. Normally
         // the new position gets all the time since the last round, except for the part by which
         // this round is very late (see `excess_delay`). If rounds have skipped the thread, its CPU
-        // clock is better evidence: the wait lasted for all but the CPU time used.
+        // clock is better evidence: it was blocked for all but the CPU time used. If it is blocked
+        // again, it may have run at any moment, so the two waits share that time equally.
         let interval = round.plan.round_interval().unwrap_or(u64::MAX);
         let changed_at =
             self.last_polled + excess_delay(round.now - round.previous, interval).min(elapsed);
         let (wait_end, since) = match (was_blocked, was_running) {
             (true, _) if self.last_polled < round.previous => {
-                (round.now - used.min(elapsed), round.now)
+                let used = used.min(elapsed);
+                let new_wait = match position {
+                    Position::Blocked(..) => (round.now - changed_at).saturating_sub(used) / 2,
+                    _ => 0,
+                };
+                (round.now - new_wait - used, round.now - new_wait)
             }
             (true, _) => (changed_at, changed_at),
             (_, true) => (self.last_polled, changed_at),
@@ -266,6 +296,7 @@ impl SampledThread {
         let last_sample = self.slot.lock().last_sample.clone();
         locate(self, round.procfs, last_sample.as_ref()).unwrap_or_else(|error| {
             round.problems.note(Problem::diagnose_read_error(round.procfs), Some(error));
+            self.locator.refresh_name(round.procfs);
             Position::unreadable(self.locator.thread)
         })
     }
@@ -278,7 +309,8 @@ impl SampledThread {
         }
         let (for_all, per_client) = clients.split_at_checkpoint(span.clone());
         let mut account = self.slot.lock();
-        let record = |stack: &Stack, time, end| TimeKind::RUNNING.record(stack, time, end);
+        let record =
+            |stack: &Stack, time, end| clients.add_to_batch(TimeSample::running(stack, time, end));
         account.wall_pending += account.recent.distribute(&for_all, record);
         account.wall_pending_until = span.end;
         if !per_client.is_empty() {

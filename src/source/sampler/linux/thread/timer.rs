@@ -26,8 +26,10 @@ impl SampledThread {
         let Some((signal, interval)) = wanted.filter(|_| self.timer.is_none()) else { return };
         if self.needs_guard(round) {
             // Only a sample gives a thread a larger alternate stack, and an idle thread takes none,
-            // so it would keep the guard enabled forever. Its timer can wait until it runs.
-            if !self.has_run {
+            // so it would keep the guard enabled forever. Its timer can wait until it runs. If only
+            // the C library has handlers to guard, that does no harm. But `Wall` still leaves the
+            // timer for later, since its start has much to do for each thread already.
+            if !self.has_run && (round.plan.polled.is_some() || round.nesting.guards_program()) {
                 self.awaits_timer = true;
                 return;
             }
@@ -90,15 +92,17 @@ impl SampledThread {
         }
     }
 
-    /// Whether the nesting guard must stay enabled for this thread. A thread that has never run
-    /// loses its timer instead, until it does run.
+    /// Whether the nesting guard must stay enabled for this thread. If the guard would alter the
+    /// program's handlers, a thread that has never run loses its timer instead, until it does run.
     pub fn keeps_guard_enabled(&mut self, round: &Round<'_>) -> bool {
-        if !self.has_run && self.timer.is_some() && !self.slot.lock().has_room {
+        let is_idle = !self.has_run && self.timer.is_some();
+        if is_idle && round.nesting.guards_program() && !self.slot.lock().has_room {
             self.disarm();
             self.awaits_timer = true;
         }
         let may_be_signalled = round.plan.itimer.is_some()
-            || (self.has_run && (self.timer.is_some() || self.awaits_timer));
+            || self.timer.is_some()
+            || (self.has_run && self.awaits_timer);
         may_be_signalled && !self.slot.lock().has_room
     }
 

@@ -9,6 +9,7 @@ use super::super::plan::excess_delay;
 use super::super::round::Round;
 use super::super::state;
 use super::super::time_sample::TimeKind;
+use super::super::wait_tracker::WaitTracker;
 use super::{SampledThread, TIMER_TOLERANCE};
 use crate::Stack;
 use crate::expert::{StackFrame, stack_from_frames};
@@ -19,17 +20,19 @@ use crate::expert::{StackFrame, stack_from_frames};
 const MAX_NAME_AGE: u64 = 10_000_000_000;
 
 impl SampledThread {
+    /// When the thread needs a full round even if it has not run, to have its name read.
+    pub fn checks_due(&self) -> u64 {
+        let age = self.started_at.map_or(MAX_NAME_AGE, |started_at| self.name_read_at - started_at);
+        self.name_read_at + age.min(MAX_NAME_AGE)
+    }
+
     /// The extra work of a full round (see [`Round::is_full`]): reads the thread's name if that is
     /// due, checks its timers, and records the time that they will not sample.
     pub(super) fn run_periodic_checks(&mut self, round: &mut Round<'_>) {
-        if let Some(waits) = &self.waits {
-            self.needs_unwind |= waits.is_unknown();
-            let age =
-                self.started_at.map_or(MAX_NAME_AGE, |started_at| self.name_read_at - started_at);
-            if round.now - self.name_read_at > age.min(MAX_NAME_AGE) {
-                self.name_read_at = round.now;
-                self.needs_unwind |= self.locator.refresh_name(round.procfs);
-            }
+        self.needs_unwind |= self.waits.as_ref().is_some_and(WaitTracker::is_unknown);
+        if round.now >= self.checks_due() {
+            self.name_read_at = round.now;
+            self.needs_unwind |= self.waits.is_some() && self.locator.refresh_name(round.procfs);
         }
         if let Some(frame) = self.why_no_alarms(round) {
             let stack = self.placeholder_stack(frame, round);
