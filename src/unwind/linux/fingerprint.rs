@@ -108,7 +108,7 @@ mod tests {
         let regs = Registers::here();
         // SAFETY: the registers are this frame's.
         black_box(unsafe {
-            first.get_or_insert_with(|| Fingerprint::new(&regs, 128).unwrap()).matches(&regs)
+            first.get_or_insert_with(|| Fingerprint::new(&regs, 3).unwrap()).matches(&regs)
         })
     }
 
@@ -122,6 +122,7 @@ mod tests {
         fn both(first: &mut Option<Fingerprint>) -> [bool; 2] {
             black_box([middle(first), middle(first)])
         }
+        crate::unwind::modules::refresh();
         let mut first = None;
         for _ in 0..black_box(3) {
             assert_eq!(both(&mut first), [true, false]);
