@@ -102,7 +102,9 @@ impl ThreadSet {
             let awake = self.awake.iter().map(|it| it.read_clock().unwrap_or(it.clock));
             let own = self.own.iter().map(|&(id, clock)| kernel::cpu_time(id).unwrap_or(clock));
             let others: u64 = own.chain(awake).sum();
-            // This thread is running, so its clock is read at the last moment.
+            // This thread is running, so its clock is read at the last moment. A reading before
+            // that one warms the kernel's path, which makes the moment shorter and more even.
+            kernel::sampler_cpu_time();
             let mine = kernel::sampler_cpu_time();
             kernel::process_cpu_time() as i64 - (known + others + mine) as i64
         })
