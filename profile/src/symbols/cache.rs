@@ -65,8 +65,6 @@ impl NameCache {
     fn evict_to(&self, limit: usize) {
         let (mut modules, now) = (self.modules(), self.clock.load(Relaxed));
         let mut total: usize = modules.values().map(|entry| entry.bytes).sum();
-        // Shrinking a module copies its names, so it makes room for many profiles at once.
-        let goal = limit - limit / 8;
         while total > limit {
             let weight = |it: &Entry| (it.bytes as u64).saturating_mul(1 + now - it.last_use);
             let heaviest = modules.iter().max_by_key(|(_, entry)| weight(entry));
@@ -74,11 +72,16 @@ impl NameCache {
             let Some(Entry { mut learned, bytes, last_use }) = modules.remove(&key) else { break };
             // A module that is in use loses at most half before the others are weighed again.
             let least = if last_use == now { bytes / 2 } else { 0 };
-            let room = bytes.saturating_sub(total - goal).max(least);
+            let mut room = bytes.saturating_sub(total - limit + limit / 64).max(least);
             total -= bytes;
-            learned.shrink(room);
+            // Shrinking a module copies its names, so the idle ones make room for many profiles at once.
+            // Tables grow in steps, so one try may gain nothing.
+            let before = learned.bytes();
+            while room > 0 && learned.shrink(room, limit / 8) >= before {
+                room -= room.div_ceil(4);
+            }
             let entry = Entry::new(&key, learned, last_use);
-            if room > 0 && entry.bytes < bytes {
+            if room > 0 {
                 total += entry.bytes;
                 modules.insert(key, entry);
             }
@@ -127,5 +130,23 @@ mod tests {
             let total: usize = cache.modules().values().map(|entry| entry.learned.bytes()).sum();
             assert!(total <= LIMIT, "{total} bytes against {LIMIT}");
         }
+    }
+
+    #[test]
+    fn a_profile_that_does_not_fit_keeps_as_many_names_as_do() {
+        const LIMIT: usize = 256 << 10;
+        let (cache, program) =
+            (NameCache::default(), Mapping::new("/program", 0..1 << 20, 0, "01"));
+        let (now, mut learned) = (cache.tick(), Learned::default());
+        let names = learned.names_mut();
+        for address in 0..5000 {
+            let line = names.intern_line(&Line::new(&format!("function_{address:0100}")));
+            names.insert(address, &[line]);
+            names.touch(address, now);
+        }
+        cache.insert(&Module(&program), learned, now);
+        cache.evict_to(LIMIT);
+        let kept = cache.remove(&Module(&program)).unwrap().bytes();
+        assert!((LIMIT / 4 * 3..=LIMIT).contains(&kept), "{kept} bytes against {LIMIT}");
     }
 }

@@ -72,6 +72,17 @@ impl Restarts {
         Ok(bytes)
     }
 
+    /// The restarts of pieces that are twice as large.
+    pub fn every_other(&self) -> Self {
+        let mut fewer = Self { size: self.size, ..Self::default() };
+        for place in self.places.iter().step_by(2) {
+            let start = fewer.windows.len();
+            fewer.windows.extend_from_slice(&self.windows[place.window.clone()]);
+            fewer.places.push(Restart { window: start..fewer.windows.len(), ..*place });
+        }
+        fewer
+    }
+
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.places.capacity() * size_of::<Restart>() + self.windows.bytes()
     }
@@ -198,8 +209,8 @@ mod tests {
         for (format, data) in [0, 6].into_iter().flat_map(|level| in_both_formats(&plain, level)) {
             let section =
                 CompressedData { format, data: &data, uncompressed_size: plain.len() as _ };
-            let (restarts, mut joined) = (unpack(section).unwrap().1, Vec::new());
-            assert!(restarts.piece_count() > 4, "{restarts:?}");
+            let (restarts, mut joined) = (unpack(section).unwrap().1.every_other(), Vec::new());
+            assert!(restarts.piece_count() > 2, "{restarts:?}");
             for piece in 0..restarts.piece_count() {
                 assert_eq!(restarts.piece_at(joined.len() + 1), Some((piece, 1)));
                 joined.extend_from_slice(&restarts.unpack_piece(section, piece).unwrap());

@@ -135,13 +135,15 @@ impl Learned {
         self.dwarf.bytes() + self.symbol_order.as_ref().map_or(0, SymbolOrder::bytes)
     }
 
-    /// Forgets enough to take about `room` bytes. Without its indexes, one missing name costs a module
-    /// a whole first lookup, so they may have most of the room.
-    pub fn shrink(&mut self, room: usize) {
-        let for_indexes = room - self.names.bytes().min(room / 4);
-        if self.index_bytes() > for_indexes {
-            self.dwarf.forget_insides_of_units();
-        }
+    /// Forgets enough to take about `room` bytes, and gives the new size. Names that the last profile did
+    /// not use also leave `spare` bytes of that room free.
+    pub fn shrink(&mut self, room: usize, spare: usize) -> usize {
+        // The names in use come before the detail of the indexes.
+        let in_use = self.names.most_recent(room, 0).bytes();
+        let for_indexes = room.saturating_sub(in_use).max(room / 4);
+        while self.index_bytes() > for_indexes && self.dwarf.coarsen() {}
+        // But without the rest of those, one missing name costs a whole first lookup.
+        let for_indexes = room - in_use.min(room / 4);
         if self.index_bytes() > for_indexes {
             self.symbol_order = None;
         }
@@ -149,9 +151,8 @@ impl Learned {
             self.dwarf = dwarf::Index::default();
         }
         let for_names = room.saturating_sub(self.bytes() - self.names.bytes());
-        if self.names.bytes() > for_names {
-            self.names = Arc::new(self.names.most_recent(for_names));
-        }
+        self.names = Arc::new(self.names.most_recent(for_names, for_names.saturating_sub(spare)));
+        self.bytes()
     }
 }
 

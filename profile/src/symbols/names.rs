@@ -134,14 +134,16 @@ impl Names {
         tables + self.text.bytes() + self.lines.bytes()
     }
 
-    /// A copy with the addresses that were touched last, as many as make about `bytes`.
-    pub fn most_recent(&self, bytes: usize) -> Self {
+    /// A copy with the addresses that were touched last, as many as make about `bytes`. Addresses that
+    /// were touched before those are added only up to `bytes_with_older`.
+    pub fn most_recent(&self, bytes: usize, bytes_with_older: usize) -> Self {
         let mut rows = self.addresses.rows.clone();
         // Neighbours share their functions, so they are kept or dropped together.
         rows.sort_unstable_by_key(|row| (std::cmp::Reverse(row.last_use), row.address));
         let (mut kept, mut lines) = (Self::default(), Vec::new());
         for row in rows.iter() {
-            if kept.bytes() >= bytes {
+            let is_latest = row.last_use == rows[0].last_use;
+            if kept.bytes() >= if is_latest { bytes } else { bytes_with_older } {
                 break;
             }
             lines.clear();

@@ -23,6 +23,9 @@ const STRIDE: u32 = 8 << 10;
 /// Code is close if no more than this many bytes lie between.
 const CODE_GAP: u64 = 8 << 10;
 
+/// A compressed section keeps about this many pieces, however short of room the index is.
+const FEW_PIECES: usize = 8;
+
 #[derive(Default)]
 pub(in crate::symbols) struct Index {
     pub(super) restarts: AllRestarts,
@@ -42,8 +45,24 @@ impl Index {
         tables + restarts.chain(starts).chain(spans).sum::<usize>()
     }
 
-    pub fn forget_insides_of_units(&mut self) {
-        self.insides = Insides::default();
+    /// Gives up half of the restarts or half of the insides of units, whichever take more room. Later
+    /// searches then read more. False if there is nothing to give up.
+    pub fn coarsen(&mut self) -> bool {
+        let size = |spans: &Spans| spans.0.bytes();
+        let of_insides: usize = self.insides.0.values().map(size).sum();
+        let many = self.restarts.values_mut().filter(|it| it.piece_count() > FEW_PIECES);
+        let many = Vec::from_iter(many);
+        if many.iter().map(|restarts| restarts.bytes()).sum::<usize>() > of_insides {
+            many.into_iter().for_each(|restarts| *restarts = Arc::new(restarts.every_other()));
+            return true;
+        }
+        let mut sizes = Vec::from_iter(self.insides.0.values().map(size));
+        sizes.sort_unstable();
+        let Some(&median) = sizes.get(sizes.len() / 2) else { return false };
+        // The largest units stay, since they take the longest to read again.
+        self.insides.0.retain(|_, spans| size(spans) > median);
+        self.insides.0.shrink_to_fit();
+        true
     }
 }
 
