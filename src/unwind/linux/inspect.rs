@@ -15,7 +15,7 @@ pub fn unwind_info(address: usize) -> Option<UnwindInfo> {
     let mut info = None;
     scratch::run(&mut |buffer| {
         let module = modules::loaded_at(address, buffer);
-        info = module.and_then(|module| cfi::unwind_info(&module.image, address, buffer));
+        info = module.and_then(|module| cfi::unwind_info(module.image, address, buffer));
     });
     info
 }
@@ -38,7 +38,7 @@ impl UnwindInfo {
 /// The call instruction just before `address`. `None` if there is none, so that `address` is not a
 /// return address.
 pub fn call_returning_to(address: usize) -> Option<Call> {
-    let image = &modules::last_at(address)?.image;
+    let image = modules::last_at(address)?.image;
     let mut before = [0; code::BEFORE];
     image.read(address.wrapping_sub(code::BEFORE), &mut before)?;
     code::call_before(before, address)

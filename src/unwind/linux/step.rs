@@ -231,7 +231,7 @@ fn derive_and_cache(address: usize) -> (Frame, Rule) {
     }
     scratch::run(&mut |buffer| {
         let Some(module) = modules::loaded_at(address, buffer) else { return };
-        let info = cfi::unwind_info(&module.image, address, buffer);
+        let info = cfi::unwind_info(module.image, address, buffer);
         let mut rule = info.as_ref().map_or(Rule::NONE, |info| info.rule);
         if !module.image.permanent {
             // If the library was replaced meanwhile, the tables that we have just read are
