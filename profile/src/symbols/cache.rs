@@ -17,6 +17,13 @@ use crate::Mapping;
 /// addresses, with the indexes of a program that has hundreds of megabytes of DWARF.
 const LIMIT: usize = 6 << 20;
 
+/// A module of which no more than this is known has small files, which are soon read again.
+const SMALL: usize = 16 << 10;
+
+/// How many profiles a small module outlasts unused. Otherwise a program that loads each plugin from a
+/// new path would fill the cache with those that are gone.
+const SMALL_LIFETIME: u64 = 8;
+
 /// Names and indexes from this machine's files, for [`Profile::symbolize`](crate::Profile::symbolize).
 #[derive(Default)]
 pub struct NameCache {
@@ -64,6 +71,7 @@ impl NameCache {
 
     fn evict_to(&self, limit: usize) {
         let (mut modules, now) = (self.modules(), self.clock.load(Relaxed));
+        modules.retain(|_, entry| entry.bytes > SMALL || now - entry.last_use <= SMALL_LIFETIME);
         let mut total: usize = modules.values().map(|entry| entry.bytes).sum();
         while total > limit {
             let weight = |it: &Entry| (it.bytes as u64).saturating_mul(1 + now - it.last_use);
@@ -130,6 +138,17 @@ mod tests {
             let total: usize = cache.modules().values().map(|entry| entry.learned.bytes()).sum();
             assert!(total <= LIMIT, "{total} bytes against {LIMIT}");
         }
+    }
+
+    #[test]
+    fn small_modules_that_come_and_go_do_not_fill_the_cache() {
+        let cache = NameCache::default();
+        for round in 0..100 {
+            let plugin = Mapping::new(format!("/{round}"), 0..9, 0, "02");
+            cache.insert(&Module(&plugin), Learned::default(), cache.tick());
+            cache.evict();
+        }
+        assert_eq!(cache.modules().len() as u64, SMALL_LIFETIME + 1);
     }
 
     #[test]
