@@ -55,8 +55,3 @@ pub fn is_wanted(part: &str) -> bool {
 pub fn heading(columns: &[&str]) {
     println!("\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
 }
-
-/// A figure beside the most that it should be.
-pub fn at_most(figure: f64, target: f64) -> String {
-    format!("{figure:.2} | at most {target}{}", if figure <= target { "" } else { ", MISSED" })
-}
