@@ -62,14 +62,16 @@ pub(super) struct Status {
 }
 
 impl Procfs {
-    fn in_directory<R>(&mut self, work: impl FnOnce(&OwnedFd) -> nix::Result<R>) -> io::Result<R> {
+    fn in_directory<R>(&mut self, work: impl Fn(&OwnedFd) -> nix::Result<R>) -> io::Result<R> {
         if let Some(directory) = &self.directory {
-            // The error may be that the program has lowered the limit on descriptors.
-            return Ok(work(directory).inspect_err(|&error| {
-                if error == Errno::EMFILE {
+            return Ok(match work(directory) {
+                // The program may have lowered the limit on descriptors to what is kept open.
+                Err(Errno::EMFILE) => {
                     self.kept.close_all();
+                    work(directory)?
                 }
-            })?);
+                result => result?,
+            });
         }
         let directory = File::open("/proc/self/task")?.into();
         if std::fs::read_link("/proc/self")? == Path::new(&std::process::id().to_string()) {
