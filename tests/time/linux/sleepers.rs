@@ -1,5 +1,7 @@
 //! Among hundreds of idle threads, which the sampler watches as a group, each keeps its own time.
 
+use std::sync::mpsc::Sender;
+
 use stack_recorder::{Cpu, Labels, Wall, profile::Label};
 
 use super::wall::assert_typically_near;
@@ -13,14 +15,33 @@ fn first_wait(time: Duration) {
     black_box(());
 }
 
-fn spawn_idle_threads() {
-    (0..300).for_each(|_| _ = spawn("idle", rest_for_ever));
+#[inline(never)]
+fn first_burst() {
+    burn(ms(60));
+    black_box(1);
+}
+
+#[inline(never)]
+fn second_burst() {
+    burn(ms(20));
+    black_box(2);
+}
+
+fn spawn_idle_threads(count: usize) {
+    (0..count).for_each(|_| _ = spawn("idle", rest_for_ever));
+}
+
+/// Starts a thread that waits for a message before it runs `body`.
+fn spawn_waiting(name: &str, body: fn()) -> Sender<()> {
+    let (go, wait) = std::sync::mpsc::channel();
+    spawn_blocked(name, move || wait.recv().map_or((), |()| body()));
+    go
 }
 
 #[test]
 fn a_sleeper_that_wakes_only_to_sleep_elsewhere_is_followed_with_its_labels() {
     isolated(|| {
-        spawn_idle_threads();
+        spawn_idle_threads(300);
         let _hot = Hot::start("hot");
         let (tell, told) = std::sync::mpsc::channel();
         let recorder = recorder_of(Wall::default()).register(Cpu::default()).symbolize(false);
@@ -60,7 +81,7 @@ fn a_sleeper_that_wakes_only_to_sleep_elsewhere_is_followed_with_its_labels() {
 #[test]
 fn a_sleepers_cpu_time_counts_once_and_the_threads_that_it_starts_are_found() {
     isolated(|| {
-        spawn_idle_threads();
+        spawn_idle_threads(300);
         let (go, wait) = std::sync::mpsc::channel();
         let (sleeper, _) = spawn("sleeper", move || {
             wait.recv().unwrap();
@@ -76,5 +97,63 @@ fn a_sleepers_cpu_time_counts_once_and_the_threads_that_it_starts_are_found() {
         for name in ["sleeper", "child"] {
             assert_near(name, seconds(&profile.filter_by_thread(name), "cpu"), 0.3, 0.06);
         }
+    });
+}
+
+#[test]
+fn a_burst_that_is_over_before_it_is_noticed_has_its_own_stack() {
+    fn stay() {
+        first_burst();
+        thread::sleep(ms(400));
+        second_burst();
+        rest_for_ever();
+    }
+
+    isolated(|| {
+        spawn_idle_threads(1000);
+        let workers = [("stays", stay as fn()), ("ends", first_burst)];
+        let waiting = workers.repeat(5).into_iter().map(|(name, body)| spawn_waiting(name, body));
+        let waiting = Vec::from_iter(waiting);
+        let recorder = recorder_of(Wall::default()).register(Cpu::default()).symbolize(false);
+        let recorder = recorder.start().unwrap();
+        for go in waiting {
+            thread::sleep(ms(130));
+            go.send(()).unwrap();
+        }
+        thread::sleep(ms(700));
+        let mut profile = recorder.stop().unwrap();
+        profile.symbolize();
+
+        let first = inside(&profile, "::first_burst");
+        let found = ["stays", "ends"]
+            .map(|name| ["cpu", "wall"].map(|kind| seconds(&first.filter_by_thread(name), kind)));
+        // Of 0.3 s, each burst leaves the time after its last sample to the next one.
+        assert!(found.as_flattened().iter().all(|&time| time > 0.21), "{found:.3?}");
+    });
+}
+
+#[test]
+fn a_thread_that_replaces_a_sleeper_counts_from_then() {
+    const WORKERS: usize = 12;
+
+    isolated(|| {
+        spawn_idle_threads(1000);
+        // The successor inherits the name, and the number of threads stays the same.
+        let hand_over = || drop(thread::spawn(rest_for_ever));
+        let waiting = [(); WORKERS].map(|()| spawn_waiting("worker", hand_over));
+        let recorder = recorder_of(Wall::default()).symbolize(false).start().unwrap();
+        for go in waiting {
+            thread::sleep(ms(130));
+            go.send(()).unwrap();
+        }
+        thread::sleep(ms(400));
+        let profile = recorder.stop().unwrap();
+        let each = |name, count| seconds(&profile.filter_by_thread(name), "wall") / count as f64;
+        assert_near(
+            "a worker and its successor",
+            each("worker", WORKERS),
+            each("idle", 1000),
+            0.035,
+        );
     });
 }

@@ -19,8 +19,9 @@ const KEPT: usize = 4;
 pub(super) struct RecentSamples([Option<(Stack, Range<u64>)>; KEPT]);
 
 impl RecentSamples {
-    /// Adds a sample in place of the one that covers the least time, or the oldest of those.
-    /// Any context.
+    /// Adds a sample in place of the one that covers the least time, or the oldest of those. That
+    /// one's time goes to the shorter of its neighbours, since a thread that was not polled for long
+    /// may have no later sample in the same piece of work. Any context.
     pub fn add(&mut self, stack: &Stack, covered: Range<u64>) {
         let rank = |at: usize| self.0[at].as_ref().map(|(_, it)| (it.end - it.start, it.end));
         let mut shortest = 0;
@@ -29,7 +30,17 @@ impl RecentSamples {
                 shortest = at;
             }
         }
-        self.0[shortest] = Some((stack.clone(), covered));
+        let Some((_, gap)) = self.0[shortest].replace((stack.clone(), covered)) else { return };
+        let spans = self.0.iter_mut().flatten().map(|(_, span)| span);
+        let neighbours = spans.filter(|span| span.end == gap.start || span.start == gap.end);
+        if let Some(span) = neighbours.min_by_key(|span| span.end - span.start) {
+            *span = span.start.min(gap.start)..span.end.max(gap.end);
+        }
+    }
+
+    /// The earliest moment after `time` at which a sample shows that the thread was running.
+    pub fn first_after(&self, time: u64) -> Option<u64> {
+        self.0.iter().flatten().map(|(_, covered)| covered.end).filter(|&end| end > time).min()
     }
 
     /// Divides a `span` of running time among the samples. Calls `record` with each one's stack,

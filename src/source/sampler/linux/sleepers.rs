@@ -82,6 +82,11 @@ impl Sleepers {
         self.cpu_time
     }
 
+    /// The time up to which no sleeper has run or ended.
+    pub fn asleep_until(&self) -> u64 {
+        self.asleep_until
+    }
+
     /// Takes the threads that have slept for long enough out of `awake`.
     pub fn admit(&mut self, awake: &mut Vec<SampledThread>, round: &Round<'_>) {
         let count = awake.len() + self.len();

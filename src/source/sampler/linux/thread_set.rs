@@ -22,6 +22,8 @@ pub(super) struct ThreadSet {
     list: ThreadList,
     /// When sampling began, and when the threads were last listed successfully.
     scanned: Option<(u64, u64)>,
+    /// When the threads were last listed by ID, and not just counted.
+    listed_at: u64,
     /// The IDs of all threads in `awake`, `sleepers` and `own`, and the sampler's.
     ids: HashSet<u32>,
     /// The program's threads, apart from the sleepers.
@@ -76,18 +78,36 @@ impl ThreadSet {
         if self.find_new(round) {
             self.scanned = self.scanned.map(|(first, _)| (first, round.now));
         }
+        let (known, asleep_until) = (self.ids.len(), self.sleepers.asleep_until());
         if process.is_some() || (self.sleepers.is_check_due(round) && !self.check_sleepers(round)) {
             self.sleepers.scan(&mut self.awake, round.now);
         }
-        for thread in &mut self.awake[polled..] {
-            // If the thread has ended already, a later round removes it.
-            thread.poll(round);
+        self.poll_from(polled, round);
+        if self.ids.len() < known && self.listed_at < round.now && round.plan.polled.is_some() {
+            self.find_successors(asleep_until.midpoint(round.previous), round);
         }
         if let Some(process) = process {
             self.sampler_cpu = kernel::sampler_cpu_time();
             let total = self.residual_cpu(process, self.awake.iter().map(|it| it.clock).sum());
             self.residual.iter_mut().for_each(|residual| residual.record(total, round));
         }
+    }
+
+    /// Polls the threads in `awake` from this index on. One that has ended is removed at once, or
+    /// the CPU time that its last samples recorded would count again, as residual.
+    fn poll_from(&mut self, first: usize, round: &mut Round<'_>) {
+        let mut is_earlier = std::iter::repeat_n((), first);
+        self.retain_alive(round, |thread, round| is_earlier.next().is_some() || thread.poll(round));
+    }
+
+    /// Sleepers have ended, at about the time `ended`, and yet the number of threads was right. So
+    /// others have taken their places unnoticed. This finds and polls them, and counts them from then.
+    fn find_successors(&mut self, ended: u64, round: &mut Round<'_>) {
+        let (scanned, polled) = (self.scanned, self.awake.len());
+        self.scanned = scanned.map(|(first, last)| (first, ended.max(self.listed_at).min(last)));
+        self.find_new(round);
+        self.scanned = scanned;
+        self.poll_from(polled, round);
     }
 
     /// Whether the process's CPU clock shows that no sleeper has run.
@@ -246,6 +266,9 @@ impl ThreadSet {
                 return false;
             }
         };
+        if !ids.is_empty() {
+            self.listed_at = round.now;
+        }
         let scanned = *self.scanned.get_or_insert((round.now, round.now));
         for id in ids {
             if self.ids.contains(&id) {

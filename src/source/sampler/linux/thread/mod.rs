@@ -245,15 +245,23 @@ impl SampledThread {
         // the new position gets all the time since the last round, except for the part by which
         // this round is very late (see `excess_delay`). If rounds have skipped the thread, its CPU
         // clock is better evidence: it was blocked for all but the CPU time used. If it is blocked
-        // again, it may have run at any moment, so the two waits share that time equally.
+        // again, its first sample since then shows when it woke. Without one it may have run at any
+        // moment, so the two waits share that time equally.
         let interval = round.plan.round_interval().unwrap_or(u64::MAX);
         let changed_at =
             self.last_polled + excess_delay(round.now - round.previous, interval).min(elapsed);
         let (wait_end, since) = match (was_blocked, was_running) {
             (true, _) if self.last_polled < round.previous => {
                 let used = used.min(elapsed);
-                let new_wait = match position {
-                    Position::Blocked(..) => (round.now - changed_at).saturating_sub(used) / 2,
+                let sampled = self.slot.lock().recent.first_after(self.last_polled);
+                let new_wait = match (&position, sampled) {
+                    (Position::Blocked(..), Some(sampled)) => {
+                        let woke = (sampled - used.min(interval)).max(self.last_polled);
+                        round.now.saturating_sub(woke + used)
+                    }
+                    (Position::Blocked(..), None) => {
+                        (round.now - changed_at).saturating_sub(used) / 2
+                    }
                     _ => 0,
                 };
                 (round.now - new_wait - used, round.now - new_wait)

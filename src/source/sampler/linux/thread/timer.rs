@@ -26,10 +26,9 @@ impl SampledThread {
         let Some((signal, interval)) = wanted.filter(|_| self.timer.is_none()) else { return };
         if self.needs_guard(round) {
             // Only a sample gives a thread a larger alternate stack, and an idle thread takes none,
-            // so it would keep the guard enabled forever. Its timer can wait until it runs. If only
-            // the C library has handlers to guard, that does no harm. But `Wall` still leaves the
-            // timer for later, since its start has much to do for each thread already.
-            if !self.has_run && (round.plan.polled.is_some() || round.nesting.guards_program()) {
+            // so it would keep the guard enabled forever. That does no harm if only the C library has
+            // handlers to guard. Otherwise the timer must wait until the thread runs.
+            if !self.has_run && round.nesting.guards_program() {
                 self.awaits_timer = true;
                 return;
             }

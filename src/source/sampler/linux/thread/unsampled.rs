@@ -113,19 +113,21 @@ impl SampledThread {
     pub fn end(&mut self, round: &mut Round<'_>) -> (u64, Option<Stack>) {
         // The thread's first poll counted a whole interval, so to avoid bias the interval in which
         // it ended counts nothing. If rounds skipped the thread, it is taken to have lived through
-        // half of them.
+        // half of them, unless its samples show when it last ran.
         let end = self.last_polled.midpoint(round.previous);
         if let Some(waits) = &mut self.waits {
-            waits.record_until(end, round.clients);
-            // If this round is late, the thread's samples show for how much of the delay it was
-            // still running.
             let account = self.slot.lock();
             let (until, used) =
                 (account.sampled_until, account.last_sample_clock.saturating_sub(self.clock));
             drop(account);
             let interval = round.plan.round_interval().unwrap_or(u64::MAX);
-            if excess_delay(round.now - end, interval) > 0 {
-                self.add_running_time(until.saturating_sub(used).max(end)..until, round.clients);
+            let ran_unseen = self.last_polled < round.previous && self.last_polled < until;
+            let started = until.saturating_sub(used);
+            let wait_end = if ran_unseen { started.max(self.last_polled) } else { end };
+            waits.record_until(wait_end, round.clients);
+            // If this round is late, the samples show for how much of the delay it was running.
+            if ran_unseen || excess_delay(round.now - end, interval) > 0 {
+                self.add_running_time(started.max(wait_end)..until, round.clients);
             }
         }
         let last_sample = self.slot.lock().last_sample.clone();
