@@ -182,7 +182,6 @@ impl<F: Future> Tracked<F> {
             locked.end_poll();
             locked.state().suspend(|| stable.strong_count() > 0);
         } else {
-            locked.state().forget_yield();
             locked.finish();
         }
         poll

@@ -40,11 +40,13 @@ use crate::unwind::Registers;
 const NO_WAKER: &str = "[no waker]";
 
 pub(super) struct TaskState {
-    /// Whether the task is waiting. If not, it is scheduled if it has a `woken_by` and no poll is
-    /// under way.
+    /// Whether the task is waiting. If not, it is scheduled if it has a `woken_by`.
     is_waiting: bool,
-    /// Where the scheduled time goes. During a poll, this is where the future has yielded.
+    /// Where the scheduled time goes. `None` during a poll.
     woken_by: Option<PointRef>,
+    /// Where the future has yielded in this poll. That counts only if the poll returns `Pending`,
+    /// and not if it finishes or panics.
+    yielded_at: Option<PointRef>,
     /// The time up to which the task's time has been recorded, in nanoseconds on the monotonic
     /// clock. It never goes back, so no two spans overlap.
     since: u64,
@@ -75,6 +77,7 @@ impl TaskState {
         Self {
             is_waiting: false,
             woken_by: None,
+            yielded_at: None,
             since: 0,
             pending: None,
             branches: Branches::default(),
@@ -119,7 +122,7 @@ impl TaskState {
     #[inline(never)]
     fn begin_any_poll(&mut self, wake: Option<Wake>, end: u64) -> bool {
         self.end_pending(wake, end);
-        (self.is_waiting, self.since) = (false, end);
+        (self.is_waiting, self.since, self.yielded_at) = (false, end, None);
         std::mem::swap(&mut self.branches, &mut self.earlier);
         self.branches.restart();
         self.self_wake.begin_poll();
@@ -159,7 +162,7 @@ impl TaskState {
     pub fn suspend(&mut self, has_stable_clones: impl FnOnce() -> bool) {
         let is_usual = self.only_branch.as_ref().is_some_and(PointRef::is_lent)
             && !self.status.has_wake()
-            && self.woken_by.is_none()
+            && self.yielded_at.is_none()
             && self.suspect_wake.is_none()
             && self.self_wake.is_idle();
         if is_usual {
@@ -179,6 +182,7 @@ impl TaskState {
         // This comes before `take_wake`, which then sees the wake of any waker that is gone.
         self.branches.begin_wait();
         let wake = self.status.take_wake();
+        self.woken_by = self.yielded_at.take();
         if let Some(wake) = wake {
             let points = self.earlier.points().chain(self.branches.points());
             let causes = points.filter(|point| point.take_wake_in_poll());
@@ -237,11 +241,6 @@ impl TaskState {
             suspect_wake.resolve(std::iter::empty());
         }
         self.has_totals
-    }
-
-    /// Forgets a yield in the poll that has finished the task.
-    pub fn forget_yield(&mut self) {
-        self.woken_by = None;
     }
 
     /// Records the time so far. If its stack is not known yet, publishes it as [`PendingTime`]
@@ -406,7 +405,7 @@ impl TaskState {
 
     /// Reports that a future has woken the poll's own waker, as one does to yield.
     pub fn yielded(&mut self, at: PointRef) {
-        self.woken_by.get_or_insert(at);
+        self.yielded_at.get_or_insert(at);
     }
 
     /// Ends the wait at `time`, when the clone `id` woke the task.

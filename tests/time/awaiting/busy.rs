@@ -255,3 +255,16 @@ fn a_task_that_panics_keeps_its_waits_and_holds_up_no_profile() {
         assert_eq!(share(&profile, "await", "first_leaf"), 1.0, "{profile}");
     });
 }
+
+#[test]
+fn a_task_that_yields_and_then_panics_is_not_scheduled() {
+    isolated(|| {
+        let recorder = start_unnamed();
+        let mut task = pin!(Await::track(poll_fn(|context| -> Poll<()> {
+            context.waker().wake_by_ref();
+            panic!("after the yield");
+        })));
+        catch_unwind(AssertUnwindSafe(|| task.as_mut().poll(&mut noop()))).unwrap_err();
+        assert_eq!(recorder.stop().unwrap().total("await"), Some(0));
+    });
+}
