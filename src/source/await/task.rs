@@ -159,7 +159,13 @@ impl Task {
         // SAFETY: the point is new.
         let waker = unsafe { point.lend(executor) };
         if let Some(mut shared) = self.shared() {
-            shared.foreign_clones.push(point);
+            let clones = &mut shared.foreign_clones;
+            if clones.len() == clones.capacity() {
+                // One poll may make and drop any number of clones: see `Branches`.
+                clones.retain(PointRef::is_lent);
+                clones.reserve(clones.len());
+            }
+            clones.push(point);
             self.has_shared_work.store(true, Relaxed);
         }
         waker
@@ -253,5 +259,23 @@ impl Drop for Locked<'_> {
 impl fmt::Debug for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Task").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_poll_keeps_only_the_live_clones_that_other_threads_have_made() {
+        let task = Task::register();
+        let clone = || task.foreign_clone(Stack::default(), Waker::noop().clone());
+        // SAFETY: `foreign_clone` makes a valid waker.
+        let mut wakers = std::iter::repeat_with(|| unsafe { Waker::from_raw(clone()) });
+        let _first = wakers.next();
+        wakers.take(10_000).for_each(drop);
+        let clones = &lock(&task.shared).foreign_clones;
+        assert!(clones.capacity() <= 8, "room for {}", clones.capacity());
+        assert!(clones[0].is_lent());
     }
 }
