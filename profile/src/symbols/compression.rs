@@ -112,8 +112,8 @@ pub(super) fn unpack(section: CompressedData<'_>) -> io::Result<(Buffer<u8>, Res
         (Buffer::zeroed(size)?, Restarts { size, ..Restarts::default() });
     match section.format {
         CompressionFormat::Zlib => {
-            let mut deflater = None;
-            Inflater::new(section.data)?.fill(&mut bytes, |input_bit, output| {
+            let (mut inflater, mut deflater) = (Inflater::new(section.data)?, None);
+            inflater.fill(&mut bytes, |input_bit, output| {
                 if restarts.wants_place_at(output.len()) {
                     let new = || Compress::new(Compression::fast(), true);
                     let window = match output {
@@ -124,6 +124,7 @@ pub(super) fn unpack(section: CompressedData<'_>) -> io::Result<(Buffer<u8>, Res
                 }
                 Ok(())
             })?;
+            inflater.finish()?;
         }
         CompressionFormat::Zstandard => unpack_zstd(section.data, &mut bytes, |input, output| {
             if restarts.wants_place_at(output) {
@@ -199,6 +200,32 @@ mod tests {
             assert!(unpack(&data, 2801).is_err() && unpack(&data, u64::MAX).is_err());
             assert!(unpack(&data[..data.len() / 2], 2800).is_err());
         }
+    }
+
+    #[test]
+    fn a_changed_byte_in_a_zlib_section_is_noticed() {
+        let plain = b"a line of debug information\n".repeat(100);
+        let [(format, mut data), _] = in_both_formats(&plain, 0);
+        data[100] ^= 1;
+        assert!(unpack(CompressedData { format, data: &data, uncompressed_size: 2800 }).is_err());
+    }
+
+    /// A linker that compresses in parallel ends each part with an empty block, and the whole too.
+    #[test]
+    fn empty_blocks_are_no_damage() {
+        let plain = b"a line of debug information\n".repeat(30_000);
+        let mut data = Vec::with_capacity(plain.len());
+        let mut deflater = Compress::new(Compression::fast(), true);
+        for part in plain.chunks(70_000) {
+            deflater.compress_vec(part, &mut data, FlushCompress::Sync).unwrap();
+        }
+        deflater.compress_vec(&[], &mut data, FlushCompress::Finish).unwrap();
+        let (format, uncompressed_size) = (CompressionFormat::Zlib, plain.len() as u64);
+        let section = CompressedData { format, data: &data, uncompressed_size };
+        let (whole, restarts) = unpack(section).unwrap();
+        let piece = |piece| restarts.unpack_piece(section, piece).unwrap().to_vec();
+        let pieces = Vec::from_iter((0..restarts.piece_count()).map(piece));
+        assert!(*whole == *plain && pieces.len() > 2 && pieces.concat() == plain);
     }
 
     #[test]

@@ -60,24 +60,35 @@ impl<'data> Inflater<'data> {
 
         let mut filled = 0;
         while filled < output.len() {
-            let (input, room) = (&self.input[self.consumed..], &mut output[filled..]);
-            let [offered, wanted] = [input.len(), room.len()].map(|len| len.min(1 << 30) as u32);
-            let stream = &mut *self.stream;
-            (stream.next_in, stream.avail_in) = (input.as_ptr(), offered);
-            (stream.next_out, stream.avail_out) = (room.as_mut_ptr(), wanted);
-            // SAFETY: the stream is initialized, and both buffers are at least as long as it says.
-            let status = unsafe { zlib::inflate(stream, zlib::Z_BLOCK) };
-            self.consumed += (offered - stream.avail_in) as usize;
-            filled += (wanted - stream.avail_out) as usize;
+            let (status, count) = self.inflate(&mut output[filled..], zlib::Z_BLOCK);
+            filled += count;
             if status != zlib::Z_STREAM_END || filled < output.len() {
                 check(status)?;
             }
-            if stream.data_type & (BETWEEN_BLOCKS | AFTER_LAST_BLOCK) == BETWEEN_BLOCKS {
-                let unused = (stream.data_type & UNUSED_BITS) as u64;
+            if self.stream.data_type & (BETWEEN_BLOCKS | AFTER_LAST_BLOCK) == BETWEEN_BLOCKS {
+                let unused = (self.stream.data_type & UNUSED_BITS) as u64;
                 at_block((8 * self.consumed as u64).saturating_sub(unused), &output[..filled])?;
             }
         }
         Ok(())
+    }
+
+    /// Checks that the stream has no more output, and that its checksum is right.
+    pub fn finish(mut self) -> io::Result<()> {
+        let (status, _) = self.inflate(&mut [], zlib::Z_NO_FLUSH);
+        if status == zlib::Z_STREAM_END { Ok(()) } else { Err(damaged()) }
+    }
+
+    /// Gives zlib's status, and how much of `room` it has filled.
+    fn inflate(&mut self, room: &mut [u8], flush: i32) -> (i32, usize) {
+        let (input, stream) = (&self.input[self.consumed..], &mut *self.stream);
+        let [offered, wanted] = [input.len(), room.len()].map(|len| len.min(1 << 30) as u32);
+        (stream.next_in, stream.avail_in) = (input.as_ptr(), offered);
+        (stream.next_out, stream.avail_out) = (room.as_mut_ptr(), wanted);
+        // SAFETY: the stream is initialized, and both buffers are at least as long as it says.
+        let status = unsafe { zlib::inflate(stream, flush) };
+        self.consumed += (offered - stream.avail_in) as usize;
+        (status, (wanted - stream.avail_out) as usize)
     }
 }
 
