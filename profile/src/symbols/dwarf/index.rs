@@ -23,6 +23,10 @@ const STRIDE: u32 = 8 << 10;
 /// Code is close if no more than this many bytes lie between.
 const CODE_GAP: u64 = 8 << 10;
 
+/// In a damaged file, every part may name the same long list of ranges. So units have at most this many
+/// spans, and parts of a unit about one for each byte. The last span then takes in what follows.
+const MAX_UNIT_SPANS: usize = 1 << 20;
+
 /// A compressed section keeps about this many pieces, however short of room the index is.
 const FEW_PIECES: usize = 8;
 
@@ -124,18 +128,22 @@ struct Span {
 impl Spans {
     /// Notes that the part at `offset` describes `code`.
     pub fn add_at_offset(&mut self, offset: usize, code: Range<u64>) {
-        self.add(offset as u32, code, STRIDE);
+        self.add(offset as u32, code, STRIDE, offset);
     }
 
     /// Notes that the unit with this number describes `code`.
     pub fn add_unit(&mut self, number: usize, code: Range<u64>) {
-        self.add(number as u32, code, 0);
+        self.add(number as u32, code, 0, MAX_UNIT_SPANS);
     }
 
-    fn add(&mut self, part: u32, Range { start, end }: Range<u64>, stride: u32) {
+    fn add(&mut self, part: u32, Range { start, end }: Range<u64>, stride: u32, most: usize) {
+        let is_full = self.0.len() >= most;
+        let is_close = |last: &Span| {
+            part.wrapping_sub(last.first_part) <= stride
+                && start.max(last.start).saturating_sub(end.min(last.end)) <= CODE_GAP
+        };
         if let Some(last) = self.0.last_mut()
-            && part.wrapping_sub(last.first_part) <= stride
-            && start.max(last.start).saturating_sub(end.min(last.end)) <= CODE_GAP
+            && (is_full || is_close(last))
         {
             (last.start, last.end, last.last_part) =
                 (last.start.min(start), last.end.max(end), part);
@@ -152,5 +160,24 @@ impl Spans {
     pub fn parts_with(&self, sorted: &[u64]) -> impl Iterator<Item = RangeInclusive<usize>> {
         let spans = self.0.iter().filter(|it| !indexes_in(sorted, &(it.start..it.end)).is_empty());
         spans.map(|span| span.first_part as usize..=span.last_part as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_that_share_a_list_of_ranges_do_not_multiply_it() {
+        let (mut spans, starts) = (Spans::default(), (0..100).map(|range| range << 20));
+        for offset in 0..1000 {
+            starts.clone().for_each(|start| spans.add_at_offset(offset, start..start + 1));
+        }
+        assert!(spans.0.len() <= 1000, "{} spans", spans.0.len());
+        for start in starts {
+            let mut parts = Vec::from_iter(spans.parts_with(&[start]).flatten());
+            parts.dedup();
+            assert_eq!(parts, Vec::from_iter(0..1000));
+        }
     }
 }
