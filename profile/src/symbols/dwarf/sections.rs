@@ -1,11 +1,13 @@
 //! Gives gimli the bytes of debug sections, compressed or not.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::hash::BuildHasher;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 use gimli::{Reader as _, RunTimeEndian, SectionId};
 use object::{CompressionFormat, Object, ObjectSection};
 use typed_arena::Arena;
@@ -17,8 +19,9 @@ use crate::symbols::buffer::Buffer;
 use crate::symbols::compression::{Restarts, unpack};
 use crate::symbols::stamp::{Stamp, TriedPaths};
 
-/// For each compressed section that has been unpacked, by its file and its index there.
-pub(super) type AllRestarts = HashMap<(Stamp, usize), Arc<Restarts>>;
+/// For each compressed section that has been unpacked, by its file's stamp and a hash of that file's
+/// path and the section's index. Outside Linux, two files can have the same stamp.
+pub(super) type AllRestarts = HashMap<(Stamp, u64), Arc<Restarts>>;
 
 /// Owns what parsed DWARF borrows: sections, and files opened along the way.
 pub(super) struct Storage<'data> {
@@ -92,8 +95,8 @@ impl<'data> Storage<'data> {
         if stored.format == CompressionFormat::None {
             return Ok(Contents::Stored(stored.data));
         }
-        let (key, mut known) =
-            (file.stamp.zip(Some(section.index().0)), self.restarts.borrow_mut());
+        let place = FixedState::default().hash_one((&file.path, section.index().0));
+        let (key, mut known) = (file.stamp.zip(Some(place)), self.restarts.borrow_mut());
         if let Some(restarts) = key.and_then(|key| known.get(&key)).cloned() {
             let pieces = vec![OnceCell::new(); restarts.piece_count()];
             return Ok(Contents::Packed { stored, restarts, pieces, has_failed: &self.has_failed });
