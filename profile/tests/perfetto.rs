@@ -424,3 +424,22 @@ fn a_kill_between_two_pages_leaves_each_sum_either_old_or_new() {
         }
     }
 }
+
+#[test]
+fn sums_are_not_called_whole_before_their_last_additions_are_in_the_file() {
+    let (mut writer, mut file) = (writer_of_rounds(1 << 20), Cursor::new(Vec::new()));
+    writer.sum_in_place(1 << 20);
+    for _ in 0..2 {
+        writer.add_sample(&event(0, &[1, 1], 0, 0), &mut Words::default());
+    }
+    writer.checkpoint(START + 1, vec!["a warning".into()], true);
+    let edits = writer.take_output(file.get_mut());
+    let state = |file: &[u8]| {
+        let (sums, profile) = sums_in(file);
+        assert!(profile.warnings().iter().any(|warning| warning == "a warning"));
+        (sums[0].1[0], profile.warnings().iter().any(|warning| warning.contains("killed")))
+    };
+    assert_eq!(state(file.get_ref()), (1, true));
+    edits.apply(&mut file).unwrap();
+    assert_eq!(state(file.get_ref()), (2, false));
+}

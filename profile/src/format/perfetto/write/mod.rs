@@ -294,8 +294,8 @@ impl Writer {
             Packet { timestamp: Some(time), sequence: self.main_sequence, ..Packet::default() };
         let has_warnings = !warnings.is_empty();
         packet.extension_mut().checkpoint = Some(Checkpoint { warnings, is_last });
-        // Nothing may overwrite the checkpoint that says that the recording is whole.
-        match self.sums.as_mut().filter(|_| !is_last) {
+        match &mut self.sums {
+            Some(sums) if is_last => sums.last_checkpoint(&packet, (&mut self.output, self.taken)),
             Some(sums) => sums.checkpoint((&packet, has_warnings), (&mut self.output, self.taken)),
             None => packet.append_to(&mut self.output),
         }

@@ -106,6 +106,15 @@ impl Sums {
         *place = start..start + encoded.len() as u64;
         out.append(&mut encoded);
     }
+
+    /// Appends the checkpoint that says that the recording is whole, which nothing will overwrite. That
+    /// is true only after the edits, so the packet's last byte, which is `is_last`, is set by one more.
+    pub fn last_checkpoint(&mut self, packet: &Packet, (out, out_offset): (&mut Vec<u8>, u64)) {
+        packet.append_to(out);
+        let at = out.len() - 1;
+        let is_last = std::mem::take(&mut out[at]);
+        self.edits.replacements.push((out_offset + at as u64, vec![is_last]));
+    }
 }
 
 fn is_in_one_page(place: &Range<u64>) -> bool {
