@@ -122,6 +122,7 @@ use std::sync::atomic::Ordering::Relaxed;
 pub(crate) use capture::{capture, hold};
 pub(crate) use holds::keys;
 pub(crate) use reader::BufferReader;
+use sample::RecordLabels;
 pub(crate) use sample::{CollectedSample, Individual, Moment, NewRecord, StackSource};
 pub(crate) use site::{CAPTURES, Site};
 use stack_recorder_core::engine::STACK_DEPTH;

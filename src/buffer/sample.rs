@@ -1,9 +1,11 @@
 //! The plain data that goes into the buffers, and that comes out of them. Any context.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use crate::PayloadWriter;
 use crate::buffer::Site;
 use crate::kind::DynKind;
-use crate::labels::OwnLabels;
+use crate::labels::{LabelStack, OwnLabels, encoding};
 use crate::os::Thread;
 use crate::sampling::Chance;
 use crate::unwind::Registers;
@@ -49,6 +51,31 @@ impl<'a> NewRecord<'a> {
             labels: OwnLabels::NONE,
             span: None,
             payload: None,
+        }
+    }
+}
+
+/// All of a record's labels: those of its site or else of the calling thread, and then its own.
+#[derive(Clone, Copy)]
+pub(super) struct RecordLabels<'a> {
+    pub site: Option<&'a Site>,
+    pub own: OwnLabels<'a>,
+}
+
+impl RecordLabels<'_> {
+    /// Calls `out` with each word of the encoded labels. Any context.
+    pub fn write(&self, out: &mut dyn FnMut(u64)) {
+        if let Some(site) = self.site {
+            site.labels().iter().for_each(|&word| out(word));
+        } else if let Some(stack) = LabelStack::current() {
+            stack.words().iter().for_each(|word| out(word.load(Relaxed)));
+        }
+        for &(key, value) in self.own.list {
+            if self.own.is_static {
+                // `hash_with` counts the others, but does not read these.
+                encoding::count_if_oversized(key, value);
+            }
+            encoding::write_label(key, value, out);
         }
     }
 }

@@ -9,9 +9,9 @@ use super::blocks::StackKey;
 use super::budget::TABLES;
 use super::lane::{Row, RowKey, Writer};
 use super::threads::{self, ThreadLane};
-use super::{NewRecord, StackSource};
+use super::{NewRecord, RecordLabels, StackSource};
 use crate::kind::{DynKind, KindInternals};
-use crate::labels::{self, LabelStack, OwnLabels, encoding};
+use crate::labels::{self, LabelStack, OwnLabels};
 use crate::os::{self, Local};
 use crate::unwind::{self, Origin, StackBounds};
 
@@ -122,8 +122,8 @@ pub(super) unsafe fn with_row<R>(
                 }
             };
             let hash = labels::hash_with(hash, own_labels);
-            // With copies in the closure, the compiler still knows what `source` is below.
-            let labels = &move |out: &mut dyn FnMut(u64)| write_labels(source, own_labels, out);
+            let site = if let StackSource::Site(site) = source { Some(site) } else { None };
+            let labels = RecordLabels { site, own: own_labels };
             let key = RowKey { kind, thread, hash, hash_without_labels, labels };
             // SAFETY: `bounds` are the claimed lane's, and the caller vouches for the registers.
             let row = unsafe { find_row(writer, bounds, source, &key) }?;
@@ -152,21 +152,5 @@ unsafe fn find_row(
             writer.row(&StackKey::hashed(site.words(), site.stack_hash()), key)
         }
         StackSource::Lost => None,
-    }
-}
-
-/// Writes the labels of the record's site or thread, and then the record's own.
-fn write_labels(source: StackSource<'_>, own_labels: OwnLabels<'_>, out: &mut dyn FnMut(u64)) {
-    if let StackSource::Site(site) = source {
-        site.labels().iter().for_each(|&word| out(word));
-    } else if let Some(stack) = LabelStack::current() {
-        stack.words().iter().for_each(|word| out(word.load(Relaxed)));
-    }
-    for &(key, value) in own_labels.list {
-        if own_labels.is_static {
-            // `hash_with` counts the others, but does not read these.
-            encoding::count_if_oversized(key, value);
-        }
-        encoding::write_label(key, value, out);
     }
 }

@@ -46,11 +46,3 @@ pub(crate) struct Unwound<'a> {
     /// This many frames at the root end are known to be those of the outcome before.
     pub unchanged: usize,
 }
-
-impl<'a> Unwound<'a> {
-    /// For frames that were all found afresh. Any context.
-    #[inline(never)]
-    fn new(frames: &'a [Frame]) -> Self {
-        Self { frames, hash: StackHash::of(Frame::as_bits(frames)), unchanged: 0 }
-    }
-}

@@ -6,7 +6,7 @@
 
 use std::ffi::c_void;
 
-use super::{Frame, Origin, Registers, Unwound};
+use super::{Frame, Origin, Registers, StackHash, Unwound};
 
 /// Always `None`.
 ///
@@ -48,7 +48,8 @@ impl<'a> LastStack<'a> {
     ) -> Unwound<'b> {
         // SAFETY: the caller passes the registers of a live frame.
         let len = unsafe { walk(regs, Origin::Here, bounds, room) };
-        Unwound::new(&room[..len])
+        let frames = &room[..len];
+        Unwound { frames, hash: StackHash::of(Frame::as_bits(frames)), unchanged: 0 }
     }
 }
 

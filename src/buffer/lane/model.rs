@@ -28,8 +28,9 @@ use table::RowKey;
 use crate::buffer::blocks::StackKey;
 use crate::buffer::budget::{Budget, LOGS};
 use crate::buffer::clock::Clock;
-use crate::buffer::{CollectedSample, NewRecord, StackSource};
+use crate::buffer::{CollectedSample, NewRecord, RecordLabels, StackSource};
 use crate::kind::{DynKind, KindInternals, RecordDetail, Unit, declare_kind};
+use crate::labels::OwnLabels;
 use crate::os::Thread;
 
 static BUDGET: Budget = Budget::new();
@@ -40,7 +41,8 @@ type Step = fn(&mut LaneReader, &Lane, &mut Visitor<'_>);
 
 fn record(lane: &Lane, kind: &'static DynKind, stack: u64, value: i64) {
     let thread = &Thread::UNKNOWN;
-    let key = RowKey { kind, thread, hash: 0, hash_without_labels: 0, labels: &|_| {} };
+    let labels = RecordLabels { site: None, own: OwnLabels::NONE };
+    let key = RowKey { kind, thread, hash: 0, hash_without_labels: 0, labels };
     let written = lane.claim().unwrap().write((|| 4, &BUDGET), |writer| {
         let row = writer.row(&StackKey::whole(&[stack]), &key)?;
         writer.add(row, &NewRecord::new(kind, &[value], StackSource::Lost));

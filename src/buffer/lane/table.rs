@@ -10,11 +10,11 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use super::log::{Log, Tail};
 use super::row::{Context, Row, Visitor};
 use super::shared::{AtomicPtr, UnsafeCell};
-use crate::buffer::NewRecord;
 use crate::buffer::arena::{Arena, InArena};
 use crate::buffer::blocks::{BlockPath, Blocks, Outer, StackKey};
 use crate::buffer::budget::Budget;
 use crate::buffer::index::Index;
+use crate::buffer::{NewRecord, RecordLabels};
 use crate::kind::{DynKind, KindInternals, Loss, RecordDetail};
 use crate::os::Thread;
 use crate::unwind::{self, Frame, LastStack, Origin, Registers, StackBounds, Unwound};
@@ -128,10 +128,8 @@ impl WriterState {
     }
 }
 
-/// Calls its argument with each word of a record's encoded labels.
-type WriteLabels<'a> = &'a dyn Fn(&mut dyn FnMut(u64));
-
 /// What picks a record's row besides its stack: the kind, the thread and the labels.
+#[derive(Clone, Copy)]
 pub(in crate::buffer) struct RowKey<'a> {
     pub kind: &'static DynKind,
     pub thread: &'a Thread,
@@ -140,8 +138,8 @@ pub(in crate::buffer) struct RowKey<'a> {
     pub hash: u64,
     /// What `hash` would be without the labels.
     pub hash_without_labels: u64,
-    /// Called only if the table has not seen `hash` before.
-    pub labels: WriteLabels<'a>,
+    /// Read only if the table has not seen `hash` before.
+    pub labels: RecordLabels<'a>,
 }
 
 /// A table while its lane is claimed. Every method may run in any context, and gives `None` at the
@@ -166,7 +164,7 @@ impl Writer<'_> {
         let Some(last_stack) = &mut self.own.last_stack else {
             self.add_last_stack();
             // SAFETY: the caller passes live registers and this lane's bounds.
-            return unsafe { self.row_by_walk(registers, Origin::Here, bounds, key) };
+            return unsafe { self.row_by_walk(registers, Origin::Here, bounds, &{ *key }) };
         };
         // SAFETY: the registers are live, and only this thread has ever written to this table. The
         // bounds are those of the lane, which is claimed, and the room is the writer's own. Finding
@@ -244,7 +242,7 @@ impl Writer<'_> {
     pub fn row(&mut self, stack: &StackKey<'_>, key: &RowKey<'_>) -> Option<InArena<Row>> {
         match self.find(key.kind, stack, key.hash) {
             // With copies, the fast path need not put either in memory.
-            None => self.row_slow(*stack, &RowKey { ..*key }),
+            None => self.row_slow(*stack, &{ *key }),
             found => found,
         }
     }
@@ -281,12 +279,13 @@ impl Writer<'_> {
         if labeled && self.table.arena.budget().is_too_full_for_labels() {
             return None;
         }
-        let context = match hash {
-            0 => None,
-            _ => Some(self.own.contexts.find(hash, |context| context.hash == hash).or_else(
-                || self.add_context(hash, *key.thread, if labeled { key.labels } else { &|_| {} }),
-            )?),
-        };
+        let context =
+            match hash {
+                0 => None,
+                _ => Some(self.own.contexts.find(hash, |context| context.hash == hash).or_else(
+                    || self.add_context(hash, *key.thread, labeled.then_some(key.labels)),
+                )?),
+            };
         self.own.rows.reserve(&self.table.arena)?;
         let stored = self.own.blocks.store(&self.table.arena, stack)?;
         let row = self.add_row(key.kind, context, stored)?;
@@ -298,10 +297,11 @@ impl Writer<'_> {
         &mut self,
         hash: u64,
         thread: Thread,
-        labels: WriteLabels<'_>,
+        labels: Option<RecordLabels<'_>>,
     ) -> Option<InArena<Context>> {
         let arena = &self.table.arena;
         self.own.contexts.reserve(arena)?;
+        let labels = |out: &mut dyn FnMut(u64)| labels.iter().for_each(|labels| labels.write(out));
         let mut len = 0;
         labels(&mut |_| len += 1);
         let mut room = arena.zeroed::<u64>(len)?;

@@ -10,6 +10,12 @@ pub trait StackMemory {
     /// The word at `address`, or `None` if it cannot be read. `address` may be junk.
     fn word(&mut self, address: usize) -> Option<usize>;
 
+    /// The word at `address`, from which an indirect rule finds the caller's stack pointer.
+    #[inline(always)]
+    fn saved_cfa(&mut self, address: usize) -> Option<usize> {
+        self.word(address)
+    }
+
     /// The frame pointer that a frame nearer the leaf saved at `address`.
     #[inline(always)]
     fn saved_fp(&mut self, address: usize) -> Option<usize> {
@@ -49,7 +55,7 @@ pub struct Cursor {
     pub slot: usize,
     /// Where the frame pointer was last saved, or zero. Most code uses that register for other
     /// things, so the slot is read only when a rule needs it.
-    fp_slot: usize,
+    pub fp_slot: usize,
     link: Link,
 }
 
@@ -75,7 +81,10 @@ pub fn follow_rules(
     let mut cursor = Cursor { next, slot, fp_slot: 0, link: Link::AtLeaf };
     let (mut count, mut all_rules, mut whole) = (0, 0, true);
     while whole && count + 1 < frames.len() {
-        let (frame, rule) = look_up(cursor.next);
+        let (frame, rule) = match cache::get_primary(cursor.next) {
+            Some(found) => found,
+            None => look_up_slow(cursor.next.wrapping_sub(1)),
+        };
         frames[count] = frame;
         count += 1;
         // Only the flag for an unloadable module is read from this union.
@@ -103,10 +112,10 @@ pub fn may_be_code(next: usize) -> bool {
 // Each step returns whether it succeeded, because in a debug build `Option` and `?` take too much
 // of a signal stack.
 impl Cursor {
-    /// A frame whose link register is not known.
+    /// For a step from a frame whose rule is known already, and whose link register is not.
     #[inline(always)]
-    pub fn in_caller(next: usize, slot: usize, fp_slot: usize) -> Self {
-        Self { next, slot, fp_slot, link: Link::Lost }
+    pub fn in_caller(slot: usize, fp_slot: usize) -> Self {
+        Self { next: 0, slot, fp_slot, link: Link::Lost }
     }
 
     /// Moves from this frame to its caller. False if it has none, or that cannot be found.
@@ -166,7 +175,9 @@ impl Cursor {
             // With the offset a constant, the processor need not wait for the rule to arrive.
             self.slot = base.wrapping_add(WORD);
         } else if rule.is_indirect() {
-            let Some(word) = stack.word(base.wrapping_add(rule.offset())) else { return false };
+            let Some(word) = stack.saved_cfa(base.wrapping_add(rule.offset())) else {
+                return false;
+            };
             self.slot = word.wrapping_add(rule.addend()).wrapping_sub(WORD);
             if rule.saves_fp_at_fp() {
                 self.fp_slot = base;
@@ -197,18 +208,9 @@ impl Cursor {
     }
 }
 
-/// The frame and the rule of the address before `next`.
-#[inline(always)]
-pub fn look_up(next: usize) -> (Frame, Rule) {
-    match cache::get_primary(next) {
-        Some(found) => found,
-        None => look_up_slow(next.wrapping_sub(1)),
-    }
-}
-
 /// The frame and the rule of an address that was not in its first-choice entry of the cache.
 #[cold]
-fn look_up_slow(address: usize) -> (Frame, Rule) {
+pub fn look_up_slow(address: usize) -> (Frame, Rule) {
     match cache::get_displaced(address) {
         Some(found) => found,
         None => derive_and_cache(address),

@@ -35,13 +35,14 @@ mod side_reads;
 #[cfg(test)]
 mod tests;
 
-use changes::{End, Step, Walk};
+use changes::{Changes, End, Step};
 use kept::KeptStack;
 use libraries::Libraries;
+use side_reads::SideReads;
 
 use super::bounds::StackBounds;
 use super::{Registers, WORD, local};
-use crate::unwind::{Frame, Origin, Unwound};
+use crate::unwind::{Frame, Origin, StackHash, Unwound};
 
 /// How many frames are kept beyond the depth limit. A deeper stack is cut at the limit, so when its
 /// inner calls return, frames that were cut off come into view. With these, that seldom takes a
@@ -51,6 +52,7 @@ const SPARE_FRAMES: usize = 64;
 /// One thread's last stack. It must never be used on another thread.
 pub(crate) struct LastStack<'a> {
     kept: KeptStack<'a>,
+    side_reads: SideReads<'a>,
     libraries: Libraries<'a>,
     /// Room for the frames that a walk finds. It is as long as the depth limit.
     steps: &'a mut [Step],
@@ -62,7 +64,11 @@ impl<'a> LastStack<'a> {
     /// How many words [`new`](Self::new) needs.
     pub fn words(depth: usize) -> usize {
         let frames = depth + SPARE_FRAMES;
-        (KeptStack::bytes(frames) + Libraries::bytes(frames) + depth * size_of::<Step>()) / WORD
+        (KeptStack::bytes(frames)
+            + SideReads::bytes(frames)
+            + Libraries::bytes(frames)
+            + depth * size_of::<Step>())
+            / WORD
     }
 
     /// For stacks of at most `depth` frames. `None` if the room is too small.
@@ -70,6 +76,7 @@ impl<'a> LastStack<'a> {
         let room = &mut room;
         Some(Self {
             kept: KeptStack::new(depth + SPARE_FRAMES, room)?,
+            side_reads: SideReads::new(depth + SPARE_FRAMES, room)?,
             libraries: Libraries::new(depth + SPARE_FRAMES, room)?,
             // SAFETY: a step is made of words, of any value.
             steps: unsafe { array(depth, room) }?,
@@ -90,85 +97,103 @@ impl<'a> LastStack<'a> {
         bounds: &mut StackBounds,
         room: &'b mut [Frame],
     ) -> Unwound<'b> {
-        // SAFETY: the caller's promises are those of each function here. The stack is readable from
-        // a live frame up to the top that its bounds give. The steps are kept only if their walk
-        // neither strayed nor failed, and a whole walk has no more of them than the depth.
+        let top = bounds.top_above(regs.sp).filter(|_| regs.sp.is_multiple_of(WORD));
+        // SAFETY: the caller passes a live frame, and its stack is readable from there to the top.
+        let outcome = top.map_or(Err(0), |top| unsafe { self.update(regs, top) });
+        let is_whole =
+            outcome.is_ok() && self.kept.has_root() && self.kept.frames().len() < room.len();
+        let was_whole = std::mem::replace(&mut self.was_whole, is_whole);
+        let (frames, hash, unchanged) = match outcome {
+            Ok(unchanged) if is_whole => {
+                (self.kept.frames(), self.kept.hash(), if was_whole { unchanged } else { 0 })
+            }
+            _ => {
+                // SAFETY: the caller passes live registers, and this thread's bounds.
+                let len = unsafe { self.write_frames(outcome, regs, bounds, room) };
+                (&room[..len], StackHash::of(Frame::as_bits(&room[..len])), 0)
+            }
+        };
+        Unwound { frames, hash, unchanged }
+    }
+
+    /// Brings the kept frames up to date, and gives how many of the old ones stay. If the stack cannot
+    /// be kept, the error says how many of `steps` make it up, or is zero if that is not known.
+    ///
+    /// # Safety
+    ///
+    /// `regs` are those of a live frame, and aligned. The thread's own stack is readable from there to
+    /// `top`.
+    #[inline(never)]
+    unsafe fn update(&mut self, regs: &Registers, top: usize) -> Result<usize, usize> {
+        let Self { kept, side_reads, libraries, steps: room, .. } = self;
+        // SAFETY: the caller's promises are those of each function here. An intact frame's slot is
+        // readable or just below a readable word. The steps are kept only if their walk neither gave
+        // up nor failed. A join needs room for them, and a whole walk is no longer than the depth.
         unsafe {
-            let Some(top) = bounds.top_above(regs.sp).filter(|_| regs.sp.is_multiple_of(WORD))
-            else {
-                return self.walk_without_keeping(regs, bounds, room);
-            };
-            let intact = self.kept.count_intact(regs.sp);
-            let mut walk = Walk::new(regs, top, self.steps);
-            let end = walk.run(&self.kept, intact);
-            let (steps, unchanged) =
-                (walk.steps(), if end == End::Joined { walk.joined } else { 0 });
-            let is_kept = match end {
-                End::Joined => {
-                    self.kept.extend((unchanged, walk.place), steps, walk.has_varying_frames)
+            let mut intact = kept.count_intact(regs.sp, top);
+            if let Some(address) = side_reads.first_change(kept.slot(intact)) {
+                while kept.slot(intact) < address {
+                    intact -= 1;
                 }
-                End::Root | End::DepthLimit => self.kept.replace(steps, end == End::Root),
+            }
+            let Changes { end, steps, is_unloadable } =
+                changes::walk(regs, (kept, intact), side_reads, room);
+            let (outer, place, inner, unchanged) = match (end, steps) {
+                (End::Joined(number, place), _) => (number, place, steps, number),
+                (End::Root | End::DepthLimit, [inner @ .., outermost]) => {
+                    kept.restart(outermost.frame, matches!(end, End::Root));
+                    side_reads.drop_outer(outermost.place.slot());
+                    (1, outermost.place, inner, 0)
+                }
                 // Stacks that end in generated code may be all that a thread has, so they are not
                 // walked twice.
-                End::Broken if !walk.is_unloadable() => {
-                    let unwound = cut(steps.iter().map(|step| step.frame), room);
-                    self.clear();
-                    return unwound;
-                }
-                End::Broken | End::Strayed => false,
+                (End::Broken, _) if !is_unloadable => return Err(steps.len()),
+                _ => return Err(0),
             };
-            let has_libraries = walk.is_unloadable() || !self.libraries.is_empty();
-            if !is_kept || (has_libraries && !self.libraries.update(unchanged, steps)) {
-                return self.walk_without_keeping(regs, bounds, room);
-            }
-            self.result(unchanged, room)
+            kept.extend(outer, place, inner);
+            let has_libraries = is_unloadable || !libraries.is_empty();
+            let is_kept =
+                side_reads.keep_new() && (!has_libraries || libraries.update(unchanged, steps));
+            if is_kept { Ok(unchanged) } else { Err(0) }
         }
     }
 
-    /// Gives the kept frames, cut to the depth limit.
-    #[inline(always)]
-    fn result<'b>(&'b mut self, unchanged: usize, room: &'b mut [Frame]) -> Unwound<'b> {
-        let frames = self.kept.frames();
-        let is_whole = self.kept.has_root() && frames.len() < room.len();
-        let was_whole = std::mem::replace(&mut self.was_whole, is_whole);
-        if !is_whole {
-            return cut(frames.iter().copied(), room);
-        }
-        Unwound { frames, hash: self.kept.hash(), unchanged: if was_whole { unchanged } else { 0 } }
-    }
-
-    fn clear(&mut self) {
-        self.kept.clear();
-        self.libraries.clear();
-        self.was_whole = false;
-    }
-
-    /// Forgets the last stack, and walks the whole of this one.
+    /// Writes a stack that is not just the kept frames into `room`, and gives its length. `outcome` is
+    /// that of [`update`](Self::update).
     ///
     /// # Safety
     ///
     /// As for [`walk`](Self::walk).
     #[cold]
-    unsafe fn walk_without_keeping<'b>(
+    unsafe fn write_frames(
         &mut self,
+        outcome: Result<usize, usize>,
         regs: &Registers,
         bounds: &mut StackBounds,
-        room: &'b mut [Frame],
-    ) -> Unwound<'b> {
+        room: &mut [Frame],
+    ) -> usize {
+        let Err(steps) = outcome else { return cut(self.kept.frames().iter().copied(), room) };
         self.clear();
-        // SAFETY: the caller passes live registers, and this thread's bounds.
-        let len = unsafe { local::walk(regs, Origin::Here, bounds, room) };
-        Unwound::new(&room[..len])
+        match steps {
+            // SAFETY: the caller passes live registers, and this thread's bounds.
+            0 => unsafe { local::walk(regs, Origin::Here, bounds, room) },
+            _ => cut(self.steps[..steps].iter().map(|step| step.frame), room),
+        }
+    }
+
+    fn clear(&mut self) {
+        self.kept.clear();
+        self.side_reads.clear();
+        self.libraries.clear();
     }
 }
 
-/// Writes as many frames as the depth limit allows, and then [`Frame::TRUNCATED`].
-#[inline(never)]
-fn cut(frames: impl ExactSizeIterator<Item = Frame>, room: &mut [Frame]) -> Unwound<'_> {
+/// Writes as many frames as the depth limit allows, and then [`Frame::TRUNCATED`]. Gives their number.
+fn cut(frames: impl ExactSizeIterator<Item = Frame>, room: &mut [Frame]) -> usize {
     let len = frames.len().min(room.len() - 1);
     room.iter_mut().zip(frames).for_each(|(to, from)| *to = from);
     room[len] = Frame::TRUNCATED;
-    Unwound::new(&room[..=len])
+    len + 1
 }
 
 /// Takes `len` values from the start of `room`.

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use super::*;
-use crate::unwind::{StackHash, modules};
+use crate::unwind::modules;
 
 /// A program that goes up and down its stack at random, and compares the two walks as it goes.
 struct Program<'a> {
