@@ -34,6 +34,10 @@ impl<T> Index<T> {
         Some(Self { slots: arena.zeroed(16)?, len: 0 })
     }
 
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     /// The slot of the value that `is_match` accepts, or else the empty slot where that value belongs.
     #[inline(always)]
     fn slot(&self, hash: u32, is_match: impl Fn(InArena<T>) -> bool) -> NonNull<Slot<T>> {

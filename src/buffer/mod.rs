@@ -111,6 +111,7 @@ mod pool;
 mod quota;
 mod reader;
 mod sample;
+mod shortcuts;
 mod site;
 mod thread_name;
 mod threads;

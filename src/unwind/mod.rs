@@ -21,7 +21,7 @@ mod platform;
 pub(crate) use frame::{Frame, Module, ModuleId, StackHash};
 pub(crate) use platform::Fingerprint;
 pub(crate) use platform::{
-    LastStack, Mark, StackBounds, after_fork_in_child, interrupted_registers, modules,
+    LastStack, Library, Mark, StackBounds, after_fork_in_child, interrupted_registers, modules,
     on_scratch_stack, skipped_between, walk, walk_blocked,
 };
 #[cfg(tuned)]
@@ -45,4 +45,13 @@ pub(crate) struct Unwound<'a> {
     pub hash: StackHash,
     /// This many frames at the root end are known to be those of the outcome before.
     pub unchanged: usize,
+}
+
+/// What a walk depended on besides its program counter, its stack pointer and words of the stack. A
+/// later walk on the same thread gives the same frames if all of those are unchanged.
+#[derive(Clone, Copy)]
+pub(crate) struct WalkInputs {
+    /// Whether it used the value that the frame pointer register had at the leaf.
+    pub uses_fp: bool,
+    pub library: Option<Library>,
 }

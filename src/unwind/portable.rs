@@ -6,7 +6,7 @@
 
 use std::ffi::c_void;
 
-use super::{Frame, Origin, Registers, StackHash, Unwound};
+use super::{Frame, Origin, Registers, StackHash, Unwound, WalkInputs};
 
 /// Always `None`.
 ///
@@ -25,6 +25,19 @@ impl StackBounds {
     pub const UNKNOWN: StackBounds = StackBounds;
 }
 
+/// Has no values: it is only a part of `WalkInputs`, which this unwinder never gives.
+#[derive(Clone, Copy)]
+pub(crate) enum Library {}
+
+impl Library {
+    /// # Safety
+    ///
+    /// None is needed; the signature is that of the other platforms.
+    pub unsafe fn is_loaded(self) -> bool {
+        match self {}
+    }
+}
+
 /// Keeps nothing, because the system's unwinder cannot stop at a frame that it has seen.
 pub(crate) struct LastStack<'a>(std::marker::PhantomData<&'a mut [u64]>);
 
@@ -35,6 +48,10 @@ impl<'a> LastStack<'a> {
 
     pub fn new(_: usize, _: &'a mut [u64]) -> Option<Self> {
         Some(Self(std::marker::PhantomData))
+    }
+
+    pub fn inputs(&self) -> Option<(WalkInputs, impl Iterator<Item = (usize, usize)> + Clone)> {
+        None::<(_, std::iter::Empty<_>)>
     }
 
     /// # Safety

@@ -14,6 +14,7 @@ use crate::buffer::arena::{Arena, InArena};
 use crate::buffer::blocks::{BlockPath, Blocks, Outer, StackKey};
 use crate::buffer::budget::Budget;
 use crate::buffer::index::Index;
+use crate::buffer::shortcuts::Shortcuts;
 use crate::buffer::{NewRecord, RecordLabels};
 use crate::kind::{DynKind, KindInternals, Loss, RecordDetail};
 use crate::os::Thread;
@@ -38,6 +39,9 @@ struct WriterState {
     whole_walks: u32,
     /// The row of the stack that `last_stack` gave last, and that stack's length.
     last_row: Option<(InArena<Row>, usize)>,
+    /// Each leads to the row that was last used with its stack, which is nearly always the next one
+    /// wanted.
+    shortcuts: Shortcuts<Cell<InArena<Row>>>,
     rows: Index<Row>,
     blocks: Blocks,
     contexts: Index<Context>,
@@ -117,6 +121,7 @@ impl WriterState {
             last_stack: None,
             whole_walks: 0,
             last_row: None,
+            shortcuts: Shortcuts::new(arena)?,
             rows: Index::new(arena)?,
             blocks: Blocks::new(arena)?,
             contexts: Index::new(arena)?,
@@ -161,6 +166,14 @@ impl Writer<'_> {
         bounds: &Cell<StackBounds>,
         key: &RowKey<'_>,
     ) -> Option<InArena<Row>> {
+        // SAFETY: the registers are live, and only this thread has ever written to this table.
+        if let Some(shortcut) = unsafe { self.own.shortcuts.find(registers) } {
+            let last = shortcut.target.get();
+            if !last.kind.is(key.kind) || last.context_hash() != key.hash {
+                shortcut.target.set(self.row_beside(last, &{ *key })?);
+            }
+            return Some(shortcut.target.get());
+        }
         let Some(last_stack) = &mut self.own.last_stack else {
             self.add_last_stack();
             // SAFETY: the caller passes live registers and this lane's bounds.
@@ -176,6 +189,7 @@ impl Writer<'_> {
         };
         let previous = self.own.last_row.take();
         let outer = previous.map_or(BlockPath::ROOT, |(row, len)| BlockPath::of(len, row.outer));
+        let newest = self.own.newest.map(InArena::as_ptr);
         let row = self.row(&outer.key(frames, hash, unchanged), key)?;
         self.own.last_row = Some((row, frames.len()));
 
@@ -185,6 +199,17 @@ impl Writer<'_> {
             previous.successor.set(Row::hash_of(key.kind, hash, key.hash) as u32);
         }
         self.own.rows.prefetch(row.successor.get());
+
+        let is_same = previous.is_some_and(|(previous, _)| previous.as_ptr() == row.as_ptr());
+        if self.own.shortcuts.note_walk(frames.len() - unchanged, is_same)
+            && newest == self.own.newest.map(InArena::as_ptr)
+            && let Some(last_stack) = &self.own.last_stack
+        {
+            // SAFETY: the registers are live, and only this thread has ever written to this table.
+            unsafe {
+                self.own.shortcuts.add(&self.table.arena, registers, last_stack, Cell::new(row))
+            };
+        }
         Some(row)
     }
 
@@ -233,8 +258,13 @@ impl Writer<'_> {
         row: InArena<Row>,
         key: &RowKey<'_>,
     ) -> Option<InArena<Row>> {
-        let stack = StackKey::stored(row.leaf(), row.outer);
-        self.row(&stack, &RowKey { hash: key.hash_without_labels, ..*key })
+        self.row_beside(row, &RowKey { hash: key.hash_without_labels, ..*key })
+    }
+
+    /// The row that has the same stack as `row`, for this key.
+    #[inline(never)]
+    fn row_beside(&mut self, row: InArena<Row>, key: &RowKey<'_>) -> Option<InArena<Row>> {
+        self.row(&StackKey::stored(row.leaf(), row.outer), key)
     }
 
     /// Finds or adds the row. If there is no room for its labels, gives the row without them.
@@ -351,15 +381,14 @@ impl Writer<'_> {
     /// is, because a sum that wrapped would hide from the collector how much was added.
     #[cold]
     fn add_past_overflow(&mut self, full: InArena<Row>, values: &[i64], at: usize) {
+        let (stack, context) = (StackKey::stored(full.leaf(), full.outer), full.context_hash());
+        // A shortcut may have given a row that an earlier overflow has already replaced.
+        let newest = self.find(full.kind, &stack, context).unwrap_or(full);
+        let Err(at) = newest.add(values, at) else { return };
         let Some(fresh) = self.add_row(full.kind, full.context, (full.leaf(), full.outer)) else {
             return full.kind.losses().add(values, at);
         };
-        let stack_hash = StackKey::stored(full.leaf(), full.outer).hash;
-        self.own.rows.replace(
-            Row::hash_of(full.kind, stack_hash, full.context_hash()),
-            full,
-            fresh,
-        );
+        self.own.rows.replace(Row::hash_of(full.kind, stack.hash, context), newest, fresh);
         _ = fresh.add(values, at);
     }
 }

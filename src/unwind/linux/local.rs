@@ -28,8 +28,8 @@ pub(crate) unsafe fn walk(
         let mut stack = unsafe { LocalStack::new(regs, origin, bounds) };
         let mut outcome = follow_rules(regs.pc, regs.sp, &mut stack, frames);
         attempts += 1;
-        // SAFETY: a walk that has not strayed began at a live frame.
         if !outcome.unloadable
+            // SAFETY: a walk that has not strayed began at a live frame.
             || unsafe { unloadable::verify(&mut outcome, frames, !stack.has_strayed) }
             || attempts == unloadable::ATTEMPTS
         {

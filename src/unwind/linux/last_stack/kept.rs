@@ -97,6 +97,11 @@ impl<'a> KeptStack<'a> {
         unsafe { self.frames.get_unchecked(self.frames.len() - self.len..) }
     }
 
+    /// Where each is and what it is, from the leaf on.
+    pub fn return_addresses(&self) -> impl Iterator<Item = (usize, usize)> + Clone {
+        self.levels[1..self.len].iter().rev().map(|level| (level.place.address, level.place.word))
+    }
+
     #[inline(always)]
     pub fn hash(&self) -> StackHash {
         // SAFETY: the leaf is one of the frames.

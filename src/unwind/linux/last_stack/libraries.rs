@@ -8,6 +8,23 @@ use super::changes::Step;
 use crate::unwind::Frame;
 use crate::unwind::platform::unloadable;
 
+/// The one library on a stack that could be unloaded, by one of its frames.
+#[derive(Clone, Copy)]
+pub(crate) struct Library(Frame);
+
+impl Library {
+    /// Whether it is still the one at its address.
+    ///
+    /// # Safety
+    ///
+    /// The calling thread's stack has all the words that the walk which found this library read.
+    #[inline(never)]
+    pub unsafe fn is_loaded(self) -> bool {
+        // SAFETY: with the same words a walk would come to this module first, from a live frame.
+        unsafe { unloadable::find_unloaded([self.0].into_iter(), true) }.is_none()
+    }
+}
+
 /// Frames that follow each other in one library.
 #[derive(Clone, Copy)]
 struct Run {
@@ -35,6 +52,15 @@ impl<'a> Libraries<'a> {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// The stack's library, if it has one. `None` if it has several.
+    pub fn only_one(&self) -> Option<Option<Library>> {
+        match self.runs[..self.len] {
+            [] => Some(None),
+            [run] => Some(Some(Library(run.frame))),
+            _ => None,
+        }
     }
 
     pub fn clear(&mut self) {

@@ -38,11 +38,12 @@ mod tests;
 use changes::{Changes, End, Step};
 use kept::KeptStack;
 use libraries::Libraries;
+pub(crate) use libraries::Library;
 use side_reads::SideReads;
 
 use super::bounds::StackBounds;
 use super::{Registers, WORD, local};
-use crate::unwind::{Frame, Origin, StackHash, Unwound};
+use crate::unwind::{Frame, Origin, StackHash, Unwound, WalkInputs};
 
 /// How many frames are kept beyond the depth limit. A deeper stack is cut at the limit, so when its
 /// inner calls return, frames that were cut off come into view. With these, that seldom takes a
@@ -179,6 +180,19 @@ impl<'a> LastStack<'a> {
             0 => unsafe { local::walk(regs, Origin::Here, bounds, room) },
             _ => cut(self.steps[..steps].iter().map(|step| step.frame), room),
         }
+    }
+
+    /// All that the last result depended on besides the program counter and the stack pointer. The
+    /// iterator gives the address and the value of each word of the stack, return addresses first and
+    /// from the leaf on. `None` if that stack was not kept, or has several libraries that could be
+    /// unloaded.
+    pub fn inputs(&self) -> Option<(WalkInputs, impl Iterator<Item = (usize, usize)> + Clone)> {
+        let inputs = WalkInputs {
+            uses_fp: self.side_reads.uses_register(),
+            library: self.libraries.only_one()?,
+        };
+        let words = self.kept.return_addresses().chain(self.side_reads.words());
+        (self.kept.frames().len() > 1).then_some((inputs, words))
     }
 
     fn clear(&mut self) {

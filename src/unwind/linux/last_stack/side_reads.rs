@@ -48,6 +48,16 @@ impl<'a> SideReads<'a> {
         unsafe { self.all.get_unchecked(..self.old) }
     }
 
+    /// Where each word that the last walk read from the stack is, and what it is.
+    pub fn words(&self) -> impl Iterator<Item = (usize, usize)> + Clone {
+        self.old().iter().filter(|read| read.address != 0).map(|read| (read.address, read.word))
+    }
+
+    /// Whether the last walk used the value that the frame pointer register had at the leaf.
+    pub fn uses_register(&self) -> bool {
+        self.old().last().is_some_and(|read| read.address == 0)
+    }
+
     /// The highest address above `slot` whose word has changed since the last walk.
     ///
     /// # Safety
