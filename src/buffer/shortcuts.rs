@@ -1,8 +1,9 @@
 //! Recognizes a stack that its thread has had before, without unwinding it. Any context.
 //!
-//! A [`LastStack`] unwinds the frames that have changed since the last record. That is slow for a
-//! thread which jumps between stacks that have little in common, and more than is needed for one
-//! which stays on the same stack. [`Shortcuts`] are made and used only during a run of such records.
+//! A [`LastStack`] unwinds the frames that have changed since the last record. That suits a thread
+//! with many stacks, since it needs no memory for each. [`Shortcuts`] are faster for a thread with few
+//! stacks, and much faster for one that jumps between stacks which have little in common. They are
+//! made and used only in those two cases.
 //!
 //! A walk's result depends only on the starting registers and on the words that it read. So a shortcut
 //! keeps a list of those words and where they were, its *probes*, and a later record from the same
@@ -19,11 +20,13 @@ use super::index::Index;
 use crate::hash::mix;
 use crate::unwind::{LastStack, Library, Registers};
 
-/// A record that has to unwind this many frames takes about twice as long as one by a shortcut.
+/// With up to this many rows, most records find a shortcut that is in the processor's caches.
+const FEW_ROWS: usize = 1024;
+/// A record that has to unwind this many frames takes over twice as long as one by a shortcut.
 const LONG_WALK: usize = 12;
-/// Shortcuts are used once they would have helped this many records in a row. A real program seldom
-/// does that by chance, and so seldom pays for a search that fails.
-const RUN: u8 = 8;
+/// Shortcuts are used once they would have suited this many records in a row. A program with many
+/// stacks seldom does that by chance, and so seldom pays for a search that fails.
+const RUN: u8 = 4;
 /// More would not stay in the processor's caches, and then they are no faster than unwinding.
 const MAX_SHORTCUTS: usize = 8192;
 
@@ -94,7 +97,7 @@ impl<T> InArena<Shortcut<T>> {
 
 pub(super) struct Shortcuts<T> {
     nodes: Index<Shortcut<T>>,
-    /// How many records in a row a shortcut has helped or would have.
+    /// How many records in a row shortcuts have suited.
     run: u8,
 }
 
@@ -111,12 +114,12 @@ impl<T> Shortcuts<T> {
         (self.run >= RUN).then(|| unsafe { self.descend(registers, |_, _| {}) }.ok())?
     }
 
-    /// Notes a record that had no shortcut and unwound this many frames, and says whether its stack
-    /// should get one if it is not new.
+    /// Notes a record that had no shortcut and unwound this many frames, in a table of this many rows.
+    /// Says whether its stack should get a shortcut if it is not new.
     #[inline(always)]
-    pub fn note_walk(&mut self, frames: usize, is_same_stack: bool) -> bool {
+    pub fn note_walk(&mut self, frames: usize, rows: usize) -> bool {
         self.run =
-            if frames >= LONG_WALK || is_same_stack { self.run.saturating_add(1) } else { 0 };
+            if frames >= LONG_WALK || rows <= FEW_ROWS { self.run.saturating_add(1) } else { 0 };
         self.run >= RUN
     }
 

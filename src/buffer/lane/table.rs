@@ -189,7 +189,7 @@ impl Writer<'_> {
         };
         let previous = self.own.last_row.take();
         let outer = previous.map_or(BlockPath::ROOT, |(row, len)| BlockPath::of(len, row.outer));
-        let newest = self.own.newest.map(InArena::as_ptr);
+        let rows = self.own.rows.len();
         let row = self.row(&outer.key(frames, hash, unchanged), key)?;
         self.own.last_row = Some((row, frames.len()));
 
@@ -200,9 +200,8 @@ impl Writer<'_> {
         }
         self.own.rows.prefetch(row.successor.get());
 
-        let is_same = previous.is_some_and(|(previous, _)| previous.as_ptr() == row.as_ptr());
-        if self.own.shortcuts.note_walk(frames.len() - unchanged, is_same)
-            && newest == self.own.newest.map(InArena::as_ptr)
+        if self.own.shortcuts.note_walk(frames.len() - unchanged, rows)
+            && rows == self.own.rows.len()
             && let Some(last_stack) = &self.own.last_stack
         {
             // SAFETY: the registers are live, and only this thread has ever written to this table.
