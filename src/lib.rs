@@ -39,7 +39,7 @@
 //! |---|---|
 //! | `stack-recorder-core` | Inlined in the caller, [`Kind::record`] checks that the kind is on, makes the sampling draw, and takes the registers |
 //! | `record` | The call arrives through a table of functions, which the first [`Builder::start`] installed |
-//! | `unwind` | The registers become a stack of addresses, unless the thread has this stack cached |
+//! | `unwind` | The registers become a stack of addresses. Only the frames that changed since the thread's last record are unwound |
 //! | `buffer` | The values are added to the thread's own sums for that stack and its labels. The header of `buffer` has the concurrency protocol |
 //! | `collect` | The engine reads every thread's buffers into each recorder's sums |
 //! | `stream` | If the recorder has a trace, each sample is also queued for its file |

@@ -29,15 +29,20 @@ fn main() {
         return write_in_this_process(stacks.parse().unwrap());
     }
     real::run();
-    let parts: [(&str, fn()); 4] =
-        [("unwind", unwind), ("threads", threads), ("data", data), ("write", write)];
+    let parts: [(&str, fn()); 5] = [
+        ("unwind", unwind),
+        ("threads", threads),
+        ("data", data),
+        ("capacity", capacity),
+        ("write", write),
+    ];
     parts.iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, part)| part());
 }
 
 /// Nanoseconds for `leaf` at the end of each path in turn, net of the calls that lead there.
 ///
 /// A first pass is left out. It is where each unwinder fills its caches, and where a thread's first
-/// two records on a stack unwind it.
+/// records on a stack unwind it.
 #[inline(never)]
 fn net<const FRAME_POINTER: bool>(paths: &[Path], count: usize, leaf: &mut dyn FnMut()) -> f64 {
     let (mut figures, mut bare) = (Vec::new(), || ());
@@ -214,6 +219,36 @@ fn data() {
         }
     }
     take_whole(&recorder);
+}
+
+/// Records once on each of many stacks, as fast as it can, and counts those that the profile has.
+fn capacity() {
+    heading(&["Distinct stacks", "Threads", "Trace", "In the profile", "Seconds to record them"]);
+    let (million, many) = (1_000_000, 3_000_000);
+    let paths = paths(many);
+    for (stacks, threads, has_trace) in [
+        (million, 1, false),
+        (million, 2, false),
+        (million, 1, true),
+        (many, 1, false),
+        (many, 1, true),
+    ] {
+        let mut builder = StackRecorder::builder().register(&PLAIN).symbolize(false);
+        if has_trace {
+            builder = builder.trace_writer(std::io::sink());
+        }
+        let (recorder, began) = (builder.start().unwrap(), std::time::Instant::now());
+        std::thread::scope(|scope| {
+            for part in paths[..stacks].chunks(stacks / threads) {
+                scope.spawn(|| gross::<false>(part, part.len(), &mut record));
+            }
+        });
+        let (seconds, profile) = (began.elapsed().as_secs_f64(), recorder.stop().unwrap());
+        assert_eq!(profile.totals()[0], stacks as i64);
+        let kept = profile.samples().filter(|sample| sample.values()[0] == 1).count();
+        let trace = if has_trace { "Yes" } else { "No" };
+        println!("| {stacks} | {threads} | {trace} | {kept} | {seconds:.1} |");
+    }
 }
 
 fn write() {

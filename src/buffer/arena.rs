@@ -175,7 +175,7 @@ impl Arena {
         start
     }
 
-    /// Whether the arena is larger than a new table needs. The collector may ask at any time.
+    /// Whether the arena is larger than a new table needs while memory is short. The collector may ask at any time.
     pub fn has_grown(&self) -> bool {
         self.charged.load(Relaxed) > 2 * MIN_CHUNK
     }

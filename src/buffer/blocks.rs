@@ -152,3 +152,35 @@ impl Blocks {
         Some((leaf, outer))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::buffer::budget::Budget;
+
+    /// `is` never looks at a hash, so this is what tells stacks apart when their hashes collide.
+    #[test]
+    fn a_stored_stack_equals_no_other_and_shares_its_outer_blocks() {
+        static BUDGET: Budget = Budget::new();
+        BUDGET.set_limit(1 << 20);
+        let arena = Arena::new(&BUDGET);
+        let mut blocks = Blocks::new(&arena).unwrap();
+        for len in 0..4 * WORDS {
+            let words = Vec::from_iter((0..len as u64).rev());
+            let (leaf, outer) = blocks.store(&arena, &StackKey::whole(&words)).unwrap();
+            assert_eq!(StackKey::stored(leaf, outer).hash, StackHash::of(&words));
+            let is_stored = |other: &[u64], unchanged| {
+                BlockPath::of(len, outer).key(other, StackHash::EMPTY, unchanged).is(leaf, outer)
+            };
+            assert!(is_stored(&words, 0) && is_stored(&words, len));
+            assert!(!is_stored(&[&[0], &words[..]].concat(), len));
+            for at in 0..len {
+                let mut other = words.clone();
+                other[at] += 100;
+                assert!(!is_stored(&other, 0) && !is_stored(&other, len - 1 - at), "{at} of {len}");
+                assert!(!is_stored(&words[..at], 0), "{at} of {len}");
+            }
+        }
+        assert_eq!(blocks.0.len(), 3);
+    }
+}

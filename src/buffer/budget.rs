@@ -106,7 +106,11 @@ impl Budget {
 
     /// Whether a little over half of the share is used. The collector then retires tables.
     pub(super) fn is_tight(&self) -> bool {
-        self.used() > self.limit() / 16 * 9
+        self.would_be_tight(0)
+    }
+
+    pub(super) fn would_be_tight(&self, more_bytes: usize) -> bool {
+        self.used() + more_bytes > self.limit() / 16 * 9
     }
 
     pub(super) fn is_too_full_for_labels(&self) -> bool {

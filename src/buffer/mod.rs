@@ -44,8 +44,8 @@
 //! is in the next. Each field has one writer, so neither side needs a read-modify-write. If `total`
 //! would overflow, the writer leaves the row as it is and starts another.
 //!
-//! A *table* is a list of rows, with the memory that they are in and the writer's private indexes
-//! for finding them. A record on a known row needs no memory, so it succeeds however late the
+//! A *table* is a list of rows, with the memory that they are in, the `blocks` of frames that their
+//! stacks share, and the writer's private indexes for finding them. A record on a known row needs no memory, so it succeeds however late the
 //! collector is.
 //!
 //! ## Signal handlers

@@ -15,6 +15,8 @@
 //! each slot about once however many stacks there are, and makes one hash lookup for each branch of
 //! the tree that it takes.
 
+use std::cell::Cell;
+
 use super::arena::{Arena, InArena};
 use super::index::Index;
 use crate::hash::mix;
@@ -76,8 +78,8 @@ impl NodeKey {
 pub(super) struct Shortcut<T> {
     key: NodeKey,
     /// How many of the stack's probes come before this node's own. They were compared in its
-    /// ancestors.
-    inherited: u16,
+    /// ancestors. Once the node's library is gone, this is more than any stack has.
+    inherited: Cell<u16>,
     /// How many groups of probes follow.
     groups: u16,
     /// What the frame pointer register must hold, if the walk used it.
@@ -137,7 +139,7 @@ impl<T> Shortcuts<T> {
         let (mut key, mut matched) = (NodeKey(registers.pc as u64, registers.sp as u64), 0);
         // A node is of use only if all the probes that it leaves to its ancestors have matched.
         while let Some(node) = self.nodes.find(key.hash(), |other| other.key == key)
-            && usize::from(node.inherited) <= matched
+            && usize::from(node.inherited.get()) <= matched
         {
             let probes = node.probes();
             // SAFETY: when these slots were probed, they lay between this same stack pointer and
@@ -149,10 +151,13 @@ impl<T> Shortcuts<T> {
                 }
                 // SAFETY: every probe matched, so the frames in that library are live.
                 None if node.library.is_none_or(|it| unsafe { it.is_loaded() }) => return Ok(node),
-                None => break,
+                None => {
+                    node.inherited.set(u16::MAX);
+                    break;
+                }
             };
-            passed(node.inherited.into(), probes.as_flattened().get(..same).unwrap_or(&[]));
-            matched = usize::from(node.inherited) + same;
+            passed(node.inherited.get().into(), probes.as_flattened().get(..same).unwrap_or(&[]));
+            matched = usize::from(node.inherited.get()) + same;
             key = NodeKey(node.address(), found);
         }
         Err(key)
@@ -196,7 +201,7 @@ impl<T> Shortcuts<T> {
         let groups = (len - inherited).div_ceil(GROUP);
         let node = Shortcut {
             key,
-            inherited: inherited.try_into().ok()?,
+            inherited: Cell::new(inherited.try_into().ok()?),
             groups: groups.try_into().ok()?,
             fp: inputs.uses_fp.then_some(registers.fp),
             library: inputs.library,

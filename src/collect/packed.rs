@@ -17,7 +17,8 @@ use crate::kind::MAX_VALUES;
 use crate::profile::table::Rows;
 use crate::unwind::Frame;
 
-/// Set once a sum has outgrown 32 bits. Few can, since that takes two seconds or two gigabytes.
+/// Set once a sum has outgrown 32 bits. That takes two seconds or two gigabytes, which few of a
+/// million stacks have.
 const WIDE: u8 = 0x80;
 const COUNT_AT: usize = 4;
 const SUMS_AT: usize = 5;
@@ -181,24 +182,34 @@ impl PackedRows {
         })
     }
 
-    pub fn add(&mut self, row: RowId, values: &[i64]) {
-        for (at, &value) in values.iter().enumerate().take(self.width(row)) {
-            let first = match self.wide_position(row) {
-                Some(first) => first,
-                None if self.add_narrow(row as usize + SUMS_AT + at * 4, value) => continue,
-                None => self.widen(row),
-            };
-            self.wide[first + at] += i128::from(value);
-        }
+    /// Adds the values. If that would take more memory and not `may_widen`, gives false and adds none.
+    pub fn add(&mut self, row: RowId, values: &[i64], may_widen: bool) -> bool {
+        let values = &values[..values.len().min(self.width(row))];
+        let first = match self.wide_position(row) {
+            Some(first) => first,
+            None if self.add_narrow(row as usize + SUMS_AT, values) => return true,
+            None if may_widen => self.widen(row),
+            None => return false,
+        };
+        self.wide[first..]
+            .iter_mut()
+            .zip(values)
+            .for_each(|(sum, &value)| *sum += i128::from(value));
+        true
     }
 
-    /// Adds to the 32-bit sum at this position. False if the result would not fit.
+    /// Adds to the 32-bit sums at this position, if all the results fit.
     #[inline]
-    fn add_narrow(&mut self, at: usize, value: i64) -> bool {
-        let sum = value.checked_add(i32::from_ne_bytes(self.word(at)).into());
-        let Some(sum) = sum.and_then(|sum| i32::try_from(sum).ok()) else { return false };
-        self.bytes[at..at + 4].copy_from_slice(&sum.to_ne_bytes());
-        true
+    fn add_narrow(&mut self, start: usize, values: &[i64]) -> bool {
+        let sums = &mut self.bytes[start..].as_chunks_mut::<4>().0[..values.len()];
+        let add = |sum: [u8; 4], value: i64| {
+            i32::try_from(value.checked_add(i32::from_ne_bytes(sum).into())?).ok()
+        };
+        let fit = sums.iter().zip(values).all(|(&sum, &value)| add(sum, value).is_some());
+        for (sum, &value) in sums.iter_mut().zip(values).filter(|_| fit) {
+            *sum = add(*sum, value).unwrap_or_default().to_ne_bytes();
+        }
+        fit
     }
 
     /// Moves the row's sums to `wide`, and gives their position there.
@@ -232,7 +243,7 @@ mod tests {
             let (row, _, sums) = &mut expected[earlier];
             let value = |_| random.i64(..) >> random.choice([0, 32, 33, 60, 60, 60]).unwrap();
             let values: Vec<i64> = (0..1 + earlier % MAX_VALUES).map(value).collect();
-            rows.add(*row, &values);
+            assert!(rows.add(*row, &values, false) || rows.add(*row, &values, true));
             sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += i128::from(value));
         }
         assert!(rows.ids().eq(expected.iter().map(|(row, ..)| *row)));

@@ -194,14 +194,23 @@ impl Store {
             - if self.has_interpreter { budget::interpreter_share(limit) } else { 0 }
     }
 
+    fn used(&self) -> usize {
+        if self.sums.is_full() { usize::MAX } else { self.sums.bytes() + self.raw_bytes }
+    }
+
     pub fn add(&mut self, sample: &CollectedSample<'_>) {
         cut_to_depth(sample, self.settings.depth, |sample| self.add_within_depth(sample));
     }
 
     fn add_within_depth(&mut self, sample: &CollectedSample<'_>) {
         self.sink.iter().for_each(|sink| sink.add(sample));
-        let Some(row) = self.row(sample) else { return };
-        self.sums.add(row, sample.values);
+        let Some(mut row) = self.row(sample) else { return };
+        if !self.sums.add(row, sample.values, self.used() < self.limit()) {
+            let Some(lost) = self.lost_row(sample.kind) else { return };
+            self.count_own(sample.kind, DataLoss::Recording(Loss::Stack), u64::from(lost != row));
+            row = lost;
+            self.sums.add(row, sample.values, true);
+        }
         if let Some(Individual { moment: Some(moment), payload, .. }) = sample.individual
             && self.settings.raw_samples > 0
         {
@@ -225,8 +234,8 @@ impl Store {
         let mut key =
             SumKey { kind: sample.kind, frames: sample.frames, labels: sample.labels, thread };
 
-        let limit = self.limit();
-        let used = if self.sums.is_full() { limit } else { self.sums.bytes() + self.raw_bytes };
+        // The last of the memory is kept for the sums of existing rows, which grow when they get large.
+        let (used, limit) = (self.used(), self.limit() / 64 * 63);
         let mut loss = None;
         // Names on top of an unwound stack, such as SQL statements, can be as many as labels are. So they
         // are dropped with the labels, and the last of the memory is kept for the stacks below them.
@@ -248,7 +257,11 @@ impl Store {
         if let Some(loss) = if row.is_some() { loss } else { Some(Loss::Stack) } {
             self.count_own(sample.kind, DataLoss::Recording(loss), 1);
         }
-        row.or_else(|| self.sums.row(&SumKey { frames: &[], thread: Thread::UNKNOWN, ..key }, true))
+        row.or_else(|| self.lost_row(sample.kind))
+    }
+
+    fn lost_row(&mut self, kind: &'static DynKind) -> Option<RowId> {
+        self.sums.row(&SumKey { kind, frames: &[], labels: &[], thread: Thread::UNKNOWN }, true)
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

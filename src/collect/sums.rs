@@ -169,7 +169,8 @@ impl Sums {
         row
     }
 
-    pub fn add(&mut self, row: RowId, values: &[i64]) {
-        self.rows.add(row, values);
+    /// Adds the values. If that would take more memory and not `may_grow`, gives false and adds none.
+    pub fn add(&mut self, row: RowId, values: &[i64], may_grow: bool) -> bool {
+        self.rows.add(row, values, may_grow)
     }
 }

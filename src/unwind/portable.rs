@@ -42,8 +42,8 @@ impl Library {
 pub(crate) struct LastStack<'a>(std::marker::PhantomData<&'a mut [u64]>);
 
 impl<'a> LastStack<'a> {
-    pub fn words(_: usize) -> usize {
-        0
+    pub fn words(_: usize) -> Option<usize> {
+        Some(0)
     }
 
     pub fn new(_: usize, _: &'a mut [u64]) -> Option<Self> {

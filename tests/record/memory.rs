@@ -146,3 +146,26 @@ fn a_million_distinct_stacks_fit_beside_a_trace() {
         record_distinct_stacks(recorder, 1_000_000 / SCALE);
     });
 }
+
+#[test]
+fn sums_that_grow_large_in_a_full_recorder_go_to_lost() {
+    isolated(|| {
+        let recorder = unnamed().memory_limit(512 << 10).start().unwrap();
+        // Taking from another recorder empties the thread's table, so only the first runs out.
+        let other = unnamed().memory_limit(512 << 10).start().unwrap();
+        for &value in black_box(&[1, 1 << 40][..]) {
+            for path in 0..3000 {
+                along(path, 12, &mut || EVENTS.record([1, black_box(value)]));
+                if path % 100 == 0 {
+                    other.take().unwrap();
+                }
+            }
+        }
+        let profile = recorder.stop().unwrap();
+        assert_eq!(profile.totals(), [6000, 3000 + (3000 << 40)]);
+        let count = |values: [i64; 2]| profile.samples().filter(|it| it.values() == values).count();
+        let (grown, small) = (count([2, 1 + (1 << 40)]), count([1, 1]));
+        assert!(grown > 500 && small > 0 && grown + small == 3000, "{grown} grew, {small} did not");
+        assert_warns(&profile, "lost their stacks");
+    });
+}

@@ -220,9 +220,10 @@ impl Writer<'_> {
         let (arena, budget) = (&self.table.arena, self.table.arena.budget());
         self.own.whole_walks = self.own.whole_walks.saturating_add(1);
         let needed = if budget.used() < budget.limit() / 8 { 2 } else { STEADY_WALKS };
-        let words = LastStack::words(self.table.depth);
         if self.own.whole_walks >= needed
-            && words * size_of::<u64>() < budget.free() / 8
+            && let Some(words) = LastStack::words(self.table.depth)
+            // If its chunk made memory short, the collector would retire the table at once.
+            && !budget.would_be_tight(2 * words * size_of::<u64>())
             && let Some(mut room) = arena.zeroed(words)
         {
             // SAFETY: the room is fresh and zeroed, and the arena outlives the writer's state.

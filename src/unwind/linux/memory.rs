@@ -56,6 +56,13 @@ pub fn is_readable(address: usize) -> bool {
     (WORKS.load(Relaxed) == 1 && ask(address) == -libc::EINVAL as isize) || word(address).is_some()
 }
 
+/// Whether the program runs under Valgrind's Memcheck. Its other tools do not answer this request.
+pub fn is_under_memcheck() -> bool {
+    const GET_VBITS: usize = 0x4d43_0008;
+    // With a length of zero, it touches no memory.
+    arch::valgrind_request(&[GET_VBITS, 0, 0, 0, 0, 0]) != 0
+}
+
 /// Copies `ranges` into `buffer`, end to end, until one is unreadable. Gives the bytes copied.
 pub fn gather(ranges: &[iovec], buffer: &mut [u8]) -> usize {
     let local = range(buffer.as_mut_ptr() as usize, buffer.len());

@@ -56,8 +56,8 @@ pub fn get_primary(next: usize) -> Option<(Frame, Rule)> {
     get(primary(next), next.wrapping_sub(1))
 }
 
-/// Several lookups with one check that no entry was written meanwhile. Until then, a rule may be any
-/// address's.
+/// Several lookups with one check that no entry was written meanwhile. Until `is_valid` has said so, a
+/// rule may be any address's.
 pub struct Batch(u64);
 
 impl Batch {

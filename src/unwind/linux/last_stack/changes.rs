@@ -47,7 +47,7 @@ pub(super) struct Changes<'a> {
 /// # Safety
 ///
 /// `regs.sp` is aligned, and the stack is readable from there to [`KeptStack::top`], which is higher.
-/// `intact` is what `kept` has just counted.
+/// `intact` is at most what `kept` has just counted.
 #[inline(always)]
 pub(super) unsafe fn walk<'a>(
     regs: &Registers,
@@ -57,6 +57,7 @@ pub(super) unsafe fn walk<'a>(
 ) -> Changes<'a> {
     let (batch, depth, all) = (cache::Batch::begin(), room.len(), room.as_mut_ptr_range());
     let mut place = ReturnAddress::new(regs.sp - WORD, regs.sp - WORD, regs.pc.wrapping_add(1));
+    // `joined` is the innermost kept frame that the walk could still join, and `goal` is its slot.
     let (mut next_step, mut rules, mut joined) = (all.start, 0, intact);
     let mut stack = LiveStack::new(regs, kept.top(), side_reads);
     // SAFETY: the steps before `next_step` have been written, and the loop ends when they fill the
@@ -67,7 +68,7 @@ pub(super) unsafe fn walk<'a>(
         let steps_before = |end: *mut Step| {
             std::slice::from_raw_parts(all.start.cast_const(), end.offset_from_unsigned(all.start))
         };
-        let mut limit = kept.slot(joined);
+        let mut goal = kept.slot(joined);
         let end = loop {
             if next_step == all.end {
                 break End::DepthLimit;
@@ -89,7 +90,7 @@ pub(super) unsafe fn walk<'a>(
                     Err(end) => break end,
                 }
             }
-            if place.slot() >= limit {
+            if place.slot() >= goal {
                 if place.slot() >= kept.top() {
                     break End::GaveUp;
                 }
@@ -108,7 +109,7 @@ pub(super) unsafe fn walk<'a>(
                     }
                     joined -= 1;
                 }
-                limit = kept.slot(joined);
+                goal = kept.slot(joined);
             }
             place = place.read();
         };

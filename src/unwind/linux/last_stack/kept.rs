@@ -15,7 +15,8 @@ use crate::unwind::{Frame, StackHash};
 pub(super) struct ReturnAddress {
     pub address: usize,
     pub word: usize,
-    /// Without a link register, the slot is `address`.
+    /// One word below the frame's stack pointer. On x86-64 a call puts the return address there, so
+    /// this array is empty. With a link register the callee saves it wherever it likes, further down.
     slot: [usize; HAS_LINK as usize],
 }
 

@@ -42,13 +42,24 @@ pub(crate) use libraries::Library;
 use side_reads::SideReads;
 
 use super::bounds::StackBounds;
-use super::{Registers, WORD, local};
+use super::{Registers, WORD, local, memory};
 use crate::unwind::{Frame, Origin, StackHash, Unwound, WalkInputs};
 
 /// How many frames are kept beyond the depth limit. A deeper stack is cut at the limit, so when its
 /// inner calls return, frames that were cut off come into view. With these, that seldom takes a
 /// whole walk.
 const SPARE_FRAMES: usize = 64;
+
+/// The outcome of [`LastStack::update`].
+#[derive(Clone, Copy)]
+enum Update {
+    /// The kept frames are the stack. This many at the root end were there before.
+    Kept { unchanged: usize },
+    /// The first `len` steps are the stack, which ends in a frame whose caller cannot be found.
+    Broken { len: usize },
+    /// The stack needs a whole walk.
+    Failed,
+}
 
 /// One thread's last stack. It must never be used on another thread.
 pub(crate) struct LastStack<'a> {
@@ -62,14 +73,12 @@ pub(crate) struct LastStack<'a> {
 }
 
 impl<'a> LastStack<'a> {
-    /// How many words [`new`](Self::new) needs.
-    pub fn words(depth: usize) -> usize {
+    /// How many words [`new`](Self::new) needs. `None` under Valgrind's Memcheck, which would report
+    /// the comparing of words whose calls have ended as errors in the program.
+    pub fn words(depth: usize) -> Option<usize> {
         let frames = depth + SPARE_FRAMES;
-        (KeptStack::bytes(frames)
-            + SideReads::bytes(frames)
-            + Libraries::bytes(frames)
-            + depth * size_of::<Step>())
-            / WORD
+        let bytes = KeptStack::bytes(frames) + SideReads::bytes(frames) + Libraries::bytes(frames);
+        (!memory::is_under_memcheck()).then(|| (bytes + depth * size_of::<Step>()) / WORD)
     }
 
     /// For stacks of at most `depth` frames. `None` if the room is too small.
@@ -100,12 +109,13 @@ impl<'a> LastStack<'a> {
     ) -> Unwound<'b> {
         let top = bounds.top_above(regs.sp).filter(|_| regs.sp.is_multiple_of(WORD));
         // SAFETY: the caller passes a live frame, and its stack is readable from there to the top.
-        let outcome = top.map_or(Err(0), |top| unsafe { self.update(regs, top) });
-        let is_whole =
-            outcome.is_ok() && self.kept.has_root() && self.kept.frames().len() < room.len();
+        let outcome = top.map_or(Update::Failed, |top| unsafe { self.update(regs, top) });
+        let is_whole = matches!(outcome, Update::Kept { .. })
+            && self.kept.has_root()
+            && self.kept.frames().len() < room.len();
         let was_whole = std::mem::replace(&mut self.was_whole, is_whole);
         let (frames, hash, unchanged) = match outcome {
-            Ok(unchanged) if is_whole => {
+            Update::Kept { unchanged } if is_whole => {
                 (self.kept.frames(), self.kept.hash(), if was_whole { unchanged } else { 0 })
             }
             _ => {
@@ -117,50 +127,58 @@ impl<'a> LastStack<'a> {
         Unwound { frames, hash, unchanged }
     }
 
-    /// Brings the kept frames up to date, and gives how many of the old ones stay. If the stack cannot
-    /// be kept, the error says how many of `steps` make it up, or is zero if that is not known.
+    /// Brings the kept frames up to date. Unless that succeeds, they must be cleared.
     ///
     /// # Safety
     ///
     /// `regs` are those of a live frame, and aligned. The thread's own stack is readable from there to
     /// `top`.
     #[inline(never)]
-    unsafe fn update(&mut self, regs: &Registers, top: usize) -> Result<usize, usize> {
+    unsafe fn update(&mut self, regs: &Registers, top: usize) -> Update {
         let Self { kept, side_reads, libraries, steps: room, .. } = self;
-        // SAFETY: the caller's promises are those of each function here. An intact frame's slot is
-        // readable or just below a readable word. The steps are kept only if their walk neither gave
-        // up nor failed. A join needs room for them, and a whole walk is no longer than the depth.
+        // SAFETY: the frames were kept on this thread, and the caller vouches for `regs` and `top`.
+        let mut intact = unsafe { kept.count_intact(regs.sp, top) };
+        // SAFETY: `intact` is a frame's number or zero, and stops there, since no address is above
+        // the top. That frame's return address has just been read, and its slot is not below it.
         unsafe {
-            let mut intact = kept.count_intact(regs.sp, top);
             if let Some(address) = side_reads.first_change(kept.slot(intact)) {
                 while kept.slot(intact) < address {
                     intact -= 1;
                 }
             }
-            let Changes { end, steps, is_unloadable } =
-                changes::walk(regs, (kept, intact), side_reads, room);
-            let (outer, place, inner, unchanged) = match (end, steps) {
-                (End::Joined(number, place), _) => (number, place, steps, number),
-                (End::Root | End::DepthLimit, [inner @ .., outermost]) => {
-                    kept.restart(outermost.frame, matches!(end, End::Root));
-                    side_reads.drop_outer(outermost.place.slot());
-                    (1, outermost.place, inner, 0)
-                }
-                // Stacks that end in generated code may be all that a thread has, so they are not
-                // walked twice.
-                (End::Broken, _) if !is_unloadable => return Err(steps.len()),
-                _ => return Err(0),
-            };
-            kept.extend(outer, place, inner);
-            let has_libraries = is_unloadable || !libraries.is_empty();
-            let is_kept =
-                side_reads.keep_new() && (!has_libraries || libraries.update(unchanged, steps));
-            if is_kept { Ok(unchanged) } else { Err(0) }
+        }
+        // SAFETY: the caller vouches for the stack, and `intact` has only been lowered.
+        let Changes { end, steps, is_unloadable } =
+            unsafe { changes::walk(regs, (kept, intact), side_reads, room) };
+        let (outer, place, inner, unchanged) = match (end, steps) {
+            (End::Joined(number, place), _) => (number, place, steps, number),
+            (End::Root | End::DepthLimit, [inner @ .., outermost]) => {
+                kept.restart(outermost.frame, matches!(end, End::Root));
+                side_reads.drop_outer(outermost.place.slot());
+                (1, outermost.place, inner, 0)
+            }
+            // All of a thread's stacks may end in generated code, so those are not walked twice. A
+            // whole walk is still needed to verify a library, or to reject the address zero, which an
+            // empty entry of the rule cache matches.
+            (End::Broken, [.., last]) if !is_unloadable && last.frame.address() != 0 => {
+                return Update::Broken { len: steps.len() };
+            }
+            _ => return Update::Failed,
+        };
+        // SAFETY: the walk did not give up. It joins only where there is room for its steps, and
+        // otherwise has no more of them than the depth.
+        unsafe { kept.extend(outer, place, inner) };
+        let has_libraries = is_unloadable || !libraries.is_empty();
+        // SAFETY: the walk began at a live frame, and did not fail.
+        match side_reads.keep_new()
+            && (!has_libraries || unsafe { libraries.update(unchanged, steps) })
+        {
+            true => Update::Kept { unchanged },
+            false => Update::Failed,
         }
     }
 
-    /// Writes a stack that is not just the kept frames into `room`, and gives its length. `outcome` is
-    /// that of [`update`](Self::update).
+    /// Writes a stack that is not just the kept frames into `room`, and gives its length.
     ///
     /// # Safety
     ///
@@ -168,18 +186,19 @@ impl<'a> LastStack<'a> {
     #[cold]
     unsafe fn write_frames(
         &mut self,
-        outcome: Result<usize, usize>,
+        outcome: Update,
         regs: &Registers,
         bounds: &mut StackBounds,
         room: &mut [Frame],
     ) -> usize {
-        let Err(steps) = outcome else { return cut(self.kept.frames().iter().copied(), room) };
-        self.clear();
-        match steps {
+        let len = match outcome {
+            Update::Kept { .. } => return cut(self.kept.frames().iter().copied(), room),
+            Update::Broken { len } => cut(self.steps[..len].iter().map(|step| step.frame), room),
             // SAFETY: the caller passes live registers, and this thread's bounds.
-            0 => unsafe { local::walk(regs, Origin::Here, bounds, room) },
-            _ => cut(self.steps[..steps].iter().map(|step| step.frame), room),
-        }
+            Update::Failed => unsafe { local::walk(regs, Origin::Here, bounds, room) },
+        };
+        self.clear();
+        len
     }
 
     /// All that the last result depended on besides the program counter and the stack pointer. The

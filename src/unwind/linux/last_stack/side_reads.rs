@@ -3,6 +3,8 @@
 //! A frame of a fixed size needs none. A frame that is found from its frame pointer needs that
 //! register's value, which a frame nearer the leaf may have saved. Most code uses the register for
 //! other things, so a saved value counts only if a rule reads it.
+//!
+//! A frame is known here by its *slot*, which is one word below its stack pointer.
 
 use super::array;
 
@@ -19,8 +21,10 @@ struct SideRead {
     word: usize,
 }
 
-/// The reads of the last walk and of the present one, each from the root to the leaf. The addresses
-/// of the old ones go down, so only the last that a frame uses can be inside that frame's callees.
+/// The reads of the last walk and of the present one, each from the root to the leaf.
+///
+/// The addresses of the old ones strictly decrease. So of the reads made by a frame and its callers,
+/// only the last can be at or below that frame's slot: its frame pointer, where a callee saved it.
 pub(super) struct SideReads<'a> {
     /// `all[..old]` are the last walk's, and `all[new..]` are the present one's.
     all: &'a mut [SideRead],

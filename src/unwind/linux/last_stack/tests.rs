@@ -158,7 +158,7 @@ unsafe extern "C" fn call_below(
 /// Gives the share of the frames that were reported as unchanged.
 fn compare_walks(depth: usize, deepest: usize) -> f64 {
     modules::refresh();
-    let mut room = vec![u64::MAX; LastStack::words(depth)];
+    let mut room = vec![u64::MAX; LastStack::words(depth).unwrap()];
     let mut program = Program {
         last: LastStack::new(depth, &mut room).unwrap(),
         bounds: StackBounds::UNKNOWN,
