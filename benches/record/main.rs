@@ -1,7 +1,7 @@
 //! What a record costs, beside other unwinders.
 //!
-//! The parts are `real` (or one of its `parser`, `server` and `interpreter`), `unwind`, `threads`, `data`
-//! and `write`.
+//! The parts are `real` (or one of its `parser`, `server` and `interpreter`), `unwind`, `threads`, `data`,
+//! `capacity` and `write`.
 
 mod chain;
 #[path = "../measure/mod.rs"]
@@ -11,6 +11,7 @@ mod real;
 
 use std::hint::black_box;
 use std::sync::Barrier;
+use std::time::{Duration, Instant};
 
 use chain::{Path, descend, paths};
 use measure::{heading, interleaved, is_wanted, median, nanoseconds_each};
@@ -221,33 +222,37 @@ fn data() {
     take_whole(&recorder);
 }
 
-/// Records once on each of many stacks, as fast as it can, and counts those that the profile has.
+/// Records once on each of many stacks, and counts those that the profile has. A pause after every
+/// thousand lets the collector keep up, and so tells how many fit from how fast they may come.
 fn capacity() {
-    heading(&["Distinct stacks", "Threads", "Trace", "In the profile", "Seconds to record them"]);
-    let (million, many) = (1_000_000, 3_000_000);
-    let paths = paths(many);
-    for (stacks, threads, has_trace) in [
-        (million, 1, false),
-        (million, 2, false),
-        (million, 1, true),
-        (many, 1, false),
-        (many, 1, true),
-    ] {
+    heading(&["Distinct stacks", "Threads", "Trace", "New stacks a second", "In the profile"]);
+    let paths = paths(2_000_000);
+    let cases = [(1_000_000, 1, 0), (1_000_000, 2, 0), (2_000_000, 1, 2)];
+    for (has_trace, (stacks, threads, pause)) in
+        [false, true].into_iter().flat_map(|it| cases.map(|case| (it, case)))
+    {
         let mut builder = StackRecorder::builder().register(&PLAIN).symbolize(false);
         if has_trace {
             builder = builder.trace_writer(std::io::sink());
         }
-        let (recorder, began) = (builder.start().unwrap(), std::time::Instant::now());
-        std::thread::scope(|scope| {
-            for part in paths[..stacks].chunks(stacks / threads) {
-                scope.spawn(|| gross::<false>(part, part.len(), &mut record));
+        let (recorder, began) = (builder.start().unwrap(), Instant::now());
+        let record_all = |part: &[Path]| {
+            for thousand in part.chunks(1000) {
+                gross::<false>(thousand, thousand.len(), &mut record);
+                std::thread::sleep(Duration::from_millis(pause));
             }
+        };
+        std::thread::scope(|scope| {
+            paths[..stacks]
+                .chunks(stacks / threads)
+                .for_each(|part| _ = scope.spawn(|| record_all(part)));
         });
-        let (seconds, profile) = (began.elapsed().as_secs_f64(), recorder.stop().unwrap());
+        let (rate, profile) =
+            (stacks as f64 / began.elapsed().as_secs_f64(), recorder.stop().unwrap());
         assert_eq!(profile.totals()[0], stacks as i64);
         let kept = profile.samples().filter(|sample| sample.values()[0] == 1).count();
         let trace = if has_trace { "Yes" } else { "No" };
-        println!("| {stacks} | {threads} | {trace} | {kept} | {seconds:.1} |");
+        println!("| {stacks} | {threads} | {trace} | {rate:.0} | {kept} |");
     }
 }
 

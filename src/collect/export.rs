@@ -5,15 +5,16 @@ use std::time::Duration;
 use foldhash::HashMap;
 use stack_recorder_profile::internal;
 
+use super::packed::RowId;
 use super::store::Store;
-use super::sums::{SumKey, process_of};
+use super::sums::process_of;
 use crate::Error;
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::labels::encoding::{Decoded, Value};
 use crate::profile::{KindId, Label, LocationId, MappingId, ProfileBuilder, RawDetail, saturate};
 use crate::symbols::mapping_of;
 use crate::unwind::encoding::{self, DecodedFrame, ModuleRef};
-use crate::unwind::{Frame, modules};
+use crate::unwind::modules;
 
 /// Adds what has accumulated to a builder that has the kinds. Also adds `levels`: what is in this
 /// profile alone, such as the holds at the time `end` on the monotonic clock.
@@ -30,49 +31,57 @@ pub(crate) fn export(
     {
         builder.add_warning(warning);
     }
-    let (unwound, locations, mappings, stack) = Default::default();
-    let mut exporter = Exporter { builder, kinds, unwound, locations, mappings, stack };
+    let (locations, mappings, positions, stack) = Default::default();
+    let mut exporter = Exporter { builder, kinds, locations, mappings, positions, stack };
     // Viewers take the first mapping for the program.
     modules::main_program().and_then(|module| exporter.mapping(ModuleRef::Own(module)));
-    exporter.add_sums(accumulated)?;
-    exporter.add_sums(levels)?;
-    exporter.add_raw_samples(accumulated)?;
+    let [mut accumulated, mut levels] = [accumulated, levels]
+        .map(|store| Source { store, locations: vec![None; store.sums.unwound().len()] });
+    exporter.add_sums(&mut accumulated)?;
+    exporter.add_sums(&mut levels)?;
+    exporter.add_raw_samples(&mut accumulated)?;
     internal::apply_payload_labels(builder);
     Ok(())
+}
+
+/// A store, and the location of each of its unwound frames that a sample has needed so far.
+struct Source<'a> {
+    store: &'a Store,
+    locations: Vec<Option<LocationId>>,
 }
 
 struct Exporter<'a> {
     builder: &'a mut ProfileBuilder,
     kinds: &'a [(&'static DynKind, KindId)],
-    /// The unwinder's frames are nearly all, and are looked up as words, without being decoded.
-    unwound: HashMap<Frame, LocationId>,
     locations: HashMap<DecodedFrame<'a>, LocationId>,
     mappings: HashMap<ModuleRef<'a>, Option<MappingId>>,
+    /// Room for one stack.
+    positions: Vec<usize>,
     stack: Vec<LocationId>,
 }
 
 impl<'a> Exporter<'a> {
-    fn add_sums(&mut self, store: &'a Store) -> Result<(), Error> {
-        let mut room = Vec::new();
+    fn add_sums(&mut self, source: &mut Source<'a>) -> Result<(), Error> {
+        let store = source.store;
         for row in store.sums.rows() {
             let values = store.sums.values(row).map(saturate);
             if values != [0; MAX_VALUES] {
-                let key = store.sums.key(row, &mut room);
-                self.add(&key, store.sums.entries(row), |builder, kind, stack, labels| {
-                    builder.add_sample(kind, &values[..key.kind.width()], stack, labels)
+                let width = store.sums.partial_key(row).kind.width();
+                self.add(source, row, |builder, kind, stack, labels| {
+                    builder.add_sample(kind, &values[..width], stack, labels)
                 })?;
             }
         }
         Ok(())
     }
 
-    fn add_raw_samples(&mut self, store: &'a Store) -> Result<(), Error> {
+    fn add_raw_samples(&mut self, source: &mut Source<'a>) -> Result<(), Error> {
+        let store = source.store;
         let began = |raw: &super::store::RawRecord| {
             raw.moment.end.saturating_sub(raw.moment.duration).max(store.start.0)
         };
         let mut in_order: Vec<_> = store.raw.iter().collect();
         in_order.sort_by_key(|raw| began(raw));
-        let mut room = Vec::new();
         for raw in in_order {
             let mut detail = RawDetail::default();
             detail.time = Duration::from_nanos(began(raw) - store.start.0);
@@ -81,8 +90,7 @@ impl<'a> Exporter<'a> {
             detail.thread_name = raw.thread.name();
             detail.cpu = raw.moment.cpu;
             detail.payload = store.payloads.get(raw.payload);
-            let key = store.sums.key(raw.row, &mut room);
-            self.add(&key, store.sums.entries(raw.row), |builder, kind, stack, labels| {
+            self.add(source, raw.row, |builder, kind, stack, labels| {
                 builder.add_raw_sample(
                     kind,
                     store.raw_values.get(raw.values),
@@ -95,14 +103,15 @@ impl<'a> Exporter<'a> {
         Ok(())
     }
 
-    /// Turns the key's kind, stack and labels into the builder's, and calls `add` with them.
-    /// `entries` are those at the leaf of the key's stack.
+    /// Turns the row's kind, stack and labels into the builder's, and calls `add` with them.
     fn add(
         &mut self,
-        key: &SumKey<'_>,
-        entries: &'a [u64],
+        source: &mut Source<'a>,
+        row: RowId,
         add: impl FnOnce(&mut ProfileBuilder, KindId, &[LocationId], &[Label<'_>]) -> Result<(), Error>,
     ) -> Result<(), Error> {
+        let sums = &source.store.sums;
+        let key = sums.partial_key(row);
         let Some(&(_, kind)) = self.kinds.iter().find(|(kind, _)| kind.is(key.kind)) else {
             return Ok(());
         };
@@ -115,16 +124,18 @@ impl<'a> Exporter<'a> {
             decoded.set("thread_name".into(), Value::Text(key.thread.name().into()));
         }
         self.stack.clear();
-        let unwound = encoding::split(key.frames).1;
+        sums.read_unwound(row, &mut self.positions);
         // A stack with neither is decoded too, to `[lost]`.
-        if !entries.is_empty() || unwound.is_empty() {
-            for frame in encoding::decode(entries) {
+        if !key.frames.is_empty() || self.positions.is_empty() {
+            for frame in encoding::decode(key.frames) {
                 let location = self.location(frame);
                 self.stack.push(location);
             }
         }
-        for &frame in unwound {
-            let location = self.unwound_location(frame);
+        for at in 0..self.positions.len() {
+            let position = self.positions[at];
+            let location = *source.locations[position]
+                .get_or_insert_with(|| self.location(sums.unwound()[position].into()));
             self.stack.push(location);
         }
         let labels = decoded.labels.iter().map(|(key, value)| match value {
@@ -132,15 +143,6 @@ impl<'a> Exporter<'a> {
             Value::Number(number) => Label::number(key, *number, ""),
         });
         add(self.builder, kind, &self.stack, &labels.collect::<Vec<_>>())
-    }
-
-    fn unwound_location(&mut self, frame: Frame) -> LocationId {
-        if let Some(&known) = self.unwound.get(&frame) {
-            return known;
-        }
-        let location = self.location(frame.into());
-        self.unwound.insert(frame, location);
-        location
     }
 
     fn location(&mut self, frame: DecodedFrame<'a>) -> LocationId {

@@ -13,8 +13,9 @@
 //! | 4 | The base, which has the innermost of the shared frames among its own |
 //! | Varints | The caller's tag, how many frames are shared, how many are its own, and those, root first |
 
+use foldhash::HashMap;
+
 use crate::kind::MAX_VALUES;
-use crate::profile::table::Rows;
 use crate::unwind::Frame;
 
 /// Set once a sum has outgrown 32 bits. That takes two seconds or two gigabytes, which few of a
@@ -34,7 +35,9 @@ pub(crate) type RowSums = [i128; MAX_VALUES];
 pub(super) struct PackedRows {
     bytes: Vec<u8>,
     wide: Vec<i128>,
-    frames: Rows<Frame>,
+    /// The distinct frames by their numbers, and the reverse.
+    frames: Vec<Frame>,
+    numbers: HashMap<Frame, u32>,
     /// The newest row's frames, root first, each with the row that has it among its own.
     newest: Vec<(Frame, RowId)>,
 }
@@ -49,22 +52,32 @@ struct Header<'a> {
     rest: &'a [u8],
 }
 
-#[inline]
+/// Nearly every number takes one or two bytes, which are read without a call.
+#[inline(always)]
 fn read_varint(bytes: &mut &[u8]) -> usize {
-    prost::decode_length_delimiter(bytes).expect("`push` wrote a varint here")
+    let (number, len) = match **bytes {
+        [low @ ..0x80, ..] => (usize::from(low), 1),
+        [low, high @ ..0x80, ..] => (usize::from(low & 0x7f) | usize::from(high) << 7, 2),
+        _ => return prost::decode_length_delimiter(bytes).expect("`push` wrote a varint here"),
+    };
+    *bytes = &bytes[len..];
+    number
 }
 
-#[inline]
+#[inline(always)]
 fn write_varint(number: usize, bytes: &mut Vec<u8>) {
-    prost::encode_length_delimiter(number, bytes).expect("a vector grows");
+    match number {
+        ..0x80 => bytes.push(number as u8),
+        _ => prost::encode_length_delimiter(number, bytes).expect("a vector grows"),
+    }
 }
 
 impl PackedRows {
     /// About how much memory this has touched.
     pub fn bytes(&self) -> usize {
         /// A frame, and its entry in a hash table that is a little over half full.
-        const FRAME: usize = 24;
-        self.bytes.len() + size_of_val(&self.wide[..]) + self.frames.len() as usize * FRAME
+        const FRAME: usize = 40;
+        self.bytes.len() + size_of_val(&self.wide[..]) + self.frames.len() * FRAME
     }
 
     /// Whether a [`RowId`] could soon be too small. What is left is for the rows of `[lost]`.
@@ -89,7 +102,11 @@ impl PackedRows {
             write_varint(number, &mut self.bytes);
         }
         for &frame in frames.iter().rev().skip(shared) {
-            write_varint(self.frames.intern(frame) as usize, &mut self.bytes);
+            let number = *self.numbers.entry(frame).or_insert_with(|| {
+                self.frames.push(frame);
+                self.frames.len() as u32 - 1
+            });
+            write_varint(number as usize, &mut self.bytes);
             self.newest.push((frame, row));
         }
         row
@@ -118,7 +135,8 @@ impl PackedRows {
     fn header(&self, row: RowId) -> Header<'_> {
         let start = row as usize + SUMS_AT + self.width(row) * 4;
         let (base, mut rest) = (RowId::from_ne_bytes(self.word(start)), &self.bytes[start + 4..]);
-        let [tag, shared, own] = [(); 3].map(|()| read_varint(&mut rest));
+        let mut next = || read_varint(&mut rest);
+        let (tag, shared, own) = (next(), next(), next());
         Header { base, tag: tag as u32, shared, own, rest }
     }
 
@@ -137,14 +155,14 @@ impl PackedRows {
         shared + own
     }
 
-    /// Calls `visit` with each of the row's `depth` frames and its distance from the leaf.
+    /// Calls `visit` with the distance from the leaf and the number of each of the row's `depth` frames.
     #[inline]
-    fn visit_frames(&self, mut row: RowId, depth: usize, mut visit: impl FnMut(usize, Frame)) {
+    fn visit_frames(&self, mut row: RowId, depth: usize, mut visit: impl FnMut(usize, usize)) {
         let mut wanted = depth;
         while wanted > 0 {
             let Header { base, shared, mut rest, .. } = self.header(row);
             for from_root in shared..wanted {
-                visit(depth - 1 - from_root, *self.frames.get(read_varint(&mut rest) as u32));
+                visit(depth - 1 - from_root, read_varint(&mut rest));
             }
             (row, wanted) = (base, shared);
         }
@@ -154,16 +172,22 @@ impl PackedRows {
     pub fn has_frames(&self, row: RowId, frames: &[Frame]) -> bool {
         let mut are_same = self.depth(row) == frames.len();
         if are_same {
-            self.visit_frames(row, frames.len(), |at, frame| are_same &= frames[at] == frame);
+            self.visit_frames(row, frames.len(), |at, number| {
+                are_same &= frames[at] == self.frames[number]
+            });
         }
         are_same
     }
 
-    /// Appends the row's frames to `words`, leaf first.
-    pub fn read_frames(&self, row: RowId, words: &mut Vec<u64>) {
-        let (start, depth) = (words.len(), self.depth(row));
-        words.resize(start + depth, 0);
-        self.visit_frames(row, depth, |at, frame| words[start + at] = frame.to_bits());
+    /// The distinct frames of all the rows, by their numbers.
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames
+    }
+
+    /// Sets `numbers` to those of the row's frames, leaf first.
+    pub fn read_frames(&self, row: RowId, numbers: &mut Vec<usize>) {
+        numbers.resize(self.depth(row), 0);
+        self.visit_frames(row, numbers.len(), |at, number| numbers[at] = number);
     }
 
     /// Where the row's sums are in `wide`, if they have moved there.
@@ -231,10 +255,10 @@ mod tests {
     fn random_rows_read_back_as_they_were_added() {
         let (mut random, mut rows) = (fastrand::Rng::with_seed(1), PackedRows::default());
         let (mut stack, mut expected) = (Vec::new(), Vec::<(RowId, Vec<Frame>, RowSums)>::new());
-        for tag in 0..3000 {
+        for tag in 0..6000 {
             stack.drain(..random.usize(..=stack.len().min(12)));
             for _ in 0..random.usize(..14) {
-                stack.insert(0, Frame::from_bits(random.u64(..300)));
+                stack.insert(0, Frame::from_bits(random.u64(..300) * random.u64(..300)));
             }
             let row = rows.push(!tag, tag, &stack, 1 + tag as usize % MAX_VALUES);
             expected.push((row, stack.clone(), [0; MAX_VALUES]));
@@ -248,9 +272,9 @@ mod tests {
         }
         assert!(rows.ids().eq(expected.iter().map(|(row, ..)| *row)));
         for (tag, (row, stack, sums)) in (0..).zip(&expected) {
-            let mut words = vec![7];
-            rows.read_frames(*row, &mut words);
-            assert_eq!((words[0], &words[1..]), (7, Frame::as_bits(stack)));
+            let mut numbers = vec![7];
+            rows.read_frames(*row, &mut numbers);
+            assert_eq!(Vec::from_iter(numbers.iter().map(|&it| rows.frames()[it])), *stack);
             assert_eq!((rows.hash(*row), rows.tag(*row), rows.sums(*row)), (!tag, tag, *sums));
             assert!(rows.has_frames(*row, stack));
             if !stack.is_empty() {

@@ -10,7 +10,7 @@ use crate::hash;
 use crate::kind::{DynKind, KindInternals};
 use crate::os::Thread;
 use crate::profile::table::{Lists, Rows};
-use crate::unwind::encoding;
+use crate::unwind::{Frame, encoding};
 
 /// What identifies a sum.
 #[derive(Clone, Copy)]
@@ -95,18 +95,20 @@ impl Sums {
         self.rows.is_full()
     }
 
-    /// The row's key. Its stack is put together in `room`.
-    pub fn key<'a>(&'a self, row: RowId, room: &'a mut Vec<u64>) -> SumKey<'a> {
+    /// The row's key, without the frames that the unwinder found.
+    pub fn partial_key(&self, row: RowId) -> SumKey<'_> {
         let Group { kind, thread, labels, entries } = *self.groups.get(self.rows.tag(row));
-        room.clear();
-        room.extend_from_slice(self.lists.get(entries));
-        self.rows.read_frames(row, room);
-        SumKey { kind, frames: room, labels: self.lists.get(labels), thread }
+        SumKey { kind, frames: self.lists.get(entries), labels: self.lists.get(labels), thread }
     }
 
-    /// The entries at the leaf of the row's stack, which unlike a key's last as long as `self`.
-    pub fn entries(&self, row: RowId) -> &[u64] {
-        self.lists.get(self.groups.get(self.rows.tag(row)).entries)
+    /// The distinct frames that the unwinder found, in all the rows.
+    pub fn unwound(&self) -> &[Frame] {
+        self.rows.frames()
+    }
+
+    /// Sets `positions` to where each of the row's frames is in [`unwound`](Self::unwound), leaf first.
+    pub fn read_unwound(&self, row: RowId, positions: &mut Vec<usize>) {
+        self.rows.read_frames(row, positions);
     }
 
     pub fn values(&self, row: RowId) -> RowSums {
@@ -120,10 +122,13 @@ impl Sums {
 
     /// Visits each row's key, and as many sums as its kind has.
     pub fn for_each(&self, mut visit: impl FnMut(&SumKey<'_>, &[i128])) {
-        let mut room = Vec::new();
+        let (mut frames, mut positions) = (Vec::new(), Vec::new());
         for row in self.rows() {
-            let key = self.key(row, &mut room);
-            visit(&key, &self.values(row)[..key.kind.width()]);
+            let key = self.partial_key(row);
+            key.frames.clone_into(&mut frames);
+            self.read_unwound(row, &mut positions);
+            frames.extend(positions.iter().map(|&at| self.unwound()[at].to_bits()));
+            visit(&SumKey { frames: &frames, ..key }, &self.values(row)[..key.kind.width()]);
         }
     }
 
