@@ -22,9 +22,10 @@ fn descend<const SIZE: usize>(path: u64) {
     black_box(&mut bytes);
 }
 
+/// More than a table uses shortcuts for, so that the later records unwind what has changed.
 #[test]
 fn many_stacks_that_share_a_leaf_and_a_stack_pointer() {
-    isolated(|| assert_exact_repeatedly(|| (0..1024).for_each(descend::<8>)));
+    isolated(|| assert_exact_repeatedly(|| (0..1536).for_each(descend::<8>)));
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod log;
 mod model;
 mod row;
 mod table;
+mod walks;
 
 pub(super) use handoff::{Lane, LaneReader};
 pub(super) use log::trim as trim_logs;

@@ -10,6 +10,8 @@ mod log;
 mod row;
 #[path = "table.rs"]
 mod table;
+#[path = "walks.rs"]
+mod walks;
 
 mod shared {
     pub use loom::cell::UnsafeCell;

@@ -3,22 +3,20 @@
 //! explains lanes and the protocol. Everything may run in any context, except what says that it is
 //! for the collector.
 
-use std::cell::Cell;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::log::{Log, Tail};
 use super::row::{Context, Row, Visitor};
 use super::shared::{AtomicPtr, UnsafeCell};
+use super::walks::Walks;
 use crate::buffer::arena::{Arena, InArena};
-use crate::buffer::blocks::{BlockPath, Blocks, Outer, StackKey};
+use crate::buffer::blocks::{Blocks, Outer, StackKey};
 use crate::buffer::budget::Budget;
 use crate::buffer::index::Index;
-use crate::buffer::shortcuts::Shortcuts;
 use crate::buffer::{NewRecord, RecordLabels};
 use crate::kind::{DynKind, KindInternals, Loss, RecordDetail};
 use crate::os::Thread;
-use crate::unwind::{self, Frame, LastStack, Origin, Registers, StackBounds, Unwound};
 
 /// A table is stored at the start of its own arena.
 pub(super) struct Table {
@@ -32,24 +30,14 @@ pub(super) struct Table {
 }
 
 /// What only the writer touches.
-struct WriterState {
-    /// This lives in the arena, as long as this does.
-    last_stack: Option<LastStack<'static>>,
-    /// How many records have wanted `last_stack` while there was none.
-    whole_walks: u32,
-    /// The row of the stack that `last_stack` gave last, and that stack's length.
-    last_row: Option<(InArena<Row>, usize)>,
-    /// Each leads to the row that was last used with its stack, which is nearly always the next one
-    /// wanted.
-    shortcuts: Shortcuts<Cell<InArena<Row>>>,
-    rows: Index<Row>,
+pub(super) struct WriterState {
+    pub walks: Walks,
+    pub rows: Index<Row>,
     blocks: Blocks,
     contexts: Index<Context>,
     /// The writer's copy of `Table::rows`.
     newest: Option<InArena<Row>>,
     tail: Tail,
-    /// Room for an unwind, which a signal handler's stack may not have.
-    frames: NonNull<[Frame]>,
 }
 
 impl Table {
@@ -118,17 +106,12 @@ impl Table {
 impl WriterState {
     fn new(arena: &Arena, depth: usize) -> Option<Self> {
         Some(Self {
-            last_stack: None,
-            whole_walks: 0,
-            last_row: None,
-            shortcuts: Shortcuts::new(arena)?,
+            walks: Walks::new(arena, depth)?,
             rows: Index::new(arena)?,
             blocks: Blocks::new(arena)?,
             contexts: Index::new(arena)?,
             newest: None,
             tail: Tail::NONE,
-            // The extra frame is for `Frame::TRUNCATED`.
-            frames: arena.zeroed(depth + 1)?,
         })
     }
 }
@@ -150,108 +133,11 @@ pub(in crate::buffer) struct RowKey<'a> {
 /// A table while its lane is claimed. Every method may run in any context, and gives `None` at the
 /// memory limit.
 pub(in crate::buffer) struct Writer<'a> {
-    table: &'a Table,
-    own: &'a mut WriterState,
+    pub(super) table: &'a Table,
+    pub(super) own: &'a mut WriterState,
 }
 
 impl Writer<'_> {
-    /// The row of the calling thread's stack.
-    ///
-    /// # Safety
-    /// The registers are those of a live frame of the calling thread, and `bounds` are this lane's.
-    #[inline(always)]
-    pub unsafe fn row_here(
-        &mut self,
-        registers: &Registers,
-        bounds: &Cell<StackBounds>,
-        key: &RowKey<'_>,
-    ) -> Option<InArena<Row>> {
-        // SAFETY: the registers are live, and only this thread has ever written to this table.
-        if let Some(shortcut) = unsafe { self.own.shortcuts.find(registers) } {
-            let last = shortcut.target.get();
-            if !last.kind.is(key.kind) || last.context_hash() != key.hash {
-                shortcut.target.set(self.row_beside(last, &{ *key })?);
-            }
-            return Some(shortcut.target.get());
-        }
-        let Some(last_stack) = &mut self.own.last_stack else {
-            self.add_last_stack();
-            // SAFETY: the caller passes live registers and this lane's bounds.
-            return unsafe { self.row_by_walk(registers, Origin::Here, bounds, &{ *key }) };
-        };
-        // SAFETY: the registers are live, and only this thread has ever written to this table. The
-        // bounds are those of the lane, which is claimed, and the room is the writer's own. Finding
-        // a row touches neither the room nor `last_stack`, so the frames stay as they are.
-        let (frames, Unwound { hash, unchanged, .. }) = unsafe {
-            let (bounds, room) = (&mut *bounds.as_ptr(), self.own.frames.as_mut());
-            let unwound = last_stack.walk(registers, bounds, room);
-            (&*ptr::from_ref(Frame::as_bits(unwound.frames)), unwound)
-        };
-        let previous = self.own.last_row.take();
-        let outer = previous.map_or(BlockPath::ROOT, |(row, len)| BlockPath::of(len, row.outer));
-        let rows = self.own.rows.len();
-        let row = self.row(&outer.key(frames, hash, unchanged), key)?;
-        self.own.last_row = Some((row, frames.len()));
-
-        // With many stacks, the longest wait of a record is for its slot in the index. Programs
-        // tend to repeat their sequences, so the slot that was wanted next last time is fetched now.
-        if let Some((previous, _)) = previous {
-            previous.successor.set(Row::hash_of(key.kind, hash, key.hash) as u32);
-        }
-        self.own.rows.prefetch(row.successor.get());
-
-        if self.own.shortcuts.note_walk(frames.len() - unchanged, rows)
-            && rows == self.own.rows.len()
-            && let Some(last_stack) = &self.own.last_stack
-        {
-            // SAFETY: the registers are live, and only this thread has ever written to this table.
-            unsafe {
-                self.own.shortcuts.add(&self.table.arena, registers, last_stack, Cell::new(row))
-            };
-        }
-        Some(row)
-    }
-
-    /// Gives the table a last stack, for its later records. That triples the size of a new table, so
-    /// once many threads have tables only one in steady use gets it, and none when memory is short.
-    #[cold]
-    fn add_last_stack(&mut self) {
-        const STEADY_WALKS: u32 = 256;
-        let (arena, budget) = (&self.table.arena, self.table.arena.budget());
-        self.own.whole_walks = self.own.whole_walks.saturating_add(1);
-        let needed = if budget.used() < budget.limit() / 8 { 2 } else { STEADY_WALKS };
-        if self.own.whole_walks >= needed
-            && let Some(words) = LastStack::words(self.table.depth)
-            // If its chunk made memory short, the collector would retire the table at once.
-            && !budget.would_be_tight(2 * words * size_of::<u64>())
-            && let Some(mut room) = arena.zeroed(words)
-        {
-            // SAFETY: the room is fresh and zeroed, and the arena outlives the writer's state.
-            self.own.last_stack = LastStack::new(self.table.depth, unsafe { room.as_mut() });
-        }
-    }
-
-    /// The row of a stack that is unwound from the leaf to the root.
-    ///
-    /// # Safety
-    /// `bounds` are this lane's. With [`Origin::Here`], the registers are those of a live frame of
-    /// the calling thread. With [`Origin::Interrupted`], they may be junk.
-    #[inline(never)]
-    pub unsafe fn row_by_walk(
-        &mut self,
-        registers: &Registers,
-        origin: Origin,
-        bounds: &Cell<StackBounds>,
-        key: &RowKey<'_>,
-    ) -> Option<InArena<Row>> {
-        // SAFETY: the room is the writer's own, and zeros are valid frames.
-        let frames = unsafe { self.own.frames.as_mut() };
-        // SAFETY: the bounds are this lane's, which is claimed, and with `Origin::Here` the
-        // registers are live.
-        let len = unsafe { unwind::walk(registers, origin, &mut *bounds.as_ptr(), frames) };
-        self.row(&StackKey::whole(Frame::as_bits(frames.get(..len)?)), key)
-    }
-
     /// The row that has the same stack, kind and thread as `row`, but no labels.
     pub fn row_without_labels(
         &mut self,
@@ -263,7 +149,11 @@ impl Writer<'_> {
 
     /// The row that has the same stack as `row`, for this key.
     #[inline(never)]
-    fn row_beside(&mut self, row: InArena<Row>, key: &RowKey<'_>) -> Option<InArena<Row>> {
+    pub(super) fn row_beside(
+        &mut self,
+        row: InArena<Row>,
+        key: &RowKey<'_>,
+    ) -> Option<InArena<Row>> {
         self.row(&StackKey::stored(row.leaf(), row.outer), key)
     }
 

@@ -29,6 +29,7 @@ fn finish(loan: &Loan<u8>) -> [u8; 2] {
 #[test]
 fn each_value_is_taken_once_and_the_point_is_freed_once() {
     loom::model(|| {
+        #[expect(clippy::arc_with_non_send_sync, reason = "loom runs its threads on one")]
         let loan = Arc::new(Loan::new());
         // SAFETY: it is new.
         unsafe { loan.lend(1) };

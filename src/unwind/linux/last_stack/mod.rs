@@ -169,13 +169,10 @@ impl<'a> LastStack<'a> {
         // otherwise has no more of them than the depth.
         unsafe { kept.extend(outer, place, inner) };
         let has_libraries = is_unloadable || !libraries.is_empty();
-        // SAFETY: the walk began at a live frame, and did not fail.
-        match side_reads.keep_new()
-            && (!has_libraries || unsafe { libraries.update(unchanged, steps) })
-        {
-            true => Update::Kept { unchanged },
-            false => Update::Failed,
-        }
+        let is_kept = side_reads.keep_new()
+            // SAFETY: the walk began at a live frame, and did not fail.
+            && (!has_libraries || unsafe { libraries.update(unchanged, steps) });
+        if is_kept { Update::Kept { unchanged } } else { Update::Failed }
     }
 
     /// Writes a stack that is not just the kept frames into `room`, and gives its length.
