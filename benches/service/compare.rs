@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 use crate::estimate::Estimate;
 use crate::load::{PUSHED_BYTES, PUSHES, Period, Service};
 use crate::measure::{heading, median};
-use crate::profilers::PUSH_INTERVAL;
+use crate::profilers::{PUSH_INTERVAL, is_set};
 
+/// A service that tracks no futures, and one that tracks every request.
+const DEFAULT_SETS: [&str; 2] = ["wall+cpu+contention+heap", "wall+cpu+contention+heap+await"];
 /// Ten samples of `Wall` and `Cpu`. In a shorter turn, new stacks would be too large a share.
 const TURN: Duration = Duration::from_millis(100);
 /// The load that goes uncounted after a switch. It varies, so that no timer keeps step with the turns.
@@ -15,24 +17,41 @@ const SETTLING_MICROS: std::ops::Range<u64> = 15_000..25_000;
 /// A push is over this long after it was due.
 const PUSH_TIME: Duration = Duration::from_secs(2);
 /// The share of the time that the part `threads` gets. Its figure has far less noise.
-const THREADS_SHARE: f64 = 0.22;
+const THREADS_SHARE: f64 = 0.3;
 
 pub fn run(arguments: &[String]) {
     let mut numbers = arguments.iter().filter_map(|word| word.parse::<f64>().ok());
     let (seconds, rate) = (numbers.next().unwrap_or(240.0), numbers.next().unwrap_or(20_000.0));
     let has = |word: &str| arguments.iter().any(|given| given == word);
+    let mut sets = Vec::from_iter(arguments.iter().map(String::as_str).filter(|word| is_set(word)));
+    if sets.is_empty() {
+        sets = DEFAULT_SETS.to_vec();
+    }
     let mut service = Service::start(rate);
     service.load(3 * TURN);
+    let mut threads_of_each = |seconds: f64| {
+        Vec::from_iter(
+            sets.iter().map(|set| threads(&mut service, set, seconds / sets.len() as f64)),
+        )
+    };
     if has("workers") {
-        workers(&mut service, seconds, has("pprof-rs"));
+        workers(&mut service, &sets, seconds, has("pprof-rs"));
     } else if has("threads") {
-        threads(&mut service, seconds);
+        threads_of_each(seconds);
     } else {
         let began = Instant::now();
-        let threads = threads(&mut service, seconds * THREADS_SHARE);
+        let threads = threads_of_each(seconds * THREADS_SHARE);
         let left = seconds - began.elapsed().as_secs_f64();
-        let workers = workers(&mut service, left.max(seconds / 2.0), has("pprof-rs"));
-        println!("\nIn all, a request takes {} more CPU.", workers.compound(threads));
+        let workers = workers(&mut service, &sets, left.max(seconds / 2.0), has("pprof-rs"));
+        heading(&[
+            "Sources",
+            "CPU added to a request by the workers",
+            "By the profiler's threads",
+            "In all",
+        ]);
+        for ((set, workers), threads) in sets.iter().zip(workers).zip(threads) {
+            println!("| {set} | {workers} | {threads} | {} |", workers.compound(threads));
+        }
     }
 }
 
@@ -43,27 +62,27 @@ fn p99<'a>(periods: impl Iterator<Item = &'a Period>) -> f64 {
     latencies[latencies.len() * 99 / 100] * 1e3
 }
 
-/// Returns what our profiler adds to the workers' CPU.
-fn workers(service: &mut Service, seconds: f64, has_peer: bool) -> Estimate {
+/// Returns what each set of sources adds to the workers' CPU.
+fn workers(service: &mut Service, sets: &[&str], seconds: f64, has_peer: bool) -> Vec<Estimate> {
     // A name and a command. The second case differs from the first only in its name.
-    let cases = [("Off", "read"), ("Off again", "read"), ("Everything on", "ours")];
-    let cases =
-        [&cases[..], has_peer.then_some(("pprof-rs, CPU only", "pprof-rs")).as_slice()].concat();
+    let mut cases = vec![("Off", "read".to_owned()), ("Off again", "read".to_owned())];
+    cases.extend(sets.iter().map(|set| (*set, format!("ours {set}"))));
+    cases.extend(has_peer.then(|| ("pprof-rs, CPU only", "pprof-rs".to_owned())));
     let mut turns = Vec::from_iter(cases.iter().map(|_| Vec::<Period>::new()));
     let (mut order, mut switches) = (Vec::from_iter(0..cases.len()), Vec::new());
-    service.tell("keep tables");
+    service.tell("keep-tables");
     let began = Instant::now();
     while turns[0].len() < 3 || began.elapsed().as_secs_f64() < seconds {
         // In a random order, so that what a turn leaves behind falls on all cases alike.
         fastrand::shuffle(&mut order);
         for &case in &order {
             let before = service.tell("read");
-            let starting = service.tell(cases[case].1) - before;
+            let starting = service.tell(&cases[case].1) - before;
             service.load(Duration::from_micros(fastrand::u64(SETTLING_MICROS)));
             turns[case].push(service.load(TURN));
             let before = service.tell("read");
             let stopping = service.tell("stop") - before;
-            if cases[case].1 == "ours" {
+            if Some(&cases[case].0) == sets.last() {
                 switches.push([starting, stopping].map(|usage| usage.main + usage.others));
             }
         }
@@ -84,7 +103,7 @@ fn workers(service: &mut Service, seconds: f64, has_peer: bool) -> Estimate {
         "Added, at one speed of the machine",
         "p99 ms",
     ]);
-    let mut ours = Estimate::default();
+    let mut ours = Vec::new();
     for (case, (name, command)) in cases.iter().enumerate() {
         let baselines = &turns[..case.min(2)];
         let added = (case > 0).then(|| added(&turns[case], baselines));
@@ -97,14 +116,12 @@ fn workers(service: &mut Service, seconds: f64, has_peer: bool) -> Estimate {
             each * 1e6,
             p99(of_case.iter())
         );
-        if let (Some([_, adjusted]), "ours") = (added, *command) {
-            ours = adjusted;
-        }
+        ours.extend(added.filter(|_| command.starts_with("ours")).map(|[_, adjusted]| adjusted));
     }
     let [start, stop] =
         [0, 1].map(|at| median(switches.iter().map(|both| both[at] * 1e3).collect()));
     println!(
-        "\nLeft out: `start` takes {start:.2} ms of CPU, and `stop` without names {stop:.2} ms."
+        "\nLeft out: for the last set, `start` takes {start:.2} ms of CPU, and `stop` without names {stop:.2} ms."
     );
     ours
 }
@@ -126,8 +143,8 @@ fn added(turns: &[Period], baselines: &[Vec<Period>]) -> [Estimate; 2] {
 }
 
 /// Returns the CPU of the profiler's threads over that of the workers.
-fn threads(service: &mut Service, seconds: f64) -> Estimate {
-    service.tell("push");
+fn threads(service: &mut Service, set: &str, seconds: f64) -> Estimate {
+    service.tell(&format!("push {set}"));
     let began = Instant::now();
     let mut load_until = |end: Duration| service.load(end.saturating_sub(began.elapsed()));
     let first = load_until(PUSH_INTERVAL + PUSH_TIME);
@@ -153,7 +170,7 @@ fn threads(service: &mut Service, seconds: f64) -> Estimate {
     let sampling = mean(|quiet, _| quiet.usage.others / quiet.seconds);
     let push =
         mean(|quiet, push| push.usage.others - quiet.usage.others / quiet.seconds * push.seconds);
-    heading(&[&format!("The profiler's threads, in {} intervals", intervals.len()), ""]);
+    heading(&[&format!("The profiler's threads, in {} intervals", intervals.len()), set]);
     println!("| Between pushes, of a core | {sampling} |");
     println!("| A push, ms of CPU | {:.1} ± {:.1} |", push.value * 1e3, push.error * 1e3);
     println!("| A push, requests and KiB | {requests:.1} and {:.0} |", bytes / 1024.0);

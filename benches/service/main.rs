@@ -1,6 +1,6 @@
-//! The CPU that an axum service spends on a request, with every source on and pushed to Pyroscope.
+//! The CPU that an axum service spends on a request, with our sources on and pushed to Pyroscope.
 //!
-//! `cargo bench --features pyroscope --bench service [-- SECONDS [REQUESTS_A_SECOND] [PART] [pprof-rs]]`
+//! `cargo bench --features pyroscope --bench service [-- SECONDS [REQUESTS_A_SECOND] [PART] [SET...] [pprof-rs]]`
 //!
 //! The service is a process of its own, and is offered requests at a fixed rate. The cost has two parts,
 //! which are added up:
@@ -11,7 +11,11 @@
 //! - `threads`: what the profiler's threads use, pushes included. That needs no comparison, so it is
 //!   read from their clocks while one recorder runs on, as it would in production.
 //!
-//! By default it runs for 240 seconds at 20,000 requests a second. `threads` takes at least 32 seconds.
+//! A `SET` is some of `wall`, `cpu`, `contention`, `heap` and `await`, joined by `+`. Each set gets a
+//! figure of its own. The default is all five, with and without `await`.
+//!
+//! By default it runs for 240 seconds at 20,000 requests a second. `threads` takes at least 32 seconds
+//! for each set.
 //! `pprof-rs` adds that profiler to the turns.
 
 #[cfg(target_os = "linux")]

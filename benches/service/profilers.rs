@@ -12,9 +12,39 @@ pub const PUSH_INTERVAL: Duration = Duration::from_secs(10);
 
 static UNUSED: Kind<1> = Kind::new("unused", [("unused", Unit::Count)]);
 
-fn everything() -> Builder {
-    let builder = StackRecorder::builder().register(Wall::default()).register(Cpu::default());
-    builder.register(Contention::default()).register(Heap::default()).register(Await::default())
+/// The name of each source, and a sample type that it must have recorded after a turn.
+const SOURCES: [(&str, Option<&str>); 5] = [
+    ("wall", Some("wall")),
+    ("cpu", Some("cpu")),
+    ("contention", None),
+    ("heap", Some("alloc_space")),
+    ("await", Some("await")),
+];
+
+/// Whether this is a *set*: the names of some sources, joined by `+`.
+pub fn is_set(word: &str) -> bool {
+    word.split('+').all(|name| SOURCES.iter().any(|(known, _)| *known == name))
+}
+
+fn builder(set: &str) -> Builder {
+    set.split('+').fold(StackRecorder::builder(), |builder, name| match name {
+        "wall" => builder.register(Wall::default()),
+        "cpu" => builder.register(Cpu::default()),
+        "contention" => builder.register(Contention::default()),
+        "heap" => builder.register(Heap::default()),
+        "await" => builder.register(Await::default()),
+        other => panic!("no source {other:?}"),
+    })
+}
+
+/// A turn that recorded nothing would look cheap.
+fn stop_and_check(recorder: StackRecorder, set: &str) {
+    let profile = recorder.stop().unwrap();
+    for (name, sample_type) in SOURCES {
+        if let Some(sample_type) = sample_type.filter(|_| set.split('+').any(|it| it == name)) {
+            assert!(profile.total(sample_type) > Some(0), "no {sample_type}: {profile}");
+        }
+    }
 }
 
 fn pprof_rs() -> pprof::ProfilerGuard<'static> {
@@ -29,30 +59,25 @@ pub fn obey(shop: &Shop, pyroscope: &str) {
     println!("{}", shop.address);
     let (mut keeper, mut ours, mut theirs, mut pushed) = (None, None, None, None);
     for command in std::io::stdin().lines() {
-        match &*command.unwrap() {
+        let command = command.unwrap();
+        let (verb, set) = command.split_once(' ').unwrap_or((&command, ""));
+        match verb {
             "read" => {}
             // The last recorder to stop frees the unwinder's tables, which a real run builds only
             // once. This one records nothing, and keeps them from turn to turn.
-            "keep tables" => {
+            "keep-tables" => {
                 keeper = Some(StackRecorder::builder().register(&UNUSED).start().unwrap());
             }
-            "ours" => ours = Some(everything().symbolize(false).start().unwrap()),
+            "ours" => ours = Some((builder(set).symbolize(false).start().unwrap(), set.to_owned())),
             "pprof-rs" => theirs = Some(pprof_rs()),
             "push" => {
                 drop(keeper.take());
-                let (recorder, sink) = (everything().start(), Pyroscope::new(pyroscope, "shop"));
+                let (recorder, sink) = (builder(set).start(), Pyroscope::new(pyroscope, "shop"));
                 pushed = Some(Continuous::start(recorder.unwrap(), PUSH_INTERVAL, sink.unwrap()));
             }
             "stop" => {
-                if let Some(recorder) = ours.take() {
-                    // A turn that recorded nothing would look cheap.
-                    let profile = recorder.stop().unwrap();
-                    for sample_type in ["wall", "cpu", "alloc_space", "await"] {
-                        assert!(
-                            profile.total(sample_type) > Some(0),
-                            "no {sample_type}: {profile}"
-                        );
-                    }
+                if let Some((recorder, set)) = ours.take() {
+                    stop_and_check(recorder, &set);
                 }
                 drop(theirs.take());
                 if let Some(continuous) = pushed.take() {
