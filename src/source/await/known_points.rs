@@ -122,6 +122,15 @@ impl KnownPoints {
         self.misses == 0 && now - self.first_miss < LEARN_WITHIN
     }
 
+    /// Makes the misses of a future that has ended count for nothing.
+    pub fn forget_misses(&mut self) {
+        self.misses = 0;
+    }
+
+    pub fn points(&self) -> impl Iterator<Item = &PointRef> {
+        self.list.iter().map(|known| &known.point)
+    }
+
     /// Forgets the points that have not been checked for a while, and so have not been used.
     pub fn forget_unused(&mut self, now: u64) {
         self.list.retain(|known| now < known.valid_until + CHECK_AFTER);

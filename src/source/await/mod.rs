@@ -13,7 +13,8 @@
 //! The time from the wake to the next poll is recorded there as `scheduled`.
 //!
 //! Every wait is measured, and none is sampled. To make that cheap, a task that waits often
-//! recognizes its stacks in place of capturing them, and keeps sums of its own.
+//! recognizes its stacks in place of capturing them, and keeps sums of its own. A short-lived future
+//! takes over the task of one that has ended, with its memory and its sums.
 //!
 //! # Threads
 //!
@@ -38,12 +39,13 @@
 //! | `loan`, `point` | A stack at which a task waits, and the waker that a future keeps there |
 //! | `known_points` | Recognizes the points at which a task has waited before |
 //! | `branches` | The list of a wait's branches, and the frames that they share |
+//! | `recent_points` | The points of the futures that had the task before |
 //! | `timeout` | Lets the time of a timeout go to the future that timed out, and not to its timer |
 //! | `stale_wake` | Detects a wake by a waker that a finished or dropped future left behind |
 //! | `verdict` | Combines those two, and remembers the result |
 //! | `self_wake` | Detects a task that wakes itself whenever it is given a new waker |
 //! | `state` | One task's state machine, which decides where each span of time goes |
-//! | `task` | Who may use that state, and the list of all tasks |
+//! | `task` | Who may use that state, the list of all tasks, and their reuse |
 //! | `waker` | The wakers that a future is polled with |
 //! | `tracker` | What a `Tracked` future keeps between polls |
 
@@ -52,6 +54,7 @@ mod clock;
 mod known_points;
 mod loan;
 mod point;
+mod recent_points;
 mod record;
 mod self_wake;
 mod stale_wake;
@@ -136,6 +139,10 @@ impl Source for Await {
 
     fn before_profile(&mut self, _: &mut Draft<'_>) {
         task::flush_all();
+    }
+
+    fn stop(&mut self) {
+        task::free_spares();
     }
 }
 

@@ -74,7 +74,7 @@ impl PointRef {
         &self.point().stack
     }
 
-    /// The point's address, if it is or was one of the task's known points.
+    /// The point's address, if it is or was one of the task's known or recent points.
     #[inline(always)]
     pub fn known_address(&self) -> Option<u64> {
         self.point().totals.as_ref().map(|_| self.0.addr().get() as u64)

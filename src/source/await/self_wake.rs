@@ -48,6 +48,14 @@ fn remember(list: &mut Vec<Stack>, stack: &Stack) {
 }
 
 impl SelfWakeDetector {
+    /// Forgets a future that has ended.
+    #[inline]
+    pub fn restart(&mut self) {
+        if self.has_woken_itself || !self.is_idle() {
+            *self = Self::default();
+        }
+    }
+
     #[inline(always)]
     pub fn begin_poll(&mut self) {
         if std::mem::take(&mut self.has_woken_itself) {

@@ -23,11 +23,14 @@
 //! for a task that a new one would keep awake forever (see `self_wake`).
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::fence;
 
 use super::branches::{Branches, is_same, shared_stack, single_stack, with_leaf};
 use super::clock::now;
 use super::known_points::KnownPoints;
 use super::point::PointRef;
+use super::recent_points::RecentPoints;
 use super::record::{PendingTime, SampleTypes, StateLabel};
 use super::self_wake::SelfWakeDetector;
 use super::stale_wake::SuspectWake;
@@ -63,6 +66,10 @@ pub(super) struct TaskState {
     only_earlier: Option<PointRef>,
     next_id: CloneId,
     known: KnownPoints,
+    /// `Some` once the task has been reused.
+    recent: Option<RecentPoints>,
+    /// Whether the future has yet to be polled.
+    is_new: bool,
     verdicts: Verdicts,
     /// Whether any point was ever given totals.
     has_totals: bool,
@@ -86,6 +93,8 @@ impl TaskState {
             only_earlier: None,
             next_id: 0,
             known: KnownPoints::default(),
+            recent: None,
+            is_new: true,
             verdicts: Verdicts::default(),
             has_totals: false,
             suspect_wake: None,
@@ -104,6 +113,10 @@ impl TaskState {
     pub fn begin_poll(&mut self) -> bool {
         let (end, wake) = (now().max(self.since), self.status.take_wake());
         let (Some(wake), Some(point), true) = (wake, &self.only_branch, self.is_waiting) else {
+            if self.is_new {
+                (self.is_new, self.since) = (false, end);
+                return false;
+            }
             return self.begin_any_poll(wake, end);
         };
         if point.dropped_at() < end {
@@ -229,9 +242,8 @@ impl TaskState {
         }
     }
 
-    /// Records the remaining time of a task that has finished or is being dropped. Returns whether
-    /// some of the task's time may be in totals.
-    pub fn finish(&mut self) -> bool {
+    /// Records the remaining time of a future that has finished or is being dropped.
+    pub fn finish(&mut self) {
         if self.is_waiting || self.woken_by.is_some() {
             let end = now().max(self.since);
             self.end_pending(self.status.take_wake(), end);
@@ -240,7 +252,59 @@ impl TaskState {
         if let Some(suspect_wake) = self.suspect_wake.take() {
             suspect_wake.resolve(std::iter::empty());
         }
+    }
+
+    /// Whether some of the task's time may be in totals.
+    pub fn has_totals(&self) -> bool {
         self.has_totals
+    }
+
+    /// Forgets a future after [`finish`](Self::finish), but keeps the points that have totals.
+    /// Returns whether another future may have this state. It may not if a point's waker is alive,
+    /// whose wake would end a wait of the wrong future.
+    pub fn restart(&mut self) -> bool {
+        let Self {
+            is_waiting,
+            woken_by,
+            yielded_at,
+            since: _,
+            pending,
+            branches,
+            earlier,
+            only_branch,
+            only_earlier,
+            next_id: _,
+            known,
+            recent,
+            is_new,
+            verdicts,
+            has_totals: _,
+            suspect_wake,
+            self_wake,
+            status,
+        } = self;
+        (*is_waiting, *is_new, *pending, *suspect_wake) = (false, true, None, None);
+        (*woken_by, *yielded_at, *only_branch, *only_earlier) = (None, None, None, None);
+        branches.restart();
+        earlier.restart();
+        known.forget_misses();
+        verdicts.clear();
+        self_wake.restart();
+        // `status` is held by the task, by this state, and by each point. The points that are not
+        // counted here have lost their last `PointRef`, and so live only if they are lent.
+        let mut holders = 2;
+        for point in known.points().chain(recent.get_or_insert_default().points()) {
+            if point.is_lent() {
+                return false;
+            }
+            point.take_wake_in_poll();
+            holders += 1;
+        }
+        let has_no_wakers = Arc::strong_count(status) == holders;
+        // What a waker did before it let go of `status` comes before this.
+        fence(Acquire);
+        status.take_wake();
+        has_no_wakers
     }
 
     /// Records the time so far. If its stack is not known yet, publishes it as [`PendingTime`]
@@ -264,6 +328,7 @@ impl TaskState {
             }
         }
         self.known.forget_unused(end);
+        self.recent.iter_mut().for_each(|recent| recent.forget_unused(end));
         self.verdicts = Verdicts::default();
     }
 
@@ -355,7 +420,7 @@ impl TaskState {
     }
 
     /// A point that is not lent, for the `stack` that was captured because there was no
-    /// [`known_point`](Self::known_point). `new_totals` is called if the point becomes known.
+    /// [`known_point`](Self::known_point). `new_totals` is called if the point is to be kept.
     ///
     /// # Safety
     /// `regs` are those of a live frame of the calling thread.
@@ -364,15 +429,16 @@ impl TaskState {
         &mut self,
         stack: Stack,
         regs: &Registers,
-        new_totals: impl FnOnce(&Stack) -> Option<Arc<Totals>>,
+        new_totals: impl Fn(&Stack) -> Option<Arc<Totals>>,
     ) -> PointRef {
-        let new_point = || {
+        let mut new_point = || {
             (self.has_totals, self.verdicts) = (true, Verdicts::default());
             Some(PointRef::new(stack.clone(), &self.status, Some(new_totals(&stack)?)))
         };
         // SAFETY: the caller passes the registers of a live frame.
-        let known = unsafe { self.known.learn((&stack, regs), self.since, new_point) };
-        known.unwrap_or_else(|| self.new_point(stack))
+        let known = unsafe { self.known.learn((&stack, regs), self.since, &mut new_point) };
+        let kept = known.or_else(|| self.recent.as_mut()?.get(&stack, self.since, new_point));
+        kept.unwrap_or_else(|| self.new_point(stack))
     }
 
     /// Adds a branch, when a future clones the waker of the current poll.

@@ -4,29 +4,45 @@
 //! cannot wait for a poll, which may be the very code that asked for the profile. It need not, since a
 //! task that is being polled is not waiting. The time that such a task has yet to record is in
 //! [`Shared`], under a mutex that a busy task hardly ever takes.
+//!
+//! A service makes a future for each request. So when a future ends, its task is kept as a *spare*
+//! for the next future that starts on the same thread. A spare stays in the list, with its totals.
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, fence};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::task::{RawWaker, Waker};
 use std::time::Duration;
 use std::{fmt, ptr};
 
 use super::point::PointRef;
+use super::record::AWAIT;
 use super::stale_wake::SuspectWake;
 use super::state::TaskState;
 use super::status::{Held, Status};
 use super::totals::{Totals, TotalsList};
 use crate::Stack;
 use crate::expert::{PerProcess, ProfilerScope};
-use crate::os::{ForkHook, lock};
+use crate::hash;
+use crate::os::{self, ForkHook, lock};
 
 /// The list of tasks is split into this many shards, so that threads which start tasks at the same
 /// time seldom contend.
-const LISTS: usize = 16;
+const LISTS: usize = 32;
 
-type Lists = [Mutex<Vec<Weak<Task>>>; LISTS];
+/// The most spares in one shard.
+const MAX_SPARES: usize = 64;
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Shard {
+    tasks: Mutex<Vec<Weak<Task>>>,
+    /// The latest is last. The program's threads never wait for this lock.
+    spares: Mutex<Vec<Arc<Task>>>,
+}
+
+type Lists = [Shard; LISTS];
 
 static TASKS: PerProcess<Lists> = PerProcess::new();
 
@@ -49,10 +65,19 @@ fn lists() -> &'static Lists {
 /// Records the time so far of every task.
 pub(super) fn flush_all() {
     let _profiler = ProfilerScope::enter();
-    for list in lists() {
-        let mut list = lock(list);
+    free_spares();
+    for shard in lists() {
+        let mut list = lock(&shard.tasks);
         list.retain(|task| task.upgrade().inspect(|task| task.flush()).is_some());
         list.shrink_to_fit();
+    }
+}
+
+/// Records the totals of the spares, and frees them.
+pub(super) fn free_spares() {
+    for shard in lists() {
+        let spares = std::mem::take(&mut *lock(&shard.spares));
+        spares.iter().for_each(|task| task.record_totals());
     }
 }
 
@@ -76,6 +101,8 @@ pub(super) struct Task {
     has_shared_work: AtomicBool,
     /// The lists of the process that made this task. A forked child has different ones.
     lists: &'static Lists,
+    /// The shard of the thread that made it, to which it returns as a spare.
+    home: &'static Shard,
 }
 
 // SAFETY: `status` gives `state`, which is `Send`, to one thread at a time.
@@ -85,8 +112,46 @@ unsafe impl Sync for Task {}
 impl std::panic::RefUnwindSafe for Task {}
 
 impl Task {
+    /// A task for a new future: one of this thread's spares, or else a new one.
+    pub fn acquire() -> Arc<Self> {
+        let thread = ptr::from_ref(os::local()).addr();
+        let home = &lists()[hash::of(thread) as usize % LISTS];
+        let spare = home.spares.try_lock().ok().and_then(|mut spares| spares.pop());
+        spare.unwrap_or_else(|| Self::register(home))
+    }
+
+    /// Records the remaining time of the task's future, and keeps the task as a spare if nothing of
+    /// that future can still reach it.
+    pub fn release(self: Arc<Self>) {
+        let Some(mut locked) = self.lock() else { return };
+        locked.finish();
+        if self.is_inherited() {
+            return;
+        }
+        // A stable waker holds the task itself. The fence puts its last wake before `restart`.
+        let is_only_owner = Arc::strong_count(&self) == 1;
+        fence(Acquire);
+        let is_reusable = is_only_owner && AWAIT.is_enabled() && locked.state().restart();
+        let has_totals = locked.state().has_totals();
+        drop(locked);
+        if is_reusable
+            && let Ok(mut spares) = self.home.spares.try_lock()
+            && spares.len() < MAX_SPARES
+        {
+            let _profiler = (spares.len() == spares.capacity()).then(ProfilerScope::enter);
+            spares.push(self);
+        } else if has_totals {
+            self.record_totals();
+        }
+    }
+
+    fn record_totals(&self) {
+        lock(&self.shared).totals.record();
+    }
+
     /// Makes a task, and adds it to the list that [`flush_all`] visits.
-    pub fn register() -> Arc<Self> {
+    #[inline(never)]
+    fn register(home: &'static Shard) -> Arc<Self> {
         let _profiler = ProfilerScope::enter();
         let status = Arc::<Status>::default();
         let task = Arc::new(Self {
@@ -95,8 +160,10 @@ impl Task {
             shared: Mutex::default(),
             has_shared_work: AtomicBool::new(false),
             lists: lists(),
+            home,
         });
-        let mut list = lock(&task.lists[Arc::as_ptr(&task).addr() / size_of::<Task>() % LISTS]);
+        let mut list =
+            lock(&task.lists[Arc::as_ptr(&task).addr() / size_of::<Task>() % LISTS].tasks);
         if list.len() == list.capacity() {
             list.retain(|task| task.strong_count() > 0);
             // Leave as much free room as there are live tasks, so that the cost of removing dead
@@ -239,13 +306,12 @@ impl Locked<'_> {
         shared.foreign_clones.drain(..).for_each(|point| state.waker_cloned(point));
     }
 
-    /// Records the remaining time of a task that has finished or is being dropped.
+    /// Records the remaining time of a future that has finished or is being dropped. Some of it may
+    /// be left in the totals.
     #[inline(never)]
-    pub fn finish(mut self) {
+    pub fn finish(&mut self) {
         self.end_poll();
-        if self.state().finish() && !self.0.is_inherited() {
-            lock(&self.0.shared).totals.record();
-        }
+        self.state().finish();
     }
 }
 
@@ -268,7 +334,7 @@ mod tests {
 
     #[test]
     fn a_poll_keeps_only_the_live_clones_that_other_threads_have_made() {
-        let task = Task::register();
+        let task = Task::acquire();
         let clone = || task.foreign_clone(Stack::default(), Waker::noop().clone());
         // SAFETY: `foreign_clone` makes a valid waker.
         let mut wakers = std::iter::repeat_with(|| unsafe { Waker::from_raw(clone()) });

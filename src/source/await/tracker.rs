@@ -1,5 +1,6 @@
 //! What a [`Tracked`](crate::Tracked) future keeps from one poll to the next while `Await` is on.
 
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, Weak};
 
 use super::task::Task;
@@ -9,7 +10,7 @@ use super::waker::StableWaker;
 /// cancelled.
 #[derive(Debug)]
 pub(super) struct Tracker {
-    pub task: Arc<Task>,
+    pub task: ManuallyDrop<Arc<Task>>,
     /// The stable waker of the last poll. A strong reference would be a cycle: that waker keeps the
     /// executor's task alive, and the executor's task owns this tracker.
     pub stable: Weak<StableWaker>,
@@ -17,14 +18,13 @@ pub(super) struct Tracker {
 
 impl Tracker {
     pub fn new() -> Self {
-        Self { task: Task::register(), stable: Weak::new() }
+        Self { task: ManuallyDrop::new(Task::acquire()), stable: Weak::new() }
     }
 }
 
 impl Drop for Tracker {
     fn drop(&mut self) {
-        if let Some(task) = self.task.lock() {
-            task.finish();
-        }
+        // SAFETY: the field is not used again.
+        unsafe { ManuallyDrop::take(&mut self.task) }.release();
     }
 }

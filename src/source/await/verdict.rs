@@ -66,6 +66,11 @@ pub(super) struct Verdicts(Vec<(u64, Verdict)>);
 
 impl Verdicts {
     #[inline]
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    #[inline]
     pub fn get(&mut self, question: Question<'_>, status: &Arc<Status>) -> Verdict {
         let key = question.key();
         match key.and_then(|key| self.0.iter().find(|(known, _)| *known == key)) {

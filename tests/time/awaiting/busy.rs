@@ -1,4 +1,5 @@
 //! Tasks that wait so often that they recognize their `.await`s, and keep sums of their own.
+//! Short-lived futures do the like, by taking over the state of one that has ended.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -105,6 +106,110 @@ fn each_await_of_a_busy_task_gets_its_own_time_whatever_the_pattern() {
                 }
             }
         }
+    });
+}
+
+#[test]
+fn each_await_of_short_lived_futures_gets_its_own_time_and_labels_and_a_late_recorder_has_none() {
+    // With the steps, these make more stacks than a reused task remembers.
+    const TENANTS: [&str; 4] = ["a", "b", "c", "d"];
+    isolated(|| {
+        let (next, mailbox, recorder) = (Cell::new(0), Mailbox::default(), start());
+        let (mut random, mut truth) = (fastrand::Rng::with_seed(1), [[(ms(0), ms(0)); 3]; 4]);
+        for _ in 0..1000 {
+            let (tenant, step) = (random.usize(..4), random.usize(..3));
+            let _labels = Labels::new().with("tenant", TENANTS[tenant]).enter();
+            next.set(step);
+            let mut task = Box::pin(Await::track(steps(&next, &mailbox)));
+            let (began, (least, most)) = (Instant::now(), &mut truth[tenant][step]);
+            poll_once(task.as_mut());
+            *least += spin(Duration::from_micros([100, 40, 5][step]));
+            mailbox.take().unwrap().wake();
+            drop(task);
+            *most += began.elapsed();
+            // No future exists, so this is nobody's wait.
+            spin(Duration::from_micros(100));
+        }
+        assert_eq!(start_unnamed().stop().unwrap().total("await"), Some(0));
+        let profile = recorder.stop().unwrap();
+        for (tenant, truth) in TENANTS.into_iter().zip(truth) {
+            for (step, (least, most)) in STEPS.into_iter().zip(truth) {
+                let own = inside(&profile, step).filter_by_label(Label::text("tenant", tenant));
+                let found = seconds(&in_state(&own, "waiting"), "await");
+                assert_between(&format!("{tenant} {step}"), found, least, most);
+                assert_between(&format!("all {step}"), seconds(&own, "await"), least, most);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_waker_that_outlives_its_future_wakes_its_own_executor_and_ends_no_wait_of_the_next_future() {
+    isolated(|| {
+        // The waker is that of a task's first future, or of a later one.
+        for earlier_futures in [0, 3] {
+            let (next, mailbox, recorder) = (Cell::new(0), Mailbox::default(), start());
+            let executor = Arc::new(Executor::default());
+            for _ in 0..=earlier_futures {
+                drop(mailbox.take());
+                let task = pin!(Await::track(steps(&next, &mailbox)));
+                let waker = Waker::from(executor.clone());
+                assert!(task.poll(&mut Context::from_waker(&waker)).is_pending());
+                if executor.0.load(Relaxed) < earlier_futures {
+                    mailbox.take().unwrap().wake();
+                }
+            }
+            let left_behind = mailbox.take().unwrap();
+            next.set(1);
+            let mut task = pin!(Await::track(steps(&next, &mailbox)));
+            let began = Instant::now();
+            poll_once(task.as_mut());
+            left_behind.wake();
+            sleep(ms(20));
+            let own = inside(&recorder.stop().unwrap(), "step_b");
+            let waited = seconds(&in_state(&own, "waiting"), "await");
+            assert_between("the next future", waited, ms(20), began.elapsed());
+            assert_eq!(seconds(&in_state(&own, "scheduled"), "await"), 0.0);
+            let wakes = executor.0.load(Relaxed);
+            assert_eq!((wakes, Arc::strong_count(&executor)), (earlier_futures + 1, 1));
+        }
+    });
+}
+
+#[test]
+fn short_lived_futures_that_end_on_other_threads_lose_no_time_to_takes() {
+    isolated(|| {
+        let (recorder, untouched) = (start_unnamed(), start_unnamed());
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap();
+        let client = || async {
+            let mut least = ms(0);
+            for _ in 0..300 {
+                let (ready, is_ready) = oneshot::channel();
+                let (reply, receiver) = oneshot::channel();
+                let (mut request, mut ready) = (Box::pin(Await::track(receiver)), Some(ready));
+                let request = tokio::spawn(poll_fn(move |context| {
+                    let poll = request.as_mut().poll(context);
+                    ready.take().into_iter().for_each(|ready| ready.send(()).unwrap());
+                    poll
+                }));
+                is_ready.await.unwrap();
+                least += spin(Duration::from_micros(100));
+                reply.send(()).unwrap();
+                request.await.unwrap().unwrap();
+            }
+            least
+        };
+        let (began, mut taken) = (Instant::now(), 0);
+        let clients = [(); 2].map(|()| runtime.spawn(client()));
+        while !clients.iter().all(|client| client.is_finished()) {
+            taken += recorder.take().unwrap().total("await").unwrap();
+            sleep(ms(1));
+        }
+        let least = clients.into_iter().map(|client| runtime.block_on(client).unwrap()).sum();
+        taken += recorder.stop().unwrap().total("await").unwrap();
+        assert_eq!(untouched.stop().unwrap().total("await"), Some(taken));
+        assert_between("the futures", taken as f64 / 1e9, least, 2 * began.elapsed());
     });
 }
 
