@@ -46,7 +46,8 @@ impl Program<'_> {
     /// which is still in place says nothing about the frames below it.
     #[inline(always)]
     fn run(&mut self) {
-        const CALLEES: [Callee; 6] = [plain::<1>, plain::<3>, plain::<40>, aligned, growing, twin];
+        const CALLEES: [Callee; 6] =
+            [plain::<1>, plain::<3>, plain::<40>, aligned, shifting::<true>, shifting::<false>];
         self.level += 1;
         while self.walks < WALKS {
             let callee = black_box(CALLEES[self.random.usize(..CALLEES.len())]);
@@ -77,44 +78,49 @@ extern "C" fn aligned(program: &mut Program<'_>) {
     program.run();
 }
 
-/// Two frames of varying size, whose sizes always add up to the same. So the inner frames have the
-/// same slots and return addresses, and only the frame pointer tells where the middle one is.
-extern "C" fn growing(program: &mut Program<'_>) {
-    extern "C" fn middle(program: &mut Program<'_>, outer_size: usize) {
-        // SAFETY: the size is a small multiple of 16.
-        unsafe { call_below(program, 0, 1024 - outer_size, inner) };
-        black_box(0);
+/// Calls down through two frames of varying size, whose sizes always add up to the same. So the inner
+/// frames keep their slots, and the return addresses of a deep middle frame stay in place in the
+/// next call's unused room. Only the frame pointer tells that another function is in the middle now.
+extern "C" fn shifting<const SAVES_FP: bool>(program: &mut Program<'_>) {
+    const BOTH: usize = 4096;
+    extern "C" fn middle<const SIZE: usize>(program: &mut Program<'_>, inner: usize) {
+        // SAFETY: `inner` is a `Next`, and the size is a small multiple of 16. The comment keeps this
+        // frame and its twin's apart without a call, which would overwrite a return address.
+        unsafe {
+            call_below(
+                program,
+                0,
+                const { BOTH - SIZE },
+                std::mem::transmute::<usize, Next>(inner),
+            );
+            std::arch::asm!("/* {} */", const SIZE);
+        }
     }
-    extern "C" fn inner(program: &mut Program<'_>, _: usize) {
+    extern "C" fn leaf(program: &mut Program<'_>, _: usize) {
         program.check();
     }
-    for _ in 0..3 {
-        let size = program.random.usize(..3) * 512;
-        // SAFETY: the size is a small multiple of 16.
-        unsafe { call_below(program, size, size, middle) };
+    /// With this in between, the walk meets the last stack inside the frame that saved the pointer.
+    extern "C" fn saver(program: &mut Program<'_>, _: usize) {
+        // SAFETY: the frame does not grow.
+        unsafe { call_below(program, 0, 0, leaf) };
+        black_box(0);
     }
+    let inner = if SAVES_FP { saver as Next } else { leaf } as usize;
+    for &(size, middle) in black_box(&[(2048, middle::<2048> as Next), (0, middle::<0>)][..]) {
+        // SAFETY: the size is a small multiple of 16.
+        unsafe { call_below(program, inner, size, middle) };
+    }
+    if SAVES_FP {
+        // SAFETY: the size is a small multiple of 16.
+        unsafe { call_below(program, 0, 64, run_below) };
+    }
+}
+
+extern "C" fn run_below(program: &mut Program<'_>, _: usize) {
     program.run();
 }
 
-/// As `growing`, but the middle frame that moves is not the same function each time.
-extern "C" fn twin(program: &mut Program<'_>) {
-    extern "C" fn middle<const ID: usize>(program: &mut Program<'_>, outer_size: usize) {
-        // SAFETY: the size is a small multiple of 16.
-        unsafe { call_below(program, 0, 1024 - outer_size, inner) };
-        black_box(ID);
-    }
-    extern "C" fn inner(program: &mut Program<'_>, _: usize) {
-        program.check();
-    }
-    for _ in 0..3 {
-        let (size, middle) = match program.random.bool() {
-            true => (0, middle::<0> as extern "C" fn(&mut Program<'_>, usize)),
-            false => (512, middle::<1> as _),
-        };
-        // SAFETY: the size is a small multiple of 16.
-        unsafe { call_below(program, size, size, middle) };
-    }
-}
+type Next = extern "C" fn(&mut Program<'_>, usize);
 
 /// Calls `callee` with the first two arguments, from a frame that has grown by `bytes` as if by
 /// `alloca`.
@@ -123,7 +129,7 @@ unsafe extern "C" fn call_below(
     program: &mut Program<'_>,
     argument: usize,
     bytes: usize,
-    callee: extern "C" fn(&mut Program<'_>, usize),
+    callee: Next,
 ) {
     #[cfg(target_arch = "x86_64")]
     std::arch::naked_asm!(
