@@ -127,6 +127,7 @@ use sample::RecordLabels;
 pub(crate) use sample::{CollectedSample, Individual, Moment, NewRecord, StackSource};
 pub(crate) use site::{CAPTURES, Site};
 use stack_recorder_core::engine::STACK_DEPTH;
+pub(crate) use threads::recording_thread_id;
 pub(crate) use wakeup::{Sleeper, wake_collector};
 pub(crate) use write::{record, write};
 

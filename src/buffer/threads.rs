@@ -63,6 +63,18 @@ pub(super) unsafe fn of(local: &Local) -> Option<&'static ThreadBuffers> {
     unsafe { buffers.cast::<ThreadBuffers>().as_ref() }
 }
 
+/// The ID that the thread with this storage had at its first record, or zero before that. Unlike the
+/// address of its storage or its buffers, the next thread to start does not get the same.
+///
+/// # Safety
+/// `local` is the calling thread's.
+#[inline(always)]
+pub(crate) unsafe fn recording_thread_id(local: &Local) -> u32 {
+    let buffers = local.buffers.load(Relaxed).cast::<ThreadBuffers>();
+    // SAFETY: the pointer is null or to this thread's buffers, which are freed only when it is gone.
+    unsafe { buffers.as_ref() }.map_or(0, |buffers| buffers.thread.id())
+}
+
 #[cold]
 #[inline(never)]
 fn add() -> *mut () {

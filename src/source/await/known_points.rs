@@ -1,8 +1,6 @@
 //! The points at which a busy task has waited before. It recognizes them by a [`Fingerprint`] of the
 //! stack, in place of capturing the stack again.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::point::PointRef;
 use crate::expert::ProfilerScope;
 use crate::labels::LabelStack;
@@ -45,7 +43,8 @@ pub(super) struct KnownPoints {
 #[inline(always)]
 fn context() -> u64 {
     let local = os::local();
-    let thread = local.buffers.load(Relaxed).addr() as u64;
+    // SAFETY: `local` is this thread's.
+    let thread = u64::from(unsafe { buffer::recording_thread_id(local) });
     let labels = LabelStack::of(local).map_or(0, LabelStack::hash);
     labels ^ thread ^ (buffer::depth() as u64) << 48
 }

@@ -133,6 +133,11 @@ impl Source for Await {
         task::flush_all();
     }
 
+    fn start(&mut self) -> Result<(), crate::Error> {
+        task::recorder_started();
+        Ok(())
+    }
+
     fn before_flush(&mut self) {
         task::flush_all();
     }
@@ -142,7 +147,7 @@ impl Source for Await {
     }
 
     fn stop(&mut self) {
-        task::free_spares();
+        task::recorder_stopped();
     }
 }
 

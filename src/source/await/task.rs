@@ -10,7 +10,7 @@
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, fence};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, fence};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::task::{RawWaker, Waker};
 use std::time::Duration;
@@ -40,6 +40,9 @@ struct Shard {
     tasks: Mutex<Vec<Weak<Task>>>,
     /// The latest is last. The program's threads never wait for this lock.
     spares: Mutex<Vec<Arc<Task>>>,
+    /// How many recorders have `Await`. The kind stays on a little longer, and a spare that was kept
+    /// then would never be freed.
+    recorders: AtomicUsize,
 }
 
 type Lists = [Shard; LISTS];
@@ -73,8 +76,18 @@ pub(super) fn flush_all() {
     }
 }
 
+pub(super) fn recorder_started() {
+    lists().iter().for_each(|shard| _ = shard.recorders.fetch_add(1, Relaxed));
+}
+
+pub(super) fn recorder_stopped() {
+    // The lock on the spares orders this: a task is either freed below, or finds the lower count.
+    lists().iter().for_each(|shard| _ = shard.recorders.fetch_sub(1, Relaxed));
+    flush_all();
+}
+
 /// Records the totals of the spares, and frees them.
-pub(super) fn free_spares() {
+fn free_spares() {
     for shard in lists() {
         let spares = std::mem::take(&mut *lock(&shard.spares));
         spares.iter().for_each(|task| task.record_totals());
@@ -137,6 +150,7 @@ impl Task {
         if is_reusable
             && let Ok(mut spares) = self.home.spares.try_lock()
             && spares.len() < MAX_SPARES
+            && self.home.recorders.load(Relaxed) > 0
         {
             let _profiler = (spares.len() == spares.capacity()).then(ProfilerScope::enter);
             spares.push(self);
