@@ -1,5 +1,6 @@
 //! What a running recorder remembers from one lookup for the next, and when it must forget.
 
+use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::Read;
@@ -136,7 +137,8 @@ fn debug_information_that_appears_later_is_used() {
 fn addresses_that_come_a_few_at_a_time_get_the_names_of_one_whole_lookup() {
     let lines = |profile: Profile| {
         let profile = symbolized(profile);
-        Vec::from_iter(profile.locations().map(|at| {
+        // A set, because trimming our own frames from a leaf adds a location after the others.
+        BTreeSet::from_iter(profile.locations().map(|at| {
             let lines = at.lines().map(|it| format!("{} {}:{}", it.system_name, it.file, it.line));
             (at.address(), Vec::from_iter(lines))
         }))
@@ -151,7 +153,7 @@ fn addresses_that_come_a_few_at_a_time_get_the_names_of_one_whole_lookup() {
             let whole = lines(profile_at(mapping, (0..5).flat_map(offsets)));
             let _recorder = deep();
             let in_parts = (0..5).flat_map(|round| lines(profile_at(mapping, offsets(round))));
-            assert_eq!(Vec::from_iter(in_parts), whole, "{}", mapping.path);
+            assert_eq!(BTreeSet::from_iter(in_parts), whole, "{}", mapping.path);
         }
     });
 }
