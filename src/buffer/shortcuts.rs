@@ -20,7 +20,7 @@ use std::cell::Cell;
 use super::arena::{Arena, InArena};
 use super::index::Index;
 use crate::hash::mix;
-use crate::unwind::{LastStack, Library, Registers};
+use crate::unwind::{LastStack, LibraryList, Registers};
 
 /// With up to this many rows, most records find a shortcut that is in the processor's caches.
 const FEW_ROWS: usize = 1024;
@@ -78,13 +78,13 @@ impl NodeKey {
 pub(super) struct Shortcut<T> {
     key: NodeKey,
     /// How many of the stack's probes come before this node's own. They were compared in its
-    /// ancestors. Once the node's library is gone, this is more than any stack has.
+    /// ancestors. Once one of the node's libraries is gone, this is more than any stack has.
     inherited: Cell<u16>,
     /// How many groups of probes follow.
     groups: u16,
     /// What the frame pointer register must hold, if the walk used it.
     fp: Option<usize>,
-    library: Option<Library>,
+    libraries: LibraryList,
     /// What the user of the shortcuts keeps for this stack.
     pub target: T,
 }
@@ -149,8 +149,8 @@ impl<T> Shortcuts<T> {
                 None if node.fp.is_some_and(|fp| fp != registers.fp) => {
                     (probes.len() * GROUP, registers.fp as u64)
                 }
-                // SAFETY: every probe matched, so the frames in that library are live.
-                None if node.library.is_none_or(|it| unsafe { it.is_loaded() }) => return Ok(node),
+                // SAFETY: every probe matched, so the frames in those libraries are live.
+                None if unsafe { node.libraries.are_loaded() } => return Ok(node),
                 None => {
                     node.inherited.set(u16::MAX);
                     break;
@@ -204,7 +204,7 @@ impl<T> Shortcuts<T> {
             inherited: Cell::new(inherited.try_into().ok()?),
             groups: groups.try_into().ok()?,
             fp: inputs.uses_fp.then_some(registers.fp),
-            library: inputs.library,
+            libraries: inputs.libraries,
             target,
         };
         self.nodes.reserve(arena)?;

@@ -21,7 +21,7 @@ mod platform;
 pub(crate) use frame::{Frame, Module, ModuleId, StackHash};
 pub(crate) use platform::Fingerprint;
 pub(crate) use platform::{
-    LastStack, Library, Mark, StackBounds, after_fork_in_child, interrupted_registers, modules,
+    LastStack, LibraryList, Mark, StackBounds, after_fork_in_child, interrupted_registers, modules,
     on_scratch_stack, skipped_between, walk, walk_blocked,
 };
 #[cfg(tuned)]
@@ -53,5 +53,5 @@ pub(crate) struct Unwound<'a> {
 pub(crate) struct WalkInputs {
     /// Whether it used the value that the frame pointer register had at the leaf.
     pub uses_fp: bool,
-    pub library: Option<Library>,
+    pub libraries: LibraryList,
 }

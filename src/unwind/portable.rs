@@ -27,13 +27,13 @@ impl StackBounds {
 
 /// Has no values: it is only a part of `WalkInputs`, which this unwinder never gives.
 #[derive(Clone, Copy)]
-pub(crate) enum Library {}
+pub(crate) enum LibraryList {}
 
-impl Library {
+impl LibraryList {
     /// # Safety
     ///
     /// None is needed; the signature is that of the other platforms.
-    pub unsafe fn is_loaded(self) -> bool {
+    pub unsafe fn are_loaded(self) -> bool {
         match self {}
     }
 }

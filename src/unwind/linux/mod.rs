@@ -52,7 +52,7 @@ pub(crate) use arch::interrupted_registers;
 pub(crate) use blocked::walk_blocked;
 pub(crate) use bounds::StackBounds;
 pub(crate) use fingerprint::Fingerprint;
-pub(crate) use last_stack::{LastStack, Library};
+pub(crate) use last_stack::{LastStack, LibraryList};
 pub(crate) use local::walk;
 pub(crate) use mark::Mark;
 pub(crate) use memory::word as read_word;

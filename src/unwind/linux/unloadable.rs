@@ -23,7 +23,7 @@ pub unsafe fn verify(outcome: &mut WalkOutcome, frames: &mut [Frame], live: bool
     // A walk that failed may have followed a wrong rule or register to any address at all, so its
     // frames are not known to be live.
     let live = live && outcome.whole;
-    let all = frames[..outcome.frames].iter().copied();
+    let all = frames[..outcome.frames].iter().map(|frame| frame.module());
     // SAFETY: if `live`, the walk started from a live frame, and did not fail.
     let Some(at) = (unsafe { find_unloaded(all, live) }) else { return true };
     // A walk always leaves room for `Frame::TRUNCATED` after a frame.
@@ -39,13 +39,16 @@ pub unsafe fn verify(outcome: &mut WalkOutcome, frames: &mut [Frame], live: bool
 /// # Safety
 ///
 /// If `live`, the walk started from a live frame of the calling thread, and did not fail. Its frames
-/// may be left out only where they are in a permanent module, or in the last one that was given.
-#[inline]
-pub unsafe fn find_unloaded(frames: impl Iterator<Item = Frame>, live: bool) -> Option<usize> {
+/// may be left out only where they are in a permanent module, or in one that was given before.
+#[inline(never)]
+pub unsafe fn find_unloaded(
+    of_frames: impl Iterator<Item = Option<ModuleId>>,
+    live: bool,
+) -> Option<usize> {
     // A stack often goes back and forth between a few modules, which are checked only once.
     let mut checked = [None; 4];
-    for (at, frame) in frames.enumerate() {
-        if let Some(id) = frame.module()
+    for (at, module) in of_frames.enumerate() {
+        if let Some(id) = module
             && checked[usize::from(id.0.get()) % 4].replace(id) != Some(id)
             && !modules::is_permanent(id)
             // SAFETY: if `live`, the walk began at a live frame and the frames before this one are

@@ -5,23 +5,25 @@
 
 use super::array;
 use super::changes::Step;
-use crate::unwind::Frame;
 use crate::unwind::platform::unloadable;
+use crate::unwind::{Frame, ModuleId};
 
-/// The one library on a stack that could be unloaded, by one of its frames.
+/// Up to four libraries on a stack that could be unloaded, from its leaf on.
 #[derive(Clone, Copy)]
-pub(crate) struct Library(Frame);
+pub(crate) struct LibraryList([Option<ModuleId>; 4]);
 
-impl Library {
-    /// Whether it is still the one at its address.
+impl LibraryList {
+    /// Whether each is still the one at its address.
     ///
     /// # Safety
     ///
-    /// The calling thread's stack has all the words that the walk which found this library read.
-    #[inline(never)]
-    pub unsafe fn is_loaded(self) -> bool {
-        // SAFETY: with the same words a walk would come to this module first, from a live frame.
-        unsafe { unloadable::find_unloaded([self.0].into_iter(), true) }.is_none()
+    /// The calling thread's stack has all the words that the walk which found these libraries read.
+    #[inline(always)]
+    pub unsafe fn are_loaded(self) -> bool {
+        // SAFETY: with the same words a walk would come to these modules in this order, from a live
+        // frame.
+        self.0[0].is_none()
+            || unsafe { unloadable::find_unloaded(self.0.into_iter(), true) }.is_none()
     }
 }
 
@@ -54,13 +56,18 @@ impl<'a> Libraries<'a> {
         self.len == 0
     }
 
-    /// The stack's library, if it has one. `None` if it has several.
-    pub fn only_one(&self) -> Option<Option<Library>> {
-        match self.runs[..self.len] {
-            [] => Some(None),
-            [run] => Some(Some(Library(run.frame))),
-            _ => None,
+    /// `None` if they are too many.
+    pub fn list(&self) -> Option<LibraryList> {
+        let mut list = [None; 4];
+        for module in self.modules() {
+            *list.iter_mut().find(|entry| entry.is_none() || **entry == module)? = module;
         }
+        Some(LibraryList(list))
+    }
+
+    /// The module of each run, from the leaf on.
+    fn modules(&self) -> impl Iterator<Item = Option<ModuleId>> {
+        self.runs[..self.len].iter().rev().map(|run| run.frame.module())
     }
 
     pub fn clear(&mut self) {
@@ -85,8 +92,7 @@ impl<'a> Libraries<'a> {
                 (self.len, last) = (self.len + 1, step.frame.module());
             }
         }
-        let from_the_leaf = self.runs[..self.len].iter().rev().map(|run| run.frame);
         // SAFETY: these are all the modules of such a walk that could be unloaded, from its leaf on.
-        unsafe { unloadable::find_unloaded(from_the_leaf, true) }.is_none()
+        unsafe { unloadable::find_unloaded(self.modules(), true) }.is_none()
     }
 }

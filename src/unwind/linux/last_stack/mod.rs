@@ -38,7 +38,7 @@ mod tests;
 use changes::{Changes, End, Step};
 use kept::KeptStack;
 use libraries::Libraries;
-pub(crate) use libraries::Library;
+pub(crate) use libraries::LibraryList;
 use side_reads::SideReads;
 
 use super::bounds::StackBounds;
@@ -200,12 +200,12 @@ impl<'a> LastStack<'a> {
 
     /// All that the last result depended on besides the program counter and the stack pointer. The
     /// iterator gives the address and the value of each word of the stack, return addresses first and
-    /// from the leaf on. `None` if that stack was not kept, or has several libraries that could be
+    /// from the leaf on. `None` if that stack was not kept, or has too many libraries that could be
     /// unloaded.
     pub fn inputs(&self) -> Option<(WalkInputs, impl Iterator<Item = (usize, usize)> + Clone)> {
         let inputs = WalkInputs {
             uses_fp: self.side_reads.uses_register(),
-            library: self.libraries.only_one()?,
+            libraries: self.libraries.list()?,
         };
         let words = self.kept.return_addresses().chain(self.side_reads.words());
         (self.kept.frames().len() > 1).then_some((inputs, words))
