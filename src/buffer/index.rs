@@ -72,14 +72,15 @@ impl<T> Index<T> {
 
     /// Makes room for one more value. Each collision costs a mispredicted branch in the middle of a
     /// record, so small indexes are kept a quarter full; large ones, whose memory matters more, half.
+    ///
+    /// An index that cannot grow is filled further. Otherwise a row with labels, which may not use the
+    /// last of the memory, could leave it unable to take the row that stands in for it.
     #[inline]
     pub fn reserve(&mut self, arena: &Arena) -> Option<()> {
+        let (len, slots) = (self.len + 1, self.slots.len());
         let slots_per_value = if self.len < 4096 { 4 } else { 2 };
-        if (self.len + 1) * slots_per_value > self.slots.len() {
-            self.grow(arena)
-        } else {
-            Some(())
-        }
+        (len * slots_per_value <= slots || self.grow(arena).is_some() || len <= slots / 8 * 7)
+            .then_some(())
     }
 
     #[cold]
@@ -111,5 +112,25 @@ impl<T> Index<T> {
         let slot = self.slot(hash, |value| value.as_ptr() == old.as_ptr());
         // SAFETY: the slot is one of ours.
         unsafe { slot.write(Slot { hash, value: Some(new) }) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::buffer::budget::Budget;
+
+    #[test]
+    fn an_index_that_cannot_grow_fills_up_and_still_finds_everything() {
+        static BUDGET: Budget = Budget::new();
+        BUDGET.set_limit(16 << 10);
+        let arena = Arena::new(&BUDGET);
+        let (mut index, value) = (Index::new(&arena).unwrap(), arena.put(0_u64).unwrap());
+        while index.reserve(&arena).is_some() {
+            index.insert(index.len() as u64 * 3, value);
+        }
+        assert_eq!(index.len(), index.slots.len() / 8 * 7);
+        assert!((0..index.len() as u64).all(|number| index.find(number * 3, |_| true).is_some()));
+        assert!(index.find(1, |_| true).is_none());
     }
 }
