@@ -65,7 +65,7 @@ struct Chunk {
     len: usize,
 }
 
-/// Only the table's writer allocates. The collector touches only `charged`, until the writer has
+/// Only the table's writer allocates. The collector touches only the atomics, until the writer has
 /// left the table. The destructors of the values do not run.
 pub(super) struct Arena {
     next: Cell<*mut u8>,
@@ -77,6 +77,8 @@ pub(super) struct Arena {
     budget: &'static Budget,
     /// The bytes that still count against `budget`.
     charged: AtomicUsize,
+    /// The bytes that a new table in steady use would take again, beyond its first chunks.
+    fixed: AtomicUsize,
 }
 
 impl Arena {
@@ -89,6 +91,7 @@ impl Arena {
             mapped: Cell::new(0),
             budget,
             charged: AtomicUsize::new(0),
+            fixed: AtomicUsize::new(0),
         }
     }
 
@@ -175,9 +178,14 @@ impl Arena {
         start
     }
 
-    /// Whether the arena is larger than a new table needs while memory is short. The collector may ask at any time.
+    /// Leaves this many bytes out of [`has_grown`](Self::has_grown).
+    pub fn set_fixed(&self, bytes: usize) {
+        self.fixed.store(bytes, Relaxed);
+    }
+
+    /// Whether the arena is larger than a new table needs. The collector may ask at any time.
     pub fn has_grown(&self) -> bool {
-        self.charged.load(Relaxed) > 2 * MIN_CHUNK
+        self.charged.load(Relaxed) > 2 * MIN_CHUNK + self.fixed.load(Relaxed)
     }
 
     /// Stops counting this arena against the limit. The collector may do this at any time.

@@ -108,10 +108,10 @@ impl Writer<'_> {
         let needed = if budget.used() < budget.limit() / 8 { 2 } else { STEADY_WALKS };
         if self.own.walks.whole_walks >= needed
             && let Some(words) = LastStack::words(self.table.depth)
-            // If its chunk made memory short, the collector would retire the table at once.
             && !budget.would_be_tight(2 * words * size_of::<u64>())
             && let Some(mut room) = arena.zeroed(words)
         {
+            arena.set_fixed(words * size_of::<u64>());
             // SAFETY: the room is fresh and zeroed, and the arena outlives the writer's state.
             self.own.walks.last_stack = LastStack::new(self.table.depth, unsafe { room.as_mut() });
         }
