@@ -9,9 +9,11 @@
 //! |---|---|
 //! | `sizes` | Chooses the value of the label `bytes` |
 //! | `record` | The two kinds, and what an allocation, a free and a reallocation do to them |
+//! | `peak` | The kind that shows `live_heap` as it was at its largest |
 //! | `allocator` | [`Allocator`], the wrapper for a global allocator |
 
 mod allocator;
+mod peak;
 mod record;
 mod sizes;
 
@@ -32,6 +34,7 @@ const DEFAULT_MEAN: u64 = 512 << 10;
 /// |---|---|
 /// | `alloc_objects`, `alloc_space` | Blocks and bytes allocated, whether or not they were freed |
 /// | `inuse_objects`, `inuse_space` | Those that are still live when the profile is taken |
+/// | `peak_objects`, `peak_space` | With [`peak`](Self::peak), those that were live when the most bytes were |
 ///
 /// Each sample has the label `bytes`, the size of one of its blocks. Beyond a stack's first seven
 /// sizes it is rounded up, by less than a quarter; the values never are. The blocks come from a
@@ -56,6 +59,7 @@ const DEFAULT_MEAN: u64 = 512 << 10;
 #[derive(Clone, Debug)]
 pub struct Heap {
     sampling: Sampling,
+    has_peak: bool,
 }
 
 impl Default for Heap {
@@ -69,18 +73,18 @@ impl Heap {
     /// One sample for each `mean` bytes allocated, on average. A block of that size or more is
     /// always recorded.
     pub const fn every_bytes(mean: u64) -> Self {
-        Self { sampling: Sampling::by_weight(1, mean) }
+        Self { sampling: Sampling::by_weight(1, mean), has_peak: false }
     }
 
     /// Samples each allocation with this probability, whatever its size. That estimates the number
     /// of small objects better than [`every_bytes`](Self::every_bytes) does, and the bytes worse.
     pub const fn with_probability(probability: f64) -> Self {
-        Self { sampling: Sampling::probability(probability) }
+        Self { sampling: Sampling::probability(probability), has_peak: false }
     }
 
     /// Records every allocation. This is for tests and small programs.
     pub const fn exact() -> Self {
-        Self { sampling: Sampling::ALL }
+        Self { sampling: Sampling::ALL, has_peak: false }
     }
 
     /// Reports a block that an arena, a pool or a garbage collector has handed out. Its samples get
@@ -167,9 +171,10 @@ fn reported_key(address: usize) -> u64 {
 impl Source for Heap {
     fn subscriptions(&self) -> Vec<Subscription> {
         let timeline = Timeline::default().payload_label("bytes");
-        vec![
+        let always = [
             Subscription::new(&ALLOCATIONS).in_hook().sampling(self.sampling).timeline(timeline),
             Subscription::new(&LIVE).in_hook(),
-        ]
+        ];
+        always.into_iter().chain(self.peak_subscription()).collect()
     }
 }
