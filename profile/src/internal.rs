@@ -31,7 +31,7 @@ pub mod symbols {
     pub use crate::symbols::saved::{
         SEVERAL_BUILDS_EXTENSION, saved_file_name, symbolize_from_saved_files,
     };
-    pub use crate::symbols::{branch_points, own_frames, timeouts};
+    pub use crate::symbols::{branch_points, own_frames, sleeps, timeouts};
 }
 
 /// Gives raw samples the exact values of their [`payload_label`](crate::Timeline::payload_label)s.

@@ -1,7 +1,7 @@
 //! Cuts a stack to a recorder's `max_depth`.
 
 use crate::buffer::CollectedSample;
-use crate::symbols::timeouts;
+use crate::symbols::{sleeps, timeouts};
 use crate::unwind::Frame;
 use crate::unwind::encoding::{self, DecodedFrame};
 
@@ -15,9 +15,11 @@ pub(super) fn cut_to_depth(
     if sample.frames.len() <= depth {
         return add(sample);
     }
-    // The leaf may say that the stack holds several branches of a task, of which only one will stay.
+    // The leaf may say that the stack has frames which symbolization will drop: those of a task's
+    // other branches, or a sleeper's.
     if let Some(DecodedFrame::Name(leaf)) = encoding::decode(sample.frames).next() {
         depth = timeouts::frames_to_keep(leaf, depth);
+        depth += if leaf == sleeps::UNCONFIRMED { sleeps::FRAMES } else { 0 };
     }
     match encoding::cut(sample.frames, depth) {
         Some(kept) => add(&CollectedSample {

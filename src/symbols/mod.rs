@@ -18,4 +18,6 @@ pub(crate) use loaded::OpenFiles;
 pub use loaded::save_deleted_files;
 pub(crate) use mapping::mapping_of;
 pub use stack_recorder_profile::internal::symbols::symbolize_from_saved_files;
-pub(crate) use stack_recorder_profile::internal::symbols::{branch_points, own_frames, timeouts};
+pub(crate) use stack_recorder_profile::internal::symbols::{
+    branch_points, own_frames, sleeps, timeouts,
+};

@@ -40,14 +40,38 @@ impl Profile {
             })
             .collect();
         drop(old_stacks);
-        for row in &mut self.raw.rows {
-            row.stack = new_ids[row.stack as usize];
-        }
+        self.renumber(|row| Some(SampleRow { stack: new_ids[row.stack as usize], ..row }));
+    }
+
+    /// Removes the samples whose stacks `keep` refuses.
+    pub(crate) fn retain_stacks(&mut self, keep: impl Fn(&Self, &[u32]) -> bool) {
+        let kept = Vec::from_iter((0..self.stacks.len()).map(|id| keep(self, self.stacks.get(id))));
+        self.renumber(|row| Some(row).filter(|row| kept[row.stack as usize]));
+    }
+
+    /// Lets `rewrite` change the value of each label. Samples that become equal are summed.
+    pub(crate) fn rewrite_labels(&mut self, rewrite: impl Fn(&mut LabelRow)) {
+        let old_sets = std::mem::take(&mut self.label_sets);
+        let new_ids = Vec::from_iter((0..old_sets.len()).map(|set| {
+            let mut rows = old_sets.get(set).to_vec();
+            rows.iter_mut().for_each(&rewrite);
+            self.label_sets.intern(&rows)
+        }));
+        self.renumber(|row| Some(SampleRow { labels: new_ids[row.labels as usize], ..row }));
+    }
+
+    /// Moves each sum and each raw sample to the stack and labels that `new` gives, or removes it.
+    fn renumber(&mut self, new: impl Fn(SampleRow) -> Option<SampleRow>) {
+        self.raw.rows.retain_mut(|raw| {
+            let row = new(SampleRow { stack: raw.stack, labels: raw.labels });
+            row.inspect(|row| (raw.stack, raw.labels) = (row.stack, row.labels)).is_some()
+        });
         let (samples, values) =
             (std::mem::take(&mut self.samples), std::mem::take(&mut self.values));
         let width = self.sample_types().len().max(1);
         for (row, values) in samples.all().iter().zip(values.chunks(width)) {
-            let sums = self.sums_mut(new_ids[row.stack as usize], row.labels);
+            let Some(row) = new(*row) else { continue };
+            let sums = self.sums_mut(row.stack, row.labels);
             sums.iter_mut().zip(values).for_each(|(sum, value)| *sum = sum.saturating_add(*value));
         }
         self.drop_indexes();

@@ -4,13 +4,29 @@
 //! entry points, the standard collections, `lock_api`, the code that drops a guard.
 
 /// Crates and C++ namespaces that stand between the user's code and a hook.
-const LAYER_CRATES: [&str; 7] =
-    ["alloc", "core", "std", "hashbrown", "lock_api", "parking_lot_core", "__gnu_cxx"];
+const LAYER_CRATES: [&str; 9] = [
+    "alloc",
+    "core",
+    "std",
+    "hashbrown",
+    "dashmap",
+    "lock_api",
+    "parking_lot",
+    "parking_lot_core",
+    "__gnu_cxx",
+];
 
 /// The source folders of the layers outside the standard library, for inlined functions whose names have
 /// no module path.
-const LAYER_FOLDERS: [&str; 5] =
-    ["/hashbrown-", "/lock_api-", "/parking_lot_core-", "/vendor/lock_api/", "/include/c++/"];
+const LAYER_FOLDERS: [&str; 7] = [
+    "/hashbrown-",
+    "/dashmap-",
+    "/lock_api-",
+    "/parking_lot-",
+    "/parking_lot_core-",
+    "/vendor/lock_api/",
+    "/include/c++/",
+];
 
 /// The prefixes of the entry points of allocators and locks.
 const ENTRY_PREFIXES: [&str; 8] = [
@@ -51,6 +67,7 @@ pub(super) fn is_layer(function: &str, file: &str) -> bool {
         || function.contains("::__rust_alloc")
         || function.ends_with("::__rust_realloc")
         || C_ALLOCATORS.contains(&function)
+        || function == "syscall"
     {
         return true;
     }

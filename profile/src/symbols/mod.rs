@@ -7,7 +7,8 @@
 //! `names` and small indexes, for as long as each file has the same `stamp`.
 //!
 //! Some work on stacks has to wait for names. `timeouts` and `branch_points` finish the stacks of async
-//! tasks, and `own_frames` drops the frames that `own_code` recognizes as the profiler's.
+//! tasks, `sleeps` tells locks from condition variables, `static_locks` names locks, and `own_frames`
+//! drops the frames that `own_code` recognizes as the profiler's.
 //!
 //! All of this allocates and reads files, so none of it may run in a signal handler.
 
@@ -33,8 +34,10 @@ pub(crate) mod own_code;
 pub mod own_frames;
 pub(crate) mod process;
 pub(crate) mod saved;
+pub mod sleeps;
 pub(crate) mod source;
 mod stamp;
+mod static_locks;
 mod table;
 pub mod timeouts;
 
@@ -65,7 +68,13 @@ impl Profile {
     /// ```
     pub fn symbolize(&mut self) {
         let _own_work = OwnWork::begin();
-        self.symbolize_with(&mut InstalledFiles::new());
+        self.symbolize_with_files(&mut InstalledFiles::new());
+    }
+
+    /// Names the addresses and the static locks, from a source that reads ELF files.
+    fn symbolize_with_files(&mut self, files: &mut dyn SymbolSource) {
+        static_locks::name(self, files);
+        self.symbolize_with(files);
     }
 
     /// Names the profile's addresses from a source of your own.
@@ -131,6 +140,7 @@ impl Profile {
         for (answer, batch) in answers {
             batch.store(self, answer);
         }
+        static_locks::name(self, &mut files);
         self.finish_frames();
         Ok(())
     }
@@ -156,6 +166,7 @@ impl Profile {
     /// Does the work on stacks that has to wait until their frames have names.
     pub(crate) fn finish_frames(&mut self) {
         async_frames::warn_if_missing(self);
+        sleeps::confirm(self);
         timeouts::resolve(self);
         branch_points::merge(self);
         own_frames::trim(self);

@@ -16,7 +16,7 @@ pub const SEVERAL_BUILDS_EXTENSION: &str = "several";
 /// in `folder`. The others are left for [`Profile::symbolize`]. A mapping that several files without
 /// a build ID have had gets a warning and no names.
 pub fn symbolize_from_saved_files(profile: &mut Profile, folder: &Path) {
-    profile.symbolize_with(&mut SavedFiles(folder));
+    profile.symbolize_with_files(&mut SavedFiles(folder));
 }
 
 /// The name of the copy of a mapping's file. All processes that run one build share one copy.

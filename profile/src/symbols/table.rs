@@ -1,8 +1,9 @@
-//! Finds the function around an address in an ELF symbol table.
+//! Finds the function or the variable around an address in an ELF symbol table.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use object::elf::{SHF_EXECINSTR, SHF_WRITE};
 use object::{
     Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, SectionFlags, Symbol, SymbolIndex,
     SymbolKind,
@@ -24,7 +25,7 @@ struct Entry {
     id: u32,
 }
 
-/// The IDs of the code symbols of some [`Files`], by address.
+/// The IDs of the symbols of some [`Files`], by address.
 pub(super) struct SymbolOrder(Buffer<u32>);
 
 impl SymbolOrder {
@@ -33,7 +34,7 @@ impl SymbolOrder {
             let elf = files[file as usize]?;
             Some(table_of(elf)?.symbols().filter_map(move |symbol| {
                 let id = u32::try_from(symbol.index().0).ok()?.checked_mul(2)? + file;
-                code_entry(elf, &symbol, id)
+                entry_of(elf, &symbol, id)
             }))
         };
         let mut entries = Buffer::from_iter((0..2).filter_map(entries_in).flatten());
@@ -67,7 +68,7 @@ impl SymbolOrder {
     }
 }
 
-/// The code symbols of one module, by address.
+/// The symbols of one module, by address.
 pub(super) struct SymbolTable<'a> {
     files: Files<'a>,
     order: &'a [u32],
@@ -93,7 +94,7 @@ impl<'a> SymbolTable<'a> {
             |&id: &u32| symbol(self.files, id).is_some_and(|(_, it)| it.address() <= address);
         let &id = self.order[..self.order.partition_point(is_before)].last()?;
         let (elf, symbol) = symbol(self.files, id)?;
-        code_entry(elf, &symbol, id).filter(|entry| address < entry.end)
+        entry_of(elf, &symbol, id).filter(|entry| address < entry.end)
     }
 }
 
@@ -110,12 +111,13 @@ fn name_of(files: Files<'_>, id: u32) -> Option<&[u8]> {
     symbol(files, id)?.1.name_bytes().ok()
 }
 
-/// `None` unless the symbol names code.
-fn code_entry(elf: &object::File<'_>, symbol: &Symbol<'_, '_>, id: u32) -> Option<Entry> {
+/// `None` unless the symbol names code, or a variable that could be a lock.
+fn entry_of(elf: &object::File<'_>, symbol: &Symbol<'_, '_>, id: u32) -> Option<Entry> {
     let index = symbol.section_index()?;
     let section = || elf.section_by_index(index).ok();
-    let is_code = match symbol.kind() {
+    let is_wanted = match symbol.kind() {
         SymbolKind::Text => true,
+        SymbolKind::Data => symbol.size() > 0 && has_flag(section()?.flags(), SHF_WRITE),
         // A label in assembly, unless it is Arm's `$x` or a compiler's `.L1`.
         SymbolKind::Unknown | SymbolKind::Label => {
             is_executable(section()?.flags())
@@ -123,7 +125,7 @@ fn code_entry(elf: &object::File<'_>, symbol: &Symbol<'_, '_>, id: u32) -> Optio
         }
         _ => false,
     };
-    let name = is_code.then(|| symbol.name_bytes())?.ok()?;
+    let name = is_wanted.then(|| symbol.name_bytes())?.ok()?;
     let (start, is_sized) = (symbol.address(), symbol.size() > 0);
     // A symbol without a size reaches to the next one. If the table has only exports, such a symbol
     // would claim all the private functions in between, so it is left out.
@@ -136,6 +138,9 @@ fn code_entry(elf: &object::File<'_>, symbol: &Symbol<'_, '_>, id: u32) -> Optio
 }
 
 pub(super) fn is_executable(flags: SectionFlags) -> bool {
-    let executable = u64::from(object::elf::SHF_EXECINSTR);
-    matches!(flags, SectionFlags::Elf { sh_flags } if sh_flags & executable != 0)
+    has_flag(flags, SHF_EXECINSTR)
+}
+
+fn has_flag(flags: SectionFlags, flag: u32) -> bool {
+    matches!(flags, SectionFlags::Elf { sh_flags } if sh_flags & u64::from(flag) != 0)
 }

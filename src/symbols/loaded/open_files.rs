@@ -99,7 +99,7 @@ impl OpenFiles {
     }
 
     /// Gives `work` the module's file: the one that was kept, or else one that is opened now.
-    pub(super) fn with_file<R: Send>(
+    pub(crate) fn with_file<R: Send>(
         module: &KnownModule,
         work: impl Fn(&File) -> io::Result<R> + Sync,
     ) -> io::Result<R> {
