@@ -149,6 +149,16 @@ pub(crate) fn named_frame(name: &str) -> Vec<u64> {
     encoder.finish()
 }
 
+/// The run of one frame that is only a name, of which 32 bytes are kept. Any context.
+#[cfg(tuned)]
+pub(crate) fn short_name(name: &str) -> [u64; 5] {
+    let mut text = [[0; 8]; 4];
+    let length = name.len().min(size_of_val(&text));
+    text.as_flattened_mut()[..length].copy_from_slice(&name.as_bytes()[..length]);
+    let [a, b, c, d] = text.map(u64::from_ne_bytes);
+    [Header { tag: NAME, len: 4, argument: length as u16 }.to_word(), a, b, c, d]
+}
+
 /// Splits a run into the entries at its leaf and the frames that the unwinder found. Any context.
 #[inline]
 pub(crate) fn split(words: &[u64]) -> (&[u64], &[Frame]) {

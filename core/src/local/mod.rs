@@ -42,4 +42,6 @@ pub struct Local {
     pub own_thread: AtomicBool,
     /// The thread is running the profiler's code at the moment.
     pub in_profiler: AtomicBool,
+    /// The thread's wait for a lock is being recorded, so a lock inside that one is not.
+    pub in_lock_wait: AtomicBool,
 }

@@ -15,6 +15,7 @@ thread_local! {
             sampling_signals: AtomicU32::new(0),
             own_thread: AtomicBool::new(false),
             in_profiler: AtomicBool::new(false),
+            in_lock_wait: AtomicBool::new(false),
         }
     };
 }

@@ -14,11 +14,13 @@
 
 use std::hint::black_box;
 use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::delay_counter::{Delay, DelayCounter, Registration};
 use super::kinds::{DELAYS, WAITS};
 use super::last_holder::LastHolder;
 use crate::expert::{ProfilerScope, now};
+use crate::os;
 use crate::record::tail_calls::with_tail_callers;
 use crate::{Event, LabelValue, Stack, Timer};
 
@@ -92,6 +94,14 @@ impl LockHook {
     #[inline(always)]
     pub fn wait<'a>(&'a self, name: Option<&'a str>) -> LockWait<'a> {
         LockWait::resume(self, name, 0, None)
+    }
+
+    /// As [`wait`](Self::wait), at a stack that the caller has captured. Any context.
+    #[cfg(tuned)]
+    pub(super) fn wait_at<'a>(&'a self, name: Option<&'a str>, stack: &Stack) -> LockWait<'a> {
+        let mut wait = LockWait { hook: self, name, open: None };
+        wait.begin(0, None, Some(stack));
+        wait
     }
 
     /// Takes the waiting time that the caller has caused. Call it just before every kind of unlock
@@ -202,7 +212,7 @@ impl<'a> LockWait<'a> {
     ) -> Self {
         let mut wait = Self { hook, name, open: None };
         if WAITS.is_enabled() || spin_registration.is_some() {
-            wait.begin(so_far, spin_registration);
+            wait.begin(so_far, spin_registration, None);
         }
         wait
     }
@@ -216,12 +226,20 @@ impl<'a> LockWait<'a> {
     }
 
     #[inline(never)]
-    fn begin(&mut self, so_far: u64, spin_registration: Option<Registration>) {
+    fn begin(
+        &mut self,
+        so_far: u64,
+        spin_registration: Option<Registration>,
+        stack: Option<&Stack>,
+    ) {
         let counter = &self.hook.counter;
         if !ProfilerScope::is_active()
             && let Some(event) = WAITS.sample_timed([1, so_far as i64])
         {
-            let timer = event.labels(label(self.name).as_slice()).time();
+            let label = label(self.name);
+            let event = event.labels(label.as_slice());
+            let timer = if let Some(stack) = stack { event.at(stack) } else { event }.time();
+            os::local().in_lock_wait.store(true, Relaxed);
             let registration = counter.add_waiter(now().saturating_sub(so_far));
             counter.count_waits(registration.is_some().into());
             self.open = Some((timer, registration));
@@ -237,6 +255,7 @@ impl<'a> LockWait<'a> {
 
     #[inline(never)]
     fn end(&mut self, acquired: bool) {
+        os::local().in_lock_wait.store(false, Relaxed);
         let Some((timer, Some(registration))) = self.open.take() else { return };
         let now = now();
         // Use the timer's duration, so that holders are charged exactly what the waiter recorded.
@@ -282,6 +301,14 @@ impl LockRelease<'_> {
             black_box(());
         }
     }
+}
+
+/// Whether a wait that the calling thread begins for a lock without a hook should be recorded. It is
+/// not if that lock is the profiler's own, or is inside one whose hook is recording the wait already.
+#[cfg(tuned)]
+#[inline(always)]
+pub(super) fn wants_wait() -> bool {
+    WAITS.is_enabled() && !ProfilerScope::is_active() && !os::local().in_lock_wait.load(Relaxed)
 }
 
 /// The label `lock`, if the lock has a name.

@@ -14,6 +14,12 @@ mod hook;
 mod kinds;
 mod last_holder;
 mod spinning;
+#[cfg(tuned)]
+mod static_lock;
+#[cfg(tuned)]
+mod table;
+#[cfg(tuned)]
+mod unconfirmed;
 
 pub use hook::{LockHook, LockRelease, LockWait};
 pub(super) use spinning::SpinningWait;

@@ -168,6 +168,18 @@ impl Image<'_> {
         self.code.start <= address && address < self.code.end
     }
 
+    /// Whether `address` is in any of its segments. Any context.
+    #[inline]
+    pub(super) fn has_memory_at(&self, address: usize) -> bool {
+        address >= self.base && self.readable.iter().any(|segment| segment.contains(&address))
+    }
+
+    /// Where `address` would be in the file, if all of the module were mapped as its code is. A profile
+    /// shows an address without a name in this way. Any context.
+    pub fn file_offset_of(&self, address: usize) -> usize {
+        address.wrapping_sub(self.code.start).wrapping_add(self.code_file_offset)
+    }
+
     /// Fills `buffer` from `address`, with no system call if that is certain to work. Any context.
     pub fn read(&self, address: usize, buffer: &mut [u8]) -> Option<()> {
         let end = address.checked_add(buffer.len())?;

@@ -35,6 +35,7 @@ use loader::LoaderSnapshot;
 use path::FilePath;
 
 use super::{arch, cache, memory, scratch};
+use crate::unwind::Frame;
 use crate::unwind::registry::Registry;
 pub(crate) use crate::unwind::{Module, ModuleId};
 
@@ -180,7 +181,7 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
 
 /// Any context.
 #[inline]
-pub(super) fn known(id: ModuleId) -> Option<&'static KnownModule> {
+pub(crate) fn known(id: ModuleId) -> Option<&'static KnownModule> {
     KNOWN.get(id)
 }
 
@@ -193,6 +194,16 @@ pub(super) fn is_permanent(id: ModuleId) -> bool {
 /// The latest module that has had code at `address`, loaded or not. Any context.
 pub(super) fn last_at(address: usize) -> Option<&'static KnownModule> {
     KNOWN.find(|known| known.image.has_code_at(address))
+}
+
+/// `address` and its module, if it is in the static memory of one that is loaded. Any context.
+pub(crate) fn static_at(address: usize) -> Option<Frame> {
+    let module = KNOWN.find(|known| known.image.has_memory_at(address))?;
+    let mut is_loaded = module.image.permanent;
+    if !is_loaded {
+        scratch::run(&mut |buffer| is_loaded = module.is_loaded_using(buffer));
+    }
+    is_loaded.then(|| Frame::new(address, Some(module.id)))
 }
 
 /// The module that has code at `address` now. Any context, on a scratch stack.
