@@ -11,9 +11,9 @@ pub use crate::record::tail_calls::StackMark;
 pub use crate::recorder::{Draft, Outlet};
 pub use crate::symbols::{save_deleted_files, symbolize_from_saved_files};
 use crate::{DynKind, Kind};
-// Only the C API and the preload library need these, and they depend on this exact version.
+// Only the C API, `stackrec` and its preload library need these, and they depend on this exact version.
 #[doc(hidden)]
-pub use crate::{panic::catch_panic, recorder::Handover};
+pub use crate::{panic::catch_panic, recorder::Handover, source::BuiltIn};
 
 /// Nanoseconds on the clock that times raw samples, for [`Event::ended`](crate::Event::ended).
 /// Unlike an [`Instant`](std::time::Instant), it fits in an atomic. Any context.

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
+use stack_recorder_profile::internal::Format;
 
 use crate::failure::{Failure, Result};
 use crate::input::Inputs;
-use crate::output::{Format, Output};
+use crate::output::{Output, format_parser};
 use crate::selection::Selection;
 
 #[derive(Args)]
@@ -16,7 +17,7 @@ pub struct Convert {
     output: PathBuf,
 
     /// The format to write [default: by the extension, and pprof on standard output]
-    #[arg(long)]
+    #[arg(long, value_parser = format_parser())]
     format: Option<Format>,
 
     /// A flame graph's heading, or a Firefox profile's name [default: the program's name]

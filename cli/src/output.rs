@@ -3,33 +3,13 @@
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 
-use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use stack_recorder::format::{FirefoxProfile, FlameGraph};
-use stack_recorder_profile::internal::write_atomically;
+use stack_recorder_profile::internal::{Format, write_atomically};
 
 use crate::failure::{Failure, Result, size_limit_hint};
 use crate::input::{Inputs, LoadedInputs, Purpose};
 use crate::terminal::{self, Progress};
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
-    Pprof,
-    Folded,
-    Svg,
-    Html,
-    Firefox,
-    Trace,
-}
-
-const EXTENSIONS: &[(&str, Format)] = &[
-    (".pb.gz", Format::Pprof),
-    (".pprof", Format::Pprof),
-    (".folded", Format::Folded),
-    (".svg", Format::Svg),
-    (".html", Format::Html),
-    (".json.gz", Format::Firefox),
-    (".pftrace", Format::Trace),
-];
 
 /// Where a result goes, and in what format.
 pub struct Output<'a> {
@@ -49,9 +29,8 @@ impl<'a> Output<'a> {
         let file = Some(path).filter(|path| path.as_os_str() != "-");
         let format = match (format, file) {
             (Some(format), _) => format,
-            (None, Some(file)) => {
-                format_of(file).map_err(|why| Failure::Usage(format!("{why}, or give --format")))?
-            }
+            (None, Some(file)) => Format::of(file)
+                .map_err(|why| Failure::Usage(format!("{why}, or give --format")))?,
             (None, None) => Format::Pprof,
         };
         let binary = match format {
@@ -156,16 +135,11 @@ pub fn flame_graph(loaded: &LoadedInputs) -> Result<FlameGraph<'_>> {
     }
 }
 
-pub fn format_of(file: &Path) -> std::result::Result<Format, String> {
-    let name = file.to_string_lossy().to_lowercase();
-    let known = EXTENSIONS.iter().find(|(extension, _)| name.ends_with(extension));
-    known.map(|&(_, format)| format).ok_or_else(|| {
-        let extensions: Vec<&str> = EXTENSIONS.iter().map(|&(extension, _)| extension).collect();
-        format!(
-            "cannot tell a format from {}: end the name in one of {}",
-            file.display(),
-            extensions.join(", ")
-        )
+/// Parses the value of `--format`.
+pub fn format_parser() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(Format::NAMES.map(|(name, _)| name)).try_map(|given| {
+        let named = Format::NAMES.into_iter().find(|&(name, _)| name == given);
+        named.map(|(_, format)| format).ok_or("not a format")
     })
 }
 

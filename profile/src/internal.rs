@@ -7,6 +7,7 @@ use crate::ProfileBuilder;
 /// The name and the top file of this crate, by which a recorder recognizes its frames.
 pub const CRATE_ROOT: (&str, &str) = crate::CRATE_ROOT;
 
+pub use crate::format::extension::Format;
 pub use crate::format::file::write_atomically;
 pub use crate::format::text::{escape_html, human_value, printable};
 pub use crate::format::thread_dump::thread_dump;

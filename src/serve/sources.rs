@@ -1,10 +1,11 @@
 //! [`Sources`]: the sources that a service's clients may ask for by name.
 
-use std::any::{Any, TypeId};
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::expert::BuiltIn;
 use crate::{
     Await, Builder, Contention, Cpu, DynKind, Error, ErrorKind, Heap, Source, StackRecorder,
     Subscription, Threads, Wall,
@@ -51,27 +52,26 @@ pub(super) enum Coverage {
     Interval,
 }
 
-/// The name and the coverage of a built-in source.
-fn built_in(source: TypeId) -> Option<(&'static str, Coverage)> {
-    let known = [
-        (TypeId::of::<Wall>(), "wall", Coverage::Interval),
-        (TypeId::of::<Cpu>(), "cpu", Coverage::Interval),
-        (TypeId::of::<Threads>(), "threads", Coverage::Snapshot),
-        (TypeId::of::<Await>(), "await", Coverage::Interval),
-        (TypeId::of::<Contention>(), "contention", Coverage::Totals),
-        (TypeId::of::<Heap>(), "heap", Coverage::Totals),
-    ];
-    known.into_iter().find(|&(id, ..)| id == source).map(|(_, name, coverage)| (name, coverage))
+impl Coverage {
+    fn of(built_in: BuiltIn) -> Self {
+        match built_in {
+            BuiltIn::Wall | BuiltIn::Cpu | BuiltIn::Await => Self::Interval,
+            BuiltIn::Threads => Self::Snapshot,
+            BuiltIn::Contention | BuiltIn::Heap => Self::Totals,
+        }
+    }
 }
 
 impl Default for Sources {
     fn default() -> Self {
-        let mut sources = Self::none();
-        if cfg!(target_os = "linux") {
-            sources = sources.register(Wall::default()).register(Cpu::default());
-            sources = sources.register(Threads::default());
-        }
-        sources.register(Await::default()).register(Contention::default()).register(Heap::default())
+        BuiltIn::available().fold(Self::none(), |sources, built_in| match built_in {
+            BuiltIn::Wall => sources.register(Wall::default()),
+            BuiltIn::Cpu => sources.register(Cpu::default()),
+            BuiltIn::Threads => sources.register(Threads::default()),
+            BuiltIn::Await => sources.register(Await::default()),
+            BuiltIn::Contention => sources.register(Contention::default()),
+            BuiltIn::Heap => sources.register(Heap::default()),
+        })
     }
 }
 
@@ -85,9 +85,10 @@ impl Sources {
     /// other settings.
     pub fn register<S: Source + Clone + Sync>(mut self, source: S) -> Self {
         let kinds: Vec<_> = source.subscriptions().iter().map(Subscription::kind).collect();
-        let built_in = built_in(TypeId::of::<S>());
+        let built_in = BuiltIn::of(&source);
         let own_name = kinds.first().map_or("", |kind| kind.name());
-        let (name, coverage) = built_in.unwrap_or((own_name, Coverage::Totals));
+        let name = built_in.map_or(own_name, BuiltIn::name);
+        let coverage = built_in.map_or(Coverage::Totals, Coverage::of);
         let register = Arc::new(move |builder: Builder, interval: Option<Duration>| {
             let any: &dyn Any = &source;
             match (interval, any.downcast_ref::<Wall>(), any.downcast_ref::<Cpu>()) {

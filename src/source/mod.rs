@@ -8,6 +8,7 @@
 //! | `contention` | [`Contention`], and the hook through which a lock reports to it |
 //! | [`sync`] | Locks that call that hook |
 //! | `heap` | [`Heap`] and [`Allocator`] |
+//! | `built_in` | The names by which users ask for these sources |
 //!
 //! They record through the public API and [`expert`](crate::expert), as a source in another crate
 //! would. They use private parts of the engine only for these jobs:
@@ -26,6 +27,7 @@
 //! | `await`, `heap`, `sync` | `hash::mix` | Fingerprints, and the random time between fair unlocks |
 
 mod r#await;
+mod built_in;
 mod contention;
 mod cpu;
 mod heap;
@@ -35,6 +37,7 @@ mod threads;
 mod wall;
 
 pub use r#await::{Await, Tracked};
+pub use built_in::BuiltIn;
 pub use contention::Contention;
 pub use cpu::Cpu;
 pub use heap::{Allocator, Heap};

@@ -7,11 +7,11 @@ use std::path::Path;
 use stack_recorder::format::Reader;
 use stack_recorder::profile::Label;
 use stack_recorder::{Error, Profile};
-use stack_recorder_profile::internal::{human_value, write_atomically};
+use stack_recorder_profile::internal::{Format, human_value, write_atomically};
 
 use crate::failure::{Failure, Result};
 use crate::input::LoadedInputs;
-use crate::output::{Format, Output, format_of};
+use crate::output::Output;
 use crate::terminal::{self, Progress};
 
 /// The merged recordings of all the processes. If one cannot be added, it gets a warning and the
@@ -37,7 +37,7 @@ impl<'a> Results<'a> {
     pub fn new(path: &'a Path) -> Result<Self> {
         let is_stdout = path.as_os_str() == "-";
         let format =
-            if is_stdout { Format::Pprof } else { format_of(path).map_err(Failure::Usage)? };
+            if is_stdout { Format::Pprof } else { Format::of(path).map_err(Failure::Usage)? };
         let merged = if format == Format::Trace {
             Merged::Trace(temporary_file()?)
         } else {

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod error;
+pub(crate) mod extension;
 pub(crate) mod file;
 #[cfg(feature = "firefox")]
 mod firefox;

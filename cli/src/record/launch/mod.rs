@@ -21,6 +21,7 @@ use std::time::Instant;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, ValueHint, value_parser};
 use stack_recorder::Profile;
+use stack_recorder::expert::BuiltIn;
 
 use super::options::Options;
 use super::results::Results;
@@ -29,7 +30,8 @@ use crate::terminal::{self, Progress};
 use child::{BlockedSignals, Child};
 use session::Session;
 
-const KINDS: [&str; 4] = ["wall", "cpu", "heap", "contention"];
+const KINDS: [&str; 4] =
+    [BuiltIn::Wall.name(), BuiltIn::Cpu.name(), BuiltIn::Heap.name(), BuiltIn::Contention.name()];
 
 /// The sample types in the summary: one or two for each kind, so that it fits on a screen.
 const SUMMARY_SAMPLE_TYPES: [&str; 5] = ["wall", "cpu", "alloc_space", "inuse_space", "delay"];
