@@ -52,6 +52,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `source`, `markers` | The built-in sources, such as [`Wall`] and [`Heap`], which make samples |
+//! | `rebind` | Points other modules' imports at the hooks of [`Contention`] and [`Heap`] |
 //! | [`expert`] | The parts for writing a [`Source`] of your own |
 //! | `serve` | Profiles of a running service, over HTTP, a socket or on a schedule. It is behind features |
 //! | `kind`, `sampling`, `labels` | The engine's side of the core's types, and the [`Sampling`] setting |
@@ -70,6 +71,8 @@ mod markers;
 mod os;
 mod panic;
 pub mod profile;
+#[allow(dead_code, unused_imports)]
+mod rebind;
 mod record;
 mod recorder;
 mod sampling;

@@ -40,13 +40,18 @@ impl OwnThread {
     /// # Errors
     /// If the system has no thread to give.
     pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<Self, Error> {
+        Self::keep_code_loaded();
+        Self::start(name, false, Box::new(body))
+    }
+
+    /// If this code is in a shared library, keeps that loaded after `dlclose`.
+    pub(crate) fn keep_code_loaded() {
         // `stay_loaded` takes the loader's lock, so one of our own threads skips it: the thread
         // that started ours may be holding that lock while it waits for ours.
         if !os::local().own_thread.load(Relaxed) {
             let _profiler = ProfilerScope::enter();
             os::stay_loaded();
         }
-        Self::start(name, false, Box::new(body))
     }
 
     /// Starts a thread with an empty table of file descriptors, which only the threads that it

@@ -1,4 +1,5 @@
-//! Reads of this process's memory that fail where a load would fault. Any context.
+//! Reads of this process's memory that fail where a load would fault. Any context, except
+//! [`gather_words`].
 
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
@@ -32,6 +33,23 @@ pub fn word(address: usize) -> Option<usize> {
     let mut bytes = [0; WORD];
     let copied = gather(&[range(address, WORD)], &mut bytes);
     if copied == WORD { Some(usize::from_ne_bytes(bytes)) } else { None }
+}
+
+/// As [`read_some`], for words. Gives the part of `buffer` that was filled.
+pub fn words(address: usize, buffer: &mut [usize]) -> &[usize] {
+    // SAFETY: any bytes are a valid word.
+    let filled = read_some(address, unsafe { buffer.align_to_mut().1 });
+    &buffer[..filled / WORD]
+}
+
+/// The word at each address, if all are readable. This allocates.
+pub fn gather_words(addresses: impl Iterator<Item = usize>) -> Option<Vec<usize>> {
+    let ranges: Vec<_> = addresses.map(|address| range(address, WORD)).collect();
+    let mut words = vec![[0; WORD]; ranges.len()];
+    let mut batches = ranges.chunks(MAX_RANGES).zip(words.chunks_mut(MAX_RANGES));
+    let is_whole =
+        batches.all(|(from, to)| gather(from, to.as_flattened_mut()) == from.len() * WORD);
+    is_whole.then(|| words.into_iter().map(usize::from_ne_bytes).collect())
 }
 
 /// Whether the word at `address` can be read. This is far cheaper than [`word`], and does not take

@@ -36,7 +36,7 @@ pub struct Image<'m> {
     /// The load bias: what is added to the file's addresses to get addresses in memory.
     pub bias: usize,
     /// Its lowest page.
-    base: usize,
+    pub base: usize,
     /// Where its dynamic section is, or zero.
     pub(super) dynamic: usize,
     /// Its readable segments, padded with empty ranges.
@@ -197,6 +197,25 @@ impl Image<'_> {
     pub(super) fn is_loaded(&self, buffer: &mut [u8]) -> bool {
         let found = &mut buffer[..self.fingerprint.len()];
         memory::read(self.fingerprint_address, found).is_some() && *found == *self.fingerprint
+    }
+
+    /// Whether the module with these program headers, and with this one's bias, is this one.
+    /// Any context.
+    ///
+    /// # Safety
+    ///
+    /// That module is loaded, and cannot be unloaded meanwhile.
+    pub(super) unsafe fn is_module_with(&self, headers: &[Elf64_Phdr]) -> bool {
+        let start = self.fingerprint_address.wrapping_sub(self.bias) as u64;
+        let has_fingerprint = |header: &Elf64_Phdr| {
+            (header.p_type == PT_LOAD && header.p_flags & PF_R != 0)
+                && header.p_vaddr <= start
+                && start + self.fingerprint.len() as u64 <= header.p_vaddr + header.p_memsz
+        };
+        let (address, length) = (self.fingerprint_address as *const u8, self.fingerprint.len());
+        // SAFETY: the bytes are in a readable segment of the module that the caller keeps loaded.
+        headers.iter().any(has_fingerprint)
+            && unsafe { std::slice::from_raw_parts(address, length) } == self.fingerprint
     }
 
     /// Does the work of [`is_loaded`](Self::is_loaded) without a system call, or gives `None` if

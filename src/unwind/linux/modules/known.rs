@@ -11,7 +11,7 @@ use super::discover::object_at;
 use super::exports::{self, Exports};
 use super::image::{FingerprintBuffer, Image};
 use super::path::FilePath;
-use crate::unwind::platform::memory;
+use crate::unwind::platform::{arch, memory};
 use crate::unwind::{Module, ModuleId};
 
 pub(crate) struct KnownModule {
@@ -93,6 +93,33 @@ impl KnownModule {
             let name = || *(object.name_field() as *const *const c_char);
             Some(self.image.is_loaded_as(&object)? && libc::strcmp(name(), self.name.as_ptr()) == 0)
         }
+    }
+
+    /// Whether this is the module that `dl_iterate_phdr` reports with this name and these headers, at
+    /// this one's bias. Any context.
+    ///
+    /// # Safety
+    ///
+    /// The caller is the callback to which that module was reported.
+    pub unsafe fn is_listed_as(&self, name: &CStr, headers: &[libc::Elf64_Phdr]) -> bool {
+        // SAFETY: the loader keeps the module until the callback returns.
+        name == self.name && unsafe { self.image.is_module_with(headers) }
+    }
+
+    /// Whether the loader has finished relocating the library at this address, and has protected its
+    /// RELRO pages. `None` if the C library cannot say. Any context.
+    pub fn is_relocated(&self) -> Option<bool> {
+        if self.image.permanent {
+            return Some(true);
+        }
+        (arch::dl_find_object() != 0).then(|| object_at(self.image.code.start).is_some())
+    }
+
+    /// Whether the last scan found it outside the program's namespace, as `dlmopen` makes them.
+    pub fn is_in_other_namespace(&self) -> bool {
+        super::with_last_scan(|scan| {
+            scan.modules.iter().skip(scan.in_first_namespace).any(|other| other.id == self.id)
+        })
     }
 
     /// Whether any walk has passed through it.

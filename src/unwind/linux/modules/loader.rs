@@ -26,6 +26,8 @@ const MAX_NAMESPACES: usize = 16;
 pub struct LoaderSnapshot {
     /// What the scan found.
     pub modules: Vec<&'static KnownModule>,
+    /// How many of `modules`, from the first on, are in the program's own namespace.
+    pub in_first_namespace: usize,
     ranges: Vec<(usize, usize)>,
     bytes: Vec<u8>,
     /// Whether the scan saw everything.
@@ -93,6 +95,7 @@ impl Scan {
             self.snapshot.add_words(namespace, &[version, first]);
             let listed = self.list(namespace + WORD, first, loader_bias, needed.take());
             if index == 0 {
+                self.snapshot.in_first_namespace = self.snapshot.modules.len();
                 discover::begin(namespace + WORD);
             }
             listed?;

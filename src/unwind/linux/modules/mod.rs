@@ -73,7 +73,11 @@ pub(crate) fn scan_count() -> usize {
 
 /// The modules that were loaded at the last [`refresh`].
 pub(crate) fn last_scanned() -> Vec<&'static KnownModule> {
-    last_scan().lock().unwrap_or_else(PoisonError::into_inner).modules.clone()
+    with_last_scan(|scan| scan.modules.clone())
+}
+
+fn with_last_scan<T>(read: impl FnOnce(&LoaderSnapshot) -> T) -> T {
+    read(&last_scan().lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 /// Whether [`refresh`] would open descriptors, as it does in a sandbox that refuses `process_vm_readv`.

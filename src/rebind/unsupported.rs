@@ -1,0 +1,19 @@
+//! Rebinding where the format of modules is not known to us: nothing is changed.
+
+use super::{Gap, Import};
+
+/// Nothing is ever passed to [`Import::on_module`].
+pub(crate) enum KnownModule {}
+
+#[derive(Debug)]
+pub(crate) struct Rebinding(());
+
+impl Rebinding {
+    pub fn start(_: &'static [&'static Import]) -> Self {
+        Self(())
+    }
+
+    pub fn gap(&self) -> Option<Gap> {
+        Some(Gap::total("imports can be rebound only on Linux, on x86-64 and aarch64"))
+    }
+}
