@@ -7,6 +7,14 @@ use std::path::PathBuf;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 pub(crate) struct ModuleId(pub(super) NonZeroU16);
 
+impl ModuleId {
+    /// A small number that no other module has.
+    #[cfg(tuned)]
+    pub fn index(self) -> usize {
+        self.0.get().into()
+    }
+}
+
 /// The executable mapping of a program or library, as pprof describes one.
 #[derive(Clone, PartialEq, Eq, Debug)]
 pub(crate) struct Module {

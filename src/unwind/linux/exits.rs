@@ -69,7 +69,8 @@ pub fn read_code(address: usize, bytes: &mut [u8]) -> Option<()> {
     modules::last_at(address)?.image.read(address, bytes)
 }
 
-fn function_starting_at(address: usize) -> Option<Range<usize>> {
+/// The addresses of the function, if one starts at `address`.
+pub fn function_starting_at(address: usize) -> Option<Range<usize>> {
     modules::last_at(address)?;
     Some(unwind_info(address)?.function).filter(|it| it.start == address && !it.is_empty())
 }
@@ -77,17 +78,23 @@ fn function_starting_at(address: usize) -> Option<Range<usize>> {
 /// Visits everything that looks like a jump or a return, with its address. `None` if some of the
 /// code could not be searched.
 fn for_each_exit(function: Range<usize>, visit: &mut dyn FnMut(usize, Exit)) -> Option<()> {
+    search_code(function, &mut |code, address| {
+        code::exit_at(code, address).inspect(|&exit| visit(address, exit));
+    })
+}
+
+/// Visits each address at which one of the function's instructions could start, with the code from
+/// there on. `None` if some of the code could not be searched.
+pub fn search_code(function: Range<usize>, visit: &mut dyn FnMut(&[u8], usize)) -> Option<()> {
     if function.len() > MAX_FUNCTION_BYTES {
         return None;
     }
-    let mut buffer = [0; CHUNK + code::LONGEST_EXIT];
+    let mut buffer = [0; CHUNK + code::LONGEST_MATCH];
     for start in function.clone().step_by(CHUNK) {
-        let bytes = &mut buffer[..(function.end - start).min(CHUNK + code::LONGEST_EXIT)];
+        let bytes = &mut buffer[..(function.end - start).min(CHUNK + code::LONGEST_MATCH)];
         read_code(start, bytes)?;
         for offset in (0..bytes.len().min(CHUNK)).step_by(code::ALIGNMENT) {
-            if let Some(exit) = code::exit_at(&bytes[offset..], start + offset) {
-                visit(start + offset, exit);
-            }
+            visit(&bytes[offset..], start + offset);
         }
     }
     Some(())

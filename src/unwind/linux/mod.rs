@@ -55,7 +55,9 @@ pub(crate) use fingerprint::Fingerprint;
 pub(crate) use last_stack::{LastStack, LibraryList};
 pub(crate) use local::walk;
 pub(crate) use mark::Mark;
-pub(crate) use memory::{gather_words, word as read_word, words as read_words};
+pub(crate) use memory::{
+    gather_words, read as read_memory, word as read_word, words as read_words,
+};
 pub(crate) use modules::after_fork_in_child;
 pub(crate) use remembered::RememberedStack;
 pub(crate) use scratch::run as on_scratch_stack;

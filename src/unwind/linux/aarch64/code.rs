@@ -14,7 +14,7 @@ pub const AFTER: usize = 9;
 pub const STUB: usize = 12;
 
 /// How many bytes from an address on [`exit_at`] looks at.
-pub const LONGEST_EXIT: usize = 4;
+pub const LONGEST_MATCH: usize = 4;
 
 /// An instruction's address is a multiple of this.
 pub const ALIGNMENT: usize = 4;
@@ -101,6 +101,16 @@ pub fn call_before(before: [u8; BEFORE], return_address: usize) -> Option<Call> 
         // `blr`, with or without authentication
         _ => (instructions(last).next()? & 0xfeff_f000 == 0xd63f_0000).then_some(Call::Computed),
     }
+}
+
+/// Compilers call a known function with `bl` here, so no register is worth following.
+pub fn called_register(_: [u8; BEFORE]) -> Option<u8> {
+    None
+}
+
+/// Never called, since [`called_register`] gives no register.
+pub fn address_loaded_at(_: &[u8], _: usize, _: u8) -> Option<usize> {
+    None
 }
 
 /// How many bytes a prologue reserves for locals, given the code after it sets the frame pointer.

@@ -191,7 +191,7 @@ pub(crate) fn known(id: ModuleId) -> Option<&'static KnownModule> {
 
 /// Any context.
 #[inline]
-pub(super) fn is_permanent(id: ModuleId) -> bool {
+pub(crate) fn is_permanent(id: ModuleId) -> bool {
     matches!(known(id), Some(known) if known.image.permanent)
 }
 

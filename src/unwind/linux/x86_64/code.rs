@@ -14,8 +14,8 @@ pub const AFTER: usize = 10;
 /// How many bytes from an address on [`stub_slot`] looks at.
 pub const STUB: usize = 16;
 
-/// How many bytes from an address on [`exit_at`] looks at.
-pub const LONGEST_EXIT: usize = 6;
+/// How many bytes from an address on [`exit_at`] and [`address_loaded_at`] look at.
+pub const LONGEST_MATCH: usize = 7;
 
 /// An instruction's address is a multiple of this.
 pub const ALIGNMENT: usize = 1;
@@ -87,6 +87,26 @@ pub fn call_before(before: [u8; BEFORE], return_address: usize) -> Option<Call> 
         | [0x94, ..] => Some(Call::Computed),
         _ => None,
     }
+}
+
+/// The number of the register through which `before` ends with a call, if it is one that calls preserve.
+pub fn called_register(before: [u8; BEFORE]) -> Option<u8> {
+    match before {
+        [.., 0x41, 0xff, operand @ 0xd4..=0xd7] => Some(8 + (operand & 7)),
+        [.., 0xff, operand @ (0xd3 | 0xd5)] => Some(operand & 7),
+        _ => None,
+    }
+}
+
+/// The value that `register` gets, if `code` begins with `mov register, [rip + x]` or with the `lea`
+/// that a linker may put in its place.
+pub fn address_loaded_at(code: &[u8], address: usize, register: u8) -> Option<usize> {
+    let [prefix, opcode @ (0x8b | 0x8d), operand, a, b, c, d, ..] = *code else { return None };
+    if (prefix, operand) != (0x48 | (register >> 3 << 2), (register & 7) << 3 | 0b101) {
+        return None;
+    }
+    let place = (address + 7).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]) as isize);
+    if opcode == 0x8b { memory::word(place) } else { Some(place) }
 }
 
 /// How many bytes a prologue reserves for locals, given the code that follows `mov rbp, rsp`.
