@@ -1,10 +1,21 @@
 //! `Contention` and the locks, against the waits that threads measured themselves.
 
 mod blame;
+#[path = "../locks/check.rs"]
+#[cfg(target_os = "linux")]
+mod check;
 mod condvar;
+#[cfg(target_os = "linux")]
+mod foreign;
 mod locks;
 mod other_locks;
+#[path = "../locks/src/play.rs"]
+#[cfg(target_os = "linux")]
+mod play;
 mod precedence;
+#[path = "../locks/src/scenes.rs"]
+#[cfg(target_os = "linux")]
+mod scenes;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -1,5 +1,5 @@
 //! Who waits for locks, and who makes them wait: the [`Contention`] source, and the hook through
-//! which a lock reports to it. Everything but `Contention` itself may run in any context.
+//! which a lock reports to it. Everything but `Contention` itself and `foreign` may run in any context.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -8,8 +8,15 @@
 //! | `last_holder` | Keeps the stack of the last unlock, for the time that a waiter takes to wake |
 //! | `hook` | [`LockHook`]: what a lock calls around a wait and around an unlock |
 //! | `spinning` | Samples the waits that end while the waiter is still spinning |
+//! | `table` | Has a hook for each lock that has none of its own |
+//! | `static_lock`, `unconfirmed` | What such a lock's samples leave for symbolization to finish |
+//! | `futex`, `pthread` | Report Rust's and C's locks to that table |
+//! | `foreign` | Puts those two in the way of the program's calls |
 
 mod delay_counter;
+mod foreign;
+#[cfg(tuned)]
+mod futex;
 mod hook;
 mod kinds;
 mod last_holder;
@@ -24,10 +31,13 @@ mod unconfirmed;
 pub use hook::{LockHook, LockRelease, LockWait};
 pub(super) use spinning::SpinningWait;
 
+use std::fmt;
 use std::time::Duration;
 
+use self::foreign::ForeignLocks;
 use self::kinds::{DELAYS, WAITS};
-use crate::{Sampling, Source, Subscription};
+use crate::expert::Draft;
+use crate::{Error, Sampling, Source, Subscription};
 
 /// About the time that it takes to put a thread to sleep and wake it. With this threshold a thread
 /// records at most a hundred thousand waits a second, and a second of waiting is estimated to
@@ -41,8 +51,12 @@ const DEFAULT_THRESHOLD: Duration = Duration::from_micros(10);
 /// | `contentions`, `delay` | Where the holder unlocked | The waits that it caused, and all the time that threads waited while it held the lock |
 /// | `waits`, `wait` | Where the waiter locked | Its waits and their time, including one that is still going on |
 ///
-/// The two sides agree once the waits have ended. The locks are those of [`sync`](crate::sync), and
-/// any other with a [`LockHook`]. A named lock's samples have the label `lock`.
+/// The two sides agree once the waits have ended. A static or named lock's samples have the label
+/// `lock`.
+///
+/// On Linux it sees the standard library's `Mutex`, `RwLock` and `Once`, parking_lot's locks and those
+/// built on them, and pthread's, in the program and all its dependencies. On any system it sees the locks
+/// of [`sync`](crate::sync), and any other with a [`LockHook`].
 ///
 /// ```
 /// use stack_recorder::sync::Mutex;
@@ -64,9 +78,24 @@ const DEFAULT_THRESHOLD: Duration = Duration::from_micros(10);
 /// ```
 ///
 /// Recorders that run at once share the lowest threshold that any asked for.
-#[derive(Clone, Debug)]
 pub struct Contention {
     sampling: Sampling,
+    rebinds: bool,
+    /// `Some` while a recorder runs with this value.
+    foreign: Option<ForeignLocks>,
+}
+
+impl Clone for Contention {
+    fn clone(&self) -> Self {
+        Self { foreign: None, ..*self }
+    }
+}
+
+impl fmt::Debug for Contention {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { sampling, rebinds, .. } = self;
+        f.debug_struct("Contention").field("sampling", sampling).field("rebind", rebinds).finish()
+    }
 }
 
 impl Default for Contention {
@@ -81,12 +110,20 @@ impl Contention {
     /// length, and scaled up to stand for the others.
     pub fn with_threshold(threshold: Duration) -> Self {
         let mean = threshold.as_nanos().try_into().unwrap_or(u64::MAX);
-        Self { sampling: Sampling::by_weight(1, mean.max(1)) }
+        Self { sampling: Sampling::by_weight(1, mean.max(1)), ..Self::exact() }
     }
 
     /// Records every wait, however short.
     pub const fn exact() -> Self {
-        Self { sampling: Sampling::ALL }
+        Self { sampling: Sampling::ALL, rebinds: true, foreign: None }
+    }
+
+    /// Whether to see the locks that have no hook, by pointing the program's imports of `syscall` and
+    /// of pthread's lock functions at this library while the recorder runs. That is done by default.
+    #[must_use]
+    pub const fn rebind(mut self, rebind: bool) -> Self {
+        self.rebinds = rebind;
+        self
     }
 }
 
@@ -101,5 +138,20 @@ impl Source for Contention {
         if !WAITS.is_enabled() {
             delay_counter::reset_all();
         }
+    }
+
+    fn start(&mut self) -> Result<(), Error> {
+        self.foreign = self.rebinds.then(ForeignLocks::start);
+        Ok(())
+    }
+
+    fn before_profile(&mut self, draft: &mut Draft<'_>) {
+        if let Some(warning) = self.foreign.as_ref().and_then(ForeignLocks::warning) {
+            draft.warn(warning);
+        }
+    }
+
+    fn stop(&mut self) {
+        self.foreign = None;
     }
 }

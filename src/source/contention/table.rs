@@ -88,6 +88,11 @@ impl LockId {
         None
     }
 
+    /// Whether a thread has waited for the lock, and no other lock has taken its slot since.
+    pub fn is_listed(self) -> bool {
+        self.bucket().0.iter().any(|word| word.load(Relaxed) & !WAITERS == self.0)
+    }
+
     /// Adds a waiter to the lock's slot, or claims one. `None` if every slot of the bucket is busy.
     fn join(self) -> Option<Membership> {
         let (words, slots) = self.bucket();
@@ -221,5 +226,31 @@ impl Slot {
             SleeperFrames::put_on(self.sleeper.get().as_ref(), Stack::from_site(site))
         };
         self.hook.release_at(name, holder, || ());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::delay_counter::EPOCH_IN_USE;
+    use super::*;
+    use crate::{Contention, StackRecorder};
+
+    #[test]
+    fn a_wait_leaves_its_slot_free_however_it_ends() {
+        let _epoch = EPOCH_IN_USE.lock();
+        let contention = Contention::exact().rebind(false);
+        let _recorder = StackRecorder::builder().register(contention).start().unwrap();
+        let outcomes = [Outcome::Acquired(HOLDER_NOT_SEEN), Outcome::Changed, Outcome::Abandoned];
+        for address in 1..(4 * WAYS) << BUCKET_BITS {
+            let lock = LockId::new(address, Family::Plain);
+            lock.wait(Stack::capture(), None, || {
+                let slot = lock.busy_slot().unwrap_or_else(|| panic!("no slot for lock {address}"));
+                if address % 2 == 0 {
+                    slot.release(Stack::default, || ());
+                }
+                ((), outcomes[address % 3])
+            });
+            assert!(lock.busy_slot().is_none(), "lock {address}");
+        }
     }
 }
