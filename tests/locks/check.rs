@@ -15,7 +15,7 @@ pub fn assert_as_played(profile: &Profile, lines: &str) {
         let is_it = |sample: &Sample<'_>| {
             // sled's own functions are between its caller and its lock.
             let mut names = sample.frames().map(|frame| frame.name());
-            let leaf = match lock.starts_with("sled::") {
+            let leaf = match function.contains("::database::") {
                 true => names.find(|name| name == function),
                 false => names.next(),
             };

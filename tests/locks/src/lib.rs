@@ -28,14 +28,10 @@ pub mod database {
         database
     }
 
-    // A transaction holds a static lock of sled's, which every other transaction needs.
+    // A transaction holds a lock of sled's, which every other transaction needs.
     crate::scene! {
         transactions: LazyLock<sled::Db> = LazyLock::new(open), labelled: false, |database, work|
         holder(1, 400) { database.transaction::<_, _, ()>(|_| Ok(work())).unwrap() }
         waiter(5, 0) { database.transaction::<_, _, ()>(|_| Ok(work())).unwrap() }
-    }
-
-    pub fn play() -> String {
-        transactions::play().replace(" none", " sled::concurrency_control::CONCURRENCY_CONTROL")
     }
 }

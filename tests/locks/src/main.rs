@@ -3,5 +3,5 @@
 fn main() {
     print!("{}", locks::play_all!(locks::scenes, locks::older, locks::newer, locks::map));
     #[cfg(feature = "sled")]
-    print!("{}", locks::database::play());
+    print!("{}", locks::database::transactions::play());
 }

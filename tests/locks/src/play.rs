@@ -58,9 +58,10 @@ pub struct Actor<'a> {
 struct Turn {
     status_file: OnceLock<PathBuf>,
     asked: OnceLock<Instant>,
-    /// Before this the thread may have been spinning, which is not recorded.
-    asleep: OnceLock<Instant>,
     acquired: OnceLock<Instant>,
+    /// When a slow holder saw all the waiters asleep. Before that they may have been spinning, which
+    /// is not recorded.
+    settled: OnceLock<Instant>,
     released: OnceLock<Instant>,
 }
 
@@ -83,7 +84,7 @@ pub fn await_sleep(status_file: &Path) {
 pub fn play(module: &str, is_labelled: bool, actors: &[Actor<'_>]) -> String {
     let each_thread = actors.iter().flat_map(|actor| vec![actor; actor.threads]);
     let turns = Vec::from_iter(each_thread.map(|actor| (actor, Turn::default())));
-    let all_asleep = OnceLock::new();
+    let all_arrived = OnceLock::new();
     let mark = |time: &OnceLock<Instant>| time.set(Instant::now()).unwrap();
     scope(|threads| {
         for (index, (actor, turn)) in turns.iter().enumerate() {
@@ -92,49 +93,47 @@ pub fn play(module: &str, is_labelled: bool, actors: &[Actor<'_>]) -> String {
                 mark(&turn.asked);
                 (actor.call)(&|| {
                     mark(&turn.acquired);
-                    all_asleep.wait();
-                    sleep(actor.holds);
-                    mark(&turn.released);
+                    if !actor.holds.is_zero() {
+                        all_arrived.wait();
+                        let waiters = turns.iter().filter(|(_, it)| it.acquired.get().is_none());
+                        waiters.for_each(|(_, it)| await_sleep(it.status_file.wait()));
+                        mark(&turn.settled);
+                        sleep(actor.holds);
+                        mark(&turn.released);
+                    }
                 });
             });
             _ = if index == 0 { &turn.acquired } else { &turn.asked }.wait();
             await_sleep(turn.status_file.wait());
-            mark(&turn.asleep);
         }
-        mark(&all_asleep);
+        mark(&all_arrived);
     });
 
     let at = |time: &OnceLock<Instant>| *time.get().unwrap();
     let (start, end) = (at(&turns[0].1.asked), Instant::now());
-    // The nanoseconds that some actors waited between two times.
-    let waited =
-        |who: &dyn Fn(&Actor<'_>) -> bool, since: fn(&Turn) -> &OnceLock<Instant>, from, to| {
-            let waits = turns[1..].iter().filter(|(actor, _)| who(actor));
-            let waits =
-                waits.map(|(_, turn)| at(&turn.acquired).min(to) - at(since(turn)).max(from));
-            waits.sum::<Duration>().as_nanos()
-        };
+    // The nanoseconds that one actor, or all, waited between two times.
+    let waited = |who: Option<&str>, from: Instant, to: Instant| {
+        let waits = turns[1..].iter().filter(|(actor, _)| who.is_none_or(|who| who == actor.name));
+        let waits = waits.map(|(_, turn)| at(&turn.acquired).min(to) - at(&turn.asked).max(from));
+        waits.sum::<Duration>().as_nanos()
+    };
+    let slept =
+        |who: Option<&str>, holder: &Turn| waited(who, at(&holder.settled), at(&holder.released));
+    let slow = || turns.iter().filter(|(actor, _)| !actor.holds.is_zero());
+
     let label = if is_labelled { format!("{module}::LOCK") } else { "none".into() };
     let mut lines = String::new();
-    let mut line = |sample_type: &str, actor: &Actor<'_>, least: u128, most: u128| {
-        writeln!(lines, "{sample_type} {module}::{} {least} {most} {label}", actor.name).unwrap();
+    let mut line = |sample_type: &str, name: &str, least: u128, most: u128| {
+        writeln!(lines, "{sample_type} {module}::{name} {least} {most} {label}").unwrap();
     };
-    for actor in &actors[1..] {
-        let is_it = |other: &Actor<'_>| other.name == actor.name;
-        let least = waited(&is_it, |turn| &turn.asleep, start, end);
-        line("wait", actor, least, waited(&is_it, |turn| &turn.asked, start, end));
+    for &Actor { name, .. } in &actors[1..] {
+        let least = slow().map(|(_, holder)| slept(Some(name), holder)).sum();
+        line("wait", name, least, waited(Some(name), start, end));
     }
-    let slow = || turns.iter().filter(|(actor, _)| !actor.holds.is_zero());
     for (actor, turn) in slow() {
         let from = at(&turn.acquired);
         let next = slow().map(|(_, it)| at(&it.acquired)).filter(|&it| it > from).min();
-        let least = waited(&|_| true, |turn| &turn.asleep, from, at(&turn.released));
-        line(
-            "delay",
-            actor,
-            least,
-            waited(&|_| true, |turn| &turn.asked, from, next.unwrap_or(end)),
-        );
+        line("delay", actor.name, slept(None, turn), waited(None, from, next.unwrap_or(end)));
     }
     lines
 }

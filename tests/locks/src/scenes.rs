@@ -45,29 +45,28 @@ scene! {
 macro_rules! parking_lot_scenes {
     ($name:ident, $release:ident) => {
         pub mod $name {
-            use $release::lock_api::{RawMutex, RawRwLock};
             use $release::{Mutex, Once, RwLock};
 
             $crate::scene! {
-                mutex: Mutex<()> = Mutex::const_new(RawMutex::INIT, ()), labelled: true, |lock, work|
+                mutex: Mutex<()> = Mutex::new(()), labelled: true, |lock, work|
                 holder(1, 400) { let _guard = lock.lock(); work() }
                 waiter(5, 0) { let _guard = lock.lock(); work() }
             }
             $crate::scene! {
-                chain: Mutex<()> = Mutex::const_new(RawMutex::INIT, ()), labelled: true, |lock, work|
+                chain: Mutex<()> = Mutex::new(()), labelled: true, |lock, work|
                 first(1, 100) { let _guard = lock.lock(); work() }
                 second(1, 300) { let _guard = lock.lock(); work() }
                 third(1, 200) { let _guard = lock.lock(); work() }
                 waiter(3, 0) { let _guard = lock.lock(); work() }
             }
             $crate::scene! {
-                readers: RwLock<()> = RwLock::const_new(RawRwLock::INIT, ()), labelled: true, |lock, work|
+                readers: RwLock<()> = RwLock::new(()), labelled: true, |lock, work|
                 writer(1, 400) { let _guard = lock.write(); work() }
                 reader(5, 0) { let _guard = lock.read(); work() }
             }
             // The writer sleeps in the lock's second queue.
             $crate::scene! {
-                mixed: RwLock<()> = RwLock::const_new(RawRwLock::INIT, ()), labelled: true, |lock, work|
+                mixed: RwLock<()> = RwLock::new(()), labelled: true, |lock, work|
                 slow_reader(1, 200) { let _guard = lock.read(); work() }
                 writer(1, 300) { let _guard = lock.write(); work() }
                 reader(4, 0) { let _guard = lock.read(); work() }

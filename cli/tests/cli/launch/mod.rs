@@ -9,6 +9,7 @@ mod locks;
 mod names;
 mod programs;
 mod restarts;
+mod rust_locks;
 mod shell;
 
 use std::collections::BTreeSet;
