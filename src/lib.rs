@@ -1,5 +1,15 @@
 //! Record a stack and your own values from any context, into one profile with many sample types.
 //!
+//! One line in `main` is enough. It does nothing until the program is run with a variable such as
+//! `STACK_RECORDER=wall,contention,heap`, and then writes a profile when the program ends:
+//!
+//! ```no_run
+//! let _profiler = stack_recorder::from_env()?;
+//! # Ok::<(), stack_recorder::Error>(())
+//! ```
+//!
+//! A [`StackRecorder`] gives profiles to the program itself, and a [`Kind`] counts something new:
+//!
 //! ```
 //! use stack_recorder::{Kind, StackRecorder, Unit};
 //!
@@ -53,6 +63,7 @@
 //! |---|---|
 //! | `source`, `markers` | The built-in sources, such as [`Wall`] and [`Heap`], which make samples |
 //! | `rebind` | Points other modules' imports at the hooks of [`Contention`] and [`Heap`] |
+//! | [`from_env`](from_env()) | Starts a recorder as the environment asks, and writes its file however the process ends |
 //! | [`expert`] | The parts for writing a [`Source`] of your own |
 //! | `serve` | Profiles of a running service, over HTTP, a socket or on a schedule. It is behind features |
 //! | `kind`, `sampling`, `labels` | The engine's side of the core's types, and the [`Sampling`] setting |
@@ -64,6 +75,7 @@ mod buffer;
 mod collect;
 pub mod expert;
 pub mod format;
+mod from_env;
 mod hash;
 mod kind;
 mod labels;
@@ -84,6 +96,7 @@ mod symbols;
 mod unwind;
 
 pub use collect::Record;
+pub use from_env::{Profiler, from_env};
 #[cfg(feature = "tracing")]
 pub use labels::LabelLayer;
 pub use markers::Markers;
@@ -105,6 +118,8 @@ const CRATE_ROOT: (&str, &str) = (module_path!(), file!());
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/environment.md")]
+    struct Environment;
     #[doc = include_str!("../docs/own-kinds.md")]
     struct OwnKinds;
     #[doc = include_str!("../docs/contention.md")]

@@ -4,6 +4,8 @@
 //! may hold any lock, the allocator's included, and its thread-locals are already destroyed. So it
 //! does none of the work. It sets `is_exiting`, wakes the engine's thread, and waits until
 //! `unfinished` is zero or the time is up. The engine's thread starts a thread for each task.
+//!
+//! A process that ends without `exit`, by a signal or a panic, does the same through [`Ending`].
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -16,6 +18,9 @@ use crate::os::{self, PerProcess, lock};
 
 /// The longest that an exit is delayed. Service managers allow ten seconds or more for one.
 pub(crate) const EXIT_LIMIT: Duration = Duration::from_secs(5);
+
+/// The limit once a task has called [`allow_more_time`].
+const EXTENDED_LIMIT: Duration = Duration::from_secs(30);
 
 /// How long a second thread that calls `exit` waits after the tasks are done, so that the first
 /// thread's exit status wins.
@@ -31,10 +36,15 @@ struct Exit {
     /// How many tasks have neither run nor been withdrawn.
     unfinished: AtomicUsize,
     is_exiting: AtomicBool,
+    /// When the process first began to end, on the clock of `os::now`, or zero.
+    began: AtomicU64,
+    /// Whether a task has called `note_collected`, and whether one has called `allow_more_time`.
+    has_collected: AtomicBool,
+    is_extended: AtomicBool,
     /// The address of the `os::local()` of the first thread that called `exit`.
     first_thread: AtomicUsize,
-    /// When that first thread will stop waiting, or did stop, on the clock of `os::now`.
-    wait_ends: AtomicU64,
+    /// When that first thread stopped waiting, or zero if it still waits.
+    wait_ended: AtomicU64,
 }
 
 struct Task {
@@ -86,6 +96,77 @@ impl Drop for AtExit {
     }
 }
 
+/// Says that a task has got its values, and so was not held up by a lock of the thread that waits.
+/// It does nothing unless the process is ending.
+pub(crate) fn note_collected() {
+    let exit = EXIT.get();
+    exit.has_collected.fetch_or(exit.is_exiting.load(SeqCst), SeqCst);
+}
+
+/// Raises the time limit, for slow work whose result cannot be had in any other way. It does nothing
+/// unless the process is ending.
+pub(crate) fn allow_more_time() {
+    let exit = EXIT.get();
+    exit.is_extended.fetch_or(exit.is_exiting.load(SeqCst), SeqCst);
+}
+
+/// How long the process may still last, if it is ending.
+pub(crate) fn time_left() -> Option<Duration> {
+    let exit = EXIT.get();
+    exit.is_exiting.load(SeqCst).then(|| Ending(exit).time_left())
+}
+
+/// The wait for the tasks of a process that is about to end. All threads share one time limit, which
+/// runs from the first call of `begin`. Any context, except that `wait` blocks.
+#[derive(Clone, Copy)]
+pub(crate) struct Ending(&'static Exit);
+
+impl Ending {
+    /// Has the tasks started. `None` if this process has never had one.
+    pub fn begin() -> Option<Self> {
+        let exit = EXIT.get_if_made()?;
+        let _ = exit.began.compare_exchange(0, os::now(), SeqCst, SeqCst);
+        exit.is_exiting.store(true, SeqCst);
+        wake_collector();
+        Some(Self(exit))
+    }
+
+    pub fn elapsed(self) -> Duration {
+        Duration::from_nanos(os::now().saturating_sub(self.0.began.load(SeqCst)))
+    }
+
+    fn time_left(self) -> Duration {
+        let limit = if self.0.is_extended.load(SeqCst) { EXTENDED_LIMIT } else { EXIT_LIMIT };
+        limit.saturating_sub(self.elapsed())
+    }
+
+    /// Whether any task has called [`note_collected`].
+    #[cfg_attr(not(unix), expect(dead_code, reason = "it is for signal handlers"))]
+    pub fn has_collected(self) -> bool {
+        self.0.has_collected.load(SeqCst)
+    }
+
+    /// Waits until the tasks are done or the time is up.
+    pub fn wait(self) {
+        self.wait_unless(|| false);
+    }
+
+    /// As [`wait`](Self::wait), but returns false as soon as `gives_up` returns true.
+    pub fn wait_unless(self, gives_up: impl Fn() -> bool) -> bool {
+        while self.0.unfinished.load(SeqCst) > 0 && !self.time_left().is_zero() {
+            if gives_up() {
+                return false;
+            }
+            pause();
+        }
+        true
+    }
+}
+
+fn pause() {
+    std::thread::sleep(Duration::from_millis(1));
+}
+
 /// Starts the tasks if the process is exiting. The engine's thread calls this each time that it wakes.
 pub(super) fn start_tasks_if_exiting() {
     let exit = EXIT.get();
@@ -104,31 +185,28 @@ pub(super) fn start_tasks_if_exiting() {
 extern "C" fn wait_for_tasks() {
     let Some(exit) = EXIT.get_if_made() else { return };
     let caller = std::ptr::from_ref(os::local()).addr();
-    let in_nanos = |time: Duration| time.as_nanos() as u64;
-    let pause = || std::thread::sleep(Duration::from_millis(1));
 
     if exit.first_thread.load(SeqCst) == 0 && exit.unfinished.load(SeqCst) == 0 {
         return;
     }
     match exit.first_thread.compare_exchange(0, caller, SeqCst, SeqCst) {
         Ok(_) => {
-            let deadline = os::now() + in_nanos(EXIT_LIMIT);
-            exit.wait_ends.store(deadline, SeqCst);
             // Another thread may call `exit` during the wait, as by returning from `main`. With no
             // handler left to hold it up, it would end the process early and with its own status.
             os::run_at_exit(wait_for_tasks);
-            exit.is_exiting.store(true, SeqCst);
-            wake_collector();
-            while exit.unfinished.load(SeqCst) > 0 && os::now() < deadline {
-                pause();
+            if let Some(ending) = Ending::begin() {
+                ending.wait();
             }
             exit.is_exiting.store(false, SeqCst);
-            exit.wait_ends.store(os::now(), SeqCst);
+            exit.wait_ended.store(os::now(), SeqCst);
         }
         // The first thread has come to the handler that it registered again above.
         Err(first) if first == caller => {}
         Err(_) => {
-            let must_wait = || os::now() < exit.wait_ends.load(SeqCst) + in_nanos(HEAD_START);
+            let must_wait = || match exit.wait_ended.load(SeqCst) {
+                0 => true,
+                ended => os::now() < ended + HEAD_START.as_nanos() as u64,
+            };
             if must_wait() {
                 os::run_at_exit(wait_for_tasks);
             }

@@ -15,6 +15,7 @@ mod files;
 #[cfg_attr(tuned, path = "linux/mod.rs")]
 #[cfg_attr(not(tuned), path = "portable.rs")]
 mod platform;
+mod privileges;
 mod process;
 #[cfg(target_os = "linux")]
 mod status;
@@ -36,6 +37,7 @@ pub(crate) use descriptor_table::unshare_descriptor_table;
 pub use errno::KeptErrno;
 pub(crate) use files::*;
 pub(crate) use platform::*;
+pub(crate) use privileges::has_gained_privileges;
 pub use process::PerProcess;
 pub(crate) use process::{Process, lock};
 pub(crate) use stack_recorder_core::Thread;

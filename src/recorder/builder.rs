@@ -1,5 +1,6 @@
 //! A recorder's settings, and the checks that they must pass before it starts.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,15 +20,20 @@ use crate::{Error, ErrorKind, Profile};
 /// Sets up a [`StackRecorder`].
 #[must_use = "nothing is recorded until `start` is called"]
 pub struct Builder {
-    sources: Vec<Box<dyn Source>>,
-    settings: Settings,
+    pub(crate) sources: Vec<Box<dyn AnySource>>,
+    pub(crate) settings: Settings,
     symbolize: bool,
-    default_sample_type: Option<String>,
+    pub(crate) default_sample_type: Option<String>,
     pub(super) trace: Option<Output>,
     pub(super) flush_interval: Duration,
     pub(super) include_args: bool,
     pub(super) written_holds: WrittenHolds,
 }
+
+/// A source whose type can still be found out.
+pub(crate) trait AnySource: Source + Any {}
+
+impl<S: Source> AnySource for S {}
 
 impl StackRecorder {
     /// A builder with nothing registered.

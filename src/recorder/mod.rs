@@ -5,13 +5,14 @@ mod builder;
 mod frame_rules;
 mod handover;
 mod outlet;
+pub(crate) mod output_file;
 mod source;
 mod trace;
-mod trace_file;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+pub(crate) use builder::AnySource;
 pub use builder::Builder;
 pub use handover::Handover;
 pub use outlet::Outlet;
@@ -141,7 +142,6 @@ impl StackRecorder {
 
     /// Turns off the symbolizing of profiles. If it was on, returns the function that symbolizes
     /// one, for a caller that cannot always wait for that work.
-    #[cfg(feature = "continuous")]
     pub(crate) fn leave_names_to_caller(&mut self) -> Option<fn(&mut Profile)> {
         std::mem::take(&mut self.symbolize).then_some(|profile| {
             own_frames::take_back_from_viewers(profile);

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::trace_file::TraceFile;
+use super::output_file::{Content, Keep, OutputFile};
 use super::{Builder, Running, StackRecorder};
 use crate::background::{OwnThread, ProfilerScope};
-use crate::collect::exit::AtExit;
+use crate::collect::exit::{self, AtExit};
 use crate::collect::{Engine, FlushPace, ReadMode};
 use crate::format::printable;
 use crate::os::lock;
@@ -19,7 +19,7 @@ use crate::{Error, ErrorKind};
 
 /// Where a trace goes.
 pub(super) enum Output {
-    File(PathBuf),
+    File(PathBuf, Keep),
     Writer(Box<dyn Write + Send>),
     Sums(File),
 }
@@ -28,23 +28,23 @@ impl Output {
     /// The trace's name in errors and warnings.
     pub fn name(&self) -> String {
         match self {
-            Self::File(path) => trace_at(path),
+            Self::File(path, _) => trace_at(path),
             Self::Writer(_) | Self::Sums(_) => "the trace".into(),
         }
     }
 
     fn open(self, stream: &Stream) -> Result<stream::Output, Error> {
         let name = self.name();
-        let file = match self {
+        let (file, keep) = match self {
             Self::Writer(writer) => return Ok(stream::Output::Timeline(writer)),
             Self::Sums(file) => return Ok(stream::Output::Sums(file)),
-            Self::File(path) => TraceFile::open(&path),
+            Self::File(path, keep) => (OutputFile::open(&path, Content::Trace, keep), keep),
         };
         let file = match file {
             Ok(file) => file,
             // An older trace is in the way and cannot be renamed. The program's own previous run
             // may have left it, and that must not keep the program from restarting.
-            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists && keep == Keep::Few => {
                 stream.abandon(cause.to_string());
                 return Ok(stream::Output::Timeline(Box::new(io::sink())));
             }
@@ -97,8 +97,12 @@ impl Builder {
     /// assert_eq!(Profile::read(&path)?.total("sent"), Some(1500));
     /// # Ok::<(), stack_recorder::Error>(())
     /// ```
-    pub fn trace_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.trace = Some(Output::File(path.into()));
+    pub fn trace_file(self, path: impl Into<PathBuf>) -> Self {
+        self.trace_file_keeping(path.into(), Keep::Few)
+    }
+
+    pub(crate) fn trace_file_keeping(mut self, path: PathBuf, keep: Keep) -> Self {
+        self.trace = Some(Output::File(path, keep));
         self
     }
 
@@ -185,6 +189,7 @@ impl Running {
                 let end = running.gather_from(sources, ReadMode::Snapshot, ReadMode::Stop).end;
                 let end =
                     Engine::flush(&running.subscriber, &mut FlushPace::default()).unwrap_or(end);
+                exit::note_collected();
                 stream.end_for_exit(end, running.symbolize);
             }
         }))

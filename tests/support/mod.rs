@@ -81,3 +81,24 @@ pub fn resident_bytes() -> usize {
     let line = rollup.lines().find(|line| line.starts_with("Rss:")).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() * 1024
 }
+
+/// A command that compiles a program against the library that this test was built with, which is the
+/// newest one that is older than the test.
+pub fn rustc() -> Command {
+    let test = std::env::current_exe().unwrap();
+    let modified = |path: &Path| path.metadata().unwrap().modified().unwrap();
+    let files = std::fs::read_dir(test.parent().unwrap()).unwrap();
+    let is_ours = |path: &PathBuf| {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        name.starts_with("libstack_recorder-")
+            && name.ends_with(".rlib")
+            && modified(path) <= modified(&test)
+    };
+    let ours = files.map(|entry| entry.unwrap().path()).filter(is_ours);
+    let rlib = ours.max_by_key(|path| modified(path)).unwrap();
+
+    let mut rustc = Command::new(Path::new(env!("CARGO")).with_file_name("rustc"));
+    rustc.args(["--edition=2024", "-Clink-arg=-Wl,--build-id", "-L"]).arg(test.parent().unwrap());
+    rustc.arg(format!("--extern=stack_recorder={}", rlib.display()));
+    rustc
+}

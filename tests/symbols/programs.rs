@@ -19,21 +19,8 @@ fn build(folder: &Path, options: &[&str]) -> PathBuf {
 /// Compiles a fixture to `folder/program`, against the library that this test was built with.
 /// Each option is a whole `--flag`, or what follows `-C`.
 pub fn build_fixture(source: &str, folder: &Path, options: &[&str]) -> PathBuf {
-    let test = std::env::current_exe().unwrap();
-    let modified = |path: &Path| path.metadata().unwrap().modified().unwrap();
-    let files = fs::read_dir(test.parent().unwrap()).unwrap().map(|entry| entry.unwrap().path());
-    let is_ours = |path: &PathBuf| {
-        let name = path.file_name().unwrap().to_str().unwrap();
-        name.starts_with("libstack_recorder-")
-            && name.ends_with(".rlib")
-            && modified(path) <= modified(&test)
-    };
-    let rlib = files.filter(is_ours).max_by_key(|path| modified(path)).unwrap();
-
     let path = folder.join("program");
-    let mut rustc = Command::new(Path::new(env!("CARGO")).with_file_name("rustc"));
-    rustc.args(["--edition=2024", "-Clink-arg=-Wl,--build-id", "-L"]).arg(test.parent().unwrap());
-    rustc.arg(format!("--extern=stack_recorder={}", rlib.display()));
+    let mut rustc = crate::support::rustc();
     for option in options {
         rustc.arg(if option.starts_with("--") {
             option.to_string()

@@ -1,4 +1,5 @@
-//! Opens a trace's file without destroying an older trace, and without sharing it with another writer.
+//! Opens the file of a trace or a profile without destroying an older one, and without sharing it with
+//! another writer.
 //!
 //! A writer holds a lock on its file for as long as it writes. A new writer opens the path without
 //! truncating it, and tries to take that lock:
@@ -7,18 +8,18 @@
 //! |---|---|
 //! | An empty file, perhaps one that it has just created | Writes there |
 //! | A file with content | Renames it to `NAME.old1.EXT` while it holds the lock, and starts over |
-//! | A locked file | Tries `NAME.writer2.EXT` in the same way, and so on |
+//! | A locked file | Tries `NAME.writer2.EXT` or `NAME.pid4711.EXT` in the same way, and so on |
 //! | A pipe, a device, or a descriptor's link such as `/dev/stdout` | Writes there, or fails if it is locked |
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::background::Descriptor;
 use crate::os;
 
-/// How many older traces are kept for a path.
+/// How many older files [`Keep::Few`] keeps for a path.
 const KEPT: usize = 5;
 
 /// A trace that was written for less time than this may come from a crash loop.
@@ -33,31 +34,52 @@ const MAX_ATTEMPTS: usize = 100;
 /// The kernel's own limit on a chain of symbolic links.
 const MAX_LINKS: usize = 40;
 
-pub(super) struct TraceFile {
+/// What a file is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Content {
+    /// It is only appended to, and only its owner can read it.
+    Trace,
+    /// It is [rewritten](OutputFile::rewrite) whole, and has the permissions of any new file.
+    Profile,
+}
+
+/// Which of the other files that were written for the same path are kept.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Keep {
+    /// [`KEPT`] for each of the writers that run at once, so that a service which restarts cannot
+    /// fill the disk.
+    Few,
+    /// Every one, because they may be from different programs, as under `cargo test`.
+    All,
+}
+
+pub(crate) struct OutputFile {
     file: Descriptor<File>,
-    /// Where the trace goes, if another writer has the path that was asked for.
+    /// Where the file is, if another writer has the path that was asked for.
     pub other_path: Option<PathBuf>,
 }
 
-impl TraceFile {
+impl OutputFile {
     /// Opens and locks the file. An error's message ends with what the user can do about it. The
-    /// kind `AlreadyExists` means that an older trace is in the way and cannot be renamed.
-    pub fn open(path: &Path) -> io::Result<Self> {
+    /// kind `AlreadyExists` means that an older file is in the way and cannot be renamed.
+    pub fn open(path: &Path, content: Content, keep: Keep) -> io::Result<Self> {
         // `/proc/thread-self` must be resolved on the calling thread, since `Descriptor::open`
         // opens the file on another.
         let of_caller = path.starts_with("/proc/thread-self").then(|| in_real_folder(path));
         let path = of_caller.as_deref().unwrap_or(path);
         let mut other_path = None;
         let file = Descriptor::open(|| {
-            let Some(target) = follow_links(path) else { return claim_stream(open(path)?) };
+            let Some(target) = follow_links(path) else {
+                return claim_stream(open(path, content)?);
+            };
             // `path` is opened rather than `target`, so that the kernel follows the links itself
             // and can refuse those that it does not trust.
-            if let Some(file) = claim(path, &target)? {
+            if let Some(file) = claim(path, &target, content, keep)? {
                 return Ok(file);
             }
             for writer in 2..=MAX_WRITERS {
-                let sibling = tagged(&target, &format!("writer{writer}"));
-                if let Some(file) = claim(&sibling, &sibling)? {
+                let sibling = tagged(&target, &writer_tag(writer, keep));
+                if let Some(file) = claim(&sibling, &sibling, content, keep)? {
                     other_path = Some(sibling);
                     return Ok(file);
                 }
@@ -69,9 +91,33 @@ impl TraceFile {
         })?;
         Ok(Self { file, other_path })
     }
+
+    /// Whether this is a pipe or a device, which cannot take back what it was given.
+    pub fn is_stream(&self) -> bool {
+        self.file.with(File::metadata).is_ok_and(|found| !found.is_file())
+    }
+
+    /// Whether this is still the file at `path`.
+    pub fn is_at(&self, path: &Path) -> bool {
+        let (found, target) = (self.file.with(File::metadata), follow_links(path));
+        found.is_ok_and(|found| target.is_none_or(|target| os::is_file_at(&found, &target)))
+    }
+
+    /// Replaces the content of a [`Content::Profile`]. That is done in place, which keeps the lock,
+    /// and works after the program has given up its right to the folder.
+    pub fn rewrite(&self, bytes: &[u8]) -> io::Result<()> {
+        self.file.with(|mut file| {
+            if !file.metadata()?.is_file() {
+                return file.write_all(bytes);
+            }
+            file.rewind()?;
+            file.write_all(bytes)?;
+            file.set_len(bytes.len() as u64)
+        })
+    }
 }
 
-impl Write for TraceFile {
+impl Write for OutputFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.with(|mut file| file.write(bytes))
     }
@@ -81,8 +127,21 @@ impl Write for TraceFile {
     }
 }
 
-fn open(path: &Path) -> io::Result<File> {
-    os::open_to_append(path).map_err(|cause| {
+/// What tells the file of the second or a later writer from the first's.
+fn writer_tag(writer: usize, keep: Keep) -> String {
+    match (keep, writer) {
+        (Keep::Few, _) => format!("writer{writer}"),
+        (Keep::All, 2) => format!("pid{}", std::process::id()),
+        (Keep::All, _) => format!("pid{}-{}", std::process::id(), writer - 1),
+    }
+}
+
+fn open(path: &Path, content: Content) -> io::Result<File> {
+    let opened = match content {
+        Content::Trace => os::open_to_append(path),
+        Content::Profile => File::options().write(true).create(true).truncate(false).open(path),
+    };
+    opened.map_err(|cause| {
         let cure = match cause.kind() {
             ErrorKind::NotFound => "create its folder first",
             _ => "choose another path",
@@ -93,9 +152,9 @@ fn open(path: &Path) -> io::Result<File> {
 
 /// Returns a locked, empty file at `path`, whose links end at `target`. Returns `None` if another
 /// writer has the file.
-fn claim(path: &Path, target: &Path) -> io::Result<Option<File>> {
+fn claim(path: &Path, target: &Path, content: Content, keep: Keep) -> io::Result<Option<File>> {
     for _ in 0..MAX_ATTEMPTS {
-        let file = open(path)?;
+        let file = open(path, content)?;
         if !file.metadata()?.is_file() {
             return claim_stream(file).map(Some);
         }
@@ -109,10 +168,12 @@ fn claim(path: &Path, target: &Path) -> io::Result<Option<File>> {
             continue;
         }
         if found.len() == 0 {
-            os::make_private(&file);
+            if content == Content::Trace {
+                os::make_private(&file);
+            }
             return Ok(Some(file));
         }
-        keep_as_older(target).map_err(|cause| {
+        keep_as_older(target, keep).map_err(|cause| {
             let message = format!(
                 "the file that is there cannot be kept as {:?} ({cause}); move it away, or choose \
                  a path in a folder that this user can write",
@@ -139,8 +200,9 @@ fn claim_stream(file: File) -> io::Result<File> {
 /// If no number is free, the oldest file is replaced. That alone would let a crash loop push out
 /// the trace of the crash that began it. So if the second oldest is from a brief run, it is
 /// replaced instead.
-fn keep_as_older(path: &Path) -> io::Result<()> {
-    let free = (1..=KEPT).find(|&age| fs::symlink_metadata(older(path, age)).is_err());
+fn keep_as_older(path: &Path, keep: Keep) -> io::Result<()> {
+    let most = if keep == Keep::All { usize::MAX } else { KEPT };
+    let free = (1..=most).find(|&age| fs::symlink_metadata(older(path, age)).is_err());
     let last =
         free.unwrap_or_else(|| if is_brief(&older(path, KEPT - 1)) { KEPT - 1 } else { KEPT });
     for age in (1..last).rev() {
@@ -162,10 +224,13 @@ fn older(path: &Path, age: usize) -> PathBuf {
     tagged(path, &format!("old{age}"))
 }
 
-/// `app.pftrace` becomes `app.TAG.pftrace`.
+/// `app.pftrace` becomes `app.TAG.pftrace`, and `app.pb.gz` becomes `app.TAG.pb.gz`.
 fn tagged(path: &Path, tag: &str) -> PathBuf {
-    let mut name = path.file_stem().unwrap_or_default().to_owned();
-    for part in [tag.as_ref()].into_iter().chain(path.extension()) {
+    let stem = Path::new(path.file_stem().unwrap_or_default());
+    let is_gzipped = path.extension().is_some_and(|last| last.eq_ignore_ascii_case("gz"));
+    let inner = stem.extension().filter(|_| is_gzipped);
+    let mut name = inner.and(stem.file_stem()).unwrap_or(stem.as_os_str()).to_owned();
+    for part in [tag.as_ref()].into_iter().chain(inner).chain(path.extension()) {
         name.push(".");
         name.push(part);
     }
