@@ -1,14 +1,60 @@
-//! What `Allocator` adds to an allocation and its free: off, sampled and exact.
+//! What `Heap` adds to an allocation and its free, through `Allocator` and through rebound imports.
 
 mod measure;
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ffi::c_void;
 use std::hint::black_box;
 
 use measure::{heading, interleaved, nanoseconds_each};
 use stack_recorder::{Allocator, Heap, StackRecorder};
 
 static OURS: Allocator = Allocator::new(System);
+/// These stand for a wrapper around `System`, and for an allocator that does not call `malloc`.
+static AROUND_WRAPPER: Allocator<Wrapper> = Allocator::new(Wrapper);
+static AROUND_OTHER: Allocator<Bare> = Allocator::new(Bare);
+
+unsafe extern "C" {
+    safe fn __libc_malloc(size: usize) -> *mut u8;
+    fn __libc_free(block: *mut c_void);
+}
+
+/// Does what `System` does, but calls glibc by names that `Heap` does not rebind.
+struct Bare;
+
+// SAFETY: `malloc`'s blocks have the size, and the alignment that is tested.
+unsafe impl GlobalAlloc for Bare {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        match layout.align() <= 16 && layout.align() <= layout.size() {
+            true => __libc_malloc(layout.size()),
+            false => std::ptr::null_mut(),
+        }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, _: Layout) {
+        // SAFETY: the block came from `__libc_malloc`.
+        unsafe { __libc_free(block.cast()) }
+    }
+}
+
+struct Wrapper;
+
+// SAFETY: every call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Wrapper {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
 
 const SMALL: Layout = Layout::new::<[u64; 8]>();
 /// Blocks are freed this many allocations later, so that addresses vary as they do in a program.
@@ -53,9 +99,26 @@ fn start(heap: Heap) -> StackRecorder {
 }
 
 fn overhead(case: &str) {
-    let [ours, bare] =
-        interleaved(41, [&mut || pair(&OURS, 1_000_000), &mut || pair(&System, 1_000_000)]);
-    println!("| {case} | {ours:.2} | {bare:.2} | {:.2} |", ours / bare - 1.0);
+    const COUNT: usize = 200_000;
+    let [bare, figures @ ..] = interleaved(
+        101,
+        [
+            &mut || pair(&Bare, COUNT),
+            &mut || pair(&System, COUNT),
+            &mut || pair(&OURS, COUNT),
+            &mut || pair(&AROUND_OTHER, COUNT),
+            &mut || pair(&AROUND_WRAPPER, COUNT),
+        ],
+    );
+    let ways = [
+        "no `Allocator`",
+        "`Allocator<System>`",
+        "`Allocator` around another allocator",
+        "`Allocator` around a wrapper of `System`",
+    ];
+    for (way, ours) in ways.into_iter().zip(figures) {
+        println!("| {case}, {way} | {ours:.2} | {bare:.2} | {:.2} |", ours / bare - 1.0);
+    }
 }
 
 fn main() {
@@ -73,12 +136,21 @@ fn main() {
     live.into_iter().for_each(|block| unsafe { OURS.put(block, large) });
 
     heading(&["Every allocation recorded", "Ours, ns", "dhat, ns", "Times faster"]);
-    let recorder = start(Heap::exact());
     let _dhat = dhat::Profiler::builder().testing().build();
     let (rounds, count) = (15, 200_000);
-    let [ours, peer] =
-        interleaved(rounds, [&mut || pair(&OURS, count), &mut || pair(&dhat::Alloc, 20_000)]);
-    let recorded = recorder.stop().unwrap().total("alloc_objects");
-    assert_eq!(recorded, Some((rounds * (count + WINDOW)) as i64));
-    println!("| Exact mode | {ours:.0} | {peer:.0} | {:.1} |", peer / ours);
+    let mut peer = || pair(&dhat::Alloc, 20_000);
+    let exact = |pairs: &dyn Fn() -> f64| {
+        // Each round has its own recorder, or our hooks would record the peer's calls of `malloc`.
+        let recorder = start(Heap::exact());
+        let each = pairs();
+        let recorded = recorder.stop().unwrap().total("alloc_objects");
+        assert_eq!(recorded, Some((count + WINDOW) as i64));
+        each
+    };
+    let [rebound, ours, peer] = interleaved(
+        rounds,
+        [&mut || exact(&|| pair(&System, count)), &mut || exact(&|| pair(&OURS, count)), &mut peer],
+    );
+    println!("| Exact, no `Allocator` | {rebound:.0} | {peer:.0} | {:.1} |", peer / rebound);
+    println!("| Exact, `Allocator<System>` | {ours:.0} | {peer:.0} | {:.1} |", peer / ours);
 }

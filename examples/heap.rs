@@ -5,10 +5,7 @@
 use std::collections::HashMap;
 use std::hint::black_box;
 
-use stack_recorder::{Allocator, Heap, StackRecorder};
-
-#[global_allocator]
-static ALLOCATOR: Allocator = Allocator::new(std::alloc::System);
+use stack_recorder::{Heap, StackRecorder};
 
 /// Allocates the most by far, and is innocent of the growth: it frees all of it.
 #[inline(never)]

@@ -13,7 +13,7 @@ pub use crate::symbols::{save_deleted_files, symbolize_from_saved_files};
 use crate::{DynKind, Kind};
 // Only the C API, `stackrec` and its preload library need these, and they depend on this exact version.
 #[doc(hidden)]
-pub use crate::{panic::catch_panic, recorder::Handover, source::BuiltIn};
+pub use crate::{panic::catch_panic, recorder::Handover, source::BuiltIn, source::malloc};
 
 /// Nanoseconds on the clock that times raw samples, for [`Event::ended`](crate::Event::ended).
 /// Unlike an [`Instant`](std::time::Instant), it fits in an atomic. Any context.

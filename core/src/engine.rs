@@ -14,7 +14,7 @@ pub use crate::kind::declare_kind;
 pub use crate::kind_state::{HoldCounters, Loss, Losses, MAX_VALUES, RecordDetail};
 pub use crate::labels::stack::LabelStack;
 pub use crate::labels::{encoding, is_innermost_scope, labels_from_words};
-pub use crate::local::{Local, local};
+pub use crate::local::{Local, local, local_without_call};
 pub use crate::payload::write_payload;
 pub use crate::record::event::hold_keyed_and_hash_stack;
 pub use crate::record::stack::{stack_as_raw, stack_from_raw};

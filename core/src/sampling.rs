@@ -102,14 +102,20 @@ impl Rate {
         if self.0 == 0 {
             return true;
         }
+        // Where finding the generator takes a call, as in a plugin, `draw` decides every event.
+        local_without_call().is_some_and(|local| self.skips_in(local, values))
+    }
+
+    /// As [`skips`](Self::skips), for a rate that is not off and the calling thread's `local`.
+    /// Any context.
+    #[inline(always)]
+    pub fn skips_in(self, Local { random: state, .. }: &Local, values: &[i64]) -> bool {
         // The OR of all values is at least the weight, whichever of them that is, and needs no
         // indexing.
         let mut bound = 1;
         for &value in values {
             bound |= value as u64;
         }
-        // Where finding the generator takes a call, as in a plugin, `draw` decides every event.
-        let Some(Local { random: state, .. }) = local_without_call() else { return false };
         let Some(chance) = self.0.checked_mul(bound) else { return seldom(false) };
         let word = state.load(Relaxed);
         // A generator that is not seeded yet gives zero, and so leaves the event to `draw`.

@@ -10,6 +10,7 @@
 //! | `threads` | Asks the kernel which of the process's threads are left |
 //! | `attach` | Lets `stackrec record --pid` record a new process from its start |
 //! | `malloc`, `operator_new` | Report allocations to `Heap` |
+//! | `hidden_allocator` | Tells whether the program's allocator bypasses those |
 //! | `locks` | Reports waits for pthread locks to `Contention` |
 //! | `exec`, `process` | Stop and restart the session thread around `exec`, `fork`, `exit` and the like |
 //! | `signals` | Keeps the sampling signal working, and harmless to the program |
@@ -22,6 +23,7 @@
 
 mod attach;
 mod exec;
+mod hidden_allocator;
 mod itimer;
 mod locks;
 mod malloc;
@@ -52,6 +54,7 @@ extern "C" fn init() {
     process::real::find_all();
     signals::real::find_all();
     sleeps::real::find_all();
+    stack_recorder::expert::malloc::declare_preloaded(hidden_allocator::explain);
     if session::init() {
         locks::init();
         process::init();

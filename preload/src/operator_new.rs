@@ -8,10 +8,9 @@ use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
-use stack_recorder::expert::ProfilerScope;
 use stack_recorder::expert::os::KeptErrno;
+use stack_recorder::expert::{ProfilerScope, malloc as body};
 
-use crate::malloc::{allocating, freeing};
 use crate::modules::{self, Module};
 use crate::next;
 
@@ -25,13 +24,12 @@ static IS_INITIALIZED: AtomicBool = AtomicBool::new(false);
 /// Whether some slots point into a library that `dlopen` loaded, and that `dlclose` could unload.
 static MAY_BE_UNLOADED: AtomicBool = AtomicBool::new(false);
 
-/// Every operator takes a size or a block, then up to two words, which are in registers: an
-/// alignment, a size, or a reference to `std::nothrow`. So one type serves for passing any of them on.
+/// One type serves for passing any of the operators on.
 type Operator<First, Result> = unsafe extern "C-unwind" fn(First, usize, usize) -> Result;
 
 macro_rules! operators {
     (new: $($new:ident)*; delete: $($delete:ident)*;) => {
-        #[expect(non_upper_case_globals, reason = "each has the name of its operator")]
+        #[allow(non_upper_case_globals, reason = "each has the name of its operator")]
         mod slots {
             use super::*;
             $(pub static $new: AtomicPtr<c_void> = AtomicPtr::new(null_mut());)*
@@ -47,10 +45,8 @@ macro_rules! operators {
             #[unsafe(no_mangle)]
             unsafe extern "C-unwind" fn $new(size: usize, second: usize, third: usize) -> *mut u8 {
                 // SAFETY: the slot has the next definition of this operator, which gets the call.
-                allocating(size, |size| unsafe {
+                body::operator_new(size, move || unsafe {
                     let real = transmute::<*mut c_void, Operator<usize, *mut u8>>(get(&slots::$new));
-                    // Most of them call `malloc`, which must not count the block again.
-                    let _counted = ProfilerScope::enter();
                     real(size, second, third)
                 })
             }
@@ -59,26 +55,16 @@ macro_rules! operators {
         $(
             #[unsafe(no_mangle)]
             unsafe extern "C-unwind" fn $delete(block: *mut u8, second: usize, third: usize) {
-                freeing(block);
                 // SAFETY: the slot has the next definition of this operator, which gets the call.
-                unsafe {
+                body::free(block, move |block| unsafe {
                     transmute::<*mut c_void, Operator<*mut u8, ()>>(get(&slots::$delete))(block, second, third)
-                }
+                });
             }
         )*
     };
 }
 
-operators! {
-    new:
-        _Znwm _ZnwmRKSt9nothrow_t _ZnwmSt11align_val_t _ZnwmSt11align_val_tRKSt9nothrow_t
-        _Znam _ZnamRKSt9nothrow_t _ZnamSt11align_val_t _ZnamSt11align_val_tRKSt9nothrow_t;
-    delete:
-        _ZdlPv _ZdlPvm _ZdlPvRKSt9nothrow_t
-        _ZdlPvSt11align_val_t _ZdlPvmSt11align_val_t _ZdlPvSt11align_val_tRKSt9nothrow_t
-        _ZdaPv _ZdaPvm _ZdaPvRKSt9nothrow_t
-        _ZdaPvSt11align_val_t _ZdaPvmSt11align_val_t _ZdaPvSt11align_val_tRKSt9nothrow_t;
-}
+stack_recorder::__with_cpp_operators!(operators);
 
 /// Finds the operators of a program that has them from its start.
 pub fn init() {

@@ -37,7 +37,6 @@ pub struct Session {
     wants_sums: bool,
     interval: Option<Duration>,
     folder: PathBuf,
-    has_own_malloc: bool,
 }
 
 static SESSION: OnceLock<Session> = OnceLock::new();
@@ -68,7 +67,6 @@ impl Session {
             wants_sums,
             interval: interval.filter(|interval| !interval.is_zero()),
             folder: OsStr::from_bytes(fields.next()?).into(),
-            has_own_malloc: crate::next::is_in_program("malloc"),
         })
     }
 
@@ -86,13 +84,6 @@ impl Session {
         try_lock(&trace, libc::LOCK_EX);
         let mut kinds: Vec<&str> = self.kinds.iter().map(String::as_str).collect();
         let mut warnings = Vec::new();
-        if self.has_own_malloc && kinds.contains(&"heap") {
-            warnings.push(format!(
-                "{} has `malloc` inside the executable, where no preloaded library sees the calls: \
-                 link its allocator dynamically",
-                program()
-            ));
-        }
         loop {
             let trace = trace.try_clone().map_err(|error| error.to_string())?;
             let builder = self.builder(&kinds, &warnings).handover(handover);
@@ -202,7 +193,7 @@ fn try_lock(file: &File, how: i32) -> bool {
     unsafe { libc::flock(file.as_raw_fd(), how | libc::LOCK_NB) == 0 }
 }
 
-fn program() -> String {
+pub fn program() -> String {
     let path = std::env::current_exe().unwrap_or_default();
     path.file_name().map_or("the program".into(), |name| name.display().to_string())
 }

@@ -2,7 +2,7 @@
 //!
 //! These items may change in any release, which is why those crates ask for this exact version.
 
-use crate::ProfileBuilder;
+use crate::{Profile, ProfileBuilder};
 
 /// The name and the top file of this crate, by which a recorder recognizes its frames.
 pub const CRATE_ROOT: (&str, &str) = crate::CRATE_ROOT;
@@ -38,4 +38,9 @@ pub mod symbols {
 /// Gives raw samples the exact values of their [`payload_label`](crate::Timeline::payload_label)s.
 pub fn apply_payload_labels(builder: &mut ProfileBuilder) {
     builder.apply_payload_labels();
+}
+
+/// Removes the totals of kinds whose source could not see what they measure.
+pub fn withhold_kinds(profile: &mut Profile, kinds: &[&str]) {
+    profile.withhold_kinds(kinds);
 }

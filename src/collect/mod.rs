@@ -21,6 +21,7 @@ mod subscriber;
 mod sums;
 mod trace_sink;
 mod undecided;
+mod unseen;
 
 pub(crate) use engine::{Engine, FlushPace, ReadMode};
 pub(crate) use export::export;
@@ -30,3 +31,4 @@ pub(crate) use subscriber::{Filter, Interpret, Settings, Subscriber};
 pub(crate) use sums::SumKey;
 pub(crate) use trace_sink::{LevelSet, TraceSink};
 pub(crate) use undecided::Undecided;
+pub(crate) use unseen::{Unseen, WhyUnseen};

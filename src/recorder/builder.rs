@@ -126,9 +126,11 @@ impl Builder {
             empty.add_frame_rule(rule.clone());
         }
 
+        let why_unseen = Vec::from_iter(subscriptions.iter().map(|of| of.why_unseen));
         let stream = self.trace.as_ref().map(|output| {
             let header = Header {
                 kinds: subscriptions.iter().map(|of| (of.kind, of.timeline.clone())).collect(),
+                why_unseen: why_unseen.clone(),
                 default_sample_type: default_sample_type.into(),
                 frame_rules,
                 thread_labels: self.settings.thread_labels,
@@ -159,6 +161,7 @@ impl Builder {
             stream,
             empty,
             kinds,
+            why_unseen,
             symbolize,
             _files: OpenFiles::hold(),
             _names: symbols::hold_name_cache(),

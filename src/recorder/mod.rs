@@ -12,6 +12,8 @@ mod trace;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use stack_recorder_profile::internal::withhold_kinds;
+
 pub(crate) use builder::AnySource;
 pub use builder::Builder;
 pub use handover::Handover;
@@ -20,7 +22,7 @@ pub use source::{Draft, Source, Subscription};
 
 use crate::background::ProfilerScope;
 use crate::collect::exit::AtExit;
-use crate::collect::{Engine, LevelSet, ReadMode, Store, Subscriber, export};
+use crate::collect::{Engine, LevelSet, ReadMode, Store, Subscriber, Unseen, WhyUnseen, export};
 use crate::os::{self, Process, lock};
 use crate::panic::catch_panic;
 use crate::profile::{KindId, ProfileBuilder};
@@ -72,6 +74,8 @@ struct Running {
     /// A profile with the kinds and no samples, from which each profile starts.
     empty: ProfileBuilder,
     kinds: Kinds,
+    /// An entry for each of `kinds`.
+    why_unseen: Vec<Option<WhyUnseen>>,
     symbolize: bool,
     /// Keeps the files of the program and its libraries open, so that even the last profile can be
     /// symbolized after they were deleted.
@@ -106,6 +110,7 @@ struct Gathered {
     /// What is held at this moment, and what the sources added to this profile alone.
     levels: Store,
     warnings: Vec<String>,
+    unseen: Unseen,
     end: u64,
 }
 
@@ -180,7 +185,6 @@ impl Running {
             let failures =
                 sources.iter_mut().rev().filter_map(|source| run_hook(|| source.stop()).err());
             draft.warnings.extend(failures.map(|error| error.to_string()));
-            sources.clear();
             *is_stopped = true;
         }
         let Draft { mut levels, mut warnings, .. } = draft;
@@ -197,19 +201,26 @@ impl Running {
                 _ => stream.warnings(),
             });
         }
-        Gathered { accumulated, levels, warnings, end }
+        let unseen = Unseen::now(&self.why_unseen);
+        if mode == ReadMode::Stop {
+            // Only now, so that a source can keep something up for as long as its kinds are on.
+            sources.clear();
+        }
+        Gathered { accumulated, levels, warnings, unseen, end }
     }
 
     fn profile(&self, mode: ReadMode, symbolize: bool) -> Result<Profile, Error> {
         let _profiler = ProfilerScope::enter();
-        let Gathered { accumulated, levels, warnings, end } = self.gather(mode);
+        let Gathered { accumulated, levels, warnings, unseen, end } = self.gather(mode);
         let mut builder = self.empty.clone();
         export(&mut builder, &self.kinds, (&accumulated, &levels), end)?;
         drop((accumulated, levels));
-        for warning in warnings {
+        for warning in unseen.warnings.into_iter().chain(warnings) {
             builder.add_warning(warning);
         }
         let mut profile = builder.build();
+        let unseen = Vec::from_iter(unseen.kinds.iter().map(|&at| self.kinds[at].0.name()));
+        withhold_kinds(&mut profile, &unseen);
         if symbolize {
             profile.symbolize();
         }

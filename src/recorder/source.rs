@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use crate::buffer::CollectedSample;
-use crate::collect::{Filter, Interpret, LevelSet, ReadMode, Record, Store, Subscriber};
+use crate::collect::{Filter, Interpret, LevelSet, ReadMode, Record, Store, Subscriber, WhyUnseen};
 use crate::os::Thread;
 use crate::profile::FrameRule;
 use crate::record::StackInternals;
@@ -98,6 +98,7 @@ pub struct Subscription {
     pub(super) filter: Option<Filter>,
     pub(super) timeline: Timeline,
     pub(super) frame_rules: Vec<FrameRule>,
+    pub(super) why_unseen: Option<WhyUnseen>,
 }
 
 impl Subscription {
@@ -108,6 +109,7 @@ impl Subscription {
             sampling: Sampling::ALL,
             interpreter: None,
             frame_rules: Vec::new(),
+            why_unseen: None,
             filter: None,
             timeline: Timeline::default(),
         }
@@ -116,6 +118,12 @@ impl Subscription {
     /// The kind that is subscribed to.
     pub fn kind(&self) -> &'static DynKind {
         self.kind
+    }
+
+    /// Leaves the kind out of each profile for which `why` gives a warning.
+    pub(crate) fn unless_unseen(mut self, why: WhyUnseen) -> Self {
+        self.why_unseen = Some(why);
+        self
     }
 
     /// Keeps only some events. While several recorders have the kind on, all get the finest rate

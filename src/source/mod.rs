@@ -23,6 +23,7 @@
 //! | `contention` | `record::tail_calls` | Restoring a holder that made a tail call |
 //! | `heap` | A keyed hold that returns its stack's hash | Choosing the label `bytes` without a second unwind |
 //! | | The filter of held keys | Ending a free in a tail call |
+//! | | `rebind`, the thread's own words, `collect::WhyUnseen` | Seeing `malloc`, counting a block once, and withholding totals |
 //! | `threads` | The profile crate's `thread_dump` | Formatting a dump as text |
 //! | `await`, `heap`, `sync` | `hash::mix` | Fingerprints, and the random time between fair unlocks |
 
@@ -40,6 +41,6 @@ pub use r#await::{Await, Tracked};
 pub use built_in::BuiltIn;
 pub use contention::Contention;
 pub use cpu::Cpu;
-pub use heap::{Allocator, Heap};
+pub use heap::{Allocator, Heap, malloc};
 pub use threads::Threads;
 pub use wall::Wall;

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use stack_recorder_profile::format::perfetto::{self, Frames, Origin, Resolver, Writer};
 
 use crate::LabelValue;
-use crate::collect::SumKey;
+use crate::collect::{SumKey, Unseen, WhyUnseen};
 use crate::kind::{DynKind, KindInternals};
 use crate::labels::encoding::Decoded;
 use crate::os::Thread;
@@ -19,6 +19,8 @@ use crate::unwind::{ModuleId, modules};
 /// What a trace says about its recorder and process.
 pub(crate) struct Header {
     pub kinds: Vec<(&'static DynKind, Timeline)>,
+    /// An entry for each of `kinds`.
+    pub why_unseen: Vec<Option<WhyUnseen>>,
     pub default_sample_type: String,
     pub frame_rules: Vec<FrameRule>,
     pub thread_labels: bool,
@@ -31,6 +33,9 @@ pub(super) struct TraceFeed {
     pub writer: Writer,
     /// In the order of the writer's header.
     kinds: Vec<&'static DynKind>,
+    why_unseen: Vec<Option<WhyUnseen>>,
+    /// What the trace says so far.
+    unseen: Unseen,
     process_id: u32,
     /// The thread of the last sample, and its name. `Thread::name` validates UTF-8, and samples come in
     /// runs from one thread.
@@ -72,6 +77,8 @@ impl TraceFeed {
         Self {
             writer: Writer::new(plain, table_limit),
             kinds: header.kinds.iter().map(|&(kind, _)| kind).collect(),
+            why_unseen: header.why_unseen.clone(),
+            unseen: Unseen::default(),
             process_id,
             last_thread: (Thread::UNKNOWN, String::new()),
             resolver: WordResolver::default(),
@@ -100,6 +107,15 @@ impl TraceFeed {
     pub fn add_to_totals(&mut self, kind: &DynKind, values: &[i64]) {
         if let Some(kind) = self.index_of(kind) {
             self.writer.add_to_totals(kind, values);
+        }
+    }
+
+    /// Writes which kinds are unseen, if that has changed.
+    pub fn update_unseen(&mut self) {
+        let unseen = Unseen::now(&self.why_unseen);
+        if unseen != self.unseen {
+            self.writer.set_unseen(&unseen.kinds, unseen.warnings.clone());
+            self.unseen = unseen;
         }
     }
 

@@ -198,6 +198,7 @@ impl Queue {
         } else {
             self.written_warnings.clone_from(&warnings);
         }
+        self.feed.update_unseen();
         self.feed.writer.checkpoint(time, warnings, is_last);
     }
 }

@@ -106,6 +106,25 @@ fn requests_under_way() -> usize {
 }
 
 #[test]
+fn an_unseen_heap_is_served_under_gos_names_without_totals() {
+    isolated(|| {
+        let sources = Sources::default().register(Heap::exact().rebind(false));
+        let server = PprofService::new(sources).unwrap().serve(0).unwrap();
+        for path in ["heap", "allocs", "heap?seconds=1", "all?seconds=1"] {
+            let profile = get(server.address(), path).profile();
+            assert_eq!([profile.total("alloc_space"), profile.total("inuse_space")], [None; 2]);
+            assert!(profile.warnings().concat().contains("the heap has no totals"), "{profile}");
+        }
+        for path in ["heap?debug=1", "heap?flame=1"] {
+            assert!(
+                get(server.address(), path).text().contains("the heap has no totals"),
+                "{path}"
+            );
+        }
+    });
+}
+
+#[test]
 fn totals_come_from_the_always_on_recorder() {
     isolated(|| {
         let server = server();

@@ -134,7 +134,9 @@ fn a_first_record_in_a_handler_after_dlopen_allocates_nothing() {
     assert_eq!(output, "0 allocations\n");
 
     let profile = program.profile("late.pb.gz");
-    assert_eq!((profile.total("signals"), profile.total("alloc_space")), (Some(4), Some(16)));
+    // The profile also has what the C library allocated outside the handler.
+    let reported = profile.filter(|sample| sample.label("type").is_some());
+    assert_eq!((profile.total("signals"), reported.total("alloc_space")), (Some(4), Some(16)));
     assert_eq!(share(&profile, "signals", "signalled_thread"), 1.0);
     assert_eq!(share(&profile, "signals", "handle"), 0.5);
 }

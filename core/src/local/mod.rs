@@ -18,10 +18,10 @@
 )]
 mod platform;
 
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
-pub use platform::local;
-pub(crate) use platform::{forget_thread, local_without_call};
+pub(crate) use platform::forget_thread;
+pub use platform::{local, local_without_call};
 
 /// All zeros when a thread starts, and never destroyed, so it is there for a thread's first
 /// instruction and its last destructor alike.
@@ -36,12 +36,18 @@ pub struct Local {
     pub buffers: AtomicPtr<()>,
     /// This thread's `LabelStack`, once it has entered any labels.
     pub labels: AtomicPtr<()>,
+    /// The address of the last block that the thread reported through the heap's hooks.
+    pub reported_block: AtomicUsize,
     /// How many of the sampler's signals the thread has taken.
     pub sampling_signals: AtomicU32,
     /// The thread is the profiler's own, so its stack stays out of every profile.
     pub own_thread: AtomicBool,
     /// The thread is running the profiler's code at the moment.
     pub in_profiler: AtomicBool,
+    /// Not zero while the thread is inside an allocation that the heap's source has seen.
+    pub in_allocator: AtomicU8,
+    /// The way in which the last allocation that was not skipped reached that source.
+    pub last_entry: AtomicU8,
     /// The thread's wait for a lock is being recorded, so a lock inside that one is not.
     pub in_lock_wait: AtomicBool,
 }

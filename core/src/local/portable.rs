@@ -2,7 +2,7 @@
 //! handler only where the C library allocates thread-local storage in advance, as musl does.
 
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::Local;
 
@@ -12,9 +12,12 @@ thread_local! {
             random: AtomicU64::new(0),
             buffers: AtomicPtr::new(ptr::null_mut()),
             labels: AtomicPtr::new(ptr::null_mut()),
+            reported_block: AtomicUsize::new(0),
             sampling_signals: AtomicU32::new(0),
             own_thread: AtomicBool::new(false),
             in_profiler: AtomicBool::new(false),
+            in_allocator: AtomicU8::new(0),
+            last_entry: AtomicU8::new(0),
             in_lock_wait: AtomicBool::new(false),
         }
     };

@@ -43,6 +43,7 @@ impl Profile {
         self.merge_frame_rules(other);
         self.merge_header(other);
         self.add_sample_types(added);
+        self.merge_unseen(other);
         let later_by_nanos = nanos_after(other.header.time_nanos, self.header.time_nanos);
         let mut copier = self.copier_from(other, columns);
         copier.samples(i64::saturating_add, |_| true);
@@ -64,7 +65,8 @@ impl Profile {
         let columns = matching_columns(self.sample_types(), base.sample_types())?;
         let lacking = (0..self.sample_types().len()).filter(|&at| !columns.contains(&Some(at)));
         let lacking: Vec<&str> = lacking.map(|at| self.sample_types()[at].name()).collect();
-        if !lacking.is_empty() && lacking.len() == self.sample_types().len() {
+        let is_foreign = |name: &&str| base.unseen(name).is_none();
+        if lacking.len() == self.sample_types().len() && lacking.iter().any(is_foreign) {
             let has: Vec<&str> = base.sample_types().iter().map(SampleType::name).collect();
             return Err(invalid_input(format!(
                 "the base has the sample types {has:?} and the profile {lacking:?}: \

@@ -20,6 +20,7 @@ pub(crate) mod table;
 mod timeline;
 mod top;
 mod trim;
+mod unseen;
 mod view;
 
 use std::collections::BTreeMap;
@@ -77,6 +78,8 @@ pub struct Profile {
 #[derive(Clone, Default)]
 pub(crate) struct Header {
     pub(crate) sample_types: Vec<SampleType>,
+    /// Sample types that have no totals, and so no columns. See the module `unseen`.
+    pub(crate) unseen: Vec<SampleType>,
     pub(crate) default_sample_type: String,
     /// By the name of the kind.
     pub(crate) timelines: BTreeMap<String, Timeline>,
@@ -163,7 +166,10 @@ impl Profile {
     /// If there is none. The message lists those that exist.
     pub fn sample_type_index(&self, name: &str) -> Result<usize, Error> {
         let names = || self.sample_types().iter().map(SampleType::name);
-        names().position(|known| known == name).ok_or_else(|| missing("sample type", name, names()))
+        names().position(|known| known == name).ok_or_else(|| match self.unseen(name) {
+            Some(_) => self.no_totals(name),
+            None => missing("sample type", name, names()),
+        })
     }
 
     /// The position of the sample type to show first: the one that the profile names, or the last.
@@ -190,7 +196,8 @@ impl Profile {
         self.raw.rows.iter().map(|row| RawSample { profile: self, row })
     }
 
-    /// The sum of a sample type over all samples, or `None` if there is no such type. It saturates.
+    /// The sum of a sample type over all samples. It saturates. `None` if there is no such type, or if
+    /// its source could not see what it measures, which a [warning](Self::warnings) then explains.
     pub fn total(&self, sample_type: &str) -> Option<i64> {
         self.sample_type_index(sample_type).ok().map(|column| self.column_total(column))
     }

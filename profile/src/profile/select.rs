@@ -31,6 +31,11 @@ impl Profile {
     /// If there is no such kind. The message lists those that exist.
     pub fn keep_kind(&self, kind: &str) -> Result<Profile, Error> {
         let columns: Vec<usize> = self.columns_of(kind).collect();
+        if let Some(unseen) = self.header.unseen.iter().find(|of| of.kind == kind)
+            && columns.is_empty()
+        {
+            return Err(self.no_totals(&unseen.name));
+        }
         if columns.is_empty() && self.raw_samples().all(|raw| raw.kind() != kind) {
             let mut kinds: Vec<&str> = self.sample_types().iter().map(|t| t.kind()).collect();
             kinds.retain(|kind| !kind.is_empty());
@@ -40,21 +45,25 @@ impl Profile {
         Ok(self.keep_columns(&columns, |other| other == kind))
     }
 
-    /// Keeps these sample types, in this order, and the raw samples that have one of them.
+    /// Keeps these sample types, in this order, and the raw samples that have one of them. One that was
+    /// recorded but has no [`total`](Self::total) has none in the result either.
     ///
     /// # Errors
     ///
     /// If one does not exist. The message lists those that do.
     pub fn keep_sample_types(&self, names: &[impl AsRef<str>]) -> Result<Profile, Error> {
         let mut columns = Vec::new();
-        for name in names {
+        for name in names.iter().filter(|name| self.unseen(name.as_ref()).is_none()) {
             let column = self.sample_type_index(name.as_ref())?;
             if !columns.contains(&column) {
                 columns.push(column);
             }
         }
         let types = self.sample_types();
-        Ok(self.keep_columns(&columns, |kind| columns.iter().any(|&at| types[at].kind == kind)))
+        let mut kept =
+            self.keep_columns(&columns, |kind| columns.iter().any(|&at| types[at].kind == kind));
+        kept.header.unseen.retain(|of| names.iter().any(|name| name.as_ref() == of.name));
+        Ok(kept)
     }
 
     /// Keeps the samples for which `keep` is true. It is also asked about each raw sample, which
@@ -108,12 +117,17 @@ impl Profile {
         })
     }
 
-    fn keep_columns(&self, columns: &[usize], keep_kind: impl Fn(&str) -> bool) -> Profile {
+    pub(super) fn keep_columns(
+        &self,
+        columns: &[usize],
+        keep_kind: impl Fn(&str) -> bool,
+    ) -> Profile {
         self.derive(|to| {
             let header = &mut to.header;
             header.sample_types =
                 columns.iter().map(|&at| self.sample_types()[at].clone()).collect();
-            if header.sample_types.iter().all(|kept| kept.name != header.default_sample_type) {
+            let mut known = header.sample_types.iter().chain(&header.unseen);
+            if known.all(|kept| kept.name != header.default_sample_type) {
                 header.default_sample_type.clear();
             }
             let mut copier = Copier::new(self, to);

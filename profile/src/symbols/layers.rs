@@ -41,7 +41,7 @@ const ENTRY_PREFIXES: [&str; 8] = [
 ];
 
 /// The entry points of C's allocator. A name must equal one, since `malloc_rows` is the user's.
-const C_ALLOCATORS: [&str; 9] = [
+const C_ALLOCATORS: [&str; 15] = [
     "malloc",
     "calloc",
     "realloc",
@@ -51,6 +51,12 @@ const C_ALLOCATORS: [&str; 9] = [
     "posix_memalign",
     "valloc",
     "pvalloc",
+    "strdup",
+    "strndup",
+    "__strdup",
+    "__strndup",
+    "__GI___strdup",
+    "__GI___strndup",
 ];
 
 /// Whether the function with this name and source file is such a layer.

@@ -27,7 +27,7 @@ const BUILT_IN: &[(&str, &str, View, &str)] = &[
 enum View {
     /// Every sample type.
     Whole,
-    /// Every sample type, with this one as the default.
+    /// Every sample type, with this one, which is in bytes, as the default.
     DefaultingTo(&'static str),
     /// The lock holders' side of contention, which is Go's `mutex` profile.
     Holders,
@@ -102,16 +102,18 @@ impl Endpoint {
             View::Goroutines => renamed(("threads", &[("goroutine", "count")]))?,
             _ => profile,
         };
+        let own_default = profile.default_sample_type_index();
+        let own_default = own_default.map(|at| profile.sample_types()[at].clone());
         let default_type = match self.view {
-            View::DefaultingTo(name) => Some(profile.sample_type_index(name)?),
-            _ => profile.default_sample_type_index(),
+            // The header is the same if the heap is unseen, and so has no totals.
+            View::DefaultingTo(name) => Some((name, "bytes")),
+            _ => own_default.as_ref().map(|of| (of.name(), of.unit())),
         };
-        let default_type = default_type.map(|at| profile.sample_types()[at].clone());
         let mut builder = profile.into_builder();
         builder.set_start_time(start).set_duration(duration);
-        if let Some(default_type) = default_type {
-            let (name, unit) = period_type(default_type.name(), default_type.unit());
-            builder.set_default_sample_type(default_type.name()).set_period(name, unit, 1);
+        if let Some((default_type, unit)) = default_type {
+            let (name, unit) = period_type(default_type, unit);
+            builder.set_default_sample_type(default_type).set_period(name, unit, 1);
         }
         Ok(builder.build())
     }

@@ -58,6 +58,9 @@ pub(super) fn profile(profile: &Profile, request: &ProfileRequest) -> Result<Res
             if let Some(shown) = profile.default_sample_type_index() {
                 let shown = printable(profile.sample_types()[shown].name());
                 body = format!("{}\n\nStacks by {shown}:\n", profile.to_string().trim_end()).into();
+            } else {
+                // There are no totals, and the warnings say why.
+                body = format!("{profile}\n").into();
             }
             profile.write_folded_to(&mut body).map_err(encoding_error)?;
             Ok(content(TEXT, body))

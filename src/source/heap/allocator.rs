@@ -1,11 +1,18 @@
 //! The global allocator that feeds [`Heap`](crate::Heap). Any context.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::ptr;
 
+use stack_recorder_core::engine::Local;
+
+use super::entry::{self, Decision, Entry};
 use super::record;
+use super::system::{self, is_system};
 
 /// Wraps any global allocator, so that a [`Heap`](crate::Heap) sees its blocks.
+///
+/// `Heap` sees `malloc` without this. It is for an allocator that does not call `malloc`, such as
+/// jemalloc or mimalloc, and for programs in which `malloc` cannot be [rebound](crate::Heap::rebind).
+/// Whatever the wrapped allocator gets from `malloc` is not counted again.
 ///
 /// It adds no header to a block and takes no lock. Until a recorder registers `Heap`, each call
 /// costs a load and a branch or two.
@@ -33,19 +40,24 @@ impl<A> Allocator<A> {
 }
 
 impl<A: GlobalAlloc> Allocator<A> {
-    /// Allocates, and records the block if it is sampled. The sampling decision comes first, so
-    /// that both paths end in a tail call. Any context.
+    /// Allocates, and records the block if it is sampled. Any context.
     ///
     /// # Safety
     /// `layout` meets the requirements of [`GlobalAlloc::alloc`]: its size is not zero.
     #[inline(always)]
     unsafe fn sampled(&self, layout: Layout, zeroed: bool) -> *mut u8 {
         // SAFETY: the caller passes a layout whose size is not zero.
-        unsafe {
-            match record::skips(layout.size()) {
-                true => self.plain(layout, zeroed),
-                false => self.recorded(layout, zeroed),
-            }
+        let plain = move || unsafe { self.plain(layout, zeroed) };
+        match entry::decide(Entry::Allocator, layout.size()) {
+            Decision::PassOn => plain(),
+            Decision::Skip(local) if is_system::<A>() => match system::allocate(layout, zeroed) {
+                Some(block) => block,
+                // SAFETY: the caller passes a layout whose size is not zero.
+                None => unsafe { self.marked(layout, zeroed, local) },
+            },
+            Decision::Skip(local) => entry::marked(local, Entry::Allocator, plain),
+            // SAFETY: the caller passes a layout whose size is not zero.
+            Decision::Undecided => unsafe { self.recorded(layout, zeroed) },
         }
     }
 
@@ -59,6 +71,17 @@ impl<A: GlobalAlloc> Allocator<A> {
         unsafe { if zeroed { self.0.alloc_zeroed(layout) } else { self.0.alloc(layout) } }
     }
 
+    /// Allocates a block that sampling has skipped. It is out of line so that, around `System`, every
+    /// path ends in a tail call.
+    ///
+    /// # Safety
+    /// The size of `layout` is not zero.
+    #[inline(never)]
+    unsafe fn marked(&self, layout: Layout, zeroed: bool, local: &Local) -> *mut u8 {
+        // SAFETY: the caller passes a layout whose size is not zero.
+        entry::marked(local, Entry::Allocator, || unsafe { self.plain(layout, zeroed) })
+    }
+
     /// Allocates a block that sampling has not skipped, and records it.
     ///
     /// # Safety
@@ -66,17 +89,25 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[cold]
     #[inline(never)]
     unsafe fn recorded(&self, layout: Layout, zeroed: bool) -> *mut u8 {
-        let mut block = ptr::null_mut();
-        record::allocate(
-            layout.size(),
-            || None,
-            || {
-                // SAFETY: the caller passes a layout whose size is not zero.
-                block = unsafe { self.plain(layout, zeroed) };
-                key(block)
-            },
-        );
-        block
+        entry::recorded(Entry::Allocator, layout.size(), || {
+            let direct = if is_system::<A>() { system::allocate(layout, zeroed) } else { None };
+            // SAFETY: the caller passes a layout whose size is not zero.
+            direct.unwrap_or_else(|| unsafe { self.plain(layout, zeroed) })
+        })
+    }
+
+    /// Frees a block while `Heap` is on.
+    ///
+    /// # Safety
+    /// `block` came from the inner allocator, with `layout`.
+    #[inline(always)]
+    unsafe fn free(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller passes a block of the inner allocator's, and its layout.
+        unsafe {
+            if !is_system::<A>() || system::free(block).is_none() {
+                self.0.dealloc(block, layout);
+            }
+        }
     }
 
     /// Frees a block that may have been recorded.
@@ -86,11 +117,9 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[cold]
     #[inline(never)]
     unsafe fn released(&self, block: *mut u8, layout: Layout) {
-        // Record the free first, because another thread may be given the address as soon as it is
-        // free.
-        record::freed(block.addr() as u64);
+        entry::freeing(block);
         // SAFETY: the caller passes a block of the inner allocator's, and its layout.
-        unsafe { self.0.dealloc(block, layout) }
+        unsafe { self.free(block, layout) }
     }
 
     /// Reallocates a block that may have been recorded, or that sampling has not skipped.
@@ -100,25 +129,14 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[cold]
     #[inline(never)]
     unsafe fn resized(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        let mut new_block = ptr::null_mut();
-        record::reallocate(block.addr() as u64, new_size, None, || {
-            // SAFETY: the caller meets the requirements of `realloc`.
-            new_block = unsafe { self.0.realloc(block, layout, new_size) };
-            key(new_block)
-        });
-        new_block
+        // SAFETY: the caller meets the requirements of `realloc`.
+        let call = || unsafe { self.0.realloc(block, layout, new_size) };
+        entry::resized(Entry::Allocator, block, new_size, call)
     }
 }
 
-/// The key by which `Heap` finds a live block when it is freed, or `None` if the allocation failed.
-/// Any context.
-#[inline(always)]
-fn key(block: *mut u8) -> Option<u64> {
-    if block.is_null() { None } else { Some(block.addr() as u64) }
-}
-
-// SAFETY: each call goes to the inner allocator unchanged, and recording neither allocates, unwinds
-// nor touches a block.
+// SAFETY: each call goes to the inner allocator unchanged, or to the function that `System` would call
+// for it. Recording neither allocates, unwinds nor touches a block.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
@@ -134,12 +152,15 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // Both paths end in a tail call, so this function saves no registers.
+        // Every path ends in a tail call, so this function saves no registers.
         // SAFETY: the caller got `block` from this allocator, and so from the inner one, with `layout`.
         unsafe {
-            match record::may_be_live(block.addr() as u64) {
-                false => self.0.dealloc(block, layout),
-                true => self.released(block, layout),
+            if !record::is_on() {
+                self.0.dealloc(block, layout);
+            } else if entry::may_be_held(block) {
+                self.released(block, layout);
+            } else {
+                self.free(block, layout);
             }
         }
     }
@@ -149,9 +170,14 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
         // SAFETY: `block` is the inner allocator's, with `layout`, and the caller vouches for
         // `new_size`.
         unsafe {
-            match record::skips_reallocation(block.addr() as u64, new_size) {
-                true => self.0.realloc(block, layout, new_size),
-                false => self.resized(block, layout, new_size),
+            let plain = || self.0.realloc(block, layout, new_size);
+            match entry::decide_resize(Entry::Allocator, block, new_size) {
+                Decision::PassOn => plain(),
+                Decision::Skip(local) => is_system::<A>()
+                    .then(|| system::reallocate(block, layout, new_size))
+                    .flatten()
+                    .unwrap_or_else(|| entry::marked(local, Entry::Allocator, plain)),
+                Decision::Undecided => self.resized(block, layout, new_size),
             }
         }
     }

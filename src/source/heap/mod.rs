@@ -10,18 +10,34 @@
 //! | `sizes` | Chooses the value of the label `bytes` |
 //! | `record` | The two kinds, and what an allocation, a free and a reallocation do to them |
 //! | `peak` | The kind that shows `live_heap` as it was at its largest |
+//! | `entry` | What surrounds each real call, so that stacked allocators count a block once |
 //! | `allocator` | [`Allocator`], the wrapper for a global allocator |
+//! | `malloc` | The same for C's and C++'s functions, shared with the preload library |
+//! | `imports` | The hooks through which rebound imports reach `malloc` |
+//! | `system` | Lets `Allocator<System>` bypass those hooks |
+//! | `coverage` | Keeps the imports rebound, and finds out whether the program's allocator is seen |
 
 mod allocator;
+mod coverage;
+mod entry;
+#[cfg(tuned)]
+mod imports;
+pub mod malloc;
+#[cfg(not(tuned))]
+mod no_imports;
 mod peak;
 mod record;
 mod sizes;
+#[cfg(tuned)]
+mod system;
 
 pub use allocator::Allocator;
 
-use std::num::NonZeroUsize;
-
-use crate::{Sampling, Source, Subscription, Timeline};
+use crate::expert::Draft;
+use crate::{Error, Sampling, Source, Subscription, Timeline};
+use coverage::Registration;
+#[cfg(not(tuned))]
+use no_imports::{imports, system};
 use record::{ALLOCATIONS, LIVE};
 
 /// The mean number of bytes between samples, which is also Go's default. A gibibyte of heap then
@@ -37,21 +53,22 @@ const DEFAULT_MEAN: u64 = 512 << 10;
 /// | `peak_objects`, `peak_space` | With [`peak`](Self::peak), those that were live when the most bytes were |
 ///
 /// Each sample has the label `bytes`, the size of one of its blocks. Beyond a stack's first seven
-/// sizes it is rounded up, by less than a quarter; the values never are. The blocks come from a
-/// global [`Allocator`], or from an allocator of your own through [`Heap::allocated`].
+/// sizes it is rounded up, by less than a quarter; the values never are.
+///
+/// On Linux it sees `malloc` and its family, and so Rust's default allocator and the C libraries in the
+/// process. Other blocks come from a global [`Allocator`], or from an allocator of your own through
+/// [`Heap::allocated`]. If the global allocator is seen in none of these ways, profiles have no
+/// [totals](crate::Profile::total) of the heap, and a warning says what to do.
 ///
 /// ```
-/// use stack_recorder::{Allocator, Heap, StackRecorder};
+/// use stack_recorder::{Heap, StackRecorder};
 ///
-/// #[global_allocator]
-/// static ALLOCATOR: Allocator = Allocator::new(std::alloc::System);
-///
-/// fn main() -> Result<(), stack_recorder::Error> {
-///     let recorder = StackRecorder::builder().register(Heap::default()).start()?;
-///     let cache = std::hint::black_box(vec![0_u8; 8 << 20]);
-///     assert_eq!(recorder.stop()?.total("inuse_space"), Some(cache.len() as i64));
-///     Ok(())
-/// }
+/// let recorder = StackRecorder::builder().register(Heap::default()).start()?;
+/// let cache = std::hint::black_box(vec![0_u8; 8 << 20]);
+/// let profile = recorder.stop()?;
+/// # if profile.warnings().iter().any(|it| it.contains("cannot be rebound")) { return Ok(()); }
+/// assert_eq!(profile.total("inuse_space"), Some(cache.len() as i64));
+/// # Ok::<(), stack_recorder::Error>(())
 /// ```
 ///
 /// Recorders that run at once share the finest rate that any asked for. Sampling by bytes and by
@@ -60,6 +77,8 @@ const DEFAULT_MEAN: u64 = 512 << 10;
 pub struct Heap {
     sampling: Sampling,
     has_peak: bool,
+    rebinds: bool,
+    registration: Registration,
 }
 
 impl Default for Heap {
@@ -70,28 +89,43 @@ impl Default for Heap {
 }
 
 impl Heap {
+    const fn new(sampling: Sampling) -> Self {
+        Self { sampling, has_peak: false, rebinds: true, registration: Registration::INACTIVE }
+    }
+
     /// One sample for each `mean` bytes allocated, on average. A block of that size or more is
     /// always recorded.
     pub const fn every_bytes(mean: u64) -> Self {
-        Self { sampling: Sampling::by_weight(1, mean), has_peak: false }
+        Self::new(Sampling::by_weight(1, mean))
     }
 
     /// Samples each allocation with this probability, whatever its size. That estimates the number
     /// of small objects better than [`every_bytes`](Self::every_bytes) does, and the bytes worse.
     pub const fn with_probability(probability: f64) -> Self {
-        Self { sampling: Sampling::probability(probability), has_peak: false }
+        Self::new(Sampling::probability(probability))
     }
 
     /// Records every allocation. This is for tests and small programs.
     pub const fn exact() -> Self {
-        Self { sampling: Sampling::ALL, has_peak: false }
+        Self::new(Sampling::ALL)
+    }
+
+    /// Whether `start` points the process's imports of `malloc`, `free`, C++'s `new` and their
+    /// families at hooks, as it does by default. Without, only an [`Allocator`] and
+    /// [`Heap::allocated`] report blocks.
+    ///
+    /// Recorders share their blocks. So once one has rebound the imports, all get `malloc`'s blocks
+    /// until the last of them stops, which restores the imports.
+    pub const fn rebind(mut self, rebind: bool) -> Self {
+        self.rebinds = rebind;
+        self
     }
 
     /// Reports a block that an arena, a pool or a garbage collector has handed out. Its samples get
     /// the label `type`, which is `unknown` without a name. Any context.
     ///
     /// The address only tells the block from the other live ones that were reported here. It may
-    /// equal that of a block from [`Allocator`], as an arena's first object does.
+    /// equal that of a block from `malloc` or [`Allocator`], as an arena's first object does.
     ///
     /// ```
     /// use stack_recorder::{Heap, StackRecorder};
@@ -119,7 +153,12 @@ impl Heap {
         size: usize,
         type_name: impl FnOnce() -> Option<&'a str>,
     ) {
-        record::allocated(reported_key(address), size, || Some(type_name().unwrap_or("unknown")));
+        if record::is_on() {
+            entry::reported(address);
+            record::allocated(reported_key(address), size, || {
+                Some(type_name().unwrap_or("unknown"))
+            });
+        }
     }
 
     /// Reports that a block is no longer live, from any thread. Call it before the address can be
@@ -147,22 +186,16 @@ impl Heap {
         type_name: Option<&str>,
         realloc: impl FnOnce() -> usize,
     ) -> usize {
-        let mut new_address = 0;
-        record::reallocate(
-            reported_key(address),
-            new_size,
-            Some(type_name.unwrap_or("unknown")),
-            || {
-                new_address = realloc();
-                NonZeroUsize::new(new_address).map(|address| reported_key(address.get()))
-            },
-        );
+        let new_address = record::resize(reported_key(address), realloc, |&new| new != 0);
+        if new_address != 0 {
+            Self::allocated(new_address, new_size, type_name);
+        }
         new_address
     }
 }
 
 /// The key under which a block from [`Heap::allocated`] is held. The address is inverted so that it
-/// cannot collide with a key of [`Allocator`], which uses plain addresses. Any context.
+/// cannot collide with the key of any other block, which is its plain address. Any context.
 #[inline(always)]
 fn reported_key(address: usize) -> u64 {
     !(address as u64)
@@ -175,6 +208,22 @@ impl Source for Heap {
             Subscription::new(&ALLOCATIONS).in_hook().sampling(self.sampling).timeline(timeline),
             Subscription::new(&LIVE).in_hook(),
         ];
-        always.into_iter().chain(self.peak_subscription()).collect()
+        let all = always.into_iter().chain(self.peak_subscription());
+        all.map(|kind| kind.unless_unseen(coverage::why_unseen(self.rebinds))).collect()
+    }
+
+    fn before_start(&mut self) {
+        self.registration = Registration::new();
+    }
+
+    fn start(&mut self) -> Result<(), Error> {
+        self.registration.start(self.rebinds);
+        Ok(())
+    }
+
+    fn before_profile(&mut self, draft: &mut Draft<'_>) {
+        if let Some(warning) = self.registration.missed_libraries() {
+            draft.warn(warning);
+        }
     }
 }

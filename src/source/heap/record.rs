@@ -7,12 +7,12 @@
 //! These stacks end inside the allocator. `Heap` declares both kinds `in_hook`, so symbolization
 //! trims those frames.
 
-use stack_recorder_core::engine::may_be_held;
-
 use super::sizes;
 use crate::expert::{self, ProfilerScope};
+use crate::kind::KindInternals;
 use crate::record::hold_keyed_and_hash_stack;
-use crate::{Event, Kind, Unit};
+use crate::sampling::Rate;
+use crate::{DynKind, Event, Kind, Unit};
 
 pub(super) static ALLOCATIONS: Kind<2> =
     Kind::new("allocations", [("alloc_objects", Unit::Count), ("alloc_space", Unit::Bytes)]);
@@ -22,16 +22,16 @@ pub(super) static ALLOCATIONS: Kind<2> =
 pub(super) static LIVE: Kind<2> =
     Kind::new("live_heap", [("inuse_objects", Unit::Count), ("inuse_space", Unit::Bytes)]);
 
-/// Whether sampling skips this allocation. If it does not, the caller must call [`allocate`] next.
+/// The rate at which allocations are sampled.
 #[inline(always)]
-pub(super) fn skips(size: usize) -> bool {
-    expert::skips(&ALLOCATIONS, [1, size as i64])
+pub(super) fn rate() -> Rate {
+    <&DynKind>::from(&ALLOCATIONS).gate().rate()
 }
 
 /// Records an allocation that has been made already, if it is sampled.
 #[inline(always)]
 pub(super) fn allocated<'a>(key: u64, size: usize, type_name: impl FnOnce() -> Option<&'a str>) {
-    if !skips(size) {
+    if !expert::skips(&ALLOCATIONS, [1, size as i64]) {
         allocated_slow(key, size, type_name);
         // A tail call would take the caller's frame off the stack.
         std::hint::black_box(());
@@ -44,8 +44,8 @@ fn allocated_slow<'a>(key: u64, size: usize, type_name: impl FnOnce() -> Option<
     allocate(size, type_name, || Some(key));
 }
 
-/// Runs and records an allocation that [`skips`] has not skipped. `run` allocates, and returns the
-/// block's key, or `None` if it failed.
+/// Runs an allocation, and records it if it is sampled. `run` allocates, and returns the block's key,
+/// or `None` if there is nothing to record.
 #[inline(always)]
 pub(super) fn allocate<'a>(
     size: usize,
@@ -59,50 +59,35 @@ pub(super) fn allocate<'a>(
     }
 }
 
-/// False if the block surely has no hold. The kind is tested first so that, while `Heap` is off, a
-/// free does not touch the filter's cache lines.
+/// Whether there may be holds.
 #[inline(always)]
-pub(super) fn may_be_live(key: u64) -> bool {
-    LIVE.is_enabled() && may_be_held(key)
+pub(super) fn is_on() -> bool {
+    LIVE.is_enabled()
 }
 
 /// Releases the block's hold, if it has one.
 #[inline(always)]
 pub(super) fn freed(key: u64) {
-    if LIVE.is_enabled() {
+    if is_on() {
         LIVE.release(key);
     }
 }
 
-/// Whether a reallocation needs no record. If it does, the caller must call [`reallocate`] next.
+/// Runs a reallocation, and releases the old block's hold if it has succeeded.
 #[inline(always)]
-pub(super) fn skips_reallocation(key: u64, new_size: usize) -> bool {
-    !may_be_live(key) && skips(new_size)
-}
-
-/// Runs and records a reallocation. `realloc` returns the block's new key, or `None` if it failed.
-#[inline(always)]
-pub(super) fn reallocate(
+pub(super) fn resize<R>(
     key: u64,
-    new_size: usize,
-    type_name: Option<&str>,
-    realloc: impl FnOnce() -> Option<u64>,
-) {
+    realloc: impl FnOnce() -> R,
+    has_succeeded: impl FnOnce(&R) -> bool,
+) -> R {
     // Take the hold out first, because another thread may be given the old address before `realloc`
     // returns.
     let old = LIVE.take_hold(key);
-    allocate(
-        new_size,
-        || type_name,
-        || {
-            let new_key = realloc();
-            match new_key {
-                Some(_) => drop(old),
-                None => old.leave_under(key),
-            }
-            new_key
-        },
-    );
+    let result = realloc();
+    if !has_succeeded(&result) {
+        old.leave_under(key);
+    }
+    result
 }
 
 /// Records a sampled allocation in both kinds, unless the profiler itself made it.

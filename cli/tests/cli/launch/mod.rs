@@ -234,13 +234,39 @@ fn a_program_that_defines_malloc_gets_a_warning() {
     let folder = folder();
     folder.write("own.c", "void *__libc_malloc(unsigned long);\nvoid *malloc(unsigned long size) { return __libc_malloc(size); }");
     folder.compile("lives.c", "own", &["own.c"]);
-    let warnings = folder.record_unchanged(&["./own", "plain"]).warnings().join("\n");
-    assert!(warnings.starts_with("own has `malloc` inside the executable"), "{warnings}");
+    let profile = folder.record_unchanged(&["./own", "plain"]);
+    let warnings = profile.warnings().join("\n");
+    assert!(warnings.contains("own has `malloc` inside the executable"), "{warnings}");
+    assert_eq!(profile.total("alloc_space"), None);
 
     // An executable at a fixed address has a stub for each function whose address it takes.
     folder.write("stub.c", "#include <stdlib.h>\nvoid *address(void) { return malloc; }");
     folder.compile("lives.c", "stub", &["stub.c", "-no-pie", "-fno-pie"]);
     assert_eq!(folder.record_unchanged(&["./stub", "plain"]).warnings(), [""; 0]);
+}
+
+#[test]
+fn a_rust_program_whose_allocator_bypasses_malloc_has_no_heap_totals() {
+    let folder = folder();
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/launch/rust/leaks.rs");
+    for (options, is_seen) in [(&[][..], true), (&["--cfg", "bump"], false)] {
+        let mut rustc = Command::new("rustc");
+        rustc.args(["--edition=2024", "-Cstrip=symbols"]).args(options).arg(&source);
+        support::run(rustc.current_dir(&folder.0));
+        assert!(folder.record(&["--kinds", "heap"], &["./leaks"]).status.success());
+        let (total, errors) = (folder.profile().total("inuse_space"), folder.read("errors"));
+        assert_eq!(total.map(|bytes| bytes >= 8 * MEBIBYTE), is_seen.then_some(true), "{errors}");
+        assert_eq!(errors.contains("leaks has a Rust global allocator"), !is_seen, "{errors}");
+    }
+}
+
+#[test]
+fn a_plugin_opened_with_deepbind_is_seen() {
+    let folder = folder();
+    folder.compile("deepbind.c", "plugin.so", &["-DPLUGIN", "-shared", "-fPIC"]);
+    folder.compile("deepbind.c", "host", &["-ldl"]);
+    assert!(folder.record(&["--kinds", "heap"], &["./host"]).status.success());
+    assert_blocks(&folder.profile(), 1);
 }
 
 #[test]

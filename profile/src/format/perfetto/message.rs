@@ -280,6 +280,16 @@ pub(super) struct Extension {
     pub checkpoint: Option<Checkpoint>,
     #[prost(bytes = "vec", tag = "12")]
     pub producer: Vec<u8>,
+    #[prost(message, optional, tag = "13")]
+    pub unseen: Option<Unseen>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Unseen {
+    #[prost(uint32, repeated, packed = "false", tag = "1")]
+    pub kinds: Vec<u32>,
+    #[prost(string, repeated, tag = "2")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -12,6 +12,10 @@ pub(super) use read::read;
 /// Starts a comment that holds a warning.
 const WARNING: &str = "warning: ";
 
+/// The comment of a file whose sample types were all unseen. They are there only because viewers
+/// refuse a file that has none.
+const NO_TOTALS: &str = "# no totals";
+
 /// Starts a comment that holds a [`FrameRule`](crate::FrameRule).
 const FRAME_RULE: &str = "# frames: ";
 

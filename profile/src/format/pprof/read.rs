@@ -10,7 +10,7 @@ use std::io::{self, BufRead};
 use foldhash::HashMap;
 use prost::Message;
 
-use super::{FRAME_RULE, WARNING, kind_prefix, message};
+use super::{FRAME_RULE, NO_TOTALS, WARNING, kind_prefix, message};
 use crate::format::MAX_SAMPLE_TYPES;
 use crate::format::error::{invalid_data, too_large};
 use crate::format::limits::{Input, MEMORY, MESSAGE};
@@ -246,11 +246,14 @@ impl Decoder {
             without_kind.entry(kind_prefix(&name)).or_insert(column);
             header.sample_types.push(SampleType { name, unit, kind: String::new() });
         }
+        let mut has_no_totals = false;
         for &comment in &rest.comment {
             let comment = self.text(comment)?;
             let (prefix, text) = comment.split_at(comment.find(": ").map_or(0, |colon| colon + 2));
             if prefix == WARNING {
                 header.warnings.push(text.to_owned());
+            } else if comment == NO_TOTALS {
+                has_no_totals = true;
             } else if let Some(rule) = comment.strip_prefix(FRAME_RULE).and_then(FrameRule::parse) {
                 header.frame_rules.add(rule);
             } else if let Some(column) = without_kind.remove(prefix).filter(|_| !text.is_empty()) {
@@ -258,6 +261,10 @@ impl Decoder {
             } else {
                 header.comments.push(comment);
             }
+        }
+        // Another tool may have merged such a file with one that has samples.
+        if has_no_totals && self.width.is_none() {
+            header.unseen = std::mem::take(&mut header.sample_types);
         }
         self.profile.header = header;
         Ok(())

@@ -8,7 +8,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use super::{FRAME_RULE, WARNING, kind_prefix, message};
+use super::{FRAME_RULE, NO_TOTALS, WARNING, kind_prefix, message};
 use crate::Error;
 use crate::format::file::write_atomically;
 use crate::host::OwnWork;
@@ -110,9 +110,12 @@ impl Encoder<'_> {
 
     fn header(&mut self) -> io::Result<()> {
         let Profile { header, mappings, .. } = self.profile;
-        let (types, period) = (&header.sample_types, &header.period);
+        let has_no_totals = header.sample_types.is_empty() && !header.unseen.is_empty();
+        let types = if has_no_totals { &header.unseen } else { &header.sample_types };
+        let period = &header.period;
         let kinds = types.iter().filter(|column| !column.kind.is_empty());
         let comments = (header.comments.iter().cloned())
+            .chain(has_no_totals.then(|| NO_TOTALS.to_owned()))
             .chain(kinds.map(|column| kind_prefix(&column.name) + &column.kind))
             .chain(self.profile.frame_rules().iter().map(|rule| format!("{FRAME_RULE}{rule}")))
             .chain(header.warnings.iter().map(|warning| format!("{WARNING}{warning}")));

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, ErrorKind, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::migrate::migrate;
 use super::modules::Modules;
@@ -74,6 +74,7 @@ struct Recording {
     process_names: HashMap<u32, u32>,
     thread_names: HashMap<u32, u32>,
     warnings: Vec<String>,
+    unseen: message::Unseen,
     has_stopped: bool,
 }
 
@@ -93,6 +94,8 @@ struct Decoder {
     default_sample_type: String,
     frame_rules: FrameRules,
     warnings: Vec<String>,
+    /// The numbers in `Totals` of the kinds that some recording could see.
+    seen_kinds: HashSet<u32>,
     /// How many samples referred to a stack, labels or a kind that the trace never defined.
     undefined_samples: u64,
     has_samples: bool,
@@ -114,6 +117,7 @@ impl Decoder {
             default_sample_type: String::new(),
             frame_rules: FrameRules::default(),
             warnings: Vec::new(),
+            seen_kinds: HashSet::default(),
             undefined_samples: 0,
             has_samples: false,
             has_compressed: false,
@@ -203,8 +207,12 @@ impl Decoder {
     }
 
     fn end_recording(&mut self) {
-        let Recording { is_ours, pid, has_stopped, mut warnings, .. } =
+        let Recording { is_ours, pid, has_stopped, mut warnings, kinds, unseen, .. } =
             std::mem::take(&mut self.recording);
+        let unseen_kinds = HashSet::from_iter(unseen.kinds);
+        let seen = (0..).zip(kinds).filter(|(index, _)| !unseen_kinds.contains(index));
+        self.seen_kinds.extend(seen.map(|(_, kind)| kind));
+        warnings.extend(unseen.warnings);
         self.totals.bytes += warnings.iter().map(|text| 24 + text.len() as u64).sum::<u64>();
         self.warnings.append(&mut warnings);
         if is_ours && !has_stopped {
@@ -248,6 +256,9 @@ impl Decoder {
             if !warnings.is_empty() {
                 self.recording.warnings = warnings;
             }
+        }
+        if let Some(unseen) = extension.unseen.take() {
+            self.recording.unseen = unseen;
         }
         self.define(packet, &mut extension);
         if let Some(sample) = packet.sample.as_ref().filter(|sample| sample.callstack != 0) {
@@ -452,6 +463,7 @@ impl Decoder {
         let (start, end) = self.totals.clamp(first, last);
         self.modules.apply_symbols();
         self.modules.profile.header.frame_rules = self.frame_rules;
+        let unseen = self.totals.kind_names_except(&self.seen_kinds);
         let mut builder =
             self.totals.fill(self.modules.profile, (start, end)).map_err(invalid_data)?;
         if let Some(origin) = self.origin {
@@ -461,7 +473,8 @@ impl Decoder {
         builder.set_duration(Duration::from_nanos(end.abs_diff(start)));
         builder.set_default_sample_type(&self.default_sample_type).add_comment("read from a trace");
         let mut profile = builder.build();
-        let mut seen = foldhash::HashSet::default();
+        profile.withhold_kinds(&unseen);
+        let mut seen = HashSet::default();
         self.warnings.append(&mut profile.header.warnings);
         self.warnings.retain(|warning| seen.insert(warning.clone()));
         profile.header.warnings = self.warnings;

@@ -131,6 +131,14 @@ impl Totals {
         Ok(self.kinds.len() as u32 - 1)
     }
 
+    /// The names that only kinds with other numbers than these have.
+    pub fn kind_names_except(&self, numbers: &foldhash::HashSet<u32>) -> Vec<String> {
+        let (named, mut others): (Vec<_>, Vec<_>) =
+            (0..).zip(&self.kinds).partition(|(number, _)| numbers.contains(number));
+        others.retain(|(_, other)| named.iter().all(|(_, kind)| kind.name != other.name));
+        others.into_iter().map(|(_, kind)| kind.name.clone()).collect()
+    }
+
     fn columns(&self) -> usize {
         self.kinds.iter().map(|kind| kind.sample_types.len()).sum()
     }

@@ -287,6 +287,15 @@ impl Writer {
         self.tracks.limit_thread_names(self.table_limit / 8);
     }
 
+    /// Says which of the header's kinds have no totals, because their sources cannot see what they
+    /// measure, and why. It replaces what an earlier call said.
+    pub fn set_unseen(&mut self, kinds: &[usize], warnings: Vec<String>) {
+        let mut packet = Packet { sequence: self.main_sequence, ..Packet::default() };
+        let kinds = kinds.iter().map(|&kind| kind as u32).collect();
+        packet.extension_mut().unseen = Some(message::Unseen { kinds, warnings });
+        packet.append_to(&mut self.output);
+    }
+
     /// Says that everything recorded before `time` is in the trace. Any `warnings` replace those of
     /// earlier checkpoints. A reader takes a recording without an `is_last` checkpoint for killed.
     pub fn checkpoint(&mut self, time: u64, warnings: Vec<String>, is_last: bool) {
