@@ -1,4 +1,5 @@
-//! The profiled locks beside parking_lot's: alone, and fought over.
+//! The profiled locks beside parking_lot's, and other people's locks with a recorder and without: alone,
+//! and fought over.
 
 mod measure;
 
@@ -147,10 +148,64 @@ fn contended(recorder: &str) {
     }
 }
 
-fn main() {
-    let start = || {
-        StackRecorder::builder().register(Contention::default()).symbolize(false).start().unwrap()
+fn start() -> StackRecorder {
+    StackRecorder::builder().register(Contention::default()).symbolize(false).start().unwrap()
+}
+
+/// A measurement with a recorder running, and without.
+fn on_and_off(measure: impl Fn() -> f64) -> String {
+    let mut recorded = || {
+        let _recorder = start();
+        measure()
     };
+    let [on, off] = interleaved(21, [&mut recorded, &mut || measure()]);
+    format!("{on:.2} | {off:.2} | {:.2}", on / off)
+}
+
+fn contended_std(threads: usize, steps: u32) -> f64 {
+    let lock = Alone(std::sync::Mutex::new(1));
+    throughput(threads, steps, |_| {
+        let mut value = lock.0.lock().unwrap();
+        *value = work(*value, steps);
+    })
+}
+
+/// Makes a call that is for no lock. It is not inlined, so that it reads the slot anew.
+#[cfg(target_os = "linux")]
+#[inline(never)]
+fn system_call(number: libc::c_long) {
+    static WORD: u32 = 0;
+    // SAFETY: both calls that the benchmark makes change nothing, since nobody sleeps on the word.
+    unsafe { libc::syscall(number, &WORD, libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1) };
+}
+
+fn foreign() {
+    heading(&["Not contended", "Recorder on, ns", "Off, ns", "Ratio"]);
+    let lock = Alone(std::sync::Mutex::new(0_u64));
+    let lock = black_box(&lock.0);
+    println!("| std's Mutex | {} |", on_and_off(|| alone(|| *lock.lock().unwrap() += 1)));
+    println!("| parking_lot's Mutex | {} |", on_and_off(mutex::<parking_lot::RawMutex>));
+    #[cfg(target_os = "linux")]
+    for (name, number) in [("getpid", libc::SYS_getpid), ("a wake of nobody", libc::SYS_futex)] {
+        let figures = on_and_off(|| nanoseconds_each(100_000, |_| system_call(number)));
+        println!("| `syscall`: {name} | {figures} |");
+    }
+
+    heading(&["Contended", "Threads", "Steps", "Recorder on, M/s", "Off, M/s", "Ratio"]);
+    type Case = fn(usize, u32) -> f64;
+    let locks: [(&str, Case); 2] =
+        [("std's Mutex", contended_std), ("parking_lot's", contended_mutex::<parking_lot::RawMutex>)];
+    for (lock, case) in locks {
+        for (threads, steps) in [2, 8].into_iter().flat_map(|n| [(n, 1), (n, 100), (n, 1000)]) {
+            println!("| {lock} | {threads} | {steps} | {} |", on_and_off(|| case(threads, steps)));
+        }
+    }
+}
+
+fn main() {
+    if is_wanted("foreign") {
+        foreign();
+    }
     if is_wanted("uncontended") {
         heading(&["Lock and unlock", "Recorder", "Ours, ns", "parking_lot, ns", "Ratio"]);
         uncontended("off");
