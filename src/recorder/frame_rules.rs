@@ -28,9 +28,9 @@ impl Subscription {
     /// it reaches an allocator, a lock or a waker.
     ///
     /// Those layers are then dropped from the leaf of the kind's stacks, so that the leaf is the code
-    /// that allocated or waited. They are the standard library, `hashbrown`, `lock_api`, any
-    /// `GlobalAlloc`, and the entry points of C's and C++'s allocators and locks. The hook's other
-    /// functions are dropped if [`own_code`](Self::own_code) covers them.
+    /// that allocated or waited. They are the standard library, `hashbrown`, `dashmap`, `parking_lot`,
+    /// `lock_api`, any `GlobalAlloc`, and the entry points of C's and C++'s allocators and locks. The
+    /// hook's other functions are dropped if [`own_code`](Self::own_code) covers them.
     pub fn in_hook(mut self) -> Self {
         self.frame_rules.push(FrameRule::HookKind(self.kind.name().into()));
         self

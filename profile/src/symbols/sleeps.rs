@@ -53,7 +53,7 @@ pub enum Role {
     Other,
 }
 
-/// The functions in which parking_lot's and dashmap's locks sleep, in any release.
+/// The functions in which parking_lot's and dashmap's locks sleep.
 const PARKING_LOT_METHODS: [&str; 8] = [
     "lock_slow",
     "lock_common",

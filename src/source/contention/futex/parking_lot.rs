@@ -3,7 +3,7 @@
 //! There, each thread sleeps on a word of its own, in its `ThreadData`. That structure also has the
 //! *key* of the thread's queue, which is the lock's address, or one more for a second queue of the same
 //! lock. It is private, so it is read with calls that cannot fault, and used only if it looks right.
-//! These are the four fields before the word, in releases 0.6 to 0.10:
+//! These are the four fields before the word, in its releases 0.6 to 0.10:
 //!
 //! | Layout | | | | |
 //! |---|---|---|---|---|
