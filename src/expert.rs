@@ -9,6 +9,9 @@ pub use crate::record::stack::{
 };
 pub use crate::record::tail_calls::StackMark;
 pub use crate::recorder::{Draft, Outlet};
+#[cfg(tuned)]
+#[doc(hidden)]
+pub use crate::source::pthread_hook;
 pub use crate::symbols::{save_deleted_files, symbolize_from_saved_files};
 use crate::{DynKind, Kind};
 // Only the C API, `stackrec` and its preload library need these, and they depend on this exact version.

@@ -56,6 +56,7 @@ extern "C" fn init() {
     sleeps::real::find_all();
     stack_recorder::expert::malloc::declare_preloaded(hidden_allocator::explain);
     if session::init() {
+        #[cfg(not(stack_recorder_portable))]
         locks::init();
         process::init();
     }

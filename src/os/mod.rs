@@ -41,6 +41,8 @@ pub(crate) use privileges::has_gained_privileges;
 pub use process::PerProcess;
 pub(crate) use process::{Process, lock};
 pub(crate) use stack_recorder_core::Thread;
+#[cfg(tuned)]
+pub(crate) use stack_recorder_core::engine::local_without_call;
 pub(crate) use stack_recorder_core::engine::os::{
     ForkHook, map, thread_id, thread_is_gone, thread_name, unmap,
 };

@@ -46,6 +46,9 @@ pub(crate) struct Import {
     /// The next in the list of this engine's imports that were ever started.
     pub(super) earlier: AtomicPtr<Import>,
     pub(super) name: &'static str,
+    pub(super) companion: Option<&'static Import>,
+    /// For each copy, set before it is first put in a slot.
+    companions: [AtomicPtr<()>; COPIES],
     pub(super) on_module: Option<fn(&'static KnownModule)>,
 }
 
@@ -63,6 +66,8 @@ impl Import {
             users: AtomicUsize::new(0),
             earlier: AtomicPtr::new(null_mut()),
             name,
+            companion: None,
+            companions: [const { AtomicPtr::new(null_mut()) }; COPIES],
             on_module: None,
         }
     }
@@ -73,6 +78,28 @@ impl Import {
     pub const fn on_module(mut self, callback: fn(&'static KnownModule)) -> Self {
         self.on_module = Some(callback);
         self
+    }
+
+    /// Names a function that the hook may call in place of its own, as a try-lock for a lock. It must
+    /// be rebound together with this one.
+    pub const fn with_companion(mut self, companion: &'static Import) -> Self {
+        self.companion = Some(companion);
+        self
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    pub fn companion_name(&self) -> Option<&'static str> {
+        self.companion.map(Import::name)
+    }
+
+    /// The C library's companion function, if this copy leads to the C library. Null if it leads to an
+    /// interposer, which expects the program's own calls. Any context.
+    #[inline(always)]
+    pub fn companion(&self, copy: usize) -> *const () {
+        self.companions[copy].load(Relaxed)
     }
 
     /// The function that this copy of the hook stands in for. Any context.
@@ -86,13 +113,16 @@ impl Import {
         self.users.load(SeqCst) != 0
     }
 
-    /// The address of the copy that leads to `target`, unless all lead elsewhere.
-    pub(super) fn hook_for(&self, target: usize) -> Option<usize> {
+    /// The address of the copy that leads to `target`, unless all lead elsewhere. `companion` is the
+    /// address of the target's companion, or zero.
+    pub fn hook_for(&self, target: usize, companion: usize) -> Option<usize> {
         let claim = |next: &AtomicPtr<()>| {
             let found = next.compare_exchange(null_mut(), target as *mut (), SeqCst, Acquire);
             found.is_ok() || found == Err(target as *mut ())
         };
-        self.next.iter().position(claim).map(|copy| self.hooks[copy] as usize)
+        let copy = self.next.iter().position(claim)?;
+        self.companions[copy].store(companion as *mut (), SeqCst);
+        Some(self.hooks[copy] as usize)
     }
 
     /// The address of each copy that is in use, and of the function that it leads to.

@@ -16,3 +16,5 @@ mod platform;
 pub(crate) use gap::Gap;
 pub(crate) use import::{COPIES, Import, hooks};
 pub(crate) use platform::Rebinding;
+#[cfg(tuned)]
+pub(crate) use platform::{hook_with_caller, jumping_hook};

@@ -61,18 +61,38 @@ impl StackMark {
         unsafe { self.mark.set() }
     }
 
+    /// As [`set`](Self::set), for a hook that knows its caller's registers. Any context.
+    ///
+    /// # Safety
+    /// `pc` is the hook's return address, and the others are what the caller will have then.
+    #[cfg(tuned)]
+    #[inline(always)]
+    pub(crate) unsafe fn set_in_caller(&self, pc: usize, sp: usize, fp: usize) {
+        // SAFETY: only this thread uses the mark, and the registers are of a live frame.
+        unsafe { self.mark.set_at(pc - 1, sp, fp) }
+    }
+
     /// As [`Stack::capture`], but with the function put back that was running when the mark was set,
     /// if it has since left by a tail call. Any context.
     #[inline(always)]
     pub fn capture(&self) -> Stack {
-        self.restore(Stack::capture())
+        let stack = Stack::capture();
+        self.with_lost_caller(&stack, None).unwrap_or(stack)
     }
 
+    /// The stack with the marked function put back, if it is missing. For a mark that was set in the
+    /// caller, `hook` is an address in the hook that the stack was captured in. Any context.
     #[inline(never)]
-    fn restore(&self, stack: Stack) -> Stack {
+    pub(crate) fn with_lost_caller(&self, stack: &Stack, hook: Option<usize>) -> Option<Stack> {
         // SAFETY: this type is neither `Send` nor `Sync`, so the mark was set on this thread.
-        let lost = stack.site().and_then(|site| unsafe { self.mark.lost_caller(site.frames()) });
-        lost.and_then(|(index, frame)| with_frame(&stack, index, frame)).unwrap_or(stack)
+        let (index, frame) = unsafe { self.mark.lost_caller(stack.site()?.frames(), hook) }?;
+        with_frame(stack, index, frame)
+    }
+
+    /// Any context.
+    #[cfg(tuned)]
+    pub(crate) fn swap(&self, other: &Self) {
+        self.mark.swap(&other.mark);
     }
 }
 

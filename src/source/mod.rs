@@ -40,6 +40,8 @@ mod wall;
 pub use r#await::{Await, Tracked};
 pub use built_in::BuiltIn;
 pub use contention::Contention;
+#[cfg(tuned)]
+pub use contention::pthread::pthread_hook;
 pub use cpu::Cpu;
 pub use heap::{Allocator, Heap, malloc};
 pub use threads::Threads;

@@ -129,7 +129,7 @@ impl Mark {
 
     pub unsafe fn set(&self) {}
 
-    pub unsafe fn lost_caller(&self, _: &[Frame]) -> Option<(usize, Frame)> {
+    pub unsafe fn lost_caller(&self, _: &[Frame], _: Option<usize>) -> Option<(usize, Frame)> {
         None
     }
 }

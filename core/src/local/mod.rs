@@ -38,6 +38,8 @@ pub struct Local {
     pub labels: AtomicPtr<()>,
     /// The address of the last block that the thread reported through the heap's hooks.
     pub reported_block: AtomicUsize,
+    /// The list of the pthread locks that this thread holds, once `Contention` has seen it take one.
+    pub held_locks: AtomicPtr<()>,
     /// How many of the sampler's signals the thread has taken.
     pub sampling_signals: AtomicU32,
     /// The thread is the profiler's own, so its stack stays out of every profile.

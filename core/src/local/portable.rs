@@ -13,6 +13,7 @@ thread_local! {
             buffers: AtomicPtr::new(ptr::null_mut()),
             labels: AtomicPtr::new(ptr::null_mut()),
             reported_block: AtomicUsize::new(0),
+            held_locks: AtomicPtr::new(ptr::null_mut()),
             sampling_signals: AtomicU32::new(0),
             own_thread: AtomicBool::new(false),
             in_profiler: AtomicBool::new(false),

@@ -1,4 +1,4 @@
-//! Relocations, lazy stubs and the loader's hooks on aarch64. Any context.
+//! Relocations, lazy stubs and hooks in assembly on aarch64. Any context.
 //!
 //! Each hook begins with `hint #34`, which is `bti c`, and leaves through `x16`, from which a branch
 //! may land on another.
@@ -7,7 +7,7 @@ use std::arch::naked_asm;
 
 use object::elf::{R_AARCH64_ABS64, R_AARCH64_GLOB_DAT, R_AARCH64_JUMP_SLOT};
 
-use super::loads::{DLOPEN, DLSYM, DLVSYM, OPENS, before_lookup};
+use super::loads::{DLOPEN, OPENS};
 use super::module::SlotKind;
 
 pub fn slot_kind(relocation: u32) -> Option<SlotKind> {
@@ -52,35 +52,71 @@ pub unsafe extern "C" fn dlopen<const COPY: usize>() {
     )
 }
 
-macro_rules! lookups {
-    ($($name:ident: $import:ident),*) => {$(
+/// Defines a hook that calls `$before` with its first four arguments, and then jumps to the import's
+/// `next`. The real function sees the program as its caller, and no frame of ours.
+macro_rules! jumping_hook {
+    ($name:ident, $import:path, $before:path) => {
         /// # Safety
         /// As for the C function.
         #[unsafe(naked)]
-        pub unsafe extern "C" fn $name<const COPY: usize>() {
-            naked_asm!(
+        unsafe extern "C" fn $name<const COPY: usize>() {
+            std::arch::naked_asm!(
                 ".cfi_startproc",
                 "hint #34",
-                "stp x2, x30, [sp, #-32]!",
-                ".cfi_def_cfa_offset 32",
-                ".cfi_offset x30, -24",
+                "stp x29, x30, [sp, #-48]!",
+                ".cfi_def_cfa_offset 48",
+                ".cfi_offset x29, -48",
+                ".cfi_offset x30, -40",
                 "stp x0, x1, [sp, #16]",
-                "bl {before_lookup}",
+                "stp x2, x3, [sp, #32]",
+                "bl {before}",
                 "ldp x0, x1, [sp, #16]",
-                "ldp x2, x30, [sp], #32",
+                "ldp x2, x3, [sp, #32]",
+                "ldp x29, x30, [sp], #48",
                 ".cfi_def_cfa_offset 0",
+                ".cfi_restore x29",
                 ".cfi_restore x30",
                 "adrp x16, {import}",
                 "add x16, x16, :lo12:{import}",
                 "ldr x16, [x16, #{next}]",
                 "br x16",
                 ".cfi_endproc",
-                before_lookup = sym before_lookup,
+                before = sym $before,
                 import = sym $import,
                 next = const 8 * COPY,
             )
         }
-    )*};
+    };
 }
+pub(crate) use jumping_hook;
 
-lookups!(dlsym: DLSYM, dlvsym: DLVSYM);
+/// Defines a hook that jumps to `$module::$body::<COPY>` with six arguments: its own first three, and
+/// the program counter, stack pointer and frame pointer that its caller will have when it returns.
+macro_rules! hook_with_caller {
+    ($name:ident, $module:ident::$body:ident) => {
+        /// # Safety
+        /// As for the C function.
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name<const COPY: usize>() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                "hint #34",
+                "mov x3, x30",
+                "mov x4, sp",
+                "mov x5, x29",
+                "b {body}",
+                ".cfi_endproc",
+                body = sym $module::$body::<COPY>,
+            )
+        }
+    };
+}
+pub(crate) use hook_with_caller;
+
+/// The code of a function that only jumps to `{target}`.
+macro_rules! jump_to_target {
+    () => {
+        "hint #34; b {target}"
+    };
+}
+pub(super) use jump_to_target;

@@ -4,23 +4,31 @@
 //! `RUNPATH`, its `$ORIGIN`, and its place for `RTLD_NEXT`. So a hook cannot call them, and must jump
 //! to them. The hook of `dlopen` only counts. The hook of `dlsym`, which a program needs before it can
 //! call into a plugin, first waits for a pass.
+//!
+//! A library's constructors run inside `dlopen`. But before them, glibc's `_init` calls
+//! `__gmon_start__` if any module exports that, which is meant for gprof. We define it weakly, and a
+//! linker exports it from an executable because every library refers to it.
 
+use std::arch::global_asm;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::arch::{dlopen, dlsym, dlvsym};
+use super::arch::{dlopen, jump_to_target, jumping_hook};
 use super::worker;
 use crate::background::ProfilerScope;
-use crate::os::KeptErrno;
+use crate::os::{self, KeptErrno};
 use crate::rebind::{Import, hooks};
 
 /// The caller may hold a lock that the worker needs, such as its allocator's.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 pub static DLOPEN: Import = Import::new("dlopen", hooks!(dlopen));
-pub static DLSYM: Import = Import::new("dlsym", hooks!(dlsym));
-pub static DLVSYM: Import = Import::new("dlvsym", hooks!(dlvsym));
+static DLSYM: Import = Import::new("dlsym", hooks!(dlsym));
+static DLVSYM: Import = Import::new("dlvsym", hooks!(dlvsym));
+
+jumping_hook!(dlsym, DLSYM, before_lookup);
+jumping_hook!(dlvsym, DLVSYM, before_lookup);
 
 /// Every `Rebinding` has these besides its own.
 pub static IMPORTS: [&Import; 3] = [&DLOPEN, &DLSYM, &DLVSYM];
@@ -33,8 +41,32 @@ pub fn is_watching() -> bool {
     DLSYM.is_wanted()
 }
 
+// With LTO, two versions of this crate share one assembly file.
+global_asm!(
+    ".ifndef __gmon_start__",
+    ".pushsection .text.__gmon_start__,\"ax\",%progbits",
+    ".weak __gmon_start__",
+    ".type __gmon_start__,%function",
+    ".balign 4",
+    "__gmon_start__:",
+    ".cfi_startproc",
+    jump_to_target!(),
+    ".cfi_endproc",
+    ".size __gmon_start__, . - __gmon_start__",
+    ".popsection",
+    ".endif",
+    target = sym before_constructors,
+);
+
+extern "C" fn before_constructors() {
+    if is_watching() {
+        // One pass serves all the libraries that this thread's `dlopen` has loaded.
+        before_lookup(std::ptr::from_ref(os::local()).addr());
+    }
+}
+
 /// Waits for a pass, unless one was made for this handle since the last `dlopen`.
-pub extern "C" fn before_lookup(handle: usize) {
+extern "C" fn before_lookup(handle: usize) {
     const BITS: u32 = 8;
     /// The sum of a handle's hash and `OPENS`, by the top of the hash.
     static CHECKED: [AtomicUsize; 1 << BITS] = [const { AtomicUsize::new(0) }; 1 << BITS];

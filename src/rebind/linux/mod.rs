@@ -35,6 +35,7 @@ mod write;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 
+pub(crate) use self::arch::{hook_with_caller, jumping_hook};
 use self::pass::Slots;
 use self::worker::Worker;
 use super::{Gap, Import};

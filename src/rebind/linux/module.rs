@@ -129,6 +129,12 @@ impl Module {
         self.got = tables.address(DT_PLTGOT).unwrap_or(0);
     }
 
+    /// glibc before 2.34 has pthread's functions in a library of their own.
+    pub fn is_in_c_library(&self) -> bool {
+        let names: [&[u8]; 4] = [b"libc.so", b"libpthread.so", b"libc.musl", b"ld-musl"];
+        self.known.image.permanent && names.iter().any(|name| self.name.starts_with(name))
+    }
+
     /// What the slots hold now, unless the module has been unloaded.
     pub fn read_slots(&self) -> Option<Vec<usize>> {
         /// Slots that are this close are fetched by one read.

@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::engines::{self, Engines, Link};
 use super::lazy::Resolver;
-use super::module::{DefinitionKind, Module, Slot, SlotKind};
+use super::module::{Definition, DefinitionKind, Module, Slot, SlotKind};
 use super::write::{Change, Edit, Outcome};
 use super::{KnownModule, arch};
 use crate::background::with_own_descriptors;
@@ -24,6 +24,8 @@ pub struct Slots {
     /// The imports and modules for which `on_module` has been called.
     announced: HashSet<(usize, ModuleId)>,
     failures: Vec<Failure>,
+    /// Whether the last pass found every slot as it should be.
+    is_settled: bool,
 }
 
 /// An import that could not be rebound in a module. It is not tried again until it is started anew.
@@ -89,7 +91,11 @@ impl Slots {
         let mut planner = Planner::new(&self.modules, &engines);
         let mut edits = Vec::new();
         for module in &self.modules {
-            if module.slots.is_empty() || module.known.is_relocated() == Some(false) {
+            if module.slots.is_empty() {
+                continue;
+            }
+            if module.known.is_relocated() == Some(false) {
+                planner.waits_for_loader = true;
                 continue;
             }
             let Some(values) = module.read_slots() else { continue };
@@ -105,7 +111,9 @@ impl Slots {
             for (&Slot { address, import, .. }, from, step) in targets {
                 let to = match step {
                     Step::Restore(function) => Some(function),
-                    Step::Hook(next) => import.hook_for(next),
+                    Step::Hook { next, end } => {
+                        import.hook_for(next, planner.companion(import, end))
+                    }
                 };
                 match to {
                     Some(to) => changes.push(Change { address, import, from, to }),
@@ -122,7 +130,12 @@ impl Slots {
                 edits.push(Edit { module: module.known, relro, changes, engines, outcome });
             }
         }
+        self.is_settled = edits.is_empty() && !planner.waits_for_loader;
         edits
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.is_settled
     }
 
     /// Notes the edits that failed for good. False if another attempt might help with any.
@@ -188,8 +201,8 @@ fn reading_memory<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 }
 
 enum Step {
-    /// Put a hook in the slot, which leads to this function.
-    Hook(usize),
+    /// Put a hook in the slot, which leads to `next`, and through any other engines' hooks to `end`.
+    Hook { next: usize, end: usize },
     /// Put this function in the slot.
     Restore(usize),
 }
@@ -199,8 +212,11 @@ struct Planner<'a> {
     /// By the import's ID and the address.
     definitions: HashMap<(usize, usize), DefinitionKind>,
     resolver: Resolver<'a>,
+    c_library: Vec<&'a Module>,
     /// The library that has this engine. `None` if it is in the executable.
     own_library: Option<&'static KnownModule>,
+    /// Whether some slot can be rebound only once the loader has set it.
+    waits_for_loader: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -209,8 +225,10 @@ impl<'a> Planner<'a> {
         let mut libraries = modules.iter().skip(1).map(|module| module.known);
         Self {
             links: engines.links(),
+            waits_for_loader: false,
             definitions: definitions.map(|it| ((it.import.id(), it.address), it.kind)).collect(),
             resolver: Resolver::new(modules),
+            c_library: modules.iter().filter(|module| module.is_in_c_library()).collect(),
             own_library: libraries.find(|it| it.image.has_code_at(Self::new as *const () as usize)),
         }
     }
@@ -239,10 +257,13 @@ impl<'a> Planner<'a> {
             // It is weak and missing, or the loader has yet to relocate it.
             None if end == 0 => return None,
             None if !image.permanent && image.has_code_at(end.wrapping_add(image.bias)) => {
+                self.waits_for_loader = true;
                 return None;
             }
             None if slot.kind == SlotKind::Jump && is_lazy_stub(module, end)? => {
-                self.resolver.resolve(module, slot).map(|function| (function, function))?
+                let function = self.resolver.resolve(module, slot);
+                self.waits_for_loader |= function.is_none();
+                (function?, function?)
             }
             // Some other tool has put its hook over ours, and leads to ours.
             None if ![0, end].contains(&slot.joined_at.get()) => return None,
@@ -253,7 +274,18 @@ impl<'a> Planner<'a> {
             return None;
         }
         slot.joined_at.set(end);
-        Some(Step::Hook(next))
+        Some(Step::Hook { next, end })
+    }
+
+    /// The address of the import's companion, if `function` is the C library's. Otherwise zero.
+    fn companion(&self, import: &Import, function: usize) -> usize {
+        let Some(companion) = import.companion else { return 0 };
+        let library = self.c_library.iter().find(|it| it.known.image.has_code_at(function));
+        let mut definitions = library.into_iter().flat_map(|library| &library.definitions);
+        let is_companion = |it: &&Definition| {
+            it.import.id() == companion.id() && it.kind == DefinitionKind::Function
+        };
+        definitions.find(is_companion).map_or(0, |definition| definition.address)
     }
 }
 

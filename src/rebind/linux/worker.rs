@@ -15,9 +15,13 @@ use crate::Error;
 use crate::background::OwnThread;
 use crate::os::{self, lock};
 use crate::rebind::Gap;
+use crate::unwind::modules;
 
 /// The same as the collector's.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// While nothing suggests a change, only one poll in this many makes a pass. That one finds a library
+/// that was closed and opened again, at the same address, by a call that no hook saw.
+const QUIET_POLLS: u32 = 20;
 /// How long a start or a stop waits for a worker that is slow, but not stuck.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
@@ -101,10 +105,18 @@ fn wait_until(longest: Duration, is_done: impl Fn(u32) -> bool) {
 
 fn run() {
     let mut ticket = FINISHED.load(SeqCst);
+    let (mut last_signs, mut quiet_polls) = (None, 0_u32);
     loop {
         os::wait_for_change(&REQUESTED, ticket, POLL_INTERVAL);
         ticket = REQUESTED.load(SeqCst);
         let mut slots = lock(SLOTS.get());
+        // The collector keeps the count of scans up to date.
+        let signs = Some((ticket, loads::OPENS.load(SeqCst), modules::scan_count()));
+        let is_quiet = std::mem::replace(&mut last_signs, signs) == signs && slots.is_settled();
+        quiet_polls = if is_quiet { quiet_polls.wrapping_add(1) } else { 0 };
+        if quiet_polls > 1 && quiet_polls % QUIET_POLLS != 0 && loads::is_watching() {
+            continue;
+        }
         let was_watching = loads::is_watching();
         for _ in 0..ATTEMPTS {
             let mut edits = slots.pass();

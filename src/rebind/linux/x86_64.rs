@@ -1,10 +1,10 @@
-//! Relocations, lazy stubs and the loader's hooks on x86-64. Any context.
+//! Relocations, lazy stubs and hooks in assembly on x86-64. Any context.
 
 use std::arch::naked_asm;
 
 use object::elf::{R_X86_64_64, R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
 
-use super::loads::{DLOPEN, DLSYM, DLVSYM, OPENS, before_lookup};
+use super::loads::{DLOPEN, OPENS};
 use super::module::SlotKind;
 
 pub fn slot_kind(relocation: u32) -> Option<SlotKind> {
@@ -39,36 +39,68 @@ pub unsafe extern "C" fn dlopen<const COPY: usize>() {
     )
 }
 
-macro_rules! lookups {
-    ($($name:ident: $import:ident),*) => {$(
+/// Defines a hook that calls `$before` with its first four arguments, and then jumps to the import's
+/// `next`. The real function sees the program as its caller, and no frame of ours.
+macro_rules! jumping_hook {
+    ($name:ident, $import:path, $before:path) => {
         /// # Safety
         /// As for the C function.
         #[unsafe(naked)]
-        pub unsafe extern "C" fn $name<const COPY: usize>() {
-            naked_asm!(
+        unsafe extern "C" fn $name<const COPY: usize>() {
+            std::arch::naked_asm!(
                 ".cfi_startproc",
                 "endbr64",
-                "push rdi",
-                ".cfi_adjust_cfa_offset 8",
-                "push rsi",
-                ".cfi_adjust_cfa_offset 8",
-                "push rdx",
-                ".cfi_adjust_cfa_offset 8",
-                "call {before_lookup}",
-                "pop rdx",
-                ".cfi_adjust_cfa_offset -8",
-                "pop rsi",
-                ".cfi_adjust_cfa_offset -8",
-                "pop rdi",
-                ".cfi_adjust_cfa_offset -8",
+                "sub rsp, 40",
+                ".cfi_def_cfa_offset 48",
+                "mov [rsp + 0], rdi",
+                "mov [rsp + 8], rsi",
+                "mov [rsp + 16], rdx",
+                "mov [rsp + 24], rcx",
+                "call {before}",
+                "mov rdi, [rsp + 0]",
+                "mov rsi, [rsp + 8]",
+                "mov rdx, [rsp + 16]",
+                "mov rcx, [rsp + 24]",
+                "add rsp, 40",
+                ".cfi_def_cfa_offset 8",
                 "jmp qword ptr [rip + {import} + {next}]",
                 ".cfi_endproc",
-                before_lookup = sym before_lookup,
+                before = sym $before,
                 import = sym $import,
                 next = const 8 * COPY,
             )
         }
-    )*};
+    };
 }
+pub(crate) use jumping_hook;
 
-lookups!(dlsym: DLSYM, dlvsym: DLVSYM);
+/// Defines a hook that jumps to `$module::$body::<COPY>` with six arguments: its own first three, and
+/// the program counter, stack pointer and frame pointer that its caller will have when it returns.
+macro_rules! hook_with_caller {
+    ($name:ident, $module:ident::$body:ident) => {
+        /// # Safety
+        /// As for the C function.
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name<const COPY: usize>() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                "endbr64",
+                "mov rcx, [rsp]",
+                "lea r8, [rsp + 8]",
+                "mov r9, rbp",
+                "jmp {body}",
+                ".cfi_endproc",
+                body = sym $module::$body::<COPY>,
+            )
+        }
+    };
+}
+pub(crate) use hook_with_caller;
+
+/// The code of a function that only jumps to `{target}`.
+macro_rules! jump_to_target {
+    () => {
+        "endbr64; jmp {target}"
+    };
+}
+pub(super) use jump_to_target;

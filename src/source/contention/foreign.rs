@@ -4,7 +4,11 @@
 use crate::rebind::{Import, Rebinding};
 
 #[cfg(tuned)]
-static IMPORTS: &[&Import] = &[&super::futex::SYSCALL];
+static IMPORTS: &[&Import] = &{
+    let mut all = [&super::futex::SYSCALL; 1 + super::pthread::IMPORTS.len()];
+    all.split_at_mut(1).1.copy_from_slice(&super::pthread::IMPORTS);
+    all
+};
 #[cfg(not(tuned))]
 static IMPORTS: &[&Import] = &[];
 

@@ -20,6 +20,8 @@ mod futex;
 mod hook;
 mod kinds;
 mod last_holder;
+#[cfg(tuned)]
+pub(super) mod pthread;
 mod spinning;
 #[cfg(tuned)]
 mod static_lock;

@@ -23,6 +23,8 @@ use crate::{Stack, Thread};
 
 /// The leaf for a holder whose unlock reached no hook.
 pub(super) const HOLDER_NOT_SEEN: &str = "[holder not seen]";
+/// The same, for a lock that other processes can hold.
+pub(super) const HOLDER_ELSEWHERE: &str = "[holder in another process]";
 
 /// A bucket's words fill one cache line. With a thousand locks waited for at once, about one in a
 /// thousand finds its bucket full.
@@ -142,7 +144,12 @@ impl LockId {
             }
             _ => {
                 drop(wait);
-                if let Outcome::Acquired(name) = outcome { Some(name) } else { None }
+                match outcome {
+                    // Without a slot, this process's unlocks are not seen either.
+                    Outcome::Acquired(HOLDER_ELSEWHERE) if membership.is_none() => None,
+                    Outcome::Acquired(name) => Some(name),
+                    _ => None,
+                }
             }
         };
         // Delay that no holder will come for would keep the slot busy for ever.

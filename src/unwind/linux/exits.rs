@@ -58,11 +58,14 @@ pub fn has_frame_at(address: usize) -> bool {
 }
 
 /// The function that a call of `address` reaches. That is `address` itself, unless it is a PLT
-/// entry.
+/// entry. That may lead to a second, such as an interposer's export.
 pub fn through_stub(address: usize) -> usize {
-    let mut bytes = [0; code::STUB];
-    let slot = read_code(address, &mut bytes).and_then(|()| code::stub_slot(&bytes, address));
-    slot.and_then(memory::word).unwrap_or(address)
+    let follow = |address| {
+        let mut bytes = [0; code::STUB];
+        let slot = read_code(address, &mut bytes).and_then(|()| code::stub_slot(&bytes, address));
+        slot.and_then(memory::word)
+    };
+    follow(address).map_or(address, |target| follow(target).unwrap_or(target))
 }
 
 pub fn read_code(address: usize, bytes: &mut [u8]) -> Option<()> {

@@ -60,7 +60,16 @@ impl Mark {
     #[inline(always)]
     pub unsafe fn set(&self) {
         let Registers { pc, sp, fp, .. } = Registers::here();
-        if sp % PAGE <= PAGE - COPIED_WORDS * WORD {
+        // SAFETY: this frame is live, and the caller vouches for the thread.
+        unsafe { self.set_at(pc, sp, fp) };
+    }
+
+    /// # Safety
+    /// As for [`set`](Self::set), and the registers are those of a live frame of this thread.
+    #[inline(always)]
+    pub unsafe fn set_at(&self, pc: usize, sp: usize, fp: usize) {
+        // A fiber's first frame may be empty, so only the byte below `sp` is sure to be mapped.
+        if sp.wrapping_sub(1) % PAGE < PAGE - COPIED_WORDS * WORD {
             // SAFETY: the words are in the page of a live frame.
             unsafe { self.copy(pc, sp, fp) };
         } else {
@@ -94,16 +103,32 @@ impl Mark {
         unsafe { arch::copy::<{ COPIED_WORDS * WORD }>(sp, self.words.as_ptr().cast()) };
     }
 
+    /// Exchanges two marks of one thread.
+    pub fn swap(&self, other: &Self) {
+        self.pc.swap(&other.pc);
+        self.sp.swap(&other.sp);
+        self.fp.swap(&other.fp);
+        self.words.swap(&other.words);
+        self.bounds.swap(&other.bounds);
+    }
+
     /// The frame that is missing from `later`, a stack of this thread, and the index that it should
     /// have there.
     ///
     /// The candidate is the marked stack's frame just inside the innermost call that both stacks
     /// have. It is missing if its function has left by a tail call.
     ///
+    /// Without `hook`, the mark was set in a hook's own frame, in a library of hooks. With it, the mark
+    /// was set in the frame that called a hook, and `hook` is in the one that `later` was taken in.
+    ///
     /// # Safety
     /// The mark has been used on no other thread.
     #[inline(never)]
-    pub unsafe fn lost_caller(&self, later: &[Frame]) -> Option<(usize, Frame)> {
+    pub unsafe fn lost_caller(
+        &self,
+        later: &[Frame],
+        hook: Option<usize>,
+    ) -> Option<(usize, Frame)> {
         if self.pc.get() == 0 {
             return None;
         }
@@ -115,18 +140,15 @@ impl Mark {
             .find_map(|at| Some((at, index_in_later(marked[at])?)))?;
         let (then, now) = (marked[common - 1], *later.get(index.checked_sub(1)?)?);
         // The candidate would be the marked stack's leaf. That is the hook, which has returned.
-        if common == 1 {
+        if common == 1 && hook.is_none() {
             return None;
         }
         let caller = marked[common];
-        // Profiles leave out the frames of a library of hooks. If the later stack has only such
-        // frames inside `caller`, and `caller` came from the copy, then the stack that the profile
-        // shows is a part of the marked stack, and so really existed.
         let hooks = marked[0].module();
-        let is_marked_stack = now.module() == hooks
-            && then.module() != hooks
-            && self.walk(Reach::Copy)[common] == caller;
-        Candidate { caller, then, now, is_marked_stack }.is_tail_call().then_some((index, then))
+        let is_in_hooks = hook.is_none() && now.module() == hooks && then.module() != hooks;
+        let is_copied = self.walk(Reach::Copy)[common] == caller;
+        let candidate = Candidate { caller, then, now, is_in_hooks, is_copied, hook };
+        candidate.is_tail_call().then_some((index, then))
     }
 
     /// The marked stack, padded with [`Frame::TRUNCATED`].
@@ -180,8 +202,11 @@ struct Candidate {
     caller: Frame,
     then: Frame,
     now: Frame,
-    /// Whether putting `then` back gives a stack that certainly existed when the mark was set.
-    is_marked_stack: bool,
+    /// Whether `now` is in a library of hooks, and `then` is not.
+    is_in_hooks: bool,
+    /// Whether `caller` came from the copy, and not from the stack as it is now.
+    is_copied: bool,
+    hook: Option<usize>,
 }
 
 impl Candidate {
@@ -191,7 +216,9 @@ impl Candidate {
         static ANSWERS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
 
         let callees = hash::mix(self.then.to_bits(), self.now.to_bits());
-        let key = hash::mix(callees ^ u64::from(self.is_marked_stack), self.caller.to_bits());
+        let flags = u64::from(self.is_copied) | u64::from(self.hook.is_some()) << 1;
+        let key =
+            hash::mix(callees ^ flags ^ u64::from(self.is_in_hooks) << 2, self.caller.to_bits());
         let entry = &ANSWERS[(key >> 32) as usize % ANSWERS.len()];
         let known = entry.load(Relaxed);
         if known | 1 == key | 1 {
@@ -214,15 +241,20 @@ impl Candidate {
         if then == now || exits::has_frame_at(now.start) {
             return Some(false);
         }
+        // Profiles leave out the frames of hooks. If the later stack has only such frames inside
+        // `caller`, and `caller` came from the copy, then the stack that the profile shows is a part
+        // of the marked stack, and so really existed.
+        let is_in_hook = self.is_in_hooks || self.hook.is_some_and(|hook| now.contains(&hook));
+        let is_marked_stack = is_in_hook && self.is_copied;
         let may_call_it = match inspect::call_returning_to(self.caller.address() as usize + 1)? {
             // Every call from here enters the marked function, so only a jump can have left it.
             Call::To(target) if exits::through_stub(target) == then.start => return Some(true),
-            Call::To(target) => self.is_marked_stack || exits::leads_to(target, then.start),
+            Call::To(target) => is_marked_stack || exits::leads_to(target, then.start),
             Call::Computed => true,
         };
         // This call can lead to several functions, and may have been made since the mark. So the
         // marked function must have a way to the later one, and must not have returned instead.
         let is_linked = may_call_it && exits::leads_to(then.start, now.start);
-        Some(is_linked && (self.is_marked_stack || exits::never_returns(then)))
+        Some(is_linked && (is_marked_stack || exits::never_returns(then)))
     }
 }

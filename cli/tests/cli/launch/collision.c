@@ -1,4 +1,4 @@
-// Two robust mutexes that have one place in the table of hooks are contended at once.
+// Nine robust mutexes are contended at once. They have one bucket, of eight, in the table of hooks.
 #include <pthread.h>
 #include <stdint.h>
 #include <unistd.h>
@@ -6,8 +6,8 @@
 static pthread_mutex_t mutexes[1 << 16];
 static pthread_barrier_t started;
 
-// As `place_of` in the preloaded library.
-static unsigned place_of(void *lock) { return (uintptr_t)lock * 0x9e3779b97f4a7c15 >> 52; }
+// As `LockId::bucket` in the engine.
+static unsigned bucket_of(void *lock) { return (uintptr_t)lock * 0x9e3779b97f4a7c15 >> 55; }
 
 static void *wait_for(void *mutex) {
   pthread_barrier_wait(&started);
@@ -16,17 +16,20 @@ static void *wait_for(void *mutex) {
 }
 
 int main(void) {
-  pthread_mutex_t *pair[] = {mutexes, mutexes + 1};
-  while (place_of(pair[0]) != place_of(pair[1])) pair[1]++;
+  enum { COUNT = 9 };
+  pthread_mutex_t *chosen[COUNT], *next = mutexes;
+  for (int i = 0; i < COUNT; next++) {
+    if (bucket_of(next) == bucket_of(mutexes)) chosen[i++] = next;
+  }
   pthread_mutexattr_t robust;
   pthread_mutexattr_init(&robust), pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
   pthread_barrier_init(&started, NULL, 2);
-  pthread_t threads[2];
-  for (int i = 0; i < 2; i++) {
-    pthread_mutex_init(pair[i], &robust), pthread_mutex_lock(pair[i]);
-    pthread_create(&threads[i], NULL, wait_for, pair[i]);
+  pthread_t threads[COUNT];
+  for (int i = 0; i < COUNT; i++) {
+    pthread_mutex_init(chosen[i], &robust), pthread_mutex_lock(chosen[i]);
+    pthread_create(&threads[i], NULL, wait_for, chosen[i]);
     pthread_barrier_wait(&started);
   }
   usleep(300000);
-  for (int i = 0; i < 2; i++) pthread_mutex_unlock(pair[i]), pthread_join(threads[i], NULL);
+  for (int i = 0; i < COUNT; i++) pthread_mutex_unlock(chosen[i]), pthread_join(threads[i], NULL);
 }

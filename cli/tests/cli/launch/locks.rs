@@ -26,8 +26,10 @@ fn a_holder_in_this_process_is_not_called_absent_when_its_lock_has_no_place() {
     folder.compile("collision.c", "collision", &[]);
     let profile = folder.record_unchanged(&["./collision"]);
     assert_eq!(under(&profile, "delay", "[holder in another process]"), 0, "{profile}");
-    // Only one of the two waits has a holder, which shows that the locks did collide.
-    assert_near(under(&profile, "delay", "main"), profile.total("wait").unwrap() as f64 / 2.0, 0.6);
+    // One of the nine waits has no holder, which shows that the locks did collide.
+    let each = profile.total("wait").unwrap() as f64 / 9.0;
+    assert_near(under(&profile, "delay", "main"), 8.0 * each, 0.1);
+    assert_near(under(&profile, "delay", "[holder not seen]"), each, 0.6);
 }
 
 /// The holders' stacks inside `contend`, leaf first. The waiters' own unlocks are on other threads.
@@ -56,12 +58,12 @@ fn a_function_that_locked_and_returned_is_not_made_the_caller_of_the_one_that_un
             folder.compile("handoffs.c", "handoffs", flags);
         }
         let expected = [
-            "commit < by_dispatch",
             "commit < by_one_pointer_large",
             "commit < by_one_pointer_small",
             "commit < by_one_pointer_wary",
             "commit < by_two_calls",
             "commit < by_two_pointers",
+            "commit < dispatch < by_dispatch",
             "hold_large < by_tail_call",
         ];
         assert_eq!(charged_stacks(&folder, "./handoffs"), expected, "{flags:?}");
@@ -75,6 +77,7 @@ fn a_holder_is_named_though_its_unlock_is_a_tail_call() {
         folder.compile("holders.c", "holders", &["-O2", frames]);
         let expected = [
             "give < hold_by_wrappers",
+            "give_by_jump < hold_without_jump",
             "hold_after_try",
             "hold_around_others",
             "hold_in_chain",
@@ -83,7 +86,6 @@ fn a_holder_is_named_though_its_unlock_is_a_tail_call() {
             "hold_to_read",
             "hold_to_write",
             "hold_with_large_frame",
-            "hold_without_jump",
         ];
         assert_eq!(charged_stacks(&folder, "./holders"), expected, "{frames}");
     }
