@@ -7,7 +7,7 @@ use std::hint::black_box;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use stack_recorder::{Allocator, Cpu, Heap, Kind, Labels, StackRecorder, Unit};
+use stack_recorder::{Allocator, Contention, Cpu, Heap, Kind, Labels, StackRecorder, Unit};
 
 static EVENTS: Kind<1> = Kind::new("events", [("events", Unit::Count)]);
 static RECORDER: Mutex<Option<StackRecorder>> = Mutex::new(None);
@@ -38,6 +38,12 @@ extern "C" fn plugin_start(with_sources: bool) {
     let recorder = builder.thread_labels(true).symbolize(false).start().unwrap();
     // In a forked child, this replaces the parent's.
     std::mem::forget(RECORDER.lock().unwrap().replace(recorder));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn plugin_start_contention() {
+    let builder = StackRecorder::builder().register(Contention::exact()).symbolize(false);
+    *RECORDER.lock().unwrap() = Some(builder.start().unwrap());
 }
 
 #[unsafe(no_mangle)]

@@ -1,6 +1,7 @@
 //! The loads, and the count that they keep of what they record.
 
 mod code;
+mod imports;
 mod processes;
 mod threads;
 
@@ -40,7 +41,7 @@ pub struct Context {
     pub settings: Settings,
 }
 
-pub static ALL: [Load; 16] = [
+pub static ALL: [Load; 17] = [
     Load { name: "threads", prepare: threads::churn, pace: Pace::Shared },
     Load { name: "fork", prepare: processes::fork_and_spawn, pace: Pace::Shared },
     Load { name: "dlopen", prepare: code::libraries_in_turn, pace: Pace::Shared },
@@ -56,6 +57,7 @@ pub static ALL: [Load; 16] = [
     Load { name: "exit", prepare: processes::exit_while_recording, pace: Pace::Rare },
     Load { name: "signals", prepare: threads::signals, pace: Pace::Constant },
     Load { name: "locks", prepare: threads::locks, pace: Pace::Shared },
+    Load { name: "imports", prepare: imports::rebound_calls, pace: Pace::Shared },
     Load { name: "tasks", prepare: threads::tasks, pace: Pace::Shared },
 ];
 

@@ -1,0 +1,142 @@
+//! What rebinding costs: `start` with many libraries loaded, and an uncontended pthread lock.
+
+#[cfg(tuned)]
+mod measure;
+
+#[cfg(not(tuned))]
+fn main() {}
+
+#[cfg(tuned)]
+fn main() {
+    linux::main();
+}
+
+#[cfg(tuned)]
+#[allow(clippy::undocumented_unsafe_blocks, reason = "this calls C as its manual says")]
+mod linux {
+    use std::ffi::CString;
+    use std::hint::black_box;
+    use std::path::{Path, PathBuf};
+    use std::process::Command;
+    use std::time::{Duration, Instant};
+
+    use stack_recorder::{Contention, Heap, StackRecorder};
+
+    use crate::measure::{heading, interleaved, is_wanted, median, nanoseconds_each, process_cpu};
+
+    const LIBRARIES: usize = 100;
+    /// Has the name of a setting, in a process that measures the first `start`.
+    const CHILD: &str = "REBIND_BENCH_CHILD";
+
+    fn start(rebinds: bool) -> StackRecorder {
+        let builder = StackRecorder::builder().register(Contention::default().rebind(rebinds));
+        builder.register(Heap::default().rebind(rebinds)).symbolize(false).start().unwrap()
+    }
+
+    fn milliseconds(work: impl FnOnce()) -> f64 {
+        let began = Instant::now();
+        work();
+        began.elapsed().as_secs_f64() * 1e3
+    }
+
+    /// The first libraries in the C library's folder that load, with those that they need.
+    fn load_system_libraries() {
+        let loaded = || {
+            let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+            let code = maps.lines().filter(|line| line.contains("r-xp") && line.contains(".so"));
+            Vec::from_iter(code.filter_map(|line| line.split(' ').next_back().map(PathBuf::from)))
+        };
+        let libc = loaded().into_iter().find(|path| path.ends_with("libc.so.6")).unwrap();
+        let entries = std::fs::read_dir(libc.parent().unwrap()).unwrap();
+        let mut paths = Vec::from_iter(entries.map(|entry| entry.unwrap().path()));
+        paths.sort();
+        // These replace the C library's functions, or must come first.
+        let is_tool = |name: &str| ["san", "alloc", "SegFault"].iter().any(|it| name.contains(it));
+        for path in paths.iter().filter(|path| !path.is_symlink()) {
+            let name = path.file_name().unwrap().to_string_lossy();
+            if name.contains(".so.") && !is_tool(&name) && loaded().len() < LIBRARIES {
+                open(path);
+            }
+        }
+        assert!(loaded().len() >= LIBRARIES, "the system has too few libraries");
+    }
+
+    fn open(path: &Path) {
+        let path = CString::new(path.to_str().unwrap()).unwrap();
+        unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY) };
+    }
+
+    /// Prints the times of a first start, its stop and a second start, and the CPU used while idle.
+    fn child(rebinds: bool) {
+        load_system_libraries();
+        let mut recorder = None;
+        let first = milliseconds(|| recorder = Some(start(rebinds)));
+        let stop = milliseconds(|| drop(recorder.take().unwrap().stop()));
+        let second = milliseconds(|| recorder = Some(start(rebinds)));
+        std::thread::sleep(Duration::from_millis(200));
+        let before = process_cpu();
+        std::thread::sleep(Duration::from_secs(1));
+        println!("{first} {stop} {second} {}", (process_cpu() - before) * 1e3);
+    }
+
+    fn starts() {
+        let run = |setting| {
+            let mut command = Command::new(std::env::current_exe().unwrap());
+            let output = String::from_utf8(command.env(CHILD, setting).output().unwrap().stdout);
+            Vec::from_iter(output.unwrap().split_whitespace().map(|it| it.parse::<f64>().unwrap()))
+        };
+        let rounds = [(); 5].map(|()| ["on", "off"].map(run));
+        heading(&["With 100 libraries, ms", "Rebinding", "No rebinding", "Ratio"]);
+        let rows = ["The first `start`", "`stop`", "A later `start`", "CPU in an idle second"];
+        for (index, row) in rows.iter().enumerate() {
+            let [on, off] =
+                [0, 1].map(|side| median(rounds.each_ref().map(|it| it[side][index]).into()));
+            println!("| {row} | {on:.2} | {off:.2} | {:.2} |", on / off);
+        }
+    }
+
+    #[inline(never)]
+    fn mutex() -> f64 {
+        let mut lock = libc::PTHREAD_MUTEX_INITIALIZER;
+        let lock = black_box(&raw mut lock);
+        nanoseconds_each(1_000_000, |_| unsafe {
+            libc::pthread_mutex_lock(lock);
+            libc::pthread_mutex_unlock(lock);
+        })
+    }
+
+    #[inline(never)]
+    fn rwlock() -> f64 {
+        let mut lock = libc::PTHREAD_RWLOCK_INITIALIZER;
+        let lock = black_box(&raw mut lock);
+        nanoseconds_each(1_000_000, |_| unsafe {
+            libc::pthread_rwlock_rdlock(lock);
+            libc::pthread_rwlock_unlock(lock);
+        })
+    }
+
+    fn uncontended() {
+        heading(&["Lock and unlock, ns", "Rebinding", "No rebinding", "Ratio"]);
+        for (name, case) in [("pthread mutex", mutex as fn() -> f64), ("pthread rwlock", rwlock)] {
+            // Both have a recorder's threads, since glibc's locks are faster in a single thread.
+            let with = |rebinds| {
+                let _recorder = start(rebinds);
+                black_box(case)()
+            };
+            let [on, off] = interleaved(21, [&mut || with(true), &mut || with(false)]);
+            println!("| {name} | {on:.2} | {off:.2} | {:.2} |", on / off);
+        }
+    }
+
+    pub fn main() {
+        if let Ok(setting) = std::env::var(CHILD) {
+            return child(setting == "on");
+        }
+        if is_wanted("start") {
+            starts();
+        }
+        if is_wanted("lock") {
+            uncontended();
+        }
+    }
+}
