@@ -193,8 +193,10 @@ fn foreign() {
 
     heading(&["Contended", "Threads", "Steps", "Recorder on, M/s", "Off, M/s", "Ratio"]);
     type Case = fn(usize, u32) -> f64;
-    let locks: [(&str, Case); 2] =
-        [("std's Mutex", contended_std), ("parking_lot's", contended_mutex::<parking_lot::RawMutex>)];
+    let locks: [(&str, Case); 2] = [
+        ("std's Mutex", contended_std),
+        ("parking_lot's", contended_mutex::<parking_lot::RawMutex>),
+    ];
     for (lock, case) in locks {
         for (threads, steps) in [2, 8].into_iter().flat_map(|n| [(n, 1), (n, 100), (n, 1000)]) {
             println!("| {lock} | {threads} | {steps} | {} |", on_and_off(|| case(threads, steps)));

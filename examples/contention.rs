@@ -2,24 +2,24 @@
 //!
 //! `cargo run --release --example contention`
 
+use std::sync::Mutex;
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use stack_recorder::sync::{Mutex, named_mutex};
 use stack_recorder::{Contention, StackRecorder};
 
-static BALANCES: Mutex<[u64; 64]> = named_mutex("balances", [0; 64]);
+static BALANCES: Mutex<[u64; 64]> = Mutex::new([0; 64]);
 
 /// Does nearly all of the waiting, and is innocent.
 #[inline(never)]
 fn deposit(account: usize) {
-    BALANCES.lock()[account % 64] += 1;
+    BALANCES.lock().unwrap()[account % 64] += 1;
 }
 
 /// The planted problem: it writes to disk under the lock, where a copy would have done.
 #[inline(never)]
 fn checkpoint() {
-    let balances = BALANCES.lock();
+    let balances = BALANCES.lock().unwrap();
     write_to_disk(&*balances);
 }
 

@@ -34,11 +34,14 @@ fn assert_between(recorded: i64, least: Duration, most: Duration) {
 #[test]
 fn each_holder_and_waiter_gets_what_it_measured_and_idle_threads_get_nothing() {
     isolated(|| {
-        let recorder = builder(Contention::default()).start().unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let trace = folder.path().join("locks.pftrace");
+        let recorder = builder(Contention::default()).trace_file(&trace).start().unwrap();
         let lines = crate::scenes::play();
         let profile = recorder.stop().unwrap();
         assert_as_played(&profile, &lines);
         assert_eq!(profile.warnings(), [""; 0]);
+        assert_as_played(&Profile::read(trace).unwrap(), &lines);
     });
 }
 

@@ -37,7 +37,7 @@ pub(crate) mod saved;
 pub mod sleeps;
 pub(crate) mod source;
 mod stamp;
-mod static_locks;
+pub(crate) mod static_locks;
 mod table;
 pub mod timeouts;
 
@@ -73,7 +73,7 @@ impl Profile {
 
     /// Names the addresses and the static locks, from a source that reads ELF files.
     fn symbolize_with_files(&mut self, files: &mut dyn SymbolSource) {
-        static_locks::name(self, files);
+        static_locks::name_from_files(self, files);
         self.symbolize_with(files);
     }
 
@@ -140,7 +140,7 @@ impl Profile {
         for (answer, batch) in answers {
             batch.store(self, answer);
         }
-        static_locks::name(self, &mut files);
+        static_locks::name_from_files(self, &mut files);
         self.finish_frames();
         Ok(())
     }

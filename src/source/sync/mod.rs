@@ -1,5 +1,5 @@
-//! Locks that [`Contention`](crate::Contention) sees, with parking_lot's API: changing the import
-//! is the whole migration.
+//! Locks with parking_lot's API, which [`Contention`](crate::Contention) sees on every system, by name
+//! and with their spinning.
 //!
 //! ```
 //! use stack_recorder::sync::{Mutex, RwLock, named_mutex};

@@ -20,11 +20,12 @@ fn build(profile: &str, options: &[&str]) -> PathBuf {
 }
 
 /// Records the program, and gives its profile and what it says that the profile must show.
-fn record(program: &Path) -> (Profile, String) {
+fn record(program: &Path, output: &str) -> (Profile, String) {
     let folder = folder();
-    let outcome = folder.record(&["--kinds", "contention"], &[program.to_str().unwrap()]);
+    let outcome =
+        folder.record(&["--kinds", "contention", "-o", output], &[program.to_str().unwrap()]);
     assert!(outcome.status.success(), "{program:?}\n{}", folder.read("errors"));
-    (folder.profile(), outcome.out)
+    (Profile::read(folder.path(output)).unwrap(), outcome.out)
 }
 
 #[test]
@@ -40,13 +41,14 @@ fn planted_holders_are_found_in_every_build_with_every_linker_and_after_strippin
     for (cargo_profile, options) in builds {
         println!("{cargo_profile} {options:?}");
         let program = build(cargo_profile, options);
-        let (profile, lines) = record(&program);
+        let (profile, lines) =
+            record(&program, if options.is_empty() { "p.pb.gz" } else { "p.pftrace" });
         assert_as_played(&profile, &lines);
 
         let folder = folder();
         let stripped = folder.path("locks");
         support::run(Command::new("strip").arg(&program).arg("-o").arg(&stripped));
-        let (mut profile, lines) = record(&stripped);
+        let (mut profile, lines) = record(&stripped, "p.pb.gz");
         let is_unconfirmed = |warning: &String| warning.contains("[lock or condition variable]");
         assert!(profile.warnings().iter().any(is_unconfirmed), "{profile}");
         profile.symbolize_from(&program).unwrap();

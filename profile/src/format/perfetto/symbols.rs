@@ -8,6 +8,7 @@ use super::message::{AddressSymbols, Extension, Line, ModuleSymbols, Packet};
 use crate::Profile;
 use crate::profile::{FrameRules, Location, Mapping, path};
 use crate::symbols::own_code::OwnCode;
+use crate::symbols::static_locks::FileNames;
 
 /// A module with more symbols than this gets several packets, each well within readers' limits.
 const PACKET_BYTES: usize = 8 << 20;
@@ -19,6 +20,22 @@ pub(super) const LINES: u32 = 2;
 /// The addresses in each mapping, the program's first. Each says whether it was ever a caller, rather
 /// than a leaf.
 pub(super) type AddressesByMapping = Vec<(Mapping, BTreeMap<u64, bool>)>;
+
+/// Adds the addresses of static locks, which are given by a file name and an offset. One that `is_named`
+/// accepts, by its mapping's position and its address, is left out.
+pub(super) fn add_static_locks<'a>(
+    by_mapping: &mut AddressesByMapping,
+    locks: impl Iterator<Item = (&'a str, u64)>,
+    is_named: impl Fn(usize, u64) -> bool,
+) {
+    let file_names = FileNames::of(by_mapping.iter().map(|(mapping, _)| mapping));
+    for (mapping, address) in Vec::from_iter(locks.filter_map(|lock| file_names.place(lock))) {
+        if !is_named(mapping, address) {
+            // As a caller, it keeps its name even if the variable is the profiler's own.
+            by_mapping[mapping].1.insert(address, true);
+        }
+    }
+}
 
 /// The addresses in a trace's stacks, from [`Writer::take_addresses`](super::Writer::take_addresses).
 #[derive(Debug, Default)]

@@ -450,7 +450,7 @@ impl Decoder {
 
     /// The addresses that have no names, and the warnings.
     fn into_unnamed(self) -> (Addresses, Vec<String>) {
-        let by_mapping = self.modules.unnamed(self.totals.stacks());
+        let by_mapping = self.modules.unnamed(self.totals.stacks(), self.totals.static_locks());
         (Addresses { by_mapping, frame_rules: self.frame_rules }, self.warnings)
     }
 
@@ -464,8 +464,10 @@ impl Decoder {
         self.modules.apply_symbols();
         self.modules.profile.header.frame_rules = self.frame_rules;
         let unseen = self.totals.kind_names_except(&self.seen_kinds);
-        let mut builder =
-            self.totals.fill(self.modules.profile, (start, end)).map_err(invalid_data)?;
+        let mut builder = self
+            .totals
+            .fill(std::mem::take(&mut self.modules.profile), (start, end))
+            .map_err(invalid_data)?;
         if let Some(origin) = self.origin {
             let since_1970 = Duration::from_nanos(origin.saturating_add_signed(start));
             builder.set_start_time(UNIX_EPOCH + since_1970);
@@ -473,6 +475,7 @@ impl Decoder {
         builder.set_duration(Duration::from_nanos(end.abs_diff(start)));
         builder.set_default_sample_type(&self.default_sample_type).add_comment("read from a trace");
         let mut profile = builder.build();
+        self.modules.name_static_locks(&mut profile);
         profile.withhold_kinds(&unseen);
         let mut seen = HashSet::default();
         self.warnings.append(&mut profile.header.warnings);

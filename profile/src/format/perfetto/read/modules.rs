@@ -7,8 +7,11 @@ use foldhash::HashMap;
 
 use crate::Profile;
 use crate::format::perfetto::message::ModuleSymbols;
-use crate::format::perfetto::symbols::{AddressesByMapping, FUNCTIONS, LINES, rooted};
+use crate::format::perfetto::symbols::{
+    AddressesByMapping, FUNCTIONS, LINES, add_static_locks, rooted,
+};
 use crate::profile::{Line, LocationRow, Mapping, path, to_hex};
+use crate::symbols::static_locks;
 
 /// A file as `ModuleSymbols` names it: by its rooted path and its build ID.
 type FileName = (String, String);
@@ -101,8 +104,12 @@ impl Modules {
 
     /// The lines that the trace gave a location, if it was looked up.
     fn lines_of(&self, row: &LocationRow) -> Option<u32> {
-        let Placement { file, shift } = self.placements[row.mapping? as usize];
-        self.symbols[file].lines.get(&row.address.wrapping_sub(shift)).copied()
+        self.lines_at(row.mapping? as usize, row.address)
+    }
+
+    fn lines_at(&self, mapping: usize, address: u64) -> Option<u32> {
+        let Placement { file, shift } = *self.placements.get(mapping)?;
+        self.symbols[file].lines.get(&address.wrapping_sub(shift)).copied()
     }
 
     /// Whether another lookup could name the location: it was never looked up, or it was not found
@@ -113,8 +120,12 @@ impl Modules {
             && self.lines_of(row).is_none_or(|lines| lines == 0 && detail < Some(FUNCTIONS))
     }
 
-    /// The addresses in these stacks that may yet get names.
-    pub fn unnamed(&self, stacks: impl Iterator<Item = u32>) -> AddressesByMapping {
+    /// The addresses of these stacks and these static locks that may yet get names.
+    pub fn unnamed<'a>(
+        &self,
+        stacks: impl Iterator<Item = u32>,
+        static_locks: impl Iterator<Item = (&'a str, u64)>,
+    ) -> AddressesByMapping {
         let each = |mapping: &Mapping| (mapping.clone(), BTreeMap::new());
         let mut modules: Vec<_> = self.profile.mappings.iter().map(each).collect();
         for stack in stacks {
@@ -126,7 +137,20 @@ impl Modules {
                 }
             }
         }
+        let is_named = |mapping, address| matches!(self.lines_at(mapping, address), Some(1..));
+        add_static_locks(&mut modules, static_locks, is_named);
         modules
+    }
+
+    /// Names the static locks in the finished `profile`, which was made from `self.profile`.
+    pub fn name_static_locks(&self, profile: &mut Profile) {
+        static_locks::name(profile, |profile, mapping, addresses| {
+            let name_at = |&address: &u64| {
+                let line = profile.lines.get(self.lines_at(mapping, address)?).last()?;
+                Some(profile.strings.get(profile.functions.get(line.function).name).to_owned())
+            };
+            Some(addresses.iter().map(name_at).collect())
+        });
     }
 
     /// Gives the locations their names. A mapping counts as symbolized only if all of its addresses

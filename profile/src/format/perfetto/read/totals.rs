@@ -151,6 +151,14 @@ impl Totals {
         self.keys.all().iter().map(|key| key.stack)
     }
 
+    /// The file name and the offset in each label of a static lock.
+    pub fn static_locks(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.label_sets.all().iter().flatten().filter_map(|(key, value)| match value {
+            Value::Text(text) => crate::symbols::static_locks::parse(key, text),
+            Value::Number(_) => None,
+        })
+    }
+
     /// The cost of [`fill`](Self::fill), in steps: one for each frame and label of each sum and raw
     /// sample, and one for each 16 bytes of their text.
     pub fn steps_to_fill(&self, stacks: &Lists<u32>) -> u64 {

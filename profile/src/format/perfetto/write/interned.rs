@@ -1,7 +1,7 @@
 //! What one kind's sequence of packets has interned: stacks, their frames and mappings, label sets
 //! and payloads. Each is defined in the packet that first uses it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
 use foldhash::HashMap;
@@ -11,13 +11,16 @@ use hashbrown::HashTable;
 use super::input::{Frames, Kind, Resolver};
 use crate::LabelValue;
 use crate::format::perfetto::message::{self, Interned, InternedString, Label, Packet};
-use crate::format::perfetto::symbols::{AddressesByMapping, from_hex};
+use crate::format::perfetto::symbols::{AddressesByMapping, add_static_locks, from_hex};
 use crate::profile::table::{Lists, Rows, Strings};
 use crate::profile::{Mapping, path};
+use crate::symbols::static_locks;
 
 /// Payloads are often all different, so they have a small limit of their own. Otherwise they would
 /// push the stacks out of the tables.
 const PAYLOAD_BYTES: usize = 64 << 10;
+/// A program may give its locks any number of names that look like a static's.
+const MAX_STATIC_LOCKS: usize = 1 << 14;
 /// What an entry costs in a table and in that table's index, apart from its content.
 const ENTRY_BYTES: usize = 32;
 
@@ -33,6 +36,8 @@ pub(super) struct SeenMappings {
     hasher: RandomState,
     /// By mapping and an address in it, whether that address was ever a caller rather than a leaf.
     addresses: HashMap<(u32, u64), bool>,
+    /// The file name and the offset of each static lock that a label has had.
+    static_locks: BTreeSet<(String, u64)>,
 }
 
 /// One of `SeenMappings::mappings`, at the address where some process has it.
@@ -71,7 +76,10 @@ impl SeenMappings {
         for ((mapping, address), is_caller) in std::mem::take(&mut self.addresses) {
             seen[mapping as usize].1.insert(address, is_caller);
         }
-        program.map(without_addresses).into_iter().chain(seen).collect()
+        let mut all = program.map(without_addresses).into_iter().chain(seen).collect();
+        let locks = std::mem::take(&mut self.static_locks);
+        add_static_locks(&mut all, locks.iter().map(|(file, at)| (&**file, *at)), |_, _| false);
+        all
     }
 }
 
@@ -127,11 +135,12 @@ impl Tables {
         &mut self,
         words: &[u64],
         resolver: &mut dyn Resolver,
+        seen: &mut SeenMappings,
         packet: &mut Packet,
     ) -> u32 {
         let set = self.label_words.intern(words);
         while set as usize >= self.label_sets.len() {
-            self.define_labels(resolver, packet);
+            self.define_labels(resolver, seen, packet);
         }
         if let id @ 1.. = self.label_sets[set as usize].id {
             packet.extension_mut().labels = id;
@@ -176,11 +185,22 @@ impl Tables {
 
     /// Resolves the first list in `label_words` that has no label set yet.
     #[cold]
-    fn define_labels(&mut self, resolver: &mut dyn Resolver, packet: &mut Packet) {
+    fn define_labels(
+        &mut self,
+        resolver: &mut dyn Resolver,
+        seen: &mut SeenMappings,
+        packet: &mut Packet,
+    ) {
         let set = self.label_sets.len() as u32;
         let (words, mut labels) = (self.label_words.get(set), Vec::new());
         if !words.is_empty() {
             resolver.labels(words, &mut |key, value| {
+                if let LabelValue::Text(text) = value
+                    && let Some((file_name, offset)) = static_locks::parse(key, text)
+                    && seen.static_locks.len() < MAX_STATIC_LOCKS
+                {
+                    seen.static_locks.insert((file_name.into(), offset));
+                }
                 let (text, number) = match value {
                     LabelValue::Text(text) => (Some(text.into()), None),
                     LabelValue::Number(number) => (None, Some(number)),

@@ -232,7 +232,8 @@ impl Writer {
             tables.intern_payload(payload, &mut packet);
         }
         let bytes_before = tables.bytes;
-        let label_set = tables.intern_labels(sample.labels, resolver, &mut packet);
+        let label_set =
+            tables.intern_labels(sample.labels, resolver, &mut self.mappings, &mut packet);
         encoded.callstack =
             tables.intern_stack(sample.stack, resolver, &mut self.mappings, &mut packet);
         packet.sample = Some(encoded);
