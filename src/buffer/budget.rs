@@ -33,6 +33,16 @@ pub(crate) fn interpreter_share(limit: usize) -> usize {
     limit / 16
 }
 
+/// The part of the recorder's share for the holds at its peak.
+pub(crate) fn peak_share(limit: usize) -> usize {
+    limit / 16
+}
+
+/// The limit of which the recorder's share is this many bytes.
+pub(crate) fn limit_for_share(bytes: usize) -> usize {
+    bytes / 10 * 32
+}
+
 /// Whether the last eighth of `limit` has been reached. That part is kept for stacks, so new labels
 /// get none of it. Any context.
 pub(crate) fn is_too_full_for_labels(used: usize, limit: usize) -> bool {

@@ -144,6 +144,7 @@ pub(crate) fn depth() -> usize {
 pub(crate) fn after_fork_in_child() {
     STACK_DEPTH.store(0, Relaxed);
     threads::forget_all();
+    holds::peak::after_fork_in_child();
     budget::TABLES.forget();
     budget::LOGS.forget();
 }

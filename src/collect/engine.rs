@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::peak::PeakWatch;
 use super::undecided::UndecidedSpans;
 use super::{LevelSet, Store, Subscriber, enabled, exit};
 use crate::background::{FileThreads, OwnThread, with_own_descriptors};
@@ -38,6 +39,7 @@ pub(crate) struct Engine {
     /// Kinds whose records never come in floods. See `note_paced`.
     paced: Vec<&'static DynKind>,
     undecided: UndecidedSpans,
+    peak: PeakWatch,
 }
 
 /// The thread that polls the buffers while any recorder runs.
@@ -96,6 +98,9 @@ impl Engine {
         engine.drain(deepens);
         lock(&subscriber.store).begin();
         engine.undecided().subscribe(subscriber, os::now());
+        if subscriber.peak.is_some() {
+            engine.peak.end_period(&engine.subscribers);
+        }
         engine.subscribers.push(subscriber.clone());
         engine.update_kinds(subscriber);
         Ok(())
@@ -108,6 +113,9 @@ impl Engine {
         refresh_modules();
         let now = os::now();
         engine.read_levels(subscriber, Some(levels), now);
+        if mode != ReadMode::Snapshot {
+            subscriber.peak.iter().for_each(|peak| peak.begin_interval());
+        }
         engine.undecided().read(subscriber, mode, levels);
         engine.drain(mode != ReadMode::Snapshot);
         if mode == ReadMode::Stop
@@ -147,10 +155,20 @@ impl Engine {
         &mut self.undecided
     }
 
-    /// Gives the totals of the unreleased holds to the subscriber's trace, and to `profile`.
-    fn read_levels(&self, subscriber: &Subscriber, mut profile: Option<&mut Store>, now: u64) {
-        let add = &mut |level: HoldReport<'_>| subscriber.add_held(profile.as_deref_mut(), level);
-        self.reader.read_levels(enabled::kinds(), add);
+    /// Gives the totals of the unreleased holds, and their peak, to the subscriber's trace and to
+    /// `profile`.
+    fn read_levels(&mut self, subscriber: &Subscriber, mut profile: Option<&mut Store>, now: u64) {
+        let mut peak = subscriber.peak.as_ref().map(|peak| (peak, peak.empty_set()));
+        self.reader.read_levels(enabled::kinds(), &mut |level: HoldReport<'_>| {
+            if let Some((peak, present)) = &mut peak {
+                peak.add(subscriber, present, &level);
+            }
+            subscriber.add_held(profile.as_deref_mut(), level);
+        });
+        if let Some((peak, present)) = peak {
+            self.peak.end_period(&self.subscribers);
+            peak.show(subscriber, present, profile);
+        }
         subscriber.end_levels(LevelSet::Held, now);
     }
 
@@ -223,13 +241,14 @@ impl Engine {
     }
 
     /// Sets each kind of this subscriber to what the present subscribers want of it.
-    fn update_kinds(&self, of: &Subscriber) {
+    fn update_kinds(&mut self, of: &Subscriber) {
         for feed in &of.feeds {
             let (rate, detail) = self.wanted(feed.kind);
             if rate != Rate::OFF || !self.is_kept_on(feed.kind) {
                 enabled::set(feed.kind, rate, detail);
             }
         }
+        self.peak.update(&self.subscribers);
     }
 
     /// Delivers all that has been recorded, lost values included. With `free`, also frees the
@@ -252,6 +271,7 @@ impl Engine {
     /// Polls the buffers once, and gives the time until the next poll.
     fn poll(&mut self) -> Duration {
         refresh_modules();
+        self.peak.poll(&self.subscribers);
         self.reader.poll(&mut deliver(&self.subscribers));
         if enabled::kinds().any(|kind| kind.wants(RecordDetail::Record) && !self.is_paced(kind)) {
             LOGGING_POLL_INTERVAL

@@ -64,8 +64,8 @@ impl DataLoss {
                  `ulimit -v`), or sample the kind"
             }
             Self::Held(HoldLoss::Untracked) => {
-                "holds were not tracked at the memory limit, and any that are still held are \
-                 missing; raise it or sample the kind"
+                "holds were not tracked at the memory limit, and are missing for as long as they \
+                 are held; raise it or sample the kind"
             }
             Self::Held(HoldLoss::UnseenScope) => {
                 "open scopes were not tracked at the memory limit, and count only when they end; \
@@ -116,6 +116,7 @@ pub(crate) struct Store {
     /// no room for it.
     pub(super) sink: Option<Arc<dyn TraceSink>>,
     pub(super) has_interpreter: bool,
+    pub(super) has_peak: bool,
     pub sums: Sums,
     pub(super) raw: Vec<RawRecord>,
     pub(super) raw_values: Lists<i64>,
@@ -133,6 +134,7 @@ impl Store {
             start: (os::now(), SystemTime::now()),
             sink: None,
             has_interpreter: false,
+            has_peak: false,
             sums: Sums::default(),
             raw: Vec::new(),
             raw_values: Lists::default(),
@@ -145,8 +147,8 @@ impl Store {
 
     /// An empty store, which takes over the trace.
     fn successor(&mut self) -> Self {
-        let (sink, has_interpreter) = (self.sink.take(), self.has_interpreter);
-        Self { sink, has_interpreter, ..Self::new(self.settings) }
+        let Self { has_interpreter, has_peak, .. } = *self;
+        Self { sink: self.sink.take(), has_interpreter, has_peak, ..Self::new(self.settings) }
     }
 
     /// Starts the profile's time.
@@ -186,12 +188,13 @@ impl Store {
         }
     }
 
-    /// The most bytes to use. A trace and an interpreter take their shares from the recorder's.
+    /// The most bytes to use. A trace, an interpreter and a peak take their shares from the recorder's.
     fn limit(&self) -> usize {
         let limit = self.settings.memory_limit;
         budget::recorder_share(limit)
             - self.sink.as_ref().map_or(0, |_| budget::trace_share(limit))
             - if self.has_interpreter { budget::interpreter_share(limit) } else { 0 }
+            - if self.has_peak { budget::peak_share(limit) } else { 0 }
     }
 
     fn used(&self) -> usize {
@@ -262,6 +265,11 @@ impl Store {
 
     fn lost_row(&mut self, kind: &'static DynKind) -> Option<RowId> {
         self.sums.row(&SumKey { kind, frames: &[], labels: &[], thread: Thread::UNKNOWN }, true)
+    }
+
+    /// The count of each loss, for a store that has one kind.
+    pub(super) fn losses(&self) -> impl Iterator<Item = (DataLoss, u64)> {
+        self.losses.iter().map(|(&(_, loss), &count)| (loss, count))
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::interpreter::{Interpreter, Record};
+use super::peak::{HighestPeak, PeakSubscription};
 use super::store::{DataLoss, Store};
 use super::{LevelSet, TraceSink};
 use crate::buffer::holds::HoldReport;
@@ -43,6 +44,7 @@ pub(crate) struct Subscriber {
     /// One *feed* for each kind that the recorder has registered.
     pub feeds: Vec<KindSubscription>,
     pub store: Arc<Mutex<Store>>,
+    pub(super) peak: Option<PeakSubscription>,
     /// The recorder's trace, if it has one.
     sink: Option<Arc<dyn TraceSink>>,
 }
@@ -51,7 +53,7 @@ impl Subscriber {
     pub fn new(settings: Settings, sink: Option<Arc<dyn TraceSink>>) -> Self {
         let mut store = Store::new(settings);
         store.sink.clone_from(&sink);
-        Self { settings, feeds: Vec::new(), store: Arc::new(Mutex::new(store)), sink }
+        Self { settings, feeds: Vec::new(), store: Arc::new(Mutex::new(store)), peak: None, sink }
     }
 
     /// Subscribes to a kind, and starts the thread of its interpreter if it has one.
@@ -66,6 +68,22 @@ impl Subscriber {
         lock(&self.store).has_interpreter |= interpreter.is_some();
         self.feeds.push(KindSubscription { kind, rate, filter, interpreter });
         Ok(())
+    }
+
+    /// Shows the peak of the first kind's holds as the second kind, which needs a feed. A trace's peak
+    /// starts from `in_trace`.
+    pub fn add_peak(
+        &mut self,
+        kinds: (&'static DynKind, &'static DynKind),
+        in_trace: &HighestPeak,
+    ) {
+        let in_trace = self.sink.as_ref().map(|_| in_trace.clone());
+        self.peak = Some(PeakSubscription::new(kinds, self.settings, in_trace));
+        lock(&self.store).has_peak = true;
+    }
+
+    pub(super) fn sink(&self) -> Option<&dyn TraceSink> {
+        self.sink.as_deref()
     }
 
     fn feed(&self, kind: &DynKind) -> Option<&KindSubscription> {

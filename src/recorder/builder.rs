@@ -9,7 +9,7 @@ use super::trace::{Output, command_line};
 use super::{Kinds, Outlet, Running, Source, StackRecorder, Subscription, run_hook};
 use crate::background::ProfilerScope;
 use crate::buffer::MAX_DEPTH;
-use crate::collect::{Engine, Settings, Subscriber};
+use crate::collect::{Engine, HighestPeak, Settings, Subscriber};
 use crate::kind::KindInternals;
 use crate::os::{Process, lock};
 use crate::profile::ProfileBuilder;
@@ -28,6 +28,7 @@ pub struct Builder {
     pub(super) flush_interval: Duration,
     pub(super) include_args: bool,
     pub(super) written_holds: WrittenHolds,
+    pub(super) peak_in_trace: HighestPeak,
 }
 
 /// A source whose type can still be found out.
@@ -49,6 +50,7 @@ impl StackRecorder {
             flush_interval: Duration::from_millis(200),
             include_args: false,
             written_holds: WrittenHolds::default(),
+            peak_in_trace: HighestPeak::default(),
         }
     }
 }
@@ -140,7 +142,10 @@ impl Builder {
             Stream::new(output.name(), header, self.written_holds.clone(), self.settings)
         });
         let mut subscriber = Subscriber::new(self.settings, stream.as_ref().map(Stream::sink));
-        for Subscription { kind, sampling, interpreter, filter, .. } in subscriptions {
+        for Subscription { kind, sampling, interpreter, filter, peak_of, .. } in subscriptions {
+            if let Some(watched) = peak_of {
+                subscriber.add_peak((watched, kind), &self.peak_in_trace);
+            }
             subscriber.add_feed(
                 (kind, sampling.rate(kind.name(), kind.width())?),
                 filter,

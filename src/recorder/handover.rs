@@ -1,7 +1,7 @@
 //! [`Handover`]: lets one recorder take over the holds of another that has stopped.
 
 use crate::DynKind;
-use crate::collect::Engine;
+use crate::collect::{Engine, HighestPeak};
 use crate::os::Process;
 use crate::stream::WrittenHolds;
 
@@ -14,11 +14,12 @@ use super::Builder;
 /// later would show in that recorder's trace for ever. While a `Handover` exists, its kind stays on
 /// once a recorder has turned it on. Give it to each recorder with [`Builder::handover`]. Each
 /// trace then has only the changes since the previous trace, and the traces together add up to what
-/// is held at the end.
+/// is held at the end. Likewise they add up to one peak, the highest of the whole time.
 #[derive(Debug)]
 pub struct Handover {
     kind: &'static DynKind,
     written: WrittenHolds,
+    peak: HighestPeak,
     process: Process,
 }
 
@@ -26,7 +27,8 @@ impl Handover {
     /// Keeps this kind's holds between recorders, until the `Handover` drops.
     pub fn new(kind: &'static DynKind) -> Self {
         Engine::keep_on(kind);
-        Self { kind, written: WrittenHolds::default(), process: Process::current() }
+        let (written, peak) = Default::default();
+        Self { kind, written, peak, process: Process::current() }
     }
 }
 
@@ -43,6 +45,7 @@ impl Builder {
     /// same `handover`.
     pub fn handover(mut self, handover: &Handover) -> Self {
         self.written_holds = handover.written.clone();
+        self.peak_in_trace = handover.peak.clone();
         self
     }
 }

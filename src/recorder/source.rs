@@ -99,6 +99,7 @@ pub struct Subscription {
     pub(super) timeline: Timeline,
     pub(super) frame_rules: Vec<FrameRule>,
     pub(super) why_unseen: Option<WhyUnseen>,
+    pub(super) peak_of: Option<&'static DynKind>,
 }
 
 impl Subscription {
@@ -111,6 +112,7 @@ impl Subscription {
             frame_rules: Vec::new(),
             why_unseen: None,
             filter: None,
+            peak_of: None,
             timeline: Timeline::default(),
         }
     }
@@ -131,6 +133,12 @@ impl Subscription {
     pub fn sampling(mut self, sampling: Sampling) -> Self {
         self.sampling = sampling;
         self
+    }
+
+    /// Fills the kind with what `watched` held when the total of its second value was largest. A
+    /// process can watch only one kind, and both kinds must have two values.
+    pub(crate) fn peak_of(self, watched: &'static Kind<2>) -> Self {
+        Self { peak_of: Some(watched.into()), ..self }
     }
 
     /// Declares how the kind's samples appear in a trace and in the Firefox Profiler.

@@ -3,6 +3,7 @@
 mod exact;
 mod hooks;
 mod hosts;
+mod peak;
 mod sampled;
 mod sizes;
 mod stacks;

@@ -98,7 +98,7 @@ pub(crate) fn take(
 ) -> Option<CountedHold> {
     let number = find_and_clear(kind, key)?;
     // SAFETY: `insert` filled the entry, and clearing its slot made it ours.
-    unsafe { take_entry(number, |_, at, value| values[at] = value) }
+    unsafe { take_entry(number, values) }
 }
 
 /// Clears the key's slot, and gives the entry's number. Any context.
@@ -136,21 +136,18 @@ fn clear(slot: &AtomicU64, kind: &DynKind, key: Option<u64>) -> Option<u32> {
     (is_match && slot.compare_exchange(filled, 0, Acquire, Relaxed).is_ok()).then_some(number)
 }
 
-/// Frees an entry and gives its hold. `each` is shown the summed values. Any context.
+/// Frees an entry and gives its hold. Writes the summed values. Any context.
 ///
 /// # Safety
 /// The entry is filled and counted in the filter, and is the caller's alone.
 #[inline(always)]
-unsafe fn take_entry(
-    number: u32,
-    mut each: impl FnMut(&CountedHold, usize, i64),
-) -> Option<CountedHold> {
+unsafe fn take_entry(number: u32, values: &mut [i64; MAX_VALUES]) -> Option<CountedHold> {
     let [key_word, tally_word, room @ ..] = ENTRIES.words(number) else { return None };
     // SAFETY: the caller owns the entry, whose tally `insert` stored from `into_tally`.
     let counted = unsafe { CountedHold::from_tally(tally_in(tally_word)?) };
     let (key, kind) = (key_word.load(Relaxed), counted.kind());
     for (at, word) in counted.summed().zip(room) {
-        each(&counted, at, word.load(Relaxed) as i64);
+        values[at] = word.load(Relaxed) as i64;
     }
     count(key, -1);
     // SAFETY: the caller owns the entry, and `insert` took it for this kind.
@@ -164,9 +161,10 @@ unsafe fn take_entry(
 /// The entry is filled and counted in the filter, and is the caller's alone.
 #[inline]
 unsafe fn end(number: u32) {
+    let mut values = [0; MAX_VALUES];
     // SAFETY: the caller guarantees that the entry is filled, counted and its own.
-    if let Some(counted) = unsafe { take_entry(number, CountedHold::subtract) } {
-        counted.leave();
+    if let Some(counted) = unsafe { take_entry(number, &mut values) } {
+        counted.release(&values);
     }
 }
 

@@ -17,7 +17,8 @@
 //! | `tally` | The total of all holds from one row. A guard needs no other memory |
 //! | `keys` | The entry that stands in for the guard of a keyed hold, and how it is found |
 //! | `timers` | Open timed scopes, each in a block of its own |
-//! | `shared` | The memory that those three use. `model` replaces it, to check them with loom |
+//! | `peak` | What one kind's tallies had when their total was largest |
+//! | `shared` | The memory that those four use. `model` replaces it, to check them with loom |
 //!
 //! At the memory limit a hold loses its labels, and then its stack: it joins a *reserve* tally that
 //! each kind has. Only a keyed hold can be lost whole, when there is no room for its entry. Each
@@ -26,6 +27,7 @@
 pub(crate) mod keys;
 #[cfg(test)]
 mod model;
+pub(crate) mod peak;
 mod shared;
 mod tally;
 pub(crate) mod timers;
@@ -98,6 +100,11 @@ pub(crate) fn prepare(kind: &'static DynKind) {
         let reserve = ptr::from_ref(HoldTally::leak_reserve(kind));
         kind.holds().reserve.store(reserve.cast_mut().cast(), Release);
     }
+}
+
+/// Ends the present period of the watched kind, and gives its [`peak`]. For the collector.
+pub(crate) fn end_peak_period(watched: &DynKind) -> peak::PeriodPeak {
+    peak::end_period(reserve_of(watched))
 }
 
 /// Reports the *levels*: the totals of the holds that have not been released. `kinds` are those

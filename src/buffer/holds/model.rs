@@ -5,6 +5,8 @@
 
 #[path = "keys.rs"]
 mod keys;
+#[path = "peak.rs"]
+mod peak;
 #[path = "tally.rs"]
 mod tally;
 #[path = "timers.rs"]
@@ -15,6 +17,7 @@ mod shared {
 
     pub use loom::cell::UnsafeCell;
     use loom::sync::atomic::AtomicU8;
+    pub use loom::sync::atomic::fence;
     pub use loom::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
     pub use loom::thread::yield_now;
 
@@ -26,6 +29,8 @@ mod shared {
         pub(super) static ref SCOPES: Blocks<super::timers::Scope> = Blocks::default();
         pub(super) static ref ENTRIES: Entries = Entries::default();
         pub(super) static ref INDEX: KeyIndex = KeyIndex::default();
+        pub(super) static ref WATCH: super::peak::Watch = Default::default();
+        pub(super) static ref WATCHED: AtomicUsize = AtomicUsize::new(0);
     }
 
     thread_local! {
@@ -116,7 +121,7 @@ mod shared {
 use std::sync::atomic::Ordering::Relaxed;
 
 use loom::thread::spawn;
-use shared::{CLOCK, ENTRIES, INDEX, SCOPES, TALLIES};
+use shared::{CLOCK, ENTRIES, INDEX, SCOPES, TALLIES, WATCHED};
 use tally::{CountedHold, TallyRef};
 use timers::{OpenScope, ScopeStart};
 
@@ -131,17 +136,21 @@ static KIND: DynKind = declare_kind("held", &[("held", Unit::Count), ("size", Un
 
 /// Runs `model` in every interleaving. Whatever it made must be free at its end.
 fn check(model: fn()) {
+    check_with_preemptions(3, model);
+}
+
+fn check_with_preemptions(most: usize, model: impl Fn() + Send + Sync + 'static) {
     HOLDS.set_limit(1 << 30);
     KIND.gate().set(Rate::ALL);
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(3);
+    builder.preemption_bound = Some(most);
     builder.check(move || {
         let is_all_free = || {
             let is_unfiltered = INDEX.filter(0).load(Relaxed) == 0;
             TALLIES.is_empty() && SCOPES.is_empty() && ENTRIES.0.is_empty() && is_unfiltered
         };
         // This also makes the pools, before there is a second thread.
-        assert!(is_all_free());
+        assert!(is_all_free() && WATCHED.load(Relaxed) == 0);
         CLOCK.set(100);
         model();
         assert!(is_all_free(), "something was leaked");
@@ -327,5 +336,85 @@ fn the_collector_sees_what_the_owner_of_a_closed_scope_recorded() {
         timers::drain(&mut |sample| taken += sample.values[0]);
         assert_eq!(taken + lane.load(Relaxed), 1);
         owner.join().unwrap();
+    });
+}
+
+/// Runs `model` with the peak watched. That makes many more steps, so these models pass with three
+/// preemptions only after minutes.
+fn check_peak(model: fn()) {
+    check_with_preemptions(1, move || {
+        peak::watch(&KIND);
+        model();
+        peak::stop_watching();
+    });
+}
+
+/// The total size at the peak of the period that this ends.
+fn peak_size() -> i128 {
+    peak::end_period(None).total()
+}
+
+#[test]
+fn a_peak_keeps_a_hold_that_ends_while_another_thread_makes_the_peak() {
+    check_peak(|| {
+        let (large, small) = (hold(&new_tally(100, None), 100), new_tally(1, None));
+        let other = spawn(move || drop(hold(&small, 1)));
+        drop(large);
+        other.join().unwrap();
+        let size = peak_size();
+        assert!([100, 101].contains(&size), "{size}");
+    });
+}
+
+#[test]
+fn threads_that_save_one_tally_at_once_save_it_as_it_was_at_the_peak() {
+    check_peak(|| {
+        let tally = summing_tally();
+        let (first, second) = (hold(&tally, 10), hold(&tally, 100));
+        let other = spawn(move || drop(first));
+        drop(second);
+        other.join().unwrap();
+        assert_eq!(peak_size(), 110);
+    });
+}
+
+#[test]
+fn a_delayed_thread_does_not_overwrite_what_was_saved_for_a_later_peak() {
+    check_peak(|| {
+        let tally = summing_tally();
+        let first = hold(&tally, 1);
+        let other = spawn(move || drop(first));
+        drop(hold(&tally, 100));
+        other.join().unwrap();
+        let size = peak_size();
+        assert!([100, 101].contains(&size), "{size}");
+    });
+}
+
+#[test]
+fn a_peak_that_races_with_the_end_of_a_period_is_in_one_of_the_two() {
+    check_peak(|| {
+        let tally = new_tally(100, None);
+        let other = spawn(move || drop(hold(&tally, 100)));
+        let first = peak_size();
+        other.join().unwrap();
+        let sizes = [first, peak_size()];
+        assert!([[0, 100], [100, 0], [100, 100]].contains(&sizes), "{sizes:?}");
+    });
+}
+
+#[test]
+fn a_period_s_peak_is_read_whole_while_its_holds_end_and_the_next_period_goes_higher() {
+    check_peak(|| {
+        let tally = summing_tally();
+        let first = hold(&tally, 10);
+        let other = spawn(move || {
+            drop(first);
+            drop(hold(&tally, 100));
+        });
+        let first = peak_size();
+        other.join().unwrap();
+        let second = peak_size();
+        assert!([10, 100].contains(&first) && first.max(second) == 100, "{first}, {second}");
     });
 }

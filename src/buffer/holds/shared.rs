@@ -5,10 +5,12 @@
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
+pub(super) use std::sync::atomic::fence;
 pub(super) use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::atomic::{AtomicPtr, AtomicU8};
 pub(super) use std::thread::yield_now;
 
+use super::peak::Watch;
 use super::tally::HoldTally;
 use super::timers::Scope;
 use crate::buffer::budget::HOLDS;
@@ -28,6 +30,12 @@ pub(super) static TALLIES: Blocks<HoldTally> = unsafe { Blocks::new(&TALLY_DIREC
 pub(super) static SCOPES: Blocks<Scope> = unsafe { Blocks::new(&SCOPE_DIRECTORY) };
 pub(super) const ENTRIES: Entries = Entries;
 pub(super) const INDEX: KeyIndex = KeyIndex;
+
+/// The address of the kind whose peak is watched, or zero. Every hold reads it, so it is apart from
+/// [`WATCH`].
+pub(super) static WATCHED: AtomicUsize = AtomicUsize::new(0);
+// SAFETY: it has only atomic integers.
+pub(super) static WATCH: Watch = unsafe { std::mem::zeroed() };
 
 /// Gives the pages of empty slabs back to the kernel. For the collector.
 pub(in crate::buffer) fn trim() {

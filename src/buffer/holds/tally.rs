@@ -18,6 +18,7 @@
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use super::peak::{self, Saved, WEIGHT};
 use super::shared::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 use super::shared::{TALLIES, UnsafeCell};
 use crate::buffer::holds::{HoldLoss, HoldReport};
@@ -25,8 +26,10 @@ use crate::buffer::pool::BlockId;
 use crate::buffer::{CollectedSample, Site};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 
-/// `state` has the row's and the collector's references in its low byte, and the holds above that.
+/// From its lowest bits up, `state` has the row's and the collector's references, a bit for each side
+/// of [`peak`] that keeps the tally, and the holds.
 const REFERENCE: u64 = 1;
+const KEPT: u64 = 1 << 6;
 const HOLD: u64 = 1 << 8;
 
 /// All zeros are a free tally. Its memory is never unmapped, so its atomics may be read even
@@ -34,7 +37,8 @@ const HOLD: u64 = 1 << 8;
 #[derive(Default)]
 pub(super) struct HoldTally {
     state: AtomicU64,
-    /// For a summed value, the sum over all holds. For any other, the value that each hold has.
+    /// For a summed value, the sum over all holds. For any other, the value that each hold has. A
+    /// kind whose peak is watched has two values, and the other six words are its [`Saved`] sides.
     values: [AtomicI64; MAX_VALUES],
     /// At least the magnitude of every value that was ever added to a sum.
     largest: AtomicU64,
@@ -115,10 +119,16 @@ impl HoldTally {
     /// Begins a hold. The caller has a reference, and the values that are not summed are the tally's.
     #[inline(always)]
     pub fn add(&'static self, values: &[i64; MAX_VALUES]) -> CountedHold {
-        let summed = self.header().summed;
+        let (summed, is_watched) = (self.header().summed, self.is_watched());
+        if is_watched {
+            peak::before_add(self);
+        }
         self.state.fetch_add(HOLD, Relaxed);
         for at in positions(summed) {
             self.values[at].fetch_add(values[at], Relaxed);
+        }
+        if is_watched {
+            peak::after_add(values[WEIGHT]);
         }
         CountedHold(self)
     }
@@ -152,10 +162,18 @@ impl HoldTally {
         self.generation.load(Relaxed) == self.header().kind.generation().load(Relaxed)
     }
 
+    /// One value's total over all the holds.
+    #[inline(always)]
+    pub fn total(&self, at: usize) -> i64 {
+        let is_summed = self.header().summed >> at & 1 != 0;
+        let times = if is_summed { 1 } else { self.state.load(Relaxed) / HOLD };
+        self.values[at % MAX_VALUES].load(Relaxed).saturating_mul(times as i64)
+    }
+
     /// Reports the total. If a hold begins or ends meanwhile, each of its summed values may or may
     /// not be included. The caller has a reference. For the collector.
     pub fn read(&self, visit: &mut dyn FnMut(HoldReport<'_>)) {
-        let TallyHeader { kind, ref site, summed, .. } = *self.header();
+        let TallyHeader { kind, summed, .. } = *self.header();
         let holds = self.state.load(Relaxed) / HOLD;
         if holds == 0 || !kind.is_enabled() || !self.is_current() {
             return;
@@ -166,11 +184,48 @@ impl HoldTally {
             let times = if summed >> at & 1 == 0 { holds as i64 } else { 1 };
             *total = self.values[at].load(Relaxed).saturating_mul(times);
         }
+        self.report(totals, holds, visit);
+    }
+
+    /// Reports these totals at the tally's site, and what that many holds have lost. For the collector.
+    pub fn report(&self, totals: &[i64], holds: u64, visit: &mut dyn FnMut(HoldReport<'_>)) {
+        let TallyHeader { kind, ref site, .. } = *self.header();
         visit(HoldReport::Held(CollectedSample::at(site.as_ref(), kind, totals)));
         if site.is_none() {
             visit(HoldReport::Loss(kind, HoldLoss::Stack, holds));
         } else if self.lost_labels.load(Relaxed) {
             visit(HoldReport::Loss(kind, HoldLoss::Labels, holds));
+        }
+    }
+}
+
+/// For [`peak`]. The caller has a reference or a hold.
+impl HoldTally {
+    /// Whether the tally counts towards the peak.
+    #[inline(always)]
+    pub fn is_watched(&self) -> bool {
+        peak::is_watched(self.header().kind) && self.is_current()
+    }
+
+    #[inline(always)]
+    pub fn saved(&self, side: usize) -> Saved<'_> {
+        match (side, &self.values) {
+            (0, [_, _, peak, count, weight, ..]) | (_, [.., peak, count, weight]) => {
+                Saved { peak, values: [count, weight] }
+            }
+        }
+    }
+
+    /// Keeps the tally from being freed until [`stop_keeping`](Self::stop_keeping). False if this side
+    /// keeps it already.
+    pub fn keep(&self, side: usize) -> bool {
+        let bit = KEPT << side;
+        self.state.load(Relaxed) & bit == 0 && self.state.fetch_or(bit, Relaxed) & bit == 0
+    }
+
+    pub fn stop_keeping(&self, side: usize) {
+        if self.state.load(Relaxed) & KEPT << side != 0 {
+            self.state.fetch_and(!(KEPT << side), Relaxed);
         }
     }
 }
@@ -230,11 +285,14 @@ impl TallyRef {
         others == 0 || bound.saturating_mul(others + 1) <= i64::MAX as u64
     }
 
-    /// A reference to the tally in this block, if there is one and it has holds.
-    fn pin(block: BlockId) -> Option<Self> {
-        let tally = TALLIES.get(block);
-        let add = |state| (state >= HOLD).then_some(state + REFERENCE);
+    /// A reference to the tally, if it has holds or is kept for the peak. It may be a free one.
+    pub(super) fn pin(tally: &'static HoldTally) -> Option<Self> {
+        let add = |state| (state >= KEPT).then_some(state + REFERENCE);
         tally.state.fetch_update(Acquire, Relaxed, add).ok().map(|_| Self(tally))
+    }
+
+    pub(super) fn get(&self) -> &HoldTally {
+        self.0
     }
 }
 
@@ -244,9 +302,14 @@ impl Drop for TallyRef {
     }
 }
 
+/// Every tally of the pool that has holds, or is kept for the peak. For the collector.
+pub(super) fn pin_all() -> impl Iterator<Item = TallyRef> {
+    TALLIES.taken().filter_map(|block| TallyRef::pin(TALLIES.get(block)))
+}
+
 /// Reports every tally of the pool that has holds. For the collector.
 pub(super) fn read_all(visit: &mut dyn FnMut(HoldReport<'_>)) {
-    TALLIES.taken().filter_map(TallyRef::pin).for_each(|pinned| pinned.0.read(visit));
+    pin_all().for_each(|pinned| pinned.0.read(visit));
 }
 
 /// A hold that a tally counts, on its way to the guard or the entry that will keep its values. It
@@ -288,25 +351,20 @@ impl CountedHold {
         self.0.header().summed.count_ones() as usize
     }
 
-    /// Ends the hold, which began with these values.
+    /// Ends the hold, which began with these summed values.
     #[inline]
     pub fn release(self, values: &[i64; MAX_VALUES]) {
-        for at in self.summed() {
-            self.subtract(at, values[at]);
+        let tally = self.0;
+        if tally.is_watched() {
+            let is_summed = tally.header().summed >> WEIGHT & 1 != 0;
+            let weight =
+                if is_summed { values[WEIGHT] } else { tally.values[WEIGHT].load(Relaxed) };
+            peak::before_release(tally, weight);
         }
-        self.leave();
-    }
-
-    /// Takes one of the hold's summed values out of its sum.
-    #[inline(always)]
-    pub(super) fn subtract(&self, at: usize, value: i64) {
-        self.0.values[at].fetch_sub(value, Relaxed);
-    }
-
-    /// Ends a hold whose summed values have all been subtracted.
-    #[inline(always)]
-    pub(super) fn leave(self) {
-        self.0.leave(HOLD);
+        for at in self.summed() {
+            tally.values[at].fetch_sub(values[at], Relaxed);
+        }
+        tally.leave(HOLD);
     }
 
     pub(super) fn into_tally(self) -> &'static HoldTally {

@@ -4,6 +4,7 @@
 //! kind's holds at its peak under this one. `buffer::holds::peak` has the protocol.
 
 use super::Heap;
+use super::record::LIVE;
 use crate::{Kind, Subscription, Unit};
 
 pub(super) static PEAK: Kind<2> =
@@ -19,6 +20,6 @@ impl Heap {
     }
 
     pub(super) fn peak_subscription(&self) -> Option<Subscription> {
-        self.has_peak.then(|| Subscription::new(&PEAK).in_hook())
+        self.has_peak.then(|| Subscription::new(&PEAK).in_hook().peak_of(&LIVE))
     }
 }

@@ -16,6 +16,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::buffer::holds::peak;
 use crate::hash::mix;
 
 /// How many exact sizes each stack may have. With the stack's fingerprint, they fill half a cache
@@ -67,6 +68,8 @@ pub(super) fn with_label(size: usize, hold: impl Fn(usize) -> Option<u64>) -> us
         let (word, value) = hint(if is_exact { size } else { 0 });
         word.store(value, Relaxed);
         hold(label);
+        // The first hold may have made a peak, which would keep the wrong label.
+        peak::prefer_present();
     }
     label
 }
