@@ -86,6 +86,7 @@ impl Inputs {
         let progress = Progress::new("reading");
         let mut profile = self.merged(&self.files, &reader, &progress)?.unwrap_or_default();
         let mut base = self.merged(&self.base, &reader, &progress)?;
+        self.trace.warn_of_earlier_peak(&profile);
 
         progress.set("looking up names");
         for path in &self.symbols {

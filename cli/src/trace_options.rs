@@ -7,6 +7,8 @@ use clap::Args;
 use stack_recorder::Profile;
 use stack_recorder::format::Reader;
 
+use crate::terminal;
+
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Traces")]
 pub struct TraceOptions {
@@ -47,6 +49,17 @@ impl TraceOptions {
             Some(count) => reader.process_labels(count.unwrap_or(usize::MAX)),
             None if several || self.raw_samples => reader.process_labels(0),
             None => reader,
+        }
+    }
+
+    /// Warns if the profile has a peak that may be from before the time range.
+    pub fn warn_of_earlier_peak(&self, profile: &Profile) {
+        let starts_late =
+            matches!(self.time_range, Some((Bound::Included(from), _)) if !from.is_zero());
+        if starts_late && profile.total("peak_space").is_some() {
+            terminal::warning(
+                "peak_space is the highest from the recording's start to the end of the time range",
+            );
         }
     }
 }

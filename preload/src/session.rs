@@ -4,8 +4,8 @@
 //! `stackrec`'s `record/launch/session.rs` is the other end.
 //!
 //! - `STACKREC_RECORD` is `WORD,…:NANOSECONDS:FOLDER`. Each word is a kind, or one of the options
-//!   `itimer`, `include-args` and `sums`. The last asks for traces without times, which do not grow with
-//!   their length. An interval of 0 asks for the default.
+//!   `itimer`, `include-args`, `heap-rate=BYTES` and `sums`. The last asks for traces without times, which
+//!   do not grow with their length. A rate of 1 asks for every block. An interval of 0 asks for the default.
 //! - Recording goes on for as long as `stackrec` has the lock on `FOLDER/recording`.
 //! - Each recorder writes `FOLDER/TIME-PID.pftrace`, and has the lock on it until the trace is whole.
 //! - A program or library whose file is deleted or replaced is copied to `FOLDER/NAME.elf`.
@@ -35,6 +35,7 @@ pub struct Session {
     uses_itimer: bool,
     includes_args: bool,
     wants_sums: bool,
+    heap: Heap,
     interval: Option<Duration>,
     folder: PathBuf,
 }
@@ -59,12 +60,20 @@ impl Session {
         let mut take = |option| kinds.extract_if(.., |word| word == option).count() > 0;
         let (uses_itimer, includes_args) = (take("itimer"), take("include-args"));
         let wants_sums = take("sums");
+        let heap = match kinds.iter().find_map(|word| word.strip_prefix("heap-rate=")?.parse().ok())
+        {
+            None => Heap::default(),
+            Some(1) => Heap::exact(),
+            Some(mean) => Heap::every_bytes(mean),
+        };
+        kinds.retain(|word| !word.starts_with("heap-rate="));
         let interval = Some(Duration::from_nanos(text()?.parse().ok()?));
         Some(Self {
             kinds,
             uses_itimer,
             includes_args,
             wants_sums,
+            heap: heap.peak(true),
             interval: interval.filter(|interval| !interval.is_zero()),
             folder: OsStr::from_bytes(fields.next()?).into(),
         })
@@ -151,7 +160,7 @@ impl Session {
                 ("wall", None) => builder.register(self.wall()),
                 ("cpu", Some(interval)) => builder.register(Cpu::default().interval(interval)),
                 ("cpu", None) => builder.register(Cpu::default()),
-                ("heap", _) => builder.register(Heap::default()),
+                ("heap", _) => builder.register(self.heap.clone()),
                 ("contention", _) => builder.register(Contention::default()),
                 _ => builder,
             };

@@ -36,8 +36,30 @@ pub(super) struct NamedSource {
     pub kinds: Vec<&'static DynKind>,
     pub coverage: Coverage,
     pub is_built_in: bool,
-    /// Registers a copy of the source. A duration replaces the interval of `Wall` or `Cpu`.
-    register: Arc<dyn Fn(Builder, Option<Duration>) -> Builder + Send + Sync>,
+    /// Registers a copy of the source.
+    register: Arc<dyn Fn(Builder, Overrides) -> Builder + Send + Sync>,
+}
+
+/// The settings that a client asks for, in place of the built-in sources' own.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Overrides {
+    /// Of `Wall` and `Cpu`.
+    pub interval: Option<Duration>,
+    /// The mean number of bytes between samples.
+    pub heap_rate: Option<u64>,
+    pub heap_peak: Option<bool>,
+}
+
+impl Overrides {
+    fn of_heap(self, mut heap: Heap) -> Heap {
+        if let Some(mean) = self.heap_rate {
+            heap = heap.with_mean(mean);
+        }
+        if let Some(include) = self.heap_peak {
+            heap = heap.peak(include);
+        }
+        heap
+    }
 }
 
 /// The time that a source's profile covers when a request names none. An endpoint with several
@@ -89,9 +111,12 @@ impl Sources {
         let own_name = kinds.first().map_or("", |kind| kind.name());
         let name = built_in.map_or(own_name, BuiltIn::name);
         let coverage = built_in.map_or(Coverage::Totals, Coverage::of);
-        let register = Arc::new(move |builder: Builder, interval: Option<Duration>| {
+        let register = Arc::new(move |builder: Builder, overrides: Overrides| {
             let any: &dyn Any = &source;
-            match (interval, any.downcast_ref::<Wall>(), any.downcast_ref::<Cpu>()) {
+            if let Some(heap) = any.downcast_ref::<Heap>() {
+                return builder.register(overrides.of_heap(heap.clone()));
+            }
+            match (overrides.interval, any.downcast_ref::<Wall>(), any.downcast_ref::<Cpu>()) {
                 (Some(every), Some(wall), _) => builder.register(wall.clone().interval(every)),
                 (Some(every), _, Some(cpu)) => builder.register(cpu.clone().interval(every)),
                 _ => builder.register(source.clone()),
@@ -118,19 +143,16 @@ impl Sources {
     }
 
     /// A builder with the named sources registered.
-    pub(super) fn builder(
-        &self,
-        names: &[&str],
-        interval: Option<Duration>,
-    ) -> Result<Builder, Error> {
+    pub(super) fn builder(&self, names: &[&str], overrides: Overrides) -> Result<Builder, Error> {
         names.iter().try_fold(StackRecorder::builder(), |builder, name| {
-            Ok((self.find(name)?.register)(builder, interval))
+            Ok((self.find(name)?.register)(builder, overrides))
         })
     }
 
     /// Each thread's stack, as text.
     pub(super) fn thread_dump(&self) -> Result<String, Error> {
-        Threads::text(&self.builder(&["threads"], None)?.thread_labels(true).start()?.stop()?)
+        let builder = self.builder(&["threads"], Overrides::default())?;
+        Threads::text(&builder.thread_labels(true).start()?.stop()?)
     }
 }
 

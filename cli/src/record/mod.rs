@@ -4,6 +4,7 @@
 mod attach;
 mod launch;
 mod options;
+mod peak;
 mod results;
 
 use clap::{ArgGroup, Args};
@@ -32,6 +33,7 @@ pub struct RecordCommand {
 
 impl RecordCommand {
     pub fn run(self) -> Result {
+        self.options.check()?;
         if !self.launch.command.is_empty() {
             return self.launch.run(&self.options);
         }

@@ -9,6 +9,7 @@ use stack_recorder::profile::Label;
 use stack_recorder::{Error, Profile};
 use stack_recorder_profile::internal::{Format, human_value, write_atomically};
 
+use super::peak::{self, LargestPeak};
 use crate::failure::{Failure, Result};
 use crate::input::LoadedInputs;
 use crate::output::Output;
@@ -176,13 +177,19 @@ fn merge_concurrent(merged: &mut Profile, other: &Profile) -> std::result::Resul
     Ok(())
 }
 
-/// The totals of the sample types that `format` keeps, as text.
+/// The totals of the sample types that `format` keeps, as text. Of the peaks it gives the largest.
 fn totals(profile: &Profile, format: Format) -> String {
     let is_kept = |at| format != Format::Folded || Some(at) == profile.default_sample_type_index();
     let totals = profile.sample_types().iter().zip(profile.totals()).enumerate();
-    let totals = totals
-        .filter(|&(at, _)| is_kept(at))
-        .map(|(_, (of, total))| format!("{} {}", of.name(), human_value(total, of.unit())));
+    let peak = LargestPeak::of(profile).and_then(|peak| peak.profile.total(peak::SAMPLE_TYPE));
+    let totals = totals.filter(|&(at, _)| is_kept(at)).filter_map(|(_, (of, total))| {
+        let total = match of.name() {
+            peak::SAMPLE_TYPE => peak.unwrap_or(total),
+            "peak_objects" => return None,
+            _ => total,
+        };
+        Some(format!("{} {}", of.name(), human_value(total, of.unit())))
+    });
     totals.collect::<Vec<_>>().join(", ")
 }
 

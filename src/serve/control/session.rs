@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::peer::Peer;
-use crate::serve::sources::Sources;
+use crate::serve::sources::{Overrides, Sources};
 use crate::{Error, Profile, StackRecorder};
 
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
@@ -194,10 +194,16 @@ impl Session<'_> {
         let kinds: Vec<&str> = param(params, "kinds", "a list of names", names)?
             .ok_or_else(|| RpcError(INVALID_PARAMS, "give kinds, as describe lists them".into()))?;
         let interval = param(params, "interval_nanos", "a whole number", Value::as_u64)?;
+        let positive = |value: &Value| value.as_u64().filter(|&number| number > 0);
+        let overrides = Overrides {
+            interval: interval.map(Duration::from_nanos),
+            heap_rate: param(params, "heap_rate_bytes", "a whole number above zero", positive)?,
+            heap_peak: param(params, "heap_peak", "true or false", Value::as_bool)?,
+        };
         let trace = param(params, "trace", "true or false", Value::as_bool)?.unwrap_or(false);
         let include_args = param(params, "include_args", "true or false", Value::as_bool)?;
 
-        let builder = self.sources.builder(&kinds, interval.map(Duration::from_nanos));
+        let builder = self.sources.builder(&kinds, overrides);
         let builder = builder.map_err(|error| RpcError(INVALID_PARAMS, error.to_string()))?;
         // Snapshots are frequent and seldom used, so a profile is symbolized only by `stop`. A
         // trace is sent as it is recorded, so it is symbolized as it goes.

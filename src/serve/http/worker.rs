@@ -122,7 +122,9 @@ fn start_recorder<'a>(
     entries: impl Iterator<Item = &'a NamedSource>,
 ) -> Result<Option<StackRecorder>, Error> {
     let names: Vec<_> = entries.map(|entry| entry.name).collect();
-    (!names.is_empty()).then(|| sources.builder(&names, None)?.symbolize(false).start()).transpose()
+    (!names.is_empty())
+        .then(|| sources.builder(&names, Default::default())?.symbolize(false).start())
+        .transpose()
 }
 
 fn has_totals(entry: &&NamedSource) -> bool {

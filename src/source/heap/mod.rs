@@ -201,6 +201,15 @@ fn reported_key(address: usize) -> u64 {
     !(address as u64)
 }
 
+#[cfg(any(feature = "control", feature = "http"))]
+impl Heap {
+    /// Changes only the rate, for a service's client. A `mean` of one byte records every block.
+    pub(crate) fn with_mean(mut self, mean: u64) -> Self {
+        self.sampling = if mean == 1 { Self::exact() } else { Self::every_bytes(mean) }.sampling;
+        self
+    }
+}
+
 impl Source for Heap {
     fn subscriptions(&self) -> Vec<Subscription> {
         let timeline = Timeline::default().payload_label("bytes");

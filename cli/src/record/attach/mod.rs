@@ -52,10 +52,17 @@ pub fn record(root: Option<u32>, options: &Options, results: &mut Results<'_>) -
             let new_process = announced.iter().find(|new_process| new_process.id == process.id);
             for (socket, kinds) in kinds_by_socket(&process, &options.kinds) {
                 if !recordings.iter().any(|known| known.has_any(process.id, &kinds)) {
-                    let Options { interval, include_args, .. } = *options;
+                    let Options { interval, heap_rate, include_args, .. } = *options;
                     let new_process = new_process.cloned();
-                    let request =
-                        Request { socket, kinds, interval, trace, include_args, new_process };
+                    let request = Request {
+                        socket,
+                        kinds,
+                        interval,
+                        heap_rate,
+                        trace,
+                        include_args,
+                        new_process,
+                    };
                     recordings.push(Recording::start(&process, request, stop.clone())?);
                 }
             }

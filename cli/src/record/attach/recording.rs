@@ -4,7 +4,7 @@
 //! we ask for a snapshot now and then, and use the latest one if the response to `stop` never
 //! comes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -21,6 +21,7 @@ use stack_recorder::format::Reader;
 
 use super::new_processes::NewProcess;
 use crate::failure::{Failure, Result};
+use crate::record::peak;
 use crate::record::results::{Results, temporary_file};
 use crate::remote::{self, Connection, Process, RESPONSE_TIMEOUT};
 use crate::terminal;
@@ -35,6 +36,7 @@ pub struct Request {
     pub socket: PathBuf,
     pub kinds: Vec<String>,
     pub interval: Option<Duration>,
+    pub heap_rate: Option<u64>,
     pub trace: bool,
     pub include_args: bool,
     /// A process that has only just started waits until this is dropped, which happens once the
@@ -96,9 +98,10 @@ fn run_recording(
     let mut connection = Connection::open(process, &request.socket)?;
     connection.trace = trace;
     let interval = request.interval.map(|interval| interval.as_nanos() as u64);
-    let Request { kinds, trace, include_args, new_process, .. } = request;
+    let Request { kinds, heap_rate, trace, include_args, new_process, .. } = request;
     let params = json!({
         "kinds": kinds, "interval_nanos": interval, "trace": trace, "include_args": include_args,
+        "heap_rate_bytes": heap_rate, "heap_peak": true,
     });
     connection.call("start", params, RESPONSE_TIMEOUT)?;
     drop(new_process);
@@ -178,9 +181,31 @@ impl FinishedRecordings {
         self.restarts.insert(process, time);
     }
 
+    /// The recordings whose peak is left out, by their positions. A process is recorded anew after each
+    /// pause, and only the highest of those peaks is its own.
+    fn lower_peaks(&self) -> BTreeSet<usize> {
+        let mut by_process: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (at, recording) in self.recordings.iter().enumerate() {
+            by_process.entry((recording.id, &recording.name)).or_default().push(at);
+        }
+        let peak_of = |&at: &usize| {
+            let pprof = remote::decode(self.recordings[at].response.get("pprof")?).ok()?;
+            Reader::new().read_from("", &*pprof).ok()?.total(peak::SAMPLE_TYPE)
+        };
+        let repeated = by_process.into_values().filter(|positions| positions.len() > 1);
+        let all_but_highest = |mut positions: Vec<usize>| {
+            positions.sort_by_cached_key(peak_of);
+            positions.pop();
+            positions
+        };
+        repeated.flat_map(all_but_highest).collect()
+    }
+
     pub fn add_to(mut self, results: &mut Results<'_>) {
         self.recordings.sort_by_key(|recording| recording.began);
-        for FinishedRecording { id, name, began, trace, response, error } in self.recordings {
+        let lower_peaks = self.lower_peaks();
+        for (at, recording) in self.recordings.into_iter().enumerate() {
+            let FinishedRecording { id, name, began, trace, response, error } = recording;
             let process = format!("process {id}");
             match error {
                 Some(error) if remote::has_hung_up(&error) => terminal::note(&format!(
@@ -199,10 +224,17 @@ impl FinishedRecordings {
                 let has_restarted = self.restarts.get(&id).is_some_and(|&restart| began < restart);
                 let pprof = remote::decode(pprof).unwrap_or_default();
                 match Reader::new().read_from(&process, &*pprof) {
-                    Ok(profile) if has_restarted => {
-                        results.add_profile(id, &name, &without_inuse(profile))
+                    Ok(mut profile) => {
+                        // The blocks that were live when a recording ended before its program may
+                        // have been freed since, and would look like leaks.
+                        if has_restarted {
+                            profile = without_sample_types(profile, "inuse_");
+                        }
+                        if lower_peaks.contains(&at) {
+                            profile = without_sample_types(profile, "peak_");
+                        }
+                        results.add_profile(id, &name, &profile);
                     }
-                    Ok(profile) => results.add_profile(id, &name, &profile),
                     Err(error) => terminal::warning(&error.to_string()),
                 }
             }
@@ -210,10 +242,8 @@ impl FinishedRecordings {
     }
 }
 
-/// Removes the `inuse_` sample types from a recording that ended before its program did. The blocks
-/// that were live then may have been freed since, and would look like leaks.
-fn without_inuse(profile: Profile) -> Profile {
+fn without_sample_types(profile: Profile, prefix: &str) -> Profile {
     let names = profile.sample_types().iter().map(|of| of.name());
-    let kept = Vec::from_iter(names.filter(|name| !name.starts_with("inuse_")));
+    let kept = Vec::from_iter(names.filter(|name| !name.starts_with(prefix)));
     profile.keep_sample_types(&kept).unwrap_or(profile)
 }

@@ -24,6 +24,7 @@ use stack_recorder::Profile;
 use stack_recorder::expert::BuiltIn;
 
 use super::options::Options;
+use super::peak::LargestPeak;
 use super::results::Results;
 use crate::failure::{Failure, Result};
 use crate::terminal::{self, Progress};
@@ -33,7 +34,8 @@ use session::Session;
 const KINDS: [&str; 4] =
     [BuiltIn::Wall.name(), BuiltIn::Cpu.name(), BuiltIn::Heap.name(), BuiltIn::Contention.name()];
 
-/// The sample types in the summary: one or two for each kind, so that it fits on a screen.
+/// The sample types in the summary: one or two for each kind, so that it fits on a screen. The
+/// heap's peak follows them.
 const SUMMARY_SAMPLE_TYPES: [&str; 5] = ["wall", "cpu", "alloc_space", "inuse_space", "delay"];
 
 #[derive(Args)]
@@ -72,9 +74,11 @@ impl Launch {
         if options.output == Path::new("-") {
             return Err(Failure::Usage("standard output is the command's: give -o a file".into()));
         }
-        let mut words = kinds(&options.kinds)?;
+        let mut words: Vec<&str> = kinds(&options.kinds)?;
         words.extend(self.itimer.then_some("itimer"));
         words.extend(options.include_args.then_some("include-args"));
+        let heap_rate = options.heap_rate.map(|bytes| format!("heap-rate={bytes}"));
+        words.extend(heap_rate.as_deref());
         let results = Results::new(&options.output)?;
         words.extend((!results.needs_traces()).then_some("sums"));
         let path = program::find(&self.command[0], self.variable("PATH"))?;
@@ -193,6 +197,15 @@ pub(super) fn hide_preload_frames(profile: &Profile) -> Profile {
 fn summary(profile: &Profile) -> Option<String> {
     let recorded =
         SUMMARY_SAMPLE_TYPES.iter().filter(|name| profile.total(name).is_some_and(|sum| sum != 0));
-    let text = profile.keep_sample_types(&recorded.collect::<Vec<_>>()).ok()?.to_string();
-    text.split("\n\nwarning: ").next().map(str::to_owned)
+    let tables = |profile: &Profile| {
+        let text = profile.to_string();
+        text.split("\n\nwarning: ").next().map(str::to_owned)
+    };
+    let mut text = tables(&profile.keep_sample_types(&recorded.collect::<Vec<_>>()).ok()?)?;
+    if let Some(LargestPeak { profile, whose }) = LargestPeak::of(profile) {
+        let peak = tables(&profile)?;
+        let (total, rows) = peak.split_once("\n\n")?.1.split_once('\n')?;
+        text += &format!("\n\n{total}{whose}\n{rows}");
+    }
+    Some(text)
 }

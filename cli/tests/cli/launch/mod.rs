@@ -7,6 +7,7 @@ mod lives;
 mod loader;
 mod locks;
 mod names;
+mod peak;
 mod programs;
 mod restarts;
 mod rust_locks;

@@ -15,6 +15,7 @@ const CALLS: [&str; 7] = [
 fn assert_exact(profile: &Profile, call: &str) {
     let sizes = |of| ["freed", "leaked"].map(|function| under(profile, of, function) / MEBIBYTE);
     assert_eq!([sizes("alloc_space"), sizes("inuse_space")], [[4, 4], [0, 4]], "{call}: {profile}");
+    assert_eq!(sizes("peak_space"), [2, 4], "{call}: {profile}");
     // A program that takes every signal is told that it has no `wall` or `cpu`.
     assert!(profile.warnings().is_empty() || call == "signals", "{call}: {profile}");
 }
