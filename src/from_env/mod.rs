@@ -85,9 +85,10 @@ impl Builder {
     pub fn start_from_env(self) -> Result<Profiler, Error> {
         let Some(variables) = Variables::read()? else { return Ok(Profiler(None)) };
         let _profiler = ProfilerScope::enter();
+        let rebinds = variables.rebinds && sources::allow_rebinding(&self);
         let builder = sources::choose(self, &variables)?;
         // This can fail, so it comes before an older file is moved.
-        let signals = Signals::watch(variables.rebinds)?;
+        let signals = Signals::watch(rebinds)?;
         let recording = Recording::start(builder, variables.path, variables.format)?;
         signals.save_if_immune(recording.saver());
         panic_hook::install();

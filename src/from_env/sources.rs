@@ -60,10 +60,6 @@ fn kinds(source: &dyn AnySource) -> impl Iterator<Item = &'static DynKind> + use
 
 /// The source with the application's settings for it, if `settings` has any.
 fn source_for(it: BuiltIn, settings: &[Box<dyn AnySource>], rebinds: bool) -> Box<dyn AnySource> {
-    fn find<S: Any + Clone + Default>(settings: &[Box<dyn AnySource>]) -> S {
-        let found = settings.iter().rev().find_map(|source| (&**source as &dyn Any).downcast_ref());
-        found.cloned().unwrap_or_default()
-    }
     match it {
         BuiltIn::Wall => Box::new(find::<Wall>(settings)),
         BuiltIn::Cpu => Box::new(find::<Cpu>(settings)),
@@ -71,8 +67,20 @@ fn source_for(it: BuiltIn, settings: &[Box<dyn AnySource>], rebinds: bool) -> Bo
         BuiltIn::Await => Box::new(find::<Await>(settings)),
         BuiltIn::Contention if !rebinds => Box::new(find::<Contention>(settings).rebind(false)),
         BuiltIn::Contention => Box::new(find::<Contention>(settings)),
+        BuiltIn::Heap if !rebinds => Box::new(find::<Heap>(settings).peak(true).rebind(false)),
         BuiltIn::Heap => Box::new(find::<Heap>(settings).peak(true)),
     }
+}
+
+/// Whether the application has left rebinding on in both sources that have the setting.
+pub(super) fn allow_rebinding(builder: &Builder) -> bool {
+    find::<Contention>(&builder.sources).rebinds && find::<Heap>(&builder.sources).rebinds
+}
+
+/// A copy of the last source of this type, or else the default one.
+fn find<S: Any + Clone + Default>(sources: &[Box<dyn AnySource>]) -> S {
+    let found = sources.iter().rev().find_map(|source| (&**source as &dyn Any).downcast_ref());
+    found.cloned().unwrap_or_default()
 }
 
 fn unknown(name: &str, own_names: &[&'static str]) -> Error {

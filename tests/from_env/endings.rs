@@ -29,6 +29,7 @@ fn a_panic_that_aborts_writes_the_file_and_the_programs_hook_still_runs() {
         (&ABORTING, "panic-on-thread", "planted"),
         (&ABORTING, "hook-before", "own hook"),
         (&ABORTING, "hook-after", "own hook"),
+        (&ABORTING, "panic-with-abort-handler", "planted"),
         (&UNWINDING, "panic-in-c-function", "planted"),
     ] {
         let folder = Folder::new();

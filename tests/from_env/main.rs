@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod builds;
 mod endings;
 mod files;
 mod signals;
@@ -13,26 +14,14 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use libc::{SIGABRT, SIGINT, SIGTERM};
 use stack_recorder::Profile;
 
+use builds::{ABORTING, UNWINDING};
+
 const LIMIT: Duration = Duration::from_secs(60);
-
-static UNWINDING: LazyLock<PathBuf> = LazyLock::new(|| compile("unwind"));
-static ABORTING: LazyLock<PathBuf> = LazyLock::new(|| compile("abort"));
-
-/// Without debug information, which would take most of each run to read.
-fn compile(panic: &str) -> PathBuf {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("from-env-{panic}"));
-    std::fs::create_dir_all(&folder).unwrap();
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/from_env/program.rs");
-    let options = [&*format!("-Cpanic={panic}"), "-Cstrip=debuginfo", source, "--out-dir"];
-    support::run(support::rustc().args(options).arg(&folder));
-    folder.join("program")
-}
 
 /// The folder in which the program runs.
 struct Folder(tempfile::TempDir);

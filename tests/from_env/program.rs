@@ -14,6 +14,7 @@ static STEPS: Kind<1> = Kind::new("steps", [("steps", Unit::Count)]);
 const SIGINT: i32 = 2;
 const SIGABRT: i32 = 6;
 const SIGTERM: i32 = 15;
+const SIG_BLOCK: i32 = 0;
 const SIG_DFL: usize = 0;
 
 /// The handler comes first in a `struct sigaction`.
@@ -140,8 +141,6 @@ fn overflow(depth: u64) -> u64 {
 fn main() {
     let scenario = env::args().nth(1).unwrap_or_default();
     let before = threads_and_handlers();
-    let mut only_term = [0; 16];
-    only_term[0] = 1 << (SIGTERM - 1);
     match &*scenario {
         "hook-before" => panic::set_hook(Box::new(|_| println!("own hook"))),
         "handler-before" => drop(handle(SIGTERM)),
@@ -168,6 +167,10 @@ fn main() {
         "panic-on-thread" => drop(thread::spawn(|| panic!("planted")).join()),
         "hook-after" => {
             panic::set_hook(Box::new(|_| println!("own hook")));
+            panic!("planted");
+        }
+        "panic-with-abort-handler" => {
+            handle(SIGABRT);
             panic!("planted");
         }
         "panic-in-c-function" => {
@@ -213,7 +216,9 @@ fn main() {
             wait_for_handler();
         }
         "sigwait" => {
-            sigprocmask(0, &only_term, None);
+            let mut only_term = [0; 16];
+            only_term[0] = 1 << (SIGTERM - 1);
+            sigprocmask(SIG_BLOCK, &only_term, None);
             println!("ready");
             sigwait(&only_term, &mut 0);
             work(10);
@@ -238,7 +243,7 @@ fn main() {
             let mut profiler = Some(profiler);
             assert_eq!(in_child(|| ()), 0);
             assert_eq!(in_child(|| drop(profiler.take())), 0);
-            assert_eq!(in_child(|| drop(raise(SIGTERM))), SIGTERM);
+            assert_eq!(in_child(|| _ = raise(SIGTERM)), SIGTERM);
             assert!(!is_saved());
             let status = in_child(|| {
                 let _own = start();

@@ -82,9 +82,8 @@ pub fn resident_bytes() -> usize {
     line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() * 1024
 }
 
-/// A command that compiles a program against the library that this test was built with, which is the
-/// newest one that is older than the test.
-pub fn rustc() -> Command {
+/// The library that this test was built with, which is the newest one that is older than the test.
+pub fn library() -> PathBuf {
     let test = std::env::current_exe().unwrap();
     let modified = |path: &Path| path.metadata().unwrap().modified().unwrap();
     let files = std::fs::read_dir(test.parent().unwrap()).unwrap();
@@ -95,10 +94,12 @@ pub fn rustc() -> Command {
             && modified(path) <= modified(&test)
     };
     let ours = files.map(|entry| entry.unwrap().path()).filter(is_ours);
-    let rlib = ours.max_by_key(|path| modified(path)).unwrap();
+    ours.max_by_key(|path| modified(path)).unwrap()
+}
 
+/// The compiler, set to find the crates that this test was built with.
+pub fn rustc() -> Command {
     let mut rustc = Command::new(Path::new(env!("CARGO")).with_file_name("rustc"));
-    rustc.args(["--edition=2024", "-Clink-arg=-Wl,--build-id", "-L"]).arg(test.parent().unwrap());
-    rustc.arg(format!("--extern=stack_recorder={}", rlib.display()));
+    rustc.args(["--edition=2024", "-L"]).arg(std::env::current_exe().unwrap().with_file_name(""));
     rustc
 }

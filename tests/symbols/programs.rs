@@ -21,6 +21,8 @@ fn build(folder: &Path, options: &[&str]) -> PathBuf {
 pub fn build_fixture(source: &str, folder: &Path, options: &[&str]) -> PathBuf {
     let path = folder.join("program");
     let mut rustc = crate::support::rustc();
+    rustc.arg("-Clink-arg=-Wl,--build-id");
+    rustc.arg(format!("--extern=stack_recorder={}", crate::support::library().display()));
     for option in options {
         rustc.arg(if option.starts_with("--") {
             option.to_string()

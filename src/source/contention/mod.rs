@@ -82,7 +82,7 @@ const DEFAULT_THRESHOLD: Duration = Duration::from_micros(10);
 /// Recorders that run at once share the lowest threshold that any asked for.
 pub struct Contention {
     sampling: Sampling,
-    rebinds: bool,
+    pub(crate) rebinds: bool,
     /// `Some` while a recorder runs with this value.
     foreign: Option<ForeignLocks>,
 }

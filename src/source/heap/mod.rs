@@ -77,7 +77,7 @@ const DEFAULT_MEAN: u64 = 512 << 10;
 pub struct Heap {
     sampling: Sampling,
     has_peak: bool,
-    rebinds: bool,
+    pub(crate) rebinds: bool,
     registration: Registration,
 }
 
