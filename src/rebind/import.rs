@@ -108,6 +108,11 @@ impl Import {
         self.next[copy].load(Relaxed)
     }
 
+    /// The address of this copy of the hook. Any context.
+    pub fn hook(&self, copy: usize) -> *const () {
+        self.hooks[copy]
+    }
+
     /// Whether any `Rebinding` has it. Any context.
     pub(super) fn is_wanted(&self) -> bool {
         self.users.load(SeqCst) != 0

@@ -120,6 +120,7 @@ impl Builder {
         self.check_settings()?;
         let subscriptions: Vec<_> =
             self.sources.iter().flat_map(|source| source.subscriptions()).collect();
+        self.sources.extend(subscriptions.iter().filter_map(|of| of.companion).map(|make| make()));
         let (mut empty, kinds) = empty_profile(&subscriptions)?;
         let default_sample_type = self.choose_default_sample_type(&empty, &kinds)?;
         empty.set_default_sample_type(default_sample_type);

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use super::AnySource;
 use crate::buffer::CollectedSample;
 use crate::collect::{Filter, Interpret, LevelSet, ReadMode, Record, Store, Subscriber, WhyUnseen};
 use crate::os::Thread;
@@ -99,6 +100,7 @@ pub struct Subscription {
     pub(super) timeline: Timeline,
     pub(super) frame_rules: Vec<FrameRule>,
     pub(super) why_unseen: Option<WhyUnseen>,
+    pub(super) companion: Option<fn() -> Box<dyn AnySource>>,
     pub(super) peak_of: Option<&'static DynKind>,
 }
 
@@ -111,6 +113,7 @@ impl Subscription {
             interpreter: None,
             frame_rules: Vec::new(),
             why_unseen: None,
+            companion: None,
             filter: None,
             peak_of: None,
             timeline: Timeline::default(),
@@ -120,6 +123,12 @@ impl Subscription {
     /// The kind that is subscribed to.
     pub fn kind(&self) -> &'static DynKind {
         self.kind
+    }
+
+    /// Has each recorder of this subscription also run the source that `make` gives, which has no kinds.
+    pub(crate) fn with_companion(mut self, make: fn() -> Box<dyn AnySource>) -> Self {
+        self.companion = Some(make);
+        self
     }
 
     /// Leaves the kind out of each profile for which `why` gives a warning.

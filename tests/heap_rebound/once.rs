@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use stack_recorder::{Allocator, Cpu, Heap};
+use stack_recorder::{Allocator, Builder, Cpu, Heap, Source, StackRecorder, Subscription, Thread};
 
 use crate::support::isolated;
 use crate::{Global, WRAPPED, malloc, of_part, part, totals, unnamed};
@@ -167,6 +167,18 @@ fn stacked_allocators_are_counted_once_and_sampled_without_bias() {
                 );
             }
         }
+    });
+}
+
+#[test]
+fn filtered_subscriptions_see_malloc_without_the_source() {
+    isolated(|| {
+        let me = Thread::current().id();
+        let filtered = |kind: Subscription| kind.filter(move |thread, _| thread.id() == me);
+        let kinds = Heap::exact().subscriptions().into_iter().map(filtered);
+        let recorder = kinds.fold(StackRecorder::builder(), Builder::register).start().unwrap();
+        malloc(1000);
+        assert_eq!(recorder.stop().unwrap().totals(), [1, 1000, 1, 1000]);
     });
 }
 

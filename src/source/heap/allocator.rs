@@ -48,7 +48,11 @@ impl<A: GlobalAlloc> Allocator<A> {
     unsafe fn sampled(&self, layout: Layout, zeroed: bool) -> *mut u8 {
         // SAFETY: the caller passes a layout whose size is not zero.
         let plain = move || unsafe { self.plain(layout, zeroed) };
-        match entry::decide(Entry::Allocator, layout.size()) {
+        let decision = match is_system::<A>() {
+            true => entry::decide_unmarked(layout.size()),
+            false => entry::decide(Entry::Allocator, layout.size()),
+        };
+        match decision {
             Decision::PassOn => plain(),
             Decision::Skip(local) if is_system::<A>() => match system::allocate(layout, zeroed) {
                 Some(block) => block,
@@ -71,15 +75,20 @@ impl<A: GlobalAlloc> Allocator<A> {
         unsafe { if zeroed { self.0.alloc_zeroed(layout) } else { self.0.alloc(layout) } }
     }
 
-    /// Allocates a block that sampling has skipped. It is out of line so that, around `System`, every
-    /// path ends in a tail call.
+    /// Allocates a skipped block that `System` cannot get directly. It is out of line so that every
+    /// other path ends in a tail call.
     ///
     /// # Safety
     /// The size of `layout` is not zero.
     #[inline(never)]
     unsafe fn marked(&self, layout: Layout, zeroed: bool, local: &Local) -> *mut u8 {
         // SAFETY: the caller passes a layout whose size is not zero.
-        entry::marked(local, Entry::Allocator, || unsafe { self.plain(layout, zeroed) })
+        let plain = || unsafe { self.plain(layout, zeroed) };
+        if entry::is_marked(local) {
+            plain()
+        } else {
+            entry::marked(local, Entry::Allocator, plain)
+        }
     }
 
     /// Allocates a block that sampling has not skipped, and records it.

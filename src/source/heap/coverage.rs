@@ -6,7 +6,6 @@
 //! `rebind(false)` would keep the other's blocks, never hear of their frees, and show them as leaks.
 
 use std::alloc::{Layout, alloc, dealloc};
-use std::fmt;
 use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
@@ -15,20 +14,25 @@ use super::entry::{Entry, HAS_REPORTS, RECORDS_MALLOC};
 use super::imports::Rebound;
 use crate::background::ProfilerScope;
 use crate::collect::WhyUnseen;
+use crate::expert::Draft;
 use crate::os::{self, PerProcess, Process, lock};
+use crate::recorder::AnySource;
+use crate::{Error, Source, Subscription};
 
 const CURE: &str = "wrap the global allocator in `stack_recorder::Allocator`";
 
 #[derive(Default)]
 struct Shared {
-    /// How many [`Registration`]s are active.
-    recorders: usize,
+    /// How many [`Coverage`]s are counted.
+    users: usize,
     rebound: Option<Rebound>,
+    /// Whether `FINDINGS` is up to date.
+    is_examined: bool,
 }
 
 static SHARED: PerProcess<Mutex<Shared>> = PerProcess::new();
 
-/// What the latest `start` found. It has its own lock, because traces read it under theirs.
+/// What was found out about the allocator. It has its own lock, because traces read it under theirs.
 #[derive(Default)]
 struct Findings {
     has_allocator: bool,
@@ -47,76 +51,81 @@ pub fn declare_preloaded(why_hidden: fn() -> Option<String>) {
     RECORDS_MALLOC.store(true, Relaxed);
 }
 
-/// Counts one recorder, from before its kinds are on until after they are off. A clone is inactive.
-pub(super) struct Registration(Option<Process>);
+/// Makes one of the heap's subscriptions bring a [`Coverage`] with it. `Heap` itself cannot do that
+/// job, since a program may register only its subscriptions, as it does to filter them.
+pub(super) fn cover(subscription: Subscription, rebinds: bool) -> Subscription {
+    let companion: fn() -> Box<dyn AnySource> = match rebinds {
+        true => || Box::new(Coverage { rebinds: true, counted_in: None }),
+        false => || Box::new(Coverage { rebinds: false, counted_in: None }),
+    };
+    subscription.with_companion(companion).unless_unseen(why_unseen(rebinds))
+}
 
-impl Registration {
-    pub const INACTIVE: Self = Self(None);
+/// Counts in [`Shared`] from before its recorder's kinds are on until after they are off.
+struct Coverage {
+    rebinds: bool,
+    counted_in: Option<Process>,
+}
 
-    pub fn new() -> Self {
-        let mut shared = lock(SHARED.get());
-        if shared.recorders == 0 {
-            HAS_REPORTS.store(false, Relaxed);
-        }
-        shared.recorders += 1;
-        Self(Some(Process::current()))
+impl Source for Coverage {
+    fn subscriptions(&self) -> Vec<Subscription> {
+        Vec::new()
     }
 
-    /// Rebinds `malloc` if that is wanted, and tries the program's allocator. The kinds must be on.
-    pub fn start(&self, rebinds: bool) {
+    fn before_start(&mut self) {
         let mut shared = lock(SHARED.get());
-        if rebinds && shared.rebound.is_none() {
+        if shared.users == 0 {
+            HAS_REPORTS.store(false, Relaxed);
+        }
+        shared.users += 1;
+        self.counted_in = Some(Process::current());
+    }
+
+    fn start(&mut self) -> Result<(), Error> {
+        let mut shared = lock(SHARED.get());
+        if self.rebinds && shared.rebound.is_none() {
             shared.rebound = Some(Rebound::start());
             RECORDS_MALLOC.store(true, Relaxed);
+        } else if shared.is_examined {
+            return Ok(());
         }
         let findings = match PRELOADED.get() {
             Some(why_hidden) => Findings { has_allocator: false, why_hidden: why_hidden() },
             None => examine(shared.rebound.as_ref()),
         };
         *lock(FINDINGS.get()) = findings;
+        shared.is_examined = true;
+        Ok(())
     }
 
-    /// A warning if some libraries' allocations are missing from totals that are otherwise there.
-    pub fn missed_libraries(&self) -> Option<String> {
-        let (cause, is_total) = lock(SHARED.get()).rebound.as_ref()?.gap()?;
-        (!is_total).then(|| {
-            format!(
+    fn before_profile(&mut self, draft: &mut Draft<'_>) {
+        // If not even the executable is rebound, an `Allocator` or the hooks are all that was expected.
+        if let Some((cause, false)) = lock(SHARED.get()).rebound.as_ref().and_then(Rebound::gap) {
+            draft.warn(format!(
                 "the heap lacks some libraries' calls of malloc and free, because {cause}: run the \
                  program under `stackrec record` to see them"
-            )
-        })
+            ));
+        }
     }
 }
 
-impl Drop for Registration {
+impl Drop for Coverage {
     fn drop(&mut self) {
-        if self.0.is_none_or(|process| process != Process::current()) {
+        if self.counted_in.is_none_or(|process| process != Process::current()) {
             return;
         }
         let _profiler = ProfilerScope::enter();
         let mut shared = lock(SHARED.get());
-        shared.recorders -= 1;
-        if shared.recorders == 0 {
+        shared.users -= 1;
+        if shared.users == 0 {
             RECORDS_MALLOC.store(PRELOADED.get().is_some(), Relaxed);
-            shared.rebound = None;
+            *shared = Shared::default();
         }
     }
 }
 
-impl Clone for Registration {
-    fn clone(&self) -> Self {
-        Self::INACTIVE
-    }
-}
-
-impl fmt::Debug for Registration {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.0.is_some() { "Active" } else { "Inactive" })
-    }
-}
-
 /// The test of whether a recorder with this setting has totals.
-pub(super) fn why_unseen(rebinds: bool) -> WhyUnseen {
+fn why_unseen(rebinds: bool) -> WhyUnseen {
     fn warning(why: impl FnOnce(&Findings) -> Option<String>) -> Option<String> {
         let findings = lock(FINDINGS.get());
         let is_seen = findings.has_allocator || HAS_REPORTS.load(Relaxed);

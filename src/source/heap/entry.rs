@@ -56,7 +56,21 @@ pub(super) fn decide(entry: Entry, size: usize) -> Decision {
         return Decision::PassOn;
     }
     match local_without_call() {
-        Some(local) if local.in_allocator.load(Relaxed) != 0 => decide_nested(local, entry),
+        Some(local) if is_marked(local) => decide_nested(local, entry),
+        Some(local) if rate.skips_in(local, &[1, size as i64]) => Decision::Skip(local),
+        _ => Decision::Undecided,
+    }
+}
+
+/// As [`decide`], for a caller that can make a skipped call without any hook seeing it. Such a call
+/// needs no mark, so this does not look for one.
+#[inline(always)]
+pub(super) fn decide_unmarked(size: usize) -> Decision {
+    let rate = record::rate();
+    if rate == Rate::OFF {
+        return Decision::PassOn;
+    }
+    match local_without_call() {
         Some(local) if rate.skips_in(local, &[1, size as i64]) => Decision::Skip(local),
         _ => Decision::Undecided,
     }
@@ -66,6 +80,11 @@ pub(super) fn decide(entry: Entry, size: usize) -> Decision {
 #[inline(always)]
 pub(super) fn decide_resize(entry: Entry, block: *mut u8, size: usize) -> Decision {
     if may_be_live(block) { Decision::Undecided } else { decide(entry, size) }
+}
+
+#[inline(always)]
+pub(super) fn is_marked(local: &Local) -> bool {
+    local.in_allocator.load(Relaxed) != 0
 }
 
 /// Decides on a call that comes while the thread is marked.
@@ -93,7 +112,8 @@ pub(super) fn marked(local: &Local, entry: Entry, call: impl FnOnce() -> *mut u8
 #[inline(always)]
 pub(super) fn recorded(entry: Entry, size: usize, call: impl FnOnce() -> *mut u8) -> *mut u8 {
     let local = local();
-    if local.in_allocator.load(Relaxed) != 0 {
+    if is_marked(local) {
+        record::ignore(size);
         return match decide_nested(local, entry) {
             Decision::Skip(local) => marked(local, entry, call),
             _ => call(),

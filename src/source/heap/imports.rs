@@ -5,7 +5,7 @@
 
 use std::ffi::c_int;
 
-use super::malloc as body;
+use super::{malloc as body, system};
 use crate::rebind::{COPIES, Import, Rebinding};
 use crate::unwind::modules;
 
@@ -14,11 +14,10 @@ use crate::unwind::modules;
 macro_rules! imports {
     ($abi:literal: $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
         #[allow(non_snake_case, reason = "it has the name of its function")]
-        pub(super) mod $name {
+        mod $name {
             use super::*;
 
-            pub static IMPORT: Import = Import::new(stringify!($name), HOOKS);
-            pub const HOOKS: [*const (); COPIES] = crate::rebind::hooks!(hook);
+            pub static IMPORT: Import = Import::new(stringify!($name), crate::rebind::hooks!(hook));
 
             unsafe extern $abi fn hook<const COPY: usize>($($argument: $type),*) -> $result {
                 type Real = unsafe extern $abi fn($($type),*) -> $result;
@@ -134,13 +133,20 @@ pub(super) struct Rebound {
 impl Rebound {
     pub fn start() -> Self {
         let c_functions = Rebinding::start(C_FUNCTIONS);
-        let is_libcs = |import: &Import| is_in_libc(import.next(0));
-        super::system::allow_direct_calls(
-            [&malloc::IMPORT, &calloc::IMPORT, &realloc::IMPORT, &free::IMPORT].map(is_libcs),
-        );
+        for (bypass, import) in [
+            (&system::MALLOC, &malloc::IMPORT),
+            (&system::CALLOC, &calloc::IMPORT),
+            (&system::REALLOC, &realloc::IMPORT),
+            (&system::FREE, &free::IMPORT),
+        ] {
+            if is_in_libc(import.next(0)) {
+                // SAFETY: the first copy of each hook leads to `next(0)`, which never changes.
+                unsafe { bypass.open(import.hook(0), import.next(0)) };
+            }
+        }
         // The C++ runtime's own `new` is seen anyway, through `malloc`. With `panic = "abort"` a hook
         // may lack the unwind tables that an exception needs, so it is used only where it must be.
-        let wants_operators = cfg!(panic = "unwind") || !is_libcs(&malloc::IMPORT);
+        let wants_operators = cfg!(panic = "unwind") || !is_in_libc(malloc::IMPORT.next(0));
         Self {
             c_functions,
             _cpp_operators: wants_operators.then(|| Rebinding::start(CPP_OPERATORS)),

@@ -33,9 +33,7 @@ mod system;
 
 pub use allocator::Allocator;
 
-use crate::expert::Draft;
-use crate::{Error, Sampling, Source, Subscription, Timeline};
-use coverage::Registration;
+use crate::{Sampling, Source, Subscription, Timeline};
 #[cfg(not(tuned))]
 use no_imports::{imports, system};
 use record::{ALLOCATIONS, LIVE};
@@ -78,7 +76,6 @@ pub struct Heap {
     sampling: Sampling,
     has_peak: bool,
     pub(crate) rebinds: bool,
-    registration: Registration,
 }
 
 impl Default for Heap {
@@ -90,7 +87,7 @@ impl Default for Heap {
 
 impl Heap {
     const fn new(sampling: Sampling) -> Self {
-        Self { sampling, has_peak: false, rebinds: true, registration: Registration::INACTIVE }
+        Self { sampling, has_peak: false, rebinds: true }
     }
 
     /// One sample for each `mean` bytes allocated, on average. A block of that size or more is
@@ -218,21 +215,6 @@ impl Source for Heap {
             Subscription::new(&LIVE).in_hook(),
         ];
         let all = always.into_iter().chain(self.peak_subscription());
-        all.map(|kind| kind.unless_unseen(coverage::why_unseen(self.rebinds))).collect()
-    }
-
-    fn before_start(&mut self) {
-        self.registration = Registration::new();
-    }
-
-    fn start(&mut self) -> Result<(), Error> {
-        self.registration.start(self.rebinds);
-        Ok(())
-    }
-
-    fn before_profile(&mut self, draft: &mut Draft<'_>) {
-        if let Some(warning) = self.registration.missed_libraries() {
-            draft.warn(warning);
-        }
+        all.map(|kind| coverage::cover(kind, self.rebinds)).collect()
     }
 }

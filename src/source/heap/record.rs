@@ -59,6 +59,13 @@ pub(super) fn allocate<'a>(
     }
 }
 
+/// Finishes the sampling draw of an allocation that must not be recorded. Left unfinished, the draw
+/// would decide on the next one.
+#[cold]
+pub(super) fn ignore(size: usize) {
+    rate().draw(&[1, size as i64]);
+}
+
 /// Whether there may be holds.
 #[inline(always)]
 pub(super) fn is_on() -> bool {

@@ -9,27 +9,42 @@
 
 use std::alloc::{Layout, System};
 use std::any::type_name;
-use std::ffi::c_void;
 use std::mem::transmute;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::imports::{calloc, free, malloc, realloc};
-
-/// `malloc`'s blocks have this alignment, unless they are smaller than it.
+/// The C library gives this alignment to a block of any size.
 const MALLOC_ALIGNMENT: usize = 16;
 
-/// For `malloc`, `calloc`, `realloc` and `free`: the first hook if it may be bypassed, or else null.
-static BYPASSED_HOOKS: [AtomicPtr<()>; 4] = [const { AtomicPtr::new(null_mut()) }; 4];
+/// A way around the hook of one function. It is opened once, and stays valid for ever.
+pub(super) struct Bypass {
+    /// Null until the bypass is open.
+    hook: AtomicPtr<()>,
+    real: AtomicPtr<()>,
+}
 
-/// Says whether the first hooks of `malloc`, `calloc`, `realloc` and `free` lead to the C library.
-pub(super) fn allow_direct_calls(are_libcs: [bool; 4]) {
-    let hooks = [malloc::HOOKS[0], calloc::HOOKS[0], realloc::HOOKS[0], free::HOOKS[0]];
-    for ((word, hook), is_libcs) in BYPASSED_HOOKS.iter().zip(hooks).zip(are_libcs) {
-        if is_libcs {
-            word.store(hook.cast_mut(), Release);
-        }
+pub(super) static MALLOC: Bypass = Bypass::closed();
+pub(super) static CALLOC: Bypass = Bypass::closed();
+pub(super) static REALLOC: Bypass = Bypass::closed();
+pub(super) static FREE: Bypass = Bypass::closed();
+
+impl Bypass {
+    const fn closed() -> Self {
+        Self { hook: AtomicPtr::new(null_mut()), real: AtomicPtr::new(null_mut()) }
+    }
+
+    /// # Safety
+    /// `hook` leads to `real`, which is the C library's function with the name of this static.
+    pub unsafe fn open(&self, hook: *const (), real: *const ()) {
+        self.real.store(real.cast_mut(), Relaxed);
+        self.hook.store(hook.cast_mut(), Release);
+    }
+
+    /// The real function, if the import holds our hook. Taking a function's address reads its import.
+    #[inline(always)]
+    fn around(&self, imported: *const ()) -> Option<*mut ()> {
+        (self.hook.load(Acquire).cast_const() == imported).then(|| self.real.load(Relaxed))
     }
 }
 
@@ -39,35 +54,24 @@ pub(super) fn is_system<A>() -> bool {
     size_of::<A>() == 0 && type_name::<A>() == type_name::<System>()
 }
 
-/// `imported` is a function's address, which is read from its import.
-#[inline(always)]
-fn may_bypass(index: usize, imported: *const ()) -> bool {
-    BYPASSED_HOOKS[index].load(Acquire).cast_const() == imported
-}
-
-#[inline(always)]
-fn malloc_suffices(layout: Layout, size: usize) -> bool {
-    layout.align() <= MALLOC_ALIGNMENT && layout.align() <= size
-}
-
 #[inline(always)]
 pub(super) fn allocate(layout: Layout, zeroed: bool) -> Option<*mut u8> {
     type Malloc = unsafe extern "C" fn(usize) -> *mut u8;
     type Calloc = unsafe extern "C" fn(usize, usize) -> *mut u8;
-    let size = layout.size();
-    // SAFETY: a hook that may be bypassed has a next function, which is the C library's of that name.
-    unsafe {
-        match zeroed {
-            _ if !malloc_suffices(layout, size) => None,
-            false if may_bypass(0, libc::malloc as *const ()) => {
-                Some(transmute::<*const (), Malloc>(malloc::IMPORT.next(0))(size))
-            }
-            true if may_bypass(1, libc::calloc as *const ()) => {
-                Some(transmute::<*const (), Calloc>(calloc::IMPORT.next(0))(size, 1))
-            }
-            _ => None,
-        }
+    if layout.align() > MALLOC_ALIGNMENT {
+        return None;
     }
+    // SAFETY: an open bypass has the C library's function of that name, which takes any size.
+    Some(unsafe {
+        if zeroed {
+            transmute::<*mut (), Calloc>(CALLOC.around(libc::calloc as *const ())?)(
+                layout.size(),
+                1,
+            )
+        } else {
+            transmute::<*mut (), Malloc>(MALLOC.around(libc::malloc as *const ())?)(layout.size())
+        }
+    })
 }
 
 /// # Safety
@@ -75,18 +79,20 @@ pub(super) fn allocate(layout: Layout, zeroed: bool) -> Option<*mut u8> {
 #[inline(always)]
 pub(super) unsafe fn reallocate(block: *mut u8, layout: Layout, size: usize) -> Option<*mut u8> {
     type Realloc = unsafe extern "C" fn(*mut u8, usize) -> *mut u8;
-    let is_direct = malloc_suffices(layout, size) && may_bypass(2, libc::realloc as *const ());
-    // SAFETY: the next function is the C library's `realloc`, and `System`'s blocks are that library's.
-    is_direct
-        .then(|| unsafe { transmute::<*const (), Realloc>(realloc::IMPORT.next(0))(block, size) })
+    if layout.align() > MALLOC_ALIGNMENT {
+        return None;
+    }
+    let real = REALLOC.around(libc::realloc as *const ())?;
+    // SAFETY: this is the C library's `realloc`, which is what `System` would have reached.
+    Some(unsafe { transmute::<*mut (), Realloc>(real)(block, size) })
 }
 
 /// # Safety
 /// `block` is a live block of `System`'s.
 #[inline(always)]
 pub(super) unsafe fn free(block: *mut u8) -> Option<()> {
-    type Free = unsafe extern "C" fn(*mut c_void);
-    // SAFETY: the next function is the C library's `free`, and `System`'s blocks are that library's.
-    may_bypass(3, libc::free as *const ())
-        .then(|| unsafe { transmute::<*const (), Free>(free::IMPORT.next(0))(block.cast()) })
+    let real = FREE.around(libc::free as *const ())?;
+    // SAFETY: this is the C library's `free`, which is what `System` would have reached.
+    unsafe { transmute::<*mut (), unsafe extern "C" fn(*mut u8)>(real)(block) };
+    Some(())
 }
