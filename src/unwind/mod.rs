@@ -25,7 +25,9 @@ pub(crate) use platform::{
     on_scratch_stack, skipped_between, walk, walk_blocked,
 };
 #[cfg(tuned)]
-pub(crate) use platform::{RememberedStack, gather_words, read_memory, read_word, read_words};
+pub(crate) use platform::{
+    RememberedStack, gather_words, is_on_alternate_stack, read_memory, read_word, read_words,
+};
 pub(crate) use stack_recorder_core::engine::Registers;
 
 /// Where the registers that start a walk come from.

@@ -2,12 +2,13 @@
 
 use std::hint::black_box;
 use std::os::unix::thread::JoinHandleExt;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{Scope, scope};
 use std::time::Instant;
 
+use stack_recorder::Source;
 use stack_recorder::sync::{FairMutex, LockHook};
 
 use super::*;
@@ -105,6 +106,18 @@ fn with_rebinding_off_only_locks_with_a_hook_are_seen() {
         });
         let profile = recorder.stop().unwrap();
         assert_eq!((at(&profile, "waits", "stuck"), profile.total("waits")), (0, Some(1)));
+    });
+}
+
+#[test]
+fn a_recorder_of_the_subscriptions_alone_sees_foreign_locks_too() {
+    isolated(|| {
+        let subscriptions = Contention::default().subscriptions().into_iter();
+        let recorder =
+            subscriptions.fold(StackRecorder::builder(), Builder::register).start().unwrap();
+        let lock = Mutex::new(());
+        scope(|threads| slow(lock.lock(), || spawn_sleeper(threads, || stuck(&lock))));
+        assert!(at(&recorder.stop().unwrap(), "delay", "slow") >= 200_000_000);
     });
 }
 
@@ -221,6 +234,76 @@ fn signals_that_interrupt_a_sleep_do_not_split_its_wait() {
         let profile = watch.stop();
         assert_eq!([at(&profile, "waits", "stuck"), at(&profile, "contentions", "slow")], [1, 1]);
         assert_sides_agree(&profile);
+    });
+}
+
+#[test]
+fn locks_are_told_from_condvars_however_short_the_stacks_are() {
+    isolated(|| {
+        let recorder = builder(Contention::default()).max_depth(1).start().unwrap();
+        crate::scenes::idle::play();
+        assert_between(recorder.take().unwrap().total("wait").unwrap(), ms(0), ms(300));
+        let lock = parking_lot::Mutex::new(());
+        scope(|threads| slow(lock.lock(), || spawn_sleeper(threads, || drop(lock.lock()))));
+        let profile = recorder.stop().unwrap();
+        assert!(profile.total("delay") >= Some(200_000_000), "{profile}");
+        assert_eq!(at(&profile, "delay", "[lock or condition variable]"), 0);
+    });
+}
+
+#[test]
+fn the_unlock_of_a_one_byte_mutex_is_not_taken_for_its_neighbours() {
+    #[repr(align(8))]
+    struct Pair([parking_lot::Mutex<()>; 2]);
+    isolated(|| {
+        let recorder = builder(Contention::default()).start().unwrap();
+        let (Pair([first, second]), condvar) =
+            (&Pair(Default::default()), parking_lot::Condvar::new());
+        scope(|threads| {
+            spawn_sleeper(threads, || condvar.wait(&mut second.lock()));
+            slow(first.lock(), || {
+                spawn_sleeper(threads, || drop(first.lock()));
+                sleep(ms(200));
+                let _guard = second.lock();
+                condvar.notify_one();
+            });
+        });
+        let profile = recorder.stop().unwrap();
+        assert!(at(&profile, "delay", "slow") >= 400_000_000, "{profile}");
+    });
+}
+
+#[test]
+fn a_signal_handler_that_waits_and_wakes_fits_on_the_alternate_stack_of_std() {
+    /// What is left of 8 KiB beside the largest signal frame without AMX.
+    const LIMIT: usize = 4400;
+    static LOCK: Mutex<()> = Mutex::new(());
+    static HANDLER_AT: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn handler(signal: i32) {
+        HANDLER_AT.store(&raw const signal as usize, Relaxed);
+        drop(LOCK.lock());
+    }
+    isolated(|| {
+        let _recorder = builder(Contention::exact()).raw_samples(10).start().unwrap();
+        let mut painted = vec![0xa5_u8; 64 << 10];
+        let base = painted.as_mut_ptr() as usize;
+        scope(|threads| {
+            let _guard = LOCK.lock();
+            // SAFETY: the stack outlives the thread, and the handler interrupts only `raise`.
+            spawn_sleeper(threads, || unsafe {
+                let stack = libc::stack_t { ss_sp: base as _, ss_flags: 0, ss_size: 64 << 10 };
+                let mut action = std::mem::zeroed::<libc::sigaction>();
+                (action.sa_sigaction, action.sa_flags) =
+                    (handler as *const () as _, libc::SA_ONSTACK);
+                libc::sigaltstack(&stack, std::ptr::null_mut());
+                libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut());
+                libc::raise(libc::SIGUSR1);
+            });
+            spawn_sleeper(threads, || stuck(&LOCK));
+        });
+        let used =
+            HANDLER_AT.load(Relaxed) - base - painted.iter().position(|&it| it != 0xa5).unwrap();
+        assert!(used <= LIMIT, "{used} bytes");
     });
 }
 

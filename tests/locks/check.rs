@@ -37,5 +37,6 @@ pub fn assert_as_played(profile: &Profile, lines: &str) {
         wait - accounted < 300_000_000,
         "{wait} ns, of which {accounted} were planted\n{profile}"
     );
-    assert!(wait.abs_diff(delay) < 5_000_000, "wait {wait}, delay {delay}");
+    // A wait that is still open when the process exits has no holder yet.
+    assert!((wait - delay).abs() < wait / 1000, "wait {wait}, delay {delay}");
 }

@@ -49,7 +49,9 @@ pub enum Role {
     StdWriter,
     /// It waits for a lock that is built on parking_lot_core.
     ParkingLotLock,
-    /// The sleep is not for a lock.
+    /// It waits for a condition variable or the like.
+    NotLock,
+    /// Any other function. It sleeps on no lock, unless one's slow path was inlined into it.
     Other,
 }
 
@@ -65,7 +67,7 @@ const PARKING_LOT_METHODS: [&str; 8] = [
     "call_once_slow",
 ];
 
-/// The symbol of every function whose role is not [`Role::Other`] has one of these.
+/// The symbol of every wrapper and of every function that waits for a lock has one of these.
 const SYMBOL_PARTS: [&str; 4] = ["futex", "parking_lot", "_slow", "_contended"];
 
 impl Role {
@@ -74,6 +76,10 @@ impl Role {
         let path = without_generic_arguments(function);
         let mut names = path.rsplit("::").filter(|name| !name.is_empty() && !name.starts_with('{'));
         let (method, owner) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
+        if owner.ends_with("Condvar") || path.starts_with("parking_lot_core::word_lock::") {
+            // The latter is the lock of parking_lot's own queues, which its `Condvar` takes too.
+            return Self::NotLock;
+        }
         if path.starts_with("std::") {
             return match (owner, method) {
                 (_, "futex_wait") => Self::Wrapper,
@@ -83,9 +89,8 @@ impl Role {
                 _ => Self::Other,
             };
         }
-        // The lock of parking_lot's own queues is taken for its condition variables too.
-        if let Some(inside) = path.strip_prefix("parking_lot_core::") {
-            return if inside.starts_with("word_lock::") { Self::Other } else { Self::Wrapper };
+        if path.starts_with("parking_lot_core::") {
+            return Self::Wrapper;
         }
         let is_slow_path = method.ends_with("_slow") || method.ends_with("_contended");
         let is_of_lock = owner.ends_with("Mutex") || owner.ends_with("Lock");
@@ -123,6 +128,9 @@ pub fn functions_in(path: &Path, file: &File) -> Option<Vec<(Range<u64>, Role)>>
     let (table, endian) = (elf.elf_symbol_table(), elf.endian());
     let names = elf.section_by_index(table.string_section()).ok()?.data().ok()?;
 
+    // After `strip -x` the table has only some of the functions.
+    table.iter().find(|symbol| symbol.st_type() == elf::STT_FUNC && symbol.is_local())?;
+
     // A search of all the names at once is many times faster than a look at each symbol's.
     let matches = SYMBOL_PARTS.iter().flat_map(|part| memmem::find_iter(names, part));
     let starts = matches.filter_map(|at| u32::try_from(memrchr(0, &names[..at])? + 1).ok());
@@ -148,15 +156,12 @@ pub(super) fn confirm(profile: &mut Profile) {
         return;
     }
     // Without debug information a recorder sees no inlined function, so none counts here either.
-    let role = |at: Location<'_>| match at.lines().last() {
-        Some(outermost) => Some(Role::of(outermost.function)),
-        None => at.mapping().filter(|mapping| mapping.has_functions).map(|_| Role::Other),
-    };
+    let role = |at: Location<'_>| at.lines().last().map(|outermost| Role::of(outermost.function));
     let roles = Vec::from_iter(profile.locations().map(role));
     // Where the sleeper's frames are in an unconfirmed stack, and their verdict if they have one.
     let judge = |profile: &Profile, stack: &[u32]| {
         stack.first().filter(|&&leaf| is_mark[leaf as usize])?;
-        let start = stack.iter().position(|&at| profile.locations.get(at).address != 0)?;
+        let start = 1 + stack[1..].iter().position(|&at| profile.locations.get(at).address != 0)?;
         let sleeper = start..stack.len().min(start + FRAMES);
         let mut roles = stack[sleeper.clone()].iter().map(|&at| roles[at as usize]);
         let deciding = roles.find(|&role| role != Some(Role::Wrapper)).flatten();
@@ -164,7 +169,8 @@ pub(super) fn confirm(profile: &mut Profile) {
     };
 
     profile.retain_stacks(|profile, stack| {
-        judge(profile, stack).is_none_or(|(_, role)| role != Some(Role::Other))
+        judge(profile, stack)
+            .is_none_or(|(_, role)| !matches!(role, Some(Role::NotLock | Role::Other)))
     });
     profile.rewrite_stacks(|profile, stack, new| match judge(profile, stack) {
         Some((sleeper, Some(_))) => {
@@ -185,6 +191,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_mark_in_a_stack_that_no_recorder_made_loses_no_value() {
+        let mut builder = Profile::builder();
+        let kind = builder.add_kind("waits", [("waits", "count")]).unwrap();
+        let mark = builder.add_location(None, 1, &[crate::Line::new(UNCONFIRMED)]);
+        let lock = builder.add_location(None, 2, &[crate::Line::new("a::RawMutex::lock_slow")]);
+        for stack in [&[mark][..], &[mark, lock], &[lock, mark]] {
+            builder.add_sample(kind, &[1], stack, &[]).unwrap();
+        }
+        let mut profile = builder.build();
+        confirm(&mut profile);
+        assert_eq!(profile.totals(), [3]);
+    }
+
+    #[test]
     fn locks_are_told_from_other_sleepers_in_either_mangling_scheme() {
         for (function, role) in [
             ("<std::sys::sync::mutex::futex::Mutex>::lock_contended", Role::StdMutex),
@@ -194,7 +214,7 @@ mod tests {
             ("std::sys::sync::rwlock::futex::RwLock::read_contended", Role::StdReader),
             ("<std::sys::sync::rwlock::futex::RwLock>::write_contended", Role::StdWriter),
             ("std::sys::pal::unix::futex::futex_wait", Role::Wrapper),
-            ("<std::sys::sync::condvar::futex::Condvar>::wait", Role::Other),
+            ("<std::sys::sync::condvar::futex::Condvar>::wait", Role::NotLock),
             ("parking_lot::raw_rwlock::RawRwLock<_>::lock_common", Role::ParkingLotLock),
             (
                 "<parking_lot::raw_rwlock::RawRwLock>::lock_common::<fn() -> u8>",
@@ -207,8 +227,8 @@ mod tests {
                 Role::Wrapper,
             ),
             ("<parking_lot_core::thread_parker::imp::ThreadParker as a::T>::park", Role::Wrapper),
-            ("parking_lot_core::word_lock::WordLock::lock_slow", Role::Other),
-            ("parking_lot::condvar::Condvar::wait_until_internal", Role::Other),
+            ("parking_lot_core::word_lock::WordLock::lock_slow", Role::NotLock),
+            ("parking_lot::condvar::Condvar::wait_until_internal", Role::NotLock),
             ("parking_lot::once::Once::wait_slow", Role::Other),
             ("core::ops::function::FnOnce::call_once", Role::Other),
             ("app::run::<parking_lot::raw_mutex::RawMutex::lock_slow>", Role::Other),

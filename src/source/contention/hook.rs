@@ -308,7 +308,18 @@ impl LockRelease<'_> {
 #[cfg(tuned)]
 #[inline(always)]
 pub(super) fn wants_wait() -> bool {
-    WAITS.is_enabled() && !ProfilerScope::is_active() && !os::local().in_lock_wait.load(Relaxed)
+    WAITS.is_enabled()
+        && !ProfilerScope::is_active()
+        && !os::local().in_lock_wait.load(Relaxed)
+        && has_stack_room()
+}
+
+/// False where recording a lock without a hook could overflow the stack. Unoptimized, that takes more
+/// than an alternate signal stack has to spare, and the program has not asked for the record.
+#[cfg(tuned)]
+#[inline(always)]
+pub(super) fn has_stack_room() -> bool {
+    !cfg!(unoptimized) || !crate::unwind::is_on_alternate_stack()
 }
 
 /// The label `lock`, if the lock has a name.

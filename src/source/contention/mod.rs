@@ -33,13 +33,11 @@ mod unconfirmed;
 pub use hook::{LockHook, LockRelease, LockWait};
 pub(super) use spinning::SpinningWait;
 
-use std::fmt;
 use std::time::Duration;
 
 use self::foreign::ForeignLocks;
 use self::kinds::{DELAYS, WAITS};
-use crate::expert::Draft;
-use crate::{Error, Sampling, Source, Subscription};
+use crate::{Sampling, Source, Subscription};
 
 /// About the time that it takes to put a thread to sleep and wake it. With this threshold a thread
 /// records at most a hundred thousand waits a second, and a second of waiting is estimated to
@@ -80,24 +78,10 @@ const DEFAULT_THRESHOLD: Duration = Duration::from_micros(10);
 /// ```
 ///
 /// Recorders that run at once share the lowest threshold that any asked for.
+#[derive(Clone, Debug)]
 pub struct Contention {
     sampling: Sampling,
     pub(crate) rebinds: bool,
-    /// `Some` while a recorder runs with this value.
-    foreign: Option<ForeignLocks>,
-}
-
-impl Clone for Contention {
-    fn clone(&self) -> Self {
-        Self { foreign: None, ..*self }
-    }
-}
-
-impl fmt::Debug for Contention {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { sampling, rebinds, .. } = self;
-        f.debug_struct("Contention").field("sampling", sampling).field("rebind", rebinds).finish()
-    }
 }
 
 impl Default for Contention {
@@ -117,7 +101,7 @@ impl Contention {
 
     /// Records every wait, however short.
     pub const fn exact() -> Self {
-        Self { sampling: Sampling::ALL, rebinds: true, foreign: None }
+        Self { sampling: Sampling::ALL, rebinds: true }
     }
 
     /// Whether to see the locks that have no hook, by pointing the program's imports of `syscall` and
@@ -131,29 +115,19 @@ impl Contention {
 
 impl Source for Contention {
     fn subscriptions(&self) -> Vec<Subscription> {
-        [&DELAYS, &WAITS]
-            .map(|kind| Subscription::new(kind).in_hook().sampling(self.sampling))
-            .into()
+        let subscribe = |kind| {
+            let subscription = Subscription::new(kind).in_hook().sampling(self.sampling);
+            match self.rebinds {
+                true => subscription.with_companion(|| Box::new(ForeignLocks::default())),
+                false => subscription,
+            }
+        };
+        vec![subscribe(&DELAYS), subscribe(&WAITS)]
     }
 
     fn before_start(&mut self) {
         if !WAITS.is_enabled() {
             delay_counter::reset_all();
         }
-    }
-
-    fn start(&mut self) -> Result<(), Error> {
-        self.foreign = self.rebinds.then(ForeignLocks::start);
-        Ok(())
-    }
-
-    fn before_profile(&mut self, draft: &mut Draft<'_>) {
-        if let Some(warning) = self.foreign.as_ref().and_then(ForeignLocks::warning) {
-            draft.warn(warning);
-        }
-    }
-
-    fn stop(&mut self) {
-        self.foreign = None;
     }
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::unwind::{Frame, modules};
 
-/// The lock's address and its module, packed as a [`Frame`] is. Zero if it is in no module.
+/// The lock's address and its module, if it is in one, packed as a [`Frame`] is.
 pub(super) struct StaticLock(AtomicU64);
 
 /// Room for a label. A module whose file name does not fit has locks without one.
@@ -27,9 +27,10 @@ impl StaticLock {
     }
 
     pub fn set(&self, address: usize) {
-        // For a library that can be unloaded, the search takes system calls.
+        // The search looks at every module, and takes system calls for one that can be unloaded.
         if Frame::from_bits(self.0.load(Relaxed)).address() != address as u64 {
-            self.0.store(modules::static_at(address).map_or(0, Frame::to_bits), Relaxed);
+            self.0
+                .store(modules::static_at(address).map_or(address as u64, Frame::to_bits), Relaxed);
         }
     }
 

@@ -11,9 +11,9 @@
 //! would stay in the hook, and go to the next holder, who only waited.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use super::hook::LockHook;
+use super::hook::{LockHook, has_stack_room};
 use super::static_lock::{LabelBuffer, StaticLock};
 use super::unconfirmed::{SharedFrames, SleeperFrames};
 use crate::buffer::Site;
@@ -42,6 +42,14 @@ static BUCKETS: [Bucket; 1 << BUCKET_BITS] =
     [const { Bucket([const { AtomicU64::new(0) }; WAYS]) }; 1 << BUCKET_BITS];
 static SLOTS: [[Slot; WAYS]; 1 << BUCKET_BITS] =
     [const { [const { Slot::new() }; WAYS] }; 1 << BUCKET_BITS];
+
+/// Frees the slots of a parent's threads, which never leave in a forked child. Not for signal handlers.
+pub(super) fn forget_waiters() {
+    let words = BUCKETS.iter().flat_map(|bucket| &bucket.0);
+    for (word, slot) in words.zip(SLOTS.as_flattened()).filter(|(it, _)| it.load(Relaxed) != 0) {
+        slot.hook.release_at(None, Stack::default, || word.fetch_and(!WAITERS, Release));
+    }
+}
 
 /// Tells apart the locks that an unlock may mean, where it gives only an address near the lock's.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -83,7 +91,9 @@ impl LockId {
         while way < WAYS {
             match words[way].load(Relaxed) & !WAITERS {
                 0 => break,
-                id if id == self.0 && !slots[way].hook.is_idle() => return Some(&slots[way]),
+                id if id == self.0 && !slots[way].hook.is_idle() => {
+                    return has_stack_room().then_some(&slots[way]);
+                }
                 _ => way += 1,
             }
         }
@@ -103,7 +113,8 @@ impl LockId {
             let is_own = |way: &usize| seen[*way] & !WAITERS == self.0;
             let has_room = |way: &usize| seen[*way] & WAITERS != WAITERS;
             let is_free = |way: &usize| seen[*way] & WAITERS == 0 && slots[*way].hook.is_idle();
-            // Waiters that race here choose the same slot, so the loser joins the winner.
+            // Waiters that race here choose the same slot, so the loser joins the winner. If a slot
+            // becomes free just then, the lock has two for a moment, and no holder finds the second.
             let (way, new) = match (0..WAYS).filter(is_own).find(has_room) {
                 Some(way) => (way, seen[way] + 1),
                 None => ((0..WAYS).find(is_free)?, self.0 + 1),
@@ -128,9 +139,10 @@ impl LockId {
         let (membership, unlisted) = (self.join(), Slot::new());
         let slot = membership.as_ref().map_or(&unlisted, |membership| membership.slot);
         if membership.as_ref().is_none_or(|membership| membership.is_first) {
-            slot.static_lock.set(self.address());
             slot.sleeper.set(sleeper);
+            slot.has_second_queue.store(false, Relaxed);
         }
+        slot.static_lock.set(self.address());
         let mut buffer = LabelBuffer::new();
         let name = slot.static_lock.label(&mut buffer);
         let unlocks = slot.unlocks.load(Acquire);
@@ -185,16 +197,21 @@ struct Membership {
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        self.word.fetch_sub(1, Release);
+        // The count is zero only after `forget_waiters`.
+        _ = self
+            .word
+            .fetch_update(Release, Relaxed, |word| (word & WAITERS != 0).then(|| word - 1));
     }
 }
 
-/// What the table keeps for one lock. The first waiter sets `static_lock` and `sleeper`.
+/// What the table keeps for one lock. The first waiter sets `sleeper`.
 pub(super) struct Slot {
     hook: LockHook,
     unlocks: AtomicU32,
     static_lock: StaticLock,
     sleeper: SharedFrames,
+    /// Whether a waiter sleeps in parking_lot's queue for the address after the lock's.
+    pub has_second_queue: AtomicBool,
 }
 
 impl Slot {
@@ -204,6 +221,7 @@ impl Slot {
             unlocks: AtomicU32::new(0),
             static_lock: StaticLock::new(),
             sleeper: SharedFrames::new(),
+            has_second_queue: AtomicBool::new(false),
         }
     }
 

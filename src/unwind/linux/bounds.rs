@@ -128,6 +128,11 @@ fn initial_stack() -> Range<usize> {
     top.saturating_sub(limit[0].min(LARGEST) as usize)..top
 }
 
+/// Whether the caller runs on the alternate signal stack. It makes a system call.
+pub(crate) fn is_on_alternate_stack() -> bool {
+    alternate_top_above(Registers::here().sp).is_some()
+}
+
 /// The top of the alternate signal stack, if the live frame at `sp` is on it. Some hosts count a
 /// guard page as part of that stack, so only what is above a live frame is certain to be readable.
 #[cold]

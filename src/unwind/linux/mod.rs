@@ -50,7 +50,7 @@ mod unloadable;
 use super::Registers;
 pub(crate) use arch::interrupted_registers;
 pub(crate) use blocked::walk_blocked;
-pub(crate) use bounds::StackBounds;
+pub(crate) use bounds::{StackBounds, is_on_alternate_stack};
 pub(crate) use fingerprint::Fingerprint;
 pub(crate) use last_stack::{LastStack, LibraryList};
 pub(crate) use local::walk;

@@ -92,6 +92,10 @@ pub mod idle {
     use std::thread::{park, scope, sleep};
     use std::time::Duration;
 
+    /// The two words look like a `RwLock` that has every kind of waiter.
+    #[repr(C)]
+    struct AfterOnes(#[allow(dead_code, reason = "only a profiler reads it")] u32, Condvar);
+
     /// Threads sleep on everything but locks. No line expects anything of them.
     pub fn play() -> String {
         let (done, barrier, cell) = (&Mutex::new(false), Barrier::new(2), OnceLock::new());
@@ -102,10 +106,10 @@ pub mod idle {
         let condvars = [0, 1, 2, 3, 5, 6].map(|notifications| {
             let condvar = Condvar::new();
             (0..notifications).for_each(|_| condvar.notify_one());
-            condvar
+            AfterOnes(u32::MAX, condvar)
         });
         scope(|threads| {
-            for condvar in &condvars {
+            for AfterOnes(_, condvar) in &condvars {
                 threads.spawn(|| drop(condvar.wait_while(done.lock().unwrap(), |done| !*done)));
             }
             threads.spawn(|| other_condvar.wait_while(&mut other_done.lock(), |done| !*done));
@@ -113,9 +117,11 @@ pub mod idle {
             threads.spawn(|| barrier.wait());
             threads.spawn(|| cell.wait());
             let parked = threads.spawn(park);
+            sleep(Duration::from_millis(20));
+            condvars[0].1.notify_all();
             sleep(Duration::from_millis(400));
             (*done.lock().unwrap(), *other_done.lock()) = (true, true);
-            condvars.iter().for_each(Condvar::notify_all);
+            condvars.iter().for_each(|it| it.1.notify_all());
             other_condvar.notify_all();
             sender.send(()).unwrap();
             barrier.wait();

@@ -31,12 +31,13 @@ fn record(program: &Path, output: &str) -> (Profile, String) {
 #[test]
 #[ignore = "needs GNU ld, gold, lld and strip, and crates from the registry"]
 fn planted_holders_are_found_in_every_build_with_every_linker_and_after_stripping() {
-    let builds: [(&str, &[&str]); 5] = [
+    let builds: [(&str, &[&str]); 6] = [
         ("dev", &["--features", "sled"]),
         ("release", &[]),
         ("release", &["--", "-Clink-arg=-fuse-ld=bfd"]),
         ("release", &["--", "-Clink-arg=-fuse-ld=gold", "-Crelro-level=partial"]),
         ("lto", &[]),
+        ("small", &[]),
     ];
     for (cargo_profile, options) in builds {
         println!("{cargo_profile} {options:?}");

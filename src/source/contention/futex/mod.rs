@@ -26,6 +26,7 @@ use std::mem::transmute;
 
 use libc::{FUTEX_PRIVATE_FLAG, FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE};
 
+use self::parking_lot::Sleeper;
 use super::hook::wants_wait;
 use super::kinds::DELAYS;
 use super::table::{HOLDER_NOT_SEEN, Outcome, Slot};
@@ -70,6 +71,14 @@ impl Call {
     }
 }
 
+/// What the memory around a futex word says for a lock.
+#[derive(Clone, Copy)]
+enum Evidence {
+    /// A condition variable or a parked thread may look the same.
+    Possible,
+    Certain,
+}
+
 /// What [`intercept`] tells `entry`, in two registers.
 #[repr(C)]
 struct Reply {
@@ -105,7 +114,7 @@ extern "C-unwind" fn intercept(call: &Call, next: Next) -> Reply {
             let slot = std_locks::woken(call).or_else(|| parking_lot::woken(call));
             slot.map_or(Reply::PASS_ON, |slot| wake(call, next, slot))
         }
-        WAIT | WAIT_BITSET if sleep::may_be_for_lock(call) => sleep(call, next),
+        WAIT | WAIT_BITSET if sleep::may_be_for_lock(call) && wants_wait() => sleep(call, next),
         _ => Reply::PASS_ON,
     }
 }
@@ -132,25 +141,36 @@ fn wake(call: &Call, next: Next, slot: &Slot) -> Reply {
 
 #[inline(never)]
 fn sleep(call: &Call, next: Next) -> Reply {
-    if !wants_wait() {
-        return Reply::PASS_ON;
-    }
     let stack = Stack::capture();
-    let Some(Sleep { lock, unconfirmed }) = Sleep::of(call, &stack) else { return Reply::PASS_ON };
-    let _counted = (call.operation as c_int == WAIT).then(parking_lot::Sleeper::count);
+    let Some(Sleep { lock, parked, unconfirmed }) = Sleep::of(call, &stack) else {
+        return Reply::PASS_ON;
+    };
+    // These locks sleep again at once if they have not been woken, which must not count as a second
+    // wait. Other code may want to see the interruption.
+    let is_known = call.operation as c_int == WAIT_BITSET || parked.is_some();
+    let sleeps_again = is_known && unconfirmed.is_none() && call.timeout == 0;
     Reply::done(lock.wait(stack, unconfirmed.as_ref(), || {
+        let sleeper = parked.map(Sleeper::new);
         loop {
             let result = next.call(call);
             let error = (result != 0).then(std::io::Error::last_os_error);
             let outcome = match error.and_then(|error| error.raw_os_error()) {
+                // A wake that was meant for the thread's previous sleep.
+                None if sleeps_again && sleeper.as_ref().is_some_and(Sleeper::is_parked) => {
+                    continue;
+                }
                 None => Outcome::Acquired(HOLDER_NOT_SEEN),
                 Some(libc::EAGAIN) => Outcome::Changed,
-                // The lock would only sleep again, which must not count as a second wait.
-                Some(libc::EINTR) if call.timeout == 0 => continue,
-                Some(libc::EINTR) => Outcome::Left,
+                Some(libc::EINTR) if sleeps_again => continue,
+                Some(libc::EINTR) if call.timeout == 0 => Outcome::Left,
                 Some(_) => Outcome::Abandoned,
             };
             return (result, outcome);
         }
     }))
+}
+
+/// Forgets the sleepers that a forked child has inherited. Not for signal handlers.
+pub(super) fn forget_sleepers() {
+    Sleeper::forget_all();
 }

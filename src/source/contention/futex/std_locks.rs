@@ -3,7 +3,9 @@
 //! A `Mutex` and a `Once` are one word. A `RwLock` is two: readers sleep on its state, and writers on
 //! a counter that follows the state.
 
-use super::Call;
+use std::ffi::c_int;
+
+use super::{Call, Evidence, WAIT_BITSET};
 use crate::source::contention::table::{Family, LockId, Slot};
 use crate::symbols::sleeps::Role;
 use crate::unwind::read_memory;
@@ -29,25 +31,36 @@ pub(super) fn lock_of(call: &Call, role: Role) -> Option<LockId> {
     }
 }
 
-/// The lock on which a function without a name sleeps, unless the words show that there is none.
-pub(super) fn guess(call: &Call) -> Option<LockId> {
+/// Whether the call sleeps as `park` does. So does a reader, if the lock has every kind of waiter.
+pub(super) fn is_like_park(call: &Call) -> bool {
+    call.operation as c_int == WAIT_BITSET && call.value as u32 == u32::MAX
+}
+
+/// The lock on which an unknown function sleeps, unless the words show that there is none.
+pub(super) fn guess(call: &Call) -> Option<(LockId, Evidence)> {
+    let possibly = |role| Some((lock_of(call, role)?, Evidence::Possible));
+    let was_waited_for = |(lock, _): &(LockId, Evidence)| lock.is_listed();
+    if is_like_park(call) {
+        return possibly(Role::StdReader).filter(was_waited_for);
+    }
     let is_held = |state: u32| matches!(state & READERS, 1..=0xffff | READERS);
-    let is_writer = || {
-        let mut state = [0; WORD];
-        read_memory(call.word.wrapping_sub(WORD), &mut state);
-        let state = u32::from_ne_bytes(state);
-        state & WRITERS_WAITING != 0 && is_held(state)
-    };
-    match call.value as u32 {
-        // This is nearly always `park`. A `RwLock` has that value only if a writer has waited for it.
-        u32::MAX => lock_of(call, Role::StdReader).filter(|lock| lock.is_listed()),
-        state
-            if state & READERS_WAITING != 0 && (is_held(state) || state & WRITERS_WAITING != 0) =>
-        {
-            lock_of(call, Role::StdReader)
+    let value = call.value as u32;
+    if value & READERS_WAITING != 0 && (is_held(value) || value & WRITERS_WAITING != 0) {
+        return possibly(Role::StdReader);
+    }
+    let mut before = [0; WORD];
+    read_memory(call.word.wrapping_sub(WORD), &mut before);
+    let mutex = possibly(Role::StdMutex).filter(|_| CONTENDED.contains(&value));
+    match u32::from_ne_bytes(before) {
+        // Of the states that a writer waits behind, only this one is also a common number.
+        u32::MAX => {
+            let writer = possibly(Role::StdWriter);
+            writer.filter(was_waited_for).or(mutex).or(writer)
         }
-        _ if is_writer() => lock_of(call, Role::StdWriter),
-        value => lock_of(call, Role::StdMutex).filter(|_| CONTENDED.contains(&value)),
+        state if state & WRITERS_WAITING != 0 && is_held(state) => {
+            Some((lock_of(call, Role::StdWriter)?, Evidence::Certain))
+        }
+        _ => mutex,
     }
 }
 
