@@ -144,7 +144,12 @@ fn keep_kind(profile: &Profile, kind: &str) -> std::result::Result<Profile, Erro
         };
         let kept = profile.sample_types().iter().filter(|of| belongs_to_source(of.kind()));
         match Vec::from_iter(kept.map(|of| of.name())) {
-            names if names.is_empty() => Err(missing),
+            names if names.is_empty() => {
+                // A type that can be kept, though it is no column, has no totals. Its error says why.
+                let first = subscriptions.first().and_then(|it| it.kind().sample_types().last());
+                let unseen = first.filter(|(name, _)| profile.keep_sample_types(&[name]).is_ok());
+                Err(unseen.and_then(|of| profile.sample_type_index(of.0).err()).unwrap_or(missing))
+            }
             names => profile.keep_sample_types(&names),
         }
     })

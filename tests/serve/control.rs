@@ -110,6 +110,19 @@ fn nothing_records_until_a_client_asks_and_nothing_remains_after_drop() {
 }
 
 #[test]
+fn an_unseen_heap_comes_without_totals_and_with_the_cure() {
+    with_folder(|_| {
+        let heap = stack_recorder::Heap::default().rebind(false);
+        let _listener = control::listen(Sources::none().register(heap)).unwrap();
+        let mut client = Client::new();
+        client.call("start", json!({"kinds": ["heap"]}));
+        let profile = profile_in(&client.call("stop", json!({})));
+        assert_eq!(profile.total("alloc_space"), None);
+        assert!(profile.warnings().concat().contains("`stack_recorder::Allocator`"), "{profile}");
+    });
+}
+
+#[test]
 fn a_client_that_hangs_up_ends_its_recording() {
     with_folder(|_| {
         let (_listener, mut client) = (listen(), Client::new());

@@ -202,6 +202,18 @@ fn each_process_has_series_of_its_own() {
 }
 
 #[test]
+fn an_unseen_heap_is_not_pushed_and_fails_nothing() {
+    isolated(|| {
+        let receiver = Receiver::start(&[], None);
+        let builder = StackRecorder::builder().register(Heap::exact().rebind(false));
+        let profiling = Continuous::start(builder.start().unwrap(), INTERVAL, sink(&receiver));
+        std::thread::sleep(2 * INTERVAL);
+        profiling.unwrap().stop(TIMEOUT).unwrap();
+        assert!(receiver.state().sums.is_empty());
+    });
+}
+
+#[test]
 fn each_kind_goes_by_the_name_that_grafana_knows() {
     isolated(|| {
         let receiver = Receiver::start(&[], None);

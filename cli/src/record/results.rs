@@ -190,7 +190,10 @@ fn totals(profile: &Profile, format: Format) -> String {
         };
         Some(format!("{} {}", of.name(), human_value(total, of.unit())))
     });
-    totals.collect::<Vec<_>>().join(", ")
+    match totals.collect::<Vec<_>>() {
+        totals if totals.is_empty() => "a profile without totals".into(),
+        totals => totals.join(", "),
+    }
 }
 
 /// An anonymous temporary file, which disappears when it is closed.

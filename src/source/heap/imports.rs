@@ -139,14 +139,14 @@ impl Rebound {
             (&system::REALLOC, &realloc::IMPORT),
             (&system::FREE, &free::IMPORT),
         ] {
-            if is_in_libc(import.next(0)) {
+            if is_in_glibc(import.next(0)) {
                 // SAFETY: the first copy of each hook leads to `next(0)`, which never changes.
                 unsafe { bypass.open(import.hook(0), import.next(0)) };
             }
         }
         // The C++ runtime's own `new` is seen anyway, through `malloc`. With `panic = "abort"` a hook
         // may lack the unwind tables that an exception needs, so it is used only where it must be.
-        let wants_operators = cfg!(panic = "unwind") || !is_in_libc(malloc::IMPORT.next(0));
+        let wants_operators = cfg!(panic = "unwind") || !is_in_glibc(malloc::IMPORT.next(0));
         Self {
             c_functions,
             _cpp_operators: wants_operators.then(|| Rebinding::start(CPP_OPERATORS)),
@@ -165,11 +165,11 @@ impl Rebound {
     }
 }
 
-fn is_in_libc(function: *const ()) -> bool {
+fn is_in_glibc(function: *const ()) -> bool {
     let name = module_of(function).and_then(modules::get);
     name.is_some_and(|module| {
         let name = module.path.file_name().unwrap_or_default().as_encoded_bytes();
-        ["libc.so", "libc-2.", "ld-musl-"].iter().any(|libc| name.starts_with(libc.as_bytes()))
+        ["libc.so.6", "libc-2."].iter().any(|libc| name.starts_with(libc.as_bytes()))
     })
 }
 

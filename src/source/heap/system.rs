@@ -1,9 +1,10 @@
-//! Lets `Allocator<System>` call the C library's allocator without passing through our own hooks.
+//! Lets `Allocator<System>` call glibc's allocator without passing through our own hooks.
 //! Any context.
 //!
 //! `System` calls `malloc` through an import, which `Heap` rebinds. Marking the thread, and a second hook
 //! that finds the mark, would double what `Allocator` adds to an allocation. Both can be left out if
-//! the import leads straight to our first hook, and from there to the C library, which calls no import.
+//! the import leads straight to our first hook, and from there to glibc. Its allocator calls no import,
+//! while musl's `calloc` does.
 //!
 //! Each function here makes the call that `System` would, or gives `None` if it must go the usual way.
 
@@ -14,7 +15,7 @@ use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// The C library gives this alignment to a block of any size.
+/// glibc gives this alignment to a block of any size.
 const MALLOC_ALIGNMENT: usize = 16;
 
 /// A way around the hook of one function. It is opened once, and stays valid for ever.
@@ -35,7 +36,7 @@ impl Bypass {
     }
 
     /// # Safety
-    /// `hook` leads to `real`, which is the C library's function with the name of this static.
+    /// `hook` leads to `real`, which is glibc's function with the name of this static.
     pub unsafe fn open(&self, hook: *const (), real: *const ()) {
         self.real.store(real.cast_mut(), Relaxed);
         self.hook.store(hook.cast_mut(), Release);
@@ -61,7 +62,7 @@ pub(super) fn allocate(layout: Layout, zeroed: bool) -> Option<*mut u8> {
     if layout.align() > MALLOC_ALIGNMENT {
         return None;
     }
-    // SAFETY: an open bypass has the C library's function of that name, which takes any size.
+    // SAFETY: an open bypass has glibc's function of that name, which takes any size.
     Some(unsafe {
         if zeroed {
             transmute::<*mut (), Calloc>(CALLOC.around(libc::calloc as *const ())?)(
@@ -83,7 +84,7 @@ pub(super) unsafe fn reallocate(block: *mut u8, layout: Layout, size: usize) -> 
         return None;
     }
     let real = REALLOC.around(libc::realloc as *const ())?;
-    // SAFETY: this is the C library's `realloc`, which is what `System` would have reached.
+    // SAFETY: this is glibc's `realloc`, which is what `System` would have reached.
     Some(unsafe { transmute::<*mut (), Realloc>(real)(block, size) })
 }
 
@@ -92,7 +93,7 @@ pub(super) unsafe fn reallocate(block: *mut u8, layout: Layout, size: usize) -> 
 #[inline(always)]
 pub(super) unsafe fn free(block: *mut u8) -> Option<()> {
     let real = FREE.around(libc::free as *const ())?;
-    // SAFETY: this is the C library's `free`, which is what `System` would have reached.
+    // SAFETY: this is glibc's `free`, which is what `System` would have reached.
     unsafe { transmute::<*mut (), unsafe extern "C" fn(*mut u8)>(real)(block) };
     Some(())
 }

@@ -258,6 +258,9 @@ fn a_rust_program_whose_allocator_bypasses_malloc_has_no_heap_totals() {
         let (total, errors) = (folder.profile().total("inuse_space"), folder.read("errors"));
         assert_eq!(total.map(|bytes| bytes >= 8 * MEBIBYTE), is_seen.then_some(true), "{errors}");
         assert_eq!(errors.contains("leaks has a Rust global allocator"), !is_seen, "{errors}");
+        let top = folder.outcome(&[STACKREC, "top", "stackrec.pb.gz", "--kind", "heap"]);
+        assert_eq!(top.status.success(), is_seen);
+        assert_eq!(folder.read("errors").contains("was not measured"), !is_seen);
     }
 }
 
