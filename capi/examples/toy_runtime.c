@@ -55,6 +55,7 @@ static stackrec_recorder *start_profiling(double sample_rate) {
     stackrec_builder *builder;
     stackrec_recorder *recorder;
     check(stackrec_builder_new(&builder));
+    check(stackrec_builder_set(builder, STACKREC_SET_REBIND, 0)); /* our objects, not malloc's blocks */
     check(stackrec_builder_add_heap_by_probability(builder, sample_rate));
     check(stackrec_builder_set(builder, STACKREC_SET_RAW_SAMPLES, 1000000));
     check(stackrec_start(builder, &recorder));

@@ -15,6 +15,8 @@
  *     stackrec_profile_write_pprof(profile, "app.pb.gz");
  *     stackrec_profile_free(profile);
  *
+ * Or let the environment say what to record, with stackrec_from_env.
+ *
  * C99 or C++11, with GCC or Clang.
  *
  * A function marked "Any context" takes no lock, does not call malloc, never blocks and keeps errno,
@@ -235,7 +237,8 @@ stackrec_status stackrec_entry_discard(stackrec_entry *entry);
 
 /* ---- A lock of your own ---- */
 
-/* Keep one in each lock. Fill it with zeros at first; it needs no cleaning up. */
+/* pthread locks need no hooks. In any other lock, keep one of these. Fill it with zeros at first; it
+ * needs no cleaning up. */
 typedef struct stackrec_lock_hook {
     uint64_t gate;
     uint64_t opaque[3];
@@ -295,7 +298,8 @@ STACKREC_INLINE stackrec_status stackrec_lock_release_end(stackrec_lock_release 
 
 /* ---- An allocator of your own ---- */
 
-/* Zero while no recorder records the heap. The functions below check it, and then cost one load. */
+/* Zero while no recorder records the heap and no control socket is open. The functions below check
+ * it, and then cost one load. The malloc family needs none of them. */
 extern uint64_t stackrec_heap_gate;
 
 void stackrec_heap_allocated_slow(uintptr_t address, size_t size, const char *type) STACKREC_HOT;
@@ -346,7 +350,11 @@ enum {
     STACKREC_SET_SYMBOLIZE = 3,     /* Whether profiles get names, files and lines; 1 by default. */
     STACKREC_SET_THREAD_LABELS = 4, /* Whether samples get thread_name and thread_id; 0 by default. */
     STACKREC_SET_RAW_SAMPLES = 5,   /* How many samples a profile keeps one by one; 0 by default. */
-    STACKREC_SET_INCLUDE_ARGS = 6   /* Whether a trace holds the arguments; 0 by default. */
+    STACKREC_SET_INCLUDE_ARGS = 6,  /* Whether a trace holds the arguments; 0 by default. */
+    STACKREC_SET_REBIND = 7,        /* Whether contention and heap see pthread locks and malloc, by
+                                     * rebinding imports; 1 by default. With 0 they see only hooks. */
+    STACKREC_SET_HEAP_PEAK = 8      /* Whether heap adds `peak_objects` and `peak_space`: what was
+                                     * live when the heap was largest; 0 by default. */
 };
 
 /* Values are checked by stackrec_start. For an interval, a threshold or a mean, 0 is the default. */
@@ -364,11 +372,11 @@ stackrec_status stackrec_builder_add_wall(stackrec_builder *builder, uint64_t in
 stackrec_status stackrec_builder_add_cpu(stackrec_builder *builder, uint64_t interval_ns);
 /* `threads`: where each thread is when a profile is taken. */
 stackrec_status stackrec_builder_add_threads(stackrec_builder *builder);
-/* `contentions` and `delay` at the holder, `waits` and `wait` at the waiter, from the lock hooks.
- * Waits shorter than the threshold, 10 us by default, are sampled. */
+/* `contentions` and `delay` at the holder, `waits` and `wait` at the waiter, from pthread locks and
+ * the lock hooks. Waits shorter than the threshold, 10 us by default, are sampled. */
 stackrec_status stackrec_builder_add_contention(stackrec_builder *builder, uint64_t threshold_ns);
-/* `alloc_objects`, `alloc_space`, `inuse_objects` and `inuse_space`, from the allocator hooks. One
- * sample for each `mean_bytes`, 512 KiB by default; 1 keeps every block. */
+/* `alloc_objects`, `alloc_space`, `inuse_objects` and `inuse_space`, from the malloc family and the
+ * allocator hooks. One sample for each `mean_bytes`, 512 KiB by default; 1 keeps every block. */
 stackrec_status stackrec_builder_add_heap(stackrec_builder *builder, uint64_t mean_bytes);
 /* The same sample types, keeping each block with a probability, whatever its size. */
 stackrec_status stackrec_builder_add_heap_by_probability(stackrec_builder *builder,
@@ -388,6 +396,35 @@ stackrec_status stackrec_take(const stackrec_recorder *recorder, stackrec_profil
 /* Stops, and frees the recorder even if that fails. `profile` may be null, if none is wanted. It
  * waits for any call of an interpreter that is under way, and no interpreter is called afterwards. */
 stackrec_status stackrec_stop(stackrec_recorder *recorder, stackrec_profile **profile);
+
+/* ---- The environment ---- */
+
+typedef struct stackrec_profiler stackrec_profiler;
+
+/* Records the sources that STACK_RECORDER lists, such as "wall,cpu,contention,heap", to the file that
+ * STACK_RECORDER_OUTPUT names, or else to PROGRAM.pb.gz. While STACK_RECORDER is unset or empty, it
+ * succeeds and does nothing. The file is written at exit or abort, and on a SIGTERM or SIGINT that
+ * the program does not handle, so an interpreter's context must outlive main. No file is overwritten.
+ *
+ * The builder may be null, and is freed even if this fails. Its kinds are recorded beside the listed
+ * sources. Its built-in sources only give settings, and heap always has the peak. */
+stackrec_status stackrec_from_env(stackrec_builder *builder, stackrec_profiler **profiler);
+/* Stops and writes the file now, and frees the profiler even if that fails. It need not be called. */
+stackrec_status stackrec_profiler_stop(stackrec_profiler *profiler);
+
+/* ---- The control socket ---- */
+
+typedef struct stackrec_listener stackrec_listener;
+
+/* Lets `stackrec ps`, `stackrec record --pid` and `stackrec threads` reach this process. Nothing is
+ * recorded until one of them asks. Linux only.
+ *
+ * The builder may be null, and is freed even if this fails. Its kinds are offered beside the built-in
+ * sources, and its built-in sources give their settings. Of its other settings, only
+ * STACKREC_SET_REBIND and STACKREC_SET_HEAP_PEAK apply. */
+stackrec_status stackrec_listen(stackrec_builder *builder, stackrec_listener **listener);
+/* Removes the socket, sends its clients what they were recording, and frees the listener, or null. */
+void stackrec_listener_free(stackrec_listener *listener);
 
 /* ---- Profiles ---- */
 

@@ -12,6 +12,9 @@
 //! library lies between an entry point and its record.
 
 mod arguments;
+mod builder;
+mod control;
+mod from_env;
 mod hooks;
 mod interpreter;
 mod kind;

@@ -4,11 +4,11 @@ use std::ffi::{c_int, c_void};
 use std::time::Duration;
 
 use stack_recorder::{
-    Contention, Cpu, Error, Heap, Sampling, Source, StackRecorder, Subscription, Threads, Wall,
+    Contention, Cpu, Error, Heap, Sampling, StackRecorder, Subscription, Threads, Wall,
 };
 
 use crate::arguments::{Out, Text, handle_out, required};
-use crate::hooks::HeapGateGuard;
+use crate::builder::{Builder, Guards, Source};
 use crate::interpreter::{ContextGuard, Interpreter};
 use crate::kind::Kind;
 use crate::profile::Profile;
@@ -20,18 +20,13 @@ const SET_SYMBOLIZE: c_int = 3;
 const SET_THREAD_LABELS: c_int = 4;
 const SET_RAW_SAMPLES: c_int = 5;
 const SET_INCLUDE_ARGS: c_int = 6;
-
-pub struct Builder {
-    settings: stack_recorder::Builder,
-    has_heap: bool,
-    contexts: Vec<ContextGuard>,
-}
+const SET_REBIND: c_int = 7;
+const SET_HEAP_PEAK: c_int = 8;
 
 pub struct Recorder {
     running: StackRecorder,
-    // Fields drop in order, so these two outlast the recorder.
-    _heap: Option<HeapGateGuard>,
-    _contexts: Vec<ContextGuard>,
+    // Fields drop in order, so these outlast the recorder.
+    _guards: Guards,
 }
 
 #[repr(C)]
@@ -69,44 +64,19 @@ impl KindOptions {
     }
 }
 
-impl Builder {
-    fn change(&mut self, change: impl FnOnce(stack_recorder::Builder) -> stack_recorder::Builder) {
-        self.settings = change(std::mem::replace(&mut self.settings, StackRecorder::builder()));
-    }
-
-    fn register(&mut self, source: impl Source) {
-        self.change(|settings| settings.register(source));
-    }
+fn add_source(builder: Option<&mut Builder>, source: impl FnOnce() -> Source) -> Status {
+    guarded(|| required(builder, "builder").map(|builder| builder.sources.push(source())))
 }
 
-/// Registers the source that `tuned` makes of `nanoseconds`, or for zero the default one.
-fn add_source<S: Source + Default>(
-    builder: Option<&mut Builder>,
-    nanoseconds: u64,
-    tuned: impl FnOnce(Duration) -> S,
-) -> Status {
-    guarded(|| {
-        let source =
-            if nanoseconds == 0 { S::default() } else { tuned(Duration::from_nanos(nanoseconds)) };
-        required(builder, "builder").map(|builder| builder.register(source))
-    })
-}
-
-fn add_heap(builder: Option<&mut Builder>, heap: Heap) -> Status {
-    guarded(|| {
-        let builder = required(builder, "builder")?;
-        builder.has_heap = true;
-        builder.register(heap);
-        Ok(())
-    })
+/// The source that `tuned` makes of `nanoseconds`, or for zero the default one.
+fn default_or<S: Default>(nanoseconds: u64, tuned: impl FnOnce(Duration) -> S) -> S {
+    if nanoseconds == 0 { S::default() } else { tuned(Duration::from_nanos(nanoseconds)) }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn stackrec_builder_new(builder: Out<Option<Box<Builder>>>) -> Status {
     guarded(|| {
-        let new =
-            Builder { settings: StackRecorder::builder(), has_heap: false, contexts: Vec::new() };
-        *handle_out(builder, "builder")? = Some(Box::new(new));
+        *handle_out(builder, "builder")? = Some(Box::default());
         Ok(())
     })
 }
@@ -132,6 +102,8 @@ extern "C" fn stackrec_builder_set(
             SET_THREAD_LABELS => builder.change(|settings| settings.thread_labels(value != 0)),
             SET_RAW_SAMPLES => builder.change(|settings| settings.raw_samples(number)),
             SET_INCLUDE_ARGS => builder.change(|settings| settings.include_args(value != 0)),
+            SET_REBIND => builder.rebinds = value != 0,
+            SET_HEAP_PEAK => builder.has_peak = value != 0,
             _ => {
                 let message = format!("{setting} is not a stackrec_setting of this version");
                 return Err(Failure(Status::ErrorUnsupported, message));
@@ -155,24 +127,24 @@ extern "C" fn stackrec_builder_add_kind(
         if let Some(options) = options {
             subscription = options.apply(subscription, &mut builder.contexts)?;
         }
-        builder.register(subscription);
+        builder.sources.push(Source::Kind(subscription));
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn stackrec_builder_add_wall(builder: Option<&mut Builder>, interval_ns: u64) -> Status {
-    add_source(builder, interval_ns, |interval| Wall::default().interval(interval))
+    add_source(builder, || Source::Wall(default_or(interval_ns, |it| Wall::default().interval(it))))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn stackrec_builder_add_cpu(builder: Option<&mut Builder>, interval_ns: u64) -> Status {
-    add_source(builder, interval_ns, |interval| Cpu::default().interval(interval))
+    add_source(builder, || Source::Cpu(default_or(interval_ns, |it| Cpu::default().interval(it))))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn stackrec_builder_add_threads(builder: Option<&mut Builder>) -> Status {
-    guarded(|| required(builder, "builder").map(|builder| builder.register(Threads::default())))
+    add_source(builder, || Source::Threads(Threads::default()))
 }
 
 #[unsafe(no_mangle)]
@@ -180,12 +152,13 @@ extern "C" fn stackrec_builder_add_contention(
     builder: Option<&mut Builder>,
     threshold_ns: u64,
 ) -> Status {
-    add_source(builder, threshold_ns, Contention::with_threshold)
+    add_source(builder, || Source::Contention(default_or(threshold_ns, Contention::with_threshold)))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn stackrec_builder_add_heap(builder: Option<&mut Builder>, mean_bytes: u64) -> Status {
-    add_heap(builder, if mean_bytes == 0 { Heap::default() } else { Heap::every_bytes(mean_bytes) })
+    let heap = if mean_bytes == 0 { Heap::default() } else { Heap::every_bytes(mean_bytes) };
+    add_source(builder, || Source::Heap(heap))
 }
 
 #[unsafe(no_mangle)]
@@ -193,7 +166,7 @@ extern "C" fn stackrec_builder_add_heap_by_probability(
     builder: Option<&mut Builder>,
     probability: f64,
 ) -> Status {
-    add_heap(builder, Heap::with_probability(probability))
+    add_source(builder, || Source::Heap(Heap::with_probability(probability)))
 }
 
 #[unsafe(no_mangle)]
@@ -212,9 +185,9 @@ extern "C" fn stackrec_start(
 ) -> Status {
     guarded(|| {
         let out = handle_out(recorder, "recorder")?;
-        let Builder { settings, has_heap, contexts: _contexts } = *required(builder, "builder")?;
-        let _heap = has_heap.then(HeapGateGuard::new);
-        *out = Some(Box::new(Recorder { running: settings.start()?, _heap, _contexts }));
+        let mut builder = required(builder, "builder")?;
+        let _guards = builder.guards();
+        *out = Some(Box::new(Recorder { running: builder.into_settings().start()?, _guards }));
         Ok(())
     })
 }

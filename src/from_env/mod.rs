@@ -139,6 +139,9 @@ impl Drop for Profiler {
     }
 }
 
+/// A program may keep the guard in a static, or hand it to another thread.
+const _: fn(&Profiler) -> &(dyn Send + Sync) = |profiler| profiler;
+
 impl fmt::Debug for Profiler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Profiler").field("is_on", &self.0.is_some()).finish()

@@ -42,11 +42,18 @@ fn toy_runtime_fetches_typed_samples() {
 }
 
 #[test]
-fn the_manuals_program_runs_and_its_names_are_the_headers() {
+fn the_manuals_programs_run_and_their_names_are_the_headers() {
     let manual = include_str!("../../../docs/c.md");
     let programs = manual.split("```c\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    let [code] = Vec::from_iter(programs)[..] else { panic!("each program needs its check here") };
-    let program = Program::of_text(code, &STRICT);
+    let [from_env, own_kind] = Vec::from_iter(programs)[..] else {
+        panic!("each program needs its check here")
+    };
+    let program = Program::of_text(from_env, &STRICT);
+    run(program.command("./program").env("STACK_RECORDER", "contention,heap"));
+    let live = &stacks(&program.profile("program.pb.gz"), "inuse_space")[0];
+    assert_eq!((live.0[0].as_str(), live.1), ("main", 8 << 20));
+
+    let program = Program::of_text(own_kind, &STRICT);
     program.run();
     let written = &stacks(&program.profile("app.pb.gz"), "written")[0];
     assert_eq!((written.0[0].as_str(), written.1), ("save", 4096));

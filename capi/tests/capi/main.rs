@@ -11,6 +11,7 @@ mod status;
 mod api;
 mod examples;
 mod header;
+mod no_hooks;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
