@@ -153,4 +153,17 @@ fn main() {
     );
     println!("| Exact, no `Allocator` | {rebound:.0} | {peer:.0} | {:.1} |", peer / rebound);
     println!("| Exact, `Allocator<System>` | {ours:.0} | {peer:.0} | {:.1} |", peer / ours);
+
+    heading(&["Exact, `Allocator<System>`", "With the peak, ns", "Without, ns", "Ratio"]);
+    for (case, threads) in [("One thread", 1), ("Two threads", 2)] {
+        let timed = |has_peak| {
+            let _recorder = start(Heap::exact().peak(has_peak));
+            std::thread::scope(|scope| {
+                let all = Vec::from_iter((0..threads).map(|_| scope.spawn(|| pair(&OURS, count))));
+                all.into_iter().map(|thread| thread.join().unwrap()).fold(0.0, f64::max)
+            })
+        };
+        let [with, without] = interleaved(rounds, [&mut || timed(true), &mut || timed(false)]);
+        println!("| {case} | {with:.0} | {without:.0} | {:.2} |", with / without);
+    }
 }
