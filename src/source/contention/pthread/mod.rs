@@ -24,7 +24,7 @@ use self::acquire::*;
 use self::release::*;
 use crate::rebind::Import;
 
-pub(super) const IMPORTS: [&Import; 17] = [
+pub(super) static IMPORTS: [&Import; 17] = [
     &MUTEX_TRYLOCK,
     &MUTEX_LOCK,
     &MUTEX_TIMEDLOCK,
