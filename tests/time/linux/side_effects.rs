@@ -13,10 +13,15 @@ use crate::in_state;
 use crate::support::isolated;
 use crate::{inside, seconds};
 
-/// The default sources, at 1 kHz.
+/// 1 kHz, except under an emulator, where unoptimized samples would then leave the program no time.
+fn short_interval() -> Duration {
+    ms(if std::env::var_os("TEST_EMULATOR").is_some() { 10 } else { 1 })
+}
+
+/// The default sources, sampling fast.
 fn fast() -> Builder {
-    let wall = recorder_of(Wall::default().interval(ms(1))).symbolize(false);
-    wall.register(Cpu::default().interval(ms(1))).register(Threads::default())
+    let wall = recorder_of(Wall::default().interval(short_interval())).symbolize(false);
+    wall.register(Cpu::default().interval(short_interval())).register(Threads::default())
 }
 
 fn epoll_wait(millis: i32) -> i32 {
@@ -108,7 +113,8 @@ fn five_hundred_idle_threads_get_their_time_and_are_never_woken() {
 #[test]
 fn errno_never_changes() {
     isolated(|| {
-        for builder in [fast(), recorder_of(Wall::itimer().interval(ms(1))).symbolize(false)] {
+        let itimer = recorder_of(Wall::itimer().interval(short_interval())).symbolize(false);
+        for builder in [fast(), itimer] {
             let recorder = builder.start().unwrap();
             // Threads that end give the handler that forwards `SIGALRM` a call that fails.
             let churn = thread::spawn(|| {
