@@ -22,9 +22,15 @@ pub(super) struct HeldSet {
     total: i128,
 }
 
-/// The highest peak so far, with the total of the whole process at that moment.
+struct Peak {
+    /// The sum of the weights in the whole process, whatever the recorder accepts.
+    process_total: i128,
+    held: Arc<HeldSet>,
+}
+
+/// The highest peak so far.
 #[derive(Clone, Default)]
-pub(crate) struct HighestPeak(Arc<Mutex<Option<(i128, Arc<HeldSet>)>>>);
+pub(crate) struct HighestPeak(Arc<Mutex<Option<Peak>>>);
 
 impl fmt::Debug for HighestPeak {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -89,7 +95,7 @@ impl PeakSubscription {
         let (total, mut copy) = (period.total(), None);
         for highest in self.in_trace.iter().chain([&self.in_interval]) {
             let mut highest = lock(&highest.0);
-            if highest.as_ref().is_none_or(|(so_far, _)| *so_far < total) {
+            if highest.as_ref().is_none_or(|peak| peak.process_total < total) {
                 // The old peak's memory is given back before the new one takes any.
                 *highest = None;
                 let copy = copy.get_or_insert_with(|| {
@@ -97,7 +103,7 @@ impl PeakSubscription {
                     period.report(&mut |item| self.add(subscriber, &mut set, &item));
                     Arc::new(set)
                 });
-                *highest = Some((total, copy.clone()));
+                *highest = Some(Peak { process_total: total, held: copy.clone() });
             }
         }
     }
@@ -115,7 +121,7 @@ impl PeakSubscription {
     ) {
         let present = Arc::new(present);
         let shown = |highest: &HighestPeak| match &*lock(&highest.0) {
-            Some((_, peak)) if peak.total > present.total => peak.clone(),
+            Some(Peak { held, .. }) if held.total > present.total => held.clone(),
             _ => present.clone(),
         };
         if let Some(profile) = profile {

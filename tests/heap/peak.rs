@@ -163,8 +163,8 @@ fn a_reallocated_or_moved_block_counts_once() {
         let labels = Labels::new().with("owner", "after");
         let scope = labels.enter();
         grown.reserve_exact(60 << 20);
-        grown.shrink_to(10 << 20);
-        drop((grown, scope));
+        black_box(&mut grown).shrink_to(10 << 20);
+        drop((black_box(grown), scope));
         assert_eq!(owners(&recorder.take().unwrap()), "after 60");
 
         // The peak is made while the reallocation is failing.
@@ -206,9 +206,17 @@ fn no_peak_is_lost_to_threads_that_allocate_meanwhile() {
         let (recorder, other) = (exact().start().unwrap(), exact().start().unwrap());
         thread::scope(|scope| {
             for seed in 0..2 {
-                scope.spawn(move || while !DONE.load(Relaxed) && !churn(seed, 200).is_empty() {});
+                scope.spawn(move || {
+                    while !DONE.load(Relaxed) {
+                        churn(seed, 200);
+                    }
+                });
             }
-            scope.spawn(|| while !DONE.load(Relaxed) && other.take().is_ok() {});
+            scope.spawn(|| {
+                while !DONE.load(Relaxed) {
+                    other.take().unwrap();
+                }
+            });
             let found = Vec::from_iter((0..20).map(|_| {
                 // Each block's thread is gone before the profile is taken.
                 let blocks = ["a", "b"].map(|owner| thread::spawn(move || block(owner, 100)));
