@@ -14,9 +14,9 @@ fn main() {
 #[cfg(tuned)]
 #[allow(clippy::undocumented_unsafe_blocks, reason = "this calls C as its manual says")]
 mod linux {
-    use std::ffi::CString;
+    use std::ffi::{CString, c_int, c_void};
     use std::hint::black_box;
-    use std::path::{Path, PathBuf};
+    use std::path::Path;
     use std::process::Command;
     use std::time::{Duration, Instant};
 
@@ -41,12 +41,19 @@ mod linux {
 
     /// The first libraries in the C library's folder that load, with those that they need.
     fn load_system_libraries() {
+        extern "C" fn count(_: *mut libc::dl_phdr_info, _: usize, total: *mut c_void) -> c_int {
+            unsafe { *total.cast::<usize>() += 1 };
+            0
+        }
         let loaded = || {
-            let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-            let code = maps.lines().filter(|line| line.contains("r-xp") && line.contains(".so"));
-            Vec::from_iter(code.filter_map(|line| line.split(' ').next_back().map(PathBuf::from)))
+            let mut total = 0_usize;
+            unsafe { libc::dl_iterate_phdr(Some(count), (&raw mut total).cast()) };
+            // The program and the vDSO are no libraries.
+            total - 2
         };
-        let libc = loaded().into_iter().find(|path| path.ends_with("libc.so.6")).unwrap();
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let libc =
+            Path::new(maps.split_whitespace().find(|it| it.ends_with("/libc.so.6")).unwrap());
         let entries = std::fs::read_dir(libc.parent().unwrap()).unwrap();
         let mut paths = Vec::from_iter(entries.map(|entry| entry.unwrap().path()));
         paths.sort();
@@ -54,11 +61,11 @@ mod linux {
         let is_tool = |name: &str| ["san", "alloc", "SegFault"].iter().any(|it| name.contains(it));
         for path in paths.iter().filter(|path| !path.is_symlink()) {
             let name = path.file_name().unwrap().to_string_lossy();
-            if name.contains(".so.") && !is_tool(&name) && loaded().len() < LIBRARIES {
+            if name.contains(".so.") && !is_tool(&name) && loaded() < LIBRARIES {
                 open(path);
             }
         }
-        assert!(loaded().len() >= LIBRARIES, "the system has too few libraries");
+        assert!(loaded() >= LIBRARIES, "the system has too few libraries");
     }
 
     fn open(path: &Path) {
@@ -66,7 +73,15 @@ mod linux {
         unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY) };
     }
 
-    /// Prints the times of a first start, its stop and a second start, and the CPU used while idle.
+    fn use_plugin() {
+        unsafe {
+            let plugin = libc::dlopen(c"libnss_hesiod.so.2".as_ptr(), libc::RTLD_LAZY);
+            assert!(!libc::dlsym(plugin, c"_nss_hesiod_setpwent".as_ptr()).is_null());
+            libc::dlclose(plugin);
+        }
+    }
+
+    /// Prints a figure for each row of the table.
     fn child(rebinds: bool) {
         load_system_libraries();
         let mut recorder = None;
@@ -76,7 +91,9 @@ mod linux {
         std::thread::sleep(Duration::from_millis(200));
         let before = process_cpu();
         std::thread::sleep(Duration::from_secs(1));
-        println!("{first} {stop} {second} {}", (process_cpu() - before) * 1e3);
+        let idle = (process_cpu() - before) * 1e3;
+        let cycles = milliseconds(|| (0..100).for_each(|_| use_plugin())) / 100.0;
+        println!("{first} {stop} {second} {idle} {cycles}");
     }
 
     fn starts() {
@@ -87,7 +104,13 @@ mod linux {
         };
         let rounds = [(); 5].map(|()| ["on", "off"].map(run));
         heading(&["With 100 libraries, ms", "Rebinding", "No rebinding", "Ratio"]);
-        let rows = ["The first `start`", "`stop`", "A later `start`", "CPU in an idle second"];
+        let rows = [
+            "The first `start`",
+            "`stop`",
+            "A later `start`",
+            "CPU in an idle second",
+            "`dlopen`, `dlsym` and `dlclose`",
+        ];
         for (index, row) in rows.iter().enumerate() {
             let [on, off] =
                 [0, 1].map(|side| median(rounds.each_ref().map(|it| it[side][index]).into()));
@@ -97,8 +120,8 @@ mod linux {
 
     #[inline(never)]
     fn mutex() -> f64 {
-        let mut lock = libc::PTHREAD_MUTEX_INITIALIZER;
-        let lock = black_box(&raw mut lock);
+        static mut LOCK: libc::pthread_mutex_t = libc::PTHREAD_MUTEX_INITIALIZER;
+        let lock = black_box(&raw mut LOCK);
         nanoseconds_each(1_000_000, |_| unsafe {
             libc::pthread_mutex_lock(lock);
             libc::pthread_mutex_unlock(lock);
@@ -107,8 +130,8 @@ mod linux {
 
     #[inline(never)]
     fn rwlock() -> f64 {
-        let mut lock = libc::PTHREAD_RWLOCK_INITIALIZER;
-        let lock = black_box(&raw mut lock);
+        static mut LOCK: libc::pthread_rwlock_t = libc::PTHREAD_RWLOCK_INITIALIZER;
+        let lock = black_box(&raw mut LOCK);
         nanoseconds_each(1_000_000, |_| unsafe {
             libc::pthread_rwlock_rdlock(lock);
             libc::pthread_rwlock_unlock(lock);

@@ -83,7 +83,6 @@ mod markers;
 mod os;
 mod panic;
 pub mod profile;
-#[allow(dead_code, unused_imports)]
 mod rebind;
 mod record;
 mod recorder;
@@ -127,6 +126,8 @@ mod manual {
     #[cfg(target_os = "linux")]
     #[doc = include_str!("../docs/unwinding.md")]
     struct Unwinding;
+    #[doc = include_str!("../docs/rebinding.md")]
+    struct Rebinding;
     #[doc = include_str!("../docs/heap.md")]
     struct Heap;
     #[doc = include_str!("../docs/profiles.md")]

@@ -41,6 +41,9 @@ pub(crate) unsafe fn unshare_descriptor_table() -> bool {
         if syscall(libc::SYS_pipe2, ends.as_mut_ptr(), libc::O_CLOEXEC) == 0 {
             syscall(libc::SYS_dup3, 0, 1, libc::O_CLOEXEC);
             syscall(libc::SYS_dup3, 0, 2, libc::O_CLOEXEC);
+            // Once threads share a table, the kernel takes about 15 ms to enlarge it. So it gets room
+            // now for the high numbers that our files are moved to.
+            syscall(libc::SYS_close, syscall(libc::SYS_fcntl, 0, libc::F_DUPFD_CLOEXEC, 512));
         }
     }
     if cfg!(target_env = "gnu") {

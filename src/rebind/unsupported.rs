@@ -9,6 +9,9 @@ pub(crate) enum KnownModule {}
 pub(crate) struct Rebinding(());
 
 impl Rebinding {
+    #[allow(dead_code, reason = "not every source has imports here")]
+    pub fn expect(_: &'static [&'static Import]) {}
+
     pub fn start(_: &'static [&'static Import]) -> Self {
         Self(())
     }

@@ -12,7 +12,8 @@
 //! | `module` | A module's slots and definitions of the imports |
 //! | `lazy` | Finds the function that the loader would put in a slot that is not yet resolved |
 //! | `engines` | Recognizes the hooks of every engine in the process, and takes turns with them |
-//! | `pass` | Decides what each slot should hold |
+//! | `plan` | Decides what each slot should hold |
+//! | `pass` | Keeps track of the modules, and of what has failed |
 //! | `write` | Changes slots, under RELRO too |
 //! | `loader_lock` | Keeps libraries from being unloaded meanwhile |
 //! | `worker` | The thread that makes passes for libraries that can be unloaded |
@@ -27,6 +28,7 @@ mod loader_lock;
 mod loads;
 mod module;
 mod pass;
+mod plan;
 mod reader;
 mod tables;
 mod worker;
@@ -56,6 +58,16 @@ pub(crate) struct Rebinding {
 }
 
 impl Rebinding {
+    /// Says that these imports are about to be started, and changes no slot. The next start then
+    /// searches each module for them too, so that several sources share one reading of its tables.
+    pub fn expect(imports: &'static [&'static Import]) {
+        let _profiler = ProfilerScope::enter();
+        // Other engines may follow the list from now on.
+        OwnThread::keep_code_loaded();
+        let _slots = lock(SLOTS.get());
+        imports.iter().copied().for_each(engines::list);
+    }
+
     /// Rebinds the imports. What could not be rebound is told by [`gap`](Self::gap).
     pub fn start(imports: &'static [&'static Import]) -> Self {
         static FORK_HOOK: ForkHook = ForkHook::new(after_fork_in_child);
@@ -74,7 +86,7 @@ impl Rebinding {
                 slots.forget_failures(import);
             }
         }
-        let has_work_left = !slots.pass().is_empty();
+        let has_work_left = slots.pass_over_permanent();
         if !slots.is_static() {
             worker.keep_running(slots, has_work_left);
         }
@@ -108,7 +120,7 @@ impl Drop for Rebinding {
         for import in self.all_imports() {
             import.users.fetch_sub(1, SeqCst);
         }
-        let has_work_left = !slots.pass().is_empty();
+        let has_work_left = slots.pass_over_permanent();
         match loads::is_watching() && !slots.is_static() {
             true => worker.keep_running(slots, has_work_left),
             false => worker.stop(slots),

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
+use foldhash::HashSet;
 use object::elf::{DT_NEEDED, DT_PLTGOT, DT_SONAME};
 
 use super::tables::{Tables, Version};
@@ -158,10 +159,15 @@ fn find_slots(
     imports: &[&'static Import],
     hashed: &[(usize, &'static Import)],
 ) -> Option<Vec<Slot>> {
-    let mut slots = Vec::new();
+    let by_name = HashSet::from_iter(imports.iter().map(|import| import.name.as_bytes()));
+    // Linkers sort relocations by symbol, and one symbol may have thousands.
+    let (mut slots, mut last_unwanted) = (Vec::new(), 0);
     tables.relocations(|relocation| {
         let Some(kind) = arch::slot_kind(relocation.kind) else { return Some(()) };
         let (address, index) = (relocation.address, relocation.symbol);
+        if index == last_unwanted {
+            return Some(());
+        }
         let mut add = |import| {
             let is_writable = tables.writable.iter().any(|segment| segment.contains(&address));
             if is_writable && address % align_of::<usize>() == 0 {
@@ -175,6 +181,10 @@ fn find_slots(
         }
         let mut buffer = [0; NAME_BYTES];
         let name = tables.name(&tables.symbol(index)?, &mut buffer);
+        if name.is_none_or(|name| !by_name.contains(name)) {
+            last_unwanted = index;
+            return Some(());
+        }
         imports.iter().filter(|it| name == Some(it.name.as_bytes())).try_for_each(|it| add(it))
     })?;
     Some(slots)

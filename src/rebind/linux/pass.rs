@@ -1,15 +1,15 @@
-//! Decides what each slot should hold.
+//! Keeps track of the loaded modules, and makes passes over them.
 
 use foldhash::{HashMap, HashSet};
 
-use super::engines::{self, Engines, Link};
-use super::lazy::Resolver;
-use super::module::{Definition, DefinitionKind, Module, Slot, SlotKind};
+use super::KnownModule;
+use super::engines::{self, Engines};
+use super::module::Module;
+use super::plan::Planner;
 use super::write::{Change, Edit, Outcome};
-use super::{KnownModule, arch};
 use crate::background::with_own_descriptors;
-use crate::rebind::{COPIES, Gap, Import};
-use crate::unwind::{ModuleId, modules};
+use crate::rebind::{Gap, Import};
+use crate::unwind::{ModuleId, gather_words, modules};
 
 /// How often a pass is made at once, if others change the slots under it.
 pub const ATTEMPTS: usize = 3;
@@ -24,8 +24,10 @@ pub struct Slots {
     /// The imports and modules for which `on_module` has been called.
     announced: HashSet<(usize, ModuleId)>,
     failures: Vec<Failure>,
-    /// Whether the last pass found every slot as it should be.
+    /// Whether the last pass found every slot as it should be, but for those in `awaited`.
     is_settled: bool,
+    /// See [`Planner::awaited`].
+    awaited: Vec<(usize, usize)>,
 }
 
 /// An import that could not be rebound in a module. It is not tried again until it is started anew.
@@ -35,15 +37,32 @@ struct Failure {
     cause: &'static str,
 }
 
+/// Which modules a pass looks at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    Permanent,
+    All,
+}
+
 impl Slots {
+    /// Brings the modules that stay loaded up to date. True if there are others that may need a pass.
+    pub fn pass_over_permanent(&mut self) -> bool {
+        self.pass_over(Reach::Permanent);
+        self.modules.iter().any(|module| !module.known.image.permanent && !module.slots.is_empty())
+    }
+
     /// Brings the modules that stay loaded up to date, and returns what the others need.
     pub fn pass(&mut self) -> Vec<Edit> {
+        self.pass_over(Reach::All)
+    }
+
+    fn pass_over(&mut self, reach: Reach) -> Vec<Edit> {
         reading_memory(|| self.search_modules());
         self.announce();
         let mut unloadable = Vec::new();
         for _ in 0..ATTEMPTS {
             let mut permanent: Vec<_>;
-            let edits = reading_memory(|| self.plan()).into_iter();
+            let edits = reading_memory(|| self.plan(reach)).into_iter();
             (permanent, unloadable) = edits.partition(|edit| edit.module.image.permanent);
             // SAFETY: these modules are never unloaded.
             permanent.iter_mut().for_each(|edit| unsafe { edit.apply() });
@@ -85,57 +104,41 @@ impl Slots {
         }
     }
 
-    fn plan(&mut self) -> Vec<Edit> {
+    fn plan(&mut self, reach: Reach) -> Vec<Edit> {
         let notes = self.modules.iter().flat_map(|it| it.engines.iter().map(|&at| (it.known, at)));
         let engines = Engines::among(notes);
         let mut planner = Planner::new(&self.modules, &engines);
         let mut edits = Vec::new();
-        for module in &self.modules {
-            if module.slots.is_empty() {
+        self.is_settled = reach == Reach::All;
+        for module in self.modules.iter().filter(|module| !module.slots.is_empty()) {
+            if reach == Reach::Permanent && !module.known.image.permanent {
                 continue;
             }
             if module.known.is_relocated() == Some(false) {
-                planner.waits_for_loader = true;
+                self.is_settled = false;
                 continue;
             }
-            let Some(values) = module.read_slots() else { continue };
-            let mut targets: Vec<_> = (module.slots.iter().zip(values))
-                .filter(|(slot, _)| !has_failed(&self.failures, slot.import, module.known))
-                .filter_map(|(slot, value)| Some((slot, value, planner.step(module, slot, value)?)))
-                .collect();
-            // The values may have been another mapping's, which must not use up a copy of a hook.
-            if !targets.is_empty() && !module.known.is_loaded() {
-                targets.clear();
-            }
-            let mut changes = Vec::new();
-            for (&Slot { address, import, .. }, from, step) in targets {
-                let to = match step {
-                    Step::Restore(function) => Some(function),
-                    Step::Hook { next, end } => {
-                        import.hook_for(next, planner.companion(import, end))
-                    }
-                };
-                match to {
-                    Some(to) => changes.push(Change { address, import, from, to }),
-                    None => self.failures.push(Failure {
-                        import,
-                        module: module.known,
-                        cause: "the process has too many different functions of one name",
-                    }),
-                }
-            }
+            let is_open = |import: &Import| !has_failed(&self.failures, import, module.known);
+            let (changes, without_copy) = planner.changes(module, is_open).unwrap_or_default();
+            let cause = "the process has too many different functions of one name";
+            let failure = |import| Failure { import, module: module.known, cause };
+            self.failures.extend(without_copy.into_iter().map(failure));
             if !changes.is_empty() {
                 let (relro, engines) = (module.relro.clone(), engines.clone());
                 let outcome = Outcome::Raced;
                 edits.push(Edit { module: module.known, relro, changes, engines, outcome });
+                self.is_settled = false;
             }
         }
-        self.is_settled = edits.is_empty() && !planner.waits_for_loader;
+        self.awaited = planner.awaited;
         edits
     }
 
+    /// Whether a pass would find nothing to do, unless libraries have come or gone.
     pub fn is_settled(&self) -> bool {
-        self.is_settled
+        let (addresses, values): (Vec<_>, Vec<_>) = self.awaited.iter().copied().unzip();
+        let read = || reading_memory(|| gather_words(addresses.iter().copied()));
+        self.is_settled && (values.is_empty() || read() == Some(values))
     }
 
     /// Notes the edits that failed for good. False if another attempt might help with any.
@@ -198,102 +201,4 @@ fn has_failed(failures: &[Failure], import: &Import, module: &KnownModule) -> bo
 /// In some sandboxes, a read that can fail takes descriptors.
 fn reading_memory<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     if modules::refresh_needs_descriptors() { with_own_descriptors(work) } else { work() }
-}
-
-enum Step {
-    /// Put a hook in the slot, which leads to `next`, and through any other engines' hooks to `end`.
-    Hook { next: usize, end: usize },
-    /// Put this function in the slot.
-    Restore(usize),
-}
-
-struct Planner<'a> {
-    links: HashMap<usize, Link>,
-    /// By the import's ID and the address.
-    definitions: HashMap<(usize, usize), DefinitionKind>,
-    resolver: Resolver<'a>,
-    c_library: Vec<&'a Module>,
-    /// The library that has this engine. `None` if it is in the executable.
-    own_library: Option<&'static KnownModule>,
-    /// Whether some slot can be rebound only once the loader has set it.
-    waits_for_loader: bool,
-}
-
-impl<'a> Planner<'a> {
-    fn new(modules: &'a [Module], engines: &Engines) -> Self {
-        let definitions = modules.iter().flat_map(|module| &module.definitions);
-        let mut libraries = modules.iter().skip(1).map(|module| module.known);
-        Self {
-            links: engines.links(),
-            waits_for_loader: false,
-            definitions: definitions.map(|it| ((it.import.id(), it.address), it.kind)).collect(),
-            resolver: Resolver::new(modules),
-            c_library: modules.iter().filter(|module| module.is_in_c_library()).collect(),
-            own_library: libraries.find(|it| it.image.has_code_at(Self::new as *const () as usize)),
-        }
-    }
-
-    /// What to do with a slot that holds `value`, if anything.
-    fn step(&mut self, module: &Module, slot: &Slot, value: usize) -> Option<Step> {
-        let import = slot.import;
-        // `next` is set once, to a function that is already in a slot, so a chain has no loop.
-        let first = self.links.get(&value);
-        let chain =
-            std::iter::successors(first, |link| self.links.get(&link.next)).take(8 * COPIES);
-        // Hooks whose imports have no users are taken off the top, whichever engine left them.
-        let unwanted = chain.clone().take_while(|link| !link.import.is_wanted());
-        let top = unwanted.last().map_or(value, |link| link.next);
-        let has_our_hook = chain.clone().any(|link| link.import.id() == import.id());
-        if has_our_hook || !import.is_wanted() {
-            return (top != value).then_some(Step::Restore(top));
-        }
-
-        let (end, image) = (chain.last().map_or(value, |link| link.next), module.known.image);
-        let (next, end) = match self.definitions.get(&(import.id(), end)) {
-            // That entry jumps through the program's own slot, which gets the hook.
-            Some(DefinitionKind::PltEntry) => return None,
-            Some(_) => (top, end),
-            None if slot.kind == SlotKind::Data => return None,
-            // It is weak and missing, or the loader has yet to relocate it.
-            None if end == 0 => return None,
-            None if !image.permanent && image.has_code_at(end.wrapping_add(image.bias)) => {
-                self.waits_for_loader = true;
-                return None;
-            }
-            None if slot.kind == SlotKind::Jump && is_lazy_stub(module, end)? => {
-                let function = self.resolver.resolve(module, slot);
-                self.waits_for_loader |= function.is_none();
-                (function?, function?)
-            }
-            // Some other tool has put its hook over ours, and leads to ours.
-            None if ![0, end].contains(&slot.joined_at.get()) => return None,
-            None => (top, end),
-        };
-        // The preload library exports hooks of its own.
-        if self.own_library.is_some_and(|library| library.image.has_code_at(end)) {
-            return None;
-        }
-        slot.joined_at.set(end);
-        Some(Step::Hook { next, end })
-    }
-
-    /// The address of the import's companion, if `function` is the C library's. Otherwise zero.
-    fn companion(&self, import: &Import, function: usize) -> usize {
-        let Some(companion) = import.companion else { return 0 };
-        let library = self.c_library.iter().find(|it| it.known.image.has_code_at(function));
-        let mut definitions = library.into_iter().flat_map(|library| &library.definitions);
-        let is_companion = |it: &&Definition| {
-            it.import.id() == companion.id() && it.kind == DefinitionKind::Function
-        };
-        definitions.find(is_companion).map_or(0, |definition| definition.address)
-    }
-}
-
-/// `None` if the code cannot be read.
-fn is_lazy_stub(module: &Module, address: usize) -> Option<bool> {
-    let (image, mut code) = (module.known.image, [0; 8]);
-    Some(
-        image.has_code_at(address)
-            && image.read(address, &mut code).is_some().then(|| arch::is_lazy_stub(code))?,
-    )
 }

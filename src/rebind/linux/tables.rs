@@ -31,9 +31,9 @@ pub struct Tables {
     pub writable: Vec<Range<usize>>,
 }
 
-/// Where a table's buckets and chains are.
+/// Where a table's parts are.
 enum HashTable {
-    Gnu { buckets: usize, count: usize, first_symbol: usize },
+    Gnu { filter: Range<usize>, buckets: usize, count: usize, first_symbol: usize },
     SysV { buckets: usize, count: usize },
     Empty,
 }
@@ -119,7 +119,12 @@ impl Tables {
             if count == 0 || (count == 1 && number(buckets, 0)? == 0) {
                 return Some(HashTable::Empty);
             }
-            return Some(HashTable::Gnu { buckets, count, first_symbol: number(table, 1)? });
+            return Some(HashTable::Gnu {
+                filter: table.wrapping_add(16)..buckets,
+                buckets,
+                count,
+                first_symbol: number(table, 1)?,
+            });
         }
         let Some(table) = self.address(elf::DT_HASH) else { return Some(HashTable::Empty) };
         Some(HashTable::SysV { buckets: table.wrapping_add(8), count: number(table, 0)? })
@@ -190,8 +195,13 @@ impl Tables {
             Some(())
         };
         match self.hash {
-            HashTable::Gnu { buckets, count, first_symbol } => {
+            HashTable::Gnu { ref filter, buckets, count, first_symbol } => {
                 let hash = elf::gnu_hash(name.as_bytes()) as usize;
+                // The Bloom filter spans few pages. One of its two bits rules out most names.
+                let word = (hash / 64).checked_rem(filter.len() / 8)?;
+                if self.reader.item::<u64>(filter.start, word)? >> (hash % 64) & 1 == 0 {
+                    return Some(found);
+                }
                 let first = number(buckets, hash % count)?;
                 for index in (first..first + LONGEST_LIST).take_while(|_| first != 0) {
                     // The lowest bit of a symbol's hash marks the last of its bucket.

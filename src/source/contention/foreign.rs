@@ -14,6 +14,10 @@ impl Source for ForeignLocks {
         Vec::new()
     }
 
+    fn before_start(&mut self) {
+        hooks::expect();
+    }
+
     fn start(&mut self) -> Result<(), Error> {
         self.0 = Some(hooks::rebind());
         Ok(())
@@ -54,6 +58,10 @@ mod hooks {
         }
     }
 
+    pub fn expect() {
+        Rebinding::expect(&IMPORTS);
+    }
+
     pub fn rebind() -> Rebinding {
         static PROCESS: PerProcess<NewProcess> = PerProcess::new();
         PROCESS.get();
@@ -63,6 +71,8 @@ mod hooks {
 
 #[cfg(not(tuned))]
 mod hooks {
+    pub fn expect() {}
+
     pub fn rebind() -> crate::rebind::Rebinding {
         crate::rebind::Rebinding::start(&[])
     }

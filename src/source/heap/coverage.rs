@@ -73,6 +73,7 @@ impl Source for Coverage {
     }
 
     fn before_start(&mut self) {
+        self.rebinds.then(Rebound::expect);
         let mut shared = lock(SHARED.get());
         if shared.users == 0 {
             HAS_REPORTS.store(false, Relaxed);

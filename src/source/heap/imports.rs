@@ -131,6 +131,10 @@ pub(super) struct Rebound {
 }
 
 impl Rebound {
+    pub fn expect() {
+        [C_FUNCTIONS, CPP_OPERATORS].into_iter().for_each(Rebinding::expect);
+    }
+
     pub fn start() -> Self {
         let c_functions = Rebinding::start(C_FUNCTIONS);
         for (bypass, import) in [

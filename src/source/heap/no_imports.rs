@@ -6,6 +6,8 @@ pub(super) mod imports {
     pub struct Rebound(Rebinding);
 
     impl Rebound {
+        pub fn expect() {}
+
         pub fn start() -> Self {
             Self(Rebinding::start(&[]))
         }

@@ -91,8 +91,12 @@ impl OpenFiles {
             self.seen.store(seen + new.len(), Relaxed);
             self.scans.store(scans, Relaxed);
             if OwnThread::has_own_descriptors() {
+                let is_scanned: HashSet<_> = scanned.iter().map(|module| module.id).collect();
                 // What was unloaded before the first recorder started has no part in its profiles.
-                new.retain(|module| seen > 0 || module.is_loaded());
+                new.retain(|module| {
+                    // `update` checks the scanned ones itself.
+                    !is_scanned.contains(&module.id) && (seen > 0 || module.is_loaded())
+                });
                 kept.update(&scanned, &new);
             }
         });

@@ -50,10 +50,11 @@ macro_rules! marking {
                     let $block = move || {
                         transmute::<*const (), Function>($import.next(COPY))($lock, $($argument),*)
                     };
-                    if !WAITS.is_enabled() {
-                        return $block();
+                    match os::local_without_call().and_then(HeldLocks::of) {
+                        Some(held) => held.add($lock, pc, sp, fp),
+                        None if WAITS.is_enabled() => HeldLocks::claim_and_add($lock, pc, sp, fp),
+                        None => return $block(),
                     }
-                    HeldLocks::add($lock, pc, sp, fp);
                     $then
                 }
             }

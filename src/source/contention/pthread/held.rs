@@ -70,40 +70,29 @@ impl HeldLocks {
         (list.addr() > NO_LIST).then(|| Self(unsafe { &*list }))
     }
 
-    /// Adds a lock that the calling thread is about to take.
+    /// As [`add`](Self::add), for a thread that may have no list yet.
     ///
-    /// # Safety
-    /// As for [`StackMark::set_in_caller`].
-    #[inline(always)]
-    pub unsafe fn add(lock: Lock, pc: usize, sp: usize, fp: usize) {
-        // SAFETY: the caller vouches for the registers.
-        unsafe {
-            match os::local_without_call().and_then(Self::of) {
-                Some(held) => held.push(lock, pc, sp, fp),
-                None => Self::add_slow(lock, pc, sp, fp),
-            }
-        }
-    }
-
     /// # Safety
     /// As for [`add`](Self::add).
     #[cold]
     #[inline(never)]
-    unsafe fn add_slow(lock: Lock, pc: usize, sp: usize, fp: usize) {
+    pub unsafe fn claim_and_add(lock: Lock, pc: usize, sp: usize, fp: usize) {
         let local = os::local();
         if local.held_locks.load(Relaxed).is_null() {
             claim_for(local);
         }
         if let Some(held) = Self::of(local) {
             // SAFETY: the caller vouches for the registers.
-            unsafe { held.push(lock, pc, sp, fp) };
+            unsafe { held.add(lock, pc, sp, fp) };
         }
     }
 
+    /// Adds a lock that the thread is about to take.
+    ///
     /// # Safety
-    /// As for [`add`](Self::add).
+    /// As for [`StackMark::set_in_caller`].
     #[inline(always)]
-    unsafe fn push(self, lock: Lock, pc: usize, sp: usize, fp: usize) {
+    pub unsafe fn add(self, lock: Lock, pc: usize, sp: usize, fp: usize) {
         let top = self.0.top.get().wrapping_add(1);
         self.0.top.set(top);
         self.0.locks[top % MAX_HELD].set(lock.address());

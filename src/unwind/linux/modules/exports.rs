@@ -63,20 +63,25 @@ pub fn read(image: &Image) -> Option<Exports<Vec<u8>>> {
 
 fn locate(image: &Image) -> Option<TableRanges> {
     let dynamic = Dynamic::of(image);
-    let count = match dynamic.table(DT_GNU_HASH) {
-        Some(table) => count_by_gnu_hash(table)?,
-        None => field(dynamic.table(DT_HASH)?, 1)?,
+    let [gnu_hash, hash, symbols, names, names_size] =
+        dynamic.first_values([DT_GNU_HASH, DT_HASH, DT_SYMTAB, DT_STRTAB, DT_STRSZ]);
+    let count = match gnu_hash {
+        Some(table) => count_by_gnu_hash(dynamic.address_in(table))?,
+        None => field(dynamic.address_in(hash?), 1)?,
     };
-    let symbols = (dynamic.table(DT_SYMTAB)?, count * size_of::<Elf64_Sym>());
-    let names = (dynamic.table(DT_STRTAB)?, dynamic.values(DT_STRSZ).next()?);
+    let symbols = (dynamic.address_in(symbols?), count * size_of::<Elf64_Sym>());
+    let names = (dynamic.address_in(names?), names_size?);
     (symbols.1 <= BUDGET && names.1 <= BUDGET).then_some(Exports { symbols, names })
 }
 
 /// Only a hash table tells how many symbols there are. GNU's has a header, a Bloom filter, each
 /// bucket's first symbol, and then a hash for each symbol, whose low bit marks a bucket's last.
 fn count_by_gnu_hash(table: usize) -> Option<usize> {
-    let (bucket_count, first_hashed) = (field(table, 0)?, field(table, 1)?);
-    let buckets = table.wrapping_add(16 + field(table, 2)? * WORD);
+    let mut header = [[0; 4]; 3];
+    memory::read(table, header.as_flattened_mut())?;
+    let [bucket_count, first_hashed, filter_words] =
+        header.map(|it| u32::from_ne_bytes(it) as usize);
+    let buckets = table.wrapping_add(16 + filter_words * WORD);
     // Symbols are in the order of their buckets, so the last bucket that is used has the last symbol.
     let last_buckets = (0..bucket_count).rev().take(LONGEST_RUN);
     let mut starts = last_buckets.map_while(|bucket| field(buckets, bucket));

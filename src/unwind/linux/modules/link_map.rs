@@ -90,6 +90,22 @@ impl Dynamic {
 
     /// The values of the entries with this tag.
     pub fn values(self, tag: usize) -> impl Iterator<Item = usize> {
+        self.entries().filter(move |entry| entry[0] == tag).map(|entry| entry[1])
+    }
+
+    /// The first value for each of these tags, from one reading of the section.
+    pub fn first_values<const N: usize>(self, tags: [usize; N]) -> [Option<usize>; N] {
+        let mut values = [None; N];
+        for [tag, value] in self.entries() {
+            if let Some(index) = tags.iter().position(|&wanted| wanted == tag) {
+                values[index].get_or_insert(value);
+            }
+        }
+        values
+    }
+
+    /// Each entry's tag and value.
+    fn entries(self) -> impl Iterator<Item = [usize; 2]> {
         /// Entries in one read. Most sections take one or two.
         const BATCH: usize = 32;
         const ENTRY: usize = 2 * WORD;
@@ -101,14 +117,18 @@ impl Dynamic {
             (0..BATCH).map(move |n| to_words::<2>(&bytes[n * ENTRY..]))
         };
         let entries = (0..MAX_ENTRIES).step_by(BATCH).flat_map(batch);
-        entries.take_while(|entry| entry[0] != 0).filter(move |it| it[0] == tag).map(|it| it[1])
+        entries.take_while(|entry| entry[0] != 0)
     }
 
-    /// Where the table with this tag is. glibc relocates such addresses in place, where it can; musl
-    /// does not.
+    /// Where the table with this tag is.
     pub fn table(self, tag: usize) -> Option<usize> {
-        let address = self.values(tag).next()?;
-        Some(if address < self.bias { address.wrapping_add(self.bias) } else { address })
+        self.values(tag).next().map(|value| self.address_in(value))
+    }
+
+    /// The address that an entry's value stands for. glibc relocates such addresses in place, where it
+    /// can; musl does not.
+    pub fn address_in(self, value: usize) -> usize {
+        if value < self.bias { value.wrapping_add(self.bias) } else { value }
     }
 }
 
@@ -124,6 +144,12 @@ fn to_words<const N: usize>(bytes: &[u8]) -> [usize; N] {
 }
 
 pub fn c_string(address: usize, buffer: &mut PathBuffer) -> Option<&[u8]> {
-    let copied = memory::read_some(address, buffer);
-    Some(&buffer[..buffer[..copied].iter().position(|&byte| byte == 0)?])
+    /// Most names are shorter, and copying a whole buffer takes twice as long.
+    const SHORT: usize = 256;
+
+    let length = [SHORT, buffer.len()].into_iter().find_map(|size| {
+        let copied = memory::read_some(address, &mut buffer[..size]);
+        buffer[..copied].iter().position(|&byte| byte == 0)
+    })?;
+    Some(&buffer[..length])
 }

@@ -32,17 +32,57 @@ pub struct LoaderSnapshot {
     bytes: Vec<u8>,
     /// Whether the scan saw everything.
     complete: bool,
+    /// One after each library that `dlopen` loaded into the program's namespace.
+    checkpoints: Vec<Checkpoint>,
+}
+
+/// A point from which a later scan can go on, if the loader's bytes up to there are unchanged.
+#[derive(Clone, Copy)]
+struct Checkpoint {
+    /// The lengths that the snapshot's vectors had.
+    modules: usize,
+    ranges: usize,
+    bytes: usize,
+    /// The word that points to the next entry, and that entry.
+    link: usize,
+    next: usize,
 }
 
 impl LoaderSnapshot {
-    pub fn is_unchanged(&self) -> bool {
+    /// Scans again, unless nothing has changed. True if it did.
+    pub fn update(&mut self) -> bool {
+        let unchanged = self.unchanged_bytes();
+        if self.complete && unchanged == self.bytes.len() {
+            return false;
+        }
+        // New libraries are added at the end of the list, so the earlier ones need not be read again.
+        let mut earlier = std::mem::take(self);
+        earlier.checkpoints.retain(|checkpoint| checkpoint.bytes <= unchanged);
+        let mut scan = Scan::default();
+        if let Some(&resume_at) = earlier.checkpoints.last() {
+            earlier.modules.truncate(resume_at.modules);
+            earlier.ranges.truncate(resume_at.ranges);
+            earlier.bytes.truncate(resume_at.bytes);
+            scan = Scan { snapshot: earlier, resume_at: Some(resume_at), ..scan };
+        }
+        scan.snapshot.complete = scan.process().is_some() && !scan.missed;
+        *self = scan.snapshot;
+        true
+    }
+
+    /// How many of `bytes`, from the first on, are still in the loader's memory.
+    fn unchanged_bytes(&self) -> usize {
         let mut now = vec![0; self.bytes.len()];
         let mut copied = 0;
         for ranges in self.ranges.chunks(memory::MAX_RANGES) {
             let ranges: Vec<_> = ranges.iter().map(|&(at, size)| memory::range(at, size)).collect();
+            let end = copied + ranges.iter().map(|range| range.iov_len).sum::<usize>();
             copied += memory::gather(&ranges, &mut now[copied..]);
+            if copied < end {
+                break;
+            }
         }
-        self.complete && copied == now.len() && now == self.bytes
+        now[..copied].iter().zip(&self.bytes).take_while(|(now, then)| now == then).count()
     }
 
     fn add(&mut self, address: usize, bytes: &[u8]) {
@@ -56,12 +96,6 @@ impl LoaderSnapshot {
 }
 
 /// Adds each loaded module to those that are known, the executable first.
-pub fn scan() -> LoaderSnapshot {
-    let mut scan = Scan::default();
-    scan.snapshot.complete = scan.process().is_some() && !scan.missed;
-    scan.snapshot
-}
-
 #[derive(Default)]
 struct Scan {
     snapshot: LoaderSnapshot,
@@ -70,6 +104,8 @@ struct Scan {
     skipped: Vec<usize>,
     /// Whether some module changed while it was read.
     missed: bool,
+    /// Set if `snapshot` has everything up to this point already.
+    resume_at: Option<Checkpoint>,
 }
 
 impl Scan {
@@ -92,8 +128,15 @@ impl Scan {
             }
             // `struct r_debug`, which has a link to the next from version 2 on.
             let [version, first, _, _, loader_bias] = words(namespace)?;
-            self.snapshot.add_words(namespace, &[version, first]);
-            let listed = self.list(namespace + WORD, first, loader_bias, needed.take());
+            let needed = needed.take();
+            let listed = match self.resume_at.take() {
+                Some(Checkpoint { link, next, .. }) => self.list(link, next, None, true),
+                None => {
+                    self.snapshot.add_words(namespace, &[version, first]);
+                    let start_up = needed.map(|needed| StartUp::new(needed, loader_bias));
+                    self.list(namespace + WORD, first, start_up, index == 0)
+                }
+            };
             if index == 0 {
                 self.snapshot.in_first_namespace = self.snapshot.modules.len();
                 discover::begin(namespace + WORD);
@@ -113,22 +156,23 @@ impl Scan {
     fn add_from_kernel(&mut self, mut image: Image, name: &[u8]) -> Option<()> {
         image.permanent = true;
         self.skipped.push(image.dynamic);
+        if self.resume_at.is_some() {
+            return Some(());
+        }
         let known =
             add(&image.read_fingerprint(&mut [0; size_of::<FingerprintBuffer>()])?, name, || true)?;
         self.snapshot.modules.push(known);
         Some(())
     }
 
-    /// Scans one namespace, whose first entry is at `address`, as the word at `link` says. In the
-    /// program's own, `needed` has the names of the libraries that the executable asks for.
+    /// Scans one namespace, from the entry at `address` on, which the word at `link` points to.
     fn list(
         &mut self,
         mut link: usize,
         mut address: usize,
-        loader_bias: usize,
-        needed: Option<HashSet<Vec<u8>>>,
+        mut start_up: Option<StartUp>,
+        is_first_namespace: bool,
     ) -> Option<()> {
-        let mut start_up = needed.map(|needed| StartUp::new(needed, loader_bias));
         let (mut fingerprint, mut name) =
             ([0; size_of::<FingerprintBuffer>()], [0; size_of::<PathBuffer>()]);
         for _ in 0..MAX_MODULES {
@@ -146,7 +190,7 @@ impl Scan {
                 let added = image.and_then(|mut image| {
                     // The library that has this very code is loaded whenever a walk runs.
                     image.permanent =
-                        start_up.is_some() || image.has_code_at(scan as *const () as usize);
+                        start_up.is_some() || image.has_code_at(program_name as *const () as usize);
                     if !image.permanent {
                         self.snapshot.add(image.fingerprint_address, image.fingerprint);
                     }
@@ -163,6 +207,11 @@ impl Scan {
                 self.snapshot.add_words(address, &entry.words());
             }
             (link, address) = (entry.link_to_next(), entry.next);
+            if is_first_namespace && start_up.is_none() && !self.missed {
+                let LoaderSnapshot { modules, ranges, bytes, checkpoints, .. } = &mut self.snapshot;
+                let (modules, ranges, bytes) = (modules.len(), ranges.len(), bytes.len());
+                checkpoints.push(Checkpoint { modules, ranges, bytes, link, next: address });
+            }
         }
         None
     }

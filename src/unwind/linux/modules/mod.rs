@@ -59,8 +59,7 @@ static SCANS: AtomicUsize = AtomicUsize::new(0);
 pub(crate) fn refresh() {
     let mut last_scan = last_scan().lock().unwrap_or_else(PoisonError::into_inner);
     scratch::reserve();
-    if !last_scan.is_unchanged() {
-        *last_scan = loader::scan();
+    if last_scan.update() {
         SCANS.fetch_add(1, Release);
     }
     discover::clear_missed_pages();
@@ -137,16 +136,9 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
     if KNOWN.is_full() {
         return None;
     }
-    // This checks twice, in case two libraries take turns at this address as fast as we read.
-    let is_still_loaded = || {
-        let is_loaded = || image.is_loaded(&mut [0; size_of::<FingerprintBuffer>()]);
-        image.permanent || (0..2).all(|_| is_listed() && is_loaded())
-    };
+    let is_loaded = || image.is_loaded(&mut [0; size_of::<FingerprintBuffer>()]);
     let mut buffer = [0; size_of::<PathBuffer>()];
     let path = path::of(image, name, &mut buffer);
-    if !is_still_loaded() {
-        return None;
-    }
     // A library that is loaded again at another address shares the earlier copy of its exports.
     // Only a build ID proves that it is the same library: files whose first pages are alike can
     // still export different names.
@@ -156,8 +148,13 @@ fn add(image: &Image, name: &[u8], is_listed: impl Fn() -> bool) -> Option<&'sta
     let exports = match earlier {
         Some(earlier) => earlier.exports,
         None if image.permanent => None,
-        None => exports::keep(image, path::seems_deleted(path)).filter(|_| is_still_loaded()),
+        None if !is_loaded() => return None,
+        None => exports::keep(image, path::seems_deleted(path)),
     };
+    // This checks twice, in case two libraries take turns at this address as fast as we read.
+    if !image.permanent && !(0..2).all(|_| is_listed() && is_loaded()) {
+        return None;
+    }
     let kept_name = arena::copy_terminated(name)?;
     let path = if name == VDSO || name == path { kept_name.to_bytes() } else { arena::copy(path)? };
     let replaced = KNOWN.find(|known| has_same_image(known) && !is_same(known));
