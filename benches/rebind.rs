@@ -27,6 +27,8 @@ mod linux {
     const LIBRARIES: usize = 100;
     /// Has the name of a setting, in a process that measures the first `start`.
     const CHILD: &str = "REBIND_BENCH_CHILD";
+    /// Has the folder of the small libraries, if that process is to load those.
+    const SMALL: &str = "REBIND_BENCH_FOLDER";
 
     fn start(rebinds: bool) -> StackRecorder {
         let builder = StackRecorder::builder().register(Contention::default().rebind(rebinds));
@@ -83,7 +85,12 @@ mod linux {
 
     /// Prints a figure for each row of the table.
     fn child(rebinds: bool) {
-        load_system_libraries();
+        match std::env::var_os(SMALL) {
+            Some(folder) => {
+                (0..LIBRARIES).for_each(|n| open(&Path::new(&folder).join(format!("{n}.so"))))
+            }
+            None => load_system_libraries(),
+        }
         let mut recorder = None;
         let first = milliseconds(|| recorder = Some(start(rebinds)));
         let stop = milliseconds(|| drop(recorder.take().unwrap().stop()));
@@ -96,14 +103,29 @@ mod linux {
         println!("{first} {stop} {second} {idle} {cycles}");
     }
 
-    fn starts() {
+    fn build_small_libraries(folder: &Path) {
+        let cc = |arguments: &[&str]| {
+            assert!(
+                Command::new("cc").args(arguments).current_dir(folder).status().unwrap().success()
+            );
+        };
+        cc(&["-O2", "-fPIC", "-c", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rebind/library.c")]);
+        for number in 0..LIBRARIES {
+            let (id, name) =
+                (format!("-Wl,-z,now,--build-id=0x{number:016x}"), format!("{number}.so"));
+            cc(&["-shared", "library.o", &id, "-o", &name]);
+        }
+    }
+
+    fn starts(title: &str, folder: Option<&Path>) {
         let run = |setting| {
             let mut command = Command::new(std::env::current_exe().unwrap());
+            command.envs(folder.map(|folder| (SMALL, folder)));
             let output = String::from_utf8(command.env(CHILD, setting).output().unwrap().stdout);
             Vec::from_iter(output.unwrap().split_whitespace().map(|it| it.parse::<f64>().unwrap()))
         };
-        let rounds = [(); 5].map(|()| ["on", "off"].map(run));
-        heading(&["With 100 libraries, ms", "Rebinding", "No rebinding", "Ratio"]);
+        let rounds = [(); 3].map(|()| ["on", "off"].map(run));
+        heading(&[title, "Rebinding", "No rebinding", "Ratio"]);
         let rows = [
             "The first `start`",
             "`stop`",
@@ -155,8 +177,13 @@ mod linux {
         if let Ok(setting) = std::env::var(CHILD) {
             return child(setting == "on");
         }
-        if is_wanted("start") {
-            starts();
+        if is_wanted("small") {
+            let folder = tempfile::tempdir().unwrap();
+            build_small_libraries(folder.path());
+            starts("With 100 small libraries, ms", Some(folder.path()));
+        }
+        if is_wanted("system") {
+            starts("With 100 of the system's libraries, ms", None);
         }
         if is_wanted("lock") {
             uncontended();

@@ -60,8 +60,11 @@ macro_rules! exports {
         pub fn init() {
             use stack_recorder::expert::pthread_hook;
 
-            // SAFETY: `find` gives a function of that name, in a library that was loaded at the start.
-            $(if let Some(hook) = unsafe { pthread_hook(stringify!($name), crate::next::find) } {
+            use crate::next::{find, find_in_pthread};
+
+            // SAFETY: both give functions by name, in libraries that were loaded at the start.
+            let hook = |name| unsafe { pthread_hook(name, find(name)?, find_in_pthread) };
+            $(if let Some(hook) = hook(stringify!($name)) {
                 $name::SLOT.store(hook, Release);
             })*
         }

@@ -67,6 +67,14 @@ pub fn find(name: &str) -> Option<*mut c_void> {
         .find_map(|module| module.function(name))
 }
 
+/// A function of the part of glibc that has pthread's, whoever else defines one of that name.
+/// Any context.
+#[cfg(not(stack_recorder_portable))]
+pub fn find_in_pthread(name: &str) -> Option<*mut c_void> {
+    // SAFETY: only our constructor calls this, and no library is unloaded that early.
+    unsafe { modules::all() }.find(|it| it.defines("__pthread_get_minstack"))?.function(name)
+}
+
 /// Whether an address is in this library. Any context.
 pub fn is_in_this_library(address: usize) -> bool {
     unsafe extern "C" {

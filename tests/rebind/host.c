@@ -8,7 +8,8 @@
 #include <stdio.h>
 #include <string.h>
 
-int probe(void);
+int probe(void), probe_through_variable(void);
+extern void *volatile timed_lock;
 void *lock_address(void);
 long contend_for_mutex(void), contend_for_rwlock(void);
 
@@ -79,6 +80,11 @@ int main(int count, char **arguments) {
   if (!strcmp(scenario, "turns")) take_turns();
   if (!strcmp(scenario, "race")) race();
   if (!strcmp(scenario, "interposed")) interposed();
+  if (!strcmp(scenario, "copied")) {
+    void *original = timed_lock;
+    starts[0](), probe_through_variable(), stop(0, 0);
+    assert(timed_lock == original);
+  }
   if (!strcmp(scenario, "contend")) {
     starts[0](), printf("%ld ", contend_for_mutex()), stop(0, 0);
     starts[0](), printf("%ld", contend_for_rwlock()), stop(0, 1);

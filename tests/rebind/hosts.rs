@@ -34,6 +34,13 @@ fn five_waiters_in_a_linked_library_cost_their_holder_what_they_measured() {
 }
 
 #[test]
+fn a_programs_copy_of_a_librarys_function_pointer_is_rebound() {
+    let folder = Folder::new();
+    run_host(&folder, "copied", &["-fno-PIE", "-no-pie"], 1);
+    assert_eq!(probes(&profile(&folder, 0)), 1);
+}
+
+#[test]
 fn an_interposer_gets_every_call() {
     let folder = Folder::new();
     folder.compile("interposer.c", "libinterposer.so", &["-shared", "-fPIC"]);

@@ -36,14 +36,20 @@ int probe(void) {
 typedef int (*TimedLock)(pthread_rwlock_t *, const struct timespec *);
 TimedLock volatile table[] = {pthread_rwlock_timedwrlock, pthread_rwlock_timedwrlock};
 
-int probe_through_table(void) {
+// A program that names this variable gets the only copy of it that is used.
+TimedLock volatile timed_lock = pthread_rwlock_timedwrlock;
+
+static int probe_through(TimedLock function) {
   pthread_rwlock_t rwlock = PTHREAD_RWLOCK_INITIALIZER;
   struct timespec until = soon();
   pthread_rwlock_rdlock(&rwlock);
-  int status = table[0](&rwlock, &until);
+  int status = function(&rwlock, &until);
   pthread_rwlock_unlock(&rwlock);
   return status;
 }
+
+int probe_through_table(void) { return probe_through(table[0]); }
+int probe_through_variable(void) { return probe_through(timed_lock); }
 
 // What is in the GOT.
 void *lock_address(void) { return pthread_mutex_lock; }

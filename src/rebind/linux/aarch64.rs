@@ -5,7 +5,7 @@
 
 use std::arch::naked_asm;
 
-use object::elf::{R_AARCH64_ABS64, R_AARCH64_GLOB_DAT, R_AARCH64_JUMP_SLOT};
+use object::elf::{R_AARCH64_ABS64, R_AARCH64_COPY, R_AARCH64_GLOB_DAT, R_AARCH64_JUMP_SLOT};
 
 use super::loads::{DLOPEN, OPENS};
 use super::module::SlotKind;
@@ -15,6 +15,7 @@ pub fn slot_kind(relocation: u32) -> Option<SlotKind> {
         R_AARCH64_JUMP_SLOT => Some(SlotKind::Jump),
         R_AARCH64_GLOB_DAT => Some(SlotKind::Got),
         R_AARCH64_ABS64 => Some(SlotKind::Data),
+        R_AARCH64_COPY => Some(SlotKind::Copy),
         _ => None,
     }
 }

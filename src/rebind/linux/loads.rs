@@ -61,25 +61,33 @@ global_asm!(
 extern "C" fn before_constructors() {
     if is_watching() {
         // One pass serves all the libraries that this thread's `dlopen` has loaded.
-        before_lookup(std::ptr::from_ref(os::local()).addr());
+        before_lookup(this_thread());
     }
 }
 
 /// Waits for a pass, unless one was made for this handle since the last `dlopen`.
 extern "C" fn before_lookup(handle: usize) {
-    const BITS: u32 = 8;
-    /// The sum of a handle's hash and `OPENS`, by the top of the hash.
-    static CHECKED: [AtomicUsize; 1 << BITS] = [const { AtomicUsize::new(0) }; 1 << BITS];
+    const BITS: u32 = 7;
+    /// The sums of handles' hashes and `OPENS`, by the top of the hash, newest first.
+    static CHECKED: [[AtomicUsize; 4]; 1 << BITS] =
+        [const { [const { AtomicUsize::new(0) }; 4] }; 1 << BITS];
 
     if !is_watching() {
         return;
     }
+    // Another thread's use of `RTLD_DEFAULT` or `RTLD_NEXT` may have come during this one's `dlopen`.
+    let handle = if matches!(handle, 0 | usize::MAX) { !this_thread() } else { handle };
     let hash = handle.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let (entry, key) =
+    let (bucket, key) =
         (&CHECKED[hash >> (usize::BITS - BITS)], hash.wrapping_add(OPENS.load(Relaxed)));
-    if entry.load(Relaxed) != key && !ProfilerScope::is_active() {
+    if bucket.iter().all(|entry| entry.load(Relaxed) != key) && !ProfilerScope::is_active() {
         let (_errno, _profiler) = (KeptErrno::new(), ProfilerScope::enter());
         worker::wait_for_pass(LONGEST_WAIT);
-        entry.store(key, Relaxed);
+        bucket.iter().fold(key, |newer, entry| entry.swap(newer, Relaxed));
     }
+}
+
+/// A number that is no handle's, and no other thread's.
+fn this_thread() -> usize {
+    std::ptr::from_ref(os::local()).addr()
 }

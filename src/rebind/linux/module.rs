@@ -47,6 +47,8 @@ pub enum SlotKind {
     Got,
     /// A variable that was initialized with the function. The program may have changed it since.
     Data,
+    /// The executable's copy of a library's variable, such as `xmlFree`, which may hold any import.
+    Copy,
 }
 
 pub struct Definition {
@@ -136,6 +138,11 @@ impl Module {
         self.known.image.permanent && names.iter().any(|name| self.name.starts_with(name))
     }
 
+    /// The import of each slot that is known to be for one.
+    pub fn imports(&self) -> impl Iterator<Item = &'static Import> {
+        self.slots.iter().filter(|slot| slot.kind != SlotKind::Copy).map(|slot| slot.import)
+    }
+
     /// What the slots hold now, unless the module has been unloaded.
     pub fn read_slots(&self) -> Option<Vec<usize>> {
         /// Slots that are this close are fetched by one read.
@@ -176,6 +183,10 @@ fn find_slots(
             }
             Some(())
         };
+        if kind == SlotKind::Copy {
+            let is_word = tables.symbol(index)?.size == size_of::<usize>();
+            return imports.iter().filter(|_| is_word).try_for_each(|it| add(it));
+        }
         if tables.is_hashed(index) {
             return hashed.iter().filter(|it| it.0 == index).try_for_each(|it| add(it.1));
         }

@@ -14,6 +14,9 @@ use crate::unwind::{ModuleId, gather_words, modules};
 /// How often a pass is made at once, if others change the slots under it.
 pub const ATTEMPTS: usize = 3;
 
+/// The one cause that leaves a module's other slots rebound.
+const SOME_READ_ONLY: &str = "the program has made some of their slots read-only";
+
 /// The slots of all the loaded modules.
 #[derive(Default)]
 pub struct Slots {
@@ -24,6 +27,8 @@ pub struct Slots {
     /// The imports and modules for which `on_module` has been called.
     announced: HashSet<(usize, ModuleId)>,
     failures: Vec<Failure>,
+    /// How many edits of a module in a row have been `Outcome::Unprotected`.
+    unprotected: HashMap<ModuleId, usize>,
     /// Whether the last pass found every slot as it should be, but for those in `awaited`.
     is_settled: bool,
     /// See [`Planner::awaited`].
@@ -93,7 +98,7 @@ impl Slots {
 
     fn announce(&mut self) {
         for module in &self.modules {
-            for import in module.slots.iter().map(|slot| slot.import) {
+            for import in module.imports() {
                 if let Some(callback) = import.on_module
                     && import.is_wanted()
                     && self.announced.insert((import.id(), module.known.id))
@@ -143,8 +148,18 @@ impl Slots {
 
     /// Notes the edits that failed for good. False if another attempt might help with any.
     pub fn note_outcomes(&mut self, edits: &[Edit]) -> bool {
+        /// Some seconds of polls, which is longer than any relocation takes.
+        const MOST_UNPROTECTED: usize = 100;
+
         for edit in edits {
+            let earlier = self.unprotected.remove(&edit.module.id).unwrap_or(0);
             let cause = match edit.outcome {
+                Outcome::Unprotected if earlier < MOST_UNPROTECTED => {
+                    self.unprotected.insert(edit.module.id, earlier + 1);
+                    continue;
+                }
+                Outcome::Unprotected => "it seems to be still loading",
+                Outcome::ReadOnly => SOME_READ_ONLY,
                 Outcome::Refused => "the system refuses to make the slots writable",
                 Outcome::NotListed if edit.module.is_in_other_namespace() => "`dlmopen` was used",
                 _ => continue,
@@ -188,7 +203,7 @@ impl Slots {
         };
         let (path, cause) = (first.module.path(), first.cause);
         let cause = format!("the imports of {path:?}{others} are not rebound, since {cause}");
-        Some(Gap { cause, is_total: in_program.is_some() })
+        Some(Gap { cause, is_total: in_program.is_some_and(|it| it.cause != SOME_READ_ONLY) })
     }
 }
 

@@ -66,6 +66,7 @@ impl<'a> Planner<'a> {
                 }
             };
             match to {
+                Some(_) if changes.last().is_some_and(|last: &Change| last.address == address) => {}
                 Some(to) => changes.push(Change { address, import, from, to }),
                 None => without_copy.push(import),
             }
@@ -81,10 +82,13 @@ impl<'a> Planner<'a> {
         let chain =
             std::iter::successors(first, |link| self.links.get(&link.next)).take(8 * COPIES);
         // Hooks whose imports have no users are taken off the top, whichever engine left them.
-        let unwanted = chain.clone().take_while(|link| !link.import.is_wanted());
-        let top = unwanted.last().map_or(value, |link| link.next);
+        let mut unwanted = chain.clone().take_while(|link| !link.import.is_wanted());
+        let top = unwanted.clone().last().map_or(value, |link| link.next);
         let has_our_hook = chain.clone().any(|link| link.import.id() == import.id());
         if has_our_hook || !import.is_wanted() {
+            if unwanted.any(|link| link.import.id() == import.id()) {
+                slot.joined_at.set(0);
+            }
             return (top != value).then_some(Step::Restore(top));
         }
 
@@ -92,8 +96,10 @@ impl<'a> Planner<'a> {
         let (next, end) = match self.definitions.get(&(import.id(), end)) {
             // That entry jumps through the program's own slot, which gets the hook.
             Some(DefinitionKind::PltEntry) => return None,
+            // One function may have two names, and must not get a hook for each.
+            Some(_) if slot.kind == SlotKind::Copy && top != end => return None,
             Some(_) => (top, end),
-            None if slot.kind == SlotKind::Data => return None,
+            None if matches!(slot.kind, SlotKind::Data | SlotKind::Copy) => return None,
             // It is weak and missing, or the loader has yet to relocate it.
             None if end == 0 => return None,
             None if !image.permanent && image.has_code_at(end.wrapping_add(image.bias)) => {

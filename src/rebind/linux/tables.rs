@@ -42,6 +42,7 @@ pub struct Symbol {
     /// Zero for an undefined symbol, unless a program without PIE has taken its address. Then it is
     /// the program's PLT entry.
     pub address: usize,
+    pub size: usize,
     pub is_defined: bool,
     /// Whether `address` is only a function that chooses the real one.
     pub is_indirect: bool,
@@ -169,6 +170,7 @@ impl Tables {
         let value = symbol.st_value.get(NATIVE) as usize;
         Some(Symbol {
             address: if value == 0 { 0 } else { self.bias.wrapping_add(value) },
+            size: symbol.st_size.get(NATIVE) as usize,
             is_defined: !symbol.is_undefined(NATIVE),
             is_indirect: symbol.st_type() == elf::STT_GNU_IFUNC,
             name: symbol.st_name.get(NATIVE) as usize,

@@ -37,6 +37,10 @@ pub enum Outcome {
     Done,
     /// Someone else was changing the module. Another pass may succeed.
     Raced,
+    /// A RELRO page is writable, so the loader may still be relocating the module.
+    Unprotected,
+    /// The program has made a variable read-only.
+    ReadOnly,
     /// The loader did not list the module.
     NotListed,
     /// The system did not let a page be written.
@@ -71,7 +75,7 @@ impl Edit {
         };
         match (is_writable(changes[0].address), self.relro.contains(&page)) {
             // The loader may be about to protect it.
-            (Some(true), true) if self.module.is_relocated() != Some(true) => Outcome::Raced,
+            (Some(true), true) if self.module.is_relocated() != Some(true) => Outcome::Unprotected,
             (Some(true), _) => swap_all(),
             (Some(false), true) => {
                 OPEN_PAGE.store(page, SeqCst);
@@ -87,7 +91,8 @@ impl Edit {
                 outcome.unwrap_or(Outcome::Refused)
             }
             // The program has protected this page itself, and we cannot know when it will change that.
-            (Some(false), false) | (None, _) => Outcome::Refused,
+            (Some(false), false) => Outcome::ReadOnly,
+            (None, _) => Outcome::Refused,
         }
     }
 }

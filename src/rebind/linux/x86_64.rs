@@ -2,7 +2,7 @@
 
 use std::arch::naked_asm;
 
-use object::elf::{R_X86_64_64, R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
+use object::elf::{R_X86_64_64, R_X86_64_COPY, R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
 
 use super::loads::{DLOPEN, OPENS};
 use super::module::SlotKind;
@@ -12,6 +12,7 @@ pub fn slot_kind(relocation: u32) -> Option<SlotKind> {
         R_X86_64_JUMP_SLOT => Some(SlotKind::Jump),
         R_X86_64_GLOB_DAT => Some(SlotKind::Got),
         R_X86_64_64 => Some(SlotKind::Data),
+        R_X86_64_COPY => Some(SlotKind::Copy),
         _ => None,
     }
 }

@@ -3,7 +3,9 @@
 //! The fields are those of `<bits/struct_mutex.h>` and `<bits/struct_rwlock.h>`. Static initializers
 //! compile a lock's kind into programs, so the layout cannot change.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{FUTEX_TID_MASK, PTHREAD_MUTEX_ERRORCHECK, PTHREAD_MUTEX_RECURSIVE};
 
@@ -79,6 +81,11 @@ impl Write {
 }
 
 impl Access for Write {
+    #[inline(always)]
+    fn may_try(_: Lock) -> bool {
+        may_try_rwlocks()
+    }
+
     fn is_busy(lock: Lock) -> bool {
         let word = lock.field(Self::READERS);
         word & Self::HAS_WRITER != 0 || word >> 3 != 0
@@ -95,6 +102,11 @@ impl Access for Write {
 }
 
 impl Access for Read {
+    #[inline(always)]
+    fn may_try(_: Lock) -> bool {
+        may_try_rwlocks()
+    }
+
     fn is_busy(lock: Lock) -> bool {
         const WRITING: c_int = Write::WRITE_PHASE | Write::HAS_WRITER;
         lock.field(Write::READERS) & WRITING == WRITING
@@ -107,4 +119,24 @@ impl Access for Read {
     fn relocks_without_waiting(lock: Lock) -> bool {
         Write::relocks_without_waiting(lock)
     }
+}
+
+/// In some versions before 2.30, an rwlock's try-locks can lose a wake-up (glibc's bug 23844).
+#[inline(always)]
+fn may_try_rwlocks() -> bool {
+    /// The 36 of glibc 2.36, or zero until it is known.
+    static MINOR_VERSION: AtomicU8 = AtomicU8::new(0);
+
+    #[cold]
+    fn ask() -> u8 {
+        // SAFETY: it returns a constant C string.
+        let version = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_str();
+        let minor =
+            version.ok().and_then(|it| it.strip_prefix("2.")?.split('.').next()?.parse().ok());
+        let minor = minor.unwrap_or(u8::MAX);
+        MINOR_VERSION.store(minor, Relaxed);
+        minor
+    }
+    let known = MINOR_VERSION.load(Relaxed);
+    known >= 30 || (known == 0 && ask() >= 30)
 }

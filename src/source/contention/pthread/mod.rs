@@ -45,15 +45,17 @@ pub(super) static IMPORTS: [&Import; 17] = [
 ];
 
 /// For a library that exports pthread's functions itself: the hook for the one with this name, which
-/// passes its calls to the function that `find` gives for that name.
+/// passes its calls to `next`. `in_c_library` looks a function up in the C library.
 ///
 /// # Safety
-/// `find` gives only functions that stay loaded, and that have the named function's signature.
+/// Those functions stay loaded, and have the signatures that their names stand for.
 pub unsafe fn pthread_hook(
     name: &str,
-    find: impl Fn(&str) -> Option<*mut c_void>,
+    next: *mut c_void,
+    in_c_library: impl Fn(&str) -> Option<*mut c_void>,
 ) -> Option<*mut c_void> {
     let import = IMPORTS.iter().find(|import| import.name() == name)?;
-    let companion = import.companion_name().and_then(&find).map_or(0, |found| found as usize);
-    import.hook_for(find(name)? as usize, companion).map(|hook| hook as *mut c_void)
+    let companion = import.companion_name().filter(|_| in_c_library(name) == Some(next));
+    let companion = companion.and_then(in_c_library).map_or(0, |found| found as usize);
+    import.hook_for(next as usize, companion).map(|hook| hook as *mut c_void)
 }
