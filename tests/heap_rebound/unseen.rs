@@ -89,6 +89,18 @@ fn a_call_of_the_hooks_gives_totals_to_that_recording_alone() {
 }
 
 #[test]
+fn an_arenas_totals_do_not_pass_for_those_of_a_hidden_allocator() {
+    isolated(|| {
+        Global::Bump.select();
+        let recorder = unnamed(Heap::exact()).start().unwrap();
+        Heap::allocated(0x1000, 48, None);
+        let profile = recorder.stop().unwrap();
+        let [warning] = profile.warnings() else { panic!("{:?}", profile.warnings()) };
+        assert!(warning.contains("lacks the global allocator's blocks"), "{warning}");
+    });
+}
+
+#[test]
 fn a_program_that_allocates_nothing_gets_zero() {
     isolated(|| {
         for (global, rebinds) in [(Global::System, true), (Global::Allocator, false)] {

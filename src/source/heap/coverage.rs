@@ -77,6 +77,8 @@ impl Source for Coverage {
         let mut shared = lock(SHARED.get());
         if shared.users == 0 {
             HAS_REPORTS.store(false, Relaxed);
+            // A forked child has its parent's setting.
+            RECORDS_MALLOC.store(PRELOADED.get().is_some(), Relaxed);
         }
         shared.users += 1;
         self.counted_in = Some(Process::current());
@@ -85,8 +87,11 @@ impl Source for Coverage {
     fn start(&mut self) -> Result<(), Error> {
         let mut shared = lock(SHARED.get());
         if self.rebinds && shared.rebound.is_none() {
-            shared.rebound = Some(Rebound::start());
-            RECORDS_MALLOC.store(true, Relaxed);
+            let rebound = shared.rebound.insert(Rebound::start());
+            // Otherwise a block that a library allocates and the executable frees would look leaked.
+            let sees_program = !rebound.is_malloc_in_program()
+                && rebound.gap().is_none_or(|(_, is_total)| !is_total);
+            RECORDS_MALLOC.fetch_or(sees_program, Relaxed);
         } else if shared.is_examined {
             return Ok(());
         }
@@ -100,12 +105,29 @@ impl Source for Coverage {
     }
 
     fn before_profile(&mut self, draft: &mut Draft<'_>) {
+        let shared = lock(SHARED.get());
+        let Some(rebound) = shared.rebound.as_ref().filter(|_| self.rebinds) else { return };
         // If not even the executable is rebound, an `Allocator` or the hooks are all that was expected.
-        if let Some((cause, false)) = lock(SHARED.get()).rebound.as_ref().and_then(Rebound::gap) {
+        if let Some((cause, false)) = rebound.gap() {
             draft.warn(format!(
-                "the heap lacks some libraries' calls of malloc and free, because {cause}: run the \
-                 program under `stackrec record` to see them"
+                "the heap lacks some libraries' calls of malloc and free, so blocks that they free may \
+                 look like leaks, because {cause}: run the program under `stackrec record` to see them"
             ));
+        }
+        if rebound.misses_new() {
+            draft.warn(
+                "the heap lacks the blocks of C++'s `new`, because an exception could not pass its hook: \
+                 build with `-C force-unwind-tables`",
+            );
+        }
+        let findings = lock(FINDINGS.get());
+        if let Some(why) = findings.why_hidden.as_ref().filter(|_| HAS_REPORTS.load(Relaxed)) {
+            draft.warn(format!("the heap lacks the global allocator's blocks, because {why}"));
+        } else if findings.has_allocator && rebound.is_malloc_in_program() {
+            draft.warn(
+                "the heap lacks the blocks of C code, because the executable has its own malloc: link \
+                 the allocator dynamically, or with a prefix on its names",
+            );
         }
     }
 }

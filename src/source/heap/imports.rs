@@ -7,7 +7,7 @@ use std::ffi::c_int;
 
 use super::{malloc as body, system};
 use crate::rebind::{COPIES, Import, Rebinding};
-use crate::unwind::modules;
+use crate::unwind::{has_unwind_table, modules};
 
 /// Declares a module for each function, with its `IMPORT` and its `hook`. In the hook's body, the
 /// function's name stands for the real one.
@@ -44,6 +44,10 @@ imports! { "C":
     }
     fn reallocarray(block: *mut u8, count: usize, size: usize) -> *mut u8 {
         body::reallocate(block, count.saturating_mul(size), move || reallocarray(block, count, size))
+    }
+    // jemalloc's way to resize a block from `malloc`.
+    fn rallocx(block: *mut u8, size: usize, flags: c_int) -> *mut u8 {
+        body::reallocate(block, size, move || rallocx(block, size, flags))
     }
     fn posix_memalign(result: *mut *mut u8, alignment: usize, size: usize) -> c_int {
         // SAFETY: `posix_memalign` writes `result` when it returns zero.
@@ -87,6 +91,7 @@ static C_FUNCTIONS: &[&Import] = &[
     &sdallocx::IMPORT,
     &realloc::IMPORT,
     &reallocarray::IMPORT,
+    &rallocx::IMPORT,
     &malloc::IMPORT,
     &calloc::IMPORT,
     &posix_memalign::IMPORT,
@@ -128,6 +133,7 @@ crate::__with_cpp_operators!(operators);
 pub(super) struct Rebound {
     c_functions: Rebinding,
     _cpp_operators: Option<Rebinding>,
+    misses_new: bool,
 }
 
 impl Rebound {
@@ -148,13 +154,23 @@ impl Rebound {
                 unsafe { bypass.open(import.hook(0), import.next(0)) };
             }
         }
-        // The C++ runtime's own `new` is seen anyway, through `malloc`. With `panic = "abort"` a hook
-        // may lack the unwind tables that an exception needs, so it is used only where it must be.
-        let wants_operators = cfg!(panic = "unwind") || !is_in_glibc(malloc::IMPORT.next(0));
+        // With `panic = "abort"` a hook may lack the unwind tables that an exception needs. The C++
+        // runtime's own `new` is seen anyway, through `malloc`.
+        let passes_exceptions =
+            cfg!(panic = "unwind") || has_unwind_table(_Znwm::IMPORT.hook(0).addr());
         Self {
             c_functions,
-            _cpp_operators: wants_operators.then(|| Rebinding::start(CPP_OPERATORS)),
+            _cpp_operators: passes_exceptions.then(|| Rebinding::start(CPP_OPERATORS)),
+            misses_new: !passes_exceptions
+                && cfg!(target_env = "gnu")
+                && !malloc::IMPORT.next(0).is_null()
+                && !is_in_glibc(malloc::IMPORT.next(0)),
         }
+    }
+
+    /// Whether an allocator may serve `new` without `malloc`, and `new` is not hooked.
+    pub fn misses_new(&self) -> bool {
+        self.misses_new
     }
 
     /// Why some module's calls are not seen, and whether that goes for the executable's too.

@@ -16,6 +16,10 @@ pub(super) mod imports {
             self.0.gap().map(|gap| (gap.to_string(), gap.is_total()))
         }
 
+        pub fn misses_new(&self) -> bool {
+            false
+        }
+
         pub fn is_malloc_in_program(&self) -> bool {
             false
         }

@@ -20,6 +20,11 @@ pub fn unwind_info(address: usize) -> Option<UnwindInfo> {
     info
 }
 
+/// Whether the unwind tables cover the code at `address`.
+pub(crate) fn has_unwind_table(address: usize) -> bool {
+    unwind_info(address).is_some_and(|info| info.function.contains(&address))
+}
+
 impl UnwindInfo {
     /// The size of the frame at `address`, not counting what `alloca` has added. `self` must be the
     /// information for that address.

@@ -52,6 +52,7 @@ pub(crate) use arch::interrupted_registers;
 pub(crate) use blocked::walk_blocked;
 pub(crate) use bounds::{StackBounds, is_on_alternate_stack};
 pub(crate) use fingerprint::Fingerprint;
+pub(crate) use inspect::has_unwind_table;
 pub(crate) use last_stack::{LastStack, LibraryList};
 pub(crate) use local::walk;
 pub(crate) use mark::Mark;

@@ -5,6 +5,18 @@ use super::*;
 const LIBRARY: [&str; 3] = ["-DLIBRARY", "-shared", "-fPIC"];
 
 #[test]
+#[ignore = "needs GCC's sanitizers"]
+fn a_program_that_is_built_with_a_sanitizer_is_recorded() {
+    let folder = folder();
+    for sanitizer in ["-fsanitize=address", "-fsanitize=leak", "-fsanitize=thread"] {
+        folder.compile("idle.c", "sanitized", &[sanitizer]);
+        let outcome = folder.record(&[], &["./sanitized"]);
+        assert!(outcome.status.success(), "{sanitizer}\n{}", folder.read("errors"));
+        assert!(under(&folder.profile(), "wall", "main") > 0, "{sanitizer}");
+    }
+}
+
+#[test]
 fn a_failed_dlsym_in_a_constructor_does_no_harm_and_keeps_its_message() {
     let folder = folder();
     for style in ["-Wl,--hash-style=gnu", "-Wl,--hash-style=sysv"] {
