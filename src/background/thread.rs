@@ -3,7 +3,8 @@
 
 use std::io;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use super::channel::channel;
@@ -14,6 +15,25 @@ use crate::{Error, ErrorKind};
 
 /// The IDs of this process's `OwnThread`s.
 static OWN_THREADS: PerProcess<Mutex<Vec<u32>>> = PerProcess::new();
+
+/// How many of them are inside their body. It grows only while `OWN_THREADS` is locked.
+static RUNNING: PerProcess<AtomicUsize> = PerProcess::new();
+
+/// Counts a thread in `RUNNING` until it is dropped.
+struct Running;
+
+impl Running {
+    fn enter() -> Self {
+        RUNNING.get().fetch_add(1, SeqCst);
+        Self
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        RUNNING.get().fetch_sub(1, SeqCst);
+    }
+}
 
 const STACK_BYTES: usize = 2 << 20;
 
@@ -92,6 +112,7 @@ impl OwnThread {
         let run = move || {
             os::local().own_thread.store(true, Relaxed);
             os::local().in_profiler.store(true, Relaxed);
+            let _running = Running::enter();
             inherited.inherit();
             if wants_own_table {
                 // SAFETY: this thread has just started and has used no descriptor, and whoever asks
@@ -152,6 +173,19 @@ impl OwnThread {
     /// Whether the thread with this ID is an `OwnThread`.
     pub fn is_own(id: u32) -> bool {
         lock(OWN_THREADS.get()).contains(&id)
+    }
+
+    /// Whether every thread of the program has ended, for certain. Only Linux tells.
+    #[cfg(unix)]
+    pub(crate) fn are_alone() -> bool {
+        // No thread of ours starts meanwhile, so `RUNNING` can only be less than it was at the reading.
+        let _own_threads = lock(OWN_THREADS.get());
+        let status = std::fs::read("/proc/self/status").unwrap_or_default();
+        let field = |name| os::status_field(&status, name);
+        // The kernel counts a main thread that has ended.
+        field("State:").is_some_and(|state| state.starts_with('Z'))
+            && field("Threads:").and_then(|count| count.parse().ok())
+                == Some(RUNNING.get().load(SeqCst) + 1)
     }
 }
 

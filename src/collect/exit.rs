@@ -45,6 +45,8 @@ struct Exit {
     first_thread: AtomicUsize,
     /// When that first thread stopped waiting, or zero if it still waits.
     wait_ended: AtomicU64,
+    /// The same address for the first thread that is waiting to abort the process, or zero.
+    aborting_thread: AtomicUsize,
 }
 
 struct Task {
@@ -96,7 +98,7 @@ impl Drop for AtExit {
     }
 }
 
-/// Says that a task has got its values, and so was not held up by a lock of the thread that waits.
+/// Says that a task has saved its values, and so was not held up by a lock of the thread that waits.
 /// It does nothing unless the process is ending.
 pub(crate) fn note_collected() {
     let exit = EXIT.get();
@@ -113,7 +115,8 @@ pub(crate) fn allow_more_time() {
 /// How long the process may still last, if it is ending.
 pub(crate) fn time_left() -> Option<Duration> {
     let exit = EXIT.get();
-    exit.is_exiting.load(SeqCst).then(|| Ending(exit).time_left())
+    let is_ending = exit.is_exiting.load(SeqCst) || exit.wait_ended.load(SeqCst) != 0;
+    is_ending.then(|| Ending(exit).time_left())
 }
 
 /// The wait for the tasks of a process that is about to end. All threads share one time limit, which
@@ -151,6 +154,13 @@ impl Ending {
         self.wait_unless(|| false);
     }
 
+    /// As [`wait`](Self::wait), for a thread that aborts the process next. Without us it would have done
+    /// so at once, so no other thread may end the process meanwhile: see [`give_way_to_abort`].
+    pub fn wait_to_abort(self) {
+        let _ = self.0.aborting_thread.compare_exchange(0, calling_thread(), SeqCst, SeqCst);
+        self.wait();
+    }
+
     /// As [`wait`](Self::wait), but returns false as soon as `gives_up` returns true.
     pub fn wait_unless(self, gives_up: impl Fn() -> bool) -> bool {
         while self.0.unfinished.load(SeqCst) > 0 && !self.time_left().is_zero() {
@@ -161,6 +171,20 @@ impl Ending {
         }
         true
     }
+}
+
+/// Never returns if another thread is about to abort the process.
+pub(crate) fn give_way_to_abort() {
+    let aborting = EXIT.get_if_made().map_or(0, |exit| exit.aborting_thread.load(SeqCst));
+    if aborting != 0 && aborting != calling_thread() {
+        loop {
+            pause();
+        }
+    }
+}
+
+fn calling_thread() -> usize {
+    std::ptr::from_ref(os::local()).addr()
 }
 
 fn pause() {
@@ -181,10 +205,12 @@ pub(super) fn start_tasks_if_exiting() {
     }
 }
 
-/// The `atexit` handler. It allocates nothing, and waits for no lock of ours.
-extern "C" fn wait_for_tasks() {
+/// The `atexit` handler, which an exiting thread may also call earlier. It allocates nothing, and waits
+/// for no lock of ours.
+pub(crate) extern "C" fn wait_for_tasks() {
     let Some(exit) = EXIT.get_if_made() else { return };
-    let caller = std::ptr::from_ref(os::local()).addr();
+    let caller = calling_thread();
+    give_way_to_abort();
 
     if exit.first_thread.load(SeqCst) == 0 && exit.unfinished.load(SeqCst) == 0 {
         return;

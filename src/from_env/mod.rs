@@ -22,6 +22,7 @@ mod variables;
 use std::fmt;
 
 use crate::background::ProfilerScope;
+use crate::collect::exit;
 use crate::os::Process;
 use crate::{Builder, Error, StackRecorder};
 use recording::Recording;
@@ -129,6 +130,7 @@ impl Profiler {
         }
         let outcome = active.recording.finish();
         drop(active);
+        exit::give_way_to_abort();
         outcome
     }
 }

@@ -22,7 +22,7 @@ pub(super) fn install() {
     panic::set_hook(Box::new(move |info| {
         previous(info);
         if let Some(ending) = Ending::begin() {
-            ending.wait();
+            ending.wait_to_abort();
         }
     }));
 }

@@ -19,8 +19,8 @@ use crate::{Error, ErrorKind, Profile};
 /// With less time left than this, the process could end in the middle of rewriting the file.
 const TIME_TO_REWRITE: Duration = Duration::from_millis(200);
 
-const NO_NAMES: &str = "the process ended before names were looked up: stackrec finds them for a \
-                        .pb.gz file, as long as the program's file is there";
+const NO_NAMES: &str = "the process ended before names were looked up and saved: stackrec finds \
+                        them for a .pb.gz file, as long as the program's file is there";
 
 pub(super) struct ProfileFile {
     file: OutputFile,
@@ -45,26 +45,22 @@ impl ProfileFile {
     }
 
     pub fn can_be_rewritten(&self) -> bool {
-        !self.file.is_stream()
+        !self.file.is_stream
     }
 
     pub fn write(&mut self, mut profile: Profile) -> Result<(), Error> {
-        exit::note_collected();
         // Somebody may have removed the empty file.
-        if !self.file.is_at(self.actual_path())
+        if self.file.is_removed()
             && let Ok(file) = open(&self.path)
         {
             self.file = file;
         }
         let Some(symbolize) = self.symbolize else { return self.store(self.encode(&profile)) };
 
-        let mut is_stored = false;
-        if self.can_be_rewritten() {
-            let mut unnamed = profile.clone().into_builder();
-            unnamed.add_warning(NO_NAMES);
-            // If this fails, so will the second attempt, which reports it.
-            is_stored = self.store(self.encode(&unnamed.build())).is_ok();
-        }
+        // If this fails, so will the second attempt, which reports it.
+        let unnamed = self.can_be_rewritten().then(|| self.store_unnamed(&profile)).flatten();
+        let is_stored = unnamed.is_some();
+        exit::note_collected();
         // Only pprof keeps what it takes to find the names later.
         if !is_stored || self.format != Format::Pprof {
             exit::allow_more_time();
@@ -74,7 +70,15 @@ impl ProfileFile {
         if is_stored && exit::time_left().is_some_and(|left| left < TIME_TO_REWRITE) {
             return Ok(());
         }
-        self.store(named)
+        // Names make the file larger, so a full disk may have room only for what was there.
+        self.store(named).inspect_err(|_| drop(unnamed.map(|bytes| self.file.rewrite(&bytes))))
+    }
+
+    /// Returns the file's new content, if it was written.
+    fn store_unnamed(&self, profile: &Profile) -> Option<Vec<u8>> {
+        let mut unnamed = profile.clone().into_builder();
+        unnamed.add_warning(NO_NAMES);
+        self.encode(&unnamed.build()).ok().filter(|bytes| self.file.rewrite(bytes).is_ok())
     }
 
     fn encode(&self, profile: &Profile) -> io::Result<Vec<u8>> {

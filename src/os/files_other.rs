@@ -51,3 +51,7 @@ pub(crate) fn wait_for_connection(_: &impl Handle, limit: Duration) -> io::Resul
 pub(crate) fn stop_listening(_: &impl Handle) -> io::Result<()> {
     Ok(())
 }
+
+pub(crate) fn is_removed(_: &Metadata) -> bool {
+    false
+}

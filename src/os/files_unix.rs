@@ -126,3 +126,7 @@ pub(crate) fn stop_listening(listener: &impl Handle) -> io::Result<()> {
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+pub(crate) fn is_removed(file: &fs::Metadata) -> bool {
+    file.nlink() == 0
+}

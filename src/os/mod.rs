@@ -17,7 +17,8 @@ mod files;
 mod platform;
 mod privileges;
 mod process;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has thread IDs there"))]
 mod status;
 #[cfg_attr(
     all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")),
@@ -48,6 +49,8 @@ pub(crate) use stack_recorder_core::engine::os::{
 };
 pub(crate) use stack_recorder_core::engine::{Local, local};
 #[cfg(target_os = "linux")]
-pub use status::{innermost_thread_id, status_field};
+pub use status::innermost_thread_id;
+#[cfg(unix)]
+pub use status::status_field;
 pub(crate) use stay_loaded::stay_loaded;
 pub(crate) use threads::*;

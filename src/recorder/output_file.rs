@@ -57,6 +57,8 @@ pub(crate) struct OutputFile {
     file: Descriptor<File>,
     /// Where the file is, if another writer has the path that was asked for.
     pub other_path: Option<PathBuf>,
+    /// Whether it is a pipe, a device or a descriptor's file, where we cannot take anything back.
+    pub is_stream: bool,
 }
 
 impl OutputFile {
@@ -67,10 +69,12 @@ impl OutputFile {
         // opens the file on another.
         let of_caller = path.starts_with("/proc/thread-self").then(|| in_real_folder(path));
         let path = of_caller.as_deref().unwrap_or(path);
-        let mut other_path = None;
+        let (mut other_path, mut is_descriptors) = (None, false);
         let file = Descriptor::open(|| {
             let Some(target) = follow_links(path) else {
-                return claim_stream(open(path, content)?);
+                // What the program has written there must stay, so it is only appended to.
+                is_descriptors = true;
+                return claim_stream(open(path, Content::Trace)?);
             };
             // `path` is opened rather than `target`, so that the kernel follows the links itself
             // and can refuse those that it does not trust.
@@ -89,25 +93,19 @@ impl OutputFile {
                 format!("{MAX_WRITERS} recorders are writing it; choose another path"),
             ))
         })?;
-        Ok(Self { file, other_path })
+        let is_stream = is_descriptors || !file.with(File::metadata)?.is_file();
+        Ok(Self { file, other_path, is_stream })
     }
 
-    /// Whether this is a pipe or a device, which cannot take back what it was given.
-    pub fn is_stream(&self) -> bool {
-        self.file.with(File::metadata).is_ok_and(|found| !found.is_file())
-    }
-
-    /// Whether this is still the file at `path`.
-    pub fn is_at(&self, path: &Path) -> bool {
-        let (found, target) = (self.file.with(File::metadata), follow_links(path));
-        found.is_ok_and(|found| target.is_none_or(|target| os::is_file_at(&found, &target)))
+    pub fn is_removed(&self) -> bool {
+        !self.is_stream && self.file.with(File::metadata).map_or(true, |it| os::is_removed(&it))
     }
 
     /// Replaces the content of a [`Content::Profile`]. That is done in place, which keeps the lock,
     /// and works after the program has given up its right to the folder.
     pub fn rewrite(&self, bytes: &[u8]) -> io::Result<()> {
         self.file.with(|mut file| {
-            if !file.metadata()?.is_file() {
+            if self.is_stream {
                 return file.write_all(bytes);
             }
             file.rewind()?;
@@ -154,7 +152,17 @@ fn open(path: &Path, content: Content) -> io::Result<File> {
 /// writer has the file.
 fn claim(path: &Path, target: &Path, content: Content, keep: Keep) -> io::Result<Option<File>> {
     for _ in 0..MAX_ATTEMPTS {
-        let file = open(path, content)?;
+        let file = match open(path, content) {
+            // It is another user's, such as that of a parent which has kept its privileges.
+            Err(error)
+                if error.kind() == ErrorKind::PermissionDenied
+                    && target.is_file()
+                    && keep == Keep::All =>
+            {
+                return Ok(None);
+            }
+            opened => opened?,
+        };
         if !file.metadata()?.is_file() {
             return claim_stream(file).map(Some);
         }

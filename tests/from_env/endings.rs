@@ -27,6 +27,8 @@ fn a_panic_that_aborts_writes_the_file_and_the_programs_hook_still_runs() {
     for (program, scenario, printed) in [
         (&ABORTING, "panic", "planted"),
         (&ABORTING, "panic-on-thread", "planted"),
+        (&ABORTING, "panic-on-thread-and-return", "planted"),
+        (&ABORTING, "panic-on-thread-and-exit", "planted"),
         (&ABORTING, "hook-before", "own hook"),
         (&ABORTING, "hook-after", "own hook"),
         (&ABORTING, "panic-with-abort-handler", "planted"),

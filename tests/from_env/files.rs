@@ -95,3 +95,37 @@ fn the_first_recorder_keeps_the_name_from_children_and_from_later_calls() {
         assert!(names[1..].iter().all(|name| name.starts_with("app.pid")), "{names:?}");
     }
 }
+
+#[test]
+fn a_link_to_standard_output_leaves_what_the_program_wrote_there() {
+    let folder = Folder::new();
+    std::os::unix::fs::symlink("/dev/stdout", folder.path("out.folded")).unwrap();
+    let mut command = folder.command("print");
+    let log = std::fs::File::create(folder.path("log")).unwrap();
+    assert!(
+        command.env("STACK_RECORDER_OUTPUT", "out.folded").stdout(log).status().unwrap().success()
+    );
+    let log = std::fs::read_to_string(folder.path("log")).unwrap();
+    assert!(log.starts_with("the program's own output\n") && log.ends_with("::work 7\n"), "{log}");
+    assert_eq!(log.lines().count(), 2, "{log}");
+}
+
+#[test]
+fn a_disk_that_has_no_room_for_the_names_keeps_the_profile() {
+    let folder = Folder::new();
+    support::run(&mut folder.command("return"));
+    let limit = std::fs::metadata(folder.path("app.pb.gz")).unwrap().len() - 30;
+    let mut command = folder.command("return");
+    let set_limit = move || {
+        // SAFETY: the call is safe after a fork.
+        unsafe {
+            libc::setrlimit(libc::RLIMIT_FSIZE, &libc::rlimit { rlim_cur: limit, rlim_max: limit })
+        };
+        Ok(())
+    };
+    // SAFETY: `set_limit` takes no lock and allocates nothing.
+    unsafe { command.pre_exec(set_limit) };
+    let output = command.output().unwrap();
+    assert!(output.status.success() && !output.stderr.is_empty(), "{output:?}");
+    assert_eq!(folder.profile("app.pb.gz").total("steps"), Some(7));
+}

@@ -27,6 +27,8 @@ unsafe extern "C" {
     safe fn sigprocmask(how: i32, new: &SignalSet, old: Option<&mut SignalSet>) -> i32;
     safe fn sigwait(set: &SignalSet, number: &mut i32) -> i32;
     safe fn raise(number: i32) -> i32;
+    fn dlopen(path: *const u8, flags: i32) -> usize;
+    fn dlsym(library: usize, name: *const u8) -> extern "C" fn();
     safe fn fork() -> i32;
     safe fn waitpid(child: i32, status: &mut i32, options: i32) -> i32;
 }
@@ -165,6 +167,16 @@ fn main() {
         }
         "panic" | "hook-before" => panic!("planted"),
         "panic-on-thread" => drop(thread::spawn(|| panic!("planted")).join()),
+        "panic-on-thread-and-return" | "panic-on-thread-and-exit" => {
+            thread::spawn(|| panic!("planted"));
+            while !is_saved() {
+                thread::yield_now();
+            }
+            if scenario.ends_with("exit") {
+                process::exit(0);
+            }
+        }
+        "print" => println!("the program's own output"),
         "hook-after" => {
             panic::set_hook(Box::new(|_| println!("own hook")));
             panic!("planted");
@@ -191,6 +203,11 @@ fn main() {
         "raise" => {
             raise(SIGTERM);
             println!("went on");
+        }
+        "wait-with-plugin" => {
+            let path = env::args().nth(2).unwrap() + "\0";
+            unsafe { dlsym(dlopen(path.as_ptr(), 2), b"plugin_from_env\0".as_ptr())() };
+            wait_for_ever();
         }
         "handler-before" => wait_for_handler(),
         "handler-after" => {

@@ -119,3 +119,13 @@ fn process_1_writes_its_file_and_lives_on_as_it_would_have() {
     wait_until(|| read().is_ok_and(|it| it.warnings().is_empty() && it.total("steps") == Some(7)));
     assert_eq!(unshare.0.try_wait().unwrap(), None);
 }
+
+#[test]
+fn with_a_second_engine_both_files_are_written_and_the_signal_ends_the_process() {
+    let folder = Folder::new();
+    let mut command = folder.command("wait-with-plugin");
+    let waiting = Waiting::start(command.arg(support::example("libplugin.so")));
+    assert_eq!(waiting.signal(SIGTERM).status().signal(), Some(SIGTERM));
+    let steps = Vec::from_iter(folder.names().iter().map(|it| folder.profile(it).total("steps")));
+    assert_eq!(steps, [Some(7), Some(1)]);
+}

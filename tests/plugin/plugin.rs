@@ -47,6 +47,14 @@ extern "C" fn plugin_start_contention() {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn plugin_from_env() {
+    static STEPS: Kind<1> = Kind::new("steps", [("steps", Unit::Count)]);
+    let builder = StackRecorder::builder().register(&STEPS).symbolize(false);
+    std::mem::forget(builder.start_from_env().unwrap());
+    STEPS.record([1]);
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn plugin_record(count: i64) {
     EVENTS.record([count]);
     black_box(());

@@ -125,6 +125,18 @@ fn an_unseen_heap_is_served_under_gos_names_without_totals() {
 }
 
 #[test]
+fn an_interval_has_its_own_peak_and_not_a_difference() {
+    isolated(|| {
+        let sources = Sources::none().register(Heap::exact().peak(true));
+        let server = PprofService::new(sources).unwrap().serve(0).unwrap();
+        Heap::allocated(0x1000, 1 << 30, None);
+        let profile = get(server.address(), "heap?seconds=1").profile();
+        assert_eq!(profile.total("peak_space").unwrap() >> 30, 1, "{profile}");
+        assert!(profile.total("inuse_space").unwrap() < 1 << 20, "{profile}");
+    });
+}
+
+#[test]
 fn totals_come_from_the_always_on_recorder() {
     isolated(|| {
         let server = server();

@@ -128,3 +128,18 @@ fn a_client_of_the_control_socket_records_the_program() {
     assert_eq!(under(&profile, "steps", "work"), 7);
     assert_sees_all(&profile, &printed.next().unwrap());
 }
+
+#[test]
+fn a_program_whose_main_calls_pthread_exit_ends_with_its_last_thread() {
+    let (status, output, profile) = record(&SHARED, "pthread_exit", &[("STACK_RECORDER", "all")]);
+    assert_eq!(status.code(), Some(0), "{output}");
+    assert_eq!(under(&profile.unwrap(), "inuse_space", "leak"), 8 << 20);
+}
+
+#[test]
+fn the_file_is_written_before_the_programs_exit_handlers_run() {
+    for mode in ["teardown", "teardown-on-thread"] {
+        let (status, output, _) = record(&SHARED, mode, &[("STACK_RECORDER", "heap")]);
+        assert_eq!((status.code(), &*output), (Some(7), "written\n"), "{mode}");
+    }
+}

@@ -32,6 +32,8 @@ pub(super) struct State {
     pub fatal_signal: AtomicI32,
     /// Whether process 1 has had a signal since it last saved its files.
     pub wants_save: AtomicBool,
+    /// Whether a thread that called `from_env` has ended.
+    pub has_caller_ended: AtomicBool,
     /// Counts the changes to the fields above. The watchdog sleeps on it.
     pub changes: AtomicU32,
     /// Whether `die_if_signalled` is registered with `atexit`.

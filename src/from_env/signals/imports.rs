@@ -7,15 +7,17 @@
 
 use std::ffi::c_int;
 use std::mem::transmute;
+use std::sync::atomic::Ordering::SeqCst;
 
 use libc::{SIG_DFL, SIG_ERR, SIGABRT, sighandler_t};
 
-use super::action;
 use super::handler::{self, SIGNALS, State};
+use super::{action, teardown};
 use crate::background::ProfilerScope;
 use crate::rebind::{Import, hooks};
 
-pub(super) static IMPORTS: [&Import; 4] = [&SIGACTION, &SIGNAL, &ISO_SIGNAL, &ABORT];
+pub(super) static IMPORTS: [&Import; 5] =
+    [&SIGACTION, &SIGNAL, &ISO_SIGNAL, &ABORT, &teardown::EXIT];
 
 static SIGACTION: Import = Import::new("sigaction", hooks!(sigaction_hook));
 static SIGNAL: Import = Import::new("signal", hooks!(signal_hook));
@@ -31,7 +33,9 @@ fn concerns_us(number: c_int) -> bool {
 }
 
 fn after_setting(number: c_int, new: sighandler_t) {
-    if new == SIG_DFL && State::if_watching().is_some() {
+    // Once we have had a fatal signal, the caller may be another engine that wants to die by it.
+    let awaits_signal = |state: &State| state.fatal_signal.load(SeqCst) == 0;
+    if new == SIG_DFL && State::if_watching().is_some_and(awaits_signal) {
         handler::claim(number);
     }
 }

@@ -1,5 +1,5 @@
 //! Runs the exit tasks before `SIGTERM`, `SIGINT` or `SIGABRT` ends the process, and then lets the
-//! signal end it. This file is not for a signal handler, and the others are.
+//! signal end it. `action`, `handler` and `imports` may run in a signal handler.
 //!
 //! Our handler stands in for the default action, so it is installed only where that was the action. It
 //! does none of the work, since the thread that it interrupts may hold any lock:
@@ -17,11 +17,14 @@
 //! have run out. From the signal on, that thread allocates nothing. If the program reaches `exit` or
 //! drops the guard first, it dies by the signal there.
 //!
-//! `imports` hides the handler from the program, where imports can be rebound.
+//! `imports` hides the handler from the program, where imports can be rebound. `last_thread` and
+//! `teardown` are about the other ways in which a C program ends.
 
 mod action;
 mod handler;
 mod imports;
+mod last_thread;
+mod teardown;
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -64,6 +67,8 @@ impl Signals {
                 os::run_at_exit(handler::die_if_signalled);
             }
         }
+        last_thread::watch_caller();
+        teardown::watch_return_from_main();
         let _rebinding = rebinds.then(|| Rebinding::start(&imports::IMPORTS));
         SIGNALS.into_iter().for_each(handler::claim);
         let saver = Arc::default();
@@ -100,7 +105,7 @@ impl Drop for Signals {
 }
 
 fn run_watchdog() {
-    let state = STATE.get();
+    let (state, mut is_exiting) = (STATE.get(), false);
     loop {
         let seen = state.changes.load(SeqCst);
         if let number @ 1.. = state.fatal_signal.load(SeqCst) {
@@ -122,6 +127,9 @@ fn run_watchdog() {
             let savers = Vec::from_iter(lock(SAVERS.get()).iter().filter_map(Weak::upgrade));
             savers.iter().filter_map(|saver| saver.get()).for_each(|save| save());
         }
-        os::wait_for_change(&state.changes, seen, LONGEST_SLEEP);
+        let must_poll = state.has_caller_ended.load(SeqCst) && !is_exiting;
+        is_exiting |= must_poll && last_thread::exit_if_alone();
+        let sleep = if must_poll { last_thread::POLL_INTERVAL } else { LONGEST_SLEEP };
+        os::wait_for_change(&state.changes, seen, sleep);
     }
 }

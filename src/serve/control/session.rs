@@ -169,7 +169,9 @@ impl Session<'_> {
         match method {
             "describe" => Ok(describe(self.sources)),
             "threads" => Ok(json!({"text": self.sources.thread_dump()?})),
-            "start" => self.start(params).map(|()| json!({})),
+            "start" => {
+                self.start(params).map(|()| json!({"heap_rate_bytes": params["heap_rate_bytes"]}))
+            }
             "snapshot" => encode(&self.recorder.as_ref().ok_or_else(not_recording)?.snapshot()?),
             "stop" => {
                 let mut profile = self.recorder.take().ok_or_else(not_recording)?.stop()?;

@@ -19,6 +19,7 @@ use super::response::{self, ErrorResponse, Response};
 use super::route::{Format, ProfileRequest};
 use crate::background::channel::{Receiver, RecvTimeoutError, Sender, channel};
 use crate::expert::OwnThread;
+use crate::profile::SampleType;
 use crate::serve::sources::{Coverage, NamedSource, Sources};
 use crate::{Error, ErrorKind, Profile, StackRecorder};
 
@@ -138,6 +139,17 @@ fn totals(recorder: Option<&StackRecorder>, endpoint: &Endpoint) -> Result<Optio
     recorder.map(|recorder| recorder.snapshot()?.keep_sample_types(&sample_types)).transpose()
 }
 
+/// What has changed since `then`. The heap's peak is no running total, so it stays as it is `now`.
+fn change(now: &Profile, then: &Profile) -> Result<Profile, Error> {
+    let names = now.sample_types().iter().map(SampleType::name);
+    let (peaks, sums): (Vec<_>, Vec<_>) =
+        names.partition(|name| ["peak_objects", "peak_space"].contains(name));
+    if peaks.is_empty() || sums.is_empty() {
+        return now.subtract(then);
+    }
+    merge(Some(now.keep_sample_types(&sums)?.subtract(then)?), Some(now.keep_sample_types(&peaks)?))
+}
+
 fn merge(first: Option<Profile>, second: Option<Profile>) -> Result<Profile, Error> {
     match (first, second) {
         (Some(mut first), Some(second)) => first.merge(&second).map(|()| first),
@@ -219,7 +231,7 @@ impl Recorders {
         let on_demand = on_demand.map(StackRecorder::stop).transpose()?;
         let totals = totals(fresh_totals.as_ref(), endpoint)?;
         let since = |now: Option<Profile>, then: Option<Profile>| match (now, then) {
-            (Some(now), Some(then)) => now.subtract(&then).map(Some),
+            (Some(now), Some(then)) => change(&now, &then).map(Some),
             (now, _) => Ok(now),
         };
         Ok((merge(since(on_demand, on_demand_before)?, since(totals, totals_before)?)?, duration))

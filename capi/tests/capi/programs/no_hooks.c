@@ -52,6 +52,22 @@ static void work(void) {
     OK(stackrec_record(&steps, &seven, 1));
 }
 
+static void *work_on_thread(void *unused) {
+    work();
+    return unused;
+}
+
+/* Stands for a destructor of something that other threads use. */
+static void tear_down(void) {
+    FILE *file = fopen("program.pb.gz", "r");
+    puts(file && fgetc(file) != EOF ? "written" : "not written");
+}
+
+static void *exit_on_thread(void *unused) {
+    exit(7);
+    return unused;
+}
+
 int main(int count, char **words) {
     const stackrec_sample_type type = {"steps", "count"};
     const char *mode = count > 1 ? words[1] : "";
@@ -63,6 +79,19 @@ int main(int count, char **words) {
         CHECK(!stackrec_heap_gate == !getenv("STACK_RECORDER"));
         work();
         return 7;
+    }
+    if (!strncmp(mode, "teardown", 8)) {
+        pthread_t thread;
+        OK(stackrec_from_env(NULL, &profiler));
+        atexit(tear_down);
+        if (mode[8]) pthread_create(&thread, NULL, exit_on_thread, NULL), pthread_join(thread, NULL);
+        return 7;
+    }
+    if (!strcmp(mode, "pthread_exit")) {
+        pthread_t thread;
+        OK(stackrec_from_env(NULL, &profiler));
+        pthread_create(&thread, NULL, work_on_thread, NULL);
+        pthread_exit(NULL);
     }
 
     OK(stackrec_builder_new(&builder));

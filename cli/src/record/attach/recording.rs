@@ -103,7 +103,12 @@ fn run_recording(
         "kinds": kinds, "interval_nanos": interval, "trace": trace, "include_args": include_args,
         "heap_rate_bytes": heap_rate, "heap_peak": true,
     });
-    connection.call("start", params, RESPONSE_TIMEOUT)?;
+    let accepted = connection.call("start", params, RESPONSE_TIMEOUT)?;
+    if accepted["heap_rate_bytes"].as_u64() != heap_rate {
+        terminal::warning(&format!(
+            "process {process} keeps its own heap rate: update its stack-recorder for --heap-rate"
+        ));
+    }
     drop(new_process);
     let outcome = record_until(stop, &mut connection, response);
     connection.final_result.map_or(outcome, |last| {
