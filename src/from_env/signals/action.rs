@@ -27,8 +27,13 @@ pub(super) fn replace(number: c_int, expected: sighandler_t, new: sighandler_t) 
 /// Ends the process as if the signal had never had a handler. It returns in process 1, which the kernel
 /// protects from that.
 pub(super) fn die_by(number: c_int) {
-    swap(number, Some(&with_handler(SIG_DFL)));
+    die_after_handler(number);
     unblock(number);
+}
+
+/// As [`die_by`], but not until the thread unblocks the signal, as it does when a handler returns.
+pub(super) fn die_after_handler(number: c_int) {
+    swap(number, Some(&with_handler(SIG_DFL)));
     // SAFETY: `raise` has no preconditions.
     unsafe { libc::raise(number) };
 }

@@ -112,5 +112,12 @@ pub(super) extern "C" fn on_signal(number: c_int) {
             return;
         }
     }
-    action::die_by(earlier.unwrap_or(number));
+    match earlier.unwrap_or(number) {
+        // A second engine's handler may take the signal next, and an alternate stack may have no room
+        // for it on top of ours. The watchdog ends the process if this thread keeps the signal blocked.
+        fatal if number != SIGABRT && action::is_on_alternate_stack() => {
+            action::die_after_handler(fatal);
+        }
+        fatal => action::die_by(fatal),
+    }
 }
