@@ -1,12 +1,14 @@
 //! Reads and sets what a signal does. Any context.
 
 use std::ffi::c_int;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::{mem, ptr};
 
 use libc::{SIG_DFL, sighandler_t};
 
 use crate::background::ProfilerScope;
-use crate::os::FAULT_SIGNALS;
+use crate::os::{self, FAULT_SIGNALS};
 
 /// The signal's handler, `SIG_DFL` or `SIG_IGN`.
 pub(super) fn current(number: c_int) -> sighandler_t {
@@ -33,7 +35,24 @@ pub(super) fn die_by(number: c_int) {
 
 /// As [`die_by`], but not until the thread unblocks the signal, as it does when a handler returns.
 pub(super) fn die_after_handler(number: c_int) {
-    swap(number, Some(&with_handler(SIG_DFL)));
+    /// The ID of the process once it has reset the action, and its negative meanwhile.
+    static RESET_BY: AtomicI32 = AtomicI32::new(0);
+
+    // The handler and the watchdog both get here. A second engine answers the first reset by putting
+    // its own handler back, and another reset would end the process before that has written its file.
+    let process = std::process::id() as i32;
+    let begin = |by: i32| (by.abs() != process).then_some(-process);
+    if number == libc::SIGABRT {
+        swap(number, Some(&with_handler(SIG_DFL)));
+    } else if RESET_BY.fetch_update(SeqCst, SeqCst, begin).is_ok() {
+        swap(number, Some(&with_handler(SIG_DFL)));
+        RESET_BY.store(process, SeqCst);
+    }
+    // The wait has a limit because this may be a handler that has interrupted the reset.
+    let deadline = os::now() + 100_000_000;
+    while RESET_BY.load(SeqCst) == -process && os::now() < deadline {
+        std::thread::yield_now();
+    }
     // SAFETY: `raise` has no preconditions.
     unsafe { libc::raise(number) };
 }
