@@ -170,7 +170,10 @@ impl Session<'_> {
             "describe" => Ok(describe(self.sources)),
             "threads" => Ok(json!({"text": self.sources.thread_dump()?})),
             "start" => {
-                self.start(params).map(|()| json!({"heap_rate_bytes": params["heap_rate_bytes"]}))
+                self.start(params)?;
+                // The rate is repeated, so that a client can tell a version that ignores it.
+                let rate = &params["heap_rate_bytes"];
+                Ok(if rate.is_null() { json!({}) } else { json!({"heap_rate_bytes": rate}) })
             }
             "snapshot" => encode(&self.recorder.as_ref().ok_or_else(not_recording)?.snapshot()?),
             "stop" => {
