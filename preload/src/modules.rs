@@ -128,8 +128,13 @@ impl Module {
         // SAFETY: the section ends with an entry whose tag is zero.
         let entries = (0..).map(|at| unsafe { &*self.dynamic.add(at) });
         let value = entries.take_while(|entry| entry.tag != 0).find(|it| it.tag == tag)?.value;
-        // The loader has added the bias already, unless the section is read-only.
-        Some(if value < self.bias { value + self.bias } else { value } as *const T)
+        // The loader has added the bias already, unless the section is read-only. A module may be linked
+        // above the address that it is loaded at, as gVisor's vDSO is, so the right one of the two is
+        // that which is nearer to the section.
+        let candidates = [value, value.wrapping_add(self.bias)].into_iter();
+        candidates
+            .min_by_key(|address| address.abs_diff(self.dynamic.addr()))
+            .map(|it| it as *const T)
     }
 }
 

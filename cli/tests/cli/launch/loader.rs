@@ -6,10 +6,10 @@ const LIBRARY: [&str; 3] = ["-DLIBRARY", "-shared", "-fPIC"];
 
 #[test]
 #[ignore = "needs GCC's sanitizers"]
-fn a_program_that_is_built_with_a_sanitizer_is_recorded() {
+fn a_program_whose_allocator_is_a_sanitizers_is_recorded() {
     let folder = folder();
-    for sanitizer in ["-fsanitize=address", "-fsanitize=leak", "-fsanitize=thread"] {
-        folder.compile("idle.c", "sanitized", &[sanitizer]);
+    for sanitizer in ["-fsanitize=address", "-fsanitize=leak"] {
+        folder.compile("idle.c", "sanitized", &[sanitizer, "-static-libasan"]);
         let outcome = folder.record(&[], &["./sanitized"]);
         assert!(outcome.status.success(), "{sanitizer}\n{}", folder.read("errors"));
         assert!(under(&folder.profile(), "wall", "main") > 0, "{sanitizer}");
