@@ -246,8 +246,9 @@ fn an_upgrade_waits_and_a_downgrade_releases() {
     }
 
     isolated(|| {
+        // The barrier has a lock of its own, whose waits would count too.
         let (watch, lock, step) =
-            (Watch::start(Contention::exact()), RwLock::new(()), Barrier::new(2));
+            (Watch::start(Contention::exact().rebind(false)), RwLock::new(()), Barrier::new(2));
         scope(|scope| {
             let guard = lock.read();
             scope.spawn(|| upgrader(&lock, &step, &watch));
@@ -299,7 +300,7 @@ fn a_deadlock_shows_in_every_profile() {
     static BOTH_HOLD_ONE: Barrier = Barrier::new(2);
 
     isolated(|| {
-        let watch = Watch::start(Contention::default());
+        let watch = Watch::start(Contention::default().rebind(false));
         for own in [0, 1] {
             thread::spawn(move || {
                 let _guard = LOCKS[own].lock();
