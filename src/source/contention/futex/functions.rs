@@ -18,10 +18,12 @@ use crate::unwind::{Frame, ModuleId};
 /// Lists of modules, by a hash of their IDs. A list only grows, at its head.
 static MODULES: [AtomicPtr<Module>; 256] = [const { AtomicPtr::new(null_mut()) }; 256];
 
+type Function = (Range<u64>, Role);
+
 struct Module {
     known: &'static KnownModule,
     /// By their addresses in the file. `None` if the file is stripped or gone.
-    functions: Option<Box<[(Range<u64>, Role)]>>,
+    functions: Option<Box<[Function]>>,
     next: AtomicPtr<Module>,
 }
 

@@ -84,6 +84,6 @@ sleeping!(
 extern "C" fn before_sleep(_condition: *mut c_void, lock: Lock) {
     if let Some(slot) = busy_slot(lock).filter(|_| !Mutex::stays_held(lock)) {
         // No mark is needed: a caller goes on after a wait, so its frame is on the stack.
-        slot.release(|| Stack::capture(), || ());
+        slot.release(Stack::capture, || ());
     }
 }
