@@ -2,5 +2,5 @@
 
 #[cfg(feature = "firefox")]
 pub use stack_recorder_profile::format::FirefoxProfile;
-pub use stack_recorder_profile::format::{FlameGraph, Reader};
+pub use stack_recorder_profile::format::{FlameGraph, Reader, SlowReport};
 pub(crate) use stack_recorder_profile::internal::printable;

@@ -34,7 +34,7 @@
 //!
 //! | Crate | For | Has |
 //! |---|---|---|
-//! | `stack-recorder-core` | A library | [`Kind`], [`Labels`] and the calls that record. It has no dependencies |
+//! | `stack-recorder-core` | A library | [`Kind`], [`Labels`], [`Operation`] and the calls that record. It has no dependencies |
 //! | `stack-recorder-profile` | A tool that records nothing | [`Profile`], its transforms, symbols, and every file format |
 //! | `stack-recorder` | An application | The engine and the built-in sources, with the two crates above re-exported |
 //! | `stack-recorder-capi` | A C or C++ program | The C API |
@@ -62,18 +62,21 @@
 //! | Module | Job |
 //! |---|---|
 //! | `source`, `markers` | The built-in sources, such as [`Wall`] and [`Heap`], which make samples |
+//! | `flight` | The [`FlightRecorder`], which keeps the latest samples for a trace on demand |
 //! | `rebind` | Points other modules' imports at the hooks of [`Contention`] and [`Heap`] |
 //! | [`from_env`](from_env()) | Starts a recorder as the environment asks, and writes its file however the process ends |
 //! | [`expert`] | The parts for writing a [`Source`] of your own |
 //! | `serve` | Profiles of a running service, over HTTP, a socket or on a schedule. It is behind features |
 //! | `kind`, `sampling`, `labels` | The engine's side of the core's types, and the [`Sampling`] setting |
 //! | `background` | The profiler's own threads and files, kept out of the profiles and the program's descriptor table |
-//! | `os`, `hash`, `panic` | System calls, hashing, and catching a panic in the application's code |
+//! | `os`, `clock`, `hash`, `panic` | System calls, a fast clock, hashing, and catching a panic in the application's code |
 
 mod background;
 mod buffer;
+mod clock;
 mod collect;
 pub mod expert;
+mod flight;
 pub mod format;
 mod from_env;
 mod hash;
@@ -95,18 +98,21 @@ mod symbols;
 mod unwind;
 
 pub use collect::Record;
+pub use flight::FlightRecorder;
 pub use from_env::{Profiler, from_env};
 #[cfg(feature = "tracing")]
 pub use labels::LabelLayer;
+#[cfg(feature = "tower")]
+pub use labels::{OperationLayer, OperationService};
 pub use markers::Markers;
 pub use profile::{Profile, Timeline};
 pub use recorder::{Builder, Source, StackRecorder, Subscription};
 pub use sampling::Sampling;
 pub use source::{Allocator, Contention, Heap, sync};
-pub use source::{Await, Cpu, Threads, Tracked, Wall};
+pub use source::{Await, Cpu, Latency, Tasks, Threads, Tracked, Wall};
 pub use stack_recorder_core::{
-    DynKind, Error, ErrorKind, Event, Hold, Kind, LabelScope, LabelValue, Labeled, Labels, Payload,
-    PayloadWriter, Stack, Thread, Timer, Unit,
+    DynKind, Error, ErrorKind, Event, Hold, Kind, LabelScope, LabelValue, Labeled, Labels,
+    Operation, Payload, PayloadWriter, Stack, Thread, Timer, TrackedOperation, Unit,
 };
 
 /// The name and the top file of this crate, by which a recorder recognizes its frames in a stack.
@@ -140,6 +146,8 @@ mod manual {
     struct Time;
     #[doc = include_str!("../docs/await.md")]
     struct Await;
+    #[doc = include_str!("../docs/slow.md")]
+    struct Slow;
     #[cfg(all(target_os = "linux", feature = "control"))]
     #[cfg(all(feature = "http-server", feature = "pyroscope"))]
     #[doc = include_str!("../docs/services.md")]

@@ -9,6 +9,6 @@
 pub(crate) use stack_recorder_profile::internal::{saturate, table, to_hex};
 pub use stack_recorder_profile::{
     Frame, FrameRule, GroupBy, KindId, Label, Line, Location, LocationId, Mapping, MappingId,
-    Period, Profile, ProfileBuilder, RawDetail, RawSample, Sample, SampleType, SymbolDetail,
-    SymbolSource, Symbols, Timeline, TopRow,
+    Period, Profile, ProfileBuilder, RawDetail, RawSample, Sample, SampleType, SlowerThan,
+    SymbolDetail, SymbolSource, Symbols, Timeline, TopRow,
 };

@@ -11,8 +11,8 @@
 //! - `threads`: what the profiler's threads use, pushes included. That needs no comparison, so it is
 //!   read from their clocks while one recorder runs on, as it would in production.
 //!
-//! A `SET` is some of `wall`, `cpu`, `contention`, `heap` and `await`, joined by `+`. Each set gets a
-//! figure of its own. The default is all five, with and without `await`.
+//! A `SET` is some of `wall`, `cpu`, `contention`, `heap`, `await`, `latency` and `flight`, joined by `+`.
+//! Each set gets a figure of its own. The default is the first five, with and without `await`.
 //!
 //! By default it runs for 240 seconds at 20,000 requests a second. `threads` takes at least 32 seconds
 //! for each set.

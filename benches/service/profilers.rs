@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use stack_recorder::serve::{Continuous, Pyroscope};
-use stack_recorder::{Await, Builder, Contention, Cpu, Heap, Kind, StackRecorder, Unit, Wall};
+use stack_recorder::{
+    Await, Builder, Contention, Cpu, FlightRecorder, Heap, Kind, Latency, StackRecorder, Unit, Wall,
+};
 
 use crate::measure::{process_cpu, thread_cpu};
 use crate::shop::Shop;
@@ -13,12 +15,14 @@ pub const PUSH_INTERVAL: Duration = Duration::from_secs(10);
 static UNUSED: Kind<1> = Kind::new("unused", [("unused", Unit::Count)]);
 
 /// The name of each source, and a sample type that it must have recorded after a turn.
-const SOURCES: [(&str, Option<&str>); 5] = [
+const SOURCES: [(&str, Option<&str>); 7] = [
     ("wall", Some("wall")),
     ("cpu", Some("cpu")),
     ("contention", None),
     ("heap", Some("alloc_space")),
     ("await", Some("await")),
+    ("latency", Some("operations")),
+    ("flight", None),
 ];
 
 /// Whether this is a *set*: the names of some sources, joined by `+`.
@@ -33,6 +37,8 @@ fn builder(set: &str) -> Builder {
         "contention" => builder.register(Contention::default()),
         "heap" => builder.register(Heap::default()),
         "await" => builder.register(Await::default()),
+        "latency" => builder.register(Latency::default()),
+        "flight" => builder.flight_recorder(FlightRecorder::new(Duration::from_secs(10))),
         other => panic!("no source {other:?}"),
     })
 }

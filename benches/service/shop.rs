@@ -8,7 +8,7 @@ use axum::extract::{Path, State};
 use axum::routing::get;
 use serde_json::json;
 use stack_recorder::sync::Mutex;
-use stack_recorder::{Allocator, Await};
+use stack_recorder::{Allocator, Await, Operation};
 use tokio::runtime::Runtime;
 use tokio::sync::{mpsc, oneshot};
 
@@ -68,7 +68,7 @@ pub fn start() -> Shop {
             let _ = reply.send(id % 7);
         }
     }));
-    let handler = |State(stock), Path(id)| Await::track(order(stock, id));
+    let handler = |State(stock), Path(id)| Operation::track("GET /orders/{id}", order(stock, id));
     let app = Router::new().route("/orders/{id}", get(handler)).with_state(stock);
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let address = listener.local_addr().unwrap();

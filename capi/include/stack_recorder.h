@@ -213,6 +213,22 @@ stackrec_status stackrec_labels_enter(const stackrec_labels *set, stackrec_label
 /* Ends a scope and those entered after it, on the thread that entered it. Any context. */
 stackrec_status stackrec_labels_leave(stackrec_label_scope *scope);
 
+/* ---- Operations ---- */
+
+typedef struct stackrec_operation {
+    uint64_t gate;
+    uint64_t opaque[7];
+} stackrec_operation;
+
+/* Begins a request, query or job on this thread. While a recorder has the source latency, each sample
+ * until its end gets the labels `operation` and `latency`. The name must not differ with each one. The
+ * ID may, and may be null: it is kept only for the slowest. Both are copied. */
+stackrec_status stackrec_operation_begin(const char *name, const char *id,
+                                         stackrec_operation *operation);
+
+/* Ends an operation, on the thread that began it. Ending it again does nothing. */
+stackrec_status stackrec_operation_end(stackrec_operation *operation);
+
 /* ---- Interpreters ---- */
 
 /* The record that an interpreter is given. It is valid until the interpreter returns. */
@@ -381,6 +397,8 @@ stackrec_status stackrec_builder_add_heap(stackrec_builder *builder, uint64_t me
 /* The same sample types, keeping each block with a probability, whatever its size. */
 stackrec_status stackrec_builder_add_heap_by_probability(stackrec_builder *builder,
                                                          double probability);
+/* `operations`, `latency` and `slowest`, and with contention `blocked_by`. It turns operations on. */
+stackrec_status stackrec_builder_add_latency(stackrec_builder *builder);
 /* Also streams every sample to a Perfetto trace, which survives a crash. An older app.pftrace is
  * kept as app.old1.pftrace. If the recorder still runs at exit, the end of the trace is written
  * then, so an interpreter's context must outlive main. */

@@ -1,6 +1,6 @@
 //! What a `stackrec_builder` holds. Not for signal handlers.
 
-use stack_recorder::{Contention, Cpu, Heap, StackRecorder, Subscription, Threads, Wall};
+use stack_recorder::{Contention, Cpu, Heap, Latency, StackRecorder, Subscription, Threads, Wall};
 
 use crate::hooks::HeapGateGuard;
 use crate::interpreter::ContextGuard;
@@ -21,6 +21,7 @@ pub enum Source {
     Threads(Threads),
     Contention(Contention),
     Heap(Heap),
+    Latency(Latency),
 }
 
 /// What must last for as long as a builder's sources may be recorded.
@@ -40,6 +41,7 @@ macro_rules! register_all {
             Source::Wall(wall) => target.register(wall),
             Source::Cpu(cpu) => target.register(cpu),
             Source::Threads(threads) => target.register(threads),
+            Source::Latency(latency) => target.register(latency),
             Source::Contention(contention) => target.register(contention.rebind(rebinds)),
             Source::Heap(heap) => target.register(heap.peak(has_peak).rebind(rebinds)),
         })

@@ -19,6 +19,7 @@ mod hooks;
 mod interpreter;
 mod kind;
 mod labels;
+mod operation;
 mod profile;
 mod record;
 mod recorder;

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::time::Duration;
 
 use stack_recorder::{
-    Contention, Cpu, Error, Heap, Sampling, StackRecorder, Subscription, Threads, Wall,
+    Contention, Cpu, Error, Heap, Latency, Sampling, StackRecorder, Subscription, Threads, Wall,
 };
 
 use crate::arguments::{Out, Text, handle_out, required};
@@ -167,6 +167,11 @@ extern "C" fn stackrec_builder_add_heap_by_probability(
     probability: f64,
 ) -> Status {
     add_source(builder, || Source::Heap(Heap::with_probability(probability)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stackrec_builder_add_latency(builder: Option<&mut Builder>) -> Status {
+    add_source(builder, || Source::Latency(Latency::default()))
 }
 
 #[unsafe(no_mangle)]

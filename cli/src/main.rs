@@ -9,6 +9,8 @@
 mod completions;
 mod convert;
 mod download;
+#[cfg(target_os = "linux")]
+mod dump;
 mod failure;
 mod input;
 mod output;
@@ -19,9 +21,8 @@ mod record;
 #[cfg(target_os = "linux")]
 mod remote;
 mod selection;
+mod slow;
 mod terminal;
-#[cfg(target_os = "linux")]
-mod threads;
 mod top;
 mod trace_options;
 mod view;
@@ -36,7 +37,8 @@ Examples:
   stackrec record --pid 1234 --time-limit 30s -o app.pb.gz
   stackrec top app.pb.gz
   stackrec top after.pb.gz --base before.pb.gz -t cpu
-  stackrec view app.pb.gz
+  stackrec slow app.pb.gz
+  stackrec view app.pb.gz --slower-than p99
   stackrec convert hour-*.pb.gz -o day.pb.gz
   stackrec convert app.pftrace --time-range 2s..5s -o stall.json.gz";
 
@@ -46,6 +48,8 @@ Examples:
 enum Command {
     /// Print flat and cumulative values by function, line or label
     Top(top::Top),
+    /// Print each operation's percentiles, and what the slow ones spent more on
+    Slow(slow::Slow),
     /// Open a flame graph in the browser
     View(view::View),
     /// Merge profiles, and write pprof, folded stacks, a flame graph or a timeline
@@ -58,7 +62,13 @@ enum Command {
     Ps(ps::Ps),
     /// Print the stack of each thread of a running process
     #[cfg(target_os = "linux")]
-    Threads(threads::Threads),
+    Threads(dump::Text),
+    /// Print where each tracked task of a running process waits
+    #[cfg(target_os = "linux")]
+    Tasks(dump::Text),
+    /// Save the last seconds that a running process's flight recorder has kept
+    #[cfg(target_os = "linux")]
+    Dump(dump::Flight),
     /// Print a script that completes stackrec's arguments in a shell
     Completions(completions::Completions),
 }
@@ -66,6 +76,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Top(command) => command.run(),
+        Command::Slow(command) => command.run(),
         Command::View(command) => command.run(),
         Command::Convert(command) => command.run(),
         #[cfg(target_os = "linux")]
@@ -73,7 +84,11 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Ps(command) => command.run(),
         #[cfg(target_os = "linux")]
-        Command::Threads(command) => command.run(),
+        Command::Threads(command) => command.run("threads", "Threads"),
+        #[cfg(target_os = "linux")]
+        Command::Tasks(command) => command.run("tasks", "Tasks"),
+        #[cfg(target_os = "linux")]
+        Command::Dump(command) => command.run(),
         Command::Completions(command) => command.run(Command::command()),
     };
     result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)

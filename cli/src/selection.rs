@@ -2,7 +2,7 @@
 
 use clap::Args;
 use regex::Regex;
-use stack_recorder::profile::{Frame, Label};
+use stack_recorder::profile::{Frame, Label, SlowerThan};
 use stack_recorder::{Contention, Error, Heap, LabelValue, Profile, Source};
 
 use crate::failure::Result;
@@ -36,6 +36,11 @@ pub struct Selection {
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = key_and_value)]
     labels: Vec<(String, String)>,
 
+    /// Keep samples of the operations that took this long, such as 40ms, or are above a percentile, such
+    /// as p99
+    #[arg(long, value_name = "TIME|pN")]
+    pub slower_than: Option<SlowerThan>,
+
     /// Keep samples of the threads with this name or ID
     #[arg(long, value_name = "NAME|ID")]
     thread: Option<String>,
@@ -55,7 +60,7 @@ impl Selection {
         let patterns = [&self.focus, &self.ignore, &self.hide];
         patterns.iter().all(|pattern| pattern.is_none())
             && (self.sample_types.is_empty() && self.labels.is_empty())
-            && (self.kind.is_none() && self.thread.is_none())
+            && (self.kind.is_none() && self.thread.is_none() && self.slower_than.is_none())
             && !(self.fold_recursion || self.fold_recursive_prefix)
     }
 
@@ -69,6 +74,14 @@ impl Selection {
     /// only checks.
     pub fn narrow(&self, loaded: &mut LoadedInputs, purpose: Purpose) -> Result {
         let progress = Progress::new("selecting");
+        let had_samples = loaded.profile.samples().len() > 0;
+        // This comes first, since a percentile needs the counts of operations.
+        if let Some(limit) = self.slower_than {
+            let slow =
+                |profile: &Profile| profile.slower_than(limit).map_err(|it| loaded.input_error(it));
+            (loaded.profile, loaded.base) =
+                (slow(&loaded.profile)?, loaded.base.as_ref().map(slow).transpose()?);
+        }
         if let Some(kind) = &self.kind {
             loaded.profile =
                 keep_kind(&loaded.profile, kind).map_err(|error| loaded.input_error(error))?;
@@ -76,7 +89,6 @@ impl Selection {
         for name in &self.sample_types {
             loaded.profile.sample_type_index(name).map_err(|error| loaded.input_error(error))?;
         }
-        let had_samples = loaded.profile.samples().len() > 0;
         let mut warnings = Vec::new();
         for profile in [&mut loaded.profile].into_iter().chain(&mut loaded.base) {
             if purpose == Purpose::Display {
@@ -101,6 +113,14 @@ impl Selection {
         Ok(())
     }
 
+    /// Applies `--label` and `--thread` alone.
+    pub fn by_labels(&self, mut profile: Profile) -> Profile {
+        for (key, value) in &self.labels {
+            profile = profile.filter(|sample| sample.labels().any(|own| is_label(own, key, value)));
+        }
+        self.thread.iter().fold(profile, |profile, thread| profile.filter_by_thread(thread))
+    }
+
     fn filter(&self, profile: &mut Profile) {
         if let Some(pattern) = &self.focus {
             *profile = profile.filter_by_frame(|frame| matches(pattern, frame));
@@ -111,13 +131,7 @@ impl Selection {
             *profile =
                 profile.filter(|sample| !sample.locations().any(|at| ignored[at.id().index()]));
         }
-        for (key, value) in &self.labels {
-            *profile =
-                profile.filter(|sample| sample.labels().any(|own| is_label(own, key, value)));
-        }
-        if let Some(thread) = &self.thread {
-            *profile = profile.filter_by_thread(thread);
-        }
+        *profile = self.by_labels(std::mem::take(profile));
         if let Some(pattern) = &self.hide {
             *profile = profile.hide_frames(|frame| matches(pattern, frame));
         }

@@ -4,25 +4,27 @@
 //!
 //! [`Table`] has the calls in the other direction, and the contracts of both sides.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use crate::DynKind;
 pub use crate::hash::mix;
 pub use crate::key_filter::{key_filter, may_be_held};
 pub use crate::kind::declare_kind;
 pub use crate::kind_state::{HoldCounters, Loss, Losses, MAX_VALUES, RecordDetail};
-pub use crate::labels::stack::LabelStack;
-pub use crate::labels::{encoding, is_innermost_scope, labels_from_words};
+pub use crate::labels::stack::{LabelStack, follow_forks, operation_of_thread};
+pub use crate::labels::{encoding, is_innermost_scope, labels_from_words, labels_in_operation};
 pub use crate::local::{Local, local, local_without_call};
+pub use crate::operation::OPERATIONS;
+pub use crate::operation::raw::{BegunOperation, OpenOperation, RawOperation};
 pub use crate::payload::write_payload;
 pub use crate::record::event::hold_keyed_and_hash_stack;
 pub use crate::record::stack::{stack_as_raw, stack_from_raw};
 pub use crate::registers::Registers;
 pub use crate::sampling::{Chance, Gate, Rate};
 pub use crate::table::{
-    EventData, NO_ENGINE, OwnLabels, PayloadFn, RawHold, RawStack, RawTimer, STACK_DEPTH, Table,
-    install, table,
+    EventData, NO_ENGINE, OwnLabels, PayloadFn, PollFn, RawHold, RawStack, RawTimer, RawTracker,
+    STACK_DEPTH, TASK_WATCHERS, Table, TypeName, install, table,
 };
 
 /// The name and the top file of this crate, by which the engine recognizes its frames in a stack.
@@ -52,6 +54,8 @@ pub trait KindInternals {
     fn wants(&self, detail: RecordDetail) -> bool;
     /// Sets the most that any recorder wants of each record.
     fn set_detail(&self, detail: RecordDetail);
+    /// Whether some recorder wants the label `duration` on the kind's timed records.
+    fn labels_durations(&self) -> &AtomicBool;
     /// Whether the two are one kind. Kinds that merely have the same names are not.
     fn is(&self, other: &Self) -> bool;
 }
@@ -89,6 +93,11 @@ impl KindInternals for DynKind {
 
     fn set_detail(&self, detail: RecordDetail) {
         self.state.detail.store(detail as u8, Relaxed);
+    }
+
+    #[inline(always)]
+    fn labels_durations(&self) -> &AtomicBool {
+        &self.state.labels_durations
     }
 
     #[inline(always)]

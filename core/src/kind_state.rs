@@ -1,20 +1,23 @@
 //! The part of a kind that changes: the engine's settings for it, and its counters. Any context.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{
+    AtomicBool, AtomicI64, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize,
+};
 
 use crate::sampling::Gate;
 
 /// The most values that one kind can have.
 pub const MAX_VALUES: usize = 8;
 
-/// Every record reads the first four fields, so `padding` keeps the counters that threads write out
+/// Every record reads the first five fields, so `padding` keeps the counters that threads write out
 /// of their cache line.
 #[repr(C)]
 pub(crate) struct KindState {
     pub gate: Gate,
     /// A [`RecordDetail`].
     pub detail: AtomicU8,
+    pub labels_durations: AtomicBool,
     /// Advances when the kind is turned on or off. Holds and timers from an earlier generation do
     /// not count.
     pub generation: AtomicU32,
@@ -30,6 +33,7 @@ impl KindState {
         Self {
             gate: Gate::off(),
             detail: AtomicU8::new(RecordDetail::None as u8),
+            labels_durations: AtomicBool::new(false),
             generation: AtomicU32::new(0),
             width,
             padding: [0; 16],

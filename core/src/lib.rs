@@ -18,7 +18,7 @@
 //!
 //! This crate stores nothing. The engine, `stack-recorder`, does that, and re-exports every type
 //! here, so an application needs only that crate. In a program without the engine every kind stays
-//! off, guards and captured stacks are empty, and [`Labels`] work as usual.
+//! off, guards, operations and captured stacks are empty, and [`Labels`] work as usual.
 //!
 //! # Any context
 //!
@@ -42,6 +42,7 @@ mod kind_state;
 mod label_value;
 mod labels;
 mod local;
+mod operation;
 mod os;
 mod payload;
 mod record;
@@ -54,6 +55,7 @@ pub use error::{Error, ErrorKind};
 pub use kind::{DynKind, Kind, Unit};
 pub use label_value::LabelValue;
 pub use labels::{LabelScope, Labeled, Labels};
+pub use operation::{Operation, TrackedOperation};
 pub use payload::{Payload, PayloadWriter};
 pub use record::{Event, Hold, Stack, Timer};
 pub use thread::Thread;

@@ -9,9 +9,11 @@ use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, fence};
+use std::task::{Context, Poll};
 
 use crate::kind::DynKind;
 use crate::kind_state::MAX_VALUES;
+use crate::operation::raw::{BegunOperation, RawOperation};
 use crate::registers::Registers;
 use crate::sampling::Chance;
 use crate::{Error, ErrorKind, LabelValue, PayloadWriter, Thread};
@@ -19,22 +21,28 @@ use crate::{Error, ErrorKind, LabelValue, PayloadWriter, Thread};
 /// Writes an event's payload.
 pub type PayloadFn<'a> = &'a dyn Fn(&mut PayloadWriter<'_>);
 
+/// Polls a future whose type is hidden.
+pub type PollFn<'a> = &'a mut dyn FnMut(&mut Context<'_>) -> Poll<()>;
+
+/// Gives the name of a future's type.
+pub type TypeName = fn() -> &'static str;
+
 type Values = [i64; MAX_VALUES];
 
 /// What an engine does for this crate.
 ///
 /// # What the engine promises
 ///
-/// Every function may be called in any context: it takes no lock, does not call `malloc` or block,
-/// keeps `errno`, and unwinds only if a [`PayloadFn`] does. The handles that it returns may be sent
+/// Every function up to `free_operation` may be called in any context: it takes no lock, does not call
+/// `malloc` or block, keeps `errno`, and unwinds only if a [`PayloadFn`] does. The handles that it returns may be sent
 /// to other threads, and stay valid after the last recorder stops.
 ///
 /// # What this crate promises
 ///
 /// - A `&Registers` is from [`Registers::here`], in a frame of the calling thread that stays alive
 ///   during the call. That frame is the leaf of the recorded stack.
-/// - A [`RawHold`], [`RawTimer`] or [`RawStack`], the one in an [`EventData`] included, came from
-///   the installed engine. A hold comes back at most once, with the values that it began with.
+/// - Each handle, the [`RawStack`] in an [`EventData`] included, came from the installed engine, except
+///   for an empty [`RawTracker`]. A hold comes back at most once, with the values that it began with.
 #[derive(Debug)]
 pub struct Table {
     /// Adds values to the caller's stack as they are. There are as many as the kind has.
@@ -73,6 +81,18 @@ pub struct Table {
     pub stack_thread: unsafe fn(&RawStack) -> Thread,
     /// Whether two stacks have the same frames, thread and labels.
     pub stacks_equal: unsafe fn(&RawStack, &RawStack) -> bool,
+    /// Frees the operation's cell that begins with this reference count, which has reached zero.
+    pub free_operation: unsafe fn(NonNull<AtomicUsize>),
+    /// Begins an operation of this name, inside the calling thread's.
+    pub begin_operation: fn(&str) -> Option<BegunOperation>,
+    /// Gives an operation its ID.
+    pub set_operation_id: unsafe fn(&RawOperation, &str),
+    /// Ends an operation, which has finished or else was cancelled.
+    pub end_operation: unsafe fn(BegunOperation, bool),
+    /// Polls a tracked future once.
+    pub poll_task: unsafe fn(&mut RawTracker, TypeName, &mut Context<'_>, PollFn<'_>),
+    /// Drops what a tracker holds.
+    pub drop_tracker: unsafe fn(&mut RawTracker),
 }
 
 /// The table of a program that has not started a recorder, or has no engine at all.
@@ -93,12 +113,21 @@ pub static NO_ENGINE: Table = Table {
     free_stack: |_| {},
     stack_thread: |_| Thread::UNKNOWN,
     stacks_equal: |_, _| false,
+    free_operation: |_| {},
+    begin_operation: |_| None,
+    set_operation_id: |_, _| {},
+    end_operation: |_, _| {},
+    poll_task: |_, _, context, poll| _ = poll(context),
+    drop_tracker: |_| {},
 };
 
 static INSTALLED: AtomicPtr<Table> = AtomicPtr::new(ptr::from_ref(&NO_ENGINE).cast_mut());
 
 /// The most frames that a stack keeps, or zero while no recorder runs. The engine sets it.
 pub static STACK_DEPTH: AtomicUsize = AtomicUsize::new(0);
+
+/// How many sources and servers want the polls of tracked futures. The engine sets it.
+pub static TASK_WATCHERS: AtomicUsize = AtomicUsize::new(0);
 
 /// The installed table. Any context.
 #[inline(always)]
@@ -175,6 +204,32 @@ unsafe impl Sync for RawHold {}
 /// Room for the engine's state of a running timer, which may be moved.
 #[derive(Debug)]
 pub struct RawTimer(pub MaybeUninit<[u64; 13]>);
+
+/// Room for the engine's state of a tracked future, which may be moved, to another thread too.
+#[derive(Debug)]
+pub struct RawTracker {
+    /// Whether `room` has a state, which must be dropped.
+    pub is_filled: bool,
+    /// Only the engine uses this.
+    pub room: MaybeUninit<[usize; 3]>,
+}
+
+impl Default for RawTracker {
+    #[inline(always)]
+    fn default() -> Self {
+        Self { is_filled: false, room: MaybeUninit::uninit() }
+    }
+}
+
+impl Drop for RawTracker {
+    #[inline]
+    fn drop(&mut self) {
+        if self.is_filled {
+            // SAFETY: only the installed engine fills a tracker.
+            unsafe { (table().drop_tracker)(self) };
+        }
+    }
+}
 
 /// One counted reference to a stack that the engine keeps. The count is the stack's first word, so
 /// that cloning and dropping need no call.

@@ -16,6 +16,18 @@ pub use crate::profile::parts::to_hex;
 pub use crate::profile::path::to_text as path_to_text;
 pub use crate::profile::saturate;
 
+/// The labels of operations, and the buckets of their latency.
+pub mod latency {
+    pub use crate::profile::latency::{
+        CANCELLED, DURATION, ID, Keys, OUTER, OWN, RUNNING, START_TIME, bucket,
+    };
+}
+
+/// The labels of tasks, and the text that lists them.
+pub mod task_dump {
+    pub use crate::format::task_dump::{BRANCH_SET, STATE, WAITED, task_dump};
+}
+
 /// Tables that give each distinct entry a number.
 pub mod table {
     pub use crate::profile::table::{Lists, Rows, Strings};

@@ -44,7 +44,8 @@ mod symbols;
 
 pub use profile::{
     Frame, FrameRule, GroupBy, KindId, Label, Line, Location, LocationId, Mapping, MappingId,
-    Period, Profile, ProfileBuilder, RawDetail, RawSample, Sample, SampleType, Timeline, TopRow,
+    Period, Profile, ProfileBuilder, RawDetail, RawSample, Sample, SampleType, SlowerThan,
+    Timeline, TopRow,
 };
 pub use stack_recorder_core::{Error, ErrorKind, LabelValue};
 pub use symbols::{SymbolDetail, SymbolSource, Symbols};

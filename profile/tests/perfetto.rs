@@ -7,7 +7,7 @@ use stack_recorder_profile::format::Reader;
 use stack_recorder_profile::format::perfetto::{
     Frames, Header, Kind, Origin, Process, Resolver, Sample, Thread, Writer,
 };
-use stack_recorder_profile::{Label, LabelValue, Mapping, Profile, Timeline};
+use stack_recorder_profile::{Label, Mapping, Profile, Timeline};
 
 const START: u64 = 1_000_000;
 const KERNEL: u64 = 0xffff_ffff_8100_0000;
@@ -34,11 +34,11 @@ impl Resolver for Words {
         }
     }
 
-    fn labels(&mut self, labels: &[u64], add: &mut dyn FnMut(&str, LabelValue<'_>)) {
-        add("bytes", 4096.into());
-        add("marker", "tick".into());
-        add("shard", labels[0].into());
-        add("state", "idle".into());
+    fn labels(&mut self, labels: &[u64], add: &mut dyn FnMut(Label<'_>)) {
+        add(Label::number("bytes", 4096, ""));
+        add(Label::text("marker", "tick"));
+        add(Label::number("shard", labels[0] as i64, ""));
+        add(Label::text("state", "idle"));
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicIsize, AtomicUsize};
 
 /// Stacks, labels and running sums in the threads' tables.
 pub(crate) static TABLES: Budget = Budget::new();
-/// Holds, timed scopes and captured stacks.
+/// Holds, timed scopes, operations and captured stacks.
 pub(crate) static HOLDS: Budget = Budget::new();
 /// Individual records on their way to the collector.
 pub(crate) static LOGS: Budget = Budget::new();
@@ -31,6 +31,11 @@ pub(crate) fn trace_share(limit: usize) -> usize {
 /// The part of the recorder's share for the records that wait for an interpreter.
 pub(crate) fn interpreter_share(limit: usize) -> usize {
     limit / 16
+}
+
+/// The part of the recorder's share for the samples of operations that have not ended.
+pub(crate) fn pending_share(limit: usize) -> usize {
+    limit / 32
 }
 
 /// The part of the recorder's share for the holds at its peak.

@@ -61,7 +61,8 @@
 //! A record with a payload or a timestamp cannot be added to a sum. It goes to the table's *log*, a
 //! queue of chunks, as an entry that points at its row. The writer publishes the entry with a
 //! release store to the chunk's `end`. If the log has no room, the values go to the row's `total`
-//! after all. They are never in both places.
+//! after all. They are never in both places. A record inside an operation goes to the log too, since
+//! its labels are not known yet: see `operations`.
 //!
 //! ## Freeing a table
 //!
@@ -107,10 +108,12 @@ pub(crate) mod clock;
 pub(crate) mod holds;
 mod index;
 mod lane;
+pub(crate) mod operations;
 mod pool;
 mod quota;
 mod reader;
 mod sample;
+pub(crate) mod shards;
 mod shortcuts;
 mod site;
 mod thread_name;

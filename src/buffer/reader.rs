@@ -10,7 +10,7 @@ use super::clock::Clock;
 use super::holds::{HoldReport, timers};
 use super::lane::{self, Lane, LaneReader, Visitor};
 use super::threads::{self, LANES, ThreadBuffers, ThreadLane};
-use super::{CollectedSample, STACK_DEPTH, holds, site, thread_name};
+use super::{CollectedSample, STACK_DEPTH, holds, operations, site, thread_name};
 use crate::kind::DynKind;
 use crate::os::{self, Thread};
 
@@ -127,6 +127,7 @@ impl BufferReader {
         if HOLDS.is_tight() {
             holds::trim();
             site::trim();
+            operations::trim();
         }
         if has_many_sites || HOLDS.used() < self.holds_kept {
             self.holds_kept = HOLDS.used();
@@ -146,7 +147,7 @@ impl BufferReader {
         timers::drain(visit);
         self.for_each_lane(visit, LaneReader::retire);
         self.free_gone_threads(usize::MAX, visit);
-        for trim in [lane::trim_logs, holds::trim, site::trim, threads::trim] {
+        for trim in [lane::trim_logs, holds::trim, site::trim, operations::trim, threads::trim] {
             trim();
         }
     }

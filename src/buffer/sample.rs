@@ -4,9 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::PayloadWriter;
 use crate::buffer::Site;
+use crate::buffer::operations::{Filed, Filing, OperationCell};
 use crate::kind::DynKind;
 use crate::labels::{LabelStack, OwnLabels, encoding};
-use crate::os::Thread;
+use crate::os::{Local, Thread};
 use crate::sampling::Chance;
 use crate::unwind::Registers;
 
@@ -19,8 +20,26 @@ pub(crate) enum StackSource<'a> {
     Interrupted(&'a Registers),
     /// A stack that was captured earlier, on any thread.
     Site(&'a Site),
+    /// The name of an operation that has ended. Its labels go on top of the calling thread's.
+    Operation(&'a Filed),
     /// A stack that could not be captured. The values go to `[lost]`.
     Lost,
+}
+
+impl<'a> StackSource<'a> {
+    /// The operation that the stack is in. Any context.
+    ///
+    /// # Safety
+    /// As for [`OperationCell::current`].
+    #[inline(always)]
+    pub unsafe fn operation(self, local: &'a Local) -> Option<&'a OperationCell> {
+        match self {
+            // SAFETY: the caller's contract is the same.
+            Self::Here(_) | Self::Interrupted(_) => unsafe { OperationCell::current(local) },
+            Self::Site(site) => site.operation(),
+            Self::Operation(_) | Self::Lost => None,
+        }
+    }
 }
 
 /// One record on its way into the buffers.
@@ -33,6 +52,8 @@ pub(crate) struct NewRecord<'a> {
     pub chance: Chance,
     pub source: StackSource<'a>,
     pub labels: OwnLabels<'a>,
+    /// Takes the place of the operation that the stack is in.
+    pub cell: Option<&'a OperationCell>,
     /// When the event ended on the monotonic clock, and how long it lasted, in nanoseconds. `None`
     /// for an instant at the present time.
     pub span: Option<(u64, u64)>,
@@ -49,6 +70,7 @@ impl<'a> NewRecord<'a> {
             chance: Chance::CERTAIN,
             source,
             labels: OwnLabels::NONE,
+            cell: None,
             span: None,
             payload: None,
         }
@@ -59,6 +81,7 @@ impl<'a> NewRecord<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct RecordLabels<'a> {
     pub site: Option<&'a Site>,
+    pub ended: Option<&'a Filed>,
     pub own: OwnLabels<'a>,
 }
 
@@ -69,6 +92,9 @@ impl RecordLabels<'_> {
             site.labels().iter().for_each(|&word| out(word));
         } else if let Some(stack) = LabelStack::current() {
             stack.words().iter().for_each(|word| out(word.load(Relaxed)));
+        }
+        if let Some(operation) = self.ended {
+            operation.write(out);
         }
         for &(key, value) in self.own.list {
             if self.own.is_static {
@@ -92,6 +118,10 @@ pub(crate) struct CollectedSample<'a> {
     pub labels: &'a [u64],
     pub values: &'a [i64],
     pub individual: Option<Individual<'a>>,
+    /// Further labels, and the first cell that has yet to add to them. A subscriber moves both to
+    /// `labels` before anything else sees the sample.
+    pub filing: Option<&'a Filing>,
+    pub cell: Option<&'a OperationCell>,
 }
 
 impl<'a> CollectedSample<'a> {
@@ -101,7 +131,8 @@ impl<'a> CollectedSample<'a> {
             Some(site) => (site.words(), site.thread(), site.labels()),
             None => (&[][..], Thread::UNKNOWN, &[][..]),
         };
-        Self { kind, frames, thread, labels, values, individual: None }
+        let cell = site.and_then(Site::operation);
+        Self { kind, frames, thread, labels, values, individual: None, filing: None, cell }
     }
 }
 

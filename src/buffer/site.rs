@@ -1,5 +1,5 @@
-//! A site: a reference-counted copy of a stack, its thread and its labels, which outlives the
-//! per-thread table that it was copied from. A `Stack` points at one. Any context.
+//! A site: a reference-counted copy of a stack, its thread, its labels and its operation, which
+//! outlives the per-thread table that it was copied from. A `Stack` points at one. Any context.
 
 use std::ptr::NonNull;
 use std::slice;
@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicUsize, fence};
 
 use super::budget::HOLDS;
+use super::operations::{OperationCell, OperationRef};
 use super::pool::{BlockId, Directory, Pool};
 use super::quota;
 use crate::hash;
@@ -51,6 +52,8 @@ struct SiteHeader {
     /// The kind to which the block is charged.
     kind: &'static DynKind,
     thread: Thread,
+    /// No hash depends on this.
+    operation: Option<OperationRef>,
     block: BlockId,
     /// The lengths of the stack and of the labels, in words.
     frames: u16,
@@ -69,15 +72,41 @@ impl Site {
     /// The stack is `parts` joined, as [`encoding`] writes it. `None` at the memory limit.
     #[inline]
     pub fn new(thread: Thread, parts: &[&[u64]], labels: &[u64]) -> Option<Self> {
-        Self::for_kind(&CAPTURES, thread, parts.iter().copied(), labels)
+        Self::for_kind(&CAPTURES, thread, parts.iter().copied(), (labels, None))
     }
 
-    /// As [`new`](Self::new), but the memory is charged to `kind`.
-    pub(super) fn for_kind<'a>(
+    /// A site with this one's thread and operation, and another stack or other labels.
+    #[inline]
+    pub fn derive(&self, parts: &[&[u64]], labels: &[u64]) -> Option<Self> {
+        Self::for_kind(&CAPTURES, self.thread(), parts.iter().copied(), (labels, self.operation()))
+    }
+
+    /// The same site in another operation. `None` at the memory limit.
+    #[inline]
+    pub fn in_operation(&self, operation: Option<&OperationCell>) -> Option<Self> {
+        if self.is_in(operation) {
+            return Some(self.clone());
+        }
+        let old = self.header();
+        let words = usize::from(old.frames) + usize::from(old.labels);
+        let pool = pool(size_class(words))?;
+        let block = quota::take_for(old.kind, pool)?;
+        let header = NonNull::new(pool.address(block))?.cast::<SiteHeader>();
+        let (references, operation) = (AtomicUsize::new(1), operation.map(OperationCell::share));
+        // SAFETY: the block is ours, aligned, and of the size of the one that is copied.
+        unsafe {
+            header.add(1).cast::<u64>().copy_from_nonoverlapping(self.0.add(1).cast(), words);
+            header.write(SiteHeader { references, operation, block, ..*old });
+        }
+        Some(Self(header))
+    }
+
+    /// As [`new`](Self::new), but in an operation, and the memory is charged to `kind`.
+    pub(crate) fn for_kind<'a>(
         kind: &'static DynKind,
         thread: Thread,
         parts: impl Iterator<Item = &'a [u64]> + Clone,
-        labels: &[u64],
+        (labels, operation): (&[u64], Option<&OperationCell>),
     ) -> Option<Self> {
         let frames: usize = parts.clone().map(<[u64]>::len).sum();
         let pool = pool(size_class(frames + labels.len()))?;
@@ -100,6 +129,7 @@ impl Site {
                 thread_hash,
                 kind,
                 thread,
+                operation: operation.map(OperationCell::share),
                 block,
                 frames: frames as u16,
                 labels: labels.len() as u16,
@@ -122,6 +152,16 @@ impl Site {
     #[inline]
     pub(super) fn thread_ref(&self) -> &Thread {
         &self.header().thread
+    }
+
+    #[inline(always)]
+    pub fn operation(&self) -> Option<&OperationCell> {
+        self.header().operation.as_deref()
+    }
+
+    #[inline(always)]
+    pub fn is_in(&self, operation: Option<&OperationCell>) -> bool {
+        OperationCell::address(self.operation()) == OperationCell::address(operation)
     }
 
     /// The frames that the unwinder found, without any names or described addresses at the leaf.
@@ -192,6 +232,8 @@ impl Drop for Site {
             // Other threads' reads must be over before the block is written again.
             fence(Acquire);
             let SiteHeader { kind, block, frames, labels, .. } = *self.header();
+            // SAFETY: that was the last reference, so nobody else reads the header.
+            drop(unsafe { self.0.as_mut() }.operation.take());
             if let Some(pool) = pool(size_class(usize::from(frames) + usize::from(labels))) {
                 // SAFETY: that was the last reference.
                 unsafe { quota::give_back_for(kind, pool, block) };

@@ -8,6 +8,7 @@ use super::arena::InArena;
 use super::blocks::StackKey;
 use super::budget::TABLES;
 use super::lane::{Row, RowKey, Writer};
+use super::operations::Filed;
 use super::threads::{self, ThreadLane};
 use super::{NewRecord, RecordLabels, StackSource};
 use crate::kind::{DynKind, KindInternals};
@@ -48,7 +49,11 @@ pub(crate) unsafe fn write(record: &NewRecord<'_>) {
                 record.labels,
                 #[inline(always)]
                 |writer, row, _| {
-                    writer.add(row, record);
+                    let cell = match record.cell {
+                        None => record.source.operation(local),
+                        given => given,
+                    };
+                    writer.add(row, record, cell);
                     Some(())
                 },
             )
@@ -121,9 +126,13 @@ pub(super) unsafe fn with_row<R>(
                     )
                 }
             };
-            let hash = labels::hash_with(hash, own_labels);
+            let ended = if let StackSource::Operation(it) = source { Some(it) } else { None };
+            let hash = match ended {
+                Some(operation) => operation.hash_with(hash),
+                None => labels::hash_with(hash, own_labels),
+            };
             let site = if let StackSource::Site(site) = source { Some(site) } else { None };
-            let labels = RecordLabels { site, own: own_labels };
+            let labels = RecordLabels { site, ended, own: own_labels };
             let key = RowKey { kind, thread, hash, hash_without_labels, labels };
             // SAFETY: `bounds` are the claimed lane's, and the caller vouches for the registers.
             let row = unsafe { find_row(writer, bounds, source, &key) }?;
@@ -150,6 +159,9 @@ unsafe fn find_row(
         },
         StackSource::Site(site) => {
             writer.row(&StackKey::hashed(site.words(), site.stack_hash()), key)
+        }
+        StackSource::Operation(&Filed { name, .. }) => {
+            writer.row(&StackKey::hashed(&name.stack, name.stack_hash), key)
         }
         StackSource::Lost => None,
     }

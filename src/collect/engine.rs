@@ -61,11 +61,20 @@ pub(crate) enum ReadMode {
     Stop,
 }
 
-/// Limits how often a trace's flushes read the holds, which is their costliest part.
+/// What a flush may leave for a later one. The default leaves nothing.
 #[derive(Default)]
 pub(crate) struct FlushPace {
-    /// When the holds are next to be read, on the monotonic clock.
+    /// When the holds are next to be read, on the monotonic clock. They are the costliest part.
     levels_due: u64,
+    /// Whether more flushes will follow, for which the samples of young operations can wait.
+    is_regular: bool,
+}
+
+impl FlushPace {
+    /// For a trace's own flushes.
+    pub fn regular() -> Self {
+        Self { is_regular: true, ..Self::default() }
+    }
 }
 
 static ENGINE: PerProcess<Mutex<Engine>> = PerProcess::new();
@@ -117,7 +126,9 @@ impl Engine {
             subscriber.peak.iter().for_each(|peak| peak.begin_interval());
         }
         engine.undecided().read(subscriber, mode, levels);
+        subscriber.observe_operations(now, true);
         engine.drain(mode != ReadMode::Snapshot);
+        subscriber.read_operations(mode, levels, now);
         if mode == ReadMode::Stop
             && let Some(poll_thread) = engine.unsubscribe(subscriber)
         {
@@ -144,7 +155,9 @@ impl Engine {
             pace.levels_due = now + (os::now() - now) * LEVELS_SHARE;
         }
         engine.undecided().flush(subscriber);
+        subscriber.observe_operations(now, !pace.is_regular);
         engine.drain(false);
+        subscriber.flush_operations(now, !pace.is_regular);
         Some(now)
     }
 
@@ -244,6 +257,8 @@ impl Engine {
     fn update_kinds(&mut self, of: &Subscriber) {
         for feed in &of.feeds {
             let (rate, detail) = self.wanted(feed.kind);
+            let mut feeds = self.subscribers.iter().filter_map(|it| it.feed(feed.kind));
+            feed.kind.labels_durations().store(feeds.any(|feed| feed.labels_durations), Relaxed);
             if rate != Rate::OFF || !self.is_kept_on(feed.kind) {
                 enabled::set(feed.kind, rate, detail);
             }
@@ -273,6 +288,7 @@ impl Engine {
         refresh_modules();
         self.peak.poll(&self.subscribers);
         self.reader.poll(&mut deliver(&self.subscribers));
+        self.subscribers.iter().for_each(|subscriber| subscriber.poll_operations(os::now()));
         if enabled::kinds().any(|kind| kind.wants(RecordDetail::Record) && !self.is_paced(kind)) {
             LOGGING_POLL_INTERVAL
         } else {

@@ -11,6 +11,7 @@ use super::sums::process_of;
 use crate::Error;
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::labels::encoding::{Decoded, Value};
+use crate::labels::profile_label;
 use crate::profile::{KindId, Label, LocationId, MappingId, ProfileBuilder, RawDetail, saturate};
 use crate::symbols::mapping_of;
 use crate::unwind::encoding::{self, DecodedFrame, ModuleRef};
@@ -138,10 +139,7 @@ impl<'a> Exporter<'a> {
                 .get_or_insert_with(|| self.location(sums.unwound()[position].into()));
             self.stack.push(location);
         }
-        let labels = decoded.labels.iter().map(|(key, value)| match value {
-            Value::Text(text) => Label::text(key, text),
-            Value::Number(number) => Label::number(key, *number, ""),
-        });
+        let labels = decoded.labels.iter().map(|(key, value)| profile_label(key, value));
         add(self.builder, kind, &self.stack, &labels.collect::<Vec<_>>())
     }
 

@@ -7,13 +7,14 @@ use std::fmt;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Instant;
 
+use super::owned::OwnedSample;
 use super::store::{DataLoss, Store};
 use super::{Interpret, Settings};
 use crate::background::OwnThread;
-use crate::buffer::{CollectedSample, Individual, Moment, budget};
-use crate::kind::{DynKind, KindInternals, MAX_VALUES};
+use crate::buffer::{CollectedSample, budget};
+use crate::kind::{KindInternals, MAX_VALUES};
 use crate::labels::encoding;
-use crate::os::{Thread, lock};
+use crate::os::lock;
 use crate::panic::catch_panic;
 use crate::sampling::Chance;
 use crate::unwind::encoding::{MAX_NAME, named_frame};
@@ -22,7 +23,7 @@ use crate::{Error, LabelValue, Payload};
 /// One record in the hands of an [interpreter](crate::Subscription::interpreter), which may change
 /// its values, label it, put frames below its stack, or discard it.
 pub struct Record<'a> {
-    recorded: &'a QueuedRecord,
+    recorded: &'a OwnedSample,
     values: [i64; MAX_VALUES],
     frames: Vec<u64>,
     labels: Vec<u64>,
@@ -47,7 +48,8 @@ impl<'a> Record<'a> {
     /// If the kind has no such value. Like any panic in an interpreter, that leaves the record as
     /// it was and becomes a warning.
     pub fn set_value(&mut self, index: usize, value: i64) {
-        self.values[..self.recorded.kind.width()][index] = self.recorded.chance.scale(value);
+        let chance = self.recorded.individual.map_or(Chance::CERTAIN, |(_, chance)| chance);
+        self.values[..self.recorded.kind.width()][index] = chance.scale(value);
     }
 
     /// Adds a label, on top of those that the record was made under.
@@ -78,62 +80,11 @@ impl fmt::Debug for Record<'_> {
     }
 }
 
-/// A record that waits for the interpreter: a [`CollectedSample`] that owns its parts.
-struct QueuedRecord {
-    kind: &'static DynKind,
-    frames: Vec<u64>,
-    thread: Thread,
-    labels: Vec<u64>,
-    values: [i64; MAX_VALUES],
-    moment: Option<Moment>,
-    chance: Chance,
-    payload: Vec<u8>,
-}
-
-impl QueuedRecord {
-    fn new(
-        sample: &CollectedSample<'_>,
-        Individual { moment, chance, payload }: Individual<'_>,
-    ) -> Self {
-        let mut values = [0; MAX_VALUES];
-        values[..sample.values.len()].copy_from_slice(sample.values);
-        let (frames, labels, payload) =
-            (sample.frames.into(), sample.labels.into(), payload.into());
-        Self {
-            kind: sample.kind,
-            frames,
-            thread: sample.thread,
-            labels,
-            values,
-            moment,
-            chance,
-            payload,
-        }
-    }
-
-    fn sample(&self) -> CollectedSample<'_> {
-        let Self { kind, ref frames, thread, ref labels, moment, chance, ref payload, .. } = *self;
-        let individual = Some(Individual { moment, chance, payload });
-        CollectedSample {
-            kind,
-            frames,
-            thread,
-            labels,
-            values: &self.values[..kind.width()],
-            individual,
-        }
-    }
-
-    fn bytes(&self) -> usize {
-        size_of::<Self>() + 8 * (self.frames.len() + self.labels.len()) + self.payload.len()
-    }
-}
-
 #[derive(Default)]
 struct Queue {
     /// A record stays here while it is being interpreted, so that `stop` can still add it if the
     /// interpreter never returns.
-    records: VecDeque<Arc<QueuedRecord>>,
+    records: VecDeque<Arc<OwnedSample>>,
     bytes: usize,
     /// How many records have been interpreted.
     finished: u64,
@@ -171,10 +122,10 @@ impl Interpreter {
     /// Queues a record, or if the queue is full, adds it as it was recorded.
     pub fn push(&self, sample: &CollectedSample<'_>) {
         let mut queue = lock(&self.shared.queue);
-        let Some(individual) = sample.individual.filter(|_| queue.bytes < self.byte_limit) else {
+        if queue.bytes >= self.byte_limit {
             return self.shared.add_uninterpreted(sample, DataLoss::Uninterpreted);
-        };
-        let record = QueuedRecord::new(sample, individual);
+        }
+        let record = OwnedSample::new(sample);
         queue.bytes += record.bytes();
         queue.records.push_back(Arc::new(record));
         if queue.records.len() == 1 {

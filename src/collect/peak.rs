@@ -75,10 +75,10 @@ impl PeakSubscription {
         match *item {
             HoldReport::Held(sample) if sample.kind.is(self.watched) => {
                 let sample = CollectedSample { kind: self.shown_as, ..sample };
-                if subscriber.accepts(&sample) {
-                    set.holds.add(&sample);
+                subscriber.if_accepted(&sample, |sample| {
+                    set.holds.add(sample);
                     set.total += i128::from(sample.values[WEIGHT]);
-                }
+                });
             }
             // Untracked holds are counted since the kind was turned on, so its own warning covers them.
             HoldReport::Loss(kind, loss @ (HoldLoss::Labels | HoldLoss::Stack), count)
@@ -148,7 +148,12 @@ impl HeldSet {
     fn for_each(&self, mut visit: impl FnMut(&CollectedSample<'_>)) {
         self.holds.sums.for_each(|&SumKey { kind, frames, labels, thread }, sums| {
             let values = &[0, 1].map(|at| saturate(sums[at]));
-            visit(&CollectedSample { kind, frames, thread, labels, values, individual: None });
+            visit(&CollectedSample {
+                frames,
+                thread,
+                labels,
+                ..CollectedSample::at(None, kind, values)
+            });
         });
     }
 }

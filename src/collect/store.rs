@@ -34,6 +34,8 @@ pub(crate) enum DataLoss {
     FilterPanicked,
     /// The trace's output was behind, so a record is in the trace only as part of a sum.
     SlowTrace,
+    /// There was no room for a sample to wait until its operation or timed scope had ended.
+    FiledEarly,
 }
 
 impl DataLoss {
@@ -85,6 +87,10 @@ impl DataLoss {
             Self::InterpreterPanicked => {
                 "records are shown as recorded because the interpreter panicked"
             }
+            Self::FiledEarly => {
+                "samples are labelled with the age of their operation, and not with its final latency, \
+                 because too many operations were open at once; raise the memory limit"
+            }
             Self::FilterPanicked => "samples were kept because the filter panicked",
             Self::SlowTrace => {
                 "samples are in the trace only as sums, because its output was behind; use a faster \
@@ -117,6 +123,7 @@ pub(crate) struct Store {
     pub(super) sink: Option<Arc<dyn TraceSink>>,
     pub(super) has_interpreter: bool,
     pub(super) has_peak: bool,
+    pub(super) has_pending: bool,
     pub sums: Sums,
     pub(super) raw: Vec<RawRecord>,
     pub(super) raw_values: Lists<i64>,
@@ -135,6 +142,7 @@ impl Store {
             sink: None,
             has_interpreter: false,
             has_peak: false,
+            has_pending: false,
             sums: Sums::default(),
             raw: Vec::new(),
             raw_values: Lists::default(),
@@ -147,8 +155,14 @@ impl Store {
 
     /// An empty store, which takes over the trace.
     fn successor(&mut self) -> Self {
-        let Self { has_interpreter, has_peak, .. } = *self;
-        Self { sink: self.sink.take(), has_interpreter, has_peak, ..Self::new(self.settings) }
+        let Self { has_interpreter, has_peak, has_pending, .. } = *self;
+        Self {
+            sink: self.sink.take(),
+            has_interpreter,
+            has_peak,
+            has_pending,
+            ..Self::new(self.settings)
+        }
     }
 
     /// Starts the profile's time.
@@ -167,7 +181,7 @@ impl Store {
     }
 
     /// Counts a loss that happened before the samples got here, for the profile and for the trace.
-    pub fn count(&mut self, kind: &DynKind, loss: DataLoss, count: u64) {
+    pub fn count(&mut self, kind: &'static DynKind, loss: DataLoss, count: u64) {
         if let Some(sink) = self.sink.as_ref().filter(|_| count > 0) {
             sink.count(kind, loss, count);
         }
@@ -182,19 +196,21 @@ impl Store {
     }
 
     /// Counts a loss that affects this store but not the trace.
-    pub(super) fn count_own(&mut self, kind: &DynKind, loss: DataLoss, count: u64) {
+    pub fn count_own(&mut self, kind: &DynKind, loss: DataLoss, count: u64) {
         if count > 0 {
             *self.losses.entry((kind.name(), loss)).or_default() += count;
         }
     }
 
-    /// The most bytes to use. A trace, an interpreter and a peak take their shares from the recorder's.
+    /// The most bytes to use. A trace, an interpreter, a peak and open operations take their shares from
+    /// the recorder's.
     fn limit(&self) -> usize {
         let limit = self.settings.memory_limit;
         budget::recorder_share(limit)
             - self.sink.as_ref().map_or(0, |_| budget::trace_share(limit))
             - if self.has_interpreter { budget::interpreter_share(limit) } else { 0 }
             - if self.has_peak { budget::peak_share(limit) } else { 0 }
+            - if self.has_pending { budget::pending_share(limit) } else { 0 }
     }
 
     fn used(&self) -> usize {
@@ -202,11 +218,18 @@ impl Store {
     }
 
     pub fn add(&mut self, sample: &CollectedSample<'_>) {
+        cut_to_depth(sample, self.settings.depth, |sample| {
+            self.sink.iter().for_each(|sink| sink.add(sample));
+            self.add_within_depth(sample);
+        });
+    }
+
+    /// Adds a sample that the trace has had already.
+    pub(super) fn add_traced(&mut self, sample: &CollectedSample<'_>) {
         cut_to_depth(sample, self.settings.depth, |sample| self.add_within_depth(sample));
     }
 
     fn add_within_depth(&mut self, sample: &CollectedSample<'_>) {
-        self.sink.iter().for_each(|sink| sink.add(sample));
         let Some(mut row) = self.row(sample) else { return };
         if !self.sums.add(row, sample.values, self.used() < self.limit()) {
             let Some(lost) = self.lost_row(sample.kind) else { return };

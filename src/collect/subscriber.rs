@@ -4,6 +4,10 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use stack_recorder_core::engine::OPERATIONS;
+
+use super::depth::cut_to_depth;
+use super::filer::Filer;
 use super::interpreter::{Interpreter, Record};
 use super::peak::{HighestPeak, PeakSubscription};
 use super::store::{DataLoss, Store};
@@ -11,7 +15,7 @@ use super::{LevelSet, TraceSink};
 use crate::buffer::holds::HoldReport;
 use crate::buffer::{CAPTURES, CollectedSample};
 use crate::kind::{DynKind, KindInternals, Loss, RecordDetail};
-use crate::os::{Thread, lock};
+use crate::os::{self, Thread, lock};
 use crate::panic::catch_panic;
 use crate::sampling::Rate;
 use crate::{Error, Labels};
@@ -35,8 +39,16 @@ pub(crate) struct Settings {
 pub(crate) struct KindSubscription {
     pub kind: &'static DynKind,
     pub rate: Rate,
+    /// Whether its timed records get the label `duration`.
+    pub labels_durations: bool,
     filter: Option<Filter>,
     interpreter: Option<Interpreter>,
+}
+
+impl KindSubscription {
+    pub(super) fn is_interpreted(&self) -> bool {
+        self.interpreter.is_some()
+    }
 }
 
 pub(crate) struct Subscriber {
@@ -45,7 +57,8 @@ pub(crate) struct Subscriber {
     pub feeds: Vec<KindSubscription>,
     pub store: Arc<Mutex<Store>>,
     pub(super) peak: Option<PeakSubscription>,
-    /// The recorder's trace, if it has one.
+    pub(super) filer: Filer,
+    /// The recorder's trace and flight recorder, if it has either.
     sink: Option<Arc<dyn TraceSink>>,
 }
 
@@ -53,20 +66,25 @@ impl Subscriber {
     pub fn new(settings: Settings, sink: Option<Arc<dyn TraceSink>>) -> Self {
         let mut store = Store::new(settings);
         store.sink.clone_from(&sink);
-        Self { settings, feeds: Vec::new(), store: Arc::new(Mutex::new(store)), peak: None, sink }
+        let (store, filer) = (Arc::new(Mutex::new(store)), Filer::default());
+        Self { settings, feeds: Vec::new(), store, peak: None, filer, sink }
     }
 
     /// Subscribes to a kind, and starts the thread of its interpreter if it has one.
     pub fn add_feed(
         &mut self,
         (kind, rate): (&'static DynKind, Rate),
+        labels_durations: bool,
         filter: Option<Filter>,
         interpret: Option<Interpret>,
     ) -> Result<(), Error> {
         let start = |interpret| Interpreter::start(interpret, self.store.clone(), &self.settings);
         let interpreter = interpret.map(start).transpose()?;
-        lock(&self.store).has_interpreter |= interpreter.is_some();
-        self.feeds.push(KindSubscription { kind, rate, filter, interpreter });
+        self.filer.has_operations |= kind.is((&OPERATIONS).into());
+        let mut store = lock(&self.store);
+        store.has_interpreter |= interpreter.is_some();
+        store.has_pending |= labels_durations || self.filer.has_operations;
+        self.feeds.push(KindSubscription { kind, rate, labels_durations, filter, interpreter });
         Ok(())
     }
 
@@ -86,7 +104,7 @@ impl Subscriber {
         self.sink.as_deref()
     }
 
-    fn feed(&self, kind: &DynKind) -> Option<&KindSubscription> {
+    pub(super) fn feed(&self, kind: &DynKind) -> Option<&KindSubscription> {
         self.feeds.iter().find(|feed| feed.kind.is(kind))
     }
 
@@ -116,31 +134,47 @@ impl Subscriber {
         wanted.unwrap_or(true).then_some(feed)
     }
 
-    pub fn accepts(&self, sample: &CollectedSample<'_>) -> bool {
-        self.accept(sample).is_some()
+    /// Calls `then` if the recorder wants the sample, with the labels that it has at this moment.
+    pub(super) fn if_accepted(
+        &self,
+        sample: &CollectedSample<'_>,
+        then: impl FnOnce(&CollectedSample<'_>),
+    ) {
+        self.as_of(os::now, sample, |sample| {
+            if self.accept(sample).is_some() {
+                then(sample);
+            }
+        });
     }
 
     pub fn add(&self, sample: &CollectedSample<'_>) {
+        match sample.cell.is_none() && sample.filing.is_none() {
+            true => self.add_filed(sample, false),
+            false => self.add_unfiled(sample),
+        }
+    }
+
+    /// Adds a sample that has all its labels. `is_traced` says that the trace has had it already.
+    #[inline]
+    pub(super) fn add_filed(&self, sample: &CollectedSample<'_>, is_traced: bool) {
         match self.accept(sample).map(|feed| &feed.interpreter) {
             Some(Some(interpreter)) if sample.individual.is_some() => interpreter.push(sample),
+            Some(_) if is_traced => lock(&self.store).add_traced(sample),
             Some(_) => lock(&self.store).add(sample),
             None => {}
         }
     }
 
     /// Adds a sample to one profile, and not to the trace.
-    pub(super) fn add_to(&self, profile: &mut Store, sample: &CollectedSample<'_>) {
-        if self.accept(sample).is_some() {
-            profile.add(sample);
-        }
+    pub fn add_to(&self, profile: &mut Store, sample: &CollectedSample<'_>) {
+        self.if_accepted(sample, |sample| profile.add(sample));
     }
 
     /// Adds a sample to the trace, and to no profile.
     pub(super) fn add_to_trace(&self, sample: &CollectedSample<'_>) {
-        if let Some(sink) = &self.sink
-            && self.accept(sample).is_some()
-        {
-            sink.add(sample);
+        if let Some(sink) = &self.sink {
+            let depth = self.settings.depth;
+            self.if_accepted(sample, |sample| cut_to_depth(sample, depth, |it| sink.add(it)));
         }
     }
 
@@ -152,10 +186,10 @@ impl Subscriber {
         profile: Option<&mut Store>,
         sample: &CollectedSample<'_>,
     ) {
-        if self.accepts(sample) {
+        self.if_accepted(sample, |sample| {
             profile.into_iter().for_each(|store| store.add(sample));
             self.sink.iter().for_each(|sink| sink.add_level(set, sample));
-        }
+        });
     }
 
     /// Adds one item of the report on what is held to the trace's next state, and to the profile if
@@ -165,7 +199,7 @@ impl Subscriber {
             HoldReport::Held(sample) => self.add_level(LevelSet::Held, profile, &sample),
             HoldReport::Loss(kind, loss, count) if count > 0 && self.feed(kind).is_some() => {
                 let loss = DataLoss::Held(loss);
-                profile.into_iter().for_each(|store| store.count(kind, loss, count));
+                profile.into_iter().for_each(|store| store.count_own(kind, loss, count));
                 self.sink.iter().for_each(|sink| sink.count_held(kind, loss, count));
             }
             HoldReport::Loss(..) => {}

@@ -1,5 +1,6 @@
 //! The interface through which a trace gets all that goes into a recorder's profiles.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::DataLoss;
@@ -14,6 +15,8 @@ pub(crate) enum LevelSet {
     Held,
     /// What sources added to the latest profile alone, through `Draft::add`.
     Drafted,
+    /// The operations that have not ended.
+    Running,
 }
 
 /// A trace's input. Its methods are called under the engine's lock or an interpreter's, so they
@@ -29,7 +32,7 @@ pub(crate) trait TraceSink: Send + Sync {
     fn add(&self, sample: &CollectedSample<'_>);
 
     /// Counts a loss, for the trace's warnings.
-    fn count(&self, kind: &DynKind, loss: DataLoss, count: u64);
+    fn count(&self, kind: &'static DynKind, loss: DataLoss, count: u64);
 
     /// Adds to the set's next state.
     fn add_level(&self, set: LevelSet, sample: &CollectedSample<'_>);
@@ -39,4 +42,42 @@ pub(crate) trait TraceSink: Send + Sync {
 
     /// The set's next state is complete, and takes the place of the last.
     fn end_levels(&self, set: LevelSet, time: u64);
+}
+
+/// One sink that feeds those of the two that exist.
+pub(crate) fn both_sinks(sinks: [Option<Arc<dyn TraceSink>>; 2]) -> Option<Arc<dyn TraceSink>> {
+    match sinks {
+        [Some(one), Some(other)] => Some(Arc::new([one, other])),
+        [one, other] => one.or(other),
+    }
+}
+
+impl TraceSink for [Arc<dyn TraceSink>; 2] {
+    fn has_times(&self) -> bool {
+        self.iter().any(|sink| sink.has_times())
+    }
+
+    fn begin(&self, start: (u64, SystemTime)) {
+        self.iter().for_each(|sink| sink.begin(start));
+    }
+
+    fn add(&self, sample: &CollectedSample<'_>) {
+        self.iter().for_each(|sink| sink.add(sample));
+    }
+
+    fn count(&self, kind: &'static DynKind, loss: DataLoss, count: u64) {
+        self.iter().for_each(|sink| sink.count(kind, loss, count));
+    }
+
+    fn add_level(&self, set: LevelSet, sample: &CollectedSample<'_>) {
+        self.iter().for_each(|sink| sink.add_level(set, sample));
+    }
+
+    fn count_held(&self, kind: &DynKind, loss: DataLoss, count: u64) {
+        self.iter().for_each(|sink| sink.count_held(kind, loss, count));
+    }
+
+    fn end_levels(&self, set: LevelSet, time: u64) {
+        self.iter().for_each(|sink| sink.end_levels(set, time));
+    }
 }

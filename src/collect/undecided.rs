@@ -18,12 +18,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::depth::cut_to_depth;
 use super::{ReadMode, Store, Subscriber};
 use crate::Stack;
-use crate::buffer::{CollectedSample, Individual, Moment};
+use crate::buffer::operations::{Filing, Wanted};
+use crate::buffer::{CollectedSample, Individual, Moment, Site};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
-use crate::os::{PerProcess, lock};
+use crate::os::{self, PerProcess, lock};
 use crate::record::StackInternals;
 use crate::sampling::Chance;
 
@@ -36,6 +36,8 @@ pub(crate) struct Undecided {
     kind: &'static DynKind,
     /// The stack that is charged while the real one is not known.
     interim: Stack,
+    /// The labels of its operation in a trace. They must not change, or a withdrawal would miss them.
+    traced_filing: Filing,
     start: u64,
     /// Does not change once `stack` is set.
     end: AtomicU64,
@@ -49,7 +51,9 @@ impl Undecided {
     /// flush, and spans cannot pile up.
     pub fn open(kind: &'static DynKind, interim: Stack, start: u64) -> Arc<Self> {
         let (end, stack) = (AtomicU64::new(start), OnceLock::new());
-        let span = Arc::new(Self { kind, interim, start, end, stack });
+        let (mut traced_filing, cell) = (Filing::NONE, interim.site().and_then(Site::operation));
+        traced_filing.advance(cell, Wanted::ALL, Some(os::now()));
+        let span = Arc::new(Self { kind, interim, traced_filing, start, end, stack });
         lock(OPENED.get()).push(span.clone());
         span
     }
@@ -62,6 +66,14 @@ impl Undecided {
     /// Ends the span where it was last extended to.
     pub fn decide(&self, stack: Stack) {
         let _ = self.stack.set(stack);
+    }
+
+    /// Adds time at the interim stack to a recorder's trace, or withdraws it.
+    fn trace(&self, subscriber: &Subscriber, span: (u64, u64), sign: i64) {
+        let filing = Some(&self.traced_filing);
+        self.piece(&self.interim, span, sign, |sample| {
+            subscriber.add_to_trace(&CollectedSample { filing, cell: None, ..*sample });
+        });
     }
 
     /// Calls `add` with the time from `start` to `end`, if there is any, multiplied by `sign`.
@@ -123,14 +135,10 @@ impl TrackedSpan {
         let stack = span.stack.get().unwrap_or(&span.interim);
         let end = span.end.load(Relaxed).max(progress.settled);
         let traced = (progress.settled, progress.traced);
-        span.piece(&span.interim, traced, -1, |sample| add_to_trace(subscriber, sample));
+        span.trace(subscriber, traced, -1);
         span.piece(stack, (progress.settled, end), 1, |sample| subscriber.add(sample));
         (progress.settled, progress.traced) = (end, end);
     }
-}
-
-fn add_to_trace(subscriber: &Subscriber, sample: &CollectedSample<'_>) {
-    cut_to_depth(sample, subscriber.settings.depth, |sample| subscriber.add_to_trace(sample));
 }
 
 /// The engine's list of undecided spans.
@@ -186,7 +194,7 @@ impl UndecidedSpans {
             let (span, progress) = entry.seen_by(subscriber);
             let end = span.end.load(Relaxed).max(progress.traced);
             let new = (std::mem::replace(&mut progress.traced, end), end);
-            span.piece(&span.interim, new, 1, |sample| add_to_trace(subscriber, sample));
+            span.trace(subscriber, new, 1);
         }
     }
 }

@@ -10,7 +10,7 @@
 //! | `signals` | Runs the exit tasks before `SIGTERM`, `SIGINT` or `SIGABRT` ends the process |
 //! | `panic_hook` | Runs them before a panic aborts |
 
-mod panic_hook;
+pub(crate) mod panic_hook;
 mod profile_file;
 mod recording;
 #[cfg_attr(unix, path = "signals/mod.rs")]

@@ -12,7 +12,7 @@ use crate::collect::exit::Ending;
 
 /// Adds the hook, once, in a program that is built with `panic = "abort"`. It is never removed, since
 /// the program may have put a hook of its own on top.
-pub(super) fn install() {
+pub(crate) fn install() {
     static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
     // A panicking thread may not change the hook.
     if cfg!(panic = "unwind") || thread::panicking() || IS_INSTALLED.swap(true, Relaxed) {

@@ -6,7 +6,7 @@ use super::variables::{SOURCES, Variables, invalid};
 use crate::format::printable;
 use crate::recorder::AnySource;
 use crate::source::BuiltIn;
-use crate::{Await, Builder, Contention, Cpu, DynKind, Error, Heap, Threads, Wall};
+use crate::{Await, Builder, Contention, Cpu, DynKind, Error, Heap, Latency, Tasks, Threads, Wall};
 
 /// Stands for every built-in source that works on this system.
 const ALL: &str = "all";
@@ -65,6 +65,8 @@ fn source_for(it: BuiltIn, settings: &[Box<dyn AnySource>], rebinds: bool) -> Bo
         BuiltIn::Cpu => Box::new(find::<Cpu>(settings)),
         BuiltIn::Threads => Box::new(find::<Threads>(settings)),
         BuiltIn::Await => Box::new(find::<Await>(settings)),
+        BuiltIn::Latency => Box::new(find::<Latency>(settings)),
+        BuiltIn::Tasks => Box::new(find::<Tasks>(settings)),
         BuiltIn::Contention if !rebinds => Box::new(find::<Contention>(settings).rebind(false)),
         BuiltIn::Contention => Box::new(find::<Contention>(settings)),
         BuiltIn::Heap if !rebinds => Box::new(find::<Heap>(settings).peak(true).rebind(false)),

@@ -1,7 +1,9 @@
 //! The engine's side of labels: hashing those of a single record, which may run in a signal handler,
-//! and taking them from `tracing`.
+//! and taking labels and operations from `tracing` and `tower`.
 //! [`Labels`](crate::Labels) and their encoding are in `stack-recorder-core`.
 
+#[cfg(feature = "tower")]
+mod tower;
 #[cfg(feature = "tracing")]
 mod tracing;
 
@@ -9,9 +11,21 @@ use std::hash::{Hash, Hasher};
 
 pub(crate) use stack_recorder_core::engine::{LabelStack, OwnLabels, encoding, labels_from_words};
 
+#[cfg(feature = "tower")]
+pub use self::tower::{OperationLayer, OperationService};
 #[cfg(feature = "tracing")]
 pub use self::tracing::LabelLayer;
+use crate::profile::Label;
 use crate::{LabelValue, hash};
+
+/// A decoded label as a profile has it.
+pub(crate) fn profile_label<'a>(key: &'a str, value: &'a encoding::Value) -> Label<'a> {
+    match *value {
+        encoding::Value::Text(ref text) => Label::text(key, text),
+        encoding::Value::Number(number) => Label::number(key, number, ""),
+        encoding::Value::Nanoseconds(number) => Label::number(key, number, "nanoseconds"),
+    }
+}
 
 /// The hash of `outer` with a record's own labels on top. Any context.
 #[inline]

@@ -88,6 +88,7 @@ pub(super) unsafe fn stacks_equal(one: &RawStack, other: &RawStack) -> bool {
     // SAFETY: `raw_stack` made both stacks.
     let (one, other) = unsafe { (site_of(one), site_of(other)) };
     (one.thread(), one.words(), one.labels()) == (other.thread(), other.words(), other.labels())
+        && one.is_in(other.operation())
 }
 
 #[inline(always)]

@@ -1,11 +1,12 @@
 //! The engine's side of the calls that record. `stack-recorder-core` decides inline whether there is
 //! anything to do, and then calls one of these functions through [`TABLE`]. They pass the work on to
-//! [`crate::buffer`]. Any context.
+//! [`crate::buffer`]. Any context, except `operation`.
 //!
 //! Each `unsafe fn` here relies on what [`Table`] says that the core promises: the registers are
 //! those of a live frame of the calling thread, and each handle came from this engine.
 
 mod handles;
+pub(crate) mod operation;
 pub(crate) mod stack;
 pub(crate) mod tail_calls;
 mod timer;
@@ -18,6 +19,7 @@ pub(crate) use stack_recorder_core::engine::hold_keyed_and_hash_stack;
 use stack_recorder_core::engine::{self, EventData, PayloadFn, RawHold, RawStack, RawTimer, Table};
 
 use crate::buffer::holds::CountedHold;
+use crate::buffer::operations::{self, OperationRef};
 use crate::buffer::{self, CAPTURES, NewRecord, StackSource, keys};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::labels::OwnLabels;
@@ -42,6 +44,12 @@ static TABLE: Table = Table {
     free_stack: handles::free_stack,
     stack_thread: handles::stack_thread,
     stacks_equal: handles::stacks_equal,
+    free_operation: operations::free,
+    begin_operation: operation::begin,
+    set_operation_id: operation::set_id,
+    end_operation: operation::end,
+    poll_task: crate::source::poll_task,
+    drop_tracker: crate::source::drop_tracker,
 };
 
 /// Connects the core's recording calls to this engine. Call it before any kind is turned on or the
@@ -77,7 +85,28 @@ unsafe fn record_sampled(
 #[inline(never)]
 unsafe fn record_event(event: &EventData<'_>, caller: &Registers, payload: Option<PayloadFn<'_>>) {
     // SAFETY: `caller` is a live frame of this thread, and the event's stack is this engine's.
-    unsafe { buffer::write(&record_of(event, source_of(event, caller), payload)) };
+    unsafe {
+        let record = record_of(event, source_of(event, caller), payload);
+        match record.span {
+            Some(span) if event.kind.labels_durations().load(Relaxed) => {
+                with_duration(record, span)
+            }
+            _ => buffer::write(&record),
+        }
+    }
+}
+
+/// Records an event in a cell of its own, from which it gets the label `duration`.
+#[cold]
+#[inline(never)]
+unsafe fn with_duration(record: NewRecord<'_>, (end, duration): (u64, u64)) {
+    // SAFETY: the `Local` is this thread's, and the caller vouches for the record.
+    unsafe {
+        let operation = record.source.operation(os::local());
+        let cell = OperationRef::scope(end.saturating_sub(duration), operation);
+        cell.iter().for_each(|cell| _ = cell.close(end, true));
+        buffer::record(&NewRecord { cell: cell.as_deref(), ..record });
+    }
 }
 
 unsafe fn record_interrupted(event: &EventData<'_>, ucontext: *const c_void, caller: &Registers) {
@@ -99,7 +128,8 @@ fn record_of<'a>(
 ) -> NewRecord<'a> {
     let span = event.duration.map(|duration| (event.end.unwrap_or_else(os::now), duration));
     let EventData { kind, chance, labels, .. } = *event;
-    NewRecord { kind, values: &event.values[..kind.width()], chance, source, labels, span, payload }
+    let values = &event.values[..kind.width()];
+    NewRecord { kind, values, chance, source, labels, cell: None, span, payload }
 }
 
 /// The event's own stack, or else the caller's.

@@ -1,9 +1,12 @@
 //! Makes a [`Stack`] of something other than the caller: a signal's context, a blocked thread, a
-//! list of frames. Only [`interrupted_stack`] may run in a signal handler.
+//! list of frames. Only what says so may run in a signal handler.
 
 use std::ffi::c_void;
 
+use stack_recorder_core::engine::operation_of_thread;
+
 use super::{StackInternals, handles};
+use crate::buffer::operations::{OperationCell, OperationRef};
 use crate::buffer::{self, CAPTURES, Site, StackSource};
 use crate::labels::{LabelStack, OwnLabels, encoding};
 use crate::profile::Mapping;
@@ -61,7 +64,7 @@ pub enum StackFrame<'a> {
 /// A stack of frames that you found yourself, leaf first: those of another process, of the kernel or
 /// of an interpreter.
 ///
-/// A thread of this process brings the labels that it is inside now. One that is
+/// A thread of this process brings the labels and the operation that it is inside now. One that is
 /// [in another process](Thread::in_process) brings none.
 ///
 /// The stack has its own copy of its names and mappings, which counts against the memory limit for as
@@ -104,32 +107,55 @@ pub fn stack_from_frames<'a>(
             break;
         }
     }
-    Stack::from_site(Site::new(thread, &[&encoder.finish()], &labels_of(thread)))
+    stack_of(thread, &[&encoder.finish()])
 }
 
 /// Frames that the unwinder found, below a leaf that is only a name if there is one, with the thread's
 /// present labels.
 pub(crate) fn unwound_stack(thread: Thread, frames: &[Frame], leaf: Option<&str>) -> Stack {
     let leaf = leaf.map(named_frame).unwrap_or_default();
-    Stack::from_site(Site::new(thread, &[&leaf, Frame::as_bits(frames)], &labels_of(thread)))
+    stack_of(thread, &[&leaf, Frame::as_bits(frames)])
 }
 
-/// The labels that a thread is inside now. A thread of another process has none, even if one of ours
-/// has the same ID.
-fn labels_of(thread: Thread) -> Vec<u64> {
-    match thread.process_id() {
-        None => LabelStack::copy_from_thread(thread.id()),
-        Some(_) => Vec::new(),
+/// A stack with the labels and the operation that a thread is inside now. A thread of another process
+/// has none, even if one of ours has the same ID.
+fn stack_of(thread: Thread, parts: &[&[u64]]) -> Stack {
+    if thread.process_id().is_some() || !handles::is_installed() {
+        return Stack::from_site(Site::new(thread, parts, &[]));
     }
+    let labels = LabelStack::copy_from_thread(thread.id());
+    // SAFETY: this engine is the installed one.
+    let operation =
+        operation_of_thread(thread.id()).map(|it| unsafe { OperationRef::from_raw(it) });
+    let parts = parts.iter().copied();
+    Stack::from_site(Site::for_kind(&CAPTURES, thread, parts, (&labels, operation.as_deref())))
 }
 
 /// The same stack with these labels on top of its own, for [`Draft::add`](crate::expert::Draft::add).
 pub fn labeled_stack(stack: &Stack, labels: &[(&str, LabelValue<'_>)]) -> Stack {
+    with_label_words(stack, |out| {
+        labels.iter().for_each(|&(key, value)| encoding::write_label(key, value, out));
+    })
+}
+
+/// As [`labeled_stack`], with the labels whose words `write` gives.
+pub(crate) fn with_label_words(stack: &Stack, write: impl FnOnce(&mut dyn FnMut(u64))) -> Stack {
     Stack::from_site(stack.site().and_then(|site| {
         let mut words = site.labels().to_vec();
-        for &(key, value) in labels {
-            encoding::write_label(key, value, &mut |word| words.push(word));
-        }
-        Site::new(site.thread(), &[site.words()], &words)
+        write(&mut |word| words.push(word));
+        site.derive(&[site.words()], &words)
     }))
+}
+
+/// The same stack in another operation. At the memory limit it stays as it is. Any context.
+pub(crate) fn in_operation(stack: &Stack, operation: Option<&OperationCell>) -> Stack {
+    let moved = stack.site().and_then(|site| site.in_operation(operation));
+    moved.map_or_else(|| stack.clone(), |site| Stack::from_site(Some(site)))
+}
+
+/// A stack of names alone, leaf first, without a thread or labels.
+pub(crate) fn named_stack(names: &[&str]) -> Stack {
+    let mut encoder = Encoder::default();
+    names.iter().for_each(|name| encoder.add_name(name));
+    Stack::from_site(Site::new(Thread::UNKNOWN, &[&encoder.finish()], &[]))
 }

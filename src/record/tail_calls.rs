@@ -4,7 +4,6 @@ use std::marker::PhantomData;
 
 use super::StackInternals;
 use crate::Stack;
-use crate::buffer::Site;
 use crate::unwind::{self, Frame, Mark};
 
 /// How many frames from the leaf are checked: the profiler's own, and a few wrappers of a lock.
@@ -29,7 +28,7 @@ pub(crate) fn with_tail_callers(stack: &Stack) -> Option<Stack> {
 fn with_frame(stack: &Stack, index: usize, frame: Frame) -> Option<Stack> {
     let site = stack.site()?;
     let (inner, outer) = site.words().split_at(site.words().len() - site.frames().len() + index);
-    let site = Site::new(site.thread(), &[inner, &[frame.to_bits()], outer], site.labels())?;
+    let site = site.derive(&[inner, &[frame.to_bits()], outer], site.labels())?;
     Some(Stack::from_site(Some(site)))
 }
 

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use stack_recorder_core::engine::{EventData, RawTimer};
 
 use crate::buffer::holds::timers::{OpenScope, ScopeStart};
+use crate::buffer::operations::OperationRef;
 use crate::buffer::{self, NewRecord, Site, StackSource};
-use crate::kind::KindInternals;
+use crate::kind::{DynKind, KindInternals, Loss};
 use crate::os;
 use crate::sampling::Chance;
 
@@ -35,7 +36,23 @@ pub(super) fn start(event: &EventData<'_>, site: Option<Site>) -> Option<RawTime
     // The event's last value is time that has passed already, so the timer starts that much
     // earlier.
     let start = os::now().saturating_sub(event.last_unscaled.max(0) as u64);
+    let site = match event.kind.labels_durations().load(Relaxed) {
+        true => in_own_cell(site, event.kind, start),
+        false => site,
+    };
     into_raw(OpenScope::new(opening_of(event, site), start), start)
+}
+
+/// The site in a cell of its own, from which all of the scope's time will get the label `duration`.
+#[inline(never)]
+fn in_own_cell(site: Option<Site>, kind: &DynKind, start: u64) -> Option<Site> {
+    let site = site?;
+    let cell = OperationRef::scope(start, site.operation());
+    let in_cell = cell.and_then(|cell| site.in_operation(Some(&cell)));
+    if in_cell.is_none() {
+        kind.losses().count(Loss::Labels);
+    }
+    in_cell.or(Some(site))
 }
 
 #[inline]
@@ -80,6 +97,10 @@ pub(super) unsafe fn stop(raw: &mut RawTimer) -> u64 {
             (opening, opening.whole_elapsed(*start), *start)
         }
     };
+    let cell = opening.site.as_ref().and_then(Site::operation);
+    if let Some(own) = cell.filter(|cell| cell.name().is_none()) {
+        own.close(stretch.end, true);
+    }
     let mut chance = Some(opening.chance);
     let values = &mut stretch.values[..opening.kind.width()];
     let rate = opening.kind.gate().rate();

@@ -2,20 +2,20 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::trace::{Output, command_line};
 use super::{Kinds, Outlet, Running, Source, StackRecorder, Subscription, run_hook};
 use crate::background::ProfilerScope;
 use crate::buffer::MAX_DEPTH;
-use crate::collect::{Engine, HighestPeak, Settings, Subscriber};
+use crate::collect::{Engine, HighestPeak, Settings, Subscriber, both_sinks};
 use crate::kind::KindInternals;
 use crate::os::{Process, lock};
 use crate::profile::ProfileBuilder;
 use crate::stream::{Header, Stream, WrittenHolds};
 use crate::symbols::{self, OpenFiles};
-use crate::{Error, ErrorKind, Profile};
+use crate::{Error, ErrorKind, FlightRecorder, Profile};
 
 /// Sets up a [`StackRecorder`].
 #[must_use = "nothing is recorded until `start` is called"]
@@ -25,6 +25,7 @@ pub struct Builder {
     symbolize: bool,
     pub(crate) default_sample_type: Option<String>,
     pub(super) trace: Option<Output>,
+    pub(super) flight: Option<FlightRecorder>,
     pub(super) flush_interval: Duration,
     pub(super) include_args: bool,
     pub(super) written_holds: WrittenHolds,
@@ -47,6 +48,7 @@ impl StackRecorder {
             symbolize: true,
             default_sample_type: None,
             trace: None,
+            flight: None,
             flush_interval: Duration::from_millis(200),
             include_args: false,
             written_holds: WrittenHolds::default(),
@@ -118,8 +120,7 @@ impl Builder {
         let _profiler = ProfilerScope::enter();
         symbols::install_host();
         self.check_settings()?;
-        let subscriptions: Vec<_> =
-            self.sources.iter().flat_map(|source| source.subscriptions()).collect();
+        let subscriptions = self.subscriptions();
         self.sources.extend(subscriptions.iter().filter_map(|of| of.companion).map(|make| make()));
         let (mut empty, kinds) = empty_profile(&subscriptions)?;
         let default_sample_type = self.choose_default_sample_type(&empty, &kinds)?;
@@ -130,25 +131,33 @@ impl Builder {
         }
 
         let why_unseen = Vec::from_iter(subscriptions.iter().map(|of| of.why_unseen));
+        let header = Header {
+            kinds: subscriptions.iter().map(|of| (of.kind, of.timeline.clone())).collect(),
+            why_unseen: why_unseen.clone(),
+            default_sample_type: default_sample_type.into(),
+            frame_rules,
+            thread_labels: self.settings.thread_labels,
+            command_line: Vec::new(),
+            has_times: true,
+        };
+        let header = || Header { command_line: command_line(self.include_args), ..header.clone() };
         let stream = self.trace.as_ref().map(|output| {
-            let header = Header {
-                kinds: subscriptions.iter().map(|of| (of.kind, of.timeline.clone())).collect(),
-                why_unseen: why_unseen.clone(),
-                default_sample_type: default_sample_type.into(),
-                frame_rules,
-                thread_labels: self.settings.thread_labels,
-                command_line: command_line(self.include_args),
-                has_times: !matches!(output, Output::Sums(_)),
-            };
+            let header = Header { has_times: !matches!(output, Output::Sums(_)), ..header() };
             Stream::new(output.name(), header, self.written_holds.clone(), self.settings)
         });
-        let mut subscriber = Subscriber::new(self.settings, stream.as_ref().map(Stream::sink));
-        for Subscription { kind, sampling, interpreter, filter, peak_of, .. } in subscriptions {
-            if let Some(watched) = peak_of {
+        let ring =
+            self.flight.as_ref().map(|flight| flight.ring(header(), self.settings)).transpose()?;
+        let sinks = [stream.as_ref().map(Stream::sink), ring.clone().map(|ring| ring as _)];
+        let mut subscriber = Subscriber::new(self.settings, both_sinks(sinks));
+        for subscription in subscriptions {
+            let Subscription { kind, sampling, interpreter, filter, .. } = subscription;
+            if let Some(watched) = subscription.peak_of {
                 subscriber.add_peak((watched, kind), &self.peak_in_trace);
             }
+            let rate = sampling.rate(kind.name(), kind.width())?;
             subscriber.add_feed(
-                (kind, sampling.rate(kind.name(), kind.width())?),
+                (kind, rate),
+                subscription.labels_durations,
                 filter,
                 interpreter,
             )?;
@@ -165,6 +174,7 @@ impl Builder {
             subscriber,
             sources,
             stream,
+            flight: OnceLock::new(),
             empty,
             kinds,
             why_unseen,
@@ -179,12 +189,22 @@ impl Builder {
             Outlet::while_starting(&running.subscriber, || run_hook(|| source.start()))??;
             lock(&running.sources).started.push(source);
         }
+        if let Some((settings, ring)) = self.flight.zip(ring) {
+            running.start_flight(settings, ring)?;
+        }
         // The trace is opened last, so that a start that fails leaves an older file as it was.
         if let Some(output) = self.trace {
             running.open_trace(output, self.flush_interval)?;
             recorder.at_exit = running.end_trace_at_exit();
         }
         Ok(recorder)
+    }
+
+    fn subscriptions(&self) -> Vec<Subscription> {
+        let mut all = Vec::from_iter(self.sources.iter().flat_map(|source| source.subscriptions()));
+        let kinds = Vec::from_iter(all.iter().map(Subscription::kind));
+        all.retain(|of| of.only_beside.is_none_or(|other| kinds.iter().any(|kind| kind.is(other))));
+        all
     }
 
     fn check_settings(&self) -> Result<(), Error> {

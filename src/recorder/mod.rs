@@ -2,6 +2,7 @@
 //! Nothing in this module may run in a signal handler or an allocator.
 
 mod builder;
+mod flight;
 mod frame_rules;
 mod handover;
 mod outlet;
@@ -10,7 +11,7 @@ mod source;
 mod trace;
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use stack_recorder_profile::internal::withhold_kinds;
 
@@ -23,6 +24,7 @@ pub use source::{Draft, Source, Subscription};
 use crate::background::ProfilerScope;
 use crate::collect::exit::AtExit;
 use crate::collect::{Engine, LevelSet, ReadMode, Store, Subscriber, Unseen, WhyUnseen, export};
+use crate::flight::Flight;
 use crate::os::{self, Process, lock};
 use crate::panic::catch_panic;
 use crate::profile::{KindId, ProfileBuilder};
@@ -71,6 +73,7 @@ struct Running {
     /// Held while a profile's values are gathered, so that two profiles never interleave.
     sources: Arc<Mutex<Sources>>,
     stream: Option<Stream>,
+    flight: OnceLock<Flight>,
     /// A profile with the kinds and no samples, from which each profile starts.
     empty: ProfileBuilder,
     kinds: Kinds,
@@ -165,7 +168,12 @@ impl StackRecorder {
 
 impl Running {
     fn gather(&self, mode: ReadMode) -> Gathered {
-        self.gather_from(&mut lock(&self.sources), mode, mode)
+        // A dump takes the lock on the sources, so the last one must be over before that is taken.
+        let flight = self.flight.get();
+        flight.filter(|_| mode == ReadMode::Stop).inspect(|flight| flight.stop());
+        let mut gathered = self.gather_from(&mut lock(&self.sources), mode, mode);
+        gathered.warnings.extend(flight.and_then(Flight::take_warning));
+        gathered
     }
 
     /// Runs the sources' hooks and collects the values for a profile. The sources are told that the

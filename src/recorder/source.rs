@@ -63,7 +63,7 @@ pub trait Source: Send + 'static {
     fn before_profile(&mut self, _draft: &mut Draft<'_>) {}
 
     /// Called before each flush of this recorder's [trace](crate::Builder::trace_file), usually on
-    /// the trace's thread. Values that the source has kept back should be recorded now.
+    /// the trace's thread, and before each dump of its flight recorder. Values that the source has kept back should be recorded now.
     fn before_flush(&mut self) {}
 
     /// Called once if `start` succeeded, while the kinds are still on. What is recorded here is in
@@ -102,6 +102,8 @@ pub struct Subscription {
     pub(super) why_unseen: Option<WhyUnseen>,
     pub(super) companion: Option<fn() -> Box<dyn AnySource>>,
     pub(super) peak_of: Option<&'static DynKind>,
+    pub(super) only_beside: Option<&'static DynKind>,
+    pub(super) labels_durations: bool,
 }
 
 impl Subscription {
@@ -116,6 +118,8 @@ impl Subscription {
             companion: None,
             filter: None,
             peak_of: None,
+            only_beside: None,
+            labels_durations: false,
             timeline: Timeline::default(),
         }
     }
@@ -135,6 +139,19 @@ impl Subscription {
     pub(crate) fn unless_unseen(mut self, why: WhyUnseen) -> Self {
         self.why_unseen = Some(why);
         self
+    }
+
+    /// Leaves the kind out of a recorder that does not have `other` too.
+    pub(crate) fn only_beside(self, other: &'static DynKind) -> Self {
+        Self { only_beside: Some(other), ..self }
+    }
+
+    /// Whether each of the kind's [timed scopes](Kind::time), and each event that
+    /// [lasted](crate::Event::lasting), gets the label `duration`: all of its nanoseconds, rounded down
+    /// as [`Latency`](crate::Latency) rounds. `stackrec slow` then gives their percentiles, for which
+    /// the kind's first value must count them. It does not by default.
+    pub fn duration_labels(self, add: bool) -> Self {
+        Self { labels_durations: add, ..self }
     }
 
     /// Keeps only some events. While several recorders have the kind on, all get the finest rate
@@ -253,9 +270,7 @@ impl Draft<'_> {
         values: [i64; N],
     ) {
         let sample = CollectedSample::at(stack.site(), kind.into(), &values);
-        if self.subscriber.accepts(&sample) {
-            self.levels.add(&sample);
-        }
+        self.subscriber.add_to(&mut self.levels, &sample);
     }
 
     /// Whether the profile is a [`snapshot`](crate::StackRecorder::snapshot), whose values will all

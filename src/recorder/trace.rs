@@ -161,7 +161,7 @@ impl Running {
     pub(super) fn open_trace(&self, output: Output, interval: Duration) -> Result<(), Error> {
         let Some(stream) = &self.stream else { return Ok(()) };
         let (subscriber, sources) = (self.subscriber.clone(), self.sources.clone());
-        let mut pace = FlushPace::default();
+        let mut pace = FlushPace::regular();
         stream.open(output.open(stream)?, interval, move || {
             // A thread that holds this lock is taking a profile, or is stopping the recorder and
             // waiting for this thread. Waiting for the lock could therefore deadlock.

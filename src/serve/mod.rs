@@ -1,11 +1,11 @@
-//! Profiles of a running service. Each part has a feature, and records only through the public API.
+//! Profiles of a running service. Each part has a feature, and records through the public API.
 //! Nothing here may be called in a signal handler. `docs/services.md` is the manual.
 //!
 //! | Feature | Item | Job |
 //! |---|---|---|
 //! | `http` | `PprofService` | Go's `/debug/pprof/`, as a tower service |
 //! | `http-server` | `PprofService::serve` | The same, for a program without a server |
-//! | `control` | `control::listen` | A Unix socket for `stackrec ps`, `record --pid` and `threads` |
+//! | `control` | `control::listen` | A Unix socket for `stackrec ps`, `record --pid`, `threads`, `tasks` and `dump` |
 //! | `continuous` | `Continuous`, `Folder` | A profile at every interval, to a folder or a closure |
 //! | `pyroscope` | `Pyroscope` | The same, to a Pyroscope server |
 #![forbid(unsafe_code)]

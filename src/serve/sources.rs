@@ -6,15 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::expert::BuiltIn;
+use crate::source::Findable;
 use crate::{
-    Await, Builder, Contention, Cpu, DynKind, Error, ErrorKind, Heap, Source, StackRecorder,
-    Subscription, Threads, Wall,
+    Await, Builder, Contention, Cpu, DynKind, Error, ErrorKind, Heap, Latency, Source,
+    StackRecorder, Subscription, Tasks, Threads, Wall,
 };
 
 /// The sources and kinds that a client may ask for. Each request gets its own copies.
 ///
 /// The default has the built-in sources that work on this system, under the names `wall`, `cpu`,
-/// `threads`, `await`, `contention` and `heap`. Any other source goes by the name of its first kind.
+/// `threads`, `await`, `contention`, `heap`, `latency` and `tasks`. Any other source goes by the name of its first kind.
 ///
 /// ```
 /// use stack_recorder::serve::Sources;
@@ -78,8 +79,8 @@ impl Coverage {
     fn of(built_in: BuiltIn) -> Self {
         match built_in {
             BuiltIn::Wall | BuiltIn::Cpu | BuiltIn::Await => Self::Interval,
-            BuiltIn::Threads => Self::Snapshot,
-            BuiltIn::Contention | BuiltIn::Heap => Self::Totals,
+            BuiltIn::Threads | BuiltIn::Tasks => Self::Snapshot,
+            BuiltIn::Contention | BuiltIn::Heap | BuiltIn::Latency => Self::Totals,
         }
     }
 }
@@ -93,6 +94,8 @@ impl Default for Sources {
             BuiltIn::Await => sources.register(Await::default()),
             BuiltIn::Contention => sources.register(Contention::default()),
             BuiltIn::Heap => sources.register(Heap::default()),
+            BuiltIn::Latency => sources.register(Latency::default()),
+            BuiltIn::Tasks => sources.register(Tasks::default()),
         })
     }
 }
@@ -147,6 +150,25 @@ impl Sources {
         names.iter().try_fold(StackRecorder::builder(), |builder, name| {
             Ok((self.find(name)?.register)(builder, overrides))
         })
+    }
+
+    pub(super) fn built_in(&self, built_in: BuiltIn) -> Option<&NamedSource> {
+        self.find(built_in.name()).ok().filter(|entry| entry.is_built_in)
+    }
+
+    /// Keeps tracked tasks findable until the result drops, if a client may ask for them.
+    pub(super) fn keep_tasks_findable(&self) -> Result<Option<Findable>, Error> {
+        self.built_in(BuiltIn::Await)
+            .or(self.built_in(BuiltIn::Tasks))
+            .map(|_| Findable::new())
+            .transpose()
+    }
+
+    /// Where each tracked task waits, as text.
+    pub(super) fn task_dump(&self) -> Result<String, Error> {
+        // With `latency`, each task has the name of its operation.
+        let names = ["tasks"].into_iter().chain(self.built_in(BuiltIn::Latency).map(|it| it.name));
+        Tasks::text(&self.builder(&Vec::from_iter(names), Overrides::default())?.start()?.stop()?)
     }
 
     /// Each thread's stack, as text.

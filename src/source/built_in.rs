@@ -3,7 +3,7 @@
 
 use std::any::{Any, TypeId};
 
-use super::{Await, Contention, Cpu, Heap, Threads, Wall};
+use super::{Await, Contention, Cpu, Heap, Latency, Tasks, Threads, Wall};
 
 /// One of the built-in sources.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,12 +15,22 @@ pub enum BuiltIn {
     Await,
     Contention,
     Heap,
+    Latency,
+    Tasks,
 }
 
 impl BuiltIn {
     /// In the order in which lists show them.
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Wall, Self::Cpu, Self::Threads, Self::Await, Self::Contention, Self::Heap];
+    pub(crate) const ALL: [Self; 8] = [
+        Self::Wall,
+        Self::Cpu,
+        Self::Threads,
+        Self::Await,
+        Self::Contention,
+        Self::Heap,
+        Self::Latency,
+        Self::Tasks,
+    ];
 
     /// The name that users give.
     pub const fn name(self) -> &'static str {
@@ -31,6 +41,8 @@ impl BuiltIn {
             Self::Await => "await",
             Self::Contention => "contention",
             Self::Heap => "heap",
+            Self::Latency => "latency",
+            Self::Tasks => "tasks",
         }
     }
 
@@ -43,6 +55,8 @@ impl BuiltIn {
             Self::Await => TypeId::of::<Await>(),
             Self::Contention => TypeId::of::<Contention>(),
             Self::Heap => TypeId::of::<Heap>(),
+            Self::Latency => TypeId::of::<Latency>(),
+            Self::Tasks => TypeId::of::<Tasks>(),
         };
         Self::ALL.into_iter().find(|&built_in| type_id(built_in) == source.type_id())
     }

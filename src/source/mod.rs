@@ -4,7 +4,8 @@
 //! |---|---|
 //! | `sampler` | Samples every thread of the process, for the next three |
 //! | `wall`, `cpu`, `threads` | [`Wall`], [`Cpu`] and [`Threads`]: the settings of the sampler's clients |
-//! | `await` | [`Await`]: where async tasks wait |
+//! | `await` | [`Await`] and [`Tasks`]: where async tasks wait |
+//! | `latency` | [`Latency`]: turns operations on, and keeps the slowest |
 //! | `contention` | [`Contention`], and the hook through which a lock reports to it |
 //! | [`sync`] | Locks that call that hook |
 //! | `heap` | [`Heap`] and [`Allocator`] |
@@ -24,6 +25,7 @@
 //! | `heap` | A keyed hold that returns its stack's hash | Choosing the label `bytes` without a second unwind |
 //! | | The filter of held keys | Ending a free in a tail call |
 //! | | `rebind`, the thread's own words, `collect::WhyUnseen` | Seeing `malloc`, counting a block once, and withholding totals |
+//! | `await`, `contention`, `latency` | `buffer::operations` | Recording in a waiter's operation, and finding those that are open |
 //! | `threads` | The profile crate's `thread_dump` | Formatting a dump as text |
 //! | `await`, `heap`, `sync` | `hash::mix` | Fingerprints, and the random time between fair unlocks |
 
@@ -32,17 +34,23 @@ mod built_in;
 mod contention;
 mod cpu;
 mod heap;
+mod latency;
 mod sampler;
 pub mod sync;
 mod threads;
 mod wall;
 
-pub use r#await::{Await, Tracked};
+#[cfg(any(feature = "control", feature = "http"))]
+pub(crate) use r#await::Findable;
+pub use r#await::{Await, Tasks, Tracked};
+pub(crate) use r#await::{drop_tracker, poll_task};
 pub use built_in::BuiltIn;
 pub use contention::Contention;
 #[cfg(tuned)]
 pub use contention::pthread::pthread_hook;
 pub use cpu::Cpu;
 pub use heap::{Allocator, Heap, malloc};
+pub use latency::Latency;
+pub(crate) use latency::offer_slowest;
 pub use threads::Threads;
 pub use wall::Wall;

@@ -6,17 +6,18 @@ use std::time::SystemTime;
 use foldhash::HashMap;
 use stack_recorder_profile::format::perfetto::{self, Frames, Origin, Resolver, Writer};
 
-use crate::LabelValue;
 use crate::collect::{SumKey, Unseen, WhyUnseen};
 use crate::kind::{DynKind, KindInternals};
 use crate::labels::encoding::Decoded;
+use crate::labels::profile_label;
 use crate::os::Thread;
-use crate::profile::{FrameRule, Mapping, Timeline};
+use crate::profile::{FrameRule, Label, Mapping, Timeline};
 use crate::symbols::mapping_of;
 use crate::unwind::encoding::{self, DecodedFrame, ModuleRef};
 use crate::unwind::{ModuleId, modules};
 
 /// What a trace says about its recorder and process.
+#[derive(Clone)]
 pub(crate) struct Header {
     pub kinds: Vec<(&'static DynKind, Timeline)>,
     /// An entry for each of `kinds`.
@@ -168,9 +169,9 @@ impl Resolver for WordResolver {
         self.pass_addresses(module, add);
     }
 
-    fn labels(&mut self, labels: &[u64], add: &mut dyn FnMut(&str, LabelValue<'_>)) {
+    fn labels(&mut self, labels: &[u64], add: &mut dyn FnMut(Label<'_>)) {
         for (key, value) in &Decoded::new(labels).labels {
-            add(key, value.borrow());
+            add(profile_label(key, value));
         }
     }
 }

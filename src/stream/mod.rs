@@ -12,6 +12,7 @@
 
 mod feed;
 mod queue;
+mod replay;
 mod thread;
 
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant, SystemTime};
 pub(crate) use feed::Header;
 use queue::Queue;
 pub(crate) use queue::WrittenHolds;
+pub(crate) use replay::Replay;
 pub(crate) use thread::Output;
 
 use crate::background::OwnThread;
@@ -127,7 +129,7 @@ impl TraceSink for Shared {
         }
     }
 
-    fn count(&self, kind: &DynKind, loss: DataLoss, count: u64) {
+    fn count(&self, kind: &'static DynKind, loss: DataLoss, count: u64) {
         self.with_queue(|queue| queue.count(kind, loss, count));
     }
 

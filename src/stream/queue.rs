@@ -48,7 +48,7 @@ pub(super) struct Queue {
     /// The sums of the samples for which there was no room.
     backlog: Store,
     /// Indexed by `LevelSet`.
-    levels: [Levels; 2],
+    levels: [Levels; 3],
     written_holds: WrittenHolds,
     /// Holds no sums, only the count of each loss since the start.
     losses: Store,
@@ -81,7 +81,7 @@ impl Queue {
             byte_limit: byte_limit.max(64 << 10),
             has_times: header.has_times,
             backlog: store(8),
-            levels: [(); 2].map(|()| Levels { written: store(2), pending: None, next: store(2) }),
+            levels: [(); 3].map(|()| Levels { written: store(2), pending: None, next: store(2) }),
             losses: store(8),
             added_warnings: Vec::new(),
             written_warnings: Vec::new(),
@@ -128,7 +128,7 @@ impl Queue {
         self.feed.add(&key, values, end, origin);
     }
 
-    pub fn count(&mut self, kind: &DynKind, loss: DataLoss, count: u64) {
+    pub fn count(&mut self, kind: &'static DynKind, loss: DataLoss, count: u64) {
         self.losses.count(kind, loss, count);
     }
 
@@ -137,7 +137,7 @@ impl Queue {
     }
 
     pub fn count_held(&mut self, kind: &DynKind, loss: DataLoss, count: u64) {
-        self.levels[LevelSet::Held as usize].next.count(kind, loss, count);
+        self.levels[LevelSet::Held as usize].next.count_own(kind, loss, count);
     }
 
     pub fn end_levels(&mut self, set: LevelSet, time: u64) {

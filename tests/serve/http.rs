@@ -168,6 +168,66 @@ fn totals_come_from_the_always_on_recorder() {
 }
 
 #[test]
+fn slow_operations_stuck_tasks_and_the_flight_recorder_are_served() {
+    use stack_recorder::{Await, FlightRecorder, Operation};
+
+    async fn wait_for_ever(reply: tokio::sync::oneshot::Receiver<()>) {
+        _ = reply.await;
+    }
+    isolated(|| {
+        let (server, runtime) = (server(), tokio::runtime::Runtime::new().unwrap());
+        let (address, (_never_sent, reply)) = (server.address(), tokio::sync::oneshot::channel());
+        runtime.spawn(Await::track(wait_for_ever(reply)));
+        let order = |count, milliseconds| {
+            let _operation = Operation::begin("order");
+            take_orders(count);
+            sleep(Duration::from_millis(milliseconds));
+        };
+        (0..99).for_each(|_| order(1, 0));
+        order(1000, 400);
+        for (query, orders) in
+            [("", 1099), ("?slower_than=400ms", 1000), ("?slower_than=p99", 1000)]
+        {
+            let profile = get(address, &format!("orders{query}")).profile();
+            assert_eq!((profile.total("orders"), profile.sample_types().len()), (Some(orders), 2));
+        }
+        assert_eq!(get(address, "latency").profile().total("operations"), Some(100));
+        let refused = get(address, "heap?slower_than=soon");
+        assert!(
+            refused.status == 400 && refused.text().contains("such as 40ms"),
+            "{}",
+            refused.text()
+        );
+
+        let tasks = get(address, "tasks?debug=1").text();
+        assert!(tasks.starts_with("1 task\n") && tasks.contains("wait_for_ever"), "{tasks}");
+        assert_eq!(get(address, "tasks").profile().total("tasks"), Some(1));
+        let requests = ["slow?seconds=2", "await?seconds=2"].map(|path| ask(address, path));
+        let [report, waits] = std::thread::scope(|scope| {
+            let replies = scope.spawn(|| requests.map(Reply::read));
+            while !replies.is_finished() {
+                (0..20).for_each(|_| order(1, 0));
+                order(1000, 60);
+            }
+            replies.join().unwrap()
+        });
+        assert!(
+            report.text().contains("  orders: ") && report.text().contains("take_orders"),
+            "{}",
+            report.text()
+        );
+        assert!(total_under(&waits.profile(), "await", "wait_for_ever") > 1_900_000_000);
+
+        assert!(get(address, "flight").text().contains("start a recorder with a flight_recorder"));
+        let flight = FlightRecorder::new(Duration::from_secs(60));
+        let _recorder =
+            StackRecorder::builder().register(&ORDERS).flight_recorder(flight).start().unwrap();
+        take_orders(7);
+        assert_eq!(total_under(&get(address, "flight").profile(), "orders", "take_orders"), 7);
+    });
+}
+
+#[test]
 fn the_service_also_runs_under_hyper() {
     isolated(|| {
         let address = in_hyper(service());

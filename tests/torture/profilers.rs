@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stack_recorder::{
-    Await, Builder, Contention, Cpu, Heap, LabelValue, Markers, Profile, StackRecorder, Threads,
-    Wall,
+    Await, Builder, Contention, Cpu, Heap, LabelValue, Latency, Markers, Profile, StackRecorder,
+    Tasks, Threads, Wall,
 };
 
 use crate::loads::{self, HELD, NOTES, TWINS};
@@ -43,6 +43,8 @@ pub fn every_source() -> Builder {
         .register(Cpu::default().interval(INTERVAL))
         .register(Threads::default())
         .register(Await::default())
+        .register(Tasks::default())
+        .register(Latency::default())
         .register(Contention::exact())
         .register(Heap::every_bytes(16 << 10))
         .register(Markers::default())

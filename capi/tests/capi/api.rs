@@ -27,9 +27,12 @@ fn check_tour(program: &Program) {
         }
         assert!(profile.total("wall") >= Some(20_000_000) && profile.total("cpu") > Some(0));
         assert_eq!(profile.total("threads"), Some(1));
+        assert!(profile.samples().any(|sample| sample.label("id") == Some("A-17".into())));
         for (key, value, sample_type, total) in [
             ("tenant", "acme", "written", 4096),
             ("shard", "7", "written", 4096),
+            ("operation", "save", "written", 4),
+            ("operation", "save", "operations", 1),
             ("table", "users", "rows", 7),
             ("type", "Node", "inuse_space", 48),
             ("type", "unknown", "alloc_space", 48),

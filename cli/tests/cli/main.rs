@@ -13,6 +13,7 @@ mod manual;
 mod running;
 #[cfg(unix)]
 mod shell;
+mod slow;
 #[cfg(target_os = "linux")]
 mod symbols;
 mod top;

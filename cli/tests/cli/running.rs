@@ -1,13 +1,14 @@
-//! `ps`, `threads`, `record --pid` and `record --all`, on processes that the tests start.
+//! `ps`, `threads`, `tasks`, `dump`, `record --pid` and `record --all`, on processes that the tests start.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use stack_recorder::format::Reader;
 use stack_recorder::serve::{Sources, control};
-use stack_recorder::{Kind, Profile, Unit};
+use stack_recorder::{Await, FlightRecorder, Kind, Profile, StackRecorder, Unit};
 
 use crate::{Folder, SOCKETS, STACKREC};
 
@@ -34,10 +35,23 @@ fn serve() {
         match line.unwrap().split_once(' ').unwrap() {
             ("take", count) => take_orders(count.parse().unwrap()),
             ("child", line) => child.get_or_insert_with(|| Service::new(None)).tell(line),
+            ("track", _) => {
+                let task = Box::leak(Box::new(Box::pin(Await::track(never_ends()))));
+                assert!(task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+            }
+            ("keep", seconds) => {
+                let flight = FlightRecorder::new(Duration::from_secs(seconds.parse().unwrap()));
+                let builder = StackRecorder::builder().register(&ORDERS).flight_recorder(flight);
+                std::mem::forget(builder.start().unwrap());
+            }
             _ => {}
         }
         println!("done");
     }
+}
+
+async fn never_ends() {
+    std::future::pending().await
 }
 
 /// Waits for a recording to begin.
@@ -127,7 +141,7 @@ fn ps_lists_live_processes_only() {
     let (first, second) = (Service::new(Some(&folder)), Service::new(Some(&folder)));
     let table = folder.ok("ps");
     for id in [first.id(), second.id()] {
-        let row = format!("{id}  wall,cpu,threads,await,contention,heap,orders  /");
+        let row = format!("{id}  wall,cpu,threads,await,contention,heap,latency,tasks,orders  /");
         assert!(table.contains(&row), "{table}");
     }
     drop(first);
@@ -142,6 +156,19 @@ fn threads_prints_stacks() {
     let service = Service::new(Some(&folder));
     let text = folder.ok(&format!("threads {}", service.id()));
     assert!(text.contains("running::serve\n") && !text.contains("stackrec-"), "{text}");
+}
+
+#[test]
+fn tasks_and_dump_show_what_happened_before_they_were_run() {
+    let folder = folder_or_service();
+    let mut service = Service::new(Some(&folder));
+    let id = service.id();
+    assert!(folder.fails(1, &format!("dump {id}")).contains("flight_recorder"));
+    ["track it", "keep 60", "take 5"].into_iter().for_each(|line| service.tell(line));
+    let text = folder.ok(&format!("tasks {id}"));
+    assert!(text.starts_with("1 task\n") && text.contains("running::never_ends\n"), "{text}");
+    folder.ok(&format!("dump {id} -o now.pftrace"));
+    assert_eq!(orders(&folder, "now.pftrace"), BTreeSet::from([(id, 5)]));
 }
 
 #[test]

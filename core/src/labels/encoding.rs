@@ -15,6 +15,7 @@ const MAX_VALUE: usize = 1024;
 const TEXT: u64 = 0;
 const NUMBER: u64 = 1;
 const SKIPPED: u64 = 2;
+const NANOSECONDS: u64 = 3;
 
 /// Makes a decoder pass over the next word. `LabelStack` writes it before each of its hashes.
 pub(super) const SKIP_ONE_WORD: u64 = header(SKIPPED, 0, 8);
@@ -33,9 +34,14 @@ const fn header(tag: u64, key_len: usize, value_len: usize) -> u64 {
 }
 
 /// The first `limit` bytes of the text, or fewer to end on a whole character. Any context.
+pub fn prefix(text: &str, limit: usize) -> &str {
+    let mut ends = (0..=limit.min(text.len())).rev();
+    ends.find_map(|end| text.get(..end)).unwrap_or_default()
+}
+
+/// Any context.
 fn cut(text: &str, limit: usize) -> &[u8] {
-    let ends = (0..=limit.min(text.len())).rev();
-    ends.filter_map(|end| text.get(..end)).next().unwrap_or_default().as_bytes()
+    prefix(text, limit).as_bytes()
 }
 
 /// Gives `out` the header, the key and the value of one entry. Any context.
@@ -69,6 +75,11 @@ pub fn write_label(key: &str, value: LabelValue<'_>, out: &mut dyn FnMut(u64)) {
     }
 }
 
+/// As [`write_label`], for a number whose unit is nanoseconds. Any context.
+pub fn write_nanoseconds(key: &str, nanoseconds: u64, out: &mut dyn FnMut(u64)) {
+    write_entry(NANOSECONDS, cut(key, MAX_KEY), &nanoseconds.to_le_bytes(), out);
+}
+
 /// Takes out the entries that a new label with this key would override.
 pub(super) fn remove_label(key: &str, words: &mut Vec<u64>) {
     let (key, mut at) = (cut(key, MAX_KEY), 0);
@@ -76,7 +87,7 @@ pub(super) fn remove_label(key: &str, words: &mut Vec<u64>) {
         let [key_len, value_len] = [16, 32].map(|shift| usize::from((header >> shift) as u16));
         let end = words.len().min(at + 1 + key_len.div_ceil(8) + value_len.div_ceil(8));
         let entry_key = words[at + 1..end].iter().flat_map(|word| word.to_le_bytes()).take(key_len);
-        if matches!(header & 0xffff, TEXT | NUMBER) && entry_key.eq(key.iter().copied()) {
+        if header & 0xffff != SKIPPED && entry_key.eq(key.iter().copied()) {
             words.drain(at..end);
         } else {
             at = end;
@@ -91,6 +102,8 @@ pub enum Value {
     Text(String),
     /// A number.
     Number(i64),
+    /// A number that has a unit.
+    Nanoseconds(i64),
 }
 
 impl Value {
@@ -98,7 +111,7 @@ impl Value {
     pub fn borrow(&self) -> LabelValue<'_> {
         match self {
             Self::Text(text) => LabelValue::Text(text),
-            Self::Number(number) => LabelValue::Number(*number),
+            Self::Number(number) | Self::Nanoseconds(number) => LabelValue::Number(*number),
         }
     }
 }
@@ -126,6 +139,9 @@ impl Decoded {
             match header & 0xffff {
                 TEXT => decoded.set(key, Value::Text(text(&mut words, value_len)?)),
                 NUMBER => decoded.set(key, Value::Number(*words.split_off_first()? as i64)),
+                NANOSECONDS => {
+                    decoded.set(key, Value::Nanoseconds(*words.split_off_first()? as i64))
+                }
                 _ => _ = words.split_off_first()?,
             }
             Some(())

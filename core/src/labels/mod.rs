@@ -13,9 +13,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use encoding::Decoded;
 pub use future::Labeled;
-use stack::LabelStack;
+use stack::{LabelStack, Page};
 
-use crate::os::ForkHook;
+use crate::operation::entered;
+use crate::operation::raw::RawOperation;
 use crate::{LabelValue, hash};
 
 /// A set of labels. While a thread is inside one, every sample of that thread carries them,
@@ -53,6 +54,8 @@ pub struct Labels {
     cut: bool,
     /// The same labels as strings, decoded at the first call of [`Self::iter`].
     decoded: std::sync::OnceLock<Decoded>,
+    /// The operation that a thread enters with these labels.
+    operation: Option<RawOperation>,
 }
 
 impl Labels {
@@ -69,17 +72,20 @@ impl Labels {
         // One allocation for a typical label, where `push` would grow the vector several times.
         self.words.reserve(8);
         encoding::write_label(key, value, &mut |word| self.words.push(word));
-        Self { cut: self.cut || !encoding::fits(key, value), ..labels_from_words(self.words) }
+        let cut = self.cut || !encoding::fits(key, value);
+        Self { cut, operation: self.operation, ..labels_from_words(self.words) }
     }
 
-    /// The labels that the calling thread is inside.
+    /// The labels that the calling thread is inside. If it is inside an [`Operation`](crate::Operation),
+    /// then so is a thread or task that enters the result.
     pub fn current() -> Self {
         let published = LabelStack::current().map(LabelStack::words).unwrap_or_default();
         let words: Vec<u64> = published.iter().map(|word| word.load(Relaxed)).collect();
         // Decoding keeps each key once. Otherwise a task that hands its labels on to its successor
         // would add another copy of them each time.
         let Decoded { labels, .. } = Decoded::new(&words);
-        labels.iter().fold(Self::new(), |set, (key, value)| set.with(key, value.borrow()))
+        let none = Self { operation: entered::current(), ..Self::new() };
+        labels.iter().fold(none, |set, (key, value)| set.with(key, value.borrow()))
     }
 
     /// The value of the label with this key.
@@ -102,13 +108,18 @@ impl Labels {
     pub fn enter(&self) -> LabelScope {
         let mut pushed = None;
         if !self.words.is_empty() {
-            let stack = LabelStack::current().or_else(stack::claim);
-            pushed = stack.and_then(|stack| stack.push(&self.words, self.hash));
+            let page = Page::current_or_new();
+            pushed = page.and_then(|page| page.stack.push(&self.words, self.hash));
             if pushed.is_none() || self.cut {
                 encoding::count_oversized();
             }
         }
-        LabelScope { pushed, stays_on_thread: PhantomData }
+        let operation = self.operation.clone();
+        if let Some(cell) = &operation {
+            // SAFETY: the scope stays on this thread, and leaves the cell before its reference drops.
+            unsafe { entered::enter(cell) };
+        }
+        LabelScope { pushed, operation, stays_on_thread: PhantomData }
     }
 }
 
@@ -123,6 +134,7 @@ impl fmt::Debug for Labels {
 #[must_use = "the labels are left as soon as this is dropped"]
 pub struct LabelScope {
     pushed: Option<stack::Pushed>,
+    operation: Option<RawOperation>,
     stays_on_thread: PhantomData<*const ()>,
 }
 
@@ -133,15 +145,21 @@ impl Drop for LabelScope {
         if let (Some(pushed), Some(stack)) = (&self.pushed, LabelStack::current()) {
             stack.pop(pushed);
         }
+        if let Some(cell) = &self.operation {
+            entered::leave(cell);
+        }
     }
 }
 
 /// The set that these [encoded](encoding) words describe.
 pub fn labels_from_words(words: Vec<u64>) -> Labels {
-    // `Labels::enter` may run in a signal handler, where no hook can be installed.
-    static FORK_HOOK: ForkHook = ForkHook::new(stack::after_fork);
-    FORK_HOOK.install();
+    stack::follow_forks();
     Labels { hash: hash::of(&words), words, ..Labels::default() }
+}
+
+/// The same set, with which a thread enters this operation.
+pub fn labels_in_operation(labels: Labels, operation: Option<RawOperation>) -> Labels {
+    Labels { operation, ..labels }
 }
 
 /// Whether the scope's labels were entered, and no others have been entered since. Any context.

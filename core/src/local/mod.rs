@@ -34,8 +34,10 @@ pub struct Local {
     pub random: AtomicU64,
     /// This thread's buffers, once it has recorded.
     pub buffers: AtomicPtr<()>,
-    /// This thread's `LabelStack`, once it has entered any labels.
+    /// The page with this thread's `LabelStack`, once it has entered any labels or operation.
     pub labels: AtomicPtr<()>,
+    /// The cell of the innermost operation that the thread is inside.
+    pub operation: AtomicPtr<AtomicUsize>,
     /// The address of the last block that the thread reported through the heap's hooks.
     pub reported_block: AtomicUsize,
     /// The list of the pthread locks that this thread holds, once `Contention` has seen it take one.

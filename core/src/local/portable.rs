@@ -12,6 +12,7 @@ thread_local! {
             random: AtomicU64::new(0),
             buffers: AtomicPtr::new(ptr::null_mut()),
             labels: AtomicPtr::new(ptr::null_mut()),
+            operation: AtomicPtr::new(ptr::null_mut()),
             reported_block: AtomicUsize::new(0),
             held_locks: AtomicPtr::new(ptr::null_mut()),
             sampling_signals: AtomicU32::new(0),

@@ -15,7 +15,9 @@ pub mod perfetto;
 mod pprof;
 mod protobuf;
 mod runtime;
+mod slow;
 mod summary;
+pub(crate) mod task_dump;
 pub(crate) mod text;
 pub(crate) mod thread_dump;
 mod trace_input;
@@ -25,6 +27,7 @@ use file::write_atomically;
 pub use firefox::FirefoxProfile;
 pub use flame::FlameGraph;
 pub use input::Reader;
+pub use slow::SlowReport;
 use text::{escape_html, human_value, printable};
 
 // The labels that tell a sample's process and thread.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::{THREAD_ID, THREAD_NAME, printable};
-use crate::{Profile, Sample};
+use super::{THREAD_ID, THREAD_NAME, human_value, printable};
+use crate::{Frame, LabelValue, Profile, Sample};
 
 /// The samples of the sample type at `column`, for a person to read. Threads with the same stack and
 /// labels are listed together, the largest group first. The value of the label `state_label` heads
@@ -12,7 +12,8 @@ use crate::{Profile, Sample};
 pub fn thread_dump(profile: &Profile, column: usize, state_label: &str) -> String {
     let mut groups = BTreeMap::<String, Group>::new();
     for sample in profile.samples().filter(|sample| sample.values()[column] != 0) {
-        let group = groups.entry(describe(sample, state_label)).or_default();
+        let heading = heading(sample, state_label, &[THREAD_ID, THREAD_NAME]);
+        let group = groups.entry(heading + &describe_frames(sample.frames(), 4)).or_default();
         group.count = group.count.saturating_add(sample.values()[column]);
         if let (Some(name), Some(id)) = (sample.label(THREAD_NAME), sample.label(THREAD_ID)) {
             group.names.push(format!("{} ({id})", printable(&name.to_string())));
@@ -44,20 +45,32 @@ fn count_threads(threads: i64) -> String {
     format!("{threads} thread{}", if threads == 1 { "" } else { "s" })
 }
 
-/// Everything about a thread but its name: a line with its state and labels, then its frames.
-fn describe(sample: Sample<'_>, state_label: &str) -> String {
+/// A line with the state and the labels that are not `hidden`.
+pub(super) fn heading(sample: Sample<'_>, state_label: &str, hidden: &[&str]) -> String {
     let state = sample.label(state_label).map(|state| state.to_string());
     let labels =
-        sample.labels().filter(|label| ![state_label, THREAD_ID, THREAD_NAME].contains(&label.key));
-    let labels = labels.map(|label| format!("{}={}", label.key, label.value));
-    let heading = state.into_iter().chain(labels).collect::<Vec<_>>().join(", ");
+        sample.labels().filter(|label| label.key != state_label && !hidden.contains(&label.key));
+    let labels = labels.map(|label| match (label.value, label.unit) {
+        (LabelValue::Number(time), "nanoseconds") => {
+            format!("{}={}", label.key, human_value(time, "ns"))
+        }
+        (value, _) => format!("{}={value}", label.key),
+    });
+    format!("  {}\n", printable(&state.into_iter().chain(labels).collect::<Vec<_>>().join(", ")))
+}
 
-    let mut text = format!("  {}\n", printable(&heading));
-    for frame in sample.frames() {
-        let _ = writeln!(text, "    {}", printable(&frame.name()));
+/// A line for each frame, after `indent` spaces, and another for its place in the source.
+pub(super) fn describe_frames<'a>(
+    frames: impl IntoIterator<Item = Frame<'a>>,
+    indent: usize,
+) -> String {
+    let mut text = String::new();
+    for frame in frames {
+        let _ = writeln!(text, "{:indent$}{}", "", printable(&frame.name()));
         let source = frame.source();
         if !source.file.is_empty() {
-            let _ = writeln!(text, "        at {}:{}", printable(source.file), source.line);
+            let _ =
+                writeln!(text, "{:indent$}    at {}:{}", "", printable(source.file), source.line);
         }
     }
     text

@@ -6,8 +6,8 @@
 //! time, and nothing parsed is kept. While a recorder runs, `cache` keeps what was `learned`: finished
 //! `names` and small indexes, for as long as each file has the same `stamp`.
 //!
-//! Some work on stacks has to wait for names. `timeouts` and `branch_points` finish the stacks of async
-//! tasks, `sleeps` tells locks from condition variables, `static_locks` names locks, and `own_frames`
+//! Some work on stacks has to wait for names. `timeouts`, `branch_points` and `wakers` finish the stacks
+//! of async tasks, `sleeps` tells locks from condition variables, `static_locks` names locks, and `own_frames`
 //! drops the frames that `own_code` recognizes as the profiler's.
 //!
 //! All of this allocates and reads files, so none of it may run in a signal handler.
@@ -40,6 +40,7 @@ mod stamp;
 pub(crate) mod static_locks;
 mod table;
 pub mod timeouts;
+mod wakers;
 
 use std::path::Path;
 
@@ -169,7 +170,9 @@ impl Profile {
         sleeps::confirm(self);
         timeouts::resolve(self);
         branch_points::merge(self);
+        wakers::drop_drivers(self);
         own_frames::trim(self);
+        wakers::trim(self);
         self.drop_indexes();
     }
 }

@@ -22,6 +22,7 @@ use super::peak::{self, Saved, WEIGHT};
 use super::shared::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 use super::shared::{TALLIES, UnsafeCell};
 use crate::buffer::holds::{HoldLoss, HoldReport};
+use crate::buffer::operations::OperationCell;
 use crate::buffer::pool::BlockId;
 use crate::buffer::{CollectedSample, Site};
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
@@ -247,6 +248,11 @@ impl TallyRef {
         let tally = TALLIES.get(block);
         tally.open(TallyHeader { kind, site: Some(site), block, summed }, values);
         Some(Self(tally))
+    }
+
+    #[inline(always)]
+    pub fn is_in(&self, operation: Option<&OperationCell>) -> bool {
+        matches!(&self.0.header().site, Some(site) if site.is_in(operation))
     }
 
     /// A bit for each value that is not summed and differs from the tally's.

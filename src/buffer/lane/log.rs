@@ -1,5 +1,5 @@
 //! A table's log: a queue from one writer to the collector, for the records that a recorder wants
-//! one by one rather than summed. Appending may run in any context.
+//! one by one rather than summed, and those inside an operation. Appending may run in any context.
 //!
 //! The log is a list of chunks rather than a ring of fixed size. So a quiet thread costs a page,
 //! while a busy one can use the logs' whole share of memory when the collector is late. The writer
@@ -13,20 +13,26 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use stack_recorder_core::engine::write_payload;
 
+use super::filed_sums::FiledSums;
 use super::row::{Row, Visitor};
 use super::shared::{AtomicPtr, AtomicUsize, ONE_ENTRY_PER_CHUNK};
 use crate::PayloadWriter;
 use crate::buffer::arena::InArena;
 use crate::buffer::budget::LOGS;
 use crate::buffer::clock::Timestamp;
+use crate::buffer::operations::{OperationCell, OperationRef};
 use crate::buffer::pool::{BlockId, Directory, Pool};
-use crate::buffer::{Individual, Moment, NewRecord};
+use crate::buffer::{Individual, Moment, NewRecord, wake_collector};
 use crate::kind::{KindInternals, Loss, MAX_VALUES, RecordDetail};
 use crate::os;
 use crate::sampling::Chance;
 
 /// Every entry reserves room for the largest payload, which wastes a sixteenth of a chunk this size.
 const CHUNK: usize = 16 << 10;
+
+/// A writer wakes the collector whenever it has filled this many chunks. A flood then keeps few
+/// operations' cells alive, and is read while it is still in the cache.
+const CHUNKS_TO_WAKE: u32 = 64;
 
 static DIRECTORY: Directory = Directory::new();
 static POOL: Pool = Pool { directory: &DIRECTORY, block_size: CHUNK, budget: Some(&LOGS) };
@@ -44,20 +50,24 @@ struct Chunk {
     block: BlockId,
 }
 
-/// The header of one record. It is followed by a word for each bit that is set in `parts` (`TIME`,
-/// `DURATION`, `CHANCE`), then the values, then the payload padded to whole words.
+/// The header of one record. It is followed by a word for each bit that is set in `parts` (`CELL`,
+/// `TIME`, `DURATION`, `CHANCE`), then the values, then the payload padded to whole words.
 struct LogEntry {
     row: InArena<Row>,
     payload_len: u16,
-    parts: u16,
+    parts: u8,
+    /// Whether a recorder wants this record by itself.
+    is_individual: bool,
     cpu: u32,
 }
 
-const TIME: u16 = 1;
-const DURATION: u16 = 2;
-const CHANCE: u16 = 4;
+const TIME: u8 = 1;
+const DURATION: u8 = 2;
+const CHANCE: u8 = 4;
+/// The word is a counted reference, which the collector drops.
+const CELL: u8 = 8;
 const NO_CPU: u32 = u32::MAX;
-const LARGEST_ENTRY: usize = size_of::<LogEntry>() + (3 + MAX_VALUES) * 8 + PayloadWriter::LIMIT;
+const LARGEST_ENTRY: usize = size_of::<LogEntry>() + (4 + MAX_VALUES) * 8 + PayloadWriter::LIMIT;
 
 pub(super) struct Log {
     /// Set once, by the writer.
@@ -70,11 +80,13 @@ pub(super) struct Log {
 pub(super) struct Tail {
     chunk: *mut Chunk,
     end: usize,
+    /// How many chunks it has begun, modulo 2³².
+    chunks: u32,
 }
 
 impl Tail {
     /// No chunk yet. It looks full, so that the first `append` adds one.
-    pub const NONE: Self = Self { chunk: ptr::null_mut(), end: CHUNK };
+    pub const NONE: Self = Self { chunk: ptr::null_mut(), end: CHUNK, chunks: 0 };
 }
 
 impl Log {
@@ -84,26 +96,35 @@ impl Log {
 
     /// Appends a record. `None` at the memory limit. `tail` must be this log's. Any context.
     #[inline(always)]
-    pub fn append(&self, tail: &mut Tail, row: InArena<Row>, record: &NewRecord<'_>) -> Option<()> {
+    pub fn append(
+        &self,
+        tail: &mut Tail,
+        row: InArena<Row>,
+        record: &NewRecord<'_>,
+        (is_individual, cell): (bool, Option<&OperationCell>),
+    ) -> Option<()> {
         if tail.end > CHUNK - LARGEST_ENTRY || ONE_ENTRY_PER_CHUNK {
             self.add_chunk(tail)?;
         }
-        let mut entry = LogEntry { row, payload_len: 0, parts: 0, cpu: NO_CPU };
+        let mut entry = LogEntry { row, payload_len: 0, parts: 0, is_individual, cpu: NO_CPU };
         // SAFETY: the chunk has room for the largest entry past its published end, which is aligned
         // and which the collector does not read. Its bytes are initialized, if only by the kernel.
         unsafe {
             let start = tail.chunk.byte_add(tail.end).cast::<LogEntry>();
             let mut next = start.add(1).cast::<u64>();
+            if cell.is_some() {
+                (next, entry.parts) = (next.add(1), CELL);
+            }
             if record.kind.wants(RecordDetail::Moment) {
                 let end = match record.span {
                     Some((end, _)) => Timestamp::at(end),
                     None => Timestamp::now(),
                 };
                 next.cast::<Timestamp>().write(end);
-                (next, entry.parts) = (next.add(1), TIME);
+                (next, entry.parts) = (next.add(1), entry.parts | TIME);
                 if let Some((_, duration)) = record.span {
                     next.write(duration);
-                    (next, entry.parts) = (next.add(1), TIME | DURATION);
+                    (next, entry.parts) = (next.add(1), entry.parts | DURATION);
                 }
                 entry.cpu = os::current_cpu().unwrap_or(NO_CPU);
             }
@@ -116,12 +137,16 @@ impl Log {
                 next.cast::<i64>().write_volatile(*record.values.get(at)?);
                 next = next.add(1);
             }
-            if let Some(write) = record.payload {
+            if is_individual && let Some(write) = record.payload {
                 let (len, was_cut) = write_payload(&mut *next.cast(), write);
                 if was_cut {
                     record.kind.losses().count(Loss::CutPayload);
                 }
                 (next, entry.payload_len) = (next.add(len.div_ceil(8)), len as u16);
+            }
+            // The reference is taken last, since a payload may panic.
+            if let Some(cell) = cell {
+                start.add(1).cast::<OperationRef>().write(cell.share());
             }
             start.write(entry);
             tail.end = next.addr() - tail.chunk.addr();
@@ -141,7 +166,10 @@ impl Log {
             let link = if tail.chunk.is_null() { &self.first } else { &(*tail.chunk).next };
             link.store(chunk, Release);
         }
-        *tail = Tail { chunk, end };
+        *tail = Tail { chunk, end, chunks: tail.chunks.wrapping_add(1) };
+        if tail.chunks.is_multiple_of(CHUNKS_TO_WAKE) {
+            wake_collector();
+        }
         Some(())
     }
 
@@ -154,7 +182,7 @@ impl Log {
         };
         // The last chunk is found first, or a fast writer could keep the collector here for ever.
         let mut last = chunk;
-        let mut cursor = Cursor { log: self, chunk, at };
+        let mut cursor = Cursor { log: self, chunk, at, sums: FiledSums::default() };
         // SAFETY: chunks stay until this function frees them. Entries before `end` are complete,
         // and a chunk with a link has its final `end` and no writer.
         unsafe {
@@ -168,7 +196,7 @@ impl Log {
                     cursor.report_next(visitor);
                 }
                 if chunk == last {
-                    return;
+                    return cursor.sums.report(visitor);
                 }
                 cursor.chunk = NonNull::new_unchecked(chunk.as_ref().next.load(Acquire));
                 cursor.at = size_of::<Chunk>();
@@ -198,6 +226,7 @@ struct Cursor<'a> {
     log: &'a Log,
     chunk: NonNull<Chunk>,
     at: usize,
+    sums: FiledSums,
 }
 
 impl Drop for Cursor<'_> {
@@ -219,8 +248,9 @@ impl Cursor<'_> {
         // SAFETY: this reads the parts in the order in which they were written.
         unsafe {
             let start = self.chunk.byte_add(self.at).cast::<LogEntry>();
-            let LogEntry { row, payload_len, parts, cpu } = start.read();
-            let words = start.add(1).cast::<u64>();
+            let LogEntry { row, payload_len, parts, is_individual, cpu } = start.read();
+            let cell = (parts & CELL != 0).then(|| start.add(1).cast::<OperationRef>().read());
+            let words = start.add(1).cast::<u64>().add(cell.is_some().into());
             // `cpu` is the recording thread's processor, so it is left out of a record that was
             // made at another thread's stack.
             let owner = row.context.as_deref().map(|context| context.thread);
@@ -233,14 +263,24 @@ impl Cursor<'_> {
                 cpu: (is_own && cpu != NO_CPU).then_some(cpu),
                 is_open: false,
             });
-            let values = words.add(parts.count_ones() as usize);
+            let values = words.add((parts & !CELL).count_ones() as usize);
             let chance =
                 if parts & CHANCE != 0 { values.sub(1).cast().read() } else { Chance::CERTAIN };
             let bytes = values.add(row.sums().len());
             let payload = slice::from_raw_parts(bytes.cast().as_ptr(), payload_len.into());
             let values = slice::from_raw_parts(values.cast().as_ptr(), row.sums().len());
             self.at += bytes.addr().get() + payload.len().next_multiple_of(8) - start.addr().get();
-            row.report(values, Some(Individual { moment, chance, payload }), visitor);
+            match cell.as_deref() {
+                // A recorder must see the very cell that it has observed.
+                Some(cell) if !is_individual && !cell.is_observed() => {
+                    self.sums.add(row, cell, values, visitor);
+                }
+                cell => {
+                    let individual =
+                        is_individual.then_some(Individual { moment, chance, payload });
+                    row.report(values, individual, (None, cell), visitor);
+                }
+            }
         }
     }
 }

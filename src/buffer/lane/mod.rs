@@ -2,6 +2,7 @@
 //! protocol is described in [`super`]. The writer's side may run in any context. In tests, `model`
 //! compiles these same files against loom's atomics.
 
+mod filed_sums;
 mod handoff;
 mod log;
 #[cfg(test)]

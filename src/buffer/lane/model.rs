@@ -2,6 +2,8 @@
 #![allow(dead_code, reason = "the models use only the shared paths")]
 #![allow(clippy::duplicate_mod, reason = "that is the point")]
 
+#[path = "filed_sums.rs"]
+mod filed_sums;
 #[path = "handoff.rs"]
 mod handoff;
 #[path = "log.rs"]
@@ -43,11 +45,11 @@ type Step = fn(&mut LaneReader, &Lane, &mut Visitor<'_>);
 
 fn record(lane: &Lane, kind: &'static DynKind, stack: u64, value: i64) {
     let thread = &Thread::UNKNOWN;
-    let labels = RecordLabels { site: None, own: OwnLabels::NONE };
+    let labels = RecordLabels { site: None, ended: None, own: OwnLabels::NONE };
     let key = RowKey { kind, thread, hash: 0, hash_without_labels: 0, labels };
     let written = lane.claim().unwrap().write((|| 4, &BUDGET), |writer| {
         let row = writer.row(&StackKey::whole(&[stack]), &key)?;
-        writer.add(row, &NewRecord::new(kind, &[value], StackSource::Lost));
+        writer.add(row, &NewRecord::new(kind, &[value], StackSource::Lost), None);
         Some(())
     });
     assert!(written.is_some());

@@ -10,6 +10,7 @@ use crate::buffer::arena::{Arena, InArena};
 use crate::buffer::blocks::{Block, Outer, StackKey};
 use crate::buffer::clock::Clock;
 use crate::buffer::holds::TallyRef;
+use crate::buffer::operations::{Filing, OperationCell};
 use crate::buffer::{CollectedSample, Individual, Site};
 use crate::hash::mix;
 use crate::kind::{DynKind, KindInternals, MAX_VALUES};
@@ -46,7 +47,7 @@ impl Sum {
 pub(in crate::buffer) struct Row {
     pub older: Option<InArena<Row>>,
     /// A copy of this stack and context that can outlive the table, once a capture or a hold has
-    /// needed one. Only the writer uses it.
+    /// needed one. It is in the operation of the latest of those. Only the writer uses it.
     pub site: Cell<Option<Site>>,
     /// The total of holds to which the row's latest hold was added. Only the writer uses it.
     pub tally: Cell<Option<TallyRef>>,
@@ -172,12 +173,18 @@ impl InArena<Row> {
             }
         }
         if changes != [0; MAX_VALUES] {
-            self.report(&changes[..self.sums().len()], None, visitor);
+            self.report(&changes[..self.sums().len()], None, (None, None), visitor);
         }
     }
 
     /// For the collector.
-    pub fn report(&self, values: &[i64], individual: Option<Individual<'_>>, to: &mut Visitor<'_>) {
+    pub fn report(
+        &self,
+        values: &[i64],
+        individual: Option<Individual<'_>>,
+        (filing, cell): (Option<&Filing>, Option<&OperationCell>),
+        to: &mut Visitor<'_>,
+    ) {
         let context = self.context.as_deref();
         to.frames.clear();
         self.stack_parts().for_each(|part| to.frames.extend_from_slice(part));
@@ -188,6 +195,8 @@ impl InArena<Row> {
             labels: context.map_or(&[], |context| &context.labels),
             values,
             individual,
+            filing,
+            cell,
         });
     }
 }

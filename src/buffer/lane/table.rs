@@ -14,6 +14,7 @@ use crate::buffer::arena::{Arena, InArena};
 use crate::buffer::blocks::{Blocks, Outer, StackKey};
 use crate::buffer::budget::Budget;
 use crate::buffer::index::Index;
+use crate::buffer::operations::OperationCell;
 use crate::buffer::{NewRecord, RecordLabels};
 use crate::kind::{DynKind, KindInternals, Loss, RecordDetail};
 use crate::os::Thread;
@@ -253,14 +254,20 @@ impl Writer<'_> {
     }
 
     /// Adds a record to its row's sums, or to the log if a recorder wants the kind's records one by
-    /// one.
+    /// one, or if it has a `cell`.
     #[inline(always)]
-    pub fn add(&mut self, row: InArena<Row>, record: &NewRecord<'_>) {
-        if record.kind.wants(RecordDetail::Record) {
-            if self.table.log.append(&mut self.own.tail, row, record).is_some() {
+    pub fn add(&mut self, row: InArena<Row>, record: &NewRecord<'_>, cell: Option<&OperationCell>) {
+        let is_individual = record.kind.wants(RecordDetail::Record);
+        if is_individual || cell.is_some() {
+            if self
+                .table
+                .log
+                .append(&mut self.own.tail, row, record, (is_individual, cell))
+                .is_some()
+            {
                 return;
             }
-            record.kind.losses().count(Loss::Detail);
+            record.kind.losses().count(if is_individual { Loss::Detail } else { Loss::Labels });
         }
         if let Err(at) = row.add(record.values, 0) {
             self.add_past_overflow(row, record.values, at);

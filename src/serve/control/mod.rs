@@ -1,4 +1,4 @@
-//! Makes a process reachable by `stackrec ps`, `stackrec record --pid` and `stackrec threads`.
+//! Makes a process reachable by `stackrec ps`, `record --pid`, `threads`, `tasks` and `dump`.
 //!
 //! The protocol is JSON-RPC 2.0 on a Unix socket, one message to a line; `docs/services.md` has its
 //! methods. The socket is in a folder that only this user can enter, which is
@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use super::sources::Sources;
 use crate::Error;
 use crate::expert::{OwnThread, ProfilerScope};
+use crate::source::Findable;
 use folder::{BoundSocket, SocketFolder};
 use peer::Peer;
 
@@ -43,7 +44,8 @@ const RETRY_DELAY: Duration = Duration::from_millis(250);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Makes this process reachable until the result is dropped. Until a client connects, that costs
-/// three sleeping threads and none of the program's descriptors, and nothing is recorded.
+/// three sleeping threads and none of the program's descriptors, and nothing is recorded. Tracked
+/// tasks are kept findable, which adds a little to each of their polls.
 ///
 /// A forked child is reachable once it calls this itself. If the socket's file is removed, a new
 /// socket is made.
@@ -62,7 +64,8 @@ pub fn listen(sources: Sources) -> Result<Listener, Error> {
     let folder = SocketFolder::of_this_user();
     let bound = Mutex::new(Arc::new(folder.bind()?));
     let (stopping, connections) = Default::default();
-    let shared = Arc::new(Shared { sources, folder, bound, stopping, connections });
+    let _findable = sources.keep_tasks_findable()?;
+    let shared = Arc::new(Shared { sources, folder, bound, stopping, connections, _findable });
     let accepting = shared.clone();
     let thread = OwnThread::spawn("stackrec-listen", move || accepting.accept_loop())?;
     Ok(Listener { running: Some((shared, thread)), process: std::process::id() })
@@ -85,6 +88,7 @@ struct Shared {
     bound: Mutex<Arc<BoundSocket>>,
     stopping: AtomicBool,
     connections: Mutex<Vec<(Weak<Peer>, OwnThread)>>,
+    _findable: Option<Findable>,
 }
 
 impl Shared {

@@ -169,6 +169,8 @@ impl Session<'_> {
         match method {
             "describe" => Ok(describe(self.sources)),
             "threads" => Ok(json!({"text": self.sources.thread_dump()?})),
+            "tasks" => Ok(json!({"text": self.sources.task_dump()?})),
+            "dump" => Ok(json!({"trace": BASE64_STANDARD.encode(crate::flight::dump_latest()?)})),
             "start" => {
                 self.start(params)?;
                 // The rate is repeated, so that a client can tell a version that ignores it.
@@ -183,7 +185,9 @@ impl Session<'_> {
             }
             _ => Err(RpcError(
                 METHOD_NOT_FOUND,
-                format!("no method {method:?}: call describe, threads, start, snapshot or stop"),
+                format!(
+                    "no method {method:?}: call describe, threads, tasks, dump, start, snapshot or stop"
+                ),
             )),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use crate::expert::BuiltIn;
 use crate::serve::sample_types::{BLOCK_SAMPLE_TYPES, Renaming, period_type};
 use crate::serve::sources::{Coverage, NamedSource, Sources};
 use crate::{Error, Profile};
@@ -19,6 +20,8 @@ const BUILT_IN: &[(&str, &str, View, &str)] = &[
     ("allocs", "heap", View::DefaultingTo("alloc_space"), "Who allocated, freed or not"),
     ("mutex", "contention", View::Holders, "Who held a lock while others waited"),
     ("block", "contention", View::Waiters, "Who waited for a lock"),
+    ("tasks", "tasks", View::Whole, "Where each tracked task waits now"),
+    ("latency", "latency", View::Whole, "How many operations there were, and how long they took"),
     ("contention", "contention", View::Whole, "Both sides of each wait for a lock"),
 ];
 
@@ -35,6 +38,8 @@ enum View {
     Waiters,
     /// The threads, renamed to match Go's `goroutine` profile.
     Goroutines,
+    /// What `stackrec slow` prints.
+    SlowReport,
 }
 
 pub(super) struct Endpoint {
@@ -66,7 +71,23 @@ impl Endpoint {
         });
         let (entries, description) = (sources.entries().into(), "Every kind in one file".into());
         let all = Self { name: "all", entries, description, view: View::Whole };
-        built_in.chain(own).chain([all]).filter(|endpoint| !endpoint.entries.is_empty()).collect()
+        let slow = sources.built_in(BuiltIn::Latency).map(|_| {
+            let entries =
+                sources.entries().iter().filter(|entry| entry.coverage != Coverage::Snapshot);
+            let description = "Why the slow operations were slow".into();
+            Self {
+                name: "slow",
+                entries: entries.cloned().collect(),
+                description,
+                view: View::SlowReport,
+            }
+        });
+        built_in
+            .chain(own)
+            .chain(slow)
+            .chain([all])
+            .filter(|endpoint| !endpoint.entries.is_empty())
+            .collect()
     }
 
     /// The time that the profile covers if a request names none: the greatest [`Coverage`] among
@@ -75,14 +96,20 @@ impl Endpoint {
         self.entries.iter().map(|entry| entry.coverage).max().unwrap_or(Coverage::Totals)
     }
 
-    /// The sample types that this endpoint takes from the always-on sources.
-    pub fn always_on_sample_types(&self) -> Vec<&'static str> {
-        let always_on = self.entries.iter().filter(|entry| entry.coverage == Coverage::Totals);
-        match self.view {
-            View::Holders => vec!["contentions", "delay"],
-            View::Waiters => vec!["waits", "wait"],
-            _ => always_on.flat_map(NamedSource::sample_types).collect(),
-        }
+    /// The sample types that this endpoint shows, of the sources that `is_wanted` accepts.
+    pub fn sample_types(&self, is_wanted: impl Fn(&&NamedSource) -> bool) -> Vec<&'static str> {
+        let all = self.entries.iter().filter(is_wanted).flat_map(NamedSource::sample_types);
+        let is_shown = |name: &&str| match self.view {
+            View::Holders => ["contentions", "delay"].contains(name),
+            View::Waiters => ["waits", "wait"].contains(name),
+            _ => true,
+        };
+        all.filter(is_shown).collect()
+    }
+
+    /// Whether it answers with a [`SlowReport`](crate::format::SlowReport), in place of a profile.
+    pub fn is_slow_report(&self) -> bool {
+        matches!(self.view, View::SlowReport)
     }
 
     /// Gives a profile the names and the header that Go's would have.

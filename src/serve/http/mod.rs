@@ -9,13 +9,15 @@
 //! | `endpoint` | The profiles that a service has |
 //! | `route` | Parses a request |
 //! | `render` | The body of each response |
-//! | `worker` | The threads that record |
+//! | `recorders` | Makes the profile for a request |
+//! | `worker` | The threads on which that is done |
 //! | `service` | The tower service |
 //! | `connection`, `server` | The standalone server |
 
 #[cfg(feature = "http-server")]
 mod connection;
 mod endpoint;
+mod recorders;
 mod render;
 mod response;
 mod route;

@@ -10,7 +10,7 @@ use stack_recorder_profile::internal::escape_html;
 use super::endpoint::Endpoint;
 use super::response::{HTML, Response, TEXT, content};
 use super::route::{Format, MAX_SECONDS, ProfileRequest};
-use crate::format::{FlameGraph, printable};
+use crate::format::{FlameGraph, SlowReport, printable};
 use crate::serve::sources::{Coverage, Sources};
 use crate::{Error, ErrorKind, Profile};
 
@@ -43,6 +43,21 @@ pub(super) fn command_line() -> Response {
 /// tool pprof` asks here for any that are missing, and gives up on the profile if it gets an error.
 pub(super) fn no_symbols() -> Response {
     content(TEXT, "num_symbols: 0\n")
+}
+
+pub(super) fn flight() -> Result<Response, Error> {
+    let mut response = content("application/octet-stream", crate::flight::dump_latest()?);
+    let disposition = header::HeaderValue::from_static("attachment; filename=\"flight.pftrace\"");
+    response.headers_mut().insert(header::CONTENT_DISPOSITION, disposition);
+    Ok(response)
+}
+
+pub(super) fn slow_report(profile: &Profile, request: &ProfileRequest) -> Result<Response, Error> {
+    let report =
+        request.slower_than.into_iter().fold(SlowReport::new(profile)?, SlowReport::slower_than);
+    let warnings =
+        profile.warnings().iter().map(|warning| format!("warning: {}\n", printable(warning)));
+    Ok(content(TEXT, warnings.chain([report.to_string()]).collect::<String>()))
 }
 
 pub(super) fn profile(profile: &Profile, request: &ProfileRequest) -> Result<Response, Error> {
@@ -89,9 +104,13 @@ pub(super) fn index(sources: &Sources) -> Response {
             Coverage::Snapshot => "this moment",
             Coverage::Interval => "the next 30 s",
         };
+        let flame = match endpoint.is_slow_report() {
+            true => String::new(),
+            false => format!("<a href=\"./{link}?flame=1\">flame graph</a>"),
+        };
         let _ = writeln!(
             page,
-            "<tr><td><a href=\"./{link}\">{}</a><td><a href=\"./{link}?flame=1\">flame graph</a>\
+            "<tr><td><a href=\"./{link}\">{}</a><td>{flame}\
              <td><a href=\"./{link}?debug=1\">text</a><td>{covers}<td>{}",
             escape_html(endpoint.name),
             escape_html(&endpoint.description),
@@ -100,7 +119,8 @@ pub(super) fn index(sources: &Sources) -> Response {
     let _ = writeln!(
         page,
         "</table>\n<p>Add <code>?seconds=N</code> for the change over the next N seconds, up to \
-         {MAX_SECONDS}. <a href=\"./cmdline\">cmdline</a> has the program's arguments."
+         {MAX_SECONDS}, and <code>?slower_than=40ms</code> or <code>p99</code> for the slow operations \
+         alone. <a href=\"./flight\">flight</a> is the flight recorder's trace. <a href=\"./cmdline\">cmdline</a> has the program's arguments."
     );
     content(HTML, page)
 }

@@ -7,6 +7,8 @@ use percent_encoding::percent_decode_str;
 
 use super::endpoint::Endpoint;
 use super::response::ErrorResponse;
+use crate::expert::BuiltIn;
+use crate::profile::SlowerThan;
 use crate::serve::sources::{Coverage, Sources};
 
 /// The longest recording. A profile over more time is a job for continuous profiling.
@@ -20,7 +22,14 @@ pub(super) enum Route {
     Index,
     CommandLine,
     Symbol,
+    Work(Work),
+}
+
+/// A request that needs a thread.
+pub(super) enum Work {
     Profile(ProfileRequest),
+    /// The dump of the flight recorder.
+    Flight,
 }
 
 pub(super) struct ProfileRequest {
@@ -28,6 +37,7 @@ pub(super) struct ProfileRequest {
     /// How long to record. `None` asks for the totals so far, or for a snapshot.
     pub duration: Option<Duration>,
     pub format: Format,
+    pub slower_than: Option<SlowerThan>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +60,9 @@ pub(super) fn parse(sources: &Sources, method: &Method, uri: &Uri) -> Result<Rou
     let mut endpoints = Endpoint::all(sources);
     match (endpoints.iter().position(|endpoint| endpoint.name == name), &*name) {
         (_, "") => Ok(Route::Index),
-        (Some(found), _) => parse_query(endpoints.swap_remove(found), uri).map(Route::Profile),
+        (Some(found), _) => parse_query(sources, endpoints.swap_remove(found), uri)
+            .map(|it| Route::Work(Work::Profile(it))),
+        (None, "flight") => Ok(Route::Work(Work::Flight)),
         (None, "cmdline") => Ok(Route::CommandLine),
         (None, "symbol") => Ok(Route::Symbol),
         (None, _) => {
@@ -63,18 +75,24 @@ pub(super) fn parse(sources: &Sources, method: &Method, uri: &Uri) -> Result<Rou
     }
 }
 
-fn parse_query(endpoint: Endpoint, uri: &Uri) -> Result<ProfileRequest, ErrorResponse> {
+fn parse_query(
+    sources: &Sources,
+    endpoint: Endpoint,
+    uri: &Uri,
+) -> Result<ProfileRequest, ErrorResponse> {
     let bad_request = |message: String| ErrorResponse::new(StatusCode::BAD_REQUEST, message);
     // Other parameters are ignored, since Go's clients send some that mean nothing here.
-    let number = |name: &str, min: u64, max: u64| {
+    let parameter = |name: &str| {
         let mut query = uri.query().unwrap_or_default().split('&');
-        let given =
-            query.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).map(|value| {
-                let number = value.parse().ok().filter(|number| (min..=max).contains(number));
-                number.ok_or_else(|| {
-                    bad_request(format!("{name} must be a whole number from {min} to {max}"))
-                })
-            });
+        query.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+    };
+    let number = |name: &str, min: u64, max: u64| {
+        let given = parameter(name).map(|value| {
+            let number = value.parse().ok().filter(|number| (min..=max).contains(number));
+            number.ok_or_else(|| {
+                bad_request(format!("{name} must be a whole number from {min} to {max}"))
+            })
+        });
         given.transpose()
     };
     let duration = number("seconds", 1, MAX_SECONDS)?.map(Duration::from_secs);
@@ -86,5 +104,14 @@ fn parse_query(endpoint: Endpoint, uri: &Uri) -> Result<ProfileRequest, ErrorRes
     };
     let duration =
         duration.or((endpoint.coverage() == Coverage::Interval).then_some(DEFAULT_DURATION));
-    Ok(ProfileRequest { endpoint, duration, format })
+    let slower_than =
+        parameter("slower_than").map(|text| percent_decode_str(text).decode_utf8_lossy().parse());
+    let slower_than =
+        slower_than.transpose().map_err(|error| bad_request(format!("slower_than: {error}")))?;
+    if slower_than.is_some() && sources.built_in(BuiltIn::Latency).is_none() {
+        return Err(bad_request(
+            "slower_than needs operations: add Latency to the service's sources".into(),
+        ));
+    }
+    Ok(ProfileRequest { endpoint, duration, format, slower_than })
 }

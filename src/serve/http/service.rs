@@ -25,12 +25,14 @@ use crate::serve::sources::Sources;
 /// |---|---|
 /// | `/` | An index page |
 /// | `profile` (or `cpu`), `wall`, `await`, `all` | The next 30 seconds |
-/// | `heap`, `allocs`, `mutex`, `block`, `contention`, and your own kinds by name | Totals since the service was made |
-/// | `threads` (or `goroutine`) | Where each thread is now |
+/// | `heap`, `allocs`, `mutex`, `block`, `contention`, `latency`, and your own kinds by name | Totals since the service was made |
+/// | `threads` (or `goroutine`), `tasks` | Where each thread or tracked task is now |
+/// | `slow` | Why the slow operations of the next 30 seconds were slow, as text |
+/// | `flight` | The trace that the process's [`FlightRecorder`](crate::FlightRecorder) has |
 /// | `cmdline` | The program's arguments |
 ///
 /// `?seconds=N` gives the change over the next N seconds, from 1 to 600. `?debug=1` gives text, and
-/// `?flame=1` a flame graph. Up to 16 requests are served at once, and others get status 429. A
+/// `?flame=1` a flame graph. `?slower_than=40ms` or `p99` keeps only the slow operations' samples. Up to 16 requests are served at once, and others get status 429. A
 /// client that hangs up ends its recording.
 ///
 /// ```
@@ -49,7 +51,7 @@ pub struct PprofService {
 }
 
 impl PprofService {
-    /// Starts an always-on recorder of all the sources but `wall`, `cpu`, `await` and `threads`, which
+    /// Starts an always-on recorder of all the sources but `wall`, `cpu`, `await`, `threads` and `tasks`, which
     /// run only during a request. It stops when the last clone is dropped.
     ///
     /// # Errors
@@ -82,8 +84,8 @@ impl PprofService {
             Route::Index => ready_response(render::index(&self.sources)),
             Route::CommandLine => ready_response(render::command_line()),
             Route::Symbol => ready_response(render::no_symbols()),
-            Route::Profile(profile_request) => {
-                let response = self.workers.submit(profile_request)?;
+            Route::Work(work) => {
+                let response = self.workers.submit(work)?;
                 Box::pin(async { Ok(response.await) })
             }
         })

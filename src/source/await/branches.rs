@@ -1,10 +1,13 @@
 //! The *branches* of a wait: the things that a task waits for at the same time. Each is identified
 //! by the stack at which it cloned the waker.
 
+use std::ptr;
+
 use super::point::PointRef;
 use super::status::{CloneId, UNNUMBERED};
 use crate::Stack;
-use crate::buffer::Site;
+use crate::buffer::operations::OperationCell;
+use crate::buffer::{CAPTURES, Site};
 use crate::expert::ProfilerScope;
 use crate::labels::encoding::{self, Decoded};
 use crate::record::StackInternals;
@@ -189,7 +192,7 @@ pub(super) fn frames(stack: &Stack) -> &[Frame] {
 pub(super) fn is_same(one: &Stack, other: &Stack) -> bool {
     match (one.site(), other.site()) {
         (Some(one), Some(other)) if one.stack_hash() != other.stack_hash() => false,
-        _ => std::ptr::eq(frames(one), frames(other)) || one == other,
+        _ => ptr::eq(frames(one), frames(other)) || one == other,
     }
 }
 
@@ -232,6 +235,15 @@ pub(super) fn shared_stack<'a>(stacks: impl Iterator<Item = &'a Stack> + Clone) 
     let leaf = branch_points::leaf_name(path.len());
     path.extend(&first.frames()[first.frames().len() - depth..]);
 
+    // If the branches are in several operations, they may all be inside one.
+    let is_shared = |it: &&OperationCell| {
+        let is_around =
+            |cell: &OperationCell| cell.outer().is_some_and(|outer| ptr::eq(outer, *it));
+        sites.clone().all(|site| site.is_in(Some(it)) || site.operation().is_some_and(is_around))
+    };
+    let own = first.operation();
+    let operation = own.into_iter().chain(own.and_then(OperationCell::outer)).find(is_shared);
+
     let mut labels = Decoded::new(first.labels()).labels;
     for other in sites.filter(|other| other.labels() != first.labels()) {
         let theirs = Decoded::new(other.labels()).labels;
@@ -242,15 +254,22 @@ pub(super) fn shared_stack<'a>(stacks: impl Iterator<Item = &'a Stack> + Clone) 
         encoding::write_label(key, value.borrow(), &mut |word| words.push(word));
     }
     let stack = [&named_frame(&leaf), Frame::as_bits(&path)];
-    Stack::from_site(Site::new(first.thread(), &stack, &words))
+    Stack::from_site(Site::for_kind(
+        &CAPTURES,
+        first.thread(),
+        stack.into_iter(),
+        (&words, operation),
+    ))
 }
 
 /// Returns `stack` with a named frame added as its leaf.
 pub(super) fn with_leaf(stack: &Stack, name: &str) -> Stack {
     let _profiler = ProfilerScope::enter();
-    Stack::from_site(stack.site().and_then(|site| {
-        Site::new(site.thread(), &[&named_frame(name), site.words()], site.labels())
-    }))
+    Stack::from_site(
+        stack
+            .site()
+            .and_then(|site| site.derive(&[&named_frame(name), site.words()], site.labels())),
+    )
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
 //! The points at which a busy task has waited before. It recognizes them by a [`Fingerprint`] of the
 //! stack, in place of capturing the stack again.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::point::PointRef;
 use crate::expert::ProfilerScope;
 use crate::labels::LabelStack;
@@ -37,16 +39,25 @@ pub(super) struct KnownPoints {
     /// How many captures there were at unknown points, and when the first of them was.
     misses: u8,
     first_miss: u64,
+    /// The operation that they were in. A point is of no use in the next.
+    missed_in: usize,
 }
 
-/// Changes with what a capture depends on besides the stack: the thread, its labels and the depth.
+/// The address of the calling thread's operation, or zero. A point's stack keeps it from being reused.
+#[inline(always)]
+pub(super) fn operation() -> usize {
+    os::local().operation.load(Relaxed).addr()
+}
+
+/// Changes with what a capture depends on besides the stack: the thread, its labels, its operation
+/// and the depth.
 #[inline(always)]
 fn context() -> u64 {
     let local = os::local();
     // SAFETY: `local` is this thread's.
     let thread = u64::from(unsafe { buffer::recording_thread_id(local) });
     let labels = LabelStack::of(local).map_or(0, LabelStack::hash);
-    labels ^ thread ^ (buffer::depth() as u64) << 48
+    labels ^ thread ^ (buffer::depth() as u64) << 48 ^ (operation() as u64).rotate_left(16)
 }
 
 impl KnownPoints {
@@ -113,6 +124,9 @@ impl KnownPoints {
     fn is_time_to_learn(&mut self, now: u64) -> bool {
         if now < self.first_miss {
             return false;
+        }
+        if std::mem::replace(&mut self.missed_in, operation()) != operation() {
+            self.misses = 0;
         }
         if self.misses == 0 {
             self.first_miss = now;

@@ -1,5 +1,5 @@
-//! [`Await`]: where tasks wait. This takes locks and allocates, so none of it may run in a signal
-//! handler.
+//! [`Await`] and [`Tasks`]: where tasks wait. This takes locks and allocates, so none of it may run in
+//! a signal handler.
 //!
 //! # How a pending future gets a stack
 //!
@@ -18,7 +18,7 @@
 //!
 //! # Threads
 //!
-//! `Await` has no thread of its own. Three kinds of thread take part:
+//! Three kinds of thread take part, besides the one that watches for `blocking` polls:
 //!
 //! 1. **The executor's thread** polls. It records the last wait, and collects the new branches.
 //! 2. **Whichever thread wakes or drops a clone**, such as a timer or I/O thread, notes the time
@@ -28,12 +28,9 @@
 //!
 //! # Files
 //!
-//! Each module imports only those above it.
-//!
 //! | Module | Job |
 //! |---|---|
-//! | `clock` | Reads the time from the cycle counter |
-//! | `record` | The kind, and time that cannot be recorded until its stack is known |
+//! | `record` | The kinds, and time that cannot be recorded until its stack is known |
 //! | `totals` | The sums of a stack at which a task waits often |
 //! | `status` | The words through which wakers report to a task, and which lock its state |
 //! | `loan`, `point` | A stack at which a task waits, and the waker that a future keeps there |
@@ -47,33 +44,48 @@
 //! | `state` | One task's state machine, which decides where each span of time goes |
 //! | `task` | Who may use that state, the list of all tasks, and their reuse |
 //! | `waker` | The wakers that a future is polled with |
-//! | `tracker` | What a `Tracked` future keeps between polls |
+//! | `delay` | Charges a wait to the stack that wakes the task |
+//! | `blocking` | Times each poll, and finds the stack of a long one |
+//! | `relay` | Keeps futures findable while no recorder tracks them |
+//! | `tracker` | What a tracked future keeps between polls, and the course of a poll |
+//! | `watch`, `tasks` | What `Await` and `Tasks` do when a recorder starts, takes a profile and stops |
 
+mod blocking;
 mod branches;
-mod clock;
+mod delay;
 mod known_points;
 mod loan;
 mod point;
 mod recent_points;
 mod record;
+mod relay;
 mod self_wake;
 mod stale_wake;
 mod state;
 mod status;
 mod task;
+mod tasks;
 mod timeout;
 mod totals;
 mod tracker;
 mod verdict;
 mod waker;
+mod watch;
 
 use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
-use self::record::AWAIT;
+use stack_recorder_core::engine::TASK_WATCHERS;
+
+use self::record::{AWAIT, BLOCKING, DELAYS};
+#[cfg(any(feature = "control", feature = "http"))]
+pub(crate) use self::relay::Findable;
+pub use self::tasks::Tasks;
 use self::tracker::Tracker;
-use crate::expert::Draft;
-use crate::{Source, Subscription, Timeline};
+pub(crate) use self::tracker::{drop_tracker, poll_task};
+use self::watch::AwaitWatch;
+use crate::{Sampling, Source, Subscription, Timeline};
 
 /// The time that futures spend pending, as the sample type `await`, on any executor and platform.
 ///
@@ -85,7 +97,15 @@ use crate::{Source, Subscription, Timeline};
 /// one does, the time shows at the frames that they share, under `[one of several branches]`. The
 /// sample type `await_branches` counts the same time in full at each of them, so it shows what a
 /// `select!` gave up on. When a `timeout` fires, the time goes to the future that timed out and not to
-/// the timer. A wait that began while no recorder had `Await` is not seen.
+/// the timer. A wait that began before the recorder is seen if another one had `Await` or [`Tasks`]
+/// then, or the process was serving profiles.
+///
+/// Two more kinds say whose fault the waiting is:
+///
+/// | Sample type | Stack | Meaning |
+/// |---|---|---|
+/// | `await_delay` | Where a task was woken, as by an unlock or a send | The time that it had waited. Wakes by timers, I/O and a task's end are left out |
+/// | `blocking_polls`, `blocking` | Where a poll of 50 ms or more was meanwhile | Such polls, and their time |
 ///
 /// An optimized build inlines most async functions, so their frames need debug information: set
 /// `debug = "limited"` under `[profile.release]` in `Cargo.toml`.
@@ -110,44 +130,23 @@ use crate::{Source, Subscription, Timeline};
 pub struct Await {}
 
 impl Await {
-    /// Wraps a future so that its waits are recorded. While no recorder has `Await`, a poll costs
-    /// two loads and two branches more. A wrapper that another one polls directly adds nothing, so
-    /// no wait counts twice.
+    /// Wraps a future so that its waits are recorded. While no recorder has `Await` or [`Tasks`] and the
+    /// process serves no profiles, a poll costs a few loads and branches more. A wrapper that another one
+    /// polls directly adds nothing, so no wait counts twice.
     pub fn track<F: IntoFuture>(future: F) -> Tracked<F::IntoFuture> {
-        Tracked { tracker: None, future: future.into_future() }
+        Tracked { tracker: Tracker::default(), future: future.into_future() }
     }
 }
 
 impl Source for Await {
     fn subscriptions(&self) -> Vec<Subscription> {
-        let timeline = Timeline::default().join_spans().provisional_spans().state_label("state");
-        vec![
-            Subscription::new(&AWAIT)
-                .in_hook()
-                .needs_debug_info("::poll_tracked")
-                .timeline(timeline),
-        ]
-    }
-
-    fn before_start(&mut self) {
-        task::flush_all();
-    }
-
-    fn start(&mut self) -> Result<(), crate::Error> {
-        task::recorder_started();
-        Ok(())
-    }
-
-    fn before_flush(&mut self) {
-        task::flush_all();
-    }
-
-    fn before_profile(&mut self, _: &mut Draft<'_>) {
-        task::flush_all();
-    }
-
-    fn stop(&mut self) {
-        task::recorder_stopped();
+        let spans = Timeline::default().join_spans();
+        let waits = Subscription::new(&AWAIT)
+            .needs_debug_info("::poll_tracked")
+            .timeline(spans.clone().provisional_spans().state_label("state"))
+            .with_companion(|| Box::new(AwaitWatch::default()));
+        let delays = Subscription::new(&DELAYS).sampling(Sampling::by_weight(0, delay::THRESHOLD));
+        vec![waits.in_hook(), delays.in_hook(), Subscription::new(&BLOCKING).timeline(spans)]
     }
 }
 
@@ -156,7 +155,7 @@ pin_project_lite::pin_project! {
     #[derive(Debug)]
     #[must_use = "futures do nothing unless they are polled"]
     pub struct Tracked<F> {
-        tracker: Option<Tracker>,
+        tracker: Tracker,
         #[pin]
         future: F,
     }
@@ -167,7 +166,7 @@ impl<F: Future> Future for Tracked<F> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
-        if AWAIT.is_enabled() || self.tracker.is_some() {
+        if TASK_WATCHERS.load(Relaxed) != 0 || !self.tracker.is_empty() {
             return self.poll_tracked(context);
         }
         self.project().future.poll(context)
@@ -180,22 +179,11 @@ impl<F: Future> Tracked<F> {
     #[inline(never)]
     fn poll_tracked(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        if !AWAIT.is_enabled() || waker::is_ours(context.waker()) {
-            *this.tracker = None;
-            return this.future.poll(context);
-        }
-        let Tracker { task, stable } = this.tracker.get_or_insert_with(Tracker::new);
-        let Some(mut locked) = task.lock() else { return this.future.poll(context) };
-        let kept = locked.begin_poll().then_some(&mut *stable);
-        let poll = waker::with_waker(task, context.waker(), kept, |waker| {
-            this.future.poll(&mut Context::from_waker(waker))
-        });
-        if poll.is_pending() {
-            locked.end_poll();
-            locked.state().suspend(|| stable.strong_count() > 0);
-        } else {
-            locked.finish();
-        }
-        poll
+        this.tracker.poll(
+            std::any::type_name::<F>,
+            context,
+            #[inline(always)]
+            |context| this.future.poll(context),
+        )
     }
 }

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::{RawWaker, RawWakerVTable, Waker};
 
+use super::delay;
 use super::loan::Loan;
 use super::record::{SampleTypes, StateLabel, record, wants_spans};
 use super::status::{CloneId, Status, UNNUMBERED};
@@ -194,7 +195,9 @@ impl Point {
         if self.status.is_polling() {
             self.has_woken_in_poll.store(true, Relaxed);
         }
-        self.status.note_wake(self.id.load(Relaxed));
+        if let Some(time) = self.status.note_wake(self.id.load(Relaxed)) {
+            delay::note_wake(&self.status, Some(&self.stack), time);
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The kind that `Await` records, and the two ways to record a task's time: at once, or later when
+//! The kinds that `Await` and `Tasks` record, and the two ways to record a task's time: at once, or later when
 //! its stack is known.
 
 use std::sync::Arc;
@@ -12,6 +12,20 @@ use crate::{Kind, LabelValue, Stack, Unit};
 /// `await` is last, since viewers show a kind's last sample type by default.
 pub(super) static AWAIT: Kind<2> =
     Kind::new("await", [("await_branches", Unit::Nanoseconds), ("await", Unit::Nanoseconds)]);
+
+pub(super) static DELAYS: Kind<1> = Kind::new("await_delay", [("await_delay", Unit::Nanoseconds)]);
+
+pub(super) static BLOCKING: Kind<2> =
+    Kind::new("blocking", [("blocking_polls", Unit::Count), ("blocking", Unit::Nanoseconds)]);
+
+pub(super) static TASKS: Kind<2> =
+    Kind::new("tasks", [("task_branches", Unit::Count), ("tasks", Unit::Count)]);
+
+/// Whether waits need their stacks.
+#[inline(always)]
+pub(super) fn is_tracking() -> bool {
+    AWAIT.is_enabled() || TASKS.is_enabled()
+}
 
 static TASK_STATES: [(&str, LabelValue<'_>); 2] =
     [("state", LabelValue::Text("waiting")), ("state", LabelValue::Text("scheduled"))];
@@ -114,7 +128,7 @@ impl PendingTime {
     }
 }
 
-fn waiting_at(stack: &Stack) -> Stack {
+pub(super) fn waiting_at(stack: &Stack) -> Stack {
     let _profiler = ProfilerScope::enter();
     labeled_stack(stack, StateLabel::Waiting.label())
 }

@@ -27,8 +27,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 
 use super::branches::{Branches, is_same, shared_stack, single_stack, with_leaf};
-use super::clock::now;
-use super::known_points::KnownPoints;
+use super::known_points::{self, KnownPoints};
 use super::point::PointRef;
 use super::recent_points::RecentPoints;
 use super::record::{PendingTime, SampleTypes, StateLabel};
@@ -37,10 +36,18 @@ use super::stale_wake::SuspectWake;
 use super::status::{CloneId, STABLE, Status, Wake};
 use super::totals::Totals;
 use super::verdict::{Question, Verdict, Verdicts};
+use super::watch::NO_WAKER;
 use crate::Stack;
+use crate::clock::now;
 use crate::unwind::Registers;
 
-const NO_WAKER: &str = "[no waker]";
+/// Where a task is. A time is when its last poll ended.
+pub(super) enum Position {
+    Polled,
+    Scheduled(Stack, u64),
+    /// With the stack of each branch.
+    Waiting(Vec<Stack>, u64),
+}
 
 pub(super) struct TaskState {
     /// Whether the task is waiting. If not, it is scheduled if it has a `woken_by`.
@@ -53,6 +60,8 @@ pub(super) struct TaskState {
     /// The time up to which the task's time has been recorded, in nanoseconds on the monotonic
     /// clock. It never goes back, so no two spans overlap.
     since: u64,
+    /// When the last poll ended, unless that poll only gave a stack to an earlier wait.
+    pub waiting_since: u64,
     /// `Some` if a flush has found a wait with several branches. It is the wait before `since`,
     /// which is in `await_branches` but not yet in `await`.
     pending: Option<PendingTime>,
@@ -86,6 +95,7 @@ impl TaskState {
             woken_by: None,
             yielded_at: None,
             since: 0,
+            waiting_since: 0,
             pending: None,
             branches: Branches::default(),
             earlier: Branches::default(),
@@ -107,10 +117,17 @@ impl TaskState {
         PointRef::new(stack, &self.status, None)
     }
 
+    /// Just after [`begin_poll`](Self::begin_poll) or [`suspend`](Self::suspend), the time of that call.
+    #[inline(always)]
+    pub fn since(&self) -> u64 {
+        self.since
+    }
+
     /// Records the time since the last poll, and begins a new one. Returns whether this poll needs
     /// the stable waker.
     #[inline(always)]
     pub fn begin_poll(&mut self) -> bool {
+        self.status.set_uncharged_since(0);
         let (end, wake) = (now().max(self.since), self.status.take_wake());
         let (Some(wake), Some(point), true) = (wake, &self.only_branch, self.is_waiting) else {
             if self.is_new {
@@ -185,6 +202,10 @@ impl TaskState {
             self.wait_without_waker(&Stack::capture());
         }
         self.since = now().max(self.since);
+        self.waiting_since = self.since;
+        if self.is_waiting {
+            self.status.set_uncharged_since(self.since);
+        }
     }
 
     /// [`suspend`](Self::suspend), unless the poll has simply left one waker. Returns true if there
@@ -244,6 +265,7 @@ impl TaskState {
 
     /// Records the remaining time of a future that has finished or is being dropped.
     pub fn finish(&mut self) {
+        self.status.set_uncharged_since(0);
         if self.is_waiting || self.woken_by.is_some() {
             let end = now().max(self.since);
             self.end_pending(self.status.take_wake(), end);
@@ -268,6 +290,7 @@ impl TaskState {
             woken_by,
             yielded_at,
             since: _,
+            waiting_since: _,
             pending,
             branches,
             earlier,
@@ -304,6 +327,7 @@ impl TaskState {
         // What a waker did before it let go of `status` comes before this.
         fence(Acquire);
         status.take_wake();
+        status.causes.clear();
         has_no_wakers
     }
 
@@ -330,6 +354,17 @@ impl TaskState {
         self.known.forget_unused(end);
         self.recent.iter_mut().for_each(|recent| recent.forget_unused(end));
         self.verdicts = Verdicts::default();
+    }
+
+    /// `None` if the future has ended.
+    pub fn position(&mut self) -> Option<Position> {
+        self.catch_up(self.status.take_wake(), now().max(self.since));
+        match &self.woken_by {
+            Some(point) => Some(Position::Scheduled(point.stack().clone(), self.waiting_since)),
+            None => self.is_waiting.then(|| {
+                Position::Waiting(self.branches.alive().cloned().collect(), self.waiting_since)
+            }),
+        }
     }
 
     /// Applies what the wakers of a waiting task have done before `end`: their drops, and the `wake`.
@@ -437,7 +472,9 @@ impl TaskState {
         };
         // SAFETY: the caller passes the registers of a live frame.
         let known = unsafe { self.known.learn((&stack, regs), self.since, &mut new_point) };
-        let kept = known.or_else(|| self.recent.as_mut()?.get(&stack, self.since, new_point));
+        // A later future is never in the same operation, and so never at the same stack.
+        let recent = self.recent.as_mut().filter(|_| known_points::operation() == 0);
+        let kept = known.or_else(|| recent?.get(&stack, self.since, new_point));
         kept.unwrap_or_else(|| self.new_point(stack))
     }
 

@@ -8,7 +8,8 @@ use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::clock::now;
+use super::delay::Causes;
+use crate::clock::now;
 use crate::os;
 
 /// The number of one clone among all the clones of a task's waker.
@@ -48,6 +49,9 @@ pub(super) struct Status {
     /// Zero if there is no wake to take.
     woken_at: AtomicU64,
     woken_by: AtomicU64,
+    /// When the present wait began, or zero if there is none or a waker has been charged for it.
+    uncharged_since: AtomicU64,
+    pub causes: Causes,
 }
 
 /// A number that no other live thread has.
@@ -103,13 +107,29 @@ impl Status {
         Some(if self.is_polling() { DURING_POLL } else { now() })
     }
 
-    /// Reports a wake. Call it before the executor is told.
+    /// Reports a wake, and gives its time if it is the first. Call it before the executor is told.
     #[inline(always)]
-    pub fn note_wake(&self, by: CloneId) {
-        if let Some(time) = self.time_of_event() {
-            self.woken_by.store(by, Relaxed);
-            self.woken_at.store(time, Release);
-        }
+    pub fn note_wake(&self, by: CloneId) -> Option<u64> {
+        let time = self.time_of_event()?;
+        self.woken_by.store(by, Relaxed);
+        self.woken_at.store(time, Release);
+        Some(time)
+    }
+
+    /// For the thread that has the state.
+    #[inline(always)]
+    pub fn set_uncharged_since(&self, time: u64) {
+        self.uncharged_since.store(time, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn uncharged_since(&self) -> u64 {
+        self.uncharged_since.load(Relaxed)
+    }
+
+    /// Whether the caller is the one waker that is charged for the present wait.
+    pub fn claim_wait(&self) -> bool {
+        self.uncharged_since.swap(0, Relaxed) != 0
     }
 
     #[inline(always)]

@@ -17,9 +17,9 @@ use std::time::Duration;
 use std::{fmt, ptr};
 
 use super::point::PointRef;
-use super::record::AWAIT;
+use super::record::is_tracking;
 use super::stale_wake::SuspectWake;
-use super::state::TaskState;
+use super::state::{Position, TaskState};
 use super::status::{Held, Status};
 use super::totals::{Totals, TotalsList};
 use crate::Stack;
@@ -40,7 +40,7 @@ struct Shard {
     tasks: Mutex<Vec<Weak<Task>>>,
     /// The latest is last. The program's threads never wait for this lock.
     spares: Mutex<Vec<Arc<Task>>>,
-    /// How many recorders have `Await`. The kind stays on a little longer, and a spare that was kept
+    /// How many recorders have `Await` or `Tasks`. The kind stays on a little longer, and a spare that was kept
     /// then would never be freed.
     recorders: AtomicUsize,
 }
@@ -74,6 +74,14 @@ pub(super) fn flush_all() {
         list.retain(|task| task.upgrade().inspect(|task| task.flush()).is_some());
         list.shrink_to_fit();
     }
+}
+
+/// Where each task is.
+pub(super) fn positions() -> impl Iterator<Item = Position> {
+    lists().iter().flat_map(|shard| {
+        let _profiler = ProfilerScope::enter();
+        Vec::from_iter(lock(&shard.tasks).iter().filter_map(|task| task.upgrade()?.position()))
+    })
 }
 
 pub(super) fn recorder_started() {
@@ -144,7 +152,7 @@ impl Task {
         // A stable waker holds the task itself. The fence puts its last wake before `restart`.
         let is_only_owner = Arc::strong_count(&self) == 1;
         fence(Acquire);
-        let is_reusable = is_only_owner && AWAIT.is_enabled() && locked.state().restart();
+        let is_reusable = is_only_owner && is_tracking() && locked.state().restart();
         let has_totals = locked.state().has_totals();
         drop(locked);
         if is_reusable
@@ -253,20 +261,33 @@ impl Task {
     }
 
     fn flush(&self) {
+        self.visit(|state, shared| {
+            match state {
+                Some(state) => state.flush(),
+                None => shared.suspect_wake.iter_mut().for_each(|it| it.publish()),
+            }
+            shared.totals.record();
+        });
+    }
+
+    fn position(&self) -> Option<Position> {
+        self.visit(|state, _| state.map_or(Some(Position::Polled), TaskState::position))
+    }
+
+    /// For a recorder's thread. `visit` gets the state, unless the task is being polled.
+    fn visit<R>(&self, visit: impl FnOnce(Option<&mut TaskState>, &mut Shared) -> R) -> R {
         loop {
             let mut shared = lock(&self.shared);
             match self.status.try_lock() {
-                Ok(()) => Locked(self).state().flush(),
-                Err(Held::ByPoll) => shared.suspect_wake.iter_mut().for_each(|it| it.publish()),
+                Ok(()) => return visit(Some(Locked(self).state()), &mut shared),
+                Err(Held::ByPoll) => return visit(None, &mut shared),
                 Err(Held::Briefly) => {
                     // The holder may be about to record a long wait, and may need `shared`. A sleep
                     // lets it run even if this thread has a higher priority.
                     drop(shared);
                     std::thread::sleep(Duration::from_micros(10));
-                    continue;
                 }
             }
-            return shared.totals.record();
         }
     }
 }

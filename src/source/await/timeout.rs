@@ -10,7 +10,7 @@
 use super::branches::{Branches, frames, shared_depth};
 use super::point::PointRef;
 use crate::Stack;
-use crate::buffer::{MAX_DEPTH, Site};
+use crate::buffer::MAX_DEPTH;
 use crate::expert::ProfilerScope;
 use crate::record::StackInternals;
 use crate::symbols::{branch_points, timeouts};
@@ -58,5 +58,5 @@ pub(super) fn with_candidates(woken_by: &PointRef, branches: &Branches) -> Optio
     let leaf = encoding::named_frame(&leaf);
     let mut words = vec![&leaf[..], encoding::split(site.words()).0];
     words.extend(parts.into_iter().map(Frame::as_bits));
-    Site::new(site.thread(), &words, site.labels()).map(|site| Stack::from_site(Some(site)))
+    site.derive(&words, site.labels()).map(|site| Stack::from_site(Some(site)))
 }

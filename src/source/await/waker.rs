@@ -14,6 +14,7 @@ use std::mem::ManuallyDrop;
 use std::sync::{Arc, Weak};
 use std::task::{RawWaker, RawWakerVTable, Waker};
 
+use super::delay;
 use super::point::PointRef;
 use super::state::TaskState;
 use super::status::{STABLE, UNNUMBERED};
@@ -112,7 +113,7 @@ unsafe fn wake_by_ref(poll_waker: *const ()) {
             let point = point_here(task, state);
             state.yielded(point);
         }
-        None => task.status.note_wake(UNNUMBERED),
+        None => _ = task.status.note_wake(UNNUMBERED),
     }
     executor.wake_by_ref();
 }
@@ -185,7 +186,9 @@ impl StableWaker {
     unsafe fn wake_by_ref(stable: *const ()) {
         // SAFETY: the pointer is a live waker's, which keeps the `Arc` alive.
         let Self { task, executor } = unsafe { &*stable.cast::<Self>() };
-        task.status.note_wake(STABLE);
+        if let Some(time) = task.status.note_wake(STABLE) {
+            delay::note_wake(&task.status, None, time);
+        }
         executor.wake_by_ref();
     }
 

@@ -16,8 +16,9 @@ use std::hint::black_box;
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::blocked::{self, Seat};
 use super::delay_counter::{Delay, DelayCounter, Registration};
-use super::kinds::{DELAYS, WAITS};
+use super::kinds::{BLOCKED, DELAYS, WAITS};
 use super::last_holder::LastHolder;
 use crate::expert::{ProfilerScope, now};
 use crate::os;
@@ -111,7 +112,7 @@ impl LockHook {
     pub fn release<'a>(&self, name: Option<&'a str>) -> LockRelease<'a> {
         LockRelease {
             name,
-            delay: if self.is_idle() { None } else { Some(self.take_delay_here()) },
+            delay: if self.is_idle() { None } else { Some(self.take_delay_here(name)) },
         }
     }
 
@@ -127,7 +128,7 @@ impl LockHook {
     ) -> R {
         // The stack is kept, so that `holder` is called at most once.
         let mut known = None;
-        let delay = self.take_delay(|| known.insert(holder()).clone());
+        let delay = self.take_delay(name, || known.insert(holder()).clone());
         let result = unlock();
         if let Some(event) = sample(delay) {
             // `unwrap_or_else` would add its own frame to the stack.
@@ -139,8 +140,8 @@ impl LockHook {
 
     #[cold]
     #[inline(never)]
-    fn take_delay_here(&self) -> Delay {
-        self.take_delay(|| {
+    fn take_delay_here(&self, name: Option<&str>) -> Delay {
+        self.take_delay(name, || {
             let stack = Stack::capture();
             with_tail_callers(&stack).unwrap_or(stack)
         })
@@ -149,12 +150,16 @@ impl LockHook {
     /// Takes the accumulated delay. If threads still wait and one may be slow to wake, also stores
     /// the stack that `holder` returns.
     #[inline(always)]
-    fn take_delay(&self, holder: impl FnOnce() -> Stack) -> Delay {
-        let delay = self.counter.take(now());
+    fn take_delay(&self, name: Option<&str>, holder: impl FnOnce() -> Stack) -> Delay {
+        let now = now();
+        let delay = self.counter.take(now);
         let is_wanted =
             self.last_holder.take_request() || delay.nanoseconds >= MIN_DELAY_FOR_STACK_NANOS;
         if is_wanted && self.counter.has_waiters() {
             let stack = Some(holder()).filter(|stack| stack.thread().is_some());
+            if let Some(stack) = stack.as_ref().filter(|_| BLOCKED.is_enabled()) {
+                blocked::charge(self, name, stack, (delay.nanoseconds, now));
+            }
             self.last_holder.with(|last_holder| mem::replace(last_holder, stack));
         }
         self.clear_last_holder_if_idle();
@@ -196,7 +201,7 @@ pub struct LockWait<'a> {
     hook: &'a LockHook,
     name: Option<&'a str>,
     /// `Some` while the wait is being recorded. There is no registration if the counter was full.
-    open: Option<(Timer, Option<Registration>)>,
+    open: Option<(Timer, Option<Registration>, Option<Seat>)>,
 }
 
 impl<'a> LockWait<'a> {
@@ -240,9 +245,10 @@ impl<'a> LockWait<'a> {
             let event = event.labels(label.as_slice());
             let timer = if let Some(stack) = stack { event.at(stack) } else { event }.time();
             os::local().in_lock_wait.store(true, Relaxed);
-            let registration = counter.add_waiter(now().saturating_sub(so_far));
+            let since = now().saturating_sub(so_far);
+            let (seat, registration) = (Seat::take(self.hook, since), counter.add_waiter(since));
             counter.count_waits(registration.is_some().into());
-            self.open = Some((timer, registration));
+            self.open = Some((timer, registration, seat));
         }
         // Cancel the registration from the spinning, by ending it at its own start. It would
         // include the time that the timer took to capture its stack, which the waiter's side leaves
@@ -256,7 +262,7 @@ impl<'a> LockWait<'a> {
     #[inline(never)]
     fn end(&mut self, acquired: bool) {
         os::local().in_lock_wait.store(false, Relaxed);
-        let Some((timer, Some(registration))) = self.open.take() else { return };
+        let Some((timer, Some(registration), _)) = self.open.take() else { return };
         let now = now();
         // Use the timer's duration, so that holders are charged exactly what the waiter recorded.
         // `end` may be later than `now`, if the waiter was delayed between starting the timer and

@@ -6,6 +6,7 @@
 //! | `kinds` | The kinds for the waiter's side and the holder's side |
 //! | `delay_counter` | Adds up a lock's waiting time until a holder is charged for it |
 //! | `last_holder` | Keeps the stack of the last unlock, for the time that a waiter takes to wake |
+//! | `blocked` | Charges a holder in each operation that waits for it |
 //! | `hook` | [`LockHook`]: what a lock calls around a wait and around an unlock |
 //! | `spinning` | Samples the waits that end while the waiter is still spinning |
 //! | `table` | Has a hook for each lock that has none of its own |
@@ -13,6 +14,7 @@
 //! | `futex`, `pthread` | Report Rust's and C's locks to that table |
 //! | `foreign` | Puts those two in the way of the program's calls |
 
+mod blocked;
 mod delay_counter;
 mod foreign;
 #[cfg(tuned)]
@@ -36,7 +38,7 @@ pub(super) use spinning::SpinningWait;
 use std::time::Duration;
 
 use self::foreign::ForeignLocks;
-use self::kinds::{DELAYS, WAITS};
+use self::kinds::{BLOCKED, DELAYS, WAITS};
 use crate::{Sampling, Source, Subscription};
 
 /// About the time that it takes to put a thread to sleep and wake it. With this threshold a thread
@@ -82,6 +84,7 @@ const DEFAULT_THRESHOLD: Duration = Duration::from_micros(10);
 pub struct Contention {
     sampling: Sampling,
     pub(crate) rebinds: bool,
+    labels_durations: bool,
 }
 
 impl Default for Contention {
@@ -101,7 +104,7 @@ impl Contention {
 
     /// Records every wait, however short.
     pub const fn exact() -> Self {
-        Self { sampling: Sampling::ALL, rebinds: true }
+        Self { sampling: Sampling::ALL, rebinds: true, labels_durations: false }
     }
 
     /// Whether to see the locks that have no hook, by pointing the program's imports of `syscall` and
@@ -111,6 +114,23 @@ impl Contention {
         self.rebinds = rebind;
         self
     }
+
+    /// Whether each wait gets the label `duration`, as with [`Subscription::duration_labels`]. That gives
+    /// percentiles by lock and by stack. It does not by default.
+    #[must_use]
+    pub const fn duration_labels(mut self, add: bool) -> Self {
+        self.labels_durations = add;
+        self
+    }
+}
+
+/// For a recorder that has operations: who held the locks that they waited for, if it has `Contention`.
+pub(super) fn blocked_by() -> Subscription {
+    /// A holder records this while it has the lock, which then takes about a thousandth longer.
+    const THRESHOLD_NANOS: u64 = 100_000;
+
+    let subscription = Subscription::new(&BLOCKED).in_hook().only_beside((&WAITS).into());
+    subscription.sampling(Sampling::by_weight(0, THRESHOLD_NANOS))
 }
 
 impl Source for Contention {
@@ -122,12 +142,13 @@ impl Source for Contention {
                 false => subscription,
             }
         };
-        vec![subscribe(&DELAYS), subscribe(&WAITS)]
+        vec![subscribe(&DELAYS), subscribe(&WAITS).duration_labels(self.labels_durations)]
     }
 
     fn before_start(&mut self) {
         if !WAITS.is_enabled() {
             delay_counter::reset_all();
+            blocked::forget_waiters();
         }
     }
 }

@@ -9,7 +9,6 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::Stack;
-use crate::buffer::Site;
 use crate::record::StackInternals;
 use crate::symbols::sleeps;
 use crate::unwind::Frame;
@@ -41,7 +40,7 @@ impl SleeperFrames {
             // In a run of words, all the names come first.
             let (names, frames) = encoding::split(site.words());
             let parts = [&short_name(sleeps::UNCONFIRMED), names, &self.0, Frame::as_bits(frames)];
-            Site::new(site.thread(), &parts, site.labels())
+            site.derive(&parts, site.labels())
         }))
     }
 }

@@ -57,7 +57,7 @@ use self::client::{Client, ClientConfig, ClientId, ProfileCall};
 pub(super) use self::client::{SourceType, WallMode};
 pub(super) use self::kinds::{CPU, IDLE, STATE, THREADS, WALL};
 use crate::expert::{Draft, Outlet, now};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Stack};
 
 /// The intervals that a user may ask for. With a shorter one, the program would do little but be
 /// sampled.
@@ -107,6 +107,15 @@ impl SamplerHandle {
         platform::add_client(client.clone())?;
         self.client = Some(client);
         Ok(())
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.client.is_some()
+    }
+
+    /// The present stacks of the threads with these IDs, for a started handle of `SourceType::Threads`.
+    pub fn stacks_of(&self, threads: Vec<u32>) -> Vec<Stack> {
+        platform::stacks_of(threads)
     }
 
     pub fn flush(&self) {

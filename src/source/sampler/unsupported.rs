@@ -3,7 +3,7 @@
 
 use super::client::{Client, ProfileCall, SourceType};
 use crate::expert::Draft;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Stack};
 
 pub(super) fn before_start(_: SourceType) {}
 
@@ -22,3 +22,7 @@ pub(super) fn remove_client(_: &Client) {}
 pub(super) fn flush(_: &Client) {}
 
 pub(super) fn before_profile(_: &Client, _: ProfileCall, _: &mut Draft<'_>) {}
+
+pub(super) fn stacks_of(_: Vec<u32>) -> Vec<Stack> {
+    Vec::new()
+}

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::thread::Builder;
 use std::time::Duration;
 
-use stack_recorder::{Await, Labels, Markers, sync};
+use stack_recorder::{Labels, Markers, Operation, sync};
 
 use super::{Context, HELD, NOTES, Round, note, room, work};
 use crate::fixture;
@@ -129,7 +129,8 @@ pub fn tasks(_: &Context) -> Round {
             tokio::time::sleep(Duration::from_millis(fastrand::u64(..2))).await;
             work();
         };
-        let [cancelled, awaited @ ..] = [(); 8].map(|()| runtime.spawn(Await::track(task())));
+        let [cancelled, awaited @ ..] =
+            [(); 8].map(|()| runtime.spawn(Operation::track("task", task())));
         runtime.block_on(async {
             tokio::task::yield_now().await;
             cancelled.abort();

@@ -56,6 +56,7 @@ int main(void) {
     OK(stackrec_builder_add_wall(builder, 0));
     OK(stackrec_builder_add_cpu(builder, 2000000));
     OK(stackrec_builder_add_threads(builder));
+    OK(stackrec_builder_add_latency(builder));
     OK(stackrec_builder_set(builder, STACKREC_SET_RAW_SAMPLES, 100000));
     OK(stackrec_builder_set(builder, STACKREC_SET_THREAD_LABELS, 1));
     OK(stackrec_builder_trace_file(builder, "tour.pftrace"));
@@ -70,7 +71,14 @@ int main(void) {
     in_record((int64_t[]){1, 4096});
     OK(stackrec_labels_leave(&scope));
     OK(stackrec_labels_leave(&scope));
+
+    stackrec_operation operation;
+    FAILS(NULL, stackrec_operation_begin(NULL, NULL, &operation));
+    OK(stackrec_operation_end(&operation));
+    OK(stackrec_operation_begin("save", "A-17", &operation));
     in_record((int64_t[]){1, 4});
+    OK(stackrec_operation_end(&operation));
+    OK(stackrec_operation_end(&operation));
 
     in_event(&(stackrec_event){&(stackrec_label){"table", "users", 0}, 1, .payload = "SELECT 1", 9});
     in_event(&(stackrec_event){0});

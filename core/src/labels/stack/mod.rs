@@ -1,7 +1,7 @@
-//! Gives each thread a [`LabelStack`], which its own records and samplers on other threads read.
-//! Any context, except [`LabelStack::copy_from_thread`].
+//! Gives each thread a [`LabelStack`] and a list of operations, which its own records and samplers on
+//! other threads read. Any context, except [`LabelStack::copy_from_thread`] and [`follow_forks`].
 //!
-//! Each stack is in a page of its own. Pages are never unmapped, so a reader needs no reference
+//! The two are in a `Page`, which is a mapping of its own. Pages are never unmapped, so a reader needs no reference
 //! count. Once a thread is gone, its page passes to a new thread.
 
 #[cfg(test)]
@@ -16,14 +16,16 @@ pub use seqlock::LabelStack;
 pub(super) use seqlock::Pushed;
 
 use crate::local::{Local, local};
-use crate::os;
+use crate::operation::entered::Entered;
+use crate::operation::raw::RawOperation;
+use crate::os::{self, ForkHook};
 use crate::thread::thread_is_gone;
 
 /// What `seqlock` takes from its parent module, and `model` replaces.
 mod shared {
     pub use std::sync::atomic::{AtomicU64, fence};
 
-    /// With this many words, a `Page` is 4 KiB.
+    /// With this many words, only a nearly full stack touches more than 4 KiB of its `Page`.
     pub const WORDS: usize = 509;
     /// If a thread changes its labels during each of this many attempts to read them, the reader
     /// takes it to have none.
@@ -36,14 +38,48 @@ const LISTS: usize = 64;
 static PAGES: [AtomicPtr<Page>; LISTS] = [const { AtomicPtr::new(ptr::null_mut()) }; LISTS];
 
 #[repr(C)]
-struct Page {
+pub(crate) struct Page {
     /// The thread's ID, or zero for none.
     owner: AtomicU32,
     next: AtomicPtr<Page>,
-    stack: LabelStack,
+    pub operations: Entered,
+    pub stack: LabelStack,
 }
 
-const _: () = assert!(size_of::<Page>() <= 4096);
+impl Page {
+    /// The page of the thread that has this `Local`, if it has one. Any context.
+    #[inline(always)]
+    pub fn of(local: &Local) -> Option<&'static Self> {
+        // SAFETY: only `claim` stores anything but null in this word, and pages are never unmapped.
+        unsafe { local.labels.load(Relaxed).cast::<Self>().as_ref() }
+    }
+
+    /// The calling thread's page. `None` if none can be mapped. Any context.
+    #[inline(always)]
+    pub fn current_or_new() -> Option<&'static Self> {
+        Self::of(local()).or_else(claim)
+    }
+
+    /// What `read` finds in the page of the thread with this ID. Any context.
+    fn read<R>(thread: u32, read: impl FnOnce(&Self) -> Option<R>) -> Option<R> {
+        let is_owned = |page: &&Page| page.owner.load(Acquire) == thread;
+        let page = list_of(thread).find(is_owned)?;
+        // The owner is checked again, since the thread may end meanwhile and its page pass on.
+        read(page).filter(|_| is_owned(&page))
+    }
+}
+
+/// The innermost operation of the thread with this ID. Any context.
+pub fn operation_of_thread(thread: u32) -> Option<RawOperation> {
+    Page::read(thread, |page| page.operations.pin_innermost())
+}
+
+/// Makes a forked child keep its thread's labels and operations. Call it before any are entered,
+/// which may be in a signal handler, where no hook can be installed.
+pub fn follow_forks() {
+    static FORK_HOOK: ForkHook = ForkHook::new(after_fork);
+    FORK_HOOK.install();
+}
 
 impl LabelStack {
     /// The calling thread's stack, if it ever had labels. Any context.
@@ -54,17 +90,17 @@ impl LabelStack {
 
     /// As [`current`](Self::current), for a caller that has looked up its `Local` already. Any context.
     #[inline(always)]
+    #[expect(clippy::manual_map, reason = "a closure would be a call in unoptimized code")]
     pub fn of(local: &Local) -> Option<&'static Self> {
-        // SAFETY: only `claim` stores anything but null in this word, and pages are never unmapped.
-        unsafe { local.labels.load(Relaxed).cast::<Self>().as_ref() }
+        match Page::of(local) {
+            Some(page) => Some(&page.stack),
+            None => None,
+        }
     }
 
     /// Copies the encoded labels of the thread with this ID.
     pub fn copy_from_thread(thread: u32) -> Vec<u64> {
-        let is_owned = |page: &&Page| page.owner.load(Acquire) == thread;
-        // The owner is checked again, since the thread may end meanwhile and its page pass on.
-        let read = |page: &Page| page.stack.read().filter(|_| is_owned(&page));
-        list_of(thread).find(is_owned).and_then(read).unwrap_or_default()
+        Page::read(thread, |page| page.stack.read()).unwrap_or_default()
     }
 }
 
@@ -75,9 +111,9 @@ fn list_of(thread: u32) -> impl Iterator<Item = &'static Page> {
     std::iter::successors(follow(&PAGES[thread as usize % LISTS]), move |page| follow(&page.next))
 }
 
-/// Gives the calling thread an empty label stack. `None` if no page can be mapped. Any context.
+/// Gives the calling thread an empty page. `None` if none can be mapped. Any context.
 #[cold]
-pub(super) fn claim() -> Option<&'static LabelStack> {
+fn claim() -> Option<&'static Page> {
     let me = os::thread_id();
     let take_over = |page: &&Page| {
         let owner = page.owner.load(Relaxed);
@@ -89,13 +125,14 @@ pub(super) fn claim() -> Option<&'static LabelStack> {
     let inherited = list_of(me).find(|page| page.owner.load(Relaxed) == me);
     let page = inherited.or_else(|| list_of(me).find(take_over)).or_else(|| add_page(me))?;
     page.stack.clear();
-    let mine = ptr::from_ref(&page.stack).cast_mut().cast();
+    page.operations.restore(&[]);
+    let mine = ptr::from_ref(page).cast_mut().cast();
     // A signal handler may have claimed another page meanwhile.
     match local().labels.compare_exchange(ptr::null_mut(), mine, Relaxed, Relaxed) {
         Err(other) if other != mine => page.owner.store(0, Release),
         _ => {}
     }
-    LabelStack::current()
+    Page::of(local())
 }
 
 /// Maps a page and puts it at the head of its owner's list. Any context.
@@ -111,13 +148,17 @@ fn add_page(owner: u32) -> Option<&'static Page> {
     Some(page)
 }
 
-/// In a forked child, moves the labels to a page under the thread's new ID. Any context.
-pub(super) extern "C" fn after_fork() {
-    let Some(old) = LabelStack::current() else { return };
+/// In a forked child, moves what the thread is inside to a page under its new ID. Any context.
+extern "C" fn after_fork() {
+    let Some(old) = Page::of(local()) else { return };
     local().labels.store(ptr::null_mut(), Relaxed);
-    // The length is read before `claim`, which may take over the old page and set it to zero.
-    let words = old.words();
-    if let Some(new) = claim() {
-        new.fill(words);
+    // These are read before `claim`, which may take over the old page and empty it.
+    let (words, operations) = (old.stack.words(), old.operations.save());
+    match claim() {
+        Some(new) => {
+            new.stack.fill(words);
+            new.operations.restore(&operations);
+        }
+        None => local().operation.store(ptr::null_mut(), Relaxed),
     }
 }

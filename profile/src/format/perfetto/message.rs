@@ -222,6 +222,9 @@ pub(super) struct Label {
     pub text: Option<Vec<u8>>,
     #[prost(bytes = "vec", tag = "10")]
     pub key: Vec<u8>,
+    /// Of the number. Perfetto's `DebugAnnotation`, whose other fields these are, has no such tag.
+    #[prost(bytes = "vec", tag = "1000")]
+    pub unit: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -84,7 +84,9 @@ pub(super) fn parts(
         columns = columns.end..columns.end + sample_types.len();
         let has_value =
             |sample: &Sample<'_>| sample.values()[columns.clone()].iter().any(|&it| it != 0);
-        let samples = Vec::from_iter(profile.samples().filter(has_value));
+        // Each of the slowest operations has an ID of its own, which would begin a series.
+        let is_sent = sample_types[0].kind() != "slowest";
+        let samples = Vec::from_iter(profile.samples().filter(|it| is_sent && has_value(it)));
         let (series, mut parts) =
             (Series::of(profile, columns.clone(), &samples, tags), Vec::new());
         samples

@@ -48,7 +48,7 @@ enum Attempt {
 
 impl ThreadDump {
     /// Begins a dump. `caller` is the ID and the stack of the thread that waits for it.
-    pub fn new(threads: &[SampledThread], caller: (u32, Stack)) -> Self {
+    pub fn new<'a>(threads: impl Iterator<Item = &'a SampledThread>, caller: (u32, Stack)) -> Self {
         let mut dump = Self { pending: HashMap::new(), stacks: Vec::new(), began: None };
         for thread in threads {
             if thread.id == caller.0 {

@@ -153,7 +153,7 @@ pub(super) fn before_profile(client: &Client, call: ProfileCall, draft: &mut Dra
         |it: &&Client| Checkpoint { source: it.config.source, profile: Some((it.id, call)) };
     let checkpoints: Vec<_> = served.iter().map(checkpoint).collect();
     let answer = thread.run(&served, move |sampler| {
-        let stacks = own_stack.map(|stack| sampler.dump_stacks((caller, stack)));
+        let stacks = own_stack.map(|stack| sampler.dump_stacks((caller, stack), |_| true));
         let previews = (!checkpoints.is_empty()).then(|| sampler.checkpoint(&checkpoints, caller));
         (stacks, previews, sampler.warnings(source, since))
     });
@@ -161,6 +161,13 @@ pub(super) fn before_profile(client: &Client, call: ProfileCall, draft: &mut Dra
     stacks.iter().flatten().for_each(|stack| draft.add(&THREADS, stack, [1]));
     previews.iter().flatten().for_each(|sample| sample.preview_in(draft));
     warnings.into_iter().for_each(|warning| draft.warn(warning));
+}
+
+/// The present stacks of the threads with these IDs, of which the caller is none.
+pub(super) fn stacks_of(threads: Vec<u32>) -> Vec<Stack> {
+    let caller = (os::thread_id(), Stack::default());
+    let dump = move |sampler: &mut Sampler| sampler.dump_stacks(caller, |id| threads.contains(&id));
+    lock_sampler().as_ref().and_then(|thread| thread.run(&[], dump)).unwrap_or_default()
 }
 
 impl SamplerThread {

@@ -245,14 +245,18 @@ impl Sampler {
         self.clients.take_deliveries(asking)
     }
 
-    /// Returns every thread's current stack, labelled with its state. `caller` is the ID and the
+    /// Returns each wanted thread's stack, labelled with its state. `caller` is the ID and the
     /// stack of the thread that waits for the answer. Rounds go on while this waits for running
     /// threads.
-    pub fn dump_stacks(&mut self, caller: (u32, Stack)) -> Vec<Stack> {
+    pub fn dump_stacks(
+        &mut self,
+        caller: (u32, Stack),
+        is_wanted: impl Fn(u32) -> bool,
+    ) -> Vec<Stack> {
         self.check_signals();
         let (threads, mut round) = self.begin_pass(Some(caller.0));
         threads.update(&mut round);
-        let mut dump = ThreadDump::new(threads.all(), caller);
+        let mut dump = ThreadDump::new(threads.all().iter().filter(|it| is_wanted(it.id)), caller);
         self.is_dumping = true;
         loop {
             let (threads, mut round) = self.begin_pass(None);

@@ -380,7 +380,9 @@ impl Decoder {
                     || Value::Text(String::from_utf8_lossy(&label.text.unwrap_or_default()).into());
                 (
                     String::from_utf8_lossy(&label.key).into_owned(),
-                    label.number.map_or_else(text_value, Value::Number),
+                    label.number.map_or_else(text_value, |number| {
+                        Value::Number(number, String::from_utf8_lossy(&label.unit).into())
+                    }),
                 )
             });
             sequence.label_sets.insert(set.id, self.totals.label_sets.intern(labels.collect()));

@@ -16,7 +16,8 @@ use crate::profile::{KindId, Label, LocationId, ProfileBuilder, RawDetail, Timel
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Value {
     Text(String),
-    Number(i64),
+    /// With its unit.
+    Number(i64, String),
 }
 
 /// A thread or a process: its ID, and its name as an index into `Totals::names`.
@@ -155,7 +156,7 @@ impl Totals {
     pub fn static_locks(&self) -> impl Iterator<Item = (&str, u64)> {
         self.label_sets.all().iter().flatten().filter_map(|(key, value)| match value {
             Value::Text(text) => crate::symbols::static_locks::parse(key, text),
-            Value::Number(_) => None,
+            Value::Number(..) => None,
         })
     }
 
@@ -165,7 +166,7 @@ impl Totals {
         let of_text = |text: &str| 1 + text.len() as u64 / 16;
         let of_label = |(key, value): &(String, Value)| match value {
             Value::Text(text) => of_text(key) + of_text(text),
-            Value::Number(_) => of_text(key),
+            Value::Number(_, unit) => of_text(key) + of_text(unit),
         };
         let of_sets = self.label_sets.all().iter().map(|set| set.iter().map(of_label).sum());
         let of_sets: Vec<u64> = of_sets.collect();
@@ -299,7 +300,7 @@ impl Totals {
     fn labels(&self, key: &Key, with_process: bool) -> Vec<Label<'_>> {
         let own = self.label_sets.get(key.labels).iter().map(|(key, value)| match value {
             Value::Text(text) => Label::text(key, text),
-            Value::Number(number) => Label::number(key, *number, ""),
+            Value::Number(number, unit) => Label::number(key, *number, unit),
         });
         let mut labels: Vec<_> = own.collect();
         let process = with_process.then_some((key.process, PROCESS_ID, PROCESS_NAME));

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use crate::{FrameRule, LabelValue, Mapping, Timeline};
+use crate::{FrameRule, Label, Mapping, Timeline};
 
 /// What a recording says about itself, before its first sample.
 #[derive(Clone, Debug)]
@@ -120,6 +120,6 @@ pub trait Resolver {
     /// Calls `add` with the frames of the stack, leaf first.
     fn frames(&mut self, stack: &[u64], add: &mut dyn FnMut(Frames<'_>));
 
-    /// Calls `add` with the key and the value of each label.
-    fn labels(&mut self, labels: &[u64], add: &mut dyn FnMut(&str, LabelValue<'_>));
+    /// Calls `add` with each label.
+    fn labels(&mut self, labels: &[u64], add: &mut dyn FnMut(Label<'_>));
 }

@@ -194,7 +194,7 @@ impl Tables {
         let set = self.label_sets.len() as u32;
         let (words, mut labels) = (self.label_words.get(set), Vec::new());
         if !words.is_empty() {
-            resolver.labels(words, &mut |key, value| {
+            resolver.labels(words, &mut |crate::Label { key, value, unit }| {
                 if let LabelValue::Text(text) = value
                     && let Some((file_name, offset)) = static_locks::parse(key, text)
                     && seen.static_locks.len() < MAX_STATIC_LOCKS
@@ -205,7 +205,7 @@ impl Tables {
                     LabelValue::Text(text) => (Some(text.into()), None),
                     LabelValue::Number(number) => (None, Some(number)),
                 };
-                labels.push(Label { key: key.into(), text, number });
+                labels.push(Label { key: key.into(), text, number, unit: unit.into() });
             });
         }
         self.bytes += 3 * size_of_val(words) + labels.len() * size_of::<Label>() + 3 * ENTRY_BYTES;

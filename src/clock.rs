@@ -1,6 +1,7 @@
-//! The monotonic clock, at a third of its cost on a thread that reads it often.
+//! The monotonic clock, at a third of its cost on a thread that reads it often. Not for signal
+//! handlers, since a plugin's thread-locals may allocate.
 //!
-//! A wait needs three times: its start, its wake and the next poll. So each thread keeps an *anchor*,
+//! An operation needs two times, and a task's wait three. So each thread keeps an *anchor*,
 //! a reading of the monotonic clock and the cycle counter at one instant, and for a moment after it
 //! reads only the counter. The error does not add up, because each anchor is a true reading. Two
 //! readings may be out of order by that error, which is some tens of nanoseconds.
@@ -37,7 +38,7 @@ thread_local! {
 
 /// Nanoseconds on the monotonic clock.
 #[inline(always)]
-pub(super) fn now() -> u64 {
+pub(crate) fn now() -> u64 {
     // SAFETY: the cell has no destructor, and is not written while this reference is used.
     let anchor = unsafe { &*ANCHOR.with(Cell::as_ptr) };
     // Without an anchor, the counter may be one that must not be read.

@@ -1,0 +1,94 @@
+//! The operations that a thread is inside. Any context.
+//!
+//! Only the thread itself and its signal handlers change its list, and a handler leaves the list as it
+//! found it. The list holds no references: whoever enters a cell keeps one until it has left. The
+//! innermost cell is also in `Local::operation`, where a record finds it with one load.
+
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use super::raw::RawOperation;
+use crate::labels::stack::Page;
+use crate::local::local;
+
+/// Operations that nest deeper than this are counted, but their samples go to the last that fits.
+const MAX_DEPTH: usize = 16;
+
+/// Zeros are an empty list. The places from `len` on are null.
+#[derive(Debug)]
+pub(crate) struct Entered {
+    len: AtomicUsize,
+    cells: [AtomicPtr<AtomicUsize>; MAX_DEPTH],
+}
+
+impl Entered {
+    #[inline]
+    fn innermost(&self) -> *mut AtomicUsize {
+        let last = self.cells.get(self.len.load(Acquire).wrapping_sub(1));
+        last.map_or(ptr::null_mut(), |cell| cell.load(Acquire))
+    }
+
+    /// A copy of the list, for [`restore`](Self::restore).
+    pub fn save(&self) -> [*mut AtomicUsize; MAX_DEPTH] {
+        self.cells.each_ref().map(|cell| cell.load(Relaxed))
+    }
+
+    /// Replaces the list, for a page that has a new owner.
+    pub fn restore(&self, cells: &[*mut AtomicUsize]) {
+        let mut given = cells.iter().copied();
+        self.cells.iter().for_each(|to| to.store(given.next().unwrap_or(ptr::null_mut()), Relaxed));
+        self.len.store(cells.iter().take_while(|cell| !cell.is_null()).count(), Release);
+    }
+
+    /// A reference to the innermost operation, for any thread.
+    pub fn pin_innermost(&self) -> Option<RawOperation> {
+        let cell = NonNull::new(self.innermost())?;
+        // SAFETY: only cells are entered.
+        let pinned = unsafe { RawOperation::pin(cell) }?;
+        // The cell may have passed to another operation meanwhile.
+        (self.innermost() == cell.as_ptr()).then_some(pinned)
+    }
+}
+
+/// Makes this the calling thread's innermost operation.
+///
+/// # Safety
+/// The caller keeps a reference to the cell until it has called [`leave`] on this thread.
+#[inline]
+pub(crate) unsafe fn enter(cell: &RawOperation) {
+    let Some(Page { operations: list, .. }) = Page::current_or_new() else { return };
+    let (len, cell) = (list.len.load(Relaxed), cell.as_ptr().as_ptr());
+    if let Some(place) = list.cells.get(len) {
+        // The place is claimed before it is filled, or a signal handler could take it too.
+        list.len.store(len + 1, Release);
+        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+        place.store(cell, Release);
+        local().operation.store(cell, Release);
+    }
+}
+
+/// Undoes the latest [`enter`] of this cell. Others that were entered since stay entered.
+#[inline]
+pub(crate) fn leave(cell: &RawOperation) {
+    let local = local();
+    let Some(Page { operations: list, .. }) = Page::of(local) else { return };
+    let Some(used) = list.cells.get(..list.len.load(Relaxed)) else { return };
+    let is_it = |place: &AtomicPtr<AtomicUsize>| place.load(Relaxed) == cell.as_ptr().as_ptr();
+    let Some(at) = used.iter().rposition(is_it) else { return };
+    for (index, place) in used.iter().enumerate().skip(at) {
+        place
+            .store(used.get(index + 1).map_or(ptr::null_mut(), |next| next.load(Relaxed)), Release);
+    }
+    list.len.store(used.len() - 1, Release);
+    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+    local.operation.store(list.innermost(), Release);
+}
+
+/// A reference to the calling thread's innermost operation.
+#[inline]
+pub(crate) fn current() -> Option<RawOperation> {
+    // SAFETY: only cells are entered.
+    NonNull::new(local().operation.load(Relaxed))
+        .and_then(|cell| unsafe { RawOperation::pin(cell) })
+}
