@@ -16,6 +16,7 @@ pub use crate::labels::stack::{LabelStack, follow_forks, operation_of_thread};
 pub use crate::labels::{encoding, is_innermost_scope, labels_from_words, labels_in_operation};
 pub use crate::local::{Local, local, local_without_call};
 pub use crate::operation::OPERATIONS;
+pub use crate::operation::future::track_begun;
 pub use crate::operation::raw::{BegunOperation, OpenOperation, RawOperation};
 pub use crate::payload::write_payload;
 pub use crate::record::event::hold_keyed_and_hash_stack;

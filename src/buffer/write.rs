@@ -23,19 +23,20 @@ use crate::unwind::{self, Origin, StackBounds};
 #[inline(never)]
 pub(crate) unsafe fn record(record: &NewRecord<'_>) {
     // SAFETY: with `StackSource::Here`, the caller passes the registers of a live frame.
-    unsafe { write(record) }
+    unsafe { write(record) };
 }
 
 /// Adds a record to its row. If that fails for any reason (no stack, no free lane, no memory), the
-/// values go to their kind's counters, which the collector reports under `[lost]`.
+/// values go to their kind's counters, which the collector reports under `[lost]`. Says whether the record
+/// went to a log.
 ///
 /// # Safety
 /// As for [`record`].
 #[inline(always)]
-pub(crate) unsafe fn write(record: &NewRecord<'_>) {
+pub(crate) unsafe fn write(record: &NewRecord<'_>) -> bool {
     let local = os::local();
     if is_own_stack(local, record.source) {
-        return;
+        return false;
     }
     let written = with_enough_stack(
         #[inline(always)]
@@ -53,15 +54,16 @@ pub(crate) unsafe fn write(record: &NewRecord<'_>) {
                         None => record.source.operation(local),
                         given => given,
                     };
-                    writer.add(row, record, cell);
-                    Some(())
+                    Some(writer.add(row, record, cell))
                 },
             )
         },
     );
-    if !matches!(written, Some(Some(()))) {
+    let Some(Some(is_logged)) = written else {
         record.kind.losses().add(record.values, 0);
-    }
+        return false;
+    };
+    is_logged
 }
 
 /// Unoptimized, a record needs more stack than a signal handler may have. So such a build runs

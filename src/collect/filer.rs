@@ -2,6 +2,8 @@
 //! and duration, at once if those are known, and otherwise through `pending`.
 
 use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use stack_recorder_core::engine::OPERATIONS;
 
@@ -10,7 +12,7 @@ use super::running::RunningOperations;
 use super::{DataLoss, LevelSet, ReadMode, Store, Subscriber};
 use crate::buffer::operations::{Filing, OperationCell, Wanted};
 use crate::buffer::{CollectedSample, budget};
-use crate::kind::KindInternals;
+use crate::kind::{KindInternals, RecordDetail};
 use crate::os::{self, lock};
 
 /// A trace's regular flushes show an operation that is still running once it is this many nanoseconds old.
@@ -22,6 +24,8 @@ pub(super) struct Filer {
     pub has_operations: bool,
     pending: Mutex<Pending>,
     running: Mutex<RunningOperations>,
+    /// When the poll next gives the trace the samples of old operations, unless a flush comes first.
+    tracing_due: AtomicU64,
 }
 
 /// Calls `then` with a copy of the sample that has the labels of `filing`, and refers to no cell.
@@ -79,6 +83,10 @@ impl Subscriber {
         let mut filing = *sample.filing.unwrap_or(&Filing::NONE);
         if let Some(open) = filing.advance(sample.cell, wanted, None) {
             let limit = budget::pending_share(self.settings.memory_limit);
+            // It may be by itself only for another recorder's sake.
+            let is_wanted = |_: &_| matches!(self.wants(sample.kind), Some((_, detail)) if detail > RecordDetail::None);
+            let sample =
+                &CollectedSample { individual: sample.individual.filter(is_wanted), ..*sample };
             if lock(&self.filer.pending).add(sample, (filing, open), is_traced, limit) {
                 return;
             }
@@ -101,6 +109,10 @@ impl Subscriber {
     pub(super) fn poll_operations(&self, now: u64) {
         let ended = lock(&self.filer.pending).take_ended_and_due(now);
         self.refile(ended);
+        // A flight recorder has no regular flushes, which would turn old records into sums.
+        if self.sink().is_some() && now >= self.filer.tracing_due.load(Relaxed) {
+            self.trace_pending(now, false);
+        }
     }
 
     /// Call it before the buffers are read for a profile or a flush. A flush that is not `complete`
@@ -131,6 +143,7 @@ impl Subscriber {
                 self.keep_waiting(sample, waiting.cell(), is_traced);
             });
         }
+        lock(&self.filer.running).forget_unlogged(now, |sample| self.add(sample));
         if mode == ReadMode::Take {
             lock(&self.filer.running).take(now, |sample| self.add(sample));
         }
@@ -140,6 +153,13 @@ impl Subscriber {
     /// Gives the trace what belongs to open operations, after the buffers were read.
     pub(super) fn flush_operations(&self, now: u64, complete: bool) {
         self.refile(self.take_pending(|waiting| waiting.cell().end().is_some()));
+        self.trace_pending(now, complete);
+        lock(&self.filer.running).forget_unlogged(now, |sample| self.add(sample));
+        self.show_running(None, now);
+    }
+
+    fn trace_pending(&self, now: u64, complete: bool) {
+        self.filer.tracing_due.store(now + TRACED_AFTER / 2, Relaxed);
         let is_due = |cell: &OperationCell| complete || cell.start() + TRACED_AFTER < now;
         for waiting in self.take_pending(|it| it.has_untraced() && is_due(it.cell())) {
             waiting.for_each(|sample, is_traced| {
@@ -154,7 +174,6 @@ impl Subscriber {
                 self.keep_waiting(&CollectedSample { individual, ..*sample }, waiting.cell(), true);
             });
         }
-        self.show_running(None, now);
     }
 
     /// Puts back a sample that was taken out, for which there is room since it had some.

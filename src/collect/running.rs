@@ -16,9 +16,6 @@ use crate::buffer::operations::{
     Filing, Name, OperationCell, OperationRef, Wanted, open_operations,
 };
 
-/// If the record of an end has not come after this many nanoseconds, its log had no room for the cell.
-const MAX_DELAY: u64 = 1_000_000_000;
-
 struct Observed {
     cell: OperationRef,
     name: &'static Name,
@@ -48,20 +45,22 @@ impl RunningOperations {
 
     /// Gives `add` each operation's time since it was last taken, without a count.
     pub fn take(&mut self, now: u64, mut add: impl FnMut(&CollectedSample<'_>)) {
-        self.forget_lost(now);
         for observed in self.0.values_mut() {
             observed.taken += observed.show(0, now, &mut add);
         }
     }
 
     /// Gives `add` each operation as a level.
-    pub fn show(&mut self, now: u64, mut add: impl FnMut(&CollectedSample<'_>)) {
-        self.forget_lost(now);
+    pub fn show(&self, now: u64, mut add: impl FnMut(&CollectedSample<'_>)) {
         self.0.values().for_each(|observed| _ = observed.show(1, now, &mut add));
     }
 
-    fn forget_lost(&mut self, now: u64) {
-        self.0.retain(|_, it| it.cell.end().is_none_or(|(end, _)| now < end + MAX_DELAY));
+    /// Forgets the operations whose end was recorded whole, for lack of room in a log. Gives `add` what
+    /// must be withdrawn because it was taken before.
+    pub fn forget_unlogged(&mut self, now: u64, mut add: impl FnMut(&CollectedSample<'_>)) {
+        for (_, observed) in self.0.extract_if(|_, observed| observed.cell.is_unlogged()) {
+            observed.give([0, -(observed.taken as i64)], now, &mut add);
+        }
         self.0.shrink_to(4 * self.0.len());
     }
 }
@@ -71,10 +70,14 @@ impl Observed {
     fn show(&self, count: i64, now: u64, add: impl FnOnce(&CollectedSample<'_>)) -> u64 {
         let end = self.cell.end().map_or(now, |(end, _)| end);
         let time = end.saturating_sub(self.cell.start() + self.taken);
-        let (mut filing, values) = (Filing::NONE, [count, time as i64]);
+        self.give([count, time as i64], now, add);
+        time
+    }
+
+    fn give(&self, values: [i64; 2], now: u64, add: impl FnOnce(&CollectedSample<'_>)) {
+        let mut filing = Filing::NONE;
         filing.advance(Some(&self.cell), Wanted::ALL, Some(now));
         let plain = CollectedSample::at(None, (&OPERATIONS).into(), &values);
         add(&CollectedSample { frames: &self.name.stack, filing: Some(&filing), ..plain });
-        time
     }
 }

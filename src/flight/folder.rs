@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use super::dump::{Dumper, io_error};
 use crate::Error;
+use crate::background::with_own_descriptors;
 
 const PREFIX: &str = "flight-";
 const SUFFIX: &str = ".pftrace";
@@ -48,8 +49,12 @@ impl Folder {
         let renamed = dumped.and_then(|()| fs::rename(&unfinished, &path).map_err(failed));
         renamed.inspect_err(|_| _ = fs::remove_file(&unfinished))?;
 
-        let names = fs::read_dir(&self.path).map_err(failed)?.flatten();
-        let names = names.filter_map(|entry| entry.file_name().into_string().ok());
+        let list = || {
+            fs::read_dir(&self.path)
+                .map(|all| Vec::from_iter(all.flatten().map(|it| it.file_name())))
+        };
+        let names = with_own_descriptors(list).map_err(failed)?;
+        let names = names.into_iter().filter_map(|name| name.into_string().ok());
         // The new one stays even if the clock was set back.
         let mut others = Vec::from_iter(names.filter(|other| is_dump(other) && *other != name));
         others.sort_unstable();

@@ -126,6 +126,8 @@ pub(super) struct Contents {
 struct State {
     /// When the recorder began, or when the segment after the last dropped one was opened.
     complete_from: u64,
+    /// Whether that one was dropped for lack of room.
+    was_full: bool,
     began: u64,
     closed: VecDeque<Arc<Segment>>,
     closed_bytes: usize,
@@ -164,8 +166,9 @@ impl Ring {
         self.header.kinds.iter().position(|(known, _)| known.is(kind))
     }
 
-    /// Closes the newest segment, and drops those that are too old or too many.
-    fn rotate(&self, state: &mut State) {
+    /// Closes the newest segment, and drops those that are too many, or too old for a dump that ends at
+    /// `dump_end`.
+    fn rotate(&self, state: &mut State, dump_end: u64) {
         let mut full = std::mem::replace(&mut state.newest, Segment::opened_now());
         full.entries.shrink_to_fit();
         full.words.drop_index();
@@ -175,9 +178,11 @@ impl Ring {
         let (now, room) = (state.newest.opened, self.byte_limit - self.byte_limit / 8);
         while let Some(oldest) = state.closed.front() {
             let end = state.closed.get(1).map_or(now, |next| next.opened);
-            if state.closed_bytes <= room && end > now.saturating_sub(self.window) {
+            let is_wanted = end > dump_end.saturating_sub(self.window);
+            if state.closed_bytes <= room && is_wanted {
                 break;
             }
+            state.was_full = is_wanted;
             (state.closed_bytes, state.complete_from) = (state.closed_bytes - oldest.bytes(), end);
             state.closed.pop_front();
         }
@@ -190,14 +195,14 @@ impl Ring {
 
     pub(super) fn contents(&self, end: u64) -> Contents {
         let state = &mut *lock(&self.state);
-        self.rotate(state);
+        self.rotate(state, end);
         let wanted = end.saturating_sub(self.window).max(state.began);
         let start = wanted.max(state.complete_from).min(end);
         let date = SystemTime::now() - Duration::from_nanos(os::now() - start);
         let losses = state.losses.iter().filter(|&&(.., latest)| latest >= start);
         Contents {
             start: (start, date),
-            is_cut_short: start > wanted,
+            is_cut_short: start > wanted && state.was_full,
             segments: state.closed.iter().cloned().collect(),
             levels: state.levels.take().unwrap_or_default().complete,
             losses: losses.map(|&(kind, loss, count, _)| (kind, loss, count)).collect(),
@@ -224,7 +229,7 @@ impl TraceSink for Ring {
         if end.saturating_sub(state.newest.opened) > self.window / SEGMENTS
             || state.newest.bytes() > self.byte_limit / SEGMENTS as usize
         {
-            self.rotate(state);
+            self.rotate(state, state.newest.opened);
         }
         state.newest.add(kind, sample, &mut state.entry);
     }

@@ -4,11 +4,11 @@ use std::task::{Context, Poll};
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Method, Request};
-use stack_recorder_core::engine::OPERATIONS;
+use stack_recorder_core::engine::{OPERATIONS, OpenOperation, track_begun};
 
-use crate::{Labeled, Labels, Operation, TrackedOperation};
+use crate::{Labeled, Labels, TrackedOperation};
 
-/// A tower layer that makes each request an [`Operation`], from its arrival until the head of its response
+/// A tower layer that makes each request an [`Operation`](crate::Operation), from its arrival until the head of its response
 /// is ready.
 ///
 /// | The request | Is named |
@@ -72,22 +72,34 @@ impl<S: tower_service::Service<Request<B>>, B> tower_service::Service<Request<B>
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (mut name, mut id, mut labels) = (Text::<256>::new(), Text::<64>::new(), Labels::new());
-        let is_recorded = OPERATIONS.is_enabled();
-        let headers = request.headers();
-        let trace = if is_recorded || self.labels_trace_ids { trace_parent(headers) } else { None };
-        if let Some((trace_id, span_id)) = trace.filter(|_| self.labels_trace_ids) {
-            labels = labels.with("trace_id", trace_id).with("span_id", span_id);
+        let (headers, mut labels) = (request.headers(), Labels::new());
+        let operation = if OPERATIONS.is_enabled() { begin(name_parts(&request)) } else { None };
+        if operation.is_some() || self.labels_trace_ids {
+            let trace = trace_parent(headers);
+            if let Some((trace_id, span_id)) = trace.filter(|_| self.labels_trace_ids) {
+                labels = labels.with("trace_id", trace_id).with("span_id", span_id);
+            }
+            let id = trace.map(|(id, _)| id).or_else(|| header(headers, "x-request-id"));
+            operation.iter().zip(id).for_each(|(operation, id)| operation.set_id(id));
         }
-        if is_recorded {
-            name_parts(&request).into_iter().for_each(|part| name.push(part));
-            id.push(
-                trace.map(|(id, _)| id).or_else(|| header(headers, "x-request-id")).unwrap_or(""),
-            );
-        }
-        Operation::track(name.as_str(), labels.attach(self.inner.call(request)))
-            .with_id(id.as_str())
+        track_begun(operation, || {
+            let scope = labels.enter();
+            let future = self.inner.call(request);
+            drop(scope);
+            labels.attach(future)
+        })
     }
+}
+
+/// Begins an operation whose name is these parts, which are joined without an allocation.
+fn begin(parts: [&str; 3]) -> Option<OpenOperation> {
+    let (mut name, mut len) = ([0; 256], 0);
+    for part in parts {
+        let part = super::encoding::prefix(part, name.len() - len).as_bytes();
+        name[len..][..part.len()].copy_from_slice(part);
+        len += part.len();
+    }
+    OpenOperation::begin(str::from_utf8(&name[..len]).ok()?)
 }
 
 fn name_parts<B>(request: &Request<B>) -> [&str; 3] {
@@ -125,23 +137,4 @@ fn trace_parent(headers: &HeaderMap) -> Option<(&str, &str)> {
         fields.next().filter(|id| id.len() == digits && id.bytes().all(|it| it.is_ascii_hexdigit()))
     };
     id(32).zip(id(16))
-}
-
-/// Text on the stack, which is cut at `N` bytes. The request is gone by the time that its name is needed.
-struct Text<const N: usize>([u8; N], usize);
-
-impl<const N: usize> Text<N> {
-    fn new() -> Self {
-        Self([0; N], 0)
-    }
-
-    fn push(&mut self, text: &str) {
-        let text = super::encoding::prefix(text, N - self.1);
-        self.0[self.1..][..text.len()].copy_from_slice(text.as_bytes());
-        self.1 += text.len();
-    }
-
-    fn as_str(&self) -> &str {
-        str::from_utf8(&self.0[..self.1]).unwrap_or_default()
-    }
 }

@@ -91,7 +91,7 @@ unsafe fn record_event(event: &EventData<'_>, caller: &Registers, payload: Optio
             Some(span) if event.kind.labels_durations().load(Relaxed) => {
                 with_duration(record, span)
             }
-            _ => buffer::write(&record),
+            _ => _ = buffer::write(&record),
         }
     }
 }

@@ -52,7 +52,10 @@ pub(super) unsafe fn end(BegunOperation { cell, name, start }: BegunOperation, i
     // A recorder needs the cell if it has shown the operation, or to find the outer one's latency.
     record.cell = cell.as_deref().filter(|cell| is_observed || cell.outer().is_some());
     // SAFETY: the source is not `StackSource::Here`, so it has no registers to trust.
-    unsafe { buffer::write(&record) };
+    let is_logged = unsafe { buffer::write(&record) };
+    if let Some(cell) = record.cell.filter(|_| is_observed && !is_logged) {
+        cell.note_unlogged();
+    }
 
     if latency > name.slowest_above.load(Relaxed) {
         source::offer_slowest(name, (start, latency), outcome, cell.as_deref());

@@ -147,10 +147,9 @@ pub(crate) fn with_label_words(stack: &Stack, write: impl FnOnce(&mut dyn FnMut(
     }))
 }
 
-/// The same stack in another operation. At the memory limit it stays as it is. Any context.
+/// The same stack in another operation. Like any stack, it is empty at the memory limit. Any context.
 pub(crate) fn in_operation(stack: &Stack, operation: Option<&OperationCell>) -> Stack {
-    let moved = stack.site().and_then(|site| site.in_operation(operation));
-    moved.map_or_else(|| stack.clone(), |site| Stack::from_site(Some(site)))
+    Stack::from_site(stack.site().and_then(|site| site.in_operation(operation)))
 }
 
 /// A stack of names alone, leaf first, without a thread or labels.

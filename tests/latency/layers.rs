@@ -57,6 +57,7 @@ impl Service<Request<Body>> for Plain {
     }
 
     fn call(&mut self, _: Request<Body>) -> Self::Future {
+        ROWS.record([50]);
         std::future::ready(Ok(()))
     }
 }
@@ -97,7 +98,8 @@ fn a_request_is_named_by_its_route_and_never_by_what_a_client_chose() {
         );
         let traced = profile.filter(|sample| text(&sample, "trace_id") == Some(TRACE));
         assert_eq!(total_with(&traced, "rows", "span_id", Some("00f067aa0ba902b7")), 1);
-        assert_eq!(total_with(&profile, "rows", "trace_id", None), 1);
+        assert_eq!(total_with(&profile, "rows", "trace_id", None), 51);
+        assert_eq!(total_with(&profile, "rows", "operation", Some(names[2])), 50);
         assert!(
             [TRACE, "A-17"].iter().all(|id| total_with(&profile, "slowest", "id", Some(id)) > 0)
         );

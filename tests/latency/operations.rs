@@ -166,6 +166,46 @@ fn a_nested_operation_has_its_own_labels_and_those_of_the_outermost() {
 }
 
 #[test]
+fn entering_an_operation_again_hides_no_nested_one_however_deep() {
+    isolated(|| {
+        let recorder = builder().start().unwrap();
+        let request = Operation::begin("request");
+        let labels = Labels::current();
+        let query = Operation::begin("query");
+        let scopes = [(); 20].map(|()| labels.enter());
+        ROWS.record([1]);
+        drop((scopes, query));
+        ROWS.record([10]);
+        drop(request);
+        let profile = recorder.stop().unwrap();
+        assert_eq!(
+            ["query", "request"].map(|it| total_with(&profile, "rows", "operation", Some(it))),
+            [1, 10]
+        );
+    });
+}
+
+#[test]
+fn a_payload_may_end_the_operation_that_its_record_is_in() {
+    struct Ends(std::cell::Cell<Option<Operation>>);
+    impl stack_recorder::Payload<'_> for Ends {
+        fn write(&self, _: &mut stack_recorder::PayloadWriter<'_>) {
+            drop(self.0.take());
+            // This takes the first one's cell, if that is free.
+            drop(Operation::begin("second"));
+        }
+        fn read(_: &[u8]) -> Option<Self> {
+            None
+        }
+    }
+    isolated(|| {
+        let recorder = builder().raw_samples(10).start().unwrap();
+        ROWS.sample([1]).unwrap().record_with(&Ends(Some(Operation::begin("first")).into()));
+        assert_eq!(total_with(&recorder.stop().unwrap(), "rows", "operation", Some("first")), 1);
+    });
+}
+
+#[test]
 fn an_operation_that_begins_before_the_last_one_ends_is_no_part_of_it() {
     isolated(|| {
         let recorder = builder().memory_limit(16 << 20).start().unwrap();

@@ -131,3 +131,37 @@ fn a_long_operation_takes_room_for_its_stacks_and_not_for_its_records() {
         );
     });
 }
+
+#[test]
+fn an_operation_that_was_taken_counts_once_even_if_no_log_has_room() {
+    isolated(|| {
+        // The logs' share of this is less than one chunk.
+        let recorder = builder().memory_limit(400 << 10).start().unwrap();
+        let (began, operation) = (Instant::now(), Operation::begin("import"));
+        sleep(ms(300));
+        let taken = recorder.take().unwrap().total("latency").unwrap();
+        drop(operation);
+        let (took, last) = (began.elapsed(), recorder.stop().unwrap());
+        assert!(taken > 0 && !last.warnings().is_empty(), "{taken} {last}");
+        assert_eq!(last.total("operations"), Some(1));
+        assert_between("latency", taken + last.total("latency").unwrap(), ms(300), took);
+    });
+}
+
+#[test]
+fn another_recorders_raw_samples_do_not_fill_the_room_for_open_operations() {
+    isolated(|| {
+        let _other = StackRecorder::builder()
+            .register(&ROWS)
+            .raw_samples(1)
+            .symbolize(false)
+            .start()
+            .unwrap();
+        let recorder = builder().memory_limit(8 << 20).start().unwrap();
+        let operation = Operation::begin("batch");
+        (0..5000).for_each(|_| ROWS.record([1]));
+        recorder.snapshot().unwrap();
+        drop(operation);
+        assert_eq!(total_with(&recorder.stop().unwrap(), "rows", "outcome", None), 5000);
+    });
+}

@@ -43,7 +43,7 @@ fn serving() -> PprofService {
 }
 
 #[test]
-fn leaked_tasks_are_counted_and_a_select_counts_once_with_each_branch() {
+fn each_leaked_task_is_counted_and_a_select_counts_once_with_each_branch() {
     isolated(|| {
         let runtime = runtime();
         let recorder = builder().register(Tasks::default()).symbolize(true).start().unwrap();
@@ -135,6 +135,33 @@ fn a_late_await_profile_has_the_time_since_its_start_and_the_tasks_still_wake() 
         assert_between("forgotten", total_under(&profile, "await", "::forgotten"), ms(1000), took);
         NEVER.notify_waiters();
         tasks.into_iter().for_each(|task| runtime.block_on(task).unwrap());
+    });
+}
+
+#[test]
+fn a_late_await_profile_has_the_time_before_the_executor_polls_or_drops_a_task() {
+    isolated(|| {
+        let _service = serving();
+        let context = &mut Context::from_waker(Waker::noop());
+        let (mut polled, mut dropped) =
+            (Box::pin(Await::track(leaked())), Box::pin(Await::track(forgotten())));
+        assert!(
+            polled.as_mut().poll(context).is_pending()
+                && dropped.as_mut().poll(context).is_pending()
+        );
+        sleep(ms(200));
+        let began = Instant::now();
+        let recorder =
+            StackRecorder::builder().register(Await::default()).symbolize(false).start().unwrap();
+        sleep(ms(300));
+        assert!(polled.as_mut().poll(context).is_pending());
+        drop(dropped);
+        let mut profile = recorder.stop().unwrap();
+        let took = began.elapsed();
+        profile.symbolize();
+        for function in ["Notified", "::forgotten"] {
+            assert_between(function, total_under(&profile, "await", function), ms(300), took);
+        }
     });
 }
 

@@ -114,11 +114,11 @@ impl Labels {
                 encoding::count_oversized();
             }
         }
-        let operation = self.operation.clone();
-        if let Some(cell) = &operation {
+        let operation = match &self.operation {
             // SAFETY: the scope stays on this thread, and leaves the cell before its reference drops.
-            unsafe { entered::enter(cell) };
-        }
+            Some(cell) if unsafe { entered::enter(cell) } => Some(cell.clone()),
+            _ => None,
+        };
         LabelScope { pushed, operation, stays_on_thread: PhantomData }
     }
 }
@@ -162,9 +162,11 @@ pub fn labels_in_operation(labels: Labels, operation: Option<RawOperation>) -> L
     Labels { operation, ..labels }
 }
 
-/// Whether the scope's labels were entered, and no others have been entered since. Any context.
+/// Whether the scope's labels were entered, and no other labels or operation since. Any context.
 pub fn is_innermost_scope(scope: &LabelScope) -> bool {
-    LabelStack::current()
-        .zip(scope.pushed.as_ref())
-        .is_some_and(|(stack, set)| stack.ends_with(set))
+    let innermost = crate::local::local().operation.load(Relaxed);
+    scope.operation.as_ref().is_none_or(|own| own.as_ptr().as_ptr() == innermost)
+        && LabelStack::current()
+            .zip(scope.pushed.as_ref())
+            .is_some_and(|(stack, set)| stack.ends_with(set))
 }

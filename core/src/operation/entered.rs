@@ -5,8 +5,8 @@
 //! innermost cell is also in `Local::operation`, where a record finds it with one load.
 
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, compiler_fence};
 
 use super::raw::RawOperation;
 use crate::labels::stack::Page;
@@ -51,24 +51,28 @@ impl Entered {
     }
 }
 
-/// Makes this the calling thread's innermost operation.
+/// Makes this the calling thread's innermost operation. False if there is no room, or if the thread is
+/// inside it already, since it must then not hide the operations that are nested in it.
 ///
 /// # Safety
-/// The caller keeps a reference to the cell until it has called [`leave`] on this thread.
+/// After true, the caller keeps a reference to the cell until it has called [`leave`] on this thread.
 #[inline]
-pub(crate) unsafe fn enter(cell: &RawOperation) {
-    let Some(Page { operations: list, .. }) = Page::current_or_new() else { return };
+pub(crate) unsafe fn enter(cell: &RawOperation) -> bool {
+    let Some(Page { operations: list, .. }) = Page::current_or_new() else { return false };
     let (len, cell) = (list.len.load(Relaxed), cell.as_ptr().as_ptr());
-    if let Some(place) = list.cells.get(len) {
-        // The place is claimed before it is filled, or a signal handler could take it too.
-        list.len.store(len + 1, Release);
-        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
-        place.store(cell, Release);
-        local().operation.store(cell, Release);
+    let Some((used, [place, ..])) = list.cells.split_at_checked(len) else { return false };
+    if used.iter().any(|other| other.load(Relaxed) == cell) {
+        return false;
     }
+    // The place is claimed before it is filled, or a signal handler could take it too.
+    list.len.store(len + 1, Release);
+    compiler_fence(SeqCst);
+    place.store(cell, Release);
+    local().operation.store(cell, Release);
+    true
 }
 
-/// Undoes the latest [`enter`] of this cell. Others that were entered since stay entered.
+/// Undoes an [`enter`] that gave true. Others that were entered since stay entered.
 #[inline]
 pub(crate) fn leave(cell: &RawOperation) {
     let local = local();
@@ -81,7 +85,7 @@ pub(crate) fn leave(cell: &RawOperation) {
             .store(used.get(index + 1).map_or(ptr::null_mut(), |next| next.load(Relaxed)), Release);
     }
     list.len.store(used.len() - 1, Release);
-    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+    compiler_fence(SeqCst);
     local.operation.store(list.innermost(), Release);
 }
 

@@ -31,6 +31,18 @@ impl Operation {
     }
 }
 
+/// As [`Operation::track`], for an operation that has begun. The future is made inside it.
+#[inline]
+pub fn track_begun<F>(
+    open: Option<OpenOperation>,
+    make: impl FnOnce() -> F,
+) -> TrackedOperation<F> {
+    let inside = InPoll::enter(open.as_ref());
+    let future = make();
+    drop(inside);
+    TrackedOperation { tracker: RawTracker::default(), future, open }
+}
+
 /// A future that is an operation, made by [`Operation::track`].
 #[must_use = "futures do nothing unless they are polled"]
 pub struct TrackedOperation<F> {
@@ -54,10 +66,10 @@ struct InPoll<'a>(&'a RawOperation);
 
 impl<'a> InPoll<'a> {
     #[inline]
-    fn enter(cell: &'a RawOperation) -> Self {
+    fn enter(operation: Option<&'a OpenOperation>) -> Option<Self> {
+        let cell = operation?.cell()?;
         // SAFETY: the guard borrows a reference, is never forgotten, and leaves the cell as it drops.
-        unsafe { entered::enter(cell) };
-        Self(cell)
+        if unsafe { entered::enter(cell) } { Some(Self(cell)) } else { None }
     }
 }
 
@@ -79,7 +91,7 @@ impl<F: Future> Future for TrackedOperation<F> {
             let Self { tracker, future, open } = self.get_unchecked_mut();
             (tracker, Pin::new_unchecked(future), open)
         };
-        let inside = open.as_ref().and_then(OpenOperation::cell).map(InPoll::enter);
+        let inside = InPoll::enter(open.as_ref());
         let poll = match TASK_WATCHERS.load(Relaxed) == 0 && !tracker.is_filled {
             true => future.poll(context),
             false => poll_tracked(tracker, future, context),

@@ -5,7 +5,7 @@
 //! that cell is on top of its `entered` list, and each of its samples then refers to the cell.
 
 pub(crate) mod entered;
-mod future;
+pub(crate) mod future;
 pub(crate) mod raw;
 
 use std::fmt;
@@ -47,6 +47,7 @@ pub static OPERATIONS: Kind<2> =
 #[must_use = "the operation ends as soon as this is dropped"]
 pub struct Operation {
     open: Option<OpenOperation>,
+    is_entered: bool,
     stays_on_thread: PhantomData<*const ()>,
 }
 
@@ -56,11 +57,10 @@ impl Operation {
     #[inline]
     pub fn begin(name: &str) -> Self {
         let open = OpenOperation::begin(name);
-        if let Some(cell) = open.as_ref().and_then(OpenOperation::cell) {
-            // SAFETY: `drop` leaves the cell, on this thread, before it gives up its reference.
-            unsafe { entered::enter(cell) };
-        }
-        Self { open, stays_on_thread: PhantomData }
+        let cell = open.as_ref().and_then(OpenOperation::cell);
+        // SAFETY: `drop` leaves the cell, on this thread, before it gives up its reference.
+        let is_entered = cell.is_some_and(|cell| unsafe { entered::enter(cell) });
+        Self { open, is_entered, stays_on_thread: PhantomData }
     }
 
     /// Gives the operation an ID of up to 64 bytes, such as a trace's. It is kept only if the operation
@@ -76,7 +76,7 @@ impl Drop for Operation {
     #[inline]
     fn drop(&mut self) {
         if let Some(open) = self.open.take() {
-            open.cell().into_iter().for_each(entered::leave);
+            open.cell().filter(|_| self.is_entered).into_iter().for_each(entered::leave);
             open.end(!std::thread::panicking());
         }
     }

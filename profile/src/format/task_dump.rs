@@ -27,6 +27,9 @@ const HIDDEN: [&str; 8] = [
     OUTER.outcome,
 ];
 
+/// The most branches that are listed for a task.
+const MAX_BRANCHES: usize = 16;
+
 /// The tasks that have the same description.
 #[derive(Default)]
 struct Group {
@@ -112,8 +115,12 @@ fn describe_branches(branches: &[Sample<'_>]) -> String {
     let shared = stacks.iter().map(in_common).fold(shortest.saturating_sub(1), usize::min);
     let own = |stack: &Vec<_>| describe_frames(stack[..stack.len() - shared].iter().copied(), 6);
     let mut text = String::new();
-    for (number, branch) in (1..).zip(BTreeSet::from_iter(stacks.iter().map(own))) {
+    let distinct = BTreeSet::from_iter(stacks.iter().map(own));
+    for (number, branch) in (1..).zip(&distinct).take(MAX_BRANCHES) {
         let _ = write!(text, "    branch {number}:\n{branch}");
+    }
+    if distinct.len() > MAX_BRANCHES {
+        let _ = writeln!(text, "    and {} more branches", distinct.len() - MAX_BRANCHES);
     }
     text + &describe_frames(first[first.len() - shared..].iter().copied(), 4)
 }

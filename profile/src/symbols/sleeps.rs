@@ -102,7 +102,7 @@ impl Role {
 }
 
 /// Makes `a::Lock::wait::` of `<a::Lock<T> as b::Raw>::wait::<U>`.
-fn without_generic_arguments(function: &str) -> String {
+pub(super) fn without_generic_arguments(function: &str) -> String {
     let (mut path, mut depth, mut previous) = (String::new(), 0_usize, ' ');
     for letter in function.strip_prefix('<').unwrap_or(function).chars() {
         match letter {

@@ -5,6 +5,7 @@
 //! of the lock or the channel, so that their leaf is the code that unlocked or sent.
 
 use super::layers::is_layer;
+use super::sleeps::without_generic_arguments;
 use crate::profile::Profile;
 
 const KIND: &str = "await_delay";
@@ -13,7 +14,7 @@ const KIND: &str = "await_delay";
 const HOOK: &str = "await::delay::charge_waker";
 
 /// Parts of the names of the functions through which drivers wake.
-const DRIVERS: [&str; 12] = [
+const DRIVERS: [&str; 11] = [
     "tokio::runtime::time",
     "tokio::runtime::io::",
     "tokio::runtime::signal::",
@@ -23,9 +24,8 @@ const DRIVERS: [&str; 12] = [
     "tokio::runtime::task::core::Trailer",
     "tokio::signal::registry::",
     "async_io::reactor::",
-    "async_io::driver::",
     "futures_timer::",
-    "Header<M>::notify",
+    "async_task::header::Header",
 ];
 
 /// The crates and modules of async locks and channels. For inlined functions that have no path, each has
@@ -47,6 +47,7 @@ const PRIMITIVES: [(&str, &str); 13] = [
 ];
 
 fn is_driver(function: &str) -> bool {
+    let function = without_generic_arguments(function);
     DRIVERS.iter().any(|part| function.contains(part))
         || (function.contains("tokio::runtime::task::harness::") && function.contains("::complete"))
 }

@@ -106,6 +106,8 @@ impl Log {
         if tail.end > CHUNK - LARGEST_ENTRY || ONE_ENTRY_PER_CHUNK {
             self.add_chunk(tail)?;
         }
+        // The reference is taken first, since a payload may end the operation.
+        let cell = cell.map(OperationCell::share);
         let mut entry = LogEntry { row, payload_len: 0, parts: 0, is_individual, cpu: NO_CPU };
         // SAFETY: the chunk has room for the largest entry past its published end, which is aligned
         // and which the collector does not read. Its bytes are initialized, if only by the kernel.
@@ -144,9 +146,8 @@ impl Log {
                 }
                 (next, entry.payload_len) = (next.add(len.div_ceil(8)), len as u16);
             }
-            // The reference is taken last, since a payload may panic.
             if let Some(cell) = cell {
-                start.add(1).cast::<OperationRef>().write(cell.share());
+                start.add(1).cast::<OperationRef>().write(cell);
             }
             start.write(entry);
             tail.end = next.addr() - tail.chunk.addr();

@@ -254,9 +254,14 @@ impl Writer<'_> {
     }
 
     /// Adds a record to its row's sums, or to the log if a recorder wants the kind's records one by
-    /// one, or if it has a `cell`.
+    /// one, or if it has a `cell`. Says whether it went to the log.
     #[inline(always)]
-    pub fn add(&mut self, row: InArena<Row>, record: &NewRecord<'_>, cell: Option<&OperationCell>) {
+    pub fn add(
+        &mut self,
+        row: InArena<Row>,
+        record: &NewRecord<'_>,
+        cell: Option<&OperationCell>,
+    ) -> bool {
         let is_individual = record.kind.wants(RecordDetail::Record);
         if is_individual || cell.is_some() {
             if self
@@ -265,13 +270,14 @@ impl Writer<'_> {
                 .append(&mut self.own.tail, row, record, (is_individual, cell))
                 .is_some()
             {
-                return;
+                return true;
             }
             record.kind.losses().count(if is_individual { Loss::Detail } else { Loss::Labels });
         }
         if let Err(at) = row.add(record.values, 0) {
             self.add_past_overflow(row, record.values, at);
         }
+        false
     }
 
     /// Adds the values from `at` on to a newer row with the same key. The full row is left as it

@@ -5,9 +5,10 @@
 //! drops the last reference frees the cell, and no reference can be taken once the count is zero.
 
 use std::cell::UnsafeCell;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use stack_recorder_core::engine::{OPERATIONS, RawOperation};
@@ -26,10 +27,13 @@ const ENDED: u64 = 1 << 63;
 const CANCELLED: u64 = 1 << 62;
 /// A recorder has shown the operation while it was open, and so must be told when it ends.
 const OBSERVED: u64 = 1 << 61;
+/// There was no room to tell it, so the end was recorded without the cell.
+const UNLOGGED: u64 = 1 << 60;
 
 /// The most cells that one keeps alive through `outer`. A loop that begins each operation just before
-/// the last one ends would otherwise make an endless chain.
-const MAX_CHAIN: u8 = 4;
+/// the last one ends would otherwise make an endless chain. At this length it begins another, and what
+/// is nested in that one operation has no outer labels.
+const MAX_CHAIN: u16 = 1024;
 
 const ID_WORDS: usize = 8;
 
@@ -52,7 +56,7 @@ struct Header {
     /// For an operation, the outermost that was open around it. For a scope, the innermost.
     outer: Option<OperationRef>,
     /// How many cells `outer` leads to.
-    chain: u8,
+    chain: u16,
     /// That of the kind `OPERATIONS`, which tells apart the cells that a forked child has inherited.
     generation: u32,
     place: Place,
@@ -113,13 +117,13 @@ impl OperationCell {
     pub fn end(&self) -> Option<(u64, Outcome)> {
         let end = self.end.load(Acquire);
         let outcome = if end & CANCELLED == 0 { Outcome::Finished } else { Outcome::Cancelled };
-        (end & ENDED != 0).then_some((end % OBSERVED, outcome))
+        (end & ENDED != 0).then_some((end % UNLOGGED, outcome))
     }
 
     /// Ends it, and says whether it was [observed](Self::observe). Call it once.
     #[inline(always)]
     pub fn close(&self, time: u64, is_finished: bool) -> bool {
-        let end = ENDED | if is_finished { 0 } else { CANCELLED } | (time % OBSERVED);
+        let end = ENDED | if is_finished { 0 } else { CANCELLED } | (time % UNLOGGED);
         self.end.fetch_add(end, Release) & OBSERVED != 0
     }
 
@@ -133,6 +137,14 @@ impl OperationCell {
     #[inline(always)]
     pub fn is_observed(&self) -> bool {
         self.end.load(Relaxed) & OBSERVED != 0
+    }
+
+    pub fn note_unlogged(&self) {
+        self.end.fetch_or(UNLOGGED, Release);
+    }
+
+    pub fn is_unlogged(&self) -> bool {
+        self.end.load(Acquire) & UNLOGGED != 0
     }
 
     pub fn set_id(&self, id: &str) {
@@ -231,13 +243,21 @@ impl Deref for OperationRef {
 
 /// # Safety
 /// `count` begins a cell whose last reference has just gone.
-pub(crate) unsafe fn free(count: NonNull<AtomicUsize>) {
-    // SAFETY: nobody else can reach the cell, since a count of zero cannot be pinned.
-    unsafe {
-        let header = &mut *count.cast::<OperationCell>().as_ref().header.get();
-        let (outer, place) = (header.outer.take(), header.place);
-        CELLS.give_back(place);
-        drop(outer);
+pub(crate) unsafe fn free(mut count: NonNull<AtomicUsize>) {
+    // This is a loop, since dropping a long chain by recursion could overflow a signal's stack.
+    loop {
+        // SAFETY: nobody else can reach the cell, since a count of zero cannot be pinned. Its reference
+        // to the outer cell is given up here by hand.
+        unsafe {
+            let header = &mut *count.cast::<OperationCell>().as_ref().header.get();
+            let (outer, place) = (ManuallyDrop::new(header.outer.take()), header.place);
+            CELLS.give_back(place);
+            let Some(outer) = &*outer else { return };
+            count = outer.0.as_ptr();
+            if count.as_ref().fetch_sub(1, AcqRel) != 1 {
+                return;
+            }
+        }
     }
 }
 

@@ -61,7 +61,11 @@ fn keep(profile: &Profile, mut names: Vec<&str>) -> Result<Profile, Error> {
 /// What has changed since `then`.
 fn change(now: &Profile, then: &Profile) -> Result<Profile, Error> {
     // An operation that was running then counts whole, under the labels that it has now.
-    let then = &then.filter(|sample| sample.label(OWN.outcome) != Some(RUNNING.into()));
+    let count = then.sample_type_index(OPERATION_TYPES[0]).ok();
+    let then = &then.filter(|sample| {
+        count.is_none_or(|at| sample.values()[at] == 0)
+            || sample.label(OWN.outcome) != Some(RUNNING.into())
+    });
     let names = now.sample_types().iter().map(SampleType::name);
     let (extremes, sums): (Vec<_>, Vec<_>) = names.partition(|name| EXTREMES.contains(name));
     if extremes.is_empty() || sums.is_empty() {

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use super::branches::with_leaf;
-use super::record::BLOCKING;
+use super::record::{BLOCKING, enabled_at};
 use super::status::Status;
 use crate::expert::{OwnThread, PerProcess, ProfilerScope};
 use crate::os::{self, Process, lock};
@@ -49,6 +49,7 @@ struct Poller {
 struct Progress {
     began: u64,
     recorded_until: u64,
+    is_counted: bool,
     /// Each stack, and when it was found. Once they have been recorded, only the last is kept.
     samples: Vec<(Stack, u64)>,
 }
@@ -56,18 +57,16 @@ struct Progress {
 impl Progress {
     fn of_poll(&mut self, began: u64) -> &mut Self {
         if self.began != began {
-            *self = Self { began, recorded_until: began, samples: Vec::new() };
+            *self = Self { began, recorded_until: began.max(enabled_at()), ..Self::default() };
         }
         self
     }
 
     fn record(&mut self) {
         for (stack, until) in &self.samples {
-            let (is_first, time) =
-                (self.recorded_until == self.began, until.saturating_sub(self.recorded_until));
-            if let Some(event) =
-                BLOCKING.sample([is_first.into(), time as i64]).filter(|_| time > 0)
-            {
+            let time = until.saturating_sub(self.recorded_until);
+            let is_first = !std::mem::replace(&mut self.is_counted, true);
+            if let Some(event) = BLOCKING.sample([is_first.into(), time as i64]) {
                 event.at(stack).lasting(Duration::from_nanos(time)).ended(*until).record();
             }
             self.recorded_until += time;
@@ -79,8 +78,9 @@ impl Progress {
 static POLLERS: PerProcess<Mutex<Vec<Weak<Poller>>>> = PerProcess::new();
 
 thread_local! {
-    /// The status of the task that this thread is polling, or null.
-    static POLLED: Cell<*const Status> = const { Cell::new(ptr::null()) };
+    /// The status of the task whose poll began last on this thread, or null once any has ended. Polls on
+    /// fibers do not nest, so an outer one's is not put back. And how many polls are under way.
+    static POLLED: Cell<(*const Status, u32)> = const { Cell::new((ptr::null(), 0)) };
     static POLLER: Arc<Poller> = Poller::register();
 }
 
@@ -104,15 +104,13 @@ impl Poller {
 
 /// Calls `with` for the status of the task that the calling thread is polling, if there is one.
 pub(super) fn with_polled_task<R>(with: impl FnOnce(&Status) -> R) -> Option<R> {
-    // SAFETY: the `PollTimer` that has set the pointer borrows the status, and is still on this stack.
-    unsafe { POLLED.get().as_ref() }.map(with)
+    // SAFETY: the `PollTimer` that has set the pointer borrows the status, and has not dropped.
+    unsafe { POLLED.get().0.as_ref() }.map(with)
 }
 
 /// Marks the calling thread as polling a task, until it drops.
 pub(super) struct PollTimer<'a> {
-    /// A poll inside another is part of that one, and is not timed.
-    outer: *const Status,
-    /// Zero if the poll is not timed.
+    /// Zero if the poll is not timed. One inside another is part of that one.
     began: u64,
     _status: &'a Status,
 }
@@ -120,9 +118,10 @@ pub(super) struct PollTimer<'a> {
 impl<'a> PollTimer<'a> {
     #[inline(always)]
     pub fn start(status: &'a Status, now: u64) -> Self {
-        let outer = POLLED.replace(status);
-        let is_timed = outer.is_null() && BLOCKING.is_enabled() && publish(now);
-        Self { outer, began: if is_timed { now } else { 0 }, _status: status }
+        let (_, outer) = POLLED.get();
+        POLLED.set((status, outer.wrapping_add(1)));
+        let is_timed = outer == 0 && BLOCKING.is_enabled() && publish(now);
+        Self { began: if is_timed { now } else { 0 }, _status: status }
     }
 
     #[inline(always)]
@@ -139,7 +138,7 @@ impl<'a> PollTimer<'a> {
 impl Drop for PollTimer<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        POLLED.set(self.outer);
+        POLLED.set((ptr::null(), POLLED.get().1.saturating_sub(1)));
         if self.began != 0 {
             publish(0);
         }

@@ -10,12 +10,12 @@
 
 use std::ops::Range;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::blocking::with_polled_task;
 use super::branches::frames;
-use super::record::DELAYS;
+use super::record::{DELAYS, enabled_at};
 use super::status::Status;
 use crate::buffer::Site;
 use crate::expert::ProfilerScope;
@@ -26,9 +26,6 @@ use crate::{Stack, hash, os};
 /// A wait of this many nanoseconds is always charged. Shorter ones are sampled, and go to the waker's own
 /// stack. Capturing a stack then takes at most a few thousandths of the time that tasks wait.
 pub(super) const THRESHOLD: u64 = 100_000;
-
-/// When the kind was last turned on. Earlier waiting is in no profile.
-pub(super) static ENABLED_AT: AtomicU64 = AtomicU64::new(0);
 
 /// The frames from the leaf that end in the code of a lock or a channel: in the stack at which it clones a
 /// waker, and in that at which it wakes one. The frames before are ours and, unoptimized, `Waker`'s.
@@ -80,7 +77,7 @@ impl Causes {
 pub(super) fn note_wake(status: &Status, waiter: Option<&Stack>, now: u64) {
     let since = status.uncharged_since();
     if since != 0 && DELAYS.is_enabled() {
-        let wait = since.max(ENABLED_AT.load(Relaxed))..now;
+        let wait = since.max(enabled_at())..now;
         if !crate::expert::skips(&DELAYS, [length(&wait)]) {
             charge_waker(status, waiter, wait);
         }

@@ -2,11 +2,14 @@
 //! its stack is known.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::collect::Undecided;
 use crate::expert::{ProfilerScope, labeled_stack};
 use crate::kind::{DynKind, KindInternals, RecordDetail};
+use crate::record::stack::named_stack;
 use crate::{Kind, LabelValue, Stack, Unit};
 
 /// `await` is last, since viewers show a kind's last sample type by default.
@@ -20,6 +23,32 @@ pub(super) static BLOCKING: Kind<2> =
 
 pub(super) static TASKS: Kind<2> =
     Kind::new("tasks", [("task_branches", Unit::Count), ("tasks", Unit::Count)]);
+
+static ENABLED_AT: AtomicU64 = AtomicU64::new(0);
+
+/// When `Await` was last turned on. Earlier time is in no profile.
+#[inline(always)]
+pub(super) fn enabled_at() -> u64 {
+    ENABLED_AT.load(Relaxed)
+}
+
+/// Call it before a recorder with `Await` starts.
+pub(super) fn note_start() {
+    if !AWAIT.is_enabled() {
+        ENABLED_AT.store(crate::expert::now(), Relaxed);
+    }
+}
+
+/// The leaves of a future that has no stack.
+pub(super) const NO_WAKER: &str = "[no waker]";
+const NOT_POLLED: &str = "[not polled]";
+
+/// The stack for a future of which only the type is known.
+pub(super) fn type_stack(type_name: &str, has_no_waker: bool) -> Stack {
+    let _profiler = ProfilerScope::enter();
+    let leaf = if has_no_waker { NO_WAKER } else { NOT_POLLED };
+    named_stack(&[leaf, type_name.trim_end_matches("::{{closure}}")])
+}
 
 /// Whether waits need their stacks.
 #[inline(always)]
@@ -128,7 +157,7 @@ impl PendingTime {
     }
 }
 
-pub(super) fn waiting_at(stack: &Stack) -> Stack {
+fn waiting_at(stack: &Stack) -> Stack {
     let _profiler = ProfilerScope::enter();
     labeled_stack(stack, StateLabel::Waiting.label())
 }

@@ -28,10 +28,13 @@ use std::{fmt, ptr};
 
 use stack_recorder_core::engine::{TASK_WATCHERS, TypeName};
 
+use super::record::{AWAIT, SampleTypes, StateLabel, enabled_at, record, type_stack};
+use super::state::{Position, TaskState};
+use crate::Stack;
 use crate::buffer::budget::Budget;
 use crate::buffer::shards::{Place, Pooled, ShardedPool};
 use crate::clock::now;
-use crate::expert::{OwnThread, PerProcess};
+use crate::expert::{OwnThread, PerProcess, ProfilerScope};
 use crate::os::{ForkHook, Process, lock};
 use crate::panic::catch_panic;
 
@@ -56,6 +59,8 @@ struct Relay {
     executor: UnsafeCell<MaybeUninit<Waker>>,
     /// When the wait began.
     since: AtomicU64,
+    /// The time up to which `Await` has had it.
+    recorded_until: AtomicU64,
     /// Whether the program has woken the task since its last poll began.
     is_woken: AtomicBool,
     /// Null, or a [`TypeName`].
@@ -103,6 +108,48 @@ impl Relay {
         unsafe { (*self.executor.get()).assume_init_ref() }
     }
 
+    /// A recorder's wake of one task may reach another that polls it, and ends neither's wait.
+    #[inline(always)]
+    fn note_wake(&self) {
+        if !ProfilerScope::is_active() {
+            self.is_woken.store(true, Relaxed);
+        }
+    }
+
+    /// The stack for the future while it has none.
+    fn stack(&self) -> Stack {
+        // SAFETY: the word is null or a `TypeName`.
+        let name = unsafe {
+            std::mem::transmute::<*mut (), Option<TypeName>>(self.type_name.load(Relaxed))
+        };
+        type_stack(name.map_or("", |name| name()), self.has_no_waker())
+    }
+
+    fn has_no_waker(&self) -> bool {
+        self.state.load(Relaxed) < WAKER && !self.is_woken.load(Relaxed)
+    }
+
+    /// Claims the part of the wait that began at `since` which has not been recorded.
+    fn take_span(&self, since: u64) -> (u64, u64) {
+        let end = now();
+        (self.recorded_until.fetch_max(end, Relaxed).max(since).max(enabled_at()), end)
+    }
+
+    fn record(&self, span: (u64, u64)) {
+        if span.0 < span.1 && AWAIT.is_enabled() {
+            record(&self.stack(), StateLabel::Waiting, SampleTypes::Both, span);
+        }
+    }
+
+    /// Records the time so far, if the future is waiting.
+    #[cold]
+    fn flush(&self) {
+        let since = self.since.load(Relaxed);
+        if since > HANDED_OVER {
+            self.record(self.take_span(since));
+        }
+    }
+
     /// Frees the relay if `state`, to which the caller has just changed it, is zero.
     #[inline(always)]
     unsafe fn free_if_unused(&self, state: usize) {
@@ -135,7 +182,7 @@ unsafe fn wake(data: *const ()) {
     // executor's waker is the only one left.
     unsafe {
         let relay = &*data.cast::<Relay>();
-        relay.is_woken.store(true, Relaxed);
+        relay.note_wake();
         let executor = ManuallyDrop::new(ptr::read(relay.executor()));
         match relay.state.compare_exchange(OWNED + WAKER, OWNED, AcqRel, Relaxed) {
             Ok(_) => ManuallyDrop::into_inner(executor).wake(),
@@ -148,7 +195,7 @@ unsafe fn wake_by_ref(data: *const ()) {
     // SAFETY: the caller's waker keeps the relay and the executor's waker.
     unsafe {
         let relay = &*data.cast::<Relay>();
-        relay.is_woken.store(true, Relaxed);
+        relay.note_wake();
         relay.executor().wake_by_ref();
     }
 }
@@ -205,18 +252,42 @@ impl RelayOwner {
         self.0.since.store(now(), Relaxed);
     }
 
-    /// Call it before the first poll with a task. If only a recorder has woken the future, it will go
-    /// on with the same wait, and this gives the time at which that began.
+    /// Call it before the first poll with a task, and give the result to [`finish`](Self::finish).
     #[cold]
-    pub fn hand_over(&self) -> Option<u64> {
+    pub fn hand_over(&self) -> Option<EarlierWait> {
         let since = self.0.since.swap(HANDED_OVER, Relaxed);
-        (since > HANDED_OVER && !self.0.is_woken.load(Relaxed)).then_some(since)
+        let is_woken = self.0.is_woken.load(Relaxed);
+        (since > HANDED_OVER).then(|| EarlierWait {
+            since,
+            unrecorded: self.0.take_span(since),
+            is_woken,
+        })
     }
+
+    /// Call it after that poll, with the task's state if the future is still pending. If only a recorder
+    /// had woken it, that is the same wait, which now has its stack.
+    #[cold]
+    pub fn finish(&self, wait: EarlierWait, state: Option<&mut TaskState>) {
+        match state.filter(|_| !wait.is_woken) {
+            Some(state) => state.continue_wait(wait.since, wait.unrecorded.0),
+            None => self.0.record(wait.unrecorded),
+        }
+    }
+}
+
+/// The wait that a future was in when it got a task.
+pub(super) struct EarlierWait {
+    since: u64,
+    unrecorded: (u64, u64),
+    is_woken: bool,
 }
 
 impl Drop for RelayOwner {
     #[inline]
     fn drop(&mut self) {
+        if AWAIT.is_enabled() {
+            self.0.flush();
+        }
         // SAFETY: this is the state that the subtraction leaves.
         unsafe { self.0.free_if_unused(self.0.state.fetch_sub(OWNED, AcqRel) - OWNED) };
     }
@@ -287,34 +358,33 @@ impl Drop for Findable {
     }
 }
 
-/// A future that still has its relay, and so has no stack.
-pub(super) struct Unpolled {
-    pub type_name: &'static str,
-    /// When its wait began. `None` while it is being polled.
-    pub since: Option<u64>,
-    /// Whether its next poll has begun, and a task has taken over.
-    pub is_handed_over: bool,
-    /// Whether nothing can wake it any more.
-    pub has_no_waker: bool,
-}
-
 fn owned() -> impl Iterator<Item = &'static Relay> {
     let is_owned = |relay: &&Relay| relay.state.load(Acquire) & OWNED != 0;
     RELAYS.taken().filter(is_owned).filter(|relay| relay.forks.load(Relaxed) == FORKS.load(Relaxed))
 }
 
-pub(super) fn unpolled() -> impl Iterator<Item = Unpolled> {
-    owned().filter_map(|relay| {
-        let (since, name) = (relay.since.load(Relaxed), relay.type_name.load(Relaxed));
-        // SAFETY: the word is null or a `TypeName`.
-        let type_name = unsafe { std::mem::transmute::<*mut (), Option<TypeName>>(name) }?();
-        Some(Unpolled {
-            type_name,
-            since: (since > HANDED_OVER).then_some(since),
-            is_handed_over: since == HANDED_OVER,
-            has_no_waker: relay.state.load(Relaxed) < WAKER && !relay.is_woken.load(Relaxed),
-        })
+/// How many futures may yet give up their relays for tasks.
+pub(super) fn polls_to_come() -> usize {
+    owned()
+        .filter(|relay| !relay.has_no_waker() || relay.since.load(Relaxed) == HANDED_OVER)
+        .count()
+}
+
+/// Where each future is that has no task.
+pub(super) fn positions() -> impl Iterator<Item = Position> {
+    owned().filter_map(|relay| match relay.since.load(Relaxed) {
+        HANDED_OVER => None,
+        IN_POLL => Some(Position::Polled),
+        since if relay.is_woken.load(Relaxed) => Some(Position::Scheduled(relay.stack(), since)),
+        since => Some(Position::Waiting(vec![relay.stack()], since)),
     })
+}
+
+/// Records the time so far of those futures.
+pub(super) fn flush_all() {
+    if AWAIT.is_enabled() {
+        owned().for_each(Relay::flush);
+    }
 }
 
 /// Has every future that has a relay polled again, and gives back the memory of unused relays.
@@ -324,6 +394,7 @@ pub(super) fn wake_all() {
     if OwnThread::has_own_descriptors() {
         return;
     }
+    let _profiler = ProfilerScope::enter();
     for relay in owned() {
         if let Some(waker) = relay.another_waker() {
             // SAFETY: `waker` lives during the call.

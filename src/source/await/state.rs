@@ -30,13 +30,12 @@ use super::branches::{Branches, is_same, shared_stack, single_stack, with_leaf};
 use super::known_points::{self, KnownPoints};
 use super::point::PointRef;
 use super::recent_points::RecentPoints;
-use super::record::{PendingTime, SampleTypes, StateLabel};
+use super::record::{NO_WAKER, PendingTime, SampleTypes, StateLabel};
 use super::self_wake::SelfWakeDetector;
 use super::stale_wake::SuspectWake;
 use super::status::{CloneId, STABLE, Status, Wake};
 use super::totals::Totals;
 use super::verdict::{Question, Verdict, Verdicts};
-use super::watch::NO_WAKER;
 use crate::Stack;
 use crate::clock::now;
 use crate::unwind::Registers;
@@ -61,7 +60,9 @@ pub(super) struct TaskState {
     /// clock. It never goes back, so no two spans overlap.
     since: u64,
     /// When the last poll ended, unless that poll only gave a stack to an earlier wait.
-    pub waiting_since: u64,
+    waiting_since: u64,
+    /// Whether the next poll, too, comes only from a recorder's wake.
+    keeps_age: bool,
     /// `Some` if a flush has found a wait with several branches. It is the wait before `since`,
     /// which is in `await_branches` but not yet in `await`.
     pending: Option<PendingTime>,
@@ -96,6 +97,7 @@ impl TaskState {
             yielded_at: None,
             since: 0,
             waiting_since: 0,
+            keeps_age: false,
             pending: None,
             branches: Branches::default(),
             earlier: Branches::default(),
@@ -202,10 +204,21 @@ impl TaskState {
             self.wait_without_waker(&Stack::capture());
         }
         self.since = now().max(self.since);
-        self.waiting_since = self.since;
+        if !self.keeps_age {
+            self.waiting_since = self.since;
+        }
         if self.is_waiting {
+            self.keeps_age = false;
             self.status.set_uncharged_since(self.since);
         }
+    }
+
+    /// After [`suspend`](Self::suspend): the future has been in this wait since `began`, and the time from
+    /// `unrecorded` on belongs to it.
+    pub fn continue_wait(&mut self, began: u64, unrecorded: u64) {
+        // Some futures wake themselves when they are given a new waker, and so are polled again.
+        (self.waiting_since, self.keeps_age) = (began, !self.is_waiting);
+        self.since = self.since.min(unrecorded);
     }
 
     /// [`suspend`](Self::suspend), unless the poll has simply left one waker. Returns true if there
@@ -291,6 +304,7 @@ impl TaskState {
             yielded_at,
             since: _,
             waiting_since: _,
+            keeps_age,
             pending,
             branches,
             earlier,
@@ -308,6 +322,7 @@ impl TaskState {
         } = self;
         (*is_waiting, *is_new, *pending, *suspect_wake) = (false, true, None, None);
         (*woken_by, *yielded_at, *only_branch, *only_earlier) = (None, None, None, None);
+        *keeps_age = false;
         branches.restart();
         earlier.restart();
         known.forget_misses();

@@ -85,9 +85,9 @@ impl Tasks {
 
     fn wait_for_polls(&self) {
         let Some(started) = self.started else { return };
-        let (mut fewest, mut progressed) = (usize::MAX, started);
+        let (mut fewest, mut progressed) = (usize::MAX, Instant::now());
         loop {
-            let left = relay::unpolled().filter(|future| !future.has_no_waker).count();
+            let left = relay::polls_to_come();
             if left < fewest && fewest != usize::MAX {
                 progressed = Instant::now();
             }
@@ -106,8 +106,8 @@ impl Source for Tasks {
     }
 
     fn start(&mut self) -> Result<(), Error> {
-        self.started = Some(Instant::now());
         watch::begin();
+        self.started = Some(Instant::now());
         Ok(())
     }
 
@@ -115,8 +115,8 @@ impl Source for Tasks {
         self.wait_for_polls();
         let mut list = TaskList { draft, now: now(), branch_sets: HashMap::default() };
         let being_polled = named_stack(&[BEING_POLLED]);
-        // A future's task is listed before it gives up its relay, so in this order none counts twice.
-        for position in task::positions() {
+        // A future's task is made after its relay is marked, so in this order none counts twice.
+        for position in task::positions().chain(relay::positions()) {
             match position {
                 Position::Polled => list.add(&being_polled, "running", None, None, [1, 1]),
                 Position::Scheduled(at, since) => {
@@ -124,14 +124,6 @@ impl Source for Tasks {
                 }
                 Position::Waiting(branches, since) => list.add_waiting(&branches, since),
             }
-        }
-        for future in relay::unpolled().filter(|future| !future.is_handed_over) {
-            let state = match (future.since, future.has_no_waker) {
-                (None, _) => "running",
-                (_, true) => "waiting",
-                (_, false) => "scheduled",
-            };
-            list.add(&watch::stack_of(&future), state, future.since, None, [1, 1]);
         }
     }
 

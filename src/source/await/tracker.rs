@@ -75,7 +75,7 @@ impl Tracker {
             }
             return result;
         }
-        let waiting_since = self.relay.as_ref().and_then(RelayOwner::hand_over);
+        let earlier = self.relay.as_ref().and_then(RelayOwner::hand_over);
         let TaskOwner { task, stable } = self.task.get_or_insert_with(TaskOwner::new);
         let Some(mut locked) = task.lock() else { return poll(context) };
         let kept = locked.begin_poll().then_some(&mut *stable);
@@ -86,12 +86,12 @@ impl Tracker {
             locked.end_poll();
             locked.state().suspend(|| stable.strong_count() > 0);
             timer.stop(|| locked.state().since());
-            if let Some(since) = waiting_since {
-                locked.state().waiting_since = since;
-            }
         } else {
             locked.finish();
             timer.stop(crate::clock::now);
+        }
+        if let (Some(wait), Some(relay)) = (earlier, &self.relay) {
+            relay.finish(wait, result.is_pending().then(|| locked.state()));
         }
         drop(locked);
         self.relay = None;
