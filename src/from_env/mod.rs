@@ -42,7 +42,7 @@ use variables::Variables;
 ///
 /// | Variable | Value |
 /// |---|---|
-/// | `STACK_RECORDER` | Some of `wall,cpu,threads,await,contention,heap`, or `all` |
+/// | `STACK_RECORDER` | Some of `wall,cpu,threads,await,contention,heap,latency,tasks`, or `all` |
 /// | `STACK_RECORDER_OUTPUT` | The file, whose extension gives its format, or a folder. It is `PROGRAM.pb.gz` by default. |
 /// | `STACK_RECORDER_REBIND` | `0` leaves the program's imports as they are |
 ///

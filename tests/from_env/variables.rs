@@ -47,7 +47,7 @@ fn a_source_has_the_applications_settings() {
 fn a_mistake_is_an_error_at_the_start_that_names_the_cure_and_moves_no_file() {
     let folder = Folder::new();
     std::fs::write(folder.path("app.pb.gz"), "older").unwrap();
-    let names = "wall, cpu, threads, await, contention, heap, steps, or give all";
+    let names = "wall, cpu, threads, await, contention, heap, latency, tasks, steps, or give all";
     for (variable, value, words) in [
         ("STACK_RECORDER", "wall,haep", &*format!("no source \"haep\": list some of {names}")),
         ("STACK_RECORDER", "\x1b[2J", "\\u{1b}[2J"),

@@ -7,8 +7,10 @@ use crate::*;
 
 const MS: i64 = 1_000_000;
 
-/// Each entry is a number of operations, their milliseconds, and what each spends on CPU in a function.
-fn profile(name: &str, operations: &[(i64, i64, &[(&str, i64)])]) -> Profile {
+/// A number of operations, their milliseconds, and what each spends on CPU in some functions.
+type Operations<'a> = (i64, i64, &'a [(&'a str, i64)]);
+
+fn profile(name: &str, operations: &[Operations<'_>]) -> Profile {
     let mut builder = Profile::builder();
     let latency =
         builder.add_kind("latency", [("operations", "count"), ("latency", "nanoseconds")]).unwrap();
@@ -63,6 +65,8 @@ fn it_says_when_there_is_too_little_to_tell() {
         few_operations.ends_with("Too few operations to tell why: 2 slow and 50 typical.\n"),
         "{few_operations}"
     );
+    let alike = report(&profile("get", &[(500, 20, &[]), (9, 22, &[("app::rebuild", 2)])]));
+    assert!(alike.ends_with("None took much longer than the median.\n"), "{alike}");
     // One sample of 10 ms has fallen in the five slow operations.
     let few_samples =
         report(&profile("get", &[(500, 1, &[("app::parse", 1)]), (5, 3, &[("app::rebuild", 2)])]));

@@ -90,7 +90,7 @@ fn nothing_records_until_a_client_asks_and_nothing_remains_after_drop() {
         let about = client.call("describe", json!({}));
         assert_eq!(about["pid"], std::process::id());
         assert_eq!(
-            about["kinds"][6],
+            about["kinds"][8],
             json!({"name": "orders", "sample_types": ["orders", "sold"]})
         );
         assert!(!ORDERS.is_enabled());

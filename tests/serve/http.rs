@@ -240,8 +240,9 @@ fn the_service_also_runs_under_hyper() {
 fn each_endpoint_passes_the_checks_of_parca_and_alloy() {
     const HEAP: &str = "alloc_objects:count:space:bytes alloc_space:bytes:space:bytes \
         inuse_objects:count:space:bytes inuse_space:bytes:space:bytes";
-    const AWAIT: &str =
-        "await_branches:nanoseconds:await:nanoseconds await:nanoseconds:await:nanoseconds";
+    const AWAIT: &str = "await_branches:nanoseconds:await:nanoseconds \
+        await:nanoseconds:await:nanoseconds await_delay:nanoseconds:await:nanoseconds \
+        blocking_polls:count:await:nanoseconds blocking:nanoseconds:await:nanoseconds";
     const LOCKS: &str = "contentions:count:contentions:count delay:nanoseconds:contentions:count";
     isolated(|| {
         let server = server();

@@ -29,13 +29,13 @@ fn line_tables_tell_async_functions_apart_and_keep_the_frames_that_branches_shar
         let inside = profile.filter_by_frame(|frame| {
             frame.name().starts_with("{async_fn#0} at ") && frame.name().ends_with(end)
         });
-        assert_eq!(inside.totals(), [waited, 0], "{branch}: {profile}");
+        assert_eq!(inside.totals()[..2], [waited, 0], "{branch}: {profile}");
     }
     // The two branches are inlined into it, so they have no address in it in common.
     let in_handle = profile.filter_by_frame(|frame| {
         format!("{}:{}", frame.source().file, frame.source().line) == place("tasks.rs", "handle")
     });
-    assert_eq!(in_handle.totals(), [2 * waited, waited], "{profile}");
+    assert_eq!(in_handle.totals()[..2], [2 * waited, waited], "{profile}");
     assert_eq!(profile.warnings(), [""; 0]);
 }
 

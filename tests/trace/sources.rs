@@ -40,7 +40,8 @@ fn every_source_is_in_the_trace_as_in_the_profile_and_a_flush_has_waits_so_far()
         waiter.join().unwrap();
 
         let (own, read) = (recorder.stop().unwrap(), trace.read(Reader::new().raw_samples(true)));
-        assert!(own.totals().iter().all(|&total| total > 0), "{own:?}");
+        let until_await = own.sample_type_index("await").unwrap();
+        assert!(own.totals()[..=until_await].iter().all(|&total| total > 0), "{own:?}");
         assert_eq!(sums(&read), sums(&own));
         assert!(read.raw_samples().any(|raw| raw.kind() == "cpu" && raw.cpu().is_some()));
     });

@@ -140,7 +140,7 @@ fn the_header_declares_what_the_code_defines() {
             _ => continue,
         });
     }
-    for (kind, count) in [("== 8 + 8 *", 4), ("STACKREC_", 16), ("sizeof(Sample)", 1)] {
+    for (kind, count) in [("== 8 + 8 *", 5), ("STACKREC_", 16), ("sizeof(Sample)", 1)] {
         assert_eq!(facts.iter().filter(|fact| fact.contains(kind)).count(), count, "{kind}");
     }
     facts.iter().for_each(|fact| writeln!(code, "_Static_assert({fact}, \"\");").unwrap());

@@ -76,7 +76,7 @@ fn the_environment_does_nothing_unset_and_lists_the_names_after_a_mistake() {
     let (status, output, profile) = record(&SHARED, "exit", &[]);
     assert!(status.code() == Some(7) && profile.is_none(), "{output}");
     let (_, output, _) = record(&SHARED, "stop", &[("STACK_RECORDER", "haep")]);
-    assert!(output.contains("contention, heap, steps"), "{output}");
+    assert!(output.contains("heap, latency, tasks, steps"), "{output}");
 }
 
 #[test]

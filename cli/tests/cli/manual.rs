@@ -20,7 +20,7 @@ fn commands(page: &Path) -> Vec<String> {
 /// Has the files and programs that the commands name.
 fn furnished(root: &Path) -> Folder {
     let folder = Folder::new();
-    crate::slow::write_requests(&folder, "app.pb.gz");
+    crate::slow::write_requests(&folder, "requests.pb.gz");
     for name in ["before.pb.gz", "after.pb.gz", "hour-1.pb.gz", "hour-2.pb.gz"] {
         std::fs::copy(folder.path("app.pb.gz"), folder.path(name)).unwrap();
     }

@@ -255,7 +255,7 @@ fn errors_say_how_to_fix_them() {
     }
     assert!(folder.fails(1, "record --pid 2000000000").contains("there is no process"));
     let _service = Service::new(Some(&folder));
-    assert!(folder.fails(1, "record --all -k order").contains("orders,threads,wall"));
+    assert!(folder.fails(1, "record --all -k order").contains("orders,tasks,threads,wall"));
     assert!(folder.fails(1, "record --all -o no/a.pb.gz").contains("choose another -o"));
     assert!(folder.fails(2, "record --all -o a.txt").contains(".pb.gz"));
     for arguments in ["record", "record -a -p 1", "record -a --time-limit 5", "record -a -i 1ns"] {

@@ -58,15 +58,18 @@ fn keep(profile: &Profile, mut names: Vec<&str>) -> Result<Profile, Error> {
     profile.keep_sample_types(&names)
 }
 
-/// What has changed since `then`.
-fn change(now: &Profile, then: &Profile) -> Result<Profile, Error> {
+/// What has changed since `then`. The `wanted` sample types are kept even if they have no totals.
+fn change(now: &Profile, then: &Profile, wanted: &[&str]) -> Result<Profile, Error> {
     // An operation that was running then counts whole, under the labels that it has now.
     let count = then.sample_type_index(OPERATION_TYPES[0]).ok();
     let then = &then.filter(|sample| {
         count.is_none_or(|at| sample.values()[at] == 0)
             || sample.label(OWN.outcome) != Some(RUNNING.into())
     });
-    let names = now.sample_types().iter().map(SampleType::name);
+    let is_unseen =
+        |name: &&str| now.total(name).is_none() && now.keep_sample_types(&[name]).is_ok();
+    let unseen = wanted.iter().copied().filter(is_unseen);
+    let names = now.sample_types().iter().map(SampleType::name).chain(unseen);
     let (extremes, sums): (Vec<_>, Vec<_>) = names.partition(|name| EXTREMES.contains(name));
     if extremes.is_empty() || sums.is_empty() {
         return now.subtract(then);
@@ -163,7 +166,9 @@ impl Recorders {
         let on_demand = on_demand.map(StackRecorder::stop).transpose()?;
         let totals = self.totals(fresh_totals.as_ref(), endpoint)?;
         let since = |now: Option<Profile>, then: Option<Profile>| match (now, then) {
-            (Some(now), Some(then)) => change(&now, &then).map(Some),
+            (Some(now), Some(then)) => {
+                change(&now, &then, &endpoint.sample_types(|_| true)).map(Some)
+            }
             (now, _) => Ok(now),
         };
         Ok(([since(on_demand, on_demand_before)?, since(totals, totals_before)?], duration))

@@ -90,12 +90,8 @@ impl LabelStack {
 
     /// As [`current`](Self::current), for a caller that has looked up its `Local` already. Any context.
     #[inline(always)]
-    #[expect(clippy::manual_map, reason = "a closure would be a call in unoptimized code")]
     pub fn of(local: &Local) -> Option<&'static Self> {
-        match Page::of(local) {
-            Some(page) => Some(&page.stack),
-            None => None,
-        }
+        Some(&Page::of(local)?.stack)
     }
 
     /// Copies the encoded labels of the thread with this ID.

@@ -2,8 +2,8 @@
 //!
 //! A function's *extra* is its cumulative value for each slow operation, less that for each typical one.
 //! Only the program's own functions are compared, since the leaf of most waits is the same system call.
-//! Every caller of the culprit has the same extra, so a function is listed only if no one callee explains
-//! nearly all of it.
+//! Every caller of the culprit has the same extra, so a function is listed only with what is left after
+//! the callees that stand out themselves.
 
 use foldhash::HashMap;
 
@@ -35,8 +35,8 @@ const SAMPLE_SIZES: [(&str, f64); 4] =
 /// The fewest samples from which anything is told.
 const MIN_SAMPLES: f64 = 4.0;
 
-/// A callee that has this part of its caller's extra explains it.
-const EXPLAINS: f64 = 0.9;
+/// A function is listed only if its callees leave more than this part of its extra.
+const MIN_OWN_PART: f64 = 0.15;
 
 /// How many callers follow a function's name.
 const CALLERS: usize = 2;
@@ -195,32 +195,30 @@ impl Comparison {
             _ => self.extra(total).abs() / 50.0,
         };
         // The number of samples in the slow operations varies by about its square root.
-        let is_real = |sums: Sums| {
-            let (extra, expected) =
-                (self.extra(sums), sums[0] / self.typical.count * self.slow.count);
-            let noise = 3.0 * (size * (expected.abs() + size)).sqrt();
-            extra > least && extra * self.slow.count > noise.max(expected.abs() / 4.0)
+        let stands_out = |extra: f64, [typical, _]: Sums| {
+            let expected = (typical / self.typical.count * self.slow.count).abs();
+            let noise = 3.0 * (size * (expected + size)).sqrt();
+            extra > least && extra * self.slow.count > noise.max(expected / 4.0)
         };
-        let mut callees = HashMap::<u32, f64>::default();
+        of_functions.retain(|_, sums| stands_out(self.extra(*sums), *sums));
+        let mut in_callees = HashMap::<u32, f64>::default();
         let mut callers = HashMap::<u32, (f64, u32)>::default();
-        for (&(callee, caller), &sums) in &of_calls {
+        for (&(callee, caller), &sums) in
+            of_calls.iter().filter(|(it, _)| of_functions.contains_key(&it.0))
+        {
             let extra = self.extra(sums);
-            callees.entry(caller).and_modify(|most| *most = most.max(extra)).or_insert(extra);
+            *in_callees.entry(caller).or_default() += extra.max(0.0);
             let most = callers.entry(callee).or_insert((extra, caller));
             *most = if (extra, caller) > *most { (extra, caller) } else { *most };
         }
-        let listed = of_functions.iter().filter(|&(function, &sums)| {
-            is_real(sums)
-                && callees.get(function).is_none_or(|&most| most < EXPLAINS * self.extra(sums))
-        });
-        let mut causes = Vec::from_iter(listed.map(|(&function, &sums)| {
+        let mut causes = Vec::from_iter(of_functions.iter().filter_map(|(&function, &sums)| {
             let extra = self.extra(sums);
+            let own = extra - in_callees.get(&function).unwrap_or(&0.0);
             let caller =
-                |it: &u32| callers.get(it).filter(|(most, _)| *most >= extra / 2.0).map(|it| it.1);
-            (
-                extra,
-                std::iter::successors(Some(function), caller).take(1 + CALLERS).collect::<Vec<_>>(),
-            )
+                |it: &u32| callers.get(it).filter(|(most, _)| *most >= own / 2.0).map(|it| it.1);
+            let path = std::iter::successors(Some(function), caller).take(1 + CALLERS);
+            (own > extra * MIN_OWN_PART && stands_out(own, sums))
+                .then(|| (own, Vec::from_iter(path)))
         }));
         causes.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
 

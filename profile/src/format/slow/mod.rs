@@ -61,7 +61,7 @@ impl<'a> SlowReport<'a> {
         self.profile.sample_type_index(name).ok()
     }
 
-    /// The lowest bucket that is slow. By default that is above the median's.
+    /// The lowest bucket that is slow. By default that is at least a quarter above the median's.
     fn limit(&self, histogram: &Histogram) -> u64 {
         if let Some(limit) = self.limit {
             return limit.limit(Some(histogram));
@@ -69,7 +69,8 @@ impl<'a> SlowReport<'a> {
         let count = histogram.count();
         let bucket = |rank: f64| histogram.at_rank(rank).map_or(0, |(bucket, _)| bucket);
         let first_slow = (count - (count / 100.0).floor().max(MIN_SLOW) + 1.0).max(1.0);
-        let limit = bucket(first_slow).max(bucket((count / 2.0).ceil()).saturating_add(1));
+        let median = bucket((count / 2.0).ceil());
+        let limit = bucket(first_slow).max(median.saturating_add(median / 4 + 1));
         histogram.buckets().map(|(bucket, ..)| bucket).find(|&it| it >= limit).unwrap_or(u64::MAX)
     }
 
@@ -136,6 +137,9 @@ impl<'a> SlowReport<'a> {
         functions: &OwnFunctions,
     ) -> fmt::Result {
         let Comparison { slow, typical, limit, .. } = comparison;
+        if slow.count == 0.0 && typical.count >= MIN_OPERATIONS && self.limit.is_none() {
+            return writeln!(f, "  None took much longer than the median.");
+        }
         if slow.count < MIN_OPERATIONS || typical.count < MIN_OPERATIONS {
             let (slow, typical) = (slow.count, typical.count);
             return writeln!(
