@@ -13,7 +13,7 @@ use std::task::{Context, Poll};
 
 use crate::kind::DynKind;
 use crate::kind_state::MAX_VALUES;
-use crate::operation::raw::{BegunOperation, RawOperation};
+use crate::operation::raw::{BegunOperation, OpenOperation, RawOperation};
 use crate::registers::Registers;
 use crate::sampling::Chance;
 use crate::{Error, ErrorKind, LabelValue, PayloadWriter, Thread};
@@ -83,8 +83,8 @@ pub struct Table {
     pub stacks_equal: unsafe fn(&RawStack, &RawStack) -> bool,
     /// Frees the operation's cell that begins with this reference count, which has reached zero.
     pub free_operation: unsafe fn(NonNull<AtomicUsize>),
-    /// Begins an operation of this name, inside the calling thread's.
-    pub begin_operation: fn(&str) -> Option<BegunOperation>,
+    /// Begins an operation of this name, inside the calling thread's, and puts it in an empty place.
+    pub begin_operation: fn(&str, &mut Option<OpenOperation>),
     /// Gives an operation its ID.
     pub set_operation_id: unsafe fn(&RawOperation, &str),
     /// Ends an operation, which has finished or else was cancelled.
@@ -114,7 +114,7 @@ pub static NO_ENGINE: Table = Table {
     stack_thread: |_| Thread::UNKNOWN,
     stacks_equal: |_, _| false,
     free_operation: |_| {},
-    begin_operation: |_| None,
+    begin_operation: |_, _| {},
     set_operation_id: |_, _| {},
     end_operation: |_, _| {},
     poll_task: |_, _, context, poll| _ = poll(context),

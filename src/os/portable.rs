@@ -33,6 +33,11 @@ pub(crate) fn now() -> u64 {
     ORIGIN + FIRST.get_or_init(Instant::now).elapsed().as_nanos() as u64
 }
 
+/// There is no portable clock that is coarser and quicker.
+pub(crate) fn coarse_now() -> u64 {
+    now()
+}
+
 /// There is no portable cycle counter, so this is the clock.
 pub(crate) fn cycles() -> u64 {
     now()

@@ -110,7 +110,7 @@ fn tasks_that_were_stuck_before_anybody_asked_are_seen_with_their_age() {
                 .map(|it| total_under(&profile, "tasks", it));
             assert_eq!((profile.total("tasks"), found), (Some(1007), [1000, 7, 1000]), "{profile}");
             for (sample, _) in samples(&profile, "tasks") {
-                assert_bucket(&sample, "waited", ms(100), began.elapsed());
+                assert_bucket(&sample, "waited", ms(100), began.elapsed() + ms(10));
             }
         }
         assert!(Tasks::dump().unwrap().starts_with("1007 tasks\n"));

@@ -15,7 +15,7 @@ use encoding::Decoded;
 pub use future::Labeled;
 use stack::{LabelStack, Page};
 
-use crate::operation::entered;
+use crate::operation::entered::{self, OperationScope};
 use crate::operation::raw::RawOperation;
 use crate::{LabelValue, hash};
 
@@ -114,11 +114,7 @@ impl Labels {
                 encoding::count_oversized();
             }
         }
-        let operation = match &self.operation {
-            // SAFETY: the scope stays on this thread, and leaves the cell before its reference drops.
-            Some(cell) if unsafe { entered::enter(cell) } => Some(cell.clone()),
-            _ => None,
-        };
+        let operation = self.operation.as_ref().and_then(OperationScope::enter);
         LabelScope { pushed, operation, stays_on_thread: PhantomData }
     }
 }
@@ -134,7 +130,7 @@ impl fmt::Debug for Labels {
 #[must_use = "the labels are left as soon as this is dropped"]
 pub struct LabelScope {
     pushed: Option<stack::Pushed>,
-    operation: Option<RawOperation>,
+    operation: Option<OperationScope>,
     stays_on_thread: PhantomData<*const ()>,
 }
 
@@ -144,9 +140,6 @@ impl Drop for LabelScope {
     fn drop(&mut self) {
         if let (Some(pushed), Some(stack)) = (&self.pushed, LabelStack::current()) {
             stack.pop(pushed);
-        }
-        if let Some(cell) = &self.operation {
-            entered::leave(cell);
         }
     }
 }
@@ -164,8 +157,7 @@ pub fn labels_in_operation(labels: Labels, operation: Option<RawOperation>) -> L
 
 /// Whether the scope's labels were entered, and no other labels or operation since. Any context.
 pub fn is_innermost_scope(scope: &LabelScope) -> bool {
-    let innermost = crate::local::local().operation.load(Relaxed);
-    scope.operation.as_ref().is_none_or(|own| own.as_ptr().as_ptr() == innermost)
+    scope.operation.as_ref().is_none_or(OperationScope::is_innermost)
         && LabelStack::current()
             .zip(scope.pushed.as_ref())
             .is_some_and(|(stack, set)| stack.ends_with(set))

@@ -4,6 +4,7 @@
 //! found it. The list holds no references: whoever enters a cell keeps one until it has left. The
 //! innermost cell is also in `Local::operation`, where a record finds it with one load.
 
+use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, compiler_fence};
@@ -95,4 +96,34 @@ pub(crate) fn current() -> Option<RawOperation> {
     // SAFETY: only cells are entered.
     NonNull::new(local().operation.load(Relaxed))
         .and_then(|cell| unsafe { RawOperation::pin(cell) })
+}
+
+/// Keeps the calling thread inside an operation, with a reference of its own. Its owner must not be `Send`.
+#[derive(Debug)]
+pub(crate) struct OperationScope(ManuallyDrop<RawOperation>);
+
+impl OperationScope {
+    /// `None` where [`enter`] gives false.
+    #[inline(never)]
+    pub fn enter(cell: &RawOperation) -> Option<Self> {
+        // SAFETY: the scope leaves the cell before its reference drops.
+        unsafe { enter(cell) }.then(|| Self(ManuallyDrop::new(cell.clone())))
+    }
+
+    pub fn is_innermost(&self) -> bool {
+        local().operation.load(Relaxed) == self.0.as_ptr().as_ptr()
+    }
+}
+
+impl Drop for OperationScope {
+    #[inline]
+    fn drop(&mut self) {
+        /// It takes the reference by value, so that the scope's owner can stay in registers.
+        #[inline(never)]
+        fn leave_and_drop(cell: RawOperation) {
+            leave(&cell);
+        }
+        // SAFETY: the field is not used again.
+        leave_and_drop(unsafe { ManuallyDrop::take(&mut self.0) });
+    }
 }

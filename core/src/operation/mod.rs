@@ -10,10 +10,12 @@ pub(crate) mod raw;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 
 pub use future::TrackedOperation;
 use raw::OpenOperation;
 
+use crate::table::table;
 use crate::{Kind, Unit};
 
 /// The kind in which operations are counted. They exist only while it is on.
@@ -46,7 +48,8 @@ pub static OPERATIONS: Kind<2> =
 /// one. It keeps its first 256 bytes, and a process can have 8,192.
 #[must_use = "the operation ends as soon as this is dropped"]
 pub struct Operation {
-    open: Option<OpenOperation>,
+    /// `close` empties this, and without a destructor of its own the guard's is small enough to inline.
+    open: ManuallyDrop<Option<OpenOperation>>,
     is_entered: bool,
     stays_on_thread: PhantomData<*const ()>,
 }
@@ -56,11 +59,27 @@ impl Operation {
     /// that is held across an `.await` would take in other tasks.
     #[inline]
     pub fn begin(name: &str) -> Self {
-        let open = OpenOperation::begin(name);
-        let cell = open.as_ref().and_then(OpenOperation::cell);
-        // SAFETY: `drop` leaves the cell, on this thread, before it gives up its reference.
-        let is_entered = cell.is_some_and(|cell| unsafe { entered::enter(cell) });
-        Self { open, is_entered, stays_on_thread: PhantomData }
+        let mut operation = Self { open: ManuallyDrop::new(None), is_entered: false, stays_on_thread: PhantomData };
+        if OPERATIONS.is_enabled() {
+            operation.open(name);
+        }
+        operation
+    }
+
+    #[inline(never)]
+    fn open(&mut self, name: &str) {
+        (table().begin_operation)(name, &mut self.open);
+        let cell = self.open.as_ref().and_then(OpenOperation::cell);
+        // SAFETY: `close` leaves the cell, on this thread, before it gives up its reference.
+        self.is_entered = cell.is_some_and(|cell| unsafe { entered::enter(cell) });
+    }
+
+    #[inline(never)]
+    fn close(&mut self) {
+        if let Some(open) = self.open.take() {
+            open.cell().filter(|_| self.is_entered).into_iter().for_each(entered::leave);
+            open.end(!std::thread::panicking());
+        }
     }
 
     /// Gives the operation an ID of up to 64 bytes, such as a trace's. It is kept only if the operation
@@ -75,9 +94,8 @@ impl Operation {
 impl Drop for Operation {
     #[inline]
     fn drop(&mut self) {
-        if let Some(open) = self.open.take() {
-            open.cell().filter(|_| self.is_entered).into_iter().for_each(entered::leave);
-            open.end(!std::thread::panicking());
+        if self.open.is_some() {
+            self.close();
         }
     }
 }

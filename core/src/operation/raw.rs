@@ -96,7 +96,18 @@ impl OpenOperation {
     /// Begins an operation inside the calling thread's. `None` while no recorder wants operations.
     #[inline]
     pub fn begin(name: &str) -> Option<Self> {
-        if OPERATIONS.is_enabled() { (table().begin_operation)(name).map(Self) } else { None }
+        let mut open = None;
+        if OPERATIONS.is_enabled() {
+            (table().begin_operation)(name, &mut open);
+        }
+        open
+    }
+
+    /// # Safety
+    /// The installed engine has begun the operation.
+    #[inline(always)]
+    pub unsafe fn new(begun: BegunOperation) -> Self {
+        Self(begun)
     }
 
     /// The cell that a thread enters to work on this operation.

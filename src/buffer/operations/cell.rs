@@ -179,6 +179,23 @@ impl OperationCell {
     }
 }
 
+/// A cell that is taken from the pool, but has no references.
+pub(crate) struct SpareCell(Place, &'static OperationCell);
+
+impl SpareCell {
+    #[inline(always)]
+    fn take() -> Option<Self> {
+        CELLS.take().map(|(place, cell)| Self(place, cell))
+    }
+}
+
+impl Drop for SpareCell {
+    fn drop(&mut self) {
+        // SAFETY: the place is from the pool, and nothing refers to the cell.
+        unsafe { CELLS.give_back(self.0) };
+    }
+}
+
 /// A counted reference to a cell.
 #[derive(Clone)]
 #[repr(transparent)]
@@ -191,21 +208,28 @@ impl OperationRef {
         name: &'static Name,
         start: u64,
         around: Option<&OperationCell>,
+        spare: Option<SpareCell>,
     ) -> Option<Self> {
         let is_open = |cell: &&OperationCell| cell.end().is_none();
         let outermost =
             around.and_then(|cell| cell.outer().filter(is_open).or(around.filter(is_open)));
-        Self::new(Some(name), start, outermost.filter(|cell| cell.header().chain < MAX_CHAIN))
+        let outer = outermost.filter(|cell| cell.header().chain < MAX_CHAIN);
+        Some(Self::new(spare.or_else(SpareCell::take)?, Some(name), start, outer))
     }
 
     /// The cell of a timed scope that begins inside `operation`. `None` at the memory limit.
     pub fn scope(start: u64, operation: Option<&OperationCell>) -> Option<Self> {
-        Self::new(None, start, operation)
+        Some(Self::new(SpareCell::take()?, None, start, operation))
     }
 
     #[inline(always)]
-    fn new(name: Option<&'static Name>, start: u64, outer: Option<&OperationCell>) -> Option<Self> {
-        let (place, cell) = CELLS.take()?;
+    fn new(
+        spare: SpareCell,
+        name: Option<&'static Name>,
+        start: u64,
+        outer: Option<&OperationCell>,
+    ) -> Self {
+        let SpareCell(place, cell) = *ManuallyDrop::new(spare);
         let chain = outer.map_or(0, |outer| outer.header().chain + 1);
         let (outer, generation) = (outer.map(OperationCell::share), generation());
         // SAFETY: the cell is ours and has no references, so nobody reads the header.
@@ -215,7 +239,21 @@ impl OperationRef {
         cell.references.store(1, Release);
         // SAFETY: this is a cell, and that reference is ours. Cells get memory only once this engine is
         // the installed one.
-        Some(Self(unsafe { RawOperation::new(NonNull::from(cell).cast()) }))
+        Self(unsafe { RawOperation::new(NonNull::from(cell).cast()) })
+    }
+
+    /// Gives up the reference and keeps the cell, if nothing else refers to it and it refers to nothing.
+    #[inline(always)]
+    pub fn into_spare(self) -> Result<SpareCell, Self> {
+        let Header { ref outer, place, .. } = *self.header();
+        let is_last = outer.is_none()
+            && self.references.load(Relaxed) == 1
+            && self.references.compare_exchange(1, 0, Acquire, Relaxed).is_ok();
+        if !is_last {
+            return Err(self);
+        }
+        // SAFETY: the handle is a cell's address, which stays mapped.
+        Ok(SpareCell(place, unsafe { ManuallyDrop::new(self).0.as_ptr().cast().as_ref() }))
     }
 
     /// # Safety

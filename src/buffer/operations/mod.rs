@@ -19,6 +19,6 @@ mod cell;
 mod filing;
 mod names;
 
-pub(crate) use cell::{OperationCell, OperationRef, free, open_operations, trim};
+pub(crate) use cell::{OperationCell, OperationRef, SpareCell, free, open_operations, trim};
 pub(crate) use filing::{Filed, Filing, Outcome, Wanted};
 pub(crate) use names::Name;

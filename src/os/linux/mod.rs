@@ -43,9 +43,20 @@ pub(crate) fn wake_all(word: &AtomicU32) {
 /// Nanoseconds on the monotonic clock. Any context.
 #[inline]
 pub(crate) fn now() -> u64 {
+    read_clock(libc::CLOCK_MONOTONIC)
+}
+
+/// What [`now`] was at the kernel's last tick, which is quicker to read. Any context.
+#[inline]
+pub(crate) fn coarse_now() -> u64 {
+    read_clock(libc::CLOCK_MONOTONIC_COARSE)
+}
+
+#[inline(always)]
+fn read_clock(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is writable. This clock always exists, so `errno` is left alone.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    // SAFETY: `time` is writable. Both clocks always exist, so `errno` is left alone.
+    unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 

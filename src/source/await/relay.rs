@@ -35,7 +35,7 @@ use crate::buffer::budget::Budget;
 use crate::buffer::shards::{Place, Pooled, ShardedPool};
 use crate::clock::now;
 use crate::expert::{OwnThread, PerProcess, ProfilerScope};
-use crate::os::{ForkHook, Process, lock};
+use crate::os::{self, ForkHook, Process, lock};
 use crate::panic::catch_panic;
 
 static RELAYS: ShardedPool<Relay> = ShardedPool::new();
@@ -57,7 +57,7 @@ const HANDED_OVER: u64 = 1;
 struct Relay {
     state: AtomicUsize,
     executor: UnsafeCell<MaybeUninit<Waker>>,
-    /// When the wait began.
+    /// When the wait began, up to a kernel tick too early.
     since: AtomicU64,
     /// The time up to which `Await` has had it.
     recorded_until: AtomicU64,
@@ -249,7 +249,7 @@ impl RelayOwner {
     /// Call it when a poll has returned `Pending`.
     #[inline(always)]
     pub fn begin_wait(&self) {
-        self.0.since.store(now(), Relaxed);
+        self.0.since.store(os::coarse_now(), Relaxed);
     }
 
     /// Call it before the first poll with a task, and give the result to [`finish`](Self::finish).

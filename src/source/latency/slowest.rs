@@ -49,6 +49,10 @@ impl ByName {
         cell: Option<&OperationCell>,
     ) -> u64 {
         let list = self.0.entry(name).or_default();
+        // An operation is offered just before it is closed, so a profile may find it running too.
+        if list.iter().any(|kept| outcome == Outcome::Running && kept.start == start) {
+            return 0;
+        }
         let at = list.partition_point(|kept| kept.latency >= latency);
         if at < KEPT {
             let id = cell.map(OperationCell::id).unwrap_or_default();
