@@ -8,8 +8,15 @@ use crate::load::{PUSHED_BYTES, PUSHES, Period, Service};
 use crate::measure::{heading, median};
 use crate::profilers::{PUSH_INTERVAL, is_set};
 
-/// A service that tracks no futures, and one that tracks every request.
-const DEFAULT_SETS: [&str; 2] = ["wall+cpu+contention+heap", "wall+cpu+contention+heap+await"];
+const DEFAULT_SETS: [&str; 7] = [
+    "latency",
+    "latency+flight",
+    "wall+cpu+contention+heap",
+    "wall+cpu+contention+heap+latency",
+    "wall+cpu+contention+heap+latency+flight",
+    "await",
+    "await+latency",
+];
 /// Ten samples of `Wall` and `Cpu`. In a shorter turn, new stacks would be too large a share.
 const TURN: Duration = Duration::from_millis(100);
 /// The load that goes uncounted after a switch. It varies, so that no timer keeps step with the turns.
@@ -21,7 +28,7 @@ const THREADS_SHARE: f64 = 0.3;
 
 pub fn run(arguments: &[String]) {
     let mut numbers = arguments.iter().filter_map(|word| word.parse::<f64>().ok());
-    let (seconds, rate) = (numbers.next().unwrap_or(240.0), numbers.next().unwrap_or(20_000.0));
+    let (seconds, rate) = (numbers.next().unwrap_or(520.0), numbers.next().unwrap_or(20_000.0));
     let has = |word: &str| arguments.iter().any(|given| given == word);
     let mut sets = Vec::from_iter(arguments.iter().map(String::as_str).filter(|word| is_set(word)));
     if sets.is_empty() {

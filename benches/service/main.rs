@@ -12,9 +12,9 @@
 //!   read from their clocks while one recorder runs on, as it would in production.
 //!
 //! A `SET` is some of `wall`, `cpu`, `contention`, `heap`, `await`, `latency` and `flight`, joined by `+`.
-//! Each set gets a figure of its own. The default is the first five, with and without `await`.
+//! Each set gets a figure of its own. By default there are seven sets.
 //!
-//! By default it runs for 240 seconds at 20,000 requests a second. `threads` takes at least 32 seconds
+//! By default it runs for 520 seconds at 20,000 requests a second. `threads` takes at least 32 seconds
 //! for each set.
 //! `pprof-rs` adds that profiler to the turns.
 

@@ -59,7 +59,8 @@ impl Operation {
     /// that is held across an `.await` would take in other tasks.
     #[inline]
     pub fn begin(name: &str) -> Self {
-        let mut operation = Self { open: ManuallyDrop::new(None), is_entered: false, stays_on_thread: PhantomData };
+        let mut operation =
+            Self { open: ManuallyDrop::new(None), is_entered: false, stays_on_thread: PhantomData };
         if OPERATIONS.is_enabled() {
             operation.open(name);
         }

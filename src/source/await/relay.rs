@@ -324,10 +324,6 @@ pub(super) fn is_wanted() -> bool {
 }
 
 /// Makes tracked futures use relays until it drops.
-#[cfg_attr(
-    not(any(feature = "control", feature = "http")),
-    expect(dead_code, reason = "for servers")
-)]
 pub(crate) struct Findable(Process);
 
 #[cfg_attr(
