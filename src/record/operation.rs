@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use stack_recorder_core::engine::{BegunOperation, OPERATIONS, OpenOperation, RawOperation};
 
+use crate::background::ProfilerScope;
 use crate::buffer::operations::{Filed, Name, OperationCell, OperationRef, Outcome, SpareCell};
 use crate::buffer::{self, NewRecord, StackSource};
 use crate::kind::{DynKind, KindInternals, Loss};
@@ -17,11 +18,20 @@ thread_local! {
     /// The cell of the thread's last operation, if no sample referred to it. Using it again saves half of
     /// an operation's atomic instructions.
     static SPARE: Cell<Option<SpareCell>> = const { Cell::new(None) };
+    /// The C library allocates to note `SPARE`'s destructor, and that block is not the program's.
+    static SET_UP: () = {
+        let _profiler = ProfilerScope::enter();
+        let _ = SPARE.try_with(|_| ());
+    };
+}
+
+#[inline(always)]
+fn replace_spare(spare: Option<SpareCell>) -> Option<SpareCell> {
+    SET_UP.with(|()| SPARE.try_with(|last| last.replace(spare)).ok().flatten())
 }
 
 pub(super) fn begin(name: &str, place: &mut Option<OpenOperation>) {
-    let (name, spare, start) =
-        (Name::of(name), SPARE.try_with(Cell::take).ok().flatten(), clock::now());
+    let (name, spare, start) = (Name::of(name), replace_spare(None), clock::now());
     // SAFETY: the `Local` is this thread's, and the new cell takes a reference of its own. Only the
     // installed engine is called.
     unsafe {
@@ -55,7 +65,7 @@ pub(super) unsafe fn end(BegunOperation { cell, name, start }: BegunOperation, i
     }
     let shared = match cell.map(OperationRef::into_spare) {
         Some(Ok(spare)) => {
-            let _ = SPARE.try_with(|last| last.set(Some(spare)));
+            replace_spare(Some(spare));
             None
         }
         Some(Err(shared)) => Some(shared),

@@ -396,10 +396,12 @@ fn memory_stays_flat(operations: i64) {
         }
         recorder.snapshot().unwrap();
     };
+    // An unrolled loop would have a stack for each step.
+    let steps = |steps| (0..std::hint::black_box(steps)).for_each(|_| run(operations / 20));
     // The first steps have met the buckets, and a flood's backlog.
-    (0..4).for_each(|_| run(operations / 20));
+    steps(4);
     let before = resident_bytes();
-    (0..16).for_each(|_| run(operations / 20));
+    steps(16);
     let grown = resident_bytes().saturating_sub(before);
     let profile = recorder.stop().unwrap();
     assert_eq!([profile.total("operations"), profile.total("rows")], [Some(operations); 2]);
@@ -423,5 +425,26 @@ fn go_tool_pprof_selects_by_latency() {
         let top =
             go_pprof(&["-top", "-sample_index=rows", "-tagfocus", "latency=1000ms:"], file.path());
         assert!(top.contains("accounting for 40, 93.02% of 43 total"), "{top}");
+    });
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu", not(stack_recorder_portable)))]
+fn what_a_threads_first_operation_allocates_is_not_the_programs() {
+    use stack_recorder::{Await, Heap};
+    use std::task::{Context, Waker};
+
+    #[inline(never)]
+    fn first_request() {
+        let request = std::pin::pin!(Operation::track("first", async {
+            std::hint::black_box(Box::new([0u8; 100]));
+        }));
+        assert!(request.poll(&mut Context::from_waker(Waker::noop())).is_ready());
+    }
+    isolated(|| {
+        let sources = builder().register(Await::default()).register(Heap::exact());
+        let recorder = sources.symbolize(true).start().unwrap();
+        std::thread::spawn(first_request).join().unwrap();
+        assert_eq!(total_under(&recorder.stop().unwrap(), "alloc_space", "::first_request"), 100);
     });
 }

@@ -82,12 +82,16 @@ thread_local! {
     /// fibers do not nest, so an outer one's is not put back. And how many polls are under way.
     static POLLED: Cell<(*const Status, u32)> = const { Cell::new((ptr::null(), 0)) };
     static POLLER: Arc<Poller> = Poller::register();
+    /// Neither the poller nor the block in which the C library notes its destructor is the program's.
+    static SET_UP: () = {
+        let _profiler = ProfilerScope::enter();
+        let _ = POLLER.try_with(|_| ());
+    };
 }
 
 impl Poller {
     #[cold]
     fn register() -> Arc<Self> {
-        let _profiler = ProfilerScope::enter();
         let (began, progress) = Default::default();
         let poller = Arc::new(Self {
             thread: os::thread_id(),
@@ -148,7 +152,7 @@ impl Drop for PollTimer<'_> {
 /// False if the thread is ending.
 #[inline]
 fn publish(began: u64) -> bool {
-    POLLER.try_with(|poller| poller.began.store(began, Relaxed)).is_ok()
+    SET_UP.with(|()| POLLER.try_with(|poller| poller.began.store(began, Relaxed)).is_ok())
 }
 
 #[cold]
