@@ -28,8 +28,9 @@ use crate::{Stack, hash, os};
 pub(super) const THRESHOLD: u64 = 100_000;
 
 /// The frames from the leaf that end in the code of a lock or a channel: in the stack at which it clones a
-/// waker, and in that at which it wakes one. The frames before are ours and, unoptimized, `Waker`'s.
-const PRIMITIVE_FRAMES: (usize, usize) = if cfg!(unoptimized) { (3, 4) } else { (2, 3) };
+/// waker, and in that at which it wakes one. The frames before are ours and, if that code is unoptimized,
+/// `Waker`'s. With too few, a timer would pass for a lock. With too many, blame is only passed on less often.
+const PRIMITIVE_FRAMES: (usize, usize) = if cfg!(unoptimized_program) { (3, 4) } else { (2, 3) };
 
 /// The most sorts of wait for which a task keeps causes, and the most stacks for each.
 const MAX_PRIMITIVES: usize = 4;
