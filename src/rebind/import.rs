@@ -17,6 +17,7 @@ pub(crate) const COPIES: usize = 4;
 pub(super) const NAME_BYTES: usize = 64;
 
 /// The copies of a hook that is generic over `const COPY: usize`.
+#[cfg_attr(not(tuned), allow(unused_macros, reason = "not every source has imports here"))]
 macro_rules! hooks {
     ($hook:ident) => {
         [

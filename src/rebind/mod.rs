@@ -14,6 +14,7 @@ mod import;
 mod platform;
 
 pub(crate) use gap::Gap;
+#[cfg_attr(not(tuned), allow(unused_imports, reason = "not every source has imports here"))]
 pub(crate) use import::{COPIES, Import, hooks};
 pub(crate) use platform::Rebinding;
 #[cfg(tuned)]

@@ -525,7 +525,8 @@ fn a_hostile_kind_stays_text_in_the_index_and_its_links_work() {
         {
             browser.open(&format!("http://{index}"));
             browser.screenshot("pprof-index");
-            let row = "document.querySelector('tr:nth-last-child(2)')";
+            let row =
+                "[...document.querySelectorAll('tr')].find(row => /owned/.test(row.textContent))";
             let name = browser.eval(&format!("{row}.cells[0].textContent"));
             assert_eq!(name, HOSTILE_NAME.replace("\r\n", "\\r\\n"));
             assert_eq!(browser.eval("document.querySelectorAll('img, #bold').length"), 0);

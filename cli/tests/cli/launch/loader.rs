@@ -9,10 +9,13 @@ const LIBRARY: [&str; 3] = ["-DLIBRARY", "-shared", "-fPIC"];
 fn a_program_whose_allocator_is_a_sanitizers_is_recorded() {
     let folder = folder();
     for sanitizer in ["-fsanitize=address", "-fsanitize=leak"] {
-        folder.compile("idle.c", "sanitized", &[sanitizer, "-static-libasan"]);
-        let outcome = folder.record(&[], &["./sanitized"]);
-        assert!(outcome.status.success(), "{sanitizer}\n{}", folder.read("errors"));
-        assert!(under(&folder.profile(), "wall", "main") > 0, "{sanitizer}");
+        folder.compile("peak.c", "sanitized", &[sanitizer, "-static-libasan"]);
+        let plain = folder.outcome(&["./sanitized"]);
+        let (recorded, errors) = (folder.record(&[], &["./sanitized"]), folder.read("errors"));
+        assert_eq!(recorded, plain, "{sanitizer}\n{errors}");
+        // That is the program's own leak, so none of our memory is taken for one.
+        assert!(errors.contains(" 8388608 byte(s) leaked in 1 allocation(s)"), "{errors}");
+        assert!(folder.profile().total("wall") > Some(0), "{sanitizer}");
     }
 }
 
