@@ -96,7 +96,8 @@ fn a_wait_too_short_ever_to_be_seen_gets_the_time_after_it() {
         }
         black_box(());
     }
-    isolated(|| check_behind_busy_threads("::blink", blink, -0.1..0.1));
+    // The thread has only a few CPU samples, and each takes a lump of the time that it seemed to run.
+    isolated(|| check_behind_busy_threads("::blink", blink, -0.15..0.15));
 }
 
 #[test]
@@ -126,5 +127,40 @@ fn a_sampler_that_shares_the_processor_does_not_wait_for_the_thread_to_block() {
         // The sampler's thread inherits this.
         pin_to_first_cpu();
         check_shares("::compute", compute, -0.15..0.15);
+    });
+}
+
+#[test]
+fn an_old_sample_in_the_caller_does_not_take_the_time_of_later_waits() {
+    #[inline(never)]
+    fn work_and_then_nap() -> f64 {
+        // This makes no call, even unoptimized, so that the last CPU sample has its leaf here.
+        let mut left = 20_000_000u64;
+        while left > 0 {
+            // SAFETY: it is an empty instruction, which keeps the loop from being removed.
+            unsafe { std::arch::asm!("") };
+            left -= 1;
+        }
+        let began = Instant::now();
+        while began.elapsed() < ms(300) {
+            nap();
+        }
+        began.elapsed().as_secs_f64()
+    }
+    isolated(|| {
+        let _busy = [(); 2].map(|()| Hot::after("busy", pin_to_first_cpu));
+        // With this interval, many naps pass before the next CPU sample.
+        let recorder = recorder_of(Wall::default().interval(ms(20))).start().unwrap();
+        let (worker, _) = spawn("worker", || {
+            pin_to_first_cpu();
+            // SAFETY: the parameters are readable.
+            unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
+            (0..10).map(|_| work_and_then_nap()).sum::<f64>()
+        });
+        let napping = worker.join().unwrap();
+        let profile = recorder.stop().unwrap().filter_by_thread("worker");
+        let queued = inside(&profile, "[waiting for a core]");
+        let misplaced = seconds(&queued, "wall") - seconds(&inside(&queued, "::nap"), "wall");
+        assert_near("outside the nap", misplaced, 0.0, 0.08 * napping);
     });
 }

@@ -57,6 +57,8 @@ pub(super) struct Locator {
     switches: Switches,
     /// Until when the switches are read at every poll.
     read_switches_until: u64,
+    /// The thread's last CPU sample when it was last seen blocked. It has left that place since.
+    outdated_sample: Option<Stack>,
 }
 
 /// What is known of a thread already.
@@ -72,7 +74,13 @@ impl Locator {
     /// The thread has no name until [`refresh_name`](Self::refresh_name).
     pub fn new(id: u32) -> Self {
         let thread = Thread::new(id, "");
-        Self { thread, waits: Vec::new(), switches: Switches::default(), read_switches_until: 0 }
+        Self {
+            thread,
+            waits: Vec::new(),
+            switches: Switches::default(),
+            read_switches_until: 0,
+            outdated_sample: None,
+        }
     }
 
     /// Reads the thread's name again, and says whether it has changed.
@@ -113,6 +121,7 @@ impl Locator {
             let Some(after) = kernel::cpu_time(id) else { return Ok(Position::Absent) };
             if after == *clock || hints.last_wait == Some(&stack) {
                 self.remember(remembered, state, procfs);
+                self.outdated_sample = hints.last_sample.cloned();
                 // If the thread has run, `clock` is left as it was, so that the next round unwinds
                 // again.
                 return Ok(Position::Blocked(stack, state));
@@ -174,6 +183,9 @@ impl Locator {
         let is_surely_woken = switches.preemptions == before.preemptions;
 
         self.refresh_name(procfs);
+        // A thread that seldom runs keeps one sample through hundreds of waits.
+        let last_sample =
+            last_sample.filter(|&it| !is_surely_woken || self.outdated_sample.as_ref() != Some(it));
         let last_sample = last_sample.and_then(|stack| stack.site()).map(|site| site.frames());
         let waiting_for_core_in = |outer: &[Frame]| {
             Position::Blocked(
