@@ -101,7 +101,7 @@ impl Batch {
             false => format!("{subject}{problem}: {text}"),
         };
         profile.header.warnings.retain(|warning| !warning.starts_with(&subject));
-        let Symbols { names, bias, is_from_file, detail, warning } = match answer {
+        let Symbols { names, bias, is_from_file, detail, is_stripped, warning } = match answer {
             Ok(symbols) => symbols,
             Err(error) => {
                 return profile
@@ -112,7 +112,7 @@ impl Batch {
             profile.add_warning(with_subject("lacks some names", warning));
         }
         // The system's libraries are usually stripped, so only a stripped program gets a warning.
-        if is_program && detail.max(known) == SymbolDetail::Partial {
+        if is_program && is_stripped && known == SymbolDetail::Partial {
             profile.add_warning(format!(
                 "{subject}is stripped, so it has few function names. {ADVICE}"
             ));

@@ -84,6 +84,10 @@ impl Binary {
         parse(&self.bytes)
     }
 
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     /// The checksum by which a `.gnu_debuglink` section identifies this file.
     pub fn crc(&self) -> u32 {
         let mut crc = flate2::Crc::new();

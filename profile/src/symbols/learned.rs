@@ -1,5 +1,5 @@
-//! Names addresses from one module's DWARF and symbol table, and holds what that has taught: the
-//! finished names, and indexes by which a further address needs only a small part of the files.
+//! Names addresses from one module's Go table, DWARF and symbol table, and holds what that has taught:
+//! the finished names, and indexes by which a further address needs only a small part of the files.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use object::Object;
 
 use super::demangle::is_mangled;
 use super::dwarf::{self, Call};
+use super::go::GoTable;
 use super::layout::Placement;
 use super::locate::{self, Files};
 use super::module::{ADVICE, Module};
@@ -35,6 +36,15 @@ struct Origin {
     files: [Option<Stamp>; 4],
     placement: Placement,
     detail: SymbolDetail,
+    has_go_table: bool,
+}
+
+impl Origin {
+    fn answer(&self, names: Arc<Names>, module: &Module<'_>, detail: SymbolDetail) -> Symbols {
+        let mut symbols = Symbols::of_file(names, self.placement.bias(module), detail);
+        symbols.is_stripped &= !self.has_go_table;
+        symbols
+    }
 }
 
 impl Learned {
@@ -53,10 +63,10 @@ impl Learned {
     /// The answer for `addresses` of the process, if each has been looked up before. They count as
     /// used at the time `now`.
     pub fn recall(&mut self, module: &Module<'_>, addresses: &[u64], now: u64) -> Option<Symbols> {
-        let Origin { placement, detail, .. } = self.origin?;
-        let (bias, names) = (placement.bias(module), self.names_mut());
+        let origin = self.origin?;
+        let (bias, names) = (origin.placement.bias(module), self.names_mut());
         let has_all = addresses.iter().all(|at| names.touch(at.wrapping_sub(bias), now));
-        has_all.then(|| Symbols::of_file(self.names.clone(), bias, detail))
+        has_all.then(|| origin.answer(self.names.clone(), module, origin.detail))
     }
 
     /// The answer for `addresses` of the process. Those that are new are read from `files`.
@@ -77,15 +87,28 @@ impl Learned {
         let debug = best.elf().map_err(|cause| failed(&cause))?;
         let placement = Placement::of(&binary, module)
             .ok_or_else(|| failed(&"that file has no code where the profile says"))?;
-        let origin = Some(Origin { files: files.stamps(), placement, detail: best.detail });
-        if self.origin != origin || files.warning_if_unnamed.is_some() {
-            *self = Self { origin, ..Self::default() };
+        let go = GoTable::find(files.binary.bytes());
+        let is_all_go = go.is_some_and(|go| go.has_all_code);
+        let detail = if is_all_go { SymbolDetail::Lines } else { best.detail };
+        let origin =
+            Origin { files: files.stamps(), placement, detail, has_go_table: go.is_some() };
+        if self.origin != Some(origin) || files.warning_if_unnamed.is_some() {
+            *self = Self { origin: Some(origin), ..Self::default() };
         }
 
         let (bias, names) = (placement.bias(module), Arc::make_mut(&mut self.names));
         let in_file = || addresses.iter().map(|at| at.wrapping_sub(bias));
         let mut new = Vec::from_iter(in_file().filter(|&at| names.get(at).is_none()));
         new.sort_unstable();
+        // Go's table comes before DWARF. It needs no unpacking, and has the names that Go's tools show.
+        new.retain(|&address| {
+            let Some(lines) = go.and_then(|go| go.lines_at(files.binary.bytes(), address)) else {
+                return true;
+            };
+            let lines = Vec::from_iter(lines.iter().map(|line| names.intern_line(line)));
+            names.insert(address, &lines);
+            false
+        });
         let elves = [Some(&binary), files.debug.is_some().then_some(&debug)];
         let order = self.symbol_order.get_or_insert_with(|| SymbolOrder::of(elves));
         let table = SymbolTable::new(elves, order);
@@ -93,7 +116,7 @@ impl Learned {
             let lines = combine(names, calls, table.symbol_at(address));
             names.insert(address, &lines);
         };
-        let dwarf_error = (best.detail == SymbolDetail::Lines)
+        let dwarf_error = (best.detail == SymbolDetail::Lines && (go.is_none() || !new.is_empty()))
             .then(|| dwarf::search(files, &table, &mut self.dwarf, &new, names, &insert).err())
             .flatten();
         for address in in_file() {
@@ -105,7 +128,7 @@ impl Learned {
 
         let has_symbols = debug.symbol_table().is_some() || binary.symbol_table().is_some();
         let detail = match dwarf_error {
-            None => best.detail,
+            None => detail,
             Some(_) if has_symbols => SymbolDetail::Functions,
             Some(_) => SymbolDetail::Partial,
         };
@@ -120,7 +143,7 @@ impl Learned {
         });
         let has_unnamed = || in_file().any(|at| names.get(at).is_none_or(<[_]>::is_empty));
         let warning = unreadable.or(files.warning_if_unnamed.clone().filter(|_| has_unnamed()));
-        Ok(Symbols { warning, ..Symbols::of_file(self.names.clone(), bias, detail) })
+        Ok(Symbols { warning, ..origin.answer(self.names.clone(), module, detail) })
     }
 
     pub fn names_mut(&mut self) -> &mut Names {

@@ -1,9 +1,9 @@
 //! Turns addresses into functions, files and lines, from a profile's mappings alone.
 //!
-//! `batch` puts one question for each file to a [`SymbolSource`]. The sources in `lookup` and `saved`
-//! read ELF files: `locate` finds a module's files and checks their build IDs, `layout` turns addresses
-//! in the process into the file's own, and `dwarf` and `table` name those. One module is parsed at a
-//! time, and nothing parsed is kept. While a recorder runs, `cache` keeps what was `learned`: finished
+//! `batch` puts one question for each file to a [`SymbolSource`]. The sources in `lookup`, `held` and
+//! `saved` read ELF files: `locate` finds a module's files and checks their build IDs, `layout` turns addresses
+//! in the process into the file's own, and `go`, `dwarf` and `table` name those. One module is
+//! parsed at a time, and nothing parsed is kept. While a recorder runs, `cache` keeps what was `learned`: finished
 //! `names` and small indexes, for as long as each file has the same `stamp`.
 //!
 //! Some work on stacks has to wait for names. `timeouts`, `branch_points` and `wakers` finish the stacks
@@ -22,6 +22,9 @@ mod compression;
 mod copy;
 mod demangle;
 mod dwarf;
+pub(crate) mod function_ranges;
+pub(crate) mod go;
+pub(crate) mod held;
 mod inflate;
 mod layers;
 mod layout;
@@ -129,7 +132,7 @@ impl Profile {
         // Mappings that have names are asked about too, since a debug file can add their lines.
         let answer = |batch: batch::Batch| Some((batch.ask(self, &mut files)?, batch));
         let answers = Vec::from_iter(batches(self).into_iter().filter_map(answer));
-        let is_useful = |symbols: &Symbols| symbols.detail > SymbolDetail::Partial;
+        let is_useful = |symbols: &Symbols| !symbols.is_stripped;
         if !answers.iter().any(|(answer, _)| answer.as_ref().is_ok_and(is_useful)) {
             let stripped = "it is stripped. Give the unstripped file or its debug file";
             return Err(match answers.into_iter().next() {

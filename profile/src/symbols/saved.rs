@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use super::binary::Binary;
-use super::locate::Files;
-use super::lookup::look_up_in;
+use super::held::{look_up_held, no_names};
 use super::module::{MissingFile, Module};
-use super::source::{SymbolDetail, SymbolSource, Symbols};
+use super::source::{SymbolSource, Symbols};
 use crate::{Error, Mapping, Profile};
 
 /// The extension of an empty file beside a copy, which says that several builds had that mapping.
@@ -42,31 +41,13 @@ impl SymbolSource for SavedFiles<'_> {
         let Some(module) = mapping.map(Module).filter(Module::is_file) else { return Ok(None) };
         let path = self.0.join(saved_file_name(&module));
         if path.with_extension(SEVERAL_BUILDS_EXTENSION).exists() {
-            return Ok(Some(no_names(&module, MissingFile::SeveralBuilds)));
+            return Ok(Some(no_names(&module, &MissingFile::SeveralBuilds)));
         }
         let Ok(copy) = Binary::open(&path) else {
             // An unreadable copy still shows that the process saw its file replaced.
             let was_replaced = module.build_id.is_empty() && path.exists();
-            return Ok(was_replaced.then(|| no_names(&module, MissingFile::Replaced)));
+            return Ok(was_replaced.then(|| no_names(&module, &MissingFile::Replaced)));
         };
-        if copy.build_id != module.build_id {
-            return Ok(None);
-        }
-        let mut symbols = look_up_in(&Files::of_binary(copy, &module.file()), &module, addresses)?;
-        // Without a build ID, a later lookup would trust the different file that is now at the path.
-        // Claiming every function keeps it from being asked.
-        if module.build_id.is_empty() {
-            symbols.detail = symbols.detail.max(SymbolDetail::Functions);
-        }
-        Ok(Some(symbols))
+        look_up_held(copy, &module, addresses)
     }
-}
-
-/// An answer with a warning and no names. It claims every function, which keeps
-/// [`Profile::symbolize`] from taking names from whichever file is at the module's path.
-fn no_names(module: &Module<'_>, reason: MissingFile) -> Symbols {
-    let mut symbols = Symbols::new(SymbolDetail::Functions);
-    symbols
-        .set_warning(format!("{module} lacks function names: {reason}. Link it with --build-id"));
-    symbols
 }

@@ -84,17 +84,20 @@ pub struct Symbols {
     /// The names are the compiler's, so some need [their places](super::async_frames::Places) added.
     pub(super) is_from_file: bool,
     pub(super) detail: SymbolDetail,
+    /// The source lacks most functions, whatever `detail` claims.
+    pub(super) is_stripped: bool,
     pub(super) warning: Option<String>,
 }
 
 impl Symbols {
     /// No names yet, from a source that knows this much.
     pub fn new(detail: SymbolDetail) -> Self {
-        Self { names: Arc::default(), bias: 0, is_from_file: false, detail, warning: None }
+        Self { is_from_file: false, ..Self::of_file(Arc::default(), 0, detail) }
     }
 
     pub(super) fn of_file(names: Arc<Names>, bias: u64, detail: SymbolDetail) -> Self {
-        Self { names, bias, is_from_file: true, detail, warning: None }
+        let is_stripped = detail == SymbolDetail::Partial;
+        Self { names, bias, is_from_file: true, detail, is_stripped, warning: None }
     }
 
     /// Names an address. `lines` go from the innermost inlined function outwards. A line that has only
