@@ -80,6 +80,8 @@ mod flight;
 pub mod format;
 mod from_env;
 mod hash;
+#[doc(hidden)]
+pub mod internal;
 mod kind;
 mod labels;
 mod markers;

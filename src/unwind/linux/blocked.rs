@@ -4,21 +4,16 @@
 //! The thread may wake, or exit, at any moment, so everything is read through calls that can fail.
 //! The caller discards the result if the thread ran meanwhile.
 
-use super::inspect::{call_returning_to, unwind_info};
-use super::instruction::Call;
+use super::frame_size::FrameLayout;
+use super::inspect::unwind_info;
+use super::own_memory::OwnMemory;
 use super::step::{StackMemory, follow_rules};
 use super::unloadable;
-use super::{PAGE, WORD, arch, memory};
+use super::{PAGE, memory};
 use crate::unwind::Frame;
 
 /// How many pages one read copies. Most blocked threads' stacks fit.
 const PAGES: usize = 4;
-
-/// How many bytes pushed arguments and alignment may add to the frame that a prologue reserves.
-const NEAR: usize = 128;
-
-/// How many bytes `alloca` may add to that frame before the search for its end gives up.
-const FAR: usize = 64 << 10;
 
 /// Writes the stack of a thread that is blocked at `pc` and `sp` into `frames`, as
 /// [`walk`](super::walk) does, and gives their number.
@@ -86,25 +81,10 @@ impl StackMemory for BlockedStack {
         Some(word)
     }
 
-    /// The kernel does not tell the frame pointer. So the frame's size is read from its prologue,
-    /// and confirmed by finding a return address at its end. More than `NEAR` bytes further up,
-    /// stale return addresses are common, so there only a return from a call of this very function
-    /// is accepted.
     fn unsaved_fp(&mut self, frame: Frame, sp: usize) -> Option<usize> {
         let address = frame.address() as usize;
-        let info = unwind_info(address)?;
-        // The CFA is the caller's stack pointer, where this frame ends.
-        let least_cfa = sp.checked_add(info.least_size(address)?)?;
-        for extra in (0..FAR).step_by(WORD) {
-            let cfa = least_cfa.checked_add(extra)?;
-            let slot = cfa.wrapping_sub(WORD + info.rule.return_distance());
-            if let Some(call) = call_returning_to(arch::strip(self.word(slot)?))
-                && (extra <= NEAR || call == Call::To(info.function.start))
-            {
-                return Some(cfa.wrapping_sub(info.rule.offset()));
-            }
-        }
-        None
+        let memory = &mut OwnMemory::new(self);
+        FrameLayout::new(&unwind_info(address)?, address, memory)?.find_frame_pointer(sp, memory)
     }
 
     #[cfg(target_arch = "aarch64")]

@@ -86,17 +86,21 @@ fn find_fde(image: &Image, address: usize) -> Option<Option<usize>> {
     Some(if low == 0 { None } else { Some(field(low - 1, 1)?) })
 }
 
-/// An `.eh_frame` section of one CIE and one FDE.
-struct Copied<'a> {
-    section: Section<'a>,
-    fde: EhFrameOffset,
+/// An FDE in an `.eh_frame` section, which may be a copy of only that entry and its CIE.
+pub struct Entries<'a> {
+    pub section: Section<'a>,
+    pub fde: EhFrameOffset,
     /// Where the section would start, for the FDE to be at its true address.
-    address: usize,
+    pub address: usize,
 }
 
 /// Copies an FDE and its CIE into `buffer`. Gives `Some(None)` if the entries are malformed or too
 /// long, and `None` if memory could not be read.
-fn copy_entries<'a>(image: &Image, fde: usize, buffer: &'a mut [u8]) -> Option<Option<Copied<'a>>> {
+fn copy_entries<'a>(
+    image: &Image,
+    fde: usize,
+    buffer: &'a mut [u8],
+) -> Option<Option<Entries<'a>>> {
     // An entry starts with the length of the rest of it. In an FDE, the next field is the distance
     // back to the CIE.
     let link = fde.wrapping_add(4);
@@ -114,7 +118,7 @@ fn copy_entries<'a>(image: &Image, fde: usize, buffer: &'a mut [u8]) -> Option<O
     fde_copy[4..8].copy_from_slice(&(cie_length as u32 + 4).to_ne_bytes());
     let mut section = EhFrame::new(section, NativeEndian);
     section.set_vendor(arch::DWARF_VENDOR);
-    Some(Some(Copied {
+    Some(Some(Entries {
         section,
         fde: EhFrameOffset(cie_length),
         address: fde.wrapping_sub(cie_length),
@@ -123,10 +127,10 @@ fn copy_entries<'a>(image: &Image, fde: usize, buffer: &'a mut [u8]) -> Option<O
 
 /// Runs the FDE's instructions up to `address`. `None` if the FDE does not cover `address`, or is
 /// malformed.
-fn interpret(copied: &Copied, address: usize) -> Option<UnwindInfo> {
-    let section = &copied.section;
-    let bases = BaseAddresses::default().set_eh_frame(copied.address as u64);
-    let fde = section.fde_from_offset(&bases, copied.fde, EhFrame::cie_from_offset).ok()?;
+pub fn interpret(entries: &Entries, address: usize) -> Option<UnwindInfo> {
+    let bases = BaseAddresses::default().set_eh_frame(entries.address as u64);
+    let section = &entries.section;
+    let fde = section.fde_from_offset(&bases, entries.fde, EhFrame::cie_from_offset).ok()?;
     if !fde.contains(address as u64) {
         return None;
     }

@@ -4,11 +4,7 @@
 use super::arch::code;
 use super::cfi::{self, UnwindInfo};
 use super::instruction::Call;
-use super::rule::Base;
-use super::{modules, scratch};
-
-/// How many bytes after the frame pointer is set up belong to the prologue, at most.
-const PROLOGUE: usize = 128;
+use super::{memory, modules, scratch};
 
 /// What the unwind tables say about an address, in whichever module is loaded there now.
 pub fn unwind_info(address: usize) -> Option<UnwindInfo> {
@@ -29,14 +25,9 @@ impl UnwindInfo {
     /// The size of the frame at `address`, not counting what `alloca` has added. `self` must be the
     /// information for that address.
     pub fn least_size(&self, address: usize) -> Option<usize> {
-        match self.rule.base().filter(|_| !self.rule.is_indirect())? {
-            Base::Sp => Some(self.rule.offset()),
-            Base::Fp => {
-                let prologue = &mut [0; PROLOGUE][..(address - self.framed_from).min(PROLOGUE)];
-                modules::last_at(address)?.image.read(self.framed_from, prologue)?;
-                self.saved_bytes.checked_add(code::reserved_by(prologue))
-            }
-        }
+        self.least_size_by(address, |start, code| {
+            modules::last_at(address)?.image.read(start, code)
+        })
     }
 }
 
@@ -46,5 +37,5 @@ pub fn call_returning_to(address: usize) -> Option<Call> {
     let image = modules::last_at(address)?.image;
     let mut before = [0; code::BEFORE];
     image.read(address.wrapping_sub(code::BEFORE), &mut before)?;
-    code::call_before(before, address)
+    code::call_before(before, address, memory::word)
 }

@@ -3,7 +3,9 @@
 /// Where a call instruction goes.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Call {
+    /// To this address.
     To(usize),
+    /// To an address that was in a register, or in memory that cannot be read now.
     Computed,
 }
 
@@ -12,4 +14,12 @@ pub enum Call {
 pub enum Exit {
     Jump(usize),
     Return,
+}
+
+/// Where a function that has no frame record keeps its return address.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum ReturnAddress {
+    /// This many bytes above the stack pointer.
+    AboveSp(usize),
+    InLink,
 }

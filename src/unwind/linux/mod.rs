@@ -9,15 +9,18 @@
 //! | `scratch` | Lends a large stack to work that would not fit on a signal stack |
 //! | `modules` | Knows which programs and libraries are loaded |
 //! | `rule`, `cfi`, `cache` | How to find a frame's caller; deriving that from unwind tables; remembering it |
+//! | `process_memory`, `own_memory` | What a step may ask about any process; the answers for this one |
+//! | `no_table` | Finds the caller of a frame that has no unwind table |
 //! | `step` | Follows rules from the leaf to the root |
 //! | `unloadable` | Checks afterwards that the libraries whose rules were used are still loaded |
 //! | `local`, `bounds` | Walks the calling thread's stack |
 //! | `last_stack` | Walks only the part of it that has changed since the last walk |
 //! | `fingerprint` | Recognizes one earlier stack of the calling thread |
 //! | `inspect`, `exits` | Answers questions about functions and call instructions |
-//! | `link`, `blocked` | Walks a blocked thread's stack, for which AArch64 needs the link register |
+//! | `frame_size`, `link`, `blocked` | Walks a blocked thread's stack, without its frame pointer or link register |
 //! | `remembered` | Finds the call in which a woken thread waits for a processor |
 //! | `mark`, `tail_call` | Finds functions that tail calls have taken off the stack |
+//! | `other_process` | The steps that `stackrec` takes in the stacks of other processes |
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
@@ -29,6 +32,7 @@ mod cache;
 mod cfi;
 mod exits;
 mod fingerprint;
+mod frame_size;
 mod inspect;
 mod instruction;
 mod last_stack;
@@ -38,6 +42,10 @@ mod local;
 mod mark;
 mod memory;
 pub(crate) mod modules;
+mod no_table;
+pub(crate) mod other_process;
+mod own_memory;
+mod process_memory;
 mod remembered;
 mod rule;
 mod scratch;

@@ -27,7 +27,7 @@ const ENTRY: [(u32, u32); 4] = [
     (0xffff_ffff, 0xd61f_0220),
 ];
 
-fn instructions(code: &[u8]) -> impl Iterator<Item = u32> {
+pub(super) fn instructions(code: &[u8]) -> impl Iterator<Item = u32> {
     code.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes))
 }
 
@@ -94,7 +94,11 @@ pub fn exit_at(code: &[u8], address: usize) -> Option<Exit> {
 }
 
 /// The call that `before`, the bytes before `return_address`, end with.
-pub fn call_before(before: [u8; BEFORE], return_address: usize) -> Option<Call> {
+pub fn call_before(
+    before: [u8; BEFORE],
+    return_address: usize,
+    _pointer_at: impl FnOnce(usize) -> Option<usize>,
+) -> Option<Call> {
     let last = &before[BEFORE - 4..];
     match branches(last, return_address.wrapping_sub(4)).next() {
         Some((_, Branch::Call(to))) => Some(Call::To(to)),

@@ -72,13 +72,18 @@ pub fn exit_at(code: &[u8], address: usize) -> Option<Exit> {
     Some(Exit::Jump(target))
 }
 
-/// The call that `before`, the bytes before `return_address`, end with.
-pub fn call_before(before: [u8; BEFORE], return_address: usize) -> Option<Call> {
+/// The call that `before`, the bytes before `return_address`, end with. `pointer_at` reads the
+/// word through which a call goes.
+pub fn call_before(
+    before: [u8; BEFORE],
+    return_address: usize,
+    pointer_at: impl FnOnce(usize) -> Option<usize>,
+) -> Option<Call> {
     let [_, _, displacement @ ..] = before;
     let target = return_address.wrapping_add_signed(i32::from_le_bytes(displacement) as isize);
     match before {
         [_, 0xe8, ..] => Some(Call::To(target)),
-        [0xff, 0x15, ..] => Some(memory::word(target).map_or(Call::Computed, Call::To)),
+        [0xff, 0x15, ..] => Some(pointer_at(target).map_or(Call::Computed, Call::To)),
         // Through a register, or memory at no, an 8-bit or a 32-bit displacement from one.
         [.., 0xff, 0xd0..=0xd7 | 0x10..=0x17]
         | [.., 0xff, 0x14 | 0x50..=0x57, _]

@@ -1,6 +1,7 @@
 //! x86-64's registers, system calls and stack switch. Any context.
 
 pub(super) mod code;
+pub(super) mod no_frame;
 
 use std::arch::asm;
 use std::ffi::{c_long, c_void};
