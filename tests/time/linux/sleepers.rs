@@ -134,26 +134,42 @@ fn a_burst_that_is_over_before_it_is_noticed_has_its_own_stack() {
 
 #[test]
 fn a_thread_that_replaces_a_sleeper_counts_from_then() {
-    const WORKERS: usize = 12;
+    /// The number of threads stays the same.
+    fn at_once() {
+        thread::spawn(rest_for_ever);
+    }
+
+    /// The sampler sees the successor at once, and the sleeper ends later.
+    fn after_a_while() {
+        at_once();
+        thread::sleep(ms(40));
+    }
 
     isolated(|| {
         spawn_idle_threads(1000);
-        // The successor inherits the name, and the number of threads stays the same.
-        let hand_over = || drop(thread::spawn(rest_for_ever));
-        let waiting = [(); WORKERS].map(|()| spawn_waiting("worker", hand_over));
-        let recorder = recorder_of(Wall::default()).symbolize(false).start().unwrap();
-        for go in waiting {
-            thread::sleep(ms(130));
-            go.send(()).unwrap();
+        // `stop` takes a while with this many threads, and only those that have run lately count
+        // during it. So the truth is the time of such a thread, and not of an idle one.
+        spawn("witness", || {
+            loop {
+                thread::sleep(ms(500));
+            }
+        });
+        for (name, hand_over, overlap) in
+            [("quick", at_once as fn(), 0.0), ("slow", after_a_while, 0.04)]
+        {
+            // The successor inherits the name.
+            let names = Vec::from_iter((0..9).map(|number| format!("{name}-{number}")));
+            let waiting = Vec::from_iter(names.iter().map(|name| spawn_waiting(name, hand_over)));
+            let recorder = recorder_of(Wall::default()).symbolize(false).start().unwrap();
+            for go in waiting {
+                thread::sleep(ms(130));
+                go.send(()).unwrap();
+            }
+            thread::sleep(ms(400));
+            let profile = recorder.stop().unwrap();
+            let of = |name: &str| seconds(&profile.filter_by_thread(name), "wall");
+            let truth = of("witness") + overlap;
+            assert_typically_near(name, names.iter().map(|name| (of(name), truth)), 0.025);
         }
-        thread::sleep(ms(400));
-        let profile = recorder.stop().unwrap();
-        let each = |name, count| seconds(&profile.filter_by_thread(name), "wall") / count as f64;
-        assert_near(
-            "a worker and its successor",
-            each("worker", WORKERS),
-            each("idle", 1000),
-            0.035,
-        );
     });
 }

@@ -120,6 +120,14 @@ impl Sleepers {
         }
     }
 
+    /// Moves the sleepers that have ended to `awake`. They count as alive until the time `counted`,
+    /// when the number of threads was still right.
+    pub fn release_ended(&mut self, awake: &mut Vec<SampledThread>, counted: u64) {
+        let first = awake.len();
+        self.release(awake, |thread| thread.read_clock().is_none());
+        awake[first..].iter_mut().for_each(|thread| thread.note_alive_until(counted));
+    }
+
     fn release(
         &mut self,
         awake: &mut Vec<SampledThread>,

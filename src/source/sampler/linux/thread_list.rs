@@ -19,13 +19,21 @@ const OVERLAP: usize = 16;
 pub(super) struct ThreadList {
     /// The first ID that `probe_ids` has not tried. Used only without `/proc`.
     untried: Option<u32>,
+    /// The number of threads at the last scan, if `/proc` told it.
+    count: Option<usize>,
 }
 
 impl ThreadList {
+    /// Whether the last scan counted fewer threads than the caller knows, so that some have ended.
+    pub fn has_fewer_than(&self, known: usize) -> bool {
+        self.count.is_some_and(|count| count < known)
+    }
+
     /// Returns thread IDs that include those of all new threads. `known` has the live threads that
     /// the caller knows. If the process has just that many, the list is empty.
     pub fn scan(&mut self, procfs: &mut Procfs, known: &HashSet<u32>) -> io::Result<Vec<u32>> {
-        let Ok(count) = procfs.thread_count() else { return self.probe_ids() };
+        self.count = procfs.thread_count().ok();
+        let Some(count) = self.count else { return self.probe_ids() };
         if count == known.len() {
             return Ok(Vec::new());
         }

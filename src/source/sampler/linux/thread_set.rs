@@ -78,6 +78,10 @@ impl ThreadSet {
         if self.find_new(round) {
             self.scanned = self.scanned.map(|(first, _)| (first, round.now));
         }
+        // Any new thread counts from the last round, so one that it replaced must count until then.
+        if self.list.has_fewer_than(self.ids.len()) {
+            self.sleepers.release_ended(&mut self.awake, round.previous);
+        }
         let (known, asleep_until) = (self.ids.len(), self.sleepers.asleep_until());
         if process.is_some() || (self.sleepers.is_check_due(round) && !self.check_sleepers(round)) {
             self.sleepers.scan(&mut self.awake, round.now);

@@ -48,6 +48,8 @@ pub(super) struct SampledThread {
     started_at: Option<u64>,
     /// When the thread was last polled.
     last_polled: u64,
+    /// When it is known to have existed without being polled.
+    alive_until: u64,
     /// When a poll last found that the thread had used CPU time.
     last_ran: u64,
     /// When a full round last read the thread's name.
@@ -91,6 +93,7 @@ impl SampledThread {
             off_cpu_clock: clock,
             started_at: is_new.then_some(since),
             last_polled: since,
+            alive_until: since,
             last_ran: round.now,
             name_read_at: round.now,
             has_run: is_new,
@@ -180,6 +183,11 @@ impl SampledThread {
     /// Stands for a poll at `time` that found that the thread had not run.
     pub fn note_asleep_until(&mut self, time: u64) {
         self.last_polled = self.last_polled.max(time);
+    }
+
+    /// Notes that the thread still existed at `time`, though it may have run since its last poll.
+    pub fn note_alive_until(&mut self, time: u64) {
+        self.alive_until = time;
     }
 
     /// The thread's CPU time, or `None` if it has ended. A clock that has gone backwards belongs to

@@ -113,8 +113,8 @@ impl SampledThread {
     pub fn end(&mut self, round: &mut Round<'_>) -> (u64, Option<Stack>) {
         // The thread's first poll counted a whole interval, so to avoid bias the interval in which
         // it ended counts nothing. If rounds skipped the thread, it is taken to have lived through
-        // half of them, unless its samples show when it last ran.
-        let end = self.last_polled.midpoint(round.previous);
+        // half of them, unless the number of threads or its samples tell more.
+        let end = self.last_polled.max(self.alive_until).midpoint(round.previous);
         if let Some(waits) = &mut self.waits {
             let account = self.slot.lock();
             let (until, used) =
