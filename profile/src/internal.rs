@@ -16,6 +16,14 @@ pub use crate::profile::parts::to_hex;
 pub use crate::profile::path::to_text as path_to_text;
 pub use crate::profile::saturate;
 
+/// The names of the code that a process generates, from its perf map and its jitdump files.
+#[cfg(target_os = "linux")]
+pub mod generated {
+    pub use crate::symbols::generated::{
+        CodeLoad, CodeVersion, FilePlace, GeneratedCode, process_start_time,
+    };
+}
+
 /// The labels of operations, and the buckets of their latency.
 pub mod latency {
     pub use crate::profile::latency::{

@@ -23,6 +23,8 @@ mod copy;
 mod demangle;
 mod dwarf;
 pub(crate) mod function_ranges;
+#[cfg(target_os = "linux")]
+pub(crate) mod generated;
 pub(crate) mod go;
 pub(crate) mod held;
 mod inflate;

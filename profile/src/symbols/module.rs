@@ -45,6 +45,10 @@ impl Deref for Module<'_> {
 
 impl fmt::Display for Module<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The mappings of one process's generated code differ only in made-up build IDs.
+        if self.path.starts_with("[jit ") {
+            return write!(f, "{:?}", self.path);
+        }
         write!(f, "{:?} ({})", self.path, describe_build(&self.build_id))
     }
 }
