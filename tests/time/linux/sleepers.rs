@@ -134,9 +134,11 @@ fn a_burst_that_is_over_before_it_is_noticed_has_its_own_stack() {
 
 #[test]
 fn a_thread_that_replaces_a_sleeper_counts_from_then() {
+    static GATE: std::sync::RwLock<()> = std::sync::RwLock::new(());
+
     /// The number of threads stays the same.
     fn at_once() {
-        thread::spawn(rest_for_ever);
+        thread::spawn(|| drop(GATE.read()));
     }
 
     /// The sampler sees the successor at once, and the sleeper ends later.
@@ -147,16 +149,13 @@ fn a_thread_that_replaces_a_sleeper_counts_from_then() {
 
     isolated(|| {
         spawn_idle_threads(1000);
-        // `stop` takes a while with this many threads, and only those that have run lately count
-        // during it. So the truth is the time of such a thread, and not of an idle one.
-        spawn("witness", || {
-            loop {
-                thread::sleep(ms(500));
-            }
-        });
         for (name, hand_over, overlap) in
             [("quick", at_once as fn(), 0.0), ("slow", after_a_while, 0.04)]
         {
+            // With this many threads `stop` takes a while, and each counts until some moment in it.
+            // So the truth is the time of a thread that ends with the successors, before `stop`.
+            let gate = GATE.write().unwrap();
+            spawn_blocked("witness", || drop(GATE.read()));
             // The successor inherits the name.
             let names = Vec::from_iter((0..9).map(|number| format!("{name}-{number}")));
             let waiting = Vec::from_iter(names.iter().map(|name| spawn_waiting(name, hand_over)));
@@ -165,7 +164,9 @@ fn a_thread_that_replaces_a_sleeper_counts_from_then() {
                 thread::sleep(ms(130));
                 go.send(()).unwrap();
             }
-            thread::sleep(ms(400));
+            thread::sleep(ms(300));
+            drop(gate);
+            thread::sleep(ms(300));
             let profile = recorder.stop().unwrap();
             let of = |name: &str| seconds(&profile.filter_by_thread(name), "wall");
             let truth = of("witness") + overlap;
