@@ -11,3 +11,22 @@ pub mod unwind {
         step_without_table,
     };
 }
+
+/// What a sampler of other processes shares with the one behind [`Wall`](crate::Wall), so that their
+/// profiles read alike.
+#[cfg(tuned)]
+pub mod time {
+    use stack_recorder_profile::format::perfetto;
+
+    pub use crate::source::sampler::platform::activity::Activity;
+    pub use crate::source::sampler::platform::placeholder::{
+        ENDED_THREADS, NOT_SAMPLED, UNREADABLE,
+    };
+    pub use crate::source::sampler::platform::state;
+    pub use crate::unwind::encoding::{LOST, TRUNCATED};
+
+    /// The kind of a subscription, as the header of a trace describes it.
+    pub fn trace_kind(subscription: &crate::Subscription) -> perfetto::Kind {
+        crate::stream::feed::trace_kind(subscription.kind, &subscription.timeline)
+    }
+}

@@ -5,16 +5,23 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::{Value, json};
+use stack_recorder::Threads;
 use stack_recorder_profile::internal::{printable, write_atomically};
 
 use crate::failure::{Failure, Result};
-use crate::output;
 use crate::remote::{self, Connection, Process, RESPONSE_TIMEOUT};
 use crate::terminal::Progress;
+use crate::{output, outside};
 
 #[derive(Args)]
-pub struct Text {
+pub struct Tasks {
     /// A process that `stackrec ps` lists
+    pid: u32,
+}
+
+#[derive(Args)]
+pub struct Stacks {
+    /// Any process that you may trace, or that `stackrec ps` lists
     pid: u32,
 }
 
@@ -41,19 +48,38 @@ fn failure(pid: u32, error: io::Error) -> Failure {
     Failure::Failed(format!("process {pid}: {error}"))
 }
 
-impl Text {
-    /// `kind` is also the name of the method, and `source` that of its type.
-    pub fn run(self, kind: &str, source: &str) -> Result {
-        let (pid, process) = (self.pid, find(self.pid)?);
-        let (_, socket) =
-            process.kinds.iter().find(|(offered, _)| offered == kind).ok_or_else(|| {
-                Failure::Failed(format!(
-                    "process {pid} does not offer {kind}: register {source} there"
-                ))
-            })?;
-        let dump = call(pid, socket, kind).map_err(|error| failure(pid, error))?;
-        let mut lines = dump["text"].as_str().unwrap_or_default().lines();
-        output::print(|out| lines.try_for_each(|line| writeln!(out, "{}", printable(line))))
+/// The text that `process` gives for `kind`, which is also the name of the method. `None` if it does not
+/// offer that kind.
+fn ask(process: &Process, kind: &str) -> Option<Result<String>> {
+    let (_, socket) = process.kinds.iter().find(|(offered, _)| offered == kind)?;
+    let dump = call(process.id, socket, kind).map_err(|error| failure(process.id, error));
+    Some(dump.map(|dump| dump["text"].as_str().unwrap_or_default().into()))
+}
+
+fn print(text: &str) -> Result {
+    output::print(|out| text.lines().try_for_each(|line| writeln!(out, "{}", printable(line))))
+}
+
+impl Stacks {
+    /// Only a reachable process knows its threads' labels, so it is asked first.
+    pub fn run(self) -> Result {
+        let pid = remote::process_of(self.pid)?;
+        let reachable = remote::processes(|id| id == pid)?.pop();
+        if let Some(text) = reachable.and_then(|process| ask(&process, "threads")) {
+            return print(&text?);
+        }
+        let cures = |why| Failure::Failed(format!("{why}; or {}", remote::HOW_TO_CONNECT));
+        let mut profile = outside::threads(pid).map_err(cures)?;
+        profile.symbolize();
+        print(&Threads::text(&profile)?)
+    }
+}
+
+impl Tasks {
+    pub fn run(self) -> Result {
+        let pid = self.pid;
+        let not_offered = || format!("process {pid} does not offer tasks: register Tasks there");
+        print(&ask(&find(pid)?, "tasks").unwrap_or_else(|| Err(Failure::Failed(not_offered())))?)
     }
 }
 

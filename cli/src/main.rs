@@ -2,7 +2,7 @@
 //!
 //! Each subcommand has a module. They get their profiles from `input`, narrow them with
 //! `selection`, write their results through `output`, and print messages through `terminal`.
-//! `remote` is the client of the control socket. None of this program's code runs in a signal
+//! `remote` is the client of the control socket, and `outside` samples processes that have none. None of this program's code runs in a signal
 //! handler.
 #![deny(unsafe_code)]
 
@@ -14,6 +14,12 @@ mod dump;
 mod failure;
 mod input;
 mod output;
+#[cfg(target_os = "linux")]
+#[cfg_attr(
+    any(stack_recorder_portable, not(any(target_arch = "aarch64", target_arch = "x86_64"))),
+    path = "outside/unsupported.rs"
+)]
+mod outside;
 #[cfg(target_os = "linux")]
 mod ps;
 #[cfg(target_os = "linux")]
@@ -57,15 +63,15 @@ enum Command {
     /// Record processes, and save a profile or a trace
     #[cfg(target_os = "linux")]
     Record(record::RecordCommand),
-    /// List the running processes that can be recorded
+    /// List the running processes that have a control socket
     #[cfg(target_os = "linux")]
     Ps(ps::Ps),
     /// Print the stack of each thread of a running process
     #[cfg(target_os = "linux")]
-    Threads(dump::Text),
+    Threads(dump::Stacks),
     /// Print where each tracked task of a running process waits
     #[cfg(target_os = "linux")]
-    Tasks(dump::Text),
+    Tasks(dump::Tasks),
     /// Save the last seconds that a running process's flight recorder has kept
     #[cfg(target_os = "linux")]
     Dump(dump::Flight),
@@ -84,9 +90,9 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Ps(command) => command.run(),
         #[cfg(target_os = "linux")]
-        Command::Threads(command) => command.run("threads", "Threads"),
+        Command::Threads(command) => command.run(),
         #[cfg(target_os = "linux")]
-        Command::Tasks(command) => command.run("tasks", "Tasks"),
+        Command::Tasks(command) => command.run(),
         #[cfg(target_os = "linux")]
         Command::Dump(command) => command.run(),
         Command::Completions(command) => command.run(Command::command()),

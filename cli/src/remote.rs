@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use stack_recorder::expert::os::status_field;
 use stack_recorder::serve::control::internal::{Socket, sockets};
 
 use crate::failure::{Failure, Result};
@@ -60,8 +61,15 @@ pub fn processes(mut wanted: impl FnMut(u32) -> bool) -> Result<Vec<Process>> {
 pub fn unreachable(id: u32) -> Failure {
     Failure::Failed(match parent(id) {
         Some(_) => format!("process {id} is not reachable: {HOW_TO_CONNECT}"),
-        None => format!("there is no process {id}: `stackrec ps` lists those that are reachable"),
+        None => format!("there is no process {id}: check its ID with `ps`"),
     })
+}
+
+/// The process that has this ID, or has a thread with it.
+pub fn process_of(id: u32) -> Result<u32> {
+    let status = std::fs::read(format!("/proc/{id}/status")).ok().filter(|_| parent(id).is_some());
+    let process = status.and_then(|status| status_field(&status, "Tgid:")?.parse().ok());
+    process.ok_or_else(|| unreachable(id))
 }
 
 /// The ID of a process's parent. `None` if the process has ended.

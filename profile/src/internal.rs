@@ -45,6 +45,7 @@ pub mod table {
 pub mod symbols {
     pub use crate::symbols::binary::{Binary, is_unsafe_to_open, open_elf};
     pub use crate::symbols::cache::NameCache;
+    pub use crate::symbols::debug_frame::debug_frame;
     pub use crate::symbols::function_ranges::FunctionRanges;
     pub use crate::symbols::go::{GoFrame, GoTable};
     pub use crate::symbols::held::{OpenFiles, symbolize_from_open_files};

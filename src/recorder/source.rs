@@ -93,11 +93,11 @@ impl Source for Subscription {
 #[derive(Clone)]
 #[must_use = "a subscription does nothing until a recorder registers it"]
 pub struct Subscription {
-    pub(super) kind: &'static DynKind,
+    pub(crate) kind: &'static DynKind,
     pub(super) sampling: Sampling,
     pub(super) interpreter: Option<Interpret>,
     pub(super) filter: Option<Filter>,
-    pub(super) timeline: Timeline,
+    pub(crate) timeline: Timeline,
     pub(super) frame_rules: Vec<FrameRule>,
     pub(super) why_unseen: Option<WhyUnseen>,
     pub(super) companion: Option<fn() -> Box<dyn AnySource>>,

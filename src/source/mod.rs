@@ -35,7 +35,7 @@ mod contention;
 mod cpu;
 mod heap;
 mod latency;
-mod sampler;
+pub(crate) mod sampler;
 pub mod sync;
 mod threads;
 mod wall;

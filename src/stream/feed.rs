@@ -44,6 +44,16 @@ pub(super) struct TraceFeed {
     resolver: WordResolver,
 }
 
+/// A kind as the header of a trace describes it.
+pub(crate) fn trace_kind(kind: &DynKind, timeline: &Timeline) -> perfetto::Kind {
+    let types = kind.sample_types().iter();
+    perfetto::Kind {
+        name: kind.name().into(),
+        sample_types: types.map(|&(name, unit)| (name.into(), unit.name().into())).collect(),
+        timeline: timeline.clone(),
+    }
+}
+
 impl TraceFeed {
     /// Begins the trace. `start` is on the monotonic clock, and `start_date` is the same moment.
     pub fn new(
@@ -51,16 +61,7 @@ impl TraceFeed {
         (start, start_date): (u64, SystemTime),
         table_limit: usize,
     ) -> Self {
-        let describe = |(kind, timeline): &(&DynKind, Timeline)| {
-            let types = kind.sample_types().iter();
-            perfetto::Kind {
-                name: kind.name().into(),
-                sample_types: types
-                    .map(|&(name, unit)| (name.into(), unit.name().into()))
-                    .collect(),
-                timeline: timeline.clone(),
-            }
-        };
+        let describe = |(kind, timeline): &(&DynKind, Timeline)| trace_kind(kind, timeline);
         let process_id = std::process::id();
         let plain = perfetto::Header {
             start,

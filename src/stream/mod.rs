@@ -10,7 +10,7 @@
 //! Locks are taken in this order: the engine, an interpreter's queue, the store, the stream.
 #![forbid(unsafe_code)]
 
-mod feed;
+pub(crate) mod feed;
 mod queue;
 mod replay;
 mod thread;

@@ -26,9 +26,9 @@ use super::{Frame, ModuleId};
 use crate::profile::Mapping;
 
 /// The leaf of values whose stack is not known. [`decode`] gives it for an empty run.
-const LOST: &str = "[lost]";
+pub const LOST: &str = "[lost]";
 /// The name of [`Frame::TRUNCATED`].
-const TRUNCATED: &str = "[truncated]";
+pub const TRUNCATED: &str = "[truncated]";
 
 /// The most bytes of a name that are kept.
 pub(crate) const MAX_NAME: usize = 1024;

@@ -4,10 +4,51 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::{Args, ValueHint};
+use clap::{Args, ValueEnum, ValueHint};
 use stack_recorder::expert::BuiltIn;
 
 use crate::failure::{Failure, Result};
+use crate::outside::{Method, Settings};
+
+const DEFAULT_INTERVAL: Duration = Duration::from_millis(10);
+
+/// How `wall` and `cpu` are sampled.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum SamplerChoice {
+    /// The best that is allowed
+    Auto,
+    /// From outside, with perf events
+    Perf,
+    /// From outside, stopping each running thread for a moment
+    Ptrace,
+    /// Only in processes that link or preload stack-recorder
+    Inside,
+}
+
+impl SamplerChoice {
+    /// The methods to try from outside, in order.
+    fn methods(self) -> &'static [Method] {
+        match self {
+            Self::Auto => &[Method::Perf, Method::Ptrace],
+            Self::Perf => &[Method::Perf],
+            Self::Ptrace => &[Method::Ptrace],
+            Self::Inside => &[],
+        }
+    }
+}
+
+/// Whether this kind can be sampled from outside.
+pub fn is_time(kind: &str) -> bool {
+    kind == BuiltIn::Wall.name() || kind == BuiltIn::Cpu.name()
+}
+
+/// How a note says that time is sampled by `method`.
+pub fn describe(method: Method) -> &'static str {
+    match method {
+        Method::Perf => "from outside, with perf events",
+        Method::Ptrace => "from outside, with ptrace",
+    }
+}
 
 /// What to record and where to save it, whichever the processes.
 #[derive(Args)]
@@ -33,6 +74,22 @@ pub struct Options {
     #[arg(long)]
     pub include_args: bool,
 
+    /// How to sample wall and cpu
+    #[arg(long, value_name = "HOW", default_value = "auto", conflicts_with = "all")]
+    pub sampler: SamplerChoice,
+
+    /// Add a marker for each function that a JIT compiler generates; needs sampling from outside
+    #[arg(long, conflicts_with = "all")]
+    jit_markers: bool,
+
+    /// Add a marker for each time that a thread is off its processor; needs perf events
+    #[arg(long, conflicts_with = "all")]
+    cswitch_markers: bool,
+
+    /// Delete the perf maps, jitdump files and marker files that were read; needs sampling from outside
+    #[arg(long, conflicts_with = "all")]
+    unlink_aux_files: bool,
+
     /// Where to save: a .pb.gz, .folded, .svg or .html profile, or a .pftrace or .json.gz timeline
     #[arg(short, long, value_name = "OUT", value_hint = ValueHint::FilePath)]
     #[arg(default_value = "stackrec.pb.gz")]
@@ -40,15 +97,60 @@ pub struct Options {
 }
 
 impl Options {
-    /// Refuses a rate that would have no effect.
+    /// Refuses options that would have no effect.
     pub fn check(&self) -> Result {
-        let heap = BuiltIn::Heap.name();
-        if self.heap_rate.is_none() || self.kinds.iter().any(|kind| kind == heap || kind == "all") {
-            return Ok(());
+        let mistake = match self.needs_outside() {
+            _ if self.heap_rate.is_some() && !self.wants(BuiltIn::Heap) => {
+                "--heap-rate is for heap, which is not recorded: add --kinds heap".into()
+            }
+            Some(option) if !self.wants_time() => format!("{option} needs --kinds wall or cpu"),
+            Some(option) if self.methods().is_empty() => format!("{option} needs --sampler perf"),
+            _ => return Ok(()),
+        };
+        Err(Failure::Usage(mistake))
+    }
+
+    fn wants(&self, kind: BuiltIn) -> bool {
+        self.kinds.iter().any(|wanted| wanted == kind.name() || wanted == "all")
+    }
+
+    pub fn wants_time(&self) -> bool {
+        self.wants(BuiltIn::Wall) || self.wants(BuiltIn::Cpu)
+    }
+
+    /// An option that was given and that rules out sampling time from inside.
+    pub fn needs_outside(&self) -> Option<&'static str> {
+        let options = [
+            (self.cswitch_markers, "--cswitch-markers"),
+            (self.jit_markers, "--jit-markers"),
+            (self.unlink_aux_files, "--unlink-aux-files"),
+            (self.sampler == SamplerChoice::Perf, "--sampler perf"),
+            (self.sampler == SamplerChoice::Ptrace, "--sampler ptrace"),
+        ];
+        options.into_iter().find_map(|(is_given, option)| is_given.then_some(option))
+    }
+
+    /// The methods by which time may be sampled from outside, the best first.
+    pub fn methods(&self) -> &'static [Method] {
+        match self.sampler.methods() {
+            _ if !self.wants_time() => &[],
+            [Method::Perf, ..] if self.cswitch_markers => &[Method::Perf],
+            _ if self.cswitch_markers => &[],
+            methods => methods,
         }
-        Err(Failure::Usage(
-            "--heap-rate is for heap, which is not recorded: add --kinds heap".into(),
-        ))
+    }
+
+    pub fn outside_settings(&self, timeline: bool) -> Settings {
+        Settings {
+            wall: self.wants(BuiltIn::Wall),
+            cpu: self.wants(BuiltIn::Cpu),
+            interval: self.interval.unwrap_or(DEFAULT_INTERVAL),
+            timeline,
+            include_args: self.include_args,
+            jit_markers: self.jit_markers,
+            switch_markers: self.cswitch_markers,
+            unlink_aux_files: self.unlink_aux_files,
+        }
     }
 }
 

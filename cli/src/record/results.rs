@@ -99,6 +99,12 @@ impl<'a> Results<'a> {
         added.unwrap_or_else(|error| terminal::warning(&error.to_string()));
     }
 
+    /// Adds what a sampler has recorded from outside. Returns whether that was anything.
+    pub fn add_sampled(&mut self, sampled: Result<Option<File>>) -> bool {
+        let trace = sampled.map_err(Failure::report).ok().flatten();
+        trace.map(|trace| self.add_trace("the recording", trace)).is_some()
+    }
+
     fn merge(&mut self, name: &str, mut profile: Profile) {
         let Merged::Profile(merged, _) = &mut self.merged else { return };
         profile.symbolize();

@@ -84,7 +84,8 @@ impl Binary {
         parse(&self.bytes)
     }
 
-    pub(super) fn bytes(&self) -> &[u8] {
+    /// All of the file.
+    pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 

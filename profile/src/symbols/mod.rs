@@ -20,6 +20,7 @@ mod buffer;
 pub(crate) mod cache;
 mod compression;
 mod copy;
+pub(crate) mod debug_frame;
 mod demangle;
 mod dwarf;
 pub(crate) mod function_ranges;

@@ -46,7 +46,7 @@ mod client;
 mod kinds;
 #[cfg_attr(tuned, path = "linux/mod.rs")]
 #[cfg_attr(not(tuned), path = "unsupported.rs")]
-mod platform;
+pub(crate) mod platform;
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicU64;

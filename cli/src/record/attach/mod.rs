@@ -1,11 +1,14 @@
-//! Records running processes through their control sockets, with a thread for each socket.
+//! Records running processes: through their control sockets, with a thread for each socket, and from
+//! outside.
 //!
-//! A process is *reachable* if it has such a socket. This file searches for those at intervals,
+//! A process is *reachable* if it has such a socket. `search` looks for those at intervals,
 //! `new_processes` learns of processes that announce themselves as they start, and `recording`
-//! drives one socket.
+//! drives one socket. `sampling` has the time of the others sampled from outside.
 
 mod new_processes;
 mod recording;
+mod sampling;
+mod search;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -16,15 +19,17 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
-use stack_recorder::serve::control::internal::sockets;
 
-use super::options::Options;
+use super::options::{Options, is_time};
 use super::results::Results;
 use crate::failure::{Failure, Result};
+use crate::outside::Target;
 use crate::remote::{self, POLL_INTERVAL, Process};
 use crate::terminal::{self, Progress};
 use new_processes::{NewProcess, NewProcessListeners};
 use recording::{FinishedRecordings, Recording, Request};
+use sampling::Sampling;
+use search::SocketSearch;
 
 /// How often the control sockets are searched for new processes.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(250);
@@ -32,13 +37,14 @@ const SEARCH_INTERVAL: Duration = Duration::from_millis(250);
 /// When nothing is left to record, wait this long for a process that is in the middle of an `exec`.
 const EXEC_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Records `root` and its descendants, or all reachable processes if `root` is `None`.
-pub fn record(root: Option<u32>, options: &Options, results: &mut Results<'_>) -> Result {
-    let mut search =
-        SocketSearch { root, sockets: BTreeSet::new(), tracked: root.into_iter().collect() };
+/// Records `target`, or all reachable processes if that is `None`.
+pub fn record(target: Option<Target>, options: &Options, results: &mut Results<'_>) -> Result {
+    let mut search = SocketSearch::new(target.clone());
     let mut found = search.new_processes()?;
-    check(root, &found, &options.kinds)?;
     let (stop, trace) = (stop_on_signals()?, results.needs_traces());
+    let sampling = Sampling::start(target.as_ref(), &found, options, trace)?;
+    check(target.as_ref(), &found, &options.kinds, sampling.is_on())?;
+    sampling.announce();
 
     let progress = Progress::new("starting");
     let (mut recordings, mut finished) = (Vec::<Recording>::new(), FinishedRecordings::default());
@@ -50,7 +56,8 @@ pub fn record(root: Option<u32>, options: &Options, results: &mut Results<'_>) -
         for process in found.drain(..) {
             listeners.follow(process.id);
             let new_process = announced.iter().find(|new_process| new_process.id == process.id);
-            for (socket, kinds) in kinds_by_socket(&process, &options.kinds) {
+            let has_time = sampling.leave_to_inside(&process);
+            for (socket, kinds) in kinds_by_socket(&process, &options.kinds, has_time) {
                 if !recordings.iter().any(|known| known.has_any(process.id, &kinds)) {
                     let Options { interval, heap_rate, include_args, .. } = *options;
                     let new_process = new_process.cloned();
@@ -77,21 +84,24 @@ pub fn record(root: Option<u32>, options: &Options, results: &mut Results<'_>) -
         if !live.is_empty() {
             last_live = Instant::now();
         }
-        progress.set(&progress_text(live.len(), began.elapsed(), options.time_limit));
+        sampling.take_back(&live);
+        let count = live.len().max(sampling.process_count());
+        progress.set(&progress_text(count, began.elapsed(), options.time_limit));
 
         let left =
             options.time_limit.map_or(POLL_INTERVAL, |limit| limit.saturating_sub(began.elapsed()));
         for new_process in listeners.wait(left.min(POLL_INTERVAL)) {
-            search.tracked.insert(new_process.id);
+            search.track(new_process.id);
             if !new_process.is_new_program {
                 finished.note_restart(new_process.id, new_process.time);
             }
             announced.push(Arc::new(new_process));
         }
-        if live.is_empty() || !announced.is_empty() || searched.elapsed() >= SEARCH_INTERVAL {
+        let is_idle = live.is_empty() && !sampling.has_more_to_do();
+        if is_idle || !announced.is_empty() || searched.elapsed() >= SEARCH_INTERVAL {
             (found, searched) = (search.new_processes().unwrap_or_default(), Instant::now());
             let may_be_in_exec = || last_live.elapsed() < EXEC_TIMEOUT && search.is_any_running();
-            if live.is_empty() && found.is_empty() && !may_be_in_exec() {
+            if is_idle && found.is_empty() && !may_be_in_exec() {
                 break;
             }
         }
@@ -99,8 +109,10 @@ pub fn record(root: Option<u32>, options: &Options, results: &mut Results<'_>) -
     stop.store(true, Relaxed);
     drop((listeners, announced));
     progress.set("looking up names; another Ctrl-C gives up");
+    let sampled = sampling.finish();
     recordings.into_iter().try_for_each(|recording| finished.add(recording))?;
     drop(progress);
+    results.add_sampled(sampled);
     finished.add_to(results);
     Ok(())
 }
@@ -126,21 +138,30 @@ fn stop_on_signals() -> Result<Arc<AtomicBool>> {
     Ok(stop)
 }
 
-/// Fails if there is no process to record, or none offers one of the `kinds`.
-fn check(root: Option<u32>, found: &[Process], kinds: &[String]) -> Result {
-    match root {
-        Some(root) if found.is_empty() => return Err(remote::unreachable(root)),
-        Some(root) if found.iter().all(|process| process.id != root) => {
+/// Fails if there is no process to record, or none offers one of the `kinds`. `has_sampler` is whether
+/// time is being sampled from outside.
+fn check(
+    target: Option<&Target>,
+    found: &[Process],
+    kinds: &[String],
+    has_sampler: bool,
+) -> Result {
+    let needs_socket = !has_sampler || kinds.iter().any(|kind| !is_time(kind) && kind != "all");
+    match target {
+        _ if !needs_socket => return Ok(()),
+        Some(&Target::Process(root)) if found.is_empty() => return Err(remote::unreachable(root)),
+        Some(&Target::Process(root)) if found.iter().all(|process| process.id != root) => {
             terminal::note(&format!("process {root} is not reachable, but descendants of it are"));
         }
-        None if found.is_empty() => {
+        _ if found.is_empty() => {
             let message =
                 format!("no process is reachable; to make one so, {}", remote::HOW_TO_CONNECT);
             return Err(Failure::Failed(message));
         }
         _ => {}
     }
-    let offered: BTreeSet<&str> = found.iter().flat_map(Process::kind_names).collect();
+    let mut offered: BTreeSet<&str> = found.iter().flat_map(Process::kind_names).collect();
+    offered.extend(kinds.iter().map(String::as_str).filter(|kind| has_sampler && is_time(kind)));
     match kinds.iter().find(|&kind| kind != "all" && !offered.contains(kind.as_str())) {
         None => Ok(()),
         Some(kind) => Err(Failure::Failed(format!(
@@ -150,11 +171,16 @@ fn check(root: Option<u32>, found: &[Process], kinds: &[String]) -> Result {
     }
 }
 
-/// The wanted kinds that the process has, by the socket that serves them.
-fn kinds_by_socket(process: &Process, wanted: &[String]) -> BTreeMap<PathBuf, Vec<String>> {
+/// The wanted kinds that the process has, by the socket that serves them. `wall` and `cpu` are among
+/// them only if it `has_time` to record.
+fn kinds_by_socket(
+    process: &Process,
+    wanted: &[String],
+    has_time: bool,
+) -> BTreeMap<PathBuf, Vec<String>> {
     let mut sockets = BTreeMap::<_, Vec<_>>::new();
     for wanted in wanted {
-        for (kind, socket) in &process.kinds {
+        for (kind, socket) in process.kinds.iter().filter(|(kind, _)| has_time || !is_time(kind)) {
             let kinds = sockets.entry(socket.clone()).or_default();
             if (kind == wanted || wanted == "all") && !kinds.contains(kind) {
                 kinds.push(kind.clone());
@@ -163,35 +189,4 @@ fn kinds_by_socket(process: &Process, wanted: &[String]) -> BTreeMap<PathBuf, Ve
     }
     sockets.retain(|_, kinds| !kinds.is_empty());
     sockets
-}
-
-/// Finds the control sockets of `root` and its descendants, or of all processes.
-struct SocketSearch {
-    root: Option<u32>,
-    /// The sockets that have been seen already.
-    sockets: BTreeSet<PathBuf>,
-    /// The root, and the descendants seen so far. A descendant stays here even if its parent ends.
-    tracked: BTreeSet<u32>,
-}
-
-impl SocketSearch {
-    fn is_any_running(&self) -> bool {
-        self.tracked.iter().any(|&id| remote::parent(id).is_some())
-    }
-
-    /// The processes to be recorded that have opened a socket since the last call.
-    fn new_processes(&mut self) -> Result<Vec<Process>> {
-        let mut new = BTreeSet::new();
-        for socket in sockets()? {
-            let mut ancestors =
-                std::iter::successors(Some(socket.process), |&id| remote::parent(id));
-            if self.sockets.insert(socket.path)
-                && (self.root.is_none() || ancestors.any(|id| self.tracked.contains(&id)))
-            {
-                self.tracked.insert(socket.process);
-                new.insert(socket.process);
-            }
-        }
-        remote::processes(|id| new.contains(&id))
-    }
 }

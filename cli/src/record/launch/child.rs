@@ -13,6 +13,7 @@ use std::time::Instant;
 
 use libc::{SIG_DFL, SIG_IGN, SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM};
 use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::{getpid, getsid};
 
@@ -60,6 +61,8 @@ pub struct BlockedSignals {
     blocked: SigSet,
     mask_before: SigSet,
     was_sigchld_ignored: bool,
+    /// The soft and hard limits on open files, of which a sampler raises the first.
+    file_limits: Option<(rlim_t, rlim_t)>,
 }
 
 impl BlockedSignals {
@@ -72,7 +75,8 @@ impl BlockedSignals {
             blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK).expect("SIG_BLOCK is valid");
         // SAFETY: this installs no handler, and this program has none for `SIGCHLD` to lose.
         let was_sigchld_ignored = unsafe { libc::signal(SIGCHLD, SIG_DFL) } == SIG_IGN;
-        Self { blocked, mask_before, was_sigchld_ignored }
+        let file_limits = getrlimit(Resource::RLIMIT_NOFILE).ok();
+        Self { blocked, mask_before, was_sigchld_ignored, file_limits }
     }
 
     /// Restores the signal mask. Pending signals are discarded, since they were meant for the
@@ -117,7 +121,7 @@ pub struct Child {
 }
 
 impl Child {
-    /// The command gets the signal mask and the ignored signals that we were started with.
+    /// The command gets the signal mask, the ignored signals and the limits that we were started with.
     pub fn spawn(mut command: Command, &signals: &BlockedSignals) -> Result<Self> {
         let restore = move || {
             let action = |is_ignored| if is_ignored { SIG_IGN } else { SIG_DFL };
@@ -128,9 +132,12 @@ impl Child {
                 libc::signal(SIGCHLD, action(signals.was_sigchld_ignored));
                 libc::pthread_sigmask(libc::SIG_SETMASK, signals.mask_before.as_ref(), null_mut());
             }
+            if let Some((soft, hard)) = signals.file_limits {
+                setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
+            }
             Ok(())
         };
-        // SAFETY: `restore` only calls `signal` and `pthread_sigmask`, which are async-signal-safe
+        // SAFETY: `restore` only calls `signal`, `pthread_sigmask` and `setrlimit`, which take no lock
         // and so may be called between `fork` and `exec`.
         let process = unsafe { command.pre_exec(restore) }.spawn();
         let process =
@@ -138,11 +145,28 @@ impl Child {
         Ok(Self { process, signals, was_signalled: false })
     }
 
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// A plain wait would also take the report of a stop that our sampler has made, for which another
+    /// thread of ours is waiting.
+    fn has_ended(&self) -> bool {
+        let mut report = MaybeUninit::<libc::siginfo_t>::zeroed();
+        let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+        // SAFETY: `report` is writable, and all zeros are a valid `siginfo_t`.
+        let (result, report) = unsafe {
+            (libc::waitid(libc::P_PID, self.id(), report.as_mut_ptr(), flags), report.assume_init())
+        };
+        result != 0
+            || [libc::CLD_EXITED, libc::CLD_KILLED, libc::CLD_DUMPED].contains(&report.si_code)
+    }
+
     /// Forwards signals until the command ends. Returns `None` at the deadline.
     pub fn wait(&mut self, deadline: Option<Instant>) -> Option<ExitStatus> {
         loop {
-            if let Some(status) = self.process.try_wait().ok()? {
-                return Some(status);
+            if self.has_ended() {
+                return self.process.wait().ok();
             }
             match self.signals.take(deadline) {
                 Some(signal) if signal.si_signo != SIGCHLD => self.forward(&signal),

@@ -1,13 +1,15 @@
-//! Runs a command with the preload library, and records it and its descendants.
+//! Runs a command, and records it and its descendants.
 //!
-//! `program` finds the command and refuses one that cannot be recorded. `library` writes the
-//! preload library into the directory that `folder` chooses. `child` runs the command, and
-//! `session` collects its processes' traces.
+//! `program` finds the command, `recorders` chooses what records it, and `child` runs it. The other
+//! modules serve the preload library: `library` writes it into the directory that `folder` chooses,
+//! `preloaded` tells which processes have it, and `session` collects their traces.
 
 mod child;
 mod folder;
 mod library;
+mod preloaded;
 mod program;
+mod recorders;
 mod session;
 
 use std::ffi::{OsStr, OsString};
@@ -29,7 +31,7 @@ use super::results::Results;
 use crate::failure::{Failure, Result};
 use crate::terminal::{self, Progress};
 use child::{BlockedSignals, Child};
-use session::Session;
+use recorders::Recorders;
 
 const KINDS: [&str; 4] =
     [BuiltIn::Wall.name(), BuiltIn::Cpu.name(), BuiltIn::Heap.name(), BuiltIn::Contention.name()];
@@ -38,24 +40,28 @@ const KINDS: [&str; 4] =
 /// heap's peak follows them.
 const SUMMARY_SAMPLE_TYPES: [&str; 5] = ["wall", "cpu", "alloc_space", "inuse_space", "delay"];
 
+/// The arguments that choose running processes, in place of a command.
+const RUNNING_TARGETS: [&str; 4] = ["pid", "all", "system", "cgroup"];
+
 #[derive(Args)]
 pub struct Launch {
     /// Give the command this environment variable; may be repeated
-    #[arg(short, long, value_name = "NAME=VALUE", conflicts_with_all = ["pid", "all"])]
+    #[arg(short, long, value_name = "NAME=VALUE", conflicts_with_all = RUNNING_TARGETS)]
     #[arg(value_parser = OsStringValueParser::new().try_map(parse_variable))]
     env: Vec<(OsString, OsString)>,
 
     /// Run the command this many times, or until it fails, and add up the runs
-    #[arg(short = 'n', long, value_name = "N", conflicts_with_all = ["pid", "all"])]
+    #[arg(short = 'n', long, value_name = "N", conflicts_with_all = RUNNING_TARGETS)]
     #[arg(default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     iterations: u32,
 
     /// Sample wall with SIGALRM where /proc does not tell where threads are blocked, as under gVisor;
     /// some blocking calls then fail with EINTR
-    #[arg(long, conflicts_with_all = ["pid", "all"])]
+    #[arg(long, conflicts_with_all = RUNNING_TARGETS)]
     itimer: bool,
 
-    /// Run and record this dynamically linked program, with its descendants
+    /// Run and record this program, with its descendants
+    #[arg(conflicts_with_all = RUNNING_TARGETS)]
     #[arg(group = "target", trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
 }
@@ -74,27 +80,32 @@ impl Launch {
         if options.output == Path::new("-") {
             return Err(Failure::Usage("standard output is the command's: give -o a file".into()));
         }
-        let mut words: Vec<&str> = kinds(&options.kinds)?;
-        words.extend(self.itimer.then_some("itimer"));
-        words.extend(options.include_args.then_some("include-args"));
-        let heap_rate = options.heap_rate.map(|bytes| format!("heap-rate={bytes}"));
-        words.extend(heap_rate.as_deref());
+        if let Some(option) = options.needs_outside().filter(|_| self.itimer) {
+            return Err(Failure::Usage(format!(
+                "--itimer samples from inside: leave out {option}"
+            )));
+        }
+        let kinds = kinds(&options.kinds)?;
         let results = Results::new(&options.output)?;
-        words.extend((!results.needs_traces()).then_some("sums"));
         let path = program::find(&self.command[0], self.variable("PATH"))?;
-        let (folder, library) = library::extract()?;
-        let session = Session::new(&folder, &words, options.interval)?;
-        let command = || self.prepare(&path, &library, &session);
 
         let signals = BlockedSignals::block();
+        let recorders =
+            Recorders::start(&path, kinds, (options, self.itimer), results.needs_traces())?;
+        let spawn = || {
+            let mut command = Command::new(&path);
+            command.arg0(&self.command[0]).args(&self.command[1..]).envs(self.env.iter().cloned());
+            recorders.prepare(&mut command, self.variable("LD_PRELOAD"));
+            Child::spawn(command, &signals).inspect(|child| recorders.follow(child.id()))
+        };
         let deadline = options.time_limit.and_then(|limit| Instant::now().checked_add(limit));
-        let mut child = Child::spawn(command(), &signals)?;
+        let mut child = spawn()?;
         let mut status = child.wait(deadline);
         for _ in 1..self.iterations {
             if !status.is_some_and(|status| status.success()) || child.was_signalled() {
                 break;
             }
-            child = Child::spawn(command(), &signals)?;
+            child = spawn()?;
             status = child.wait(deadline);
         }
 
@@ -102,24 +113,11 @@ impl Launch {
             Some(_) => signals.unblock(),
             None => terminal::note("the time is up: the command goes on, unrecorded"),
         }
-        let is_saved = save(session, results, status).map_err(Failure::report).is_ok();
+        let is_saved = save(recorders, results, status).map_err(Failure::report).is_ok();
         match status.or_else(|| child.wait(None)) {
             Some(status) if is_saved || !status.success() => child::exit_like(status),
             _ => std::process::exit(1),
         }
-    }
-
-    fn prepare(&self, path: &Path, library: &Path, session: &Session) -> Command {
-        // Our library goes first, so that its `malloc` wraps that of an allocator which is
-        // preloaded too.
-        let mut preload = OsString::from(library);
-        if let Some(others) = self.variable("LD_PRELOAD").filter(|others| !others.is_empty()) {
-            preload.extend([OsStr::new(":"), &others]);
-        }
-        let mut command = Command::new(path);
-        command.arg0(&self.command[0]).args(&self.command[1..]).envs(self.env.iter().cloned());
-        command.env("LD_PRELOAD", preload).env(session::VARIABLE, session.request());
-        command
     }
 
     /// An environment variable as the command will see it, after `--env`.
@@ -148,13 +146,9 @@ fn kinds(wanted: &[String]) -> Result<Vec<&'static str>> {
 
 /// Collects the traces, prints a summary and saves the output. `status` is `None` if the command is
 /// still running.
-fn save(session: Session, mut results: Results<'_>, status: Option<ExitStatus>) -> Result {
-    let progress = Progress::new("collecting the processes' traces");
-    let collected = session.end()?;
-    if collected.traces > 0 {
-        progress.set("looking up names");
-        results.add_trace("the recording", collected.all);
-    }
+fn save(recorders: Recorders, mut results: Results<'_>, status: Option<ExitStatus>) -> Result {
+    let progress = Progress::new("looking up names");
+    let report = recorders.finish(&mut results)?;
     let summary = match results.profile() {
         Some(profile) => {
             *profile = hide_preload_frames(profile);
@@ -169,17 +163,18 @@ fn save(session: Session, mut results: Results<'_>, status: Option<ExitStatus>) 
         // Standard output belongs to the command.
         let _ = writeln!(std::io::stderr(), "\n{summary}\n");
     }
-    collected.errors.iter().for_each(|error| terminal::warning(error));
-    if status.is_some() && collected.still_running > 0 {
+    report.how.iter().for_each(|how| terminal::note(&format!("time was sampled {how}")));
+    report.warnings.iter().for_each(|warning| terminal::warning(warning));
+    if status.is_some() && report.still_running > 0 {
         terminal::note(&format!(
             "the command left {} of its processes running: `stackrec ps` lists them",
-            collected.still_running
+            report.still_running
         ));
     }
-    if collected.traces == 0 && collected.errors.is_empty() {
+    if !report.has_traces && report.warnings.is_empty() {
         return Err(Failure::Failed(
-            "the command never loaded the preload library, so nothing is saved: it must be \
-             dynamically linked, and gain no privileges as it starts"
+            "the command was never sampled, so nothing is saved: it must gain no privileges as it \
+             starts, and without perf events it must be dynamically linked or run for longer"
                 .into(),
         ));
     }

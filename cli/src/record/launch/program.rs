@@ -20,7 +20,8 @@ use crate::failure::{Failure, Result};
 const MAX_SHEBANG_BYTES: u64 = 256;
 const MAX_INTERPRETER_DEPTH: usize = 5;
 
-/// The file that a shell would run, with `search_path` as its `PATH`.
+/// The file that a shell would run, with `search_path` as its `PATH`. One that gains privileges is refused,
+/// since the kernel then ends any way of sampling it.
 pub fn find(name: &OsStr, search_path: Option<OsString>) -> Result<PathBuf> {
     let is_executable = |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
     let path = if name.as_bytes().contains(&b'/') {
@@ -45,17 +46,23 @@ pub fn find(name: &OsStr, search_path: Option<OsString>) -> Result<PathBuf> {
         })?
     };
 
-    let chain = std::iter::successors(Some(path.clone()), |script| interpreter(script));
-    let program = chain.take(MAX_INTERPRETER_DEPTH + 1).last().unwrap_or_default();
-    match privilege_problem(&program).or_else(|| linking_problem(&program)) {
-        None => Ok(path),
-        Some(why) if program == path => Err(Failure::Failed(format!("{} {why}", path.display()))),
-        Some(why) => Err(Failure::Failed(format!(
-            "{} is run by {}, which {why}",
-            path.display(),
-            program.display()
-        ))),
-    }
+    problem(&path, privilege_problem).map_or(Ok(path), |why| Err(Failure::Failed(why)))
+}
+
+/// Says why the loader would not preload our library into the program or script at `path`.
+pub fn preload_problem(path: &Path) -> Option<String> {
+    problem(path, linking_problem)
+}
+
+/// A sentence about the problem that `check` finds with `path`, or with the program that runs it.
+fn problem(path: &Path, check: fn(&Path) -> Option<String>) -> Option<String> {
+    let chain = std::iter::successors(Some(path.to_owned()), |script| interpreter(script));
+    let program = chain.take(MAX_INTERPRETER_DEPTH + 1).last()?;
+    let why = check(&program)?;
+    Some(match program == path {
+        true => format!("{} {why}", path.display()),
+        false => format!("{} is run by {}, which {why}", path.display(), program.display()),
+    })
 }
 
 /// Explains why a program could not be run, with the exit code that a shell would give.
@@ -111,7 +118,7 @@ fn privilege_problem(program: &Path) -> Option<String> {
         ),
         Err(_) => format!("run stackrec {as_user}"),
     };
-    Some(format!("{what}, so the loader preloads nothing into it: {advice}"))
+    Some(format!("{what}, so it cannot be recorded: {advice}"))
 }
 
 #[expect(unsafe_code, reason = "nix has no extended attributes")]

@@ -17,6 +17,10 @@ pub struct MapsEntry {
     pub is_executable: bool,
     /// Where the first address is in the file.
     pub file_offset: u64,
+    /// The major and minor numbers of the file's device.
+    pub device: (u32, u32),
+    /// The file's inode, or zero if there is no file.
+    pub inode: u64,
     /// The file, a name such as `[vdso]`, or nothing. The kernel appends ` (deleted)` to the path of
     /// a file that is gone, but a real name may end in that too, so it is left on.
     pub path: PathBuf,
@@ -43,9 +47,13 @@ fn parse(line: &[u8]) -> Option<MapsEntry> {
     let (start, end) = next_text()?.split_once('-')?;
     let is_executable = next_text()?.contains('x');
     let file_offset = number(next_text()?)?;
-    let path = unescape(fields.nth(2).unwrap_or_default().trim_ascii_start());
+    let (major, minor) = next_text()?.split_once(':')?;
+    let device = (number(major)? as u32, number(minor)? as u32);
+    let inode = next_text()?.parse().ok()?;
+    let path = unescape(fields.next().unwrap_or_default().trim_ascii_start());
     let path = OsStr::from_bytes(&path).into();
-    Some(MapsEntry { addresses: number(start)?..number(end)?, is_executable, file_offset, path })
+    let addresses = number(start)?..number(end)?;
+    Some(MapsEntry { addresses, is_executable, file_offset, device, inode, path })
 }
 
 /// The kernel escapes a line feed in a path, and nothing else.
@@ -71,8 +79,9 @@ mod tests {
     fn a_path_may_have_spaces_and_line_feeds_or_be_absent() {
         let entry = parse(br"7f00-7f80 r-xp 00001000 fe:01 42    /a b\012c (deleted)").unwrap();
         let path = "/a b\nc (deleted)".into();
-        let addresses = 0x7f00..0x7f80;
-        assert_eq!(entry, MapsEntry { addresses, is_executable: true, file_offset: 0x1000, path });
+        let (addresses, file_offset, device, inode) = (0x7f00..0x7f80, 0x1000, (0xfe, 1), 42);
+        let is_executable = true;
+        assert_eq!(entry, MapsEntry { addresses, is_executable, file_offset, device, inode, path });
         let anonymous = parse(b"1000-2000 rw-p 00000000 00:00 0 ").unwrap();
         assert_eq!((anonymous.is_executable, anonymous.path), (false, PathBuf::new()));
     }

@@ -14,8 +14,9 @@
 
 use std::io;
 
+use super::activity::Activity;
 use super::placeholder::{UNREADABLE, WAITING_FOR_A_CORE};
-use super::procfs::{Activity, Procfs, Switches};
+use super::procfs::{Procfs, Switches};
 use super::{kernel, state};
 use crate::expert::{StackFrame, now, stack_from_frames};
 use crate::os;

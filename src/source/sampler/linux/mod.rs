@@ -6,7 +6,7 @@
 //! | Module | Job | Runs in a signal handler |
 //! |---|---|---|
 //! | `kernel`, `signal_set`, `state`, `arch` | CPU clocks, signal sets, values of the `state` label, registers | Yes |
-//! | `kept_files`, `procfs`, `thread_list` | Read `/proc/self/task`, and find the threads | No |
+//! | `activity`, `kept_files`, `procfs`, `thread_list` | Read `/proc/self/task`, and find the threads | No |
 //! | `scheduling` | Asks the kernel to wake the sampler's thread on time | No |
 //! | `plan` | Merges the clients' settings | Only `excess_delay` |
 //! | `placeholder`, `warnings` | What a profile says when a stack cannot be had | No |
@@ -25,6 +25,7 @@
 //! | `sampler` | Answers requests, and runs the rounds | No |
 
 mod account;
+pub(crate) mod activity;
 mod alt_stack;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
@@ -40,7 +41,7 @@ mod kernel;
 mod locator;
 mod lock;
 mod nesting;
-mod placeholder;
+pub(crate) mod placeholder;
 mod plan;
 mod procfs;
 mod recent;
@@ -52,7 +53,7 @@ mod signal;
 mod signal_mask;
 mod signal_set;
 mod sleepers;
-mod state;
+pub mod state;
 mod thread;
 mod thread_list;
 mod thread_set;

@@ -2,7 +2,10 @@
 //! explains them under "Frames in brackets".
 
 pub(super) const SIGNALS_BLOCKED: &str = "[signals blocked]";
-pub(super) const NOT_SAMPLED: &str = "[not sampled]";
-pub(super) const ENDED_THREADS: &str = "[ended threads]";
+/// The time is known, but no sample fell into it.
+pub const NOT_SAMPLED: &str = "[not sampled]";
+/// CPU time that no live thread's clock has shown.
+pub const ENDED_THREADS: &str = "[ended threads]";
 pub(super) const WAITING_FOR_A_CORE: &str = "[waiting for a core]";
-pub(super) const UNREADABLE: &str = "[/proc unreadable]";
+/// The kernel does not say where the thread is blocked.
+pub const UNREADABLE: &str = "[/proc unreadable]";

@@ -10,13 +10,13 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use libc::c_long;
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, fstat};
 use nix::unistd::{Whence, lseek};
 
+use super::activity::Activity;
 use super::kept_files::{KeptFiles, Key};
 use super::signal_set::{RESERVED_SIGNAL, SignalSet};
 use crate::Thread;
@@ -34,17 +34,6 @@ pub(super) struct Procfs {
     /// outer PID namespace, as after `unshare --pid`.
     outer_ids: Option<HashMap<u32, u32>>,
     kept: KeptFiles,
-}
-
-/// The contents of a thread's `syscall` file.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Activity {
-    /// On a processor, or waiting for one.
-    Running,
-    /// `call` is the system call's number. It is negative outside a call, as in a page fault.
-    Blocked { call: c_long, sp: usize, pc: usize },
-    /// The thread runs no user code: it is a main thread that has exited, or a worker of io_uring.
-    Absent,
 }
 
 /// How often a thread has left its processor.
@@ -158,7 +147,7 @@ impl Procfs {
     pub fn activity(&mut self, thread: u32) -> io::Result<Activity> {
         let buffer = &mut [0; 256];
         let line = str::from_utf8(self.read(thread, "syscall", buffer)?).ok();
-        line.and_then(parse_activity).ok_or_else(|| io::ErrorKind::InvalidData.into())
+        line.and_then(Activity::parse).ok_or_else(|| io::ErrorKind::InvalidData.into())
     }
 
     pub fn status(&mut self, thread: u32) -> Option<Status> {
@@ -189,18 +178,6 @@ impl Procfs {
     }
 }
 
-/// The line is `running`, or the call's number, its arguments if any, and the two pointers.
-fn parse_activity(line: &str) -> Option<Activity> {
-    let mut words = line.split_ascii_whitespace();
-    let call = match words.next()? {
-        "running" => return Some(Activity::Running),
-        number => number.parse().ok()?,
-    };
-    let mut last = || usize::from_str_radix(words.next_back()?.strip_prefix("0x")?, 16).ok();
-    let (pc, sp) = (last()?, last()?);
-    Some(if pc == 0 { Activity::Absent } else { Activity::Blocked { call, sp, pc } })
-}
-
 impl Status {
     /// Whether the program, and not the profiler, has blocked `signal` on this thread.
     pub fn blocks(&self, signal: i32) -> bool {
@@ -212,25 +189,5 @@ impl Status {
     /// which the C library blocks whenever it blocks the former.
     pub fn is_masked_by_us(&self) -> bool {
         self.blocked_signals.has(RESERVED_SIGNAL) && !self.blocked_signals.has(libc::SIGSYS)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_form_of_the_syscall_file_is_understood() {
-        let blocked = |call| Some(Activity::Blocked { call, sp: 0x7ffc, pc: 0x55aa });
-        for (line, expected) in [
-            ("running\n", Some(Activity::Running)),
-            ("202 0x1 0x89 0x0 0x0 0x0 0xffffffff 0x7ffc 0x55aa\n", blocked(202)),
-            ("-1 0x7ffc 0x55aa\n", blocked(-1)),
-            ("-1 0x0 0x0\n", Some(Activity::Absent)),
-            ("202 0x1\n", None),
-            ("", None),
-        ] {
-            assert_eq!(parse_activity(line), expected, "{line:?}");
-        }
     }
 }

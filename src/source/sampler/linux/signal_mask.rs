@@ -4,9 +4,9 @@
 //! later, in `sigwait` or `ppoll`. The mask in `/proc` is not enough to decide: from entering
 //! `sigwait` until it runs again, a thread shows the signals that it waits for as unblocked.
 
+use super::activity::Activity;
 use super::kernel;
 use super::nesting::InHandler;
-use super::procfs::Activity;
 use super::round::Round;
 use super::signal_set::RESERVED_SIGNAL;
 

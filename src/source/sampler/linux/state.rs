@@ -2,10 +2,12 @@
 
 use libc::*;
 
-pub(super) const RUNNING: &str = "running";
+/// On a processor, or preempted.
+pub const RUNNING: &str = "running";
 /// In a page fault, or in a call that has no name here.
-pub(super) const BLOCKED: &str = "blocked";
-pub(super) const UNKNOWN: &str = "unknown";
+pub const BLOCKED: &str = "blocked";
+/// The sampler could not tell.
+pub const UNKNOWN: &str = "unknown";
 
 /// Pairs the number of each system call with the state of a thread that is blocked in it.
 macro_rules! calls {
@@ -55,11 +57,17 @@ const CALLS: &[(c_long, &str)] = calls![
 ];
 
 /// The state of a thread that is blocked in the call with this number.
-pub(super) fn blocked_in(call: c_long) -> &'static str {
+pub fn blocked_in(call: c_long) -> &'static str {
     for &(number, state) in CALLS {
         if number == call {
             return state;
         }
     }
     BLOCKED
+}
+
+/// The state of a thread that is blocked in the call with this name, if that is a known one.
+pub fn blocked_in_named(call: &str) -> Option<&'static str> {
+    let mut states = CALLS.iter().map(|&(_, state)| state);
+    states.find(|state| state.strip_prefix("blocked in ") == Some(call))
 }

@@ -1,0 +1,348 @@
+//! Samples with perf events. No thread is stopped or signalled, and nothing is loaded into it.
+//!
+//! The kernel reports every context switch, which gives each thread's exact time on and off a processor.
+//! It copies a thread's stack at each interval of CPU time, and as a wait begins. A wait that has no such
+//! sample, because it began before we came or the thread blocks very often, is read from `/proc`.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `events`, `ring`, `record` | Open the events, and read their records in order |
+//! | `members`, `tasks` | Which threads belong to the target, and what is known of them |
+//! | `thread`, `short_waits` | Divide one thread's time among stacks |
+//!
+//! If we fall behind, the kernel drops records. Time whose samples were dropped goes to `[lost]`. If
+//! switches were dropped, each thread's CPU time for the gap comes from its clock in `/proc`.
+
+mod events;
+mod members;
+mod record;
+mod ring;
+mod short_waits;
+mod tasks;
+mod thread;
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use events::{Events, Origin, Role};
+use foldhash::HashSet;
+use record::{Record, Sample};
+use stack_recorder::expert::now;
+use stack_recorder::internal::time::{Activity, UNREADABLE, state};
+use tasks::Tasks;
+use thread::{State, Wait};
+
+use super::output::Place;
+use super::procfs::{self, Task};
+use super::recording::Recording;
+use super::unwind::{End, Memory, Stack};
+use super::{Sampling, Target};
+
+/// The rings are read at each interval, within these limits. A process that ends must not be gone for
+/// long before its files are opened.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(10));
+
+/// A wait is read from `/proc` once it is this many nanoseconds old, and so likely to outlast that.
+const OLD_WAIT: u64 = 1_000_000;
+
+/// How many nanoseconds each poll may spend on reading waits.
+const READING_BUDGET: u64 = 1_000_000;
+
+/// No record says that a process has entered or left a cgroup, so its members are listed this often.
+const CGROUP_LISTING_INTERVAL: u64 = 250_000_000;
+
+struct PerfSampling {
+    events: Events,
+    reader: Reader,
+    target: Target,
+    listed: u64,
+}
+
+/// Handles the records.
+#[derive(Default)]
+struct Reader {
+    tasks: Tasks,
+    /// Records from before this time are of threads that we had not finished attaching to.
+    began: u64,
+    /// The processors whose samples of the clock are being lost.
+    blind_cpus: Vec<u32>,
+    is_losing_switches: bool,
+    lost_records: u64,
+}
+
+pub fn start(target: &Target, recording: &mut Recording) -> io::Result<Box<dyn Sampling>> {
+    let mut events = Events::new(&recording.settings);
+    members::open_events(target, &mut events)?;
+    let began = recording.output.begin();
+    let reader = Reader { began, ..Reader::default() };
+    let mut sampling = PerfSampling { events, reader, target: target.clone(), listed: began };
+    if !matches!(target, Target::Command) {
+        sampling.list_members(began, recording);
+        sampling.reader.read_waits(u64::MAX, recording);
+    }
+    Ok(Box::new(sampling))
+}
+
+impl PerfSampling {
+    /// Handles the records up to now, and returns that time.
+    fn read_records(&mut self, recording: &mut Recording) -> u64 {
+        let (until, reader) = (now(), &mut self.reader);
+        reader.tasks.leave_to_inside(until, recording);
+        self.events.read(until, |record, origin| reader.handle(record, origin, recording));
+
+        for thread in reader.tasks.threads.values_mut() {
+            if matches!(thread.state, State::Running(cpu) if reader.blind_cpus.contains(&cpu)) {
+                thread.lose_samples(until, &mut recording.output);
+            }
+        }
+        reader.blind_cpus.clear();
+        if std::mem::take(&mut reader.is_losing_switches) {
+            self.recover(recording);
+        }
+        until
+    }
+
+    /// Makes the known threads those that `/proc` lists. New ones count from `time`.
+    fn list_members(&mut self, time: u64, recording: &mut Recording) {
+        let tasks = &mut self.reader.tasks;
+        let processes = members::list(&self.target, tasks.process_ids());
+        let listed = Vec::from_iter(processes.into_iter().flat_map(procfs::threads));
+        for &task in &listed {
+            if tasks.known(task).is_none() {
+                tasks.find(task, time, task.usage().ok().map(|usage| usage.cpu), recording);
+            }
+        }
+        let listed = HashSet::from_iter(listed);
+        // One that has only just ended still has records to come.
+        let has_left = |thread: &thread::Thread| {
+            !listed.contains(&thread.task)
+                && (thread.state == State::Unknown || thread.task.usage().is_ok())
+        };
+        tasks.end_where(time, &mut recording.output, has_left);
+        self.listed = time;
+    }
+
+    /// Learns from `/proc` what the lost records would have told.
+    fn recover(&mut self, recording: &mut Recording) {
+        let time = now();
+        self.reader.began = time;
+        for thread in self.reader.tasks.threads.values_mut() {
+            if thread.task.usage().is_err() {
+                // It has ended at some time in the gap, which counts for nothing.
+                thread.since = time;
+                continue;
+            }
+            thread.enter(tasks::present_state(thread.task), time, &mut recording.output);
+            thread.check_clock(now(), &mut recording.output);
+            thread.lose_samples(time, &mut recording.output);
+        }
+        self.list_members(time, recording);
+        self.reader.tasks.read_mappings(recording);
+    }
+}
+
+impl Sampling for PerfSampling {
+    fn poll(&mut self, recording: &mut Recording) -> Duration {
+        let until = self.read_records(recording);
+        for thread in self.reader.tasks.threads.values_mut().filter(|it| it.is_check_due()) {
+            thread.check_clock(until, &mut recording.output);
+        }
+        if matches!(self.target, Target::Cgroup(_))
+            && until - self.listed >= CGROUP_LISTING_INTERVAL
+        {
+            self.list_members(until, recording);
+        }
+        self.reader.read_waits(READING_BUDGET, recording);
+        recording.settings.interval.clamp(PAUSES.0, PAUSES.1)
+    }
+
+    fn follow(&mut self, _: u32) {}
+
+    fn process_count(&self) -> usize {
+        self.reader.tasks.process_ids().len()
+    }
+
+    fn finish(&mut self, recording: &mut Recording) {
+        self.read_records(recording);
+        self.reader.read_waits(u64::MAX, recording);
+        let end = self.read_records(recording);
+        let Reader { tasks, lost_records, .. } = &mut self.reader;
+        tasks.threads.values_mut().for_each(|it| it.check_clock(end, &mut recording.output));
+        tasks.end_where(end, &mut recording.output, |_| true);
+        if let (Target::Command, Some(first)) = (&self.target, tasks.first) {
+            recording.add_unseen_cpu_of_commands(first);
+        }
+        if *lost_records > 0 {
+            recording.output.warn(format!(
+                "the kernel dropped {lost_records} events, because stackrec fell behind. Their time is \
+                 under [lost]: give stackrec more CPU, or a longer --interval"
+            ));
+        }
+    }
+}
+
+impl Reader {
+    fn handle(&mut self, record: Option<Record<'_>>, origin: Origin, recording: &mut Recording) {
+        let Origin { role, cpu, .. } = origin;
+        let time = origin.time.max(self.began);
+        match record {
+            // Waits that have no sample are common, and cost no time its place.
+            Some(Record::Lost(count)) if role != Role::Waits => self.lost_records += count,
+            Some(Record::Fork { task, parent }) => self.tasks.fork(task, parent, time, recording),
+            Some(Record::Exit(task)) => {
+                if let Some((_, thread)) =
+                    self.tasks.known(task).filter(|_| self.blind_cpus.contains(&cpu))
+                {
+                    thread.lose_samples(time, &mut recording.output);
+                }
+                self.tasks.end(task.thread, time, &mut recording.output);
+            }
+            Some(Record::Rename { task, name, is_exec }) => {
+                let name = String::from_utf8_lossy(name);
+                if is_exec {
+                    self.tasks.exec(task, &name, (cpu, time), recording);
+                } else if let Some((_, thread)) = self.tasks.known(task) {
+                    thread.who.name = recording.output.stacks.add_text(&name);
+                }
+            }
+            Some(Record::Map(task, mapped)) => {
+                if let Some((entry, _)) = self.tasks.get(task, time, recording) {
+                    recording.map(&mut entry.process, task, &mapped);
+                }
+            }
+            _ if self.is_losing_switches => {}
+            Some(Record::Sample(task, sample)) => self.sample(task, &sample, origin, recording),
+            Some(Record::SwitchIn(task)) => self.switch(task, None, (cpu, time), recording),
+            Some(Record::SwitchOut { task, is_preempted }) => {
+                self.switch(task, Some(is_preempted), (cpu, time), recording);
+            }
+            Some(Record::Lost(_)) | None => {}
+        }
+        match role {
+            Role::Clock if origin.precedes_gap => self.blind_cpus.push(cpu),
+            Role::Changes if origin.precedes_gap && !self.is_losing_switches => {
+                self.is_losing_switches = true;
+                self.tasks
+                    .threads
+                    .values_mut()
+                    .for_each(|it| it.lose_switches(time, &mut recording.output));
+            }
+            _ => {}
+        }
+    }
+
+    /// `is_preempted` is `None` if the thread gets the processor.
+    fn switch(
+        &mut self,
+        task: Task,
+        is_preempted: Option<bool>,
+        (cpu, time): (u32, u64),
+        recording: &mut Recording,
+    ) {
+        let Some((entry, thread)) = self.tasks.get(task, time, recording) else { return };
+        let output = &mut recording.output;
+        let next = match is_preempted {
+            None => State::Running(cpu),
+            Some(true) => State::Runnable,
+            Some(false) => State::Blocked(thread.next_wait),
+        };
+        if is_preempted.is_some() && self.blind_cpus.contains(&cpu) {
+            thread.lose_samples(time, output);
+        }
+        let (before, since) = (thread.state, thread.since);
+        if entry.is_kernel && is_preempted.is_none() && matches!(before, State::Blocked(_)) {
+            thread.since = time;
+        }
+        if thread.switch(next, cpu, time, output) && recording.settings.switch_markers {
+            match (before, next) {
+                (State::Blocked(_), State::Running(_)) => {
+                    output.add_marker(thread.who, "blocked", since..time)
+                }
+                (State::Runnable, State::Running(_)) => {
+                    output.add_marker(thread.who, "preempted", since..time)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn sample(
+        &mut self,
+        task: Task,
+        sample: &Sample<'_>,
+        origin: Origin,
+        recording: &mut Recording,
+    ) {
+        let Origin { role, cpu, time, .. } = origin;
+        let Some((entry, thread)) = self.tasks.get(task, time.max(self.began), recording) else {
+            return;
+        };
+        if time < self.began || (entry.is_kernel && role == Role::Waits) {
+            return;
+        }
+        let (space, walk) = (&entry.process.space, &mut recording.walk);
+        let copy = Stack::Copy(sample.registers.map_or(0, |leaf| leaf.sp), sample.stack);
+        let memory = &mut Memory::new(task.thread, space, copy);
+        walk.begin(sample.registers.filter(|_| !entry.is_kernel), memory);
+        walk.complete_go(sample.user, memory);
+        let is_cut = walk.end == End::BeyondCopy;
+        if is_cut {
+            thread.outer_frames.complete(
+                walk,
+                time,
+                &mut Memory::new(task.thread, space, Stack::Live),
+            );
+        }
+        if role == Role::Clock {
+            let stack = recording.stack(&mut entry.process, task, sample.kernel, time);
+            return thread.sample(stack, cpu, time, &mut recording.output);
+        }
+        // The kernel's frames would make the scheduler the leaf of every wait. The state has their gist.
+        let stack = recording.stack(&mut entry.process, task, &[], time);
+        let sampled = Some(Place { stack, state: recording.kernel.state_at(sample.kernel) });
+        thread.next_wait =
+            Wait { sampled, read: None, is_settled: recording.walk.end != End::BeyondCopy };
+    }
+
+    /// Reads the stacks of the waits that lack one from their threads, the oldest first, for up to
+    /// `budget` nanoseconds.
+    fn read_waits(&mut self, budget: u64, recording: &mut Recording) {
+        if !recording.settings.wall {
+            return;
+        }
+        let began = now();
+        let is_due = |thread: &&thread::Thread| {
+            matches!(thread.state, State::Blocked(Wait { is_settled: false, .. }))
+                && (budget == u64::MAX || thread.since + OLD_WAIT <= began)
+        };
+        let mut due = Vec::from_iter(
+            self.tasks.threads.values().filter(is_due).map(|it| (it.since, it.task)),
+        );
+        due.sort_unstable_by_key(|&(since, _)| since);
+        for (_, task) in due.into_iter().take_while(|_| now() - began < budget) {
+            let Some((entry, thread)) = self.tasks.known(task) else { continue };
+            let State::Blocked(wait) = &mut thread.state else { continue };
+            let place = match (!entry.is_kernel).then(|| task.activity()) {
+                // It has been woken, and may have to wait for a processor.
+                Some(Ok(Activity::Running)) => continue,
+                Some(Ok(activity)) => {
+                    let place = recording.blocked_place(&mut entry.process, task, activity);
+                    place.filter(|_| wait.sampled.is_none() || recording.walk.end == End::Root)
+                }
+                Some(Err(error))
+                    if error.kind() == ErrorKind::PermissionDenied && wait.sampled.is_none() =>
+                {
+                    let warning =
+                        "some waits lack stacks: run stackrec as root, or give it CAP_SYS_PTRACE";
+                    recording.output.warn(warning.into());
+                    Some(Place {
+                        stack: recording.output.stacks.note(UNREADABLE),
+                        state: state::UNKNOWN,
+                    })
+                }
+                _ => None,
+            };
+            (wait.read, wait.is_settled) = (place.map(|place| (place, now())), true);
+        }
+    }
+}
