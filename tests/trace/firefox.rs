@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stack_recorder::format::{FirefoxProfile, Reader};
-use stack_recorder::profile::{Label, RawDetail};
+use stack_recorder::profile::{Label, Line, Mapping, RawDetail};
 use stack_recorder::{Profile, Timeline};
 
 use crate::support::{example, run, run_within};
@@ -34,11 +34,15 @@ fn timeline(events: &[(&str, u32, &str, u64, u64, i64)]) -> Profile {
     builder.build()
 }
 
-fn tracks(profile: FirefoxProfile<'_>) -> Vec<Value> {
+fn written(profile: FirefoxProfile<'_>) -> Value {
     let (mut gzipped, mut json) = (Vec::new(), String::new());
     profile.write_to(&mut gzipped).unwrap();
     flate2::read::GzDecoder::new(&gzipped[..]).read_to_string(&mut json).unwrap();
-    serde_json::from_str::<Value>(&json).unwrap()["threads"].as_array().unwrap().clone()
+    serde_json::from_str(&json).unwrap()
+}
+
+fn tracks(profile: FirefoxProfile<'_>) -> Vec<Value> {
+    written(profile)["threads"].as_array().unwrap().clone()
 }
 
 fn marker_names(track: &Value) -> Vec<&Value> {
@@ -71,6 +75,52 @@ fn each_kind_has_a_track_whose_weights_add_up() {
     let sums = Reader::new().read_from("it", &b"main;work 3\nmain 4\n"[..]).unwrap();
     assert_eq!(weights(&tracks(FirefoxProfile::new(&sums))), ["profile: 7 samples"]);
     assert!(tracks(FirefoxProfile::new(&Profile::default())).is_empty());
+}
+
+#[test]
+fn frames_have_their_files_lines_and_categories() {
+    let mut builder = Profile::builder();
+    let kind = builder.add_kind("wall", [("wall", "nanoseconds")]).unwrap();
+    let mut at = |path: &str, line: Line<'_>| {
+        let mapping = builder.add_mapping(Mapping::new(path, 0..9, 0, ""));
+        builder.add_location(Some(mapping), 1, &[line])
+    };
+    let running = [
+        at("[kernel.kallsyms]", Line::new("vfs_read")),
+        at("/lib/libc.so.6", Line::new("read")),
+        at("[jit 7]", Line::new("load").at("app.js", 3)),
+        at("/app", Line::new("main").at("main.c", 10)),
+    ];
+    let blocked = [running[1], at("/app", Line::new("main").at("main.c", 20))];
+    for (stack, state) in [(&running[..], "running"), (&blocked, "blocked in read")] {
+        builder.add_sample(kind, &[1_000_000], stack, &[Label::text("state", state)]).unwrap();
+    }
+    let profile = builder.build();
+    let summary = profile.to_string();
+    assert!(summary.contains("load") && !summary.contains("read"), "{summary}");
+
+    let json = written(FirefoxProfile::new(&profile));
+    let track = &json["threads"][0];
+    let (frames, functions) = (&track["frameTable"], &track["funcTable"]);
+    let index = |value: &Value| value.as_u64().map_or(usize::MAX, |index| index as usize);
+    let describe = |frame: usize| {
+        let [name, file] = ["name", "fileName"].map(|column| {
+            let string = &functions[column][index(&frames["func"][frame])];
+            track["stringArray"][index(string)].as_str().unwrap_or("-")
+        });
+        let category = &json["meta"]["categories"][index(&frames["category"][frame])]["name"];
+        format!("{name} {file}:{} {}", frames["line"][frame], category.as_str().unwrap())
+    };
+    let expected = [
+        "main main.c:10 Application",
+        "load app.js:3 JIT",
+        "read -:null System",
+        "vfs_read -:null Kernel",
+        "main main.c:20 Application",
+        "read -:null Blocked",
+    ];
+    assert_eq!(Vec::from_iter((0..index(&frames["length"])).map(describe)), expected);
+    assert_eq!(functions["length"], 4);
 }
 
 #[test]

@@ -12,6 +12,9 @@ pub(super) enum Owner {
     System,
 }
 
+/// The path of the kernel's mapping, as perf spells it.
+pub(super) const KERNEL: &str = "[kernel.kallsyms]";
+
 const SYSTEM_CRATES: &[&str] =
     &["std", "core", "alloc", "hashbrown", "libc", "compiler_builtins", "__rustc", "__gnu_cxx"];
 const RUNTIME_CRATES: &[&str] = &[
@@ -45,7 +48,12 @@ const SYSTEM_LIBRARIES: &[&str] = &[
     "ld-musl",
     "linux-vdso",
     "[vdso]",
+    KERNEL,
 ];
+/// Prefixes of the names in Go's scheduler, collector and locks.
+const GO_RUNTIME: &[&str] = &["runtime.", "runtime/", "sync.", "sync/", "internal/sync."];
+/// Prefixes of the names in the packages through which Go makes its system calls.
+const GO_SYSTEM: &[&str] = &["internal/", "syscall.", "os.", "net.", "time."];
 /// In a statically linked program the C library has no file of its own, so its functions are
 /// recognized by these prefixes and by `SYSTEM_FUNCTIONS`.
 const SYSTEM_PREFIXES: &[&str] = &["__", "_int_", "pthread_", "epoll_", "clock_", "futex_"];
@@ -78,7 +86,27 @@ pub(super) fn owner(frame: &Frame<'_>) -> Owner {
         return Owner::System;
     }
     let source = frame.source();
-    path_owner(source.function).unwrap_or_else(|| bare_owner(source.function, source.file))
+    function_owner(source.function, source.file)
+}
+
+fn function_owner(name: &str, file: &str) -> Owner {
+    path_owner(name).or_else(|| go_owner(name, file)).unwrap_or_else(|| bare_owner(name, file))
+}
+
+/// The owner of a function in Go's runtime or beneath it. `None` for any other function.
+fn go_owner(name: &str, file: &str) -> Option<Owner> {
+    let is_in = |packages: &[&str]| packages.iter().any(|package| name.starts_with(package));
+    // Some routines in assembly, such as `gogo` and `memeqbody`, have no package in their names.
+    let is_routine = file.ends_with(".s")
+        && !name.contains('.')
+        && ["runtime/", "internal/bytealg/"].iter().any(|folder| file.contains(folder));
+    if !(file.is_empty() || file.ends_with(".go") || file.ends_with(".s")) {
+        None
+    } else if is_in(GO_RUNTIME) {
+        Some(Owner::Runtime)
+    } else {
+        (is_in(GO_SYSTEM) || is_routine).then_some(Owner::System)
+    }
 }
 
 /// The owner by the crate at the start of the name, or `None` if the name has no path. `<Type as
@@ -150,10 +178,16 @@ mod tests {
             ("next<u64>", "/rustc/0123/library/core/src/iter/range.rs", Owner::System),
             ("write", "src/main.rs", Owner::User),
             ("write", "", Owner::System),
+            ("runtime.mallocgc", "/go/src/runtime/malloc.go", Owner::Runtime),
+            ("sync.(*Mutex).Lock", "", Owner::Runtime),
+            ("internal/poll.(*FD).Read", "internal/poll/fd_unix.go", Owner::System),
+            ("memeqbody", "/go/src/internal/bytealg/equal_amd64.s", Owner::System),
+            ("shop/internal/runtime.Run", "shop/internal/runtime/run.go", Owner::User),
+            ("runtime.start", "runtime.js", Owner::User),
             ("SELECT 1", "", Owner::User),
             ("<module>", "app.py", Owner::User),
         ] {
-            assert_eq!(path_owner(name).unwrap_or(bare_owner(name, file)), expected, "{name}");
+            assert_eq!(function_owner(name, file), expected, "{name}");
         }
     }
 }

@@ -15,8 +15,9 @@ const ROWS: usize = 5;
 
 /// The top functions of each sample type, then the warnings.
 ///
-/// A sample whose leaf is in the standard library, the C library, a lock or an executor is charged to
-/// its nearest caller outside them. The layout is for people and may change.
+/// A sample whose leaf is in the kernel, the standard library, the C library, a lock, an executor or
+/// Go's runtime is charged to its nearest caller outside them. The layout is for people and
+/// may change.
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let _own_work = OwnWork::begin();

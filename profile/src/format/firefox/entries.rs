@@ -7,6 +7,9 @@ use crate::format::{PROCESS_ID, PROCESS_NAME, THREAD_ID, THREAD_NAME};
 use crate::profile::table::Lists;
 use crate::profile::{Label, Location, RawSample};
 
+/// The label that says `running`, or such as `blocked in futex`.
+const STATE: &str = "state";
+
 /// A process or a thread.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Task<'a> {
@@ -20,6 +23,8 @@ pub(super) struct Entry<'a> {
     pub thread: Task<'a>,
     /// An index into [`Entries::stacks`].
     pub stack: u32,
+    /// Whether the thread slept, by the label `state`.
+    pub is_blocked: bool,
     /// The sample type that gives the entry its weight, and the value. `None` for a marker.
     pub weight: Option<(usize, i64)>,
     /// `None` for a sum.
@@ -69,6 +74,7 @@ impl<'a> Entries<'a> {
                 process: task(raw.labels(), (PROCESS_ID, PROCESS_NAME), self.program),
                 thread: Task { id: raw.thread_id(), name: raw.thread_name() },
                 stack: self.stack(raw.locations()),
+                is_blocked: is_blocked(raw.label(STATE)),
                 weight: position
                     .and_then(|&(_, column, at)| Some((column, *raw.values().get(at)?))),
                 raw: Some(raw),
@@ -89,6 +95,7 @@ impl<'a> Entries<'a> {
                 process,
                 thread,
                 stack,
+                is_blocked: is_blocked(sample.label(STATE)),
                 weight: Some(weight),
                 raw: None,
                 start: 0,
@@ -100,6 +107,10 @@ impl<'a> Entries<'a> {
     fn stack(&mut self, locations: impl DoubleEndedIterator<Item = Location<'a>>) -> u32 {
         self.stacks.intern(&Vec::from_iter(locations.rev().map(|location| location.id().0)))
     }
+}
+
+fn is_blocked(state: Option<LabelValue<'_>>) -> bool {
+    matches!(state, Some(LabelValue::Text(state)) if state.starts_with("blocked"))
 }
 
 /// One sample type of each kind, except of those that are markers.

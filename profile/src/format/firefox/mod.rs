@@ -3,6 +3,7 @@
 //! That viewer has one weight for a thread's samples, so each thread becomes a track for each kind.
 
 mod entries;
+mod frames;
 mod spans;
 mod threads;
 mod tracks;
@@ -77,9 +78,9 @@ impl<'a> FirefoxProfile<'a> {
     ///
     /// If `out` fails, or if the profile was read from a small file and the timeline would be huge.
     pub fn write_to(&self, out: impl Write) -> io::Result<()> {
-        let timeline = tracks::draw(self)?;
+        let (timeline, places) = tracks::draw(self)?;
         let mut json = BufWriter::with_capacity(64 << 10, GzEncoder::new(out, Compression::fast()));
-        serde_json::to_writer(&mut json, &timeline)?;
+        places.write(timeline, &mut json)?;
         json.into_inner()?.finish()?.flush()
     }
 }

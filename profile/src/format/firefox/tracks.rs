@@ -5,19 +5,18 @@ use std::time::UNIX_EPOCH;
 
 use foldhash::{HashMap, HashSet};
 use fxprof_processed_profile::{
-    self as fx, CategoryColor, CategoryHandle, CpuDelta, FrameFlags, FrameHandle, FrameInfo,
-    MarkerTiming, ProcessHandle, SamplingInterval, StackHandle, ThreadHandle, Timestamp,
-    WeightType,
+    self as fx, CategoryColor, CategoryHandle, CpuDelta, FrameHandle, MarkerTiming, ProcessHandle,
+    SamplingInterval, StackHandle, ThreadHandle, Timestamp, WeightType,
 };
 
 use super::FirefoxProfile;
 use super::entries::{Entries, Entry, Task};
+use super::frames::{Places, SizedFrame};
 use super::spans::{Span, join_pieces};
 use super::threads::{Lifetime, lifetimes};
-use crate::Profile;
 use crate::format::limits::TIMELINE;
-use crate::format::runtime::{Owner, owner};
 use crate::profile::scale::{count_digits, shift};
+use crate::{Line, Profile};
 
 const MILLISECOND: u64 = 1_000_000;
 /// A weight has 32 bits, so a larger value is split into several samples, up to this many. That is
@@ -41,16 +40,19 @@ enum Subject {
 }
 
 /// Identifies a stack on a track: the track, the thread's name to put at the root if the track is a
-/// processor's, and an index into `Entries::stacks`.
-type StackKey<'a> = (ThreadHandle, Option<&'a str>, u32);
+/// processor's, an index into `Entries::stacks`, and whether the thread was blocked there.
+type StackKey<'a> = (ThreadHandle, Option<&'a str>, u32, bool);
 
 struct TrackBuilder<'a> {
     out: fx::Profile,
     profile: &'a Profile,
     entries: &'a Entries<'a>,
     lifetimes: Vec<Lifetime<'a>>,
-    /// For each of the profile's locations, outermost first, with the lengths of their names.
-    frames: Vec<Vec<(FrameInfo, usize)>>,
+    /// For each of the profile's locations, outermost first.
+    frames: Vec<Vec<SizedFrame>>,
+    places: Places,
+    /// The category of a blocked thread's leaf, which the viewer takes for that of the sample.
+    blocked: CategoryHandle,
     /// For each sample type, the value that makes a weight of one.
     weight_units: Vec<i128>,
     /// Each track has its own frames and call tree. These are the highest handles that each track
@@ -71,7 +73,7 @@ struct TrackBuilder<'a> {
     has_selection: bool,
 }
 
-pub(super) fn draw(options: &FirefoxProfile<'_>) -> io::Result<fx::Profile> {
+pub(super) fn draw(options: &FirefoxProfile<'_>) -> io::Result<(fx::Profile, Places)> {
     let profile = options.profile;
     let values = profile.values.iter().filter(|&&value| value != 0).count();
     let bytes = ENTRY_BYTES * values.max(profile.raw_samples().len()) as u64;
@@ -82,7 +84,9 @@ pub(super) fn draw(options: &FirefoxProfile<'_>) -> io::Result<fx::Profile> {
     let name = options.name.unwrap_or(entries.program);
     let mut out = fx::Profile::new(name, start, SamplingInterval::from_nanos(MILLISECOND));
     out.set_symbolicated(true);
-    let frames = frames(profile, &mut out);
+    let mut places = Places::default();
+    let frames = places.frames_of(profile, &mut out);
+    let blocked = out.add_category("Blocked", CategoryColor::LightBlue);
     let weight_units =
         (0..profile.sample_types().len()).map(|at| weight_unit(profile, at)).collect();
     let (newest, marked, processes, tracks, stacks, carried, has_selection) = Default::default();
@@ -92,6 +96,8 @@ pub(super) fn draw(options: &FirefoxProfile<'_>) -> io::Result<fx::Profile> {
         entries,
         lifetimes,
         frames,
+        places,
+        blocked,
         weight_units,
         newest,
         marked,
@@ -115,7 +121,7 @@ pub(super) fn draw(options: &FirefoxProfile<'_>) -> io::Result<fx::Profile> {
         builder.add_marker(&entries.all[first], (lifetime_of_entry[first], end), category);
         TIMELINE.check_for(builder.bytes, profile)?;
     }
-    Ok(builder.out)
+    Ok((builder.out, builder.places))
 }
 
 /// The value that makes a weight of one. Times are weighed in milliseconds. The total of a count
@@ -131,26 +137,6 @@ fn weight_unit(profile: &Profile, column: usize) -> i128 {
     }
 }
 
-fn frames(profile: &Profile, out: &mut fx::Profile) -> Vec<Vec<(FrameInfo, usize)>> {
-    let user = out.add_category("Application", CategoryColor::Yellow);
-    let runtime = out.add_category("Runtime", CategoryColor::Blue);
-    let system = out.add_category("System", CategoryColor::Orange);
-    let mut describe = |frame: crate::profile::Frame<'_>| {
-        let category = match owner(&frame) {
-            Owner::User => user,
-            Owner::Runtime => runtime,
-            Owner::System => system,
-        };
-        named_frame(&frame.name(), category, out)
-    };
-    profile.locations().map(|at| at.frames().rev().map(&mut describe).collect()).collect()
-}
-
-fn named_frame(name: &str, category: CategoryHandle, out: &mut fx::Profile) -> (FrameInfo, usize) {
-    let frame = fx::Frame::Label(out.intern_string(name));
-    (FrameInfo { frame, category_pair: category.into(), flags: FrameFlags::empty() }, name.len())
-}
-
 fn timestamp(nanoseconds: u64) -> Timestamp {
     Timestamp::from_nanos_since_reference(nanoseconds)
 }
@@ -160,7 +146,7 @@ impl<'a> TrackBuilder<'a> {
         let Some((column, value)) = entry.weight else { return };
         let track = self.track(subject, Some(column));
         let root = matches!(subject, Subject::Processor(_)).then_some(entry.thread.name);
-        let key = (track, root, entry.stack);
+        let key = (track, root, entry.stack, entry.is_blocked);
         let stack = self.stack(key);
 
         // The viewer draws a track's activity from `busy`. A sample with a duration is a wait.
@@ -203,20 +189,28 @@ impl<'a> TrackBuilder<'a> {
             self.bytes += label_bytes.sum::<usize>() as u64;
         }
         let span = Span::new(raw, of, &mut self.out);
-        let (marker, stack) =
-            (self.out.add_marker(track, timing, span), self.stack((track, None, first.stack)));
+        let (marker, stack) = (
+            self.out.add_marker(track, timing, span),
+            self.stack((track, None, first.stack, first.is_blocked)),
+        );
         self.out.set_marker_stack(track, marker, stack);
     }
 
     fn stack(&mut self, key: StackKey<'a>) -> Option<StackHandle> {
-        let (track, root, stack) = key;
+        let (track, root, stack, is_blocked) = key;
         *self.stacks.entry(key).or_insert_with(|| {
-            let root = root.map(|name| named_frame(name, CategoryHandle::OTHER, &mut self.out));
+            let root = root.map(|name| {
+                self.places.frame(Line::new(name), CategoryHandle::OTHER, &mut self.out)
+            });
             let locations = self.entries.stacks.get(stack).iter();
-            let frames = locations.flat_map(|&id| &self.frames[id as usize]).cloned();
+            let mut frames = locations.flat_map(|&id| &self.frames[id as usize]).cloned();
+            let mut leaf = frames.next_back();
+            if let Some((leaf, _)) = leaf.as_mut().filter(|_| is_blocked) {
+                leaf.category_pair = self.blocked.into();
+            }
             // Handles count up, so a handle above the newest has just been made.
             let (newest_frame, newest_node) = self.newest.entry(track).or_default();
-            root.into_iter().chain(frames).fold(None, |parent, (frame, name_bytes)| {
+            root.into_iter().chain(frames).chain(leaf).fold(None, |parent, (frame, name_bytes)| {
                 let frame = self.out.intern_frame(track, frame);
                 let node = Some(self.out.intern_stack(track, parent, frame));
                 self.bytes += LOOKUP_BYTES;
