@@ -43,9 +43,10 @@ pub mod table {
 
 /// What a [`Host`] needs to find the files of loaded modules, and a recorder to shape its stacks.
 pub mod symbols {
-    pub use crate::symbols::binary::{Binary, is_unsafe_to_open, open_elf};
+    pub use crate::symbols::binary::{Binary, build_id_of, is_unsafe_to_open, open_elf};
     pub use crate::symbols::cache::NameCache;
     pub use crate::symbols::debug_frame::debug_frame;
+    pub use crate::symbols::fetched::symbolize_from_fetched_files;
     pub use crate::symbols::function_ranges::FunctionRanges;
     pub use crate::symbols::go::{GoFrame, GoTable};
     pub use crate::symbols::held::{OpenFiles, symbolize_from_open_files};

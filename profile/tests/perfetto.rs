@@ -7,7 +7,9 @@ use stack_recorder_profile::format::Reader;
 use stack_recorder_profile::format::perfetto::{
     Frames, Header, Kind, Origin, Process, Resolver, Sample, Thread, Writer,
 };
-use stack_recorder_profile::{Label, Mapping, Profile, Timeline};
+use stack_recorder_profile::{
+    Error, Label, Line, Mapping, Profile, SymbolDetail, SymbolSource, Symbols, Timeline,
+};
 
 const START: u64 = 1_000_000;
 const KERNEL: u64 = 0xffff_ffff_8100_0000;
@@ -47,7 +49,7 @@ fn program() -> Mapping {
 }
 
 fn kernel() -> Mapping {
-    Mapping::new("[kernel]", KERNEL..KERNEL + 0x1000, 0, "")
+    Mapping::new("[kernel.kallsyms]", KERNEL..KERNEL + 0x1000, 0, "")
 }
 
 fn kind(name: &str, sample_types: &[(&str, &str)], timeline: Timeline) -> Kind {
@@ -442,4 +444,55 @@ fn sums_are_not_called_whole_before_their_last_additions_are_in_the_file() {
     assert_eq!(state(file.get_ref()), (1, true));
     edits.apply(&mut file).unwrap();
     assert_eq!(state(file.get_ref()), (2, false));
+}
+
+/// Gives every address of the mapping with this path the same function.
+struct OneName(String, &'static str, SymbolDetail);
+
+impl SymbolSource for OneName {
+    fn look_up(
+        &mut self,
+        mapping: Option<&Mapping>,
+        addresses: &[u64],
+    ) -> Result<Option<Symbols>, Error> {
+        let mut symbols = Symbols::new(self.2);
+        addresses.iter().for_each(|&address| symbols.insert(address, &[Line::new(self.1)]));
+        Ok(mapping.filter(|mapping| mapping.path == self.0).map(|_| symbols))
+    }
+}
+
+#[test]
+fn the_kernel_keeps_its_names_and_a_stripped_function_gets_its_name_later() {
+    let mut writer = writer(vec![kind("k", &[("calls", "count")], Timeline::default())], 1 << 20);
+    let sample = Sample { stack: &[KERNEL + 8, 0x5010], ..event(0, &[1], 10, 0) };
+    writer.add_sample(&sample, &mut Words::default());
+    let (addresses, start) = (writer.take_addresses(), "caf\u{FFFD}E9+0x1000");
+    let mut trace = finish(writer);
+    let symbolize = |profile: &mut Profile| {
+        profile.symbolize_with(&mut OneName(kernel().path, "vfs_read", SymbolDetail::Functions));
+        profile.symbolize_with(&mut OneName(program().path, start, SymbolDetail::Partial));
+    };
+    addresses.write_symbols(symbolize, &mut trace);
+    let frames = |trace: &[u8]| {
+        let profile = read(trace);
+        let describe = |frame: stack_recorder_profile::Frame<'_>| {
+            let at = frame.location();
+            (frame.name().into_owned(), at.mapping().unwrap().path.clone(), at.address())
+        };
+        Vec::from_iter(profile.samples().flat_map(|sample| sample.frames()).map(describe))
+    };
+    let leaf = ("vfs_read".into(), "[kernel.kallsyms]".into(), KERNEL + 8);
+    assert_eq!(frames(&trace), [leaf.clone(), (start.into(), program().path, 0x5010)]);
+
+    // The program's file is not here, and is not missed either, since it has been read.
+    let mut copy = Vec::new();
+    let warnings = Reader::new().copy_trace("it", &trace[..], &mut copy, Profile::symbolize);
+    assert_eq!((warnings.unwrap(), copy.len()), (vec![], trace.len()));
+
+    let mut source = OneName(program().path, "main", SymbolDetail::Functions);
+    copy.clear();
+    Reader::new()
+        .copy_trace("it", &trace[..], &mut copy, |it| it.symbolize_with(&mut source))
+        .unwrap();
+    assert_eq!(frames(&copy), [leaf, ("main".into(), program().path, 0x5010)]);
 }

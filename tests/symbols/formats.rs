@@ -125,22 +125,29 @@ fn dwarf_that_was_shared_in_the_standard_way_is_found() {
 }
 
 #[test]
-#[ignore = "needs objcopy, strip and xz"]
+#[ignore = "needs nm, objcopy, strip and xz"]
 fn the_compressed_symbols_in_a_stripped_file_are_read() {
+    // The steps of Fedora's packaging: keep the functions that are not exported, and link to a debug
+    // file that is not installed. Newer releases compress in blocks.
+    const STEPS: &str = r#"
+        objcopy --only-keep-debug libone.so libone.debug
+        nm -D libone.so --format=posix --defined-only | cut -d' ' -f1 | sort >exported
+        nm libone.debug --format=posix --defined-only | grep '^[^ ]* [TtD] ' | cut -d' ' -f1 | sort >all
+        comm -13 exported all >kept
+        objcopy -S --remove-section .gdb_index --remove-section .comment --keep-symbols=kept libone.debug mini
+        xz $0 mini
+        strip libone.so
+        objcopy --add-gnu-debuglink=libone.debug --add-section .gnu_debugdata=mini.xz libone.so
+        mv libone.debug away"#;
     isolated(|| {
-        let folder = tempdir().unwrap();
-        let library = build(folder.path(), "one", &[]);
-        for command in [
-            "objcopy --only-keep-debug libone.so mini",
-            "objcopy --strip-all --keep-symbol one_hidden mini",
-            "xz mini",
-            "strip libone.so",
-            "objcopy --add-section .gnu_debugdata=mini.xz libone.so",
-        ] {
-            let (tool, arguments) = command.split_once(' ').unwrap();
-            run(Command::new(tool).current_dir(&folder).args(arguments.split(' ')));
+        for xz_flags in ["-6", "--threads=2 --block-size=1024"] {
+            let folder = tempdir().unwrap();
+            let library = build(folder.path(), "one", &[]);
+            run(Command::new("sh").current_dir(&folder).args(["-ec", STEPS, xz_flags]));
+            assert_frames(&library, &["one_hidden", "one_entry"].map(String::from), xz_flags);
+            fs::rename(folder.path().join("away"), folder.path().join("libone.debug")).unwrap();
+            assert_frames(&library, &full_frames("one"), "with the debug file");
         }
-        assert_frames(&library, &["one_hidden", "one_entry"].map(String::from), "MiniDebugInfo");
     });
 }
 

@@ -6,11 +6,13 @@ mod cache;
 mod deleted;
 mod elsewhere;
 mod formats;
+mod go;
 mod hooks;
 mod libraries;
 mod library;
 mod process;
 mod programs;
+mod stripped;
 #[path = "../support/mod.rs"]
 mod support;
 mod tasks;

@@ -149,7 +149,7 @@ impl<'a> Copier<'a> {
     fn location(&mut self, location: Location<'_>) -> u32 {
         let index = location.id().index();
         if self.locations[index] == NOT_COPIED {
-            let lines = self.to.intern_lines(location.lines());
+            let lines = self.to.intern_lines(location.stored_lines());
             self.locations[index] = self.intern_location(location, lines);
         }
         self.locations[index]

@@ -17,6 +17,7 @@ mod raw;
 mod reshape;
 pub(crate) mod scale;
 mod select;
+pub(crate) mod stand_in;
 pub(crate) mod table;
 mod timeline;
 mod top;

@@ -4,14 +4,15 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use super::table::{Lists, Strings};
-use super::{Frame, Profile, Sample, saturate};
+use super::{Frame, Profile, Sample, saturate, stand_in};
 use crate::Error;
 
 /// What a row of [`Profile::top`] stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum GroupBy<'a> {
-    /// A function. Addresses without a name make one row for each file, such as `[libc.so.6]`.
+    /// A function. One without a name is its file and its start, such as `libc.so.6+0x271d0`. Addresses
+    /// whose function is not known make one row for each file, such as `[libc.so.6]`.
     Function,
     /// A line, as `function file:line`, or an address without a name.
     Line,
@@ -148,16 +149,16 @@ impl Groups {
 }
 
 fn function_name(frame: Frame<'_>) -> Cow<'_, str> {
-    match (frame.name(), frame.location().mapping().map_or("", |mapping| mapping.file_name())) {
+    match (frame.name(), frame.location().mapping().filter(|it| !it.file_name().is_empty())) {
         (Cow::Borrowed(name), _) => name.into(),
-        (_, "") => "[unknown]".into(),
-        (_, file) if file.starts_with('[') => file.into(),
-        (_, file) => format!("[{file}]").into(),
+        (_, None) => "[unknown]".into(),
+        (_, Some(mapping)) => stand_in::for_file(mapping),
     }
 }
 
 fn line_name(frame: Frame<'_>) -> Cow<'_, str> {
     match (frame.source().file, frame.source().line) {
+        _ if frame.location().stand_in().is_some() => frame.location().address_name(),
         ("", 0) => frame.name(),
         (file, 0) => format!("{} {file}", frame.name()).into(),
         (file, line) => format!("{} {file}:{line}", frame.name()).into(),

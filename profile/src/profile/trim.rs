@@ -74,7 +74,7 @@ impl Profile {
     /// The function of each frame in these locations, innermost first. `None` for a bare address.
     pub(crate) fn functions_in(&self, locations: &[u32]) -> impl Iterator<Item = Option<u32>> {
         locations.iter().flat_map(|&location| {
-            let lines = self.lines.get(self.locations.get(location).lines);
+            let lines = self.named_lines(self.locations.get(location));
             (0..lines.len().max(1)).map(|depth| lines.get(depth).map(|line| line.function))
         })
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::{Label, Line, LineRow, LocationId, LocationRow, Mapping, Profile, SampleRow};
+use super::{Label, Line, LineRow, LocationId, LocationRow, Mapping, Profile, SampleRow, stand_in};
 use crate::LabelValue;
 
 /// The values summed under one stack and one set of labels.
@@ -68,7 +68,27 @@ impl<'a> Location<'a> {
     }
 
     pub(super) fn line_rows(&self) -> &'a [LineRow] {
-        self.profile.lines.get(self.row().lines)
+        self.profile.named_lines(self.row())
+    }
+
+    /// What the address is shown as if a lookup found no name for it.
+    pub(crate) fn stand_in(&self) -> Option<&'a str> {
+        self.profile.stand_in(self.row())
+    }
+
+    /// Its [`lines`](Self::lines), or else its stand-in: what a copy must have.
+    pub(crate) fn stored_lines(&self) -> impl Iterator<Item = Line<'a>> + Clone + use<'a> {
+        let profile = self.profile;
+        profile.lines.get(self.row().lines).iter().map(move |row| profile.line(row))
+    }
+
+    /// The file and the offset in it, or else the address.
+    pub(super) fn address_name(&self) -> Cow<'a, str> {
+        match (self.mapping().filter(|mapping| !mapping.path.is_empty()), self.address()) {
+            (Some(mapping), address) => Cow::Owned(stand_in::for_address(mapping, address)),
+            (None, 0) => Cow::Borrowed("[unknown]"),
+            (None, address) => Cow::Owned(format!("{address:#x}")),
+        }
     }
 
     /// Which of [`Profile::locations`] this is.
@@ -104,7 +124,8 @@ impl<'a> Location<'a> {
         &self,
     ) -> impl DoubleEndedIterator<Item = Frame<'a>> + ExactSizeIterator + use<'a> {
         let location = *self;
-        (0..self.line_rows().len().max(1)).map(move |depth| Frame { location, depth })
+        (0..self.profile.lines.get(self.row().lines).len().max(1))
+            .map(move |depth| Frame { location, depth })
     }
 }
 
@@ -124,22 +145,17 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// The function's name. Without one, the file and the offset in it (`libc.so.6+0x2724a`), or
-    /// else the address.
+    /// The function's name. Without one, the file and the offset in it (`libc.so.6+0x271d0`), or
+    /// else the address. The offset is that of the function's start if a lookup has found that in the
+    /// file's unwind table.
     pub fn name(&self) -> Cow<'a, str> {
         let Line { function, system_name, .. } = self.source();
         if let Some(name) = [function, system_name].into_iter().find(|name| !name.is_empty()) {
             return Cow::Borrowed(name);
         }
-        let address = self.location.address();
-        match self.location.mapping().filter(|mapping| !mapping.path.is_empty()) {
-            Some(mapping) => {
-                let offset = address.checked_sub(mapping.start);
-                let offset = offset.map_or(address, |at| at.wrapping_add(mapping.file_offset));
-                Cow::Owned(format!("{}+{offset:#x}", mapping.file_name()))
-            }
-            None if address == 0 => Cow::Borrowed("[unknown]"),
-            None => Cow::Owned(format!("{address:#x}")),
+        match self.location.stand_in().filter(|stand_in| !stand_in.ends_with(']')) {
+            Some(function) => Cow::Borrowed(function),
+            None => self.location.address_name(),
         }
     }
 

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use super::async_frames::Places;
 use super::copy::NameCopier;
 use super::module::{ADVICE, Module};
-use super::source::{SymbolDetail, SymbolSource, Symbols};
-use crate::{Error, Line, LocationId, Mapping, Profile};
+use super::source::{ReadFrom, SymbolDetail, SymbolSource, Symbols};
+use crate::profile::stand_in;
+use crate::{Error, ErrorKind, Line, LocationId, Mapping, Profile};
 
 /// The locations to look up in one file. A library that was loaded many times has many mappings,
 /// and is still parsed only once.
@@ -23,6 +24,7 @@ struct Entry {
     address: u64,
     /// The least that its name tells, or `None` if it has no name.
     detail: Option<SymbolDetail>,
+    has_stand_in: bool,
 }
 
 /// A batch for each file, and last one for the unnamed addresses that have no mapping.
@@ -47,7 +49,8 @@ pub(super) fn batches(profile: &Profile) -> Vec<Batch> {
             _ => SymbolDetail::Lines,
         };
         let detail = location.lines().map(detail_of).max();
-        let entry = |address| Entry { location: location.id(), address, detail };
+        let has_stand_in = location.stand_in().is_some();
+        let entry = |address| Entry { location: location.id(), address, detail, has_stand_in };
         if let Some(index) = location.mapping_index() {
             let batch = &mut batches[batch_of_mapping[index]];
             let offset = location.address().wrapping_sub(mappings[index].start);
@@ -92,6 +95,15 @@ impl Batch {
             Some(Mapping { has_functions: true, .. }) => SymbolDetail::Functions,
             _ => SymbolDetail::Partial,
         };
+        // If an earlier lookup has read the file for every address, nothing is lost when this one cannot.
+        let was_read = |entry: &Entry| entry.detail.is_some() || entry.has_stand_in;
+        let lacks_file = match &answer {
+            Ok(symbols) => symbols.read_from == ReadFrom::Exports,
+            Err(error) => error.kind() == ErrorKind::Io,
+        };
+        if lacks_file && self.entries.iter().all(was_read) {
+            return;
+        }
         let is_program = self.mappings.first() == Some(&0) && module.is_some_and(|it| it.is_file());
 
         // Each warning of a lookup starts with its subject, so that the next answer can replace it.
@@ -101,7 +113,7 @@ impl Batch {
             false => format!("{subject}{problem}: {text}"),
         };
         profile.header.warnings.retain(|warning| !warning.starts_with(&subject));
-        let Symbols { names, bias, is_from_file, detail, is_stripped, warning } = match answer {
+        let Symbols { names, bias, read_from, detail, is_stripped, warning } = match answer {
             Ok(symbols) => symbols,
             Err(error) => {
                 return profile
@@ -120,15 +132,26 @@ impl Batch {
 
         let lines_of =
             |entry: &Entry| names.get(entry.address.wrapping_sub(bias)).unwrap_or_default();
-        let places =
-            is_from_file.then(|| Places::new(&names, self.entries.iter().flat_map(lines_of)));
+        let places = (read_from != ReadFrom::Other)
+            .then(|| Places::new(&names, self.entries.iter().flat_map(lines_of)));
         let mut copier = NameCopier::new(&names, places);
         // A name that is as detailed as the new one stays, since it may have been trimmed or renamed.
         for entry in &self.entries {
             let lines = lines_of(entry);
-            if !lines.is_empty() && entry.detail.is_none_or(|old| detail > old.max(known)) {
+            let is_name = |line| {
+                let function = names.line(line).function;
+                self.mapping(profile).is_none_or(|it| !stand_in::is_stand_in(function, it))
+            };
+            let is_better = |old: SymbolDetail| detail > old.max(known) && is_name(&lines[0]);
+            if !lines.is_empty() && entry.detail.is_none_or(is_better) {
                 let lines = copier.copy(profile, lines);
                 profile.locations.all_mut()[entry.location.index()].lines = lines;
+            } else if read_from == ReadFrom::HeldFile
+                && !was_read(entry)
+                && let Some(mapping) = self.mapping(profile)
+            {
+                let name = stand_in::for_file(mapping).into_owned();
+                profile.set_lines(entry.location, [Line::new(&name)]);
             }
         }
         for &index in &self.mappings {

@@ -112,7 +112,12 @@ pub(super) fn debug_sections<'data, 'file>(
 
 /// The build ID of the file at `path`, without reading its code or debug info.
 pub(super) fn read_build_id(path: &Path) -> io::Result<String> {
-    let file = ReadCache::new(open_elf(path)?);
+    build_id_of(&open_elf(path)?)
+}
+
+/// The build ID of an open ELF file, in lower-case hex. It is empty if the file has none.
+pub fn build_id_of(file: &File) -> io::Result<String> {
+    let file = ReadCache::new(file);
     let elf = object::File::parse(&file).map_err(damaged)?;
     Ok(to_hex(elf.build_id().map_err(damaged)?.unwrap_or_default()))
 }

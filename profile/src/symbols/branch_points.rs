@@ -74,7 +74,7 @@ fn merged<'a>(
 
 /// The functions that all the locations begin with, outermost first. `None` if one has no name yet.
 fn shared_lines(profile: &Profile, points: &[u32]) -> Option<Vec<LineRow>> {
-    let lines = |&point: &u32| profile.lines.get(profile.locations.get(point).lines);
+    let lines = |&point: &u32| profile.named_lines(profile.locations.get(point));
     let name = |line: &LineRow| profile.strings.get(profile.functions.get(line.function).name);
     if points.iter().map(lines).any(<[_]>::is_empty) {
         return None;

@@ -7,7 +7,7 @@ use super::binary::Binary;
 use super::locate::Files;
 use super::lookup::look_up_in;
 use super::module::Module;
-use super::source::{SymbolDetail, SymbolSource, Symbols};
+use super::source::{ReadFrom, SymbolDetail, SymbolSource, Symbols};
 use crate::{Error, Mapping, Profile};
 
 /// Names the addresses of each mapping for which `file_of` gives a file, from that file and the debug
@@ -61,6 +61,7 @@ pub(super) fn look_up_held(
             symbols
         }
     };
+    symbols.read_from = ReadFrom::HeldFile;
     // Without a build ID, a later lookup would trust the different file that is now at the path.
     // Claiming every function keeps it from being asked.
     if !has_build_id {

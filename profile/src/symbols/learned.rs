@@ -1,6 +1,7 @@
 //! Names addresses from one module's Go table, DWARF and symbol table, and holds what that has taught:
 //! the finished names, and indexes by which a further address needs only a small part of the files.
 
+use std::cell::LazyCell;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,16 +9,17 @@ use object::Object;
 
 use super::demangle::is_mangled;
 use super::dwarf::{self, Call};
+use super::function_ranges::FunctionRanges;
 use super::go::GoTable;
 use super::layout::Placement;
 use super::locate::{self, Files};
 use super::module::{ADVICE, Module};
 use super::names::{EMPTY, Names};
-use super::source::{SymbolDetail, Symbols};
+use super::source::{ReadFrom, SymbolDetail, Symbols};
 use super::stamp::{Stamp, TriedPaths};
 use super::table::{SymbolOrder, SymbolTable};
-use crate::profile::{FunctionRow, LineRow};
-use crate::{Error, ErrorKind};
+use crate::profile::{FunctionRow, LineRow, stand_in};
+use crate::{Error, ErrorKind, Line};
 
 #[derive(Default)]
 pub(super) struct Learned {
@@ -112,8 +114,15 @@ impl Learned {
         let elves = [Some(&binary), files.debug.is_some().then_some(&debug)];
         let order = self.symbol_order.get_or_insert_with(|| SymbolOrder::of(elves));
         let table = SymbolTable::new(elves, order);
+        let ranges = LazyCell::new(|| FunctionRanges::find(files.binary.bytes()));
         let insert = |names: &mut Names, address, calls: &[Call]| {
-            let lines = combine(names, calls, table.symbol_at(address));
+            let mut lines = combine(names, calls, table.symbol_at(address));
+            if lines.is_empty()
+                && let Some(function) = ranges.as_ref().and_then(|it| it.function_at(address))
+            {
+                let name = stand_in::for_address(module, function.start.wrapping_add(bias));
+                lines.push(names.intern_line(&Line::new(&name)));
+            }
             names.insert(address, &lines);
         };
         let dwarf_error = (best.detail == SymbolDetail::Lines && (go.is_none() || !new.is_empty()))
@@ -143,7 +152,9 @@ impl Learned {
         });
         let has_unnamed = || in_file().any(|at| names.get(at).is_none_or(<[_]>::is_empty));
         let warning = unreadable.or(files.warning_if_unnamed.clone().filter(|_| has_unnamed()));
-        Ok(Symbols { warning, ..origin.answer(self.names.clone(), module, detail) })
+        let read_from =
+            if files.warning_if_unnamed.is_some() { ReadFrom::Exports } else { ReadFrom::Files };
+        Ok(Symbols { warning, read_from, ..origin.answer(self.names.clone(), module, detail) })
     }
 
     pub fn names_mut(&mut self) -> &mut Names {

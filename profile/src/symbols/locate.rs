@@ -73,6 +73,27 @@ impl Files {
         )
     }
 
+    /// A debug file of `module`, with the program or library if this machine has it. `fetch` is asked by
+    /// build ID for shared DWARF that this machine lacks.
+    pub fn of_debug_file(
+        debug: Binary,
+        module: &Module<'_>,
+        fetch: impl FnOnce(&str) -> Option<Binary>,
+    ) -> Self {
+        let (path, tried) = (&module.file(), TriedPaths::default());
+        let (binary, debug) = match find_binary(module, path, &tried) {
+            Ok(binary) => (binary, Some(debug)),
+            Err(_) => (debug, None),
+        };
+        let mut files = Self::with_companions(binary, debug, path, &FileIndex::default(), tried);
+        if files.shared_dwarf.is_none() {
+            let elf = files.most_detailed().elf().ok();
+            let link = elf.and_then(|elf| elf.gnu_debugaltlink().ok().flatten());
+            files.shared_dwarf = link.and_then(|(_, build_id)| fetch(&to_hex(build_id)));
+        }
+        files
+    }
+
     /// Looks for the files that go with `binary`, which is or was at `binary_path`.
     fn with_companions(
         binary: Binary,

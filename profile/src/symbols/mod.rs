@@ -1,10 +1,11 @@
 //! Turns addresses into functions, files and lines, from a profile's mappings alone.
 //!
-//! `batch` puts one question for each file to a [`SymbolSource`]. The sources in `lookup`, `held` and
-//! `saved` read ELF files: `locate` finds a module's files and checks their build IDs, `layout` turns addresses
-//! in the process into the file's own, and `go`, `dwarf` and `table` name those. One module is
-//! parsed at a time, and nothing parsed is kept. While a recorder runs, `cache` keeps what was `learned`: finished
-//! `names` and small indexes, for as long as each file has the same `stamp`.
+//! `batch` puts one question for each file to a [`SymbolSource`]. The sources in `lookup`, `held`, `saved`
+//! and `fetched` read ELF files: `locate` finds a module's files and checks their build IDs, `layout` turns
+//! addresses in the process into the file's own, and `go`, `dwarf` and `table` name those. What has no
+//! name is grouped by `function_ranges`. One module is parsed at a time, and nothing parsed is kept. While
+//! a recorder runs, `cache` keeps what was `learned`: finished `names` and small indexes, for as long as
+//! each file has the same `stamp`.
 //!
 //! Some work on stacks has to wait for names. `timeouts`, `branch_points` and `wakers` finish the stacks
 //! of async tasks, `sleeps` tells locks from condition variables, `static_locks` names locks, and `own_frames`
@@ -23,6 +24,7 @@ mod copy;
 pub(crate) mod debug_frame;
 mod demangle;
 mod dwarf;
+pub(crate) mod fetched;
 pub(crate) mod function_ranges;
 #[cfg(target_os = "linux")]
 pub(crate) mod generated;

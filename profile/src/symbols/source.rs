@@ -81,23 +81,35 @@ pub struct Symbols {
     pub(super) names: Arc<Names>,
     /// What to subtract from an address in the process to get the one in `names`.
     pub(super) bias: u64,
-    /// The names are the compiler's, so some need [their places](super::async_frames::Places) added.
-    pub(super) is_from_file: bool,
+    pub(super) read_from: ReadFrom,
     pub(super) detail: SymbolDetail,
     /// The source lacks most functions, whatever `detail` claims.
     pub(super) is_stripped: bool,
     pub(super) warning: Option<String>,
 }
 
+/// What an answer was read from. All but `Other` have the compiler's names, some of which need
+/// [their places](super::async_frames::Places) added.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum ReadFrom {
+    /// ELF files that were found by a path or a build ID.
+    Files,
+    /// An ELF file that a later lookup cannot get at.
+    HeldFile,
+    /// The exports of a loaded module whose file is missing.
+    Exports,
+    Other,
+}
+
 impl Symbols {
     /// No names yet, from a source that knows this much.
     pub fn new(detail: SymbolDetail) -> Self {
-        Self { is_from_file: false, ..Self::of_file(Arc::default(), 0, detail) }
+        Self { read_from: ReadFrom::Other, ..Self::of_file(Arc::default(), 0, detail) }
     }
 
     pub(super) fn of_file(names: Arc<Names>, bias: u64, detail: SymbolDetail) -> Self {
         let is_stripped = detail == SymbolDetail::Partial;
-        Self { names, bias, is_from_file: true, detail, is_stripped, warning: None }
+        Self { names, bias, read_from: ReadFrom::Files, detail, is_stripped, warning: None }
     }
 
     /// Names an address. `lines` go from the innermost inlined function outwards. A line that has only

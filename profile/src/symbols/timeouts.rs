@@ -197,7 +197,7 @@ fn shared_depth(one: &[u32], other: &[u32]) -> usize {
 
 /// A location's lines, innermost first.
 fn lines(profile: &Profile, location: u32) -> &[LineRow] {
-    profile.lines.get(profile.locations.get(location).lines)
+    profile.named_lines(profile.locations.get(location))
 }
 
 fn source<'a>(profile: &'a Profile, row: &LineRow) -> Line<'a> {

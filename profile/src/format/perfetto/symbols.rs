@@ -21,6 +21,9 @@ pub(super) const LINES: u32 = 2;
 /// than a leaf.
 pub(super) type AddressesByMapping = Vec<(Mapping, BTreeMap<u64, bool>)>;
 
+/// By a mapping's position and an address, what an earlier lookup has left in place of a name.
+pub(super) type StandIns = BTreeMap<(usize, u64), String>;
+
 /// Adds the addresses of static locks, which are given by a file name and an offset. One that `is_named`
 /// accepts, by its mapping's position and its address, is left out.
 pub(super) fn add_static_locks<'a>(
@@ -41,6 +44,7 @@ pub(super) fn add_static_locks<'a>(
 #[derive(Debug, Default)]
 pub struct Addresses {
     pub(super) by_mapping: AddressesByMapping,
+    pub(super) stand_ins: StandIns,
     pub(super) frame_rules: FrameRules,
 }
 
@@ -54,17 +58,22 @@ impl Addresses {
     ) -> Vec<String> {
         let mut builder = Profile::builder();
         let mut callers = Vec::new();
-        for (mapping, addresses) in self.by_mapping {
+        for (position, (mapping, addresses)) in self.by_mapping.into_iter().enumerate() {
             let mapping = builder.add_mapping(mapping);
             for (address, is_caller) in addresses {
-                let index = builder.add_location(Some(mapping), address, &[]).index();
+                let stand_in = self.stand_ins.get(&(position, address));
+                let stand_in = stand_in.map(|name| crate::Line::new(name));
+                let index =
+                    builder.add_location(Some(mapping), address, stand_in.as_slice()).index();
                 callers.resize(callers.len().max(index + 1), false);
                 callers[index] |= is_caller;
             }
         }
         let mut profile = builder.build();
+        let before = Vec::from_iter(profile.locations.all().iter().map(|row| row.lines));
         symbolize(&mut profile);
 
+        let is_new = |index: usize| profile.locations.all()[index].lines != before[index];
         let own_code = OwnCode::new(&self.frame_rules, &profile);
         let mut modules = vec![Vec::new(); profile.mappings().len()];
         for (location, is_caller) in profile.locations().zip(callers) {
@@ -73,7 +82,7 @@ impl Addresses {
             }
         }
         for (mapping, locations) in profile.mappings().iter().zip(modules) {
-            if locations.iter().any(|(location, _)| location.lines().len() > 0) {
+            if locations.iter().any(|(location, _)| is_new(location.id().index())) {
                 write_module(mapping, &locations, &own_code, trace);
             }
         }
@@ -122,7 +131,7 @@ fn name(
     // The calls that record are inlined at the leaf, and Perfetto cannot be told to leave them out.
     let frames = location.lines().map(|line| (line.function, line.file));
     let own = if is_caller { 0 } else { own_code.count_at_leaf(frames) };
-    let lines = location.lines().skip(own).map(|line| Line {
+    let lines = location.stored_lines().skip(own).map(|line| Line {
         function: line.function.into(),
         file: line.file.into(),
         line: line.line.try_into().unwrap_or(0),

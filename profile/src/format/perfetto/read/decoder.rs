@@ -453,7 +453,8 @@ impl Decoder {
     /// The addresses that have no names, and the warnings.
     fn into_unnamed(self) -> (Addresses, Vec<String>) {
         let by_mapping = self.modules.unnamed(self.totals.stacks(), self.totals.static_locks());
-        (Addresses { by_mapping, frame_rules: self.frame_rules }, self.warnings)
+        let stand_ins = self.modules.stand_ins(&by_mapping);
+        (Addresses { by_mapping, stand_ins, frame_rules: self.frame_rules }, self.warnings)
     }
 
     fn into_profile(mut self) -> io::Result<Profile> {

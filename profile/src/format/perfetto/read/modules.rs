@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use crate::Profile;
 use crate::format::perfetto::message::ModuleSymbols;
 use crate::format::perfetto::symbols::{
-    AddressesByMapping, FUNCTIONS, LINES, add_static_locks, rooted,
+    AddressesByMapping, FUNCTIONS, LINES, StandIns, add_static_locks, rooted,
 };
 use crate::profile::{Line, LocationRow, Mapping, path, to_hex};
 use crate::symbols::static_locks;
@@ -116,8 +116,28 @@ impl Modules {
     /// in a file that had no symbol table.
     fn lacks_name(&self, mapping: u32, row: &LocationRow) -> bool {
         let detail = self.symbols[self.placements[mapping as usize].file].detail;
-        row.lines == 0
-            && self.lines_of(row).is_none_or(|lines| lines == 0 && detail < Some(FUNCTIONS))
+        let may_get_name = |lines| {
+            self.profile.named_lines(&LocationRow { lines, ..*row }).is_empty()
+                && detail < Some(FUNCTIONS)
+        };
+        row.lines == 0 && self.lines_of(row).is_none_or(may_get_name)
+    }
+
+    /// An address as a location with the lines that the trace gave it, if it was looked up.
+    fn location_at(&self, mapping: usize, address: u64) -> Option<LocationRow> {
+        let lines = self.lines_at(mapping, address)?;
+        Some(LocationRow { address, mapping: Some(mapping as u32), lines, is_folded: false })
+    }
+
+    /// The stand-ins that the trace has for these addresses.
+    pub fn stand_ins(&self, by_mapping: &AddressesByMapping) -> StandIns {
+        let all = by_mapping.iter().enumerate();
+        let all = all.flat_map(|(mapping, (_, of))| of.keys().map(move |&at| (mapping, at)));
+        let with_stand_in = |(mapping, address)| {
+            let stand_in = self.profile.stand_in(&self.location_at(mapping, address)?)?;
+            Some(((mapping, address), stand_in.to_owned()))
+        };
+        all.filter_map(with_stand_in).collect()
     }
 
     /// The addresses of these stacks and these static locks that may yet get names.
@@ -137,7 +157,10 @@ impl Modules {
                 }
             }
         }
-        let is_named = |mapping, address| matches!(self.lines_at(mapping, address), Some(1..));
+        let is_named = |mapping, address| {
+            self.location_at(mapping, address)
+                .is_some_and(|at| !self.profile.named_lines(&at).is_empty())
+        };
         add_static_locks(&mut modules, static_locks, is_named);
         modules
     }
@@ -146,7 +169,7 @@ impl Modules {
     pub fn name_static_locks(&self, profile: &mut Profile) {
         static_locks::name(profile, |profile, mapping, addresses| {
             let name_at = |&address: &u64| {
-                let line = profile.lines.get(self.lines_at(mapping, address)?).last()?;
+                let line = profile.named_lines(&self.location_at(mapping, address)?).last()?;
                 Some(profile.strings.get(profile.functions.get(line.function).name).to_owned())
             };
             Some(addresses.iter().map(name_at).collect())

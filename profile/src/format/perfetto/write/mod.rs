@@ -315,7 +315,7 @@ impl Writer {
     /// slow, so it is a separate step that does not need the writer.
     pub fn take_addresses(&mut self) -> Addresses {
         let by_mapping = self.mappings.take_addresses(self.program.clone());
-        Addresses { by_mapping, frame_rules: self.frame_rules.clone() }
+        Addresses { by_mapping, frame_rules: self.frame_rules.clone(), ..Addresses::default() }
     }
 }
 
