@@ -9,7 +9,7 @@ use clap::{Args, ValueHint};
 use stack_recorder::format::Reader;
 use stack_recorder::{Error, Profile};
 
-use crate::download::{self, Credentials};
+use crate::download::{self, Credentials, debuginfod};
 use crate::failure::{Failure, Result};
 use crate::terminal::Progress;
 use crate::trace_options::{TraceOptions, is_from_trace};
@@ -29,7 +29,7 @@ pub struct Inputs {
     #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     symbols: Vec<PathBuf>,
 
-    /// Do not look for names in the programs and libraries that the profile mentions
+    /// Do not look for names in the programs and libraries that the profile mentions, nor on the servers in DEBUGINFOD_URLS
     #[arg(long)]
     no_local_symbols: bool,
 
@@ -97,7 +97,10 @@ impl Inputs {
         let wants_names = purpose == Purpose::Display || is_from_trace(&profile);
         if !self.no_local_symbols && (wants_names || !self.symbols.is_empty()) {
             let profiles = [&mut profile].into_iter().chain(&mut base);
-            profiles.filter(|profile| lacks_names(profile)).for_each(Profile::symbolize);
+            for profile in profiles.filter(|profile| lacks_names(profile)) {
+                profile.symbolize();
+                progress.suspend(|| debuginfod::add_names(profile));
+            }
         }
 
         let name = match &self.files[..] {
@@ -122,7 +125,7 @@ impl Inputs {
         let mut outcomes: Vec<Option<std::result::Result<(), Error>>> =
             self.symbols.iter().map(|_| None).collect();
         for path in &self.files {
-            let _progress = Progress::new(&format!("copying {}", name(path)));
+            let progress = Progress::new(&format!("copying {}", name(path)));
             let input: Box<dyn Read> = match download::url(path) {
                 Some(url) => Box::new(download::open(url, &self.credentials()?)?),
                 None if is_standard_input(path) => Box::new(std::io::stdin().lock()),
@@ -141,6 +144,7 @@ impl Inputs {
                         }
                         if !self.no_local_symbols {
                             profile.symbolize();
+                            progress.suspend(|| debuginfod::add_names(profile));
                         }
                     })
                     .map_err(|error| match kind_of_cause(&error) {

@@ -38,6 +38,11 @@ impl Progress {
         progress
     }
 
+    /// Clears the line while `work` runs, which may show progress and messages of its own.
+    pub fn suspend(&self, work: impl FnOnce()) {
+        self.0.suspend(work);
+    }
+
     pub fn set(&self, activity: &str) {
         self.0.set_message(printable(activity).into_owned());
     }

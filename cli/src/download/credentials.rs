@@ -89,6 +89,15 @@ impl Credentials {
                 urls.iter().find(|url| Login::of(url).is_none()).and_then(Origin::of),
             ),
         };
+        Ok(Self::with_logins(&urls, token, token_origins))
+    }
+
+    /// Only the user and password in `url`, for a server that the command's arguments do not name.
+    pub fn without_token(url: &str) -> Self {
+        Self::with_logins(url.parse().ok().as_slice(), None, Vec::new())
+    }
+
+    fn with_logins(urls: &[Uri], token: Option<String>, token_origins: Vec<Origin>) -> Self {
         let mut secrets = Vec::from_iter(token.clone());
         for login in urls.iter().filter_map(Login::of) {
             // A user without a password is a token.
@@ -96,7 +105,7 @@ impl Credentials {
             secrets.extend([login.encoded(), String::from_utf8_lossy(secret).into_owned()]);
         }
         secrets.retain(|secret| !secret.is_empty());
-        Ok(Self { token, token_origins, secrets })
+        Self { token, token_origins, secrets }
     }
 
     /// The `Authorization` header for `origin`, which is that of the URL `given` or of a redirect

@@ -1,19 +1,22 @@
-//! Fetches an input that is given as a URL.
+//! Fetches an input that is given as a URL, and debug files.
 
 mod credentials;
+pub mod debuginfod;
 
 use std::io::Read;
 use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use ureq::http::Uri;
-use ureq::{Agent, ResponseExt};
+use ureq::http::{Response, Uri};
+use ureq::{Agent, Body, ResponseExt};
 
 pub use credentials::Credentials;
 
 use crate::failure::{Failure, Result};
 use credentials::Origin;
+
+const INVALID: &str = "it is not a valid URL";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -43,31 +46,10 @@ pub fn name(url: &str) -> String {
 /// The body of a successful response.
 pub fn open(url: &str, credentials: &Credentials) -> Result<impl Read + use<>> {
     let failure = |why: String| Failure::Failed(format!("cannot fetch {}: {why}", name(url)));
-    let invalid = || failure("it is not a valid URL".into());
-    let given: Uri = url.parse().map_err(|_| invalid())?;
-    let origin = Origin::of(&given).ok_or_else(invalid)?;
-    if !cfg!(feature = "https") && given.scheme_str() == Some("https") {
-        return Err(failure("this stackrec was built without its feature https".into()));
-    }
-    let get = |url: &Uri, authorization: Option<String>| {
-        let mut request = agent(url).get(without_login(url));
-        if let Some(authorization) = authorization {
-            request = request.header("authorization", authorization);
-        }
-        request.call().map_err(|error| failure(credentials.redact(&error.to_string())))
-    };
-    let mut response = get(&given, credentials.header(&given, &origin))?;
-
-    // ureq drops the `Authorization` header at every redirect. If the last server refused the
-    // request, and we have credentials for its origin, ask it again with them.
-    let last = response.get_uri().clone();
-    let origin = Origin::of(&last).unwrap_or(origin);
-    if response.status().is_client_error()
-        && last != without_login(&given)
-        && let Some(authorization) = credentials.header(&given, &origin)
-    {
-        response = get(&last, Some(authorization))?;
-    }
+    let given: Uri = url.parse().unwrap_or_default();
+    let response = get(url, credentials, Some(time_limit(&given))).map_err(failure)?;
+    let origin = Origin::of(response.get_uri()).or_else(|| Origin::of(&given));
+    let origin = origin.ok_or_else(|| failure(INVALID.into()))?;
 
     let (head, body) = response.into_parts();
     let has_content_type = |media: &str| {
@@ -94,6 +76,39 @@ pub fn open(url: &str, credentials: &Credentials) -> Result<impl Read + use<>> {
     }
 }
 
+/// The response, whatever its status, or else why there is none.
+fn get(
+    url: &str,
+    credentials: &Credentials,
+    time_limit: Option<Duration>,
+) -> std::result::Result<Response<Body>, String> {
+    let given: Uri = url.parse().map_err(|_| INVALID)?;
+    let origin = Origin::of(&given).ok_or(INVALID)?;
+    if !cfg!(feature = "https") && given.scheme_str() == Some("https") {
+        return Err("this stackrec was built without its feature https".into());
+    }
+    let get = |url: &Uri, authorization: Option<String>| {
+        let mut request = agent(url, time_limit).get(without_login(url));
+        if let Some(authorization) = authorization {
+            request = request.header("authorization", authorization);
+        }
+        request.call().map_err(|error| credentials.redact(&error.to_string()))
+    };
+    let response = get(&given, credentials.header(&given, &origin))?;
+
+    // ureq drops the `Authorization` header at every redirect. If the last server refused the
+    // request, and we have credentials for its origin, ask it again with them.
+    let last = response.get_uri();
+    let origin = Origin::of(last).unwrap_or(origin);
+    if response.status().is_client_error()
+        && *last != without_login(&given)
+        && let Some(authorization) = credentials.header(&given, &origin)
+    {
+        return get(last, Some(authorization));
+    }
+    Ok(response)
+}
+
 /// ureq would send a URL's user and password without decoding their percent escapes.
 fn without_login(url: &Uri) -> Uri {
     let mut parts = url.clone().into_parts();
@@ -101,18 +116,21 @@ fn without_login(url: &Uri) -> Uri {
     Uri::from_parts(parts).unwrap_or_default()
 }
 
-fn agent(url: &Uri) -> Agent {
+fn time_limit(url: &Uri) -> Duration {
     let seconds = url.query().unwrap_or_default().split('&').find_map(|pair| {
         pair.strip_prefix("seconds=").and_then(|seconds| seconds.parse::<u32>().ok())
     });
-    let recording = Duration::from_secs(seconds.unwrap_or(30).into());
+    Duration::from_secs(seconds.unwrap_or(30).into()) + RESPONSE_TIMEOUT
+}
+
+fn agent(url: &Uri, time_limit: Option<Duration>) -> Agent {
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
     let is_local = host.eq_ignore_ascii_case("localhost")
         || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback());
     Agent::config_builder()
         .http_status_as_error(false)
         .timeout_connect(Some(CONNECT_TIMEOUT))
-        .timeout_global(Some(recording + RESPONSE_TIMEOUT))
+        .timeout_global(time_limit)
         .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local))
         .build()
         .into()

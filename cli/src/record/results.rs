@@ -10,6 +10,7 @@ use stack_recorder::{Error, Profile};
 use stack_recorder_profile::internal::{Format, human_value, write_atomically};
 
 use super::peak::{self, LargestPeak};
+use crate::download::debuginfod;
 use crate::failure::{Failure, Result};
 use crate::input::LoadedInputs;
 use crate::output::Output;
@@ -84,12 +85,10 @@ impl<'a> Results<'a> {
     pub fn add_trace(&mut self, name: &str, trace: impl Read) {
         let reader = Reader::new().size_limit(u64::MAX);
         let added = match &self.merged {
-            Merged::Trace(all) => {
-                reader.copy_trace(name, trace, all, Profile::symbolize).map(|warnings| {
-                    warnings.iter().for_each(|warning| terminal::warning(warning));
-                    self.is_empty = false;
-                })
-            }
+            Merged::Trace(all) => reader.copy_trace(name, trace, all, symbolize).map(|warnings| {
+                warnings.iter().for_each(|warning| terminal::warning(warning));
+                self.is_empty = false;
+            }),
             Merged::Profile(..) => {
                 let reader = reader.raw_samples(self.needs_traces()).thread_labels(true);
                 let profile = reader.process_labels(0).read_from(name, trace);
@@ -107,7 +106,7 @@ impl<'a> Results<'a> {
 
     fn merge(&mut self, name: &str, mut profile: Profile) {
         let Merged::Profile(merged, _) = &mut self.merged else { return };
-        profile.symbolize();
+        symbolize(&mut profile);
         match merge_concurrent(merged, &profile) {
             Ok(()) => self.is_empty = false,
             Err(error) => terminal::warning(&format!("{name} is left out: {error}")),
@@ -168,6 +167,12 @@ impl<'a> Results<'a> {
         });
         Ok(())
     }
+}
+
+/// Adds names from this machine's files, and then from debuginfod servers.
+fn symbolize(profile: &mut Profile) {
+    profile.symbolize();
+    debuginfod::add_names(profile);
 }
 
 /// Merges the profiles of processes that ran at the same time. The duration is from the first start

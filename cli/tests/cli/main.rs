@@ -4,6 +4,8 @@
 mod support;
 
 mod convert;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod debuginfod;
 mod go;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod launch;
@@ -78,6 +80,7 @@ impl Folder {
         {
             command.env_remove(name);
         }
+        without_debuginfod(command);
         command.current_dir(&self.0).env("TMPDIR", self.0.path()).env(SOCKETS, self.path("sockets"))
     }
 
@@ -109,6 +112,13 @@ impl Folder {
     fn rows(&self, arguments: &str) -> Vec<String> {
         let json = self.ok(&format!("top --json {arguments}"));
         rows_of(&serde_json::from_str::<serde_json::Value>(&json).unwrap()["tables"][0])
+    }
+}
+
+/// Some distributions set `DEBUGINFOD_URLS` for every user, and no test may reach their servers.
+fn without_debuginfod(command: &mut Command) {
+    for name in ["URLS", "CACHE_PATH", "TIMEOUT", "MAXTIME", "MAXSIZE"] {
+        command.env_remove(format!("DEBUGINFOD_{name}"));
     }
 }
 

@@ -55,6 +55,7 @@ impl Folder {
         let mut command = Command::new("sh");
         command.args(["-c", r#"exec "$@" 2>errors"#, "sh"]).args(words).current_dir(&self.0);
         command.env("TMPDIR", self.0.path()).env(SOCKETS, self.path("sockets"));
+        crate::without_debuginfod(&mut command);
         command
     }
 
