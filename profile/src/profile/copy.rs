@@ -4,7 +4,7 @@
 use foldhash::HashMap;
 
 use super::raw::RawRow;
-use super::{Frame, Label, Location, LocationRow, Profile, RawSample, Sample};
+use super::{Frame, Label, Line, Location, LocationRow, Profile, RawSample, Sample, stand_in};
 
 /// Marks an entry that has not been copied yet.
 const NOT_COPIED: u32 = u32::MAX;
@@ -149,7 +149,14 @@ impl<'a> Copier<'a> {
     fn location(&mut self, location: Location<'_>) -> u32 {
         let index = location.id().index();
         if self.locations[index] == NOT_COPIED {
-            let lines = self.to.intern_lines(location.stored_lines());
+            let lines = match location.stand_in().zip(location.mapping_index()) {
+                Some((name, mapping)) => {
+                    let mapping = &self.to.mappings[self.mappings[mapping] as usize];
+                    let name = stand_in::renamed(name, mapping);
+                    self.to.intern_lines([Line::new(&name)])
+                }
+                None => self.to.intern_lines(location.lines()),
+            };
             self.locations[index] = self.intern_location(location, lines);
         }
         self.locations[index]

@@ -30,6 +30,14 @@ pub(crate) fn for_file(mapping: &Mapping) -> Cow<'_, str> {
     }
 }
 
+/// `stand_in` for another mapping of the same build, whose file may have another name.
+pub(super) fn renamed(stand_in: &str, mapping: &Mapping) -> String {
+    match stand_in.rsplit_once("+0x").filter(|_| !stand_in.ends_with(']')) {
+        Some((_, offset)) => format!("{}+0x{offset}", mapping.file_name()),
+        None => for_file(mapping).into_owned(),
+    }
+}
+
 /// Whether `function` is a stand-in for an address in `mapping`.
 pub(crate) fn is_stand_in(function: &str, mapping: &Mapping) -> bool {
     match function.trim_end_matches(|c: char| c.is_ascii_hexdigit()).strip_suffix("+0x") {
@@ -52,5 +60,30 @@ impl Profile {
     /// The location's lines, innermost first. Empty if it has no name.
     pub(crate) fn named_lines(&self, location: &LocationRow) -> &[LineRow] {
         if self.stand_in(location).is_some() { &[] } else { self.lines.get(location.lines) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{GroupBy, Line};
+
+    #[test]
+    fn copies_of_one_build_under_two_names_share_their_rows() {
+        let [mut merged, other] = ["app", "copy"].map(|name| {
+            let mut builder = Profile::builder();
+            let kind = builder.add_kind("k", [("samples", "count")]).unwrap();
+            let mapping = builder.add_mapping(Mapping::new(name, 0x1000..0x2000, 0, "ab"));
+            for stand_in in [format!("{name}+0x10"), format!("[{name}]")] {
+                let stack = [builder.add_location(Some(mapping), 0x1018, &[Line::new(&stand_in)])];
+                builder.add_sample(kind, &[1], &stack, &[]).unwrap();
+            }
+            builder.build()
+        });
+        merged.merge(&other).unwrap();
+        let rows = merged.top("samples", GroupBy::Function).unwrap();
+        let rows = Vec::from_iter(rows.iter().map(|row| (&*row.name, row.flat)));
+        assert_eq!(rows, [("[app]", 2), ("app+0x10", 2)]);
+        assert!(merged.locations().all(|location| location.lines().len() == 0));
     }
 }

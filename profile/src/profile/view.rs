@@ -76,7 +76,7 @@ impl<'a> Location<'a> {
         self.profile.stand_in(self.row())
     }
 
-    /// Its [`lines`](Self::lines), or else its stand-in: what a copy must have.
+    /// Its [`lines`](Self::lines), or else its stand-in: what a file must have.
     pub(crate) fn stored_lines(&self) -> impl Iterator<Item = Line<'a>> + Clone + use<'a> {
         let profile = self.profile;
         profile.lines.get(self.row().lines).iter().map(move |row| profile.line(row))
