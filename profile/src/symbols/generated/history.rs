@@ -30,6 +30,14 @@ pub struct Definition {
     replaced: Box<[Piece]>,
 }
 
+impl Definition {
+    /// The index of the definition that had `address` before this one.
+    pub fn replaced_at(&self, address: u64) -> Option<u32> {
+        let before = self.replaced.partition_point(|piece| piece.start <= address);
+        self.replaced[..before].last()?.definition_at(address)
+    }
+}
+
 /// A function's name and lines, which do not depend on where its code is.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Function {
@@ -51,6 +59,13 @@ struct Piece {
     end: u64,
     /// An index into `History::definitions`.
     definition: u32,
+}
+
+impl Piece {
+    /// `address` must not be below the piece.
+    fn definition_at(&self, address: u64) -> Option<u32> {
+        (address < self.end).then_some(self.definition)
+    }
 }
 
 #[derive(Default)]
@@ -161,14 +176,10 @@ impl History {
 
     /// The definitions of `address`, the newest first.
     fn chain(&self, address: u64) -> impl Iterator<Item = &Definition> {
-        let definition_in = move |piece: &Piece| {
-            (address < piece.end).then(|| &self.definitions[piece.definition as usize])
-        };
         let newest = self.newest.range(..=address).next_back();
-        std::iter::successors(newest.and_then(|(_, piece)| definition_in(piece)), move |newer| {
-            let before = newer.replaced.partition_point(|piece| piece.start <= address);
-            definition_in(newer.replaced[..before].last()?)
-        })
+        let newest = newest.and_then(|(_, piece)| piece.definition_at(address));
+        let get = |index: u32| &self.definitions[index as usize];
+        std::iter::successors(newest.map(get), move |newer| newer.replaced_at(address).map(get))
     }
 
     /// The definition that `address` had at `time`.

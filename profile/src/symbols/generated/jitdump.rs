@@ -19,6 +19,9 @@ const PROCESSOR_CLOCK: u64 = 1;
 const V8_PADDING: u32 = 0xdead_beef;
 const ELF_HEADER: u64 = 64;
 
+/// How many spaces in a function's name are tried as the start of its file.
+const MAX_SPACES: usize = 4;
+
 /// A record is written before it is read, so one that claims to be later than the read by more than
 /// this many nanoseconds is on another clock.
 const FUTURE: u64 = 60_000_000_000;
@@ -35,8 +38,7 @@ pub struct ReadTimes {
 pub struct Parser {
     has_header: bool,
     has_other_clock: bool,
-    /// What to subtract from the address of a line.
-    line_shift: u64,
+    is_v8: bool,
     /// The body of the last `DEBUG_INFO` record.
     debug_info: Vec<u8>,
 }
@@ -84,7 +86,7 @@ impl Parser {
         let (_time, flags) = (fields.u64()?, fields.u64()?);
         self.has_header = true;
         self.has_other_clock = flags & PROCESSOR_CLOCK != 0;
-        self.line_shift = if padding == V8_PADDING { ELF_HEADER } else { 0 };
+        self.is_v8 = padding == V8_PADDING;
         (magic == MAGIC && (FILE_HEADER as u64..=rest).contains(&size.into()))
             .then_some(size.into())
     }
@@ -105,7 +107,9 @@ impl Parser {
         let (code, function) = match kind {
             LOAD => {
                 let (start, size, _index) = (fields.u64()?, fields.u64()?, fields.u64()?);
-                let function = history.function(fields.text()?, self.lines_of(start));
+                let name = fields.text()?;
+                let lines = self.lines_of((start, size), name);
+                let function = history.function(name, lines.into_iter().flatten());
                 self.debug_info.clear();
                 ((start, size), function)
             }
@@ -119,21 +123,53 @@ impl Parser {
         Some(())
     }
 
-    /// The offset, line and file of each row in `debug_info`, if that is about the code at `start`.
-    fn lines_of(&self, start: u64) -> impl Iterator<Item = (u32, u32, &[u8])> {
+    /// The rows in `debug_info`, if that is sound and is about this function.
+    fn lines_of<'a>(&'a self, code: (u64, u64), name: &'a [u8]) -> Option<Vec<Row<'a>>> {
+        // Some versions of V8 write each file's name from memory that they have freed. Its length is
+        // right, and a function's own name ends in ` FILE:LINE:COLUMN`.
+        self.rows(code, None).or_else(|| {
+            let up_to_file = name.rsplitn(3, |&byte| byte == b':').nth(2).filter(|_| self.is_v8)?;
+            let mut spaces = memchr::memchr_iter(b' ', up_to_file).take(MAX_SPACES);
+            spaces.find_map(|space| self.rows(code, Some(&up_to_file[space + 1..])))
+        })
+    }
+
+    /// With `known_file`, each row's own name for its file is only required to be as long as that.
+    fn rows<'a>(
+        &'a self,
+        (start, size): (u64, u64),
+        known_file: Option<&'a [u8]>,
+    ) -> Option<Vec<Row<'a>>> {
         /// Stands for the file of the row before.
         const SAME_FILE: &[u8] = b"\xff";
 
         let mut fields = Fields(&self.debug_info);
-        let count = if fields.u64() == Some(start) { fields.u64() } else { None };
-        let mut file = &b""[..];
-        (0..count.unwrap_or(0)).map_while(move |_| {
+        fields.u64().filter(|&address| address == start)?;
+        let shift = if self.is_v8 { ELF_HEADER } else { 0 };
+        let (mut rows, mut file) = (Vec::new(), &b""[..]);
+        for _ in 0..fields.u64()? {
             let (address, line, _column) = (fields.u64()?, fields.u32()?, fields.u32()?);
-            file = fields.text().map(|name| if name == SAME_FILE { file } else { name })?;
-            let offset = address.saturating_sub(self.line_shift).saturating_sub(start);
-            Some((offset.try_into().ok()?, line, file))
-        })
+            if let Some(known) = known_file {
+                (file, fields.0) = (known, fields.0.get(known.len()..)?.strip_prefix(&[0])?);
+            } else if let name = fields.text()?
+                && name != SAME_FILE
+            {
+                file = Some(name).filter(|_| !self.is_v8 || is_plain_text(name))?;
+            }
+            // Some writers add the size of an ELF header without saying so.
+            let offset = address.checked_sub(start)?.saturating_sub(shift);
+            let offset = Some(offset).filter(|it| it.saturating_sub(ELF_HEADER) <= size)?;
+            rows.push((offset.try_into().ok()?, line, file));
+        }
+        Some(rows)
     }
+}
+
+/// An offset in a function, a line, and a file.
+type Row<'a> = (u32, u32, &'a [u8]);
+
+fn is_plain_text(bytes: &[u8]) -> bool {
+    str::from_utf8(bytes).is_ok_and(|text| !text.contains(char::is_control))
 }
 
 /// The part of a record that has not been read yet. Numbers are in the machine's byte order.

@@ -155,11 +155,23 @@ impl GeneratedCode {
         if self.full_since.is_some_and(|since| time >= since) {
             return UNKNOWN;
         }
-        let version = |source: usize| {
-            let definition = self.histories[source].at(address, time)?;
-            Some(CodeVersion(definition.generation << 1 | source as u32))
-        };
-        version(JITDUMP).or_else(|| version(PERF_MAP)).unwrap_or_default()
+        // A line of a perf map seems older than it is. If it is newer all the same, the jitdump is behind.
+        let definitions = [PERF_MAP, JITDUMP]
+            .into_iter()
+            .filter_map(|source| Some((source, self.histories[source].at(address, time)?)));
+        match definitions.max_by_key(|(_, definition)| definition.time) {
+            // So that a frame keeps its version when its first definition is read.
+            Some((source, definition)) if !self.is_first(address, source, definition) => {
+                CodeVersion(definition.generation << 1 | source as u32)
+            }
+            _ => CodeVersion::default(),
+        }
+    }
+
+    /// Whether version zero of `address` stands for this definition, which is from this source.
+    fn is_first(&self, address: u64, source: usize, definition: &Definition) -> bool {
+        definition.replaced_at(address).is_none()
+            && (source == JITDUMP || self.histories[JITDUMP].at(address, u64::MAX).is_none())
     }
 
     /// The mapping, named `[jit ID]`, in which to record the addresses that have this version.
@@ -217,7 +229,7 @@ impl GeneratedCode {
             Some(format!("the names of its generated code need more than the limit of {limit} MiB"))
         } else if let Some(problem) = self.files.iter().find_map(problem) {
             Some(problem)
-        } else if self.histories.iter().all(|history| history.definitions().is_empty()) {
+        } else if self.paths().next().is_none() {
             let advice = self.runtime.map_or(runtimes::GENERAL_HINT, Runtime::hint);
             Some(format!("no file names its generated code. {advice}"))
         } else {

@@ -130,11 +130,11 @@ fn a_perf_map_names_a_reused_address_by_the_time_of_each_sample() {
     fixture.code.refresh(30);
 
     let frames = [(0x1010, 19), (0x1010, 20), (0x1018, 25), (0x2000, 25), (0x2010, 25)];
-    let mut frames = frames.map(|(at, time)| (at, fixture.code.version_at(at, time))).to_vec();
-    frames.push((0x1010, before_any));
+    let frames = frames.map(|(at, time)| (at, fixture.code.version_at(at, time)));
+    assert_eq!(frames[0].1, before_any);
     let profile = fixture.profile(&frames);
     let old = "JS:*old a.js:1";
-    assert_eq!(leaves(&profile), [old, "new", old, "a::b", "?", old]);
+    assert_eq!(leaves(&profile), [old, "new", old, "a::b", "?"]);
     assert_eq!(profile.warnings(), [""; 0]);
     assert_eq!(Vec::from_iter(fixture.code.take_loads().map(|it| it.time)), [10, 10, 20]);
     assert_eq!(fixture.code.take_loads().count(), 0);
@@ -169,6 +169,19 @@ fn a_jitdump_may_have_v8s_line_addresses_another_clock_and_very_long_code() {
     fixture.code.refresh(60);
     assert_eq!([1 << 30, 0x1010].map(|it| fixture.name_at(it, 55)), ["long", "short a.js:2"]);
     assert!(fixture.code.take_loads().all(|load| load.time == 50));
+}
+
+#[test]
+fn a_file_name_that_v8_has_overwritten_is_taken_from_the_functions_name() {
+    let mut fixture = Fixture::new();
+    fixture.append(DUMP, header(0xdead_beef, 0));
+    for (start, name) in [(0x1000, "JS:*get f /a.js:1:2"), (0x2000, "JS:*g /other.js:1:2")] {
+        let rows = [(start + 0x40, 1, &b"\x03\0\0js"[..]), (start + 0x50, 2, b"\x03\0\0js")];
+        fixture.append(DUMP, [lines(start, &rows), load(1, start, 0x40, name)].concat());
+    }
+    fixture.code.refresh(10);
+    let names = [0x1010, 0x2010].map(|address| fixture.name_at(address, 5));
+    assert_eq!(names, ["JS:*get f /a.js:1:2 /a.js:2", "JS:*g /other.js:1:2"]);
 }
 
 #[test]
