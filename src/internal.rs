@@ -1,6 +1,8 @@
-//! What `stackrec` needs from this crate, and no other user does.
+//! What `stackrec` and its preload library need from this crate, and no other user does.
 //!
-//! These items may change in any release, which is why it asks for this exact version.
+//! These items may change in any release, which is why they ask for this exact version.
+
+pub use crate::symbols::generated::jitdump_paths;
 
 /// Steps through the stack of another process, on Linux on x86-64 and AArch64.
 #[cfg(tuned)]

@@ -139,6 +139,11 @@ impl BufferReader {
         // Open scopes go first. A scope that is closing meanwhile records the rest of its time in a
         // lane, where the next step finds it.
         timers::drain(visit);
+        self.drain_lanes(visit);
+    }
+
+    /// Like [`drain`](Self::drain), but leaves the scopes that are still open.
+    pub fn drain_lanes(&mut self, visit: Visit<'_>) {
         self.for_each_lane(visit, LaneReader::drain);
     }
 

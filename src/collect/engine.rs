@@ -18,7 +18,7 @@ use crate::buffer::{BufferReader, CAPTURES, CollectedSample, Sleeper, wake_colle
 use crate::kind::{DynKind, KindInternals, RecordDetail};
 use crate::os::{self, PerProcess, lock};
 use crate::sampling::Rate;
-use crate::symbols::OpenFiles;
+use crate::symbols::{OpenFiles, generated};
 use crate::unwind::modules;
 use crate::{Error, ErrorKind};
 
@@ -120,6 +120,7 @@ impl Engine {
     pub fn read(subscriber: &Arc<Subscriber>, mode: ReadMode, levels: &mut Store) -> u64 {
         let mut engine = lock(ENGINE.get());
         refresh_modules();
+        generated::refresh(true);
         let now = os::now();
         engine.read_levels(subscriber, Some(levels), now);
         if mode != ReadMode::Snapshot {
@@ -149,6 +150,7 @@ impl Engine {
         if !engine.subscribers.iter().any(|other| Arc::ptr_eq(other, subscriber)) {
             return None;
         }
+        generated::refresh(false);
         let now = os::now();
         if now >= pace.levels_due {
             engine.read_levels(subscriber, None, now);
@@ -286,6 +288,10 @@ impl Engine {
     /// Polls the buffers once, and gives the time until the next poll.
     fn poll(&mut self) -> Duration {
         refresh_modules();
+        // A sum has no time, so it must be read before its addresses can hold other code.
+        if generated::refresh(false) {
+            self.reader.drain_lanes(&mut deliver(&self.subscribers));
+        }
         self.peak.poll(&self.subscribers);
         self.reader.poll(&mut deliver(&self.subscribers));
         self.subscribers.iter().for_each(|subscriber| subscriber.poll_operations(os::now()));

@@ -13,7 +13,7 @@ use crate::kind::{DynKind, KindInternals, MAX_VALUES};
 use crate::labels::encoding::{Decoded, Value};
 use crate::labels::profile_label;
 use crate::profile::{KindId, Label, LocationId, MappingId, ProfileBuilder, RawDetail, saturate};
-use crate::symbols::mapping_of;
+use crate::symbols::{generated, mapping_of};
 use crate::unwind::encoding::{self, DecodedFrame, ModuleRef};
 use crate::unwind::modules;
 
@@ -162,6 +162,7 @@ impl<'a> Exporter<'a> {
         *self.mappings.entry(module).or_insert_with(|| {
             Some(self.builder.add_mapping(match module {
                 ModuleRef::Own(id) => mapping_of(id)?,
+                ModuleRef::Generated(version) => generated::mapping_of(version)?,
                 ModuleRef::Described(entry) => entry.to_mapping()?,
             }))
         })

@@ -18,6 +18,7 @@ use crate::kind::{DynKind, KindInternals, Loss, RecordDetail};
 use crate::os::{self, Thread, lock};
 use crate::panic::catch_panic;
 use crate::sampling::Rate;
+use crate::symbols::generated;
 use crate::{Error, Labels};
 
 /// How long a profile waits for interpreters that are behind.
@@ -142,16 +143,18 @@ impl Subscriber {
     ) {
         self.as_of(os::now, sample, |sample| {
             if self.accept(sample).is_some() {
-                then(sample);
+                with_code_versions(sample, then);
             }
         });
     }
 
     pub fn add(&self, sample: &CollectedSample<'_>) {
-        match sample.cell.is_none() && sample.filing.is_none() {
-            true => self.add_filed(sample, false),
-            false => self.add_unfiled(sample),
-        }
+        with_code_versions(sample, |sample| {
+            match sample.cell.is_none() && sample.filing.is_none() {
+                true => self.add_filed(sample, false),
+                false => self.add_unfiled(sample),
+            }
+        });
     }
 
     /// Adds a sample that has all its labels. `is_traced` says that the trace has had it already.
@@ -255,5 +258,16 @@ impl Subscriber {
                 then(feed, interpreter.wait(deadline));
             }
         }
+    }
+}
+
+/// Calls `then` with the sample, whose generated frames now say which code their addresses held. A sum
+/// or a level has no time, and gets the code that is there now.
+#[inline]
+fn with_code_versions(sample: &CollectedSample<'_>, then: impl FnOnce(&CollectedSample<'_>)) {
+    let time = sample.individual.and_then(|it| it.moment).map(|moment| moment.end);
+    match generated::with_versions(sample.frames, time) {
+        Some(frames) => then(&CollectedSample { frames: &frames, ..*sample }),
+        None => then(sample),
     }
 }

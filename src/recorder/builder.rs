@@ -166,6 +166,7 @@ impl Builder {
             run_hook(|| source.before_start())?;
         }
         let subscriber = Arc::new(subscriber);
+        let generated = symbols::generated::Hold::new();
         Engine::subscribe(&subscriber)?;
 
         // If anything fails from here on, dropping `recorder` stops the sources and unsubscribes.
@@ -180,6 +181,7 @@ impl Builder {
             why_unseen,
             symbolize,
             _files: OpenFiles::hold(),
+            _generated: generated,
             _names: symbols::hold_name_cache(),
         };
         let running = Arc::new(running);

@@ -83,6 +83,7 @@ struct Running {
     /// Keeps the files of the program and its libraries open, so that even the last profile can be
     /// symbolized after they were deleted.
     _files: Arc<OpenFiles>,
+    _generated: crate::symbols::generated::Hold,
     /// Keeps the names of one profile for the next.
     _names: Arc<NameCache>,
 }
@@ -229,9 +230,7 @@ impl Running {
         let mut profile = builder.build();
         let unseen = Vec::from_iter(unseen.kinds.iter().map(|&at| self.kinds[at].0.name()));
         withhold_kinds(&mut profile, &unseen);
-        if symbolize {
-            profile.symbolize();
-        }
+        crate::symbols::add_names(&mut profile, symbolize);
         own_frames::leave_to_viewers(&mut profile);
         Ok(profile)
     }

@@ -12,7 +12,7 @@ use crate::labels::encoding::Decoded;
 use crate::labels::profile_label;
 use crate::os::Thread;
 use crate::profile::{FrameRule, Label, Mapping, Timeline};
-use crate::symbols::mapping_of;
+use crate::symbols::{generated, mapping_of};
 use crate::unwind::encoding::{self, DecodedFrame, ModuleRef};
 use crate::unwind::{ModuleId, modules};
 
@@ -143,6 +143,7 @@ impl WordResolver {
         }
         let mapping = match module {
             Some(ModuleRef::Own(id)) => &*self.mappings.entry(id).or_insert_with(|| mapping_of(id)),
+            Some(ModuleRef::Generated(version)) => &generated::mapping_of(version),
             Some(ModuleRef::Described(entry)) => &entry.to_mapping(),
             None => &None,
         };

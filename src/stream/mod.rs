@@ -29,6 +29,7 @@ use crate::buffer::CollectedSample;
 use crate::collect::{DataLoss, LevelSet, Settings, TraceSink};
 use crate::kind::DynKind;
 use crate::os::lock;
+use crate::symbols::{add_names, may_add_names};
 use crate::{Error, ErrorKind, Profile};
 
 /// How long `flush` and `stop` wait for an output that accepts no bytes at all.
@@ -276,8 +277,9 @@ impl Stream {
         // meanwhile.
         self.request_write();
         let mut symbols = Vec::new();
-        if let Some(addresses) = addresses.filter(|_| symbolize) {
-            self.add_warnings(&addresses.write_symbols(Profile::symbolize, &mut symbols));
+        if let Some(addresses) = addresses.filter(|_| may_add_names(symbolize)) {
+            let name = |profile: &mut Profile| add_names(profile, symbolize);
+            self.add_warnings(&addresses.write_symbols(name, &mut symbols));
         }
         self.shared.with_queue(|queue| {
             queue.feed.writer.output_mut().append(&mut symbols);

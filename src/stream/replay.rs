@@ -9,6 +9,7 @@ use crate::Profile;
 use crate::buffer::CollectedSample;
 use crate::collect::{DataLoss, LevelSet, Settings};
 use crate::kind::DynKind;
+use crate::symbols::{add_names, may_add_names};
 
 pub(crate) struct Replay<'a> {
     queue: Queue,
@@ -58,10 +59,10 @@ impl<'a> Replay<'a> {
         self.queue.flush(end, true);
         // Symbolizing is slow, so the samples are written first, in case the process dies meanwhile.
         self.write();
-        if symbolize {
+        if may_add_names(symbolize) {
+            let name = |profile: &mut Profile| add_names(profile, symbolize);
             let writer = &mut self.queue.feed.writer;
-            let warnings =
-                writer.take_addresses().write_symbols(Profile::symbolize, writer.output_mut());
+            let warnings = writer.take_addresses().write_symbols(name, writer.output_mut());
             self.queue.add_warnings(&warnings);
         }
         self.queue.checkpoint(end, true);

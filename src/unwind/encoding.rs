@@ -196,7 +196,13 @@ impl From<Frame> for DecodedFrame<'_> {
     fn from(frame: Frame) -> Self {
         match frame {
             Frame::TRUNCATED => Self::Name(TRUNCATED),
-            _ => Self::Address(frame.address(), frame.module().map(ModuleRef::Own)),
+            _ => {
+                let generated = || frame.version().map(ModuleRef::Generated);
+                Self::Address(
+                    frame.address(),
+                    frame.module().map(ModuleRef::Own).or_else(generated),
+                )
+            }
         }
     }
 }
@@ -206,6 +212,8 @@ impl From<Frame> for DecodedFrame<'_> {
 pub(crate) enum ModuleRef<'a> {
     /// One that the unwinder found in this process.
     Own(ModuleId),
+    /// The code that this process has generated, in this [version](Frame::with_version).
+    Generated(u32),
     /// One that the maker of the stack described.
     Described(MappingEntry<'a>),
 }

@@ -8,6 +8,9 @@ use std::path::PathBuf;
 pub(crate) struct ModuleId(pub(super) NonZeroU16);
 
 impl ModuleId {
+    /// The highest ID. A [`Frame`] has a version of generated code in place of a higher one.
+    pub(super) const LAST: u16 = 0xbfff;
+
     /// A small number that no other module has.
     #[cfg(tuned)]
     pub fn index(self) -> usize {
@@ -37,7 +40,8 @@ impl Module {
 }
 
 /// A frame that the unwinder found in this process: an address to look up, in the low 48 bits, and
-/// the ID of its module, in the high 16.
+/// the ID of its module, in the high 16. In generated code those bits are zero, until the collector
+/// puts a [version](Self::with_version) there.
 ///
 /// The address is a return address minus one, so that it lies inside the call instruction, or else
 /// an exact program counter. Linux gives a process no address of more than 48 bits unless `mmap` is
@@ -50,6 +54,10 @@ pub(crate) struct Frame(u64);
 impl Frame {
     /// Ends a stack that was cut short.
     pub const TRUNCATED: Frame = Frame(u64::MAX);
+
+    /// The high bits for version zero, and for one that does not fit.
+    const FIRST_VERSION: u16 = ModuleId::LAST + 1;
+    const NO_VERSION: u16 = u16::MAX - 1;
 
     pub(super) const ADDRESS_MASK: u64 = (1 << 48) - 1;
 
@@ -67,8 +75,34 @@ impl Frame {
     #[inline]
     pub fn module(self) -> Option<ModuleId> {
         match (self.0 >> 48) as u16 {
-            u16::MAX => None,
-            id => NonZeroU16::new(id).map(ModuleId),
+            id @ ..=ModuleId::LAST => NonZeroU16::new(id).map(ModuleId),
+            _ => None,
+        }
+    }
+
+    /// Whether it is only an address, with neither a module nor a version.
+    #[cfg(tuned)]
+    #[inline]
+    pub fn is_bare(self) -> bool {
+        self.0 >> 48 == 0
+    }
+
+    /// This address in generated code, with a number that says which of its successive definitions is
+    /// meant. A number that does not fit becomes `u32::MAX`.
+    #[cfg(tuned)]
+    pub fn with_version(self, version: u32) -> Frame {
+        let bits =
+            (u64::from(Self::FIRST_VERSION) + u64::from(version)).min(Self::NO_VERSION.into());
+        Frame(self.address() | bits << 48)
+    }
+
+    pub fn version(self) -> Option<u32> {
+        match (self.0 >> 48) as u16 {
+            Self::NO_VERSION => Some(u32::MAX),
+            bits @ Self::FIRST_VERSION..Self::NO_VERSION => {
+                Some((bits - Self::FIRST_VERSION).into())
+            }
+            _ => None,
         }
     }
 

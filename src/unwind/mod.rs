@@ -26,8 +26,8 @@ pub(crate) use platform::{
 };
 #[cfg(tuned)]
 pub(crate) use platform::{
-    RememberedStack, gather_words, has_unwind_table, is_on_alternate_stack, other_process,
-    read_memory, read_word, read_words,
+    RememberedStack, executable, gather_words, has_unwind_table, is_on_alternate_stack,
+    other_process, read_memory, read_word, read_words,
 };
 pub(crate) use stack_recorder_core::engine::Registers;
 

@@ -8,9 +8,6 @@ use std::sync::atomic::{AtomicPtr, AtomicU16};
 
 use super::ModuleId;
 
-/// Zero means no module, and `u16::MAX` marks `Frame::TRUNCATED` and the headers of `encoding`.
-const LAST_ID: u16 = u16::MAX - 1;
-
 pub(super) struct Registry<T: 'static> {
     /// The highest ID in use. Every entry up to this ID is non-null.
     last: AtomicU16,
@@ -35,7 +32,7 @@ impl<T: Sync> Registry<T> {
             if let Some(found) = self.find(&is_same) {
                 return Some(found);
             }
-            let next = NonZeroU16::new(last + 1).filter(|id| id.get() <= LAST_ID)?;
+            let next = NonZeroU16::new(last + 1).filter(|id| id.get() <= ModuleId::LAST)?;
             let entry = make(ModuleId(next))?;
             let slot = &self.entries[usize::from(next.get())];
             let taken =
@@ -52,7 +49,7 @@ impl<T: Sync> Registry<T> {
     /// Whether the ids have run out.
     #[cfg(tuned)]
     pub fn is_full(&self) -> bool {
-        self.last.load(Acquire) == LAST_ID
+        self.last.load(Acquire) == ModuleId::LAST
     }
 
     #[inline]
@@ -102,7 +99,7 @@ mod tests {
     fn it_is_full_exactly_when_nothing_can_be_added() {
         static REGISTRY: Registry<u8> = Registry::new();
         let add = || REGISTRY.add(|_| false, |_| Some(&7));
-        REGISTRY.last.store(LAST_ID - 1, Release);
+        REGISTRY.last.store(ModuleId::LAST - 1, Release);
         assert_eq!((REGISTRY.is_full(), add()), (false, Some(&7)));
         assert_eq!((REGISTRY.is_full(), add()), (true, None));
     }

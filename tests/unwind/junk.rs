@@ -154,7 +154,7 @@ fn the_frames_inside_a_fiber_are_kept() {
 }
 
 #[test]
-fn generated_code_ends_a_stack() {
+fn generated_code_without_a_frame_pointer_ends_a_stack() {
     /// The offset of the last byte of its call.
     const CALL_END: u64 = if cfg!(target_arch = "aarch64") { 7 } else { 2 };
 

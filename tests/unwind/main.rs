@@ -10,6 +10,7 @@ mod support;
 mod arch;
 mod exact;
 mod fixture;
+mod generated;
 mod hosts;
 mod junk;
 mod libraries;

@@ -9,7 +9,7 @@ use super::inspect::unwind_info;
 use super::own_memory::OwnMemory;
 use super::step::{StackMemory, follow_rules};
 use super::unloadable;
-use super::{PAGE, memory};
+use super::{PAGE, executable, memory};
 use crate::unwind::Frame;
 
 /// How many pages one read copies. Most blocked threads' stacks fit.
@@ -27,6 +27,10 @@ pub(super) fn walk(stack: &mut BlockedStack, frames: &mut [Frame]) -> usize {
     loop {
         let mut outcome = follow_rules(pc, sp, stack, frames);
         attempts += 1;
+        if attempts == 1 && !outcome.whole && executable::refresh_if_asked() {
+            stack.reads.clear();
+            continue;
+        }
         // SAFETY: `live` is false, for which `verify` requires nothing.
         let is_loaded = unsafe { unloadable::verify(&mut outcome, frames, false) };
         if is_loaded || attempts == unloadable::ATTEMPTS {
@@ -85,6 +89,10 @@ impl StackMemory for BlockedStack {
         let address = frame.address() as usize;
         let memory = &mut OwnMemory::new(self);
         FrameLayout::new(&unwind_info(address)?, address, memory)?.find_frame_pointer(sp, memory)
+    }
+
+    fn allow_step_without_table(&mut self) -> bool {
+        true
     }
 
     #[cfg(target_arch = "aarch64")]

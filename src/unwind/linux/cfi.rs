@@ -59,7 +59,7 @@ pub fn unwind_info(image: &Image, address: usize, buffer: &mut [u8]) -> Option<U
     let rule = match code::stub_rule(&before, &after) {
         _ if code::is_trampoline(&after) => Rule::SIGNAL,
         _ if image.is_loaders_entry(address) => Rule::ROOT,
-        stub => stub.unwrap_or(Rule::NONE),
+        stub => stub.unwrap_or(Rule::NO_TABLE),
     };
     Some(UnwindInfo { rule, function: address..address, framed_from: address, saved_bytes: 0 })
 }

@@ -46,8 +46,8 @@ struct LocalStack<'a> {
     words: usize,
     regs: &'a Registers,
     /// False while the walk has only gone up the thread's own stack from a live frame. Beyond a
-    /// signal frame or off that stack the registers may be junk, so the frames that they lead to
-    /// are not known to be live.
+    /// signal frame or a frame without a table, and off that stack, the registers may be junk, so the
+    /// frames that they lead to are not known to be live.
     has_strayed: bool,
 }
 
@@ -119,5 +119,11 @@ impl StackMemory for LocalStack<'_> {
     #[inline]
     fn switch_stack(&mut self) {
         self.has_strayed = true;
+    }
+
+    #[inline]
+    fn allow_step_without_table(&mut self) -> bool {
+        self.has_strayed = true;
+        true
     }
 }

@@ -8,6 +8,7 @@
 //! | `memory` | Reads memory that may be unmapped, without faulting |
 //! | `scratch` | Lends a large stack to work that would not fit on a signal stack |
 //! | `modules` | Knows which programs and libraries are loaded |
+//! | `executable` | Knows where else there is code |
 //! | `rule`, `cfi`, `cache` | How to find a frame's caller; deriving that from unwind tables; remembering it |
 //! | `process_memory`, `own_memory` | What a step may ask about any process; the answers for this one |
 //! | `no_table` | Finds the caller of a frame that has no unwind table |
@@ -30,6 +31,7 @@ mod blocked;
 mod bounds;
 mod cache;
 mod cfi;
+pub(crate) mod executable;
 mod exits;
 mod fingerprint;
 mod frame_size;

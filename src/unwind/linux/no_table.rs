@@ -7,7 +7,7 @@
 //! now, and a record is believed only if it passes every test in [`by_record`].
 
 use super::WORD;
-use super::arch::{self, no_frame};
+use super::arch::{self, code, no_frame};
 use super::instruction::{Call, ReturnAddress};
 use super::process_memory::{Code, ProcessMemory, call_returning_to};
 use super::rule::HAS_LINK;
@@ -16,9 +16,11 @@ use super::step::may_be_code;
 /// How far into a function [`has_made_no_frame`] looks. Functions without a frame are short.
 const LONGEST_FRAMELESS: usize = 1024;
 
-/// How many bytes of a frame [`skips_a_caller`] searches. Code that saves no frame pointer has a
-/// small frame, so its return address is near the stack pointer.
-const SEARCHED: usize = 1024;
+/// A frame pointer that is further above the stack pointer is taken to point into another stack.
+const LARGEST_FRAME: usize = 1 << 20;
+
+/// The largest frame that [`skips_a_caller`] searches. A runtime enters its code through a small one.
+const LARGEST_ENTRY_FRAME: usize = 8 << 10;
 
 /// The registers of one frame.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -119,7 +121,8 @@ fn has_made_no_frame(entry: usize, pc: usize, memory: &mut impl ProcessMemory) -
 /// The caller that the frame record names.
 fn by_record(frame: &FrameRegisters, memory: &mut impl ProcessMemory) -> Option<Caller> {
     let record = frame.fp?;
-    if !record.is_multiple_of(WORD) || record < frame.sp.saturating_sub(no_frame::RECORD_BELOW_SP) {
+    let height = record.checked_sub(frame.sp.saturating_sub(no_frame::RECORD_BELOW_SP))?;
+    if !record.is_multiple_of(WORD) || height > LARGEST_FRAME {
         return None;
     }
     let sp = record.checked_add(2 * WORD)?;
@@ -148,10 +151,11 @@ fn skips_a_caller(frame: &FrameRegisters, record: usize, memory: &mut impl Proce
     {
         return true;
     }
-    (frame.sp..record.min(frame.sp.saturating_add(SEARCHED))).step_by(WORD).any(|slot| {
-        let word = memory.stack_word(slot);
-        word.is_none_or(|word| returns_from_code_without_table(arch::strip(word), memory))
-    })
+    record.saturating_sub(frame.sp) > LARGEST_ENTRY_FRAME
+        || (frame.sp..record).step_by(WORD).any(|slot| {
+            let word = memory.stack_word(slot);
+            word.is_none_or(|word| returns_from_code_without_table(arch::strip(word), memory))
+        })
 }
 
 /// Whether `address` has a table, and follows a call that may have gone to code that has none.
@@ -159,16 +163,28 @@ fn returns_from_code_without_table(address: usize, memory: &mut impl ProcessMemo
     if code_before(address, memory) != Some(Code::File) {
         return false;
     }
-    let may_lack_table = match call_returning_to(address, memory) {
+    let is_possible = match call_returning_to(address, memory) {
         None => false,
         Some(Call::Computed) => true,
-        Some(Call::To(callee)) => match memory.code_at(callee) {
-            None => false,
-            Some(Code::Generated) => true,
-            Some(Code::File) => !memory.has_table(callee),
-        },
+        Some(Call::To(callee)) => may_lack_table(callee, memory),
     };
-    may_lack_table && memory.has_table(address - 1)
+    is_possible && memory.has_table(address - 1)
+}
+
+/// Whether a call of `callee`, which may be an entry of the PLT, can lead to code that has no table.
+fn may_lack_table(mut callee: usize, memory: &mut impl ProcessMemory) -> bool {
+    let mut entry = [0; code::STUB];
+    if memory.read_code(callee, &mut entry) == code::STUB
+        && let Some(slot) = code::stub_slot(&entry, callee)
+    {
+        let Some(destination) = memory.pointer_at(slot) else { return true };
+        callee = destination;
+    }
+    match memory.code_at(callee) {
+        None => false,
+        Some(Code::Generated) => true,
+        Some(Code::File) => !memory.has_table(callee),
+    }
 }
 
 /// The kind of code that holds the call, if `return_address` is one.

@@ -1,18 +1,77 @@
-//! This process as a [`ProcessMemory`]. Any context, if the stack's reads are.
+//! This process as a [`ProcessMemory`], and its step from a frame that has no unwind table. Any context,
+//! if the stack's reads are.
 
-use super::inspect::has_unwind_table;
-use super::process_memory::{Code, ProcessMemory};
-use super::step::StackMemory;
-use super::{memory, modules};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::no_table::{self, Caller, FrameRegisters};
+use super::process_memory::{Code, ProcessMemory, call_returning_to};
+use super::rule::{Base, HAS_LINK};
+use super::step::{StackMemory, look_up_slow};
+use super::{PAGE, WORD, executable, memory, modules};
+use crate::unwind::Frame;
 
 /// This process's code, and one of its stacks.
 pub struct OwnMemory<'a, S> {
     stack: &'a mut S,
+    /// The number of a page that has code, whether or not `executable` lists it yet.
+    code_page: Option<usize>,
+    /// The last address that was in no known code.
+    missed: Option<usize>,
 }
 
-impl<'a, S> OwnMemory<'a, S> {
+impl<'a, S: StackMemory> OwnMemory<'a, S> {
     pub fn new(stack: &'a mut S) -> Self {
-        Self { stack }
+        Self { stack, code_page: None, missed: None }
+    }
+
+    /// The caller of `frame`, which has these registers and no table.
+    pub fn step_without_table(&mut self, frame: Frame, regs: &FrameRegisters) -> Option<Caller> {
+        if frame.module().is_none() {
+            let address = frame.address() as usize;
+            let is_listed = executable::contains(address);
+            // Junk registers and wrong tables also lead to addresses in no module.
+            if !is_listed && !memory::is_readable(address & !(WORD - 1)) {
+                return None;
+            }
+            executable::note_generated(is_listed);
+            self.code_page = Some(address / PAGE);
+        }
+        let Some(mut caller) = no_table::step_without_table(regs, self) else {
+            self.ask_about_missed();
+            return None;
+        };
+        if HAS_LINK && let Some(sp) = self.sp_by_frame_pointer(&caller.registers) {
+            caller.registers.sp = sp;
+        }
+        Some(caller)
+    }
+
+    /// Has the list of executable memory read, if the step may have failed for lack of it.
+    fn ask_about_missed(&mut self) {
+        /// Every stack of a thread may end at the same junk, which is then read only once.
+        static LAST_JUNK: AtomicUsize = AtomicUsize::new(0);
+
+        let Some(missed) = self.missed.filter(|&it| it != LAST_JUNK.load(Relaxed)) else { return };
+        match call_returning_to(missed + 1, self) {
+            Some(_) => executable::note_generated(false),
+            None => LAST_JUNK.store(missed, Relaxed),
+        }
+    }
+
+    /// On AArch64 a frame may reach above its record, so a step gives only the least stack pointer that
+    /// the caller can have. If the caller's table needs the true one, it is found from the caller's own
+    /// record. `None` if the least one stands.
+    fn sp_by_frame_pointer(&mut self, caller: &FrameRegisters) -> Option<usize> {
+        let (fp, (_, rule)) = (caller.fp?, look_up_slow(caller.pc - 1));
+        if rule.base() != Some(Base::Sp) || rule.is_indirect() || rule.fp_below_cfa() == 0 {
+            return None;
+        }
+        let record_height = rule.offset().checked_sub(rule.fp_below_cfa())?;
+        let sp = fp.checked_sub(record_height).filter(|&sp| sp > caller.sp)?;
+        // A function that saves the register and does not set it has saved the value that it still has.
+        let is_unset = self.stack.word(caller.sp.checked_add(record_height)?) == Some(fp);
+        (!is_unset).then_some(sp)
     }
 }
 
@@ -22,18 +81,25 @@ impl<S: StackMemory> ProcessMemory for OwnMemory<'_, S> {
     }
 
     fn read_code(&mut self, address: usize, buffer: &mut [u8]) -> usize {
-        match modules::last_at(address).and_then(|module| module.image.read(address, buffer)) {
-            Some(()) => buffer.len(),
-            None => memory::read_some(address, buffer),
+        match modules::last_at(address) {
+            Some(module) if module.image.read(address, buffer).is_some() => buffer.len(),
+            _ => memory::read_some(address, buffer),
         }
     }
 
     fn code_at(&mut self, address: usize) -> Option<Code> {
-        modules::last_at(address).map(|_| Code::File)
+        if modules::last_at(address).is_some() {
+            Some(Code::File)
+        } else if self.code_page == Some(address / PAGE) || executable::contains(address) {
+            Some(Code::Generated)
+        } else {
+            self.missed = Some(address);
+            None
+        }
     }
 
     fn has_table(&mut self, address: usize) -> bool {
-        has_unwind_table(address)
+        !look_up_slow(address).1.lacks_table()
     }
 
     fn pointer_at(&mut self, address: usize) -> Option<usize> {

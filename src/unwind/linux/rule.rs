@@ -64,6 +64,9 @@ const PLAIN: u64 = 1 << 63;
 impl Rule {
     /// The caller cannot be found.
     pub const NONE: Rule = Rule(0);
+    /// No table covers the address, so `no_table` has to find the caller. It has no base register, so
+    /// any other step fails on it, as on [`Rule::NONE`].
+    pub const NO_TABLE: Rule = Rule(1);
     /// There is no caller.
     pub const ROOT: Rule = Rule(1 << 60);
     /// The caller was interrupted, and its registers are in the context at the stack pointer.
@@ -114,6 +117,11 @@ impl Rule {
     #[inline]
     pub fn is_unloadable(self) -> bool {
         self.0 & UNLOADABLE != 0
+    }
+
+    #[inline]
+    pub fn lacks_table(self) -> bool {
+        self.0 & !UNLOADABLE == Self::NO_TABLE.0
     }
 
     /// Whether this is [`Rule::ROOT`] or [`Rule::SIGNAL`], whichever is given.

@@ -1,7 +1,9 @@
 //! Follows rules from the leaf to the root, over any source of stack words. A [`Rule`] says how to
 //! find a frame's caller. Any context.
 
-use super::rule::{Base, Rule};
+use super::no_table::FrameRegisters;
+use super::own_memory::OwnMemory;
+use super::rule::{Base, HAS_LINK, Rule};
 use super::{PAGE, WORD, arch, cache, cfi, memory, modules, scratch};
 use crate::unwind::Frame;
 
@@ -32,6 +34,12 @@ pub trait StackMemory {
 
     /// Notes that the walk passes a signal handler's frame, or goes on at a lower address.
     fn switch_stack(&mut self) {}
+
+    /// Whether the walk may go on from a frame that has no unwind table. Such a step depends on code
+    /// that may change, so a walk that is recognized later by its words alone must not take it.
+    fn allow_step_without_table(&mut self) -> bool {
+        false
+    }
 }
 
 /// The outcome of [`follow_rules`].
@@ -93,6 +101,9 @@ pub fn follow_rules(
         if !whole && rule.is(Rule::ROOT) {
             let unloadable = Rule(all_rules).is_unloadable();
             return WalkOutcome { frames: count, whole: true, unloadable };
+        }
+        if !whole {
+            whole = cursor.step_without_table(rule, frames, count, stack);
         }
     }
     // Only a walk that reached the root has returned by now. Any other stack is cut short.
@@ -193,6 +204,61 @@ impl Cursor {
         before.wrapping_sub(self.slot) >= PAGE || rule.returns_by_link()
     }
 
+    /// Moves to the caller of the last of `count` frames, if its rule says that it has no unwind table.
+    #[cfg_attr(not(unoptimized), inline(always))]
+    fn step_without_table(
+        &mut self,
+        rule: Rule,
+        frames: &[Frame],
+        count: usize,
+        stack: &mut impl StackMemory,
+    ) -> bool {
+        if !rule.lacks_table() || !stack.allow_step_without_table() {
+            return false;
+        }
+        // The cursor is copied, so that the walk's loop can keep it in registers.
+        let link = if HAS_LINK { self.link } else { Link::Lost };
+        let (copy, mut caller) = (Self { link, ..*self }, None);
+        if cfg!(unoptimized) {
+            // This step is then too much for a signal stack.
+            scratch::run(&mut |_| caller = copy.caller_without_table(&frames[..count], stack));
+        } else {
+            caller = copy.caller_without_table(&frames[..count], stack);
+        }
+        let Some(caller) = caller else { return false };
+        *self = Self { link: Link::Lost, ..caller };
+        true
+    }
+
+    /// The caller of the last of `frames`, which has no unwind table.
+    #[cold]
+    #[inline(never)]
+    fn caller_without_table(&self, frames: &[Frame], stack: &mut impl StackMemory) -> Option<Self> {
+        let (frame, is_leaf) = match *frames {
+            [] => return None,
+            [leaf] => (leaf, true),
+            [.., callee, frame] => (frame, is_signal_frame(callee)),
+        };
+        let fp = match self.fp_slot {
+            0 => stack.unsaved_fp(frame, self.sp()),
+            slot => stack.saved_fp(slot),
+        };
+        let link = match self.link {
+            Link::AtLeaf => stack.link(),
+            Link::InSlot(slot) => stack.word(slot),
+            Link::Lost => None,
+        };
+        let pc = self.next.wrapping_sub(is_leaf.into());
+        let registers = FrameRegisters { pc, sp: self.sp(), fp, link, is_leaf };
+        let caller = OwnMemory::new(stack).step_without_table(frame, &registers)?;
+        Some(Self {
+            next: caller.registers.pc,
+            slot: caller.registers.sp.wrapping_sub(WORD),
+            fp_slot: caller.fp_slot.unwrap_or(self.fp_slot),
+            link: Link::Lost,
+        })
+    }
+
     #[cfg_attr(not(unoptimized), inline(always))]
     fn step_over_signal(&mut self, stack: &mut impl StackMemory) -> bool {
         stack.switch_stack();
@@ -208,6 +274,11 @@ impl Cursor {
     }
 }
 
+fn is_signal_frame(frame: Frame) -> bool {
+    (frame.module().is_some() || arch::HAS_LOOSE_TRAMPOLINE)
+        && look_up_slow(frame.address() as usize).1.is(Rule::SIGNAL)
+}
+
 /// The frame and the rule of an address that was not in its first-choice entry of the cache.
 #[cold]
 pub fn look_up_slow(address: usize) -> (Frame, Rule) {
@@ -220,7 +291,7 @@ pub fn look_up_slow(address: usize) -> (Frame, Rule) {
 /// Works out an address's module and rule, and caches them if they will stay true.
 #[inline(never)]
 fn derive_and_cache(address: usize) -> (Frame, Rule) {
-    let mut found = (Frame::new(address, None), Rule::NONE);
+    let mut found = (Frame::new(address, None), Rule::NO_TABLE);
     if modules::last_at(address).is_none() {
         if arch::HAS_LOOSE_TRAMPOLINE && is_trampoline(address) {
             return (found.0, Rule::SIGNAL);
@@ -239,6 +310,7 @@ fn derive_and_cache(address: usize) -> (Frame, Rule) {
             // If the library was replaced meanwhile, the tables that we have just read are
             // another's.
             if !module.is_loaded_using(buffer) {
+                found.1 = Rule::NONE;
                 return;
             }
             rule = rule.in_unloadable_module();

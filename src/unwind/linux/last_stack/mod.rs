@@ -25,8 +25,8 @@
 //! | The rules, which go with a library when it is unloaded | Afterwards, by [`Libraries`] |
 //!
 //! Step 1 alone would prove nothing, since return addresses may stay in place after their calls
-//! have ended. A walk that leaves the thread's own stack, crosses a signal frame or fails is never
-//! kept.
+//! have ended. A walk that leaves the thread's own stack, crosses a signal frame or a frame that has
+//! no unwind table, or fails is never kept.
 
 mod changes;
 mod kept;
@@ -157,10 +157,12 @@ impl<'a> LastStack<'a> {
                 side_reads.drop_outer(outermost.place.slot());
                 (1, outermost.place, inner, 0)
             }
-            // All of a thread's stacks may end in generated code, so those are not walked twice. A
-            // whole walk is still needed to verify a library, or to reject the address zero, which an
-            // empty entry of the rule cache matches.
-            (End::Broken, [.., last]) if !is_unloadable && last.frame.address() != 0 => {
+            // All of a thread's stacks may end at one frame whose rule is of no use, so those are not
+            // walked twice. A whole walk is still needed to verify a library, to go on without a table,
+            // or to reject the address zero, which an empty entry of the rule cache matches.
+            (End::Broken, [.., last])
+                if !is_unloadable && !last.rule.lacks_table() && last.frame.address() != 0 =>
+            {
                 return Update::Broken { len: steps.len() };
             }
             _ => return Update::Failed,

@@ -2,6 +2,8 @@
 //! threads. Whole stacks are tested in `tests/unwind`.
 
 mod blocked;
+#[cfg(target_arch = "x86_64")]
+mod no_table;
 
 use std::hint::black_box;
 use std::path::Path;
