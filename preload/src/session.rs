@@ -9,6 +9,7 @@
 //! - Recording goes on for as long as `stackrec` has the lock on `FOLDER/recording`.
 //! - Each recorder writes `FOLDER/TIME-PID.pftrace`, and has the lock on it until the trace is whole.
 //! - A program or library whose file is deleted or replaced is copied to `FOLDER/NAME.elf`.
+//! - A process that writes jitdump files names each in a `FOLDER/TIME-PID.jitdump`, which holds its path.
 //! - A process that cannot record says why in `FOLDER/TIME-PID.error`.
 
 use std::ffi::OsStr;
@@ -21,6 +22,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use stack_recorder::expert::{Draft, Handover, now, save_deleted_files};
+use stack_recorder::internal::jitdump_paths;
 use stack_recorder::{Builder, Contention, Cpu, Error, Heap, Source, StackRecorder};
 use stack_recorder::{Subscription, Wall};
 
@@ -173,6 +175,17 @@ impl Session {
     /// process has gone, and would not find them.
     pub fn save_deleted_files(&self) {
         save_deleted_files(&self.folder);
+    }
+
+    /// Tells `stackrec` of the process's jitdump files after the first `known`, and gives how many there
+    /// are. The last of a file may be written only after our trace has ended.
+    pub fn report_jitdumps(&self, known: usize) -> usize {
+        let paths = jitdump_paths();
+        for path in paths.iter().skip(known) {
+            let note = self.create("jitdump");
+            let _ = note.and_then(|mut note| note.write_all(path.as_os_str().as_bytes()));
+        }
+        paths.len()
     }
 
     /// Tells `stackrec` what went wrong, since the program's own output is not ours to use.

@@ -216,11 +216,12 @@ fn run_session(session: &Session, last_process: u32) {
     }
 
     PHASE.store(RUNNING, SeqCst);
-    let mut interval = FIRST_POLL_INTERVAL;
+    let (mut interval, mut jitdumps) = (FIRST_POLL_INTERVAL, 0);
     while PHASE.load(SeqCst) == RUNNING {
         sleep_while(&PHASE, RUNNING, interval);
         if recorder.is_some() && PHASE.load(SeqCst) == RUNNING {
             session.save_deleted_files();
+            jitdumps = session.report_jitdumps(jitdumps);
         }
         if !lock.as_ref().is_some_and(RecordingLock::is_held) {
             (recorder, *handover) = (None, None);
@@ -240,6 +241,7 @@ fn run_session(session: &Session, last_process: u32) {
     }
     if recorder.is_some() {
         session.save_deleted_files();
+        session.report_jitdumps(jitdumps);
     }
 }
 

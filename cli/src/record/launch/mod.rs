@@ -6,6 +6,7 @@
 
 mod child;
 mod folder;
+mod late_names;
 mod library;
 mod preloaded;
 mod program;

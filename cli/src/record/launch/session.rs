@@ -9,7 +9,8 @@ use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,7 @@ use stack_recorder::expert::symbolize_from_saved_files;
 use stack_recorder::format::Reader;
 use tempfile::TempDir;
 
+use super::late_names::{Jitdump, name_generated_code};
 use crate::failure::{Failure, Result};
 use crate::record::results::temporary_file;
 
@@ -43,7 +45,7 @@ pub struct Collected {
     pub all: File,
     pub traces: usize,
     pub still_running: usize,
-    /// Why some processes could not be recorded.
+    /// Why some processes could not be recorded, or lack names.
     pub errors: Vec<String>,
 }
 
@@ -91,7 +93,8 @@ impl Session {
         drop(recording);
 
         let mut errors: Vec<String> = with("error").filter_map(read_error).collect();
-        let (mut all, mut traces) = (temporary_file()?, 0);
+        let jitdumps = Vec::from_iter(paths.iter().filter_map(|path| read_jitdump_note(path)));
+        let (mut all, mut traces, mut hints) = (temporary_file()?, 0, Vec::new());
         let (reader, deadline) =
             (Reader::new().size_limit(u64::MAX), Instant::now() + FINISH_TIMEOUT);
         for trace in with("pftrace") {
@@ -100,13 +103,19 @@ impl Session {
             }
             // Copies of deleted files exist only in this folder, so they are used now. Other files
             // are symbolized later, so that a library which many processes share is read only once.
-            let symbolize_deleted =
-                |profile: &mut _| symbolize_from_saved_files(profile, folder.path());
-            if trace.metadata().is_ok_and(|trace| trace.len() > 0) {
-                match reader.copy_trace("a process's trace", trace, &all, symbolize_deleted) {
-                    Ok(_) => traces += 1,
-                    Err(error) => errors.push(error.to_string()),
+            let Some(status) = trace.metadata().ok().filter(|it| it.len() > 0) else { continue };
+            let mut hint = None;
+            let symbolize = |profile: &mut _| {
+                symbolize_from_saved_files(profile, folder.path());
+                hint = name_generated_code(profile, status.uid(), &jitdumps);
+            };
+            match reader.copy_trace("a process's trace", trace, &all, symbolize) {
+                Ok(warnings) => {
+                    traces += 1;
+                    // A process that lived to end its trace has put the same advice there.
+                    hints.extend(hint.filter(|_| !warnings.iter().any(|it| it.contains("[jit "))));
                 }
+                Err(error) => errors.push(error.to_string()),
             }
         }
         all.rewind().map_err(|error| unusable(&std::env::temp_dir(), &error))?;
@@ -114,6 +123,7 @@ impl Session {
             errors.truncate(MAX_ERRORS);
             errors.push(format!("{more} more processes are not recorded"));
         }
+        errors.extend(hints.into_iter().take(MAX_ERRORS));
         Ok(Collected { all, traces, still_running, errors })
     }
 }
@@ -143,4 +153,12 @@ fn read_error(file: File) -> Option<String> {
     let mut text = Vec::new();
     file.take(MAX_ERROR_BYTES).read_to_end(&mut text).ok()?;
     Some(String::from_utf8_lossy(&text).into_owned()).filter(|text| !text.is_empty())
+}
+
+/// Reads a `TIME-PID.jitdump`, which holds a path.
+fn read_jitdump_note(note: &Path) -> Option<Jitdump> {
+    let name = note.file_name()?.to_str()?.strip_suffix(".jitdump")?;
+    let (process_id, mut path) = (name.split_once('-')?.1.parse().ok()?, Vec::new());
+    open(note)?.take(libc::PATH_MAX as u64).read_to_end(&mut path).ok()?;
+    Some(Jitdump { process_id, path: OsString::from_vec(path).into() })
 }

@@ -109,15 +109,7 @@ const pack = () => require('zlib').gzip(text, (_, bytes) => {
 });
 pack();";
     let profile = folder().record_unchanged(&["node", "-e", script]);
-    // V8's generated code and its garbage collector's assembly have no unwind tables.
-    let is_assembly =
-        |name: &str| name.starts_with("Builtins_") || name == "PushAllRegistersAndIterateStack";
-    let ends_in_javascript = |sample: Sample<'_>| {
-        let frames: Vec<_> = sample.frames().collect();
-        matches!(&frames[..], [.., last, root] if root.name() == "[truncated]"
-            && (last.location().mapping().is_none() || is_assembly(&last.name())))
-    };
-    assert_rooted(&profile.filter(|sample| !ends_in_javascript(sample)));
+    assert_rooted(&profile);
     assert!(under(&profile, "wall", "node::Start") > 0 && under(&profile, "cpu", "deflate") > 0);
 }
 
