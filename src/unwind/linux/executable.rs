@@ -70,10 +70,21 @@ pub(crate) fn take_request() -> bool {
 /// Reads the list, and shows each of the process's mappings to `visit`. Gives whether the list changed.
 pub(crate) fn refresh(mut visit: impl FnMut(&MapsEntry) + Send) -> bool {
     with_own_descriptors(|| {
-        let Ok(entries) = read_maps(None) else { return false };
+        let Some(entries) = own_maps() else { return false };
         let executable = entries.inspect(|entry| visit(entry)).filter(|entry| entry.is_executable);
         // The list is read in full first, so that walks see it half written only for a moment.
         publish(Vec::from_iter(executable.map(|entry| entry.addresses)))
+    })
+}
+
+/// An emulator gives the program's view of its mappings only in the process's list, and not in a thread's.
+/// But the process's is empty once the main thread has exited.
+fn own_maps() -> Option<impl Iterator<Item = MapsEntry>> {
+    // This is our ID as `/proc` knows it, which may be that of another PID namespace.
+    let id = std::fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()?;
+    [Some(id), None].into_iter().find_map(|process| {
+        let mut entries = read_maps(process).ok()?.peekable();
+        entries.peek().is_some().then_some(entries)
     })
 }
 

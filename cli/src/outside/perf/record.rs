@@ -147,8 +147,11 @@ fn sample(words: &[u64]) -> Option<Sample<'_>> {
     let (kernel, user) = (part(perf::PERF_CONTEXT_KERNEL), part(perf::PERF_CONTEXT_USER));
 
     let (&abi, words) = words.split_first()?;
-    let count =
-        if abi == u64::from(perf::PERF_SAMPLE_REGS_ABI_NONE) { 0 } else { arch::SAMPLED.count_ones() };
+    let count = if abi == u64::from(perf::PERF_SAMPLE_REGS_ABI_NONE) {
+        0
+    } else {
+        arch::SAMPLED.count_ones()
+    };
     let (registers, words) = words.split_at_checked(count as usize)?;
     // The room for the copy, the copy, and how much of it was filled. Without room, only the first.
     let stack = match *words {

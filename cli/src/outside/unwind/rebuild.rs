@@ -124,8 +124,7 @@ fn section(name: &str, kind: u32, (address, offset, size): Place) -> SectionHead
 fn exports(segments: &[Segment], bytes: &[u8], bias: u64) -> Option<[SectionHeader64<Endian>; 2]> {
     let tags: &[Dyn64<Endian>] =
         segments.iter().find_map(|it| it.dynamic(Endian, bytes).ok()?)?;
-    let value =
-        |tag| tags.iter().find(|it| it.d_tag(Endian) == tag).map(|it| it.d_val(Endian));
+    let value = |tag| tags.iter().find(|it| it.d_tag(Endian) == tag).map(|it| it.d_val(Endian));
     // glibc's loader has added the bias to these, and musl's has not.
     let address = |tag| value(tag).map(|address| address.checked_sub(bias).unwrap_or(address));
     let (names, names_offset, _) = place_from(segments, address(elf::DT_STRTAB)?)?;
