@@ -21,5 +21,8 @@ pub enum Exit {
 pub enum ReturnAddress {
     /// This many bytes above the stack pointer.
     AboveSp(usize),
+    /// In the link register, and the stack pointer is still the caller's.
     InLink,
+    /// In the link register, and the stack pointer may be lower than the caller's.
+    InLinkWithFrame,
 }

@@ -9,7 +9,7 @@
 use super::WORD;
 use super::arch::{self, code, no_frame};
 use super::instruction::{Call, ReturnAddress};
-use super::process_memory::{Code, ProcessMemory, call_returning_to};
+use super::process_memory::{Code, ProcessMemory, call_returning_to, instruction_reader};
 use super::rule::HAS_LINK;
 use super::step::may_be_code;
 
@@ -40,16 +40,18 @@ pub struct FrameRegisters {
 /// The outcome of a step.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Caller {
-    /// The caller's registers. On AArch64 a frame may reach above its record, so after
-    /// [`step_without_table`] the true stack pointer may be higher than this one.
+    /// The caller's registers.
     pub registers: FrameRegisters,
     /// Where on the stack the caller's frame pointer was saved. `None` if it is unchanged.
     pub fp_slot: Option<usize>,
+    /// Whether the stack pointer is the caller's, and not only the least that it can be. It always is on
+    /// x86-64. On AArch64 a frame may reach above its record.
+    pub is_sp_known: bool,
 }
 
-impl Caller {
-    pub(super) fn new(pc: usize, sp: usize, fp: Option<usize>, fp_slot: Option<usize>) -> Self {
-        Self { registers: FrameRegisters { pc, sp, fp, link: None, is_leaf: false }, fp_slot }
+impl FrameRegisters {
+    fn in_call(pc: usize, sp: usize, fp: Option<usize>) -> Self {
+        Self { pc, sp, fp, link: None, is_leaf: false }
     }
 }
 
@@ -82,13 +84,14 @@ pub(super) fn return_by(
     memory: &mut impl ProcessMemory,
 ) -> Option<Caller> {
     let (pc, sp) = match place {
-        ReturnAddress::InLink => (frame.link?, frame.sp),
+        ReturnAddress::InLink | ReturnAddress::InLinkWithFrame => (frame.link?, frame.sp),
         ReturnAddress::AboveSp(height) => {
             let sp = frame.sp.checked_add(height + WORD)?;
             (memory.stack_word(sp - WORD)?, sp)
         }
     };
-    Some(Caller::new(arch::strip(pc), sp, frame.fp, None))
+    let registers = FrameRegisters::in_call(arch::strip(pc), sp, frame.fp);
+    Some(Caller { registers, fp_slot: None, is_sp_known: place != ReturnAddress::InLinkWithFrame })
 }
 
 /// The caller of a leaf that was called directly, and has made no frame since.
@@ -125,20 +128,30 @@ fn by_record(frame: &FrameRegisters, memory: &mut impl ProcessMemory) -> Option<
     if !record.is_multiple_of(WORD) || height > LARGEST_FRAME {
         return None;
     }
-    let sp = record.checked_add(2 * WORD)?;
-    let pc = arch::strip(memory.stack_word(record + WORD)?);
+    let pc = arch::strip(memory.stack_word(record.checked_add(WORD)?)?);
     let code = code_before(pc, memory)?;
     let fp = memory.stack_word(record)?;
+    let has_table = code == Code::File && memory.has_table(pc - 1);
     let is_believed = match code {
         // HotSpot's interpreter pushes return addresses that follow no call.
         Code::Generated => true,
-        Code::File if memory.has_table(pc - 1) => {
+        Code::File if has_table => {
             call_returning_to(pc, memory).is_some() && !skips_a_caller(frame, record, memory)
         }
         // So does Go, for the first frame of a goroutine.
         Code::File => fp == 0 || call_returning_to(pc, memory).is_some(),
     };
-    is_believed.then_some(Caller::new(pc, sp, Some(fp), Some(record)))
+    if !is_believed {
+        return None;
+    }
+    // Only a table needs the stack pointer, so the search for a prologue is left out otherwise.
+    let size = match has_table || !HAS_LINK {
+        true => no_frame::frame_above_record(frame.pc, instruction_reader(memory)),
+        false => None,
+    };
+    let registers =
+        FrameRegisters::in_call(pc, record.checked_add(size.unwrap_or(2 * WORD))?, Some(fp));
+    Some(Caller { registers, fp_slot: Some(record), is_sp_known: size.is_some() })
 }
 
 /// Whether the record seems to be that of a function further out. That is so if compiled code called

@@ -4,9 +4,11 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::arch::no_frame;
+use super::inspect::unwind_info;
 use super::no_table::{self, Caller, FrameRegisters};
-use super::process_memory::{Code, ProcessMemory, call_returning_to};
-use super::rule::{Base, HAS_LINK};
+use super::process_memory::{Code, ProcessMemory, call_returning_to, instruction_reader};
+use super::rule::Base;
 use super::step::{StackMemory, look_up_slow};
 use super::{PAGE, WORD, executable, memory, modules};
 use crate::unwind::Frame;
@@ -41,8 +43,8 @@ impl<'a, S: StackMemory> OwnMemory<'a, S> {
             self.ask_about_missed();
             return None;
         };
-        if HAS_LINK && let Some(sp) = self.sp_by_frame_pointer(&caller.registers) {
-            caller.registers.sp = sp;
+        if !caller.is_sp_known {
+            caller.registers.sp = self.true_sp(&caller.registers)?;
         }
         Some(caller)
     }
@@ -59,19 +61,19 @@ impl<'a, S: StackMemory> OwnMemory<'a, S> {
         }
     }
 
-    /// On AArch64 a frame may reach above its record, so a step gives only the least stack pointer that
-    /// the caller can have. If the caller's table needs the true one, it is found from the caller's own
-    /// record. `None` if the least one stands.
-    fn sp_by_frame_pointer(&mut self, caller: &FrameRegisters) -> Option<usize> {
-        let (fp, (_, rule)) = (caller.fp?, look_up_slow(caller.pc - 1));
-        if rule.base() != Some(Base::Sp) || rule.is_indirect() || rule.fp_below_cfa() == 0 {
-            return None;
+    /// The stack pointer with which to go on from a caller for which only the least is known. If the
+    /// caller's table needs the true one, that is found from the caller's own record, if it has one.
+    fn true_sp(&mut self, caller: &FrameRegisters) -> Option<usize> {
+        let (_, rule) = look_up_slow(caller.pc - 1);
+        if rule.base() != Some(Base::Sp) {
+            return Some(caller.sp);
         }
+        let entry = unwind_info(caller.pc - 1)?.function.start;
+        let has_record = !rule.is_indirect()
+            && rule.fp_below_cfa() != 0
+            && no_frame::has_set_frame_pointer(entry, caller.pc, instruction_reader(self));
         let record_height = rule.offset().checked_sub(rule.fp_below_cfa())?;
-        let sp = fp.checked_sub(record_height).filter(|&sp| sp > caller.sp)?;
-        // A function that saves the register and does not set it has saved the value that it still has.
-        let is_unset = self.stack.word(caller.sp.checked_add(record_height)?) == Some(fp);
-        (!is_unset).then_some(sp)
+        caller.fp?.checked_sub(record_height).filter(|&sp| has_record && sp >= caller.sp)
     }
 }
 

@@ -42,3 +42,19 @@ pub fn call_returning_to(address: usize, memory: &mut impl ProcessMemory) -> Opt
     }
     code::call_before(before, address, |slot| memory.pointer_at(slot))
 }
+
+/// A function that reads the 32-bit instruction at an address, and asks `memory` for many at a time.
+pub(super) fn instruction_reader(
+    memory: &mut impl ProcessMemory,
+) -> impl FnMut(usize) -> Option<u32> {
+    const BLOCK: usize = 128;
+
+    let (mut block, mut start, mut length) = ([0; BLOCK], usize::MAX, 0);
+    move |address| {
+        if address / BLOCK * BLOCK != start {
+            start = address / BLOCK * BLOCK;
+            length = memory.read_code(start, &mut block);
+        }
+        block.get(address - start..length)?.first_chunk().copied().map(u32::from_le_bytes)
+    }
+}

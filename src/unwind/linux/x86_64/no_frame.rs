@@ -65,3 +65,13 @@ pub fn may_make_frame(code: &[u8]) -> bool {
             || matches!(bytes, [0x48, 0x8d, 0x2c | 0x6c | 0xac])
     })
 }
+
+/// Never called, since a step always finds the caller's stack pointer here.
+pub fn has_set_frame_pointer(_: usize, _: usize, _: impl FnMut(usize) -> Option<u32>) -> bool {
+    false
+}
+
+/// A call pushes the return address, so a frame ends with its record.
+pub fn frame_above_record(_: usize, _: impl FnMut(usize) -> Option<u32>) -> Option<usize> {
+    Some(16)
+}
