@@ -71,6 +71,7 @@ impl Stacks {
         let cures = |why| Failure::Failed(format!("{why}; or {}", remote::HOW_TO_CONNECT));
         let mut profile = outside::threads(pid).map_err(cures)?;
         profile.symbolize();
+        crate::download::debuginfod::add_names(&mut profile);
         print(&Threads::text(&profile)?)
     }
 }

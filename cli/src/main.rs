@@ -13,6 +13,7 @@ mod download;
 mod dump;
 mod failure;
 mod input;
+mod interrupt;
 mod output;
 #[cfg(target_os = "linux")]
 #[cfg_attr(

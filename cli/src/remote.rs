@@ -24,7 +24,7 @@ pub const RESPONSE_TIMEOUT: Duration = Duration::from_secs(120);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub const HOW_TO_CONNECT: &str = "have it call stack_recorder::serve::control::listen, or start it with \
-    `stackrec record -- COMMAND`; run stackrec as the same user, with the same \
+    `stackrec record --sampler inside -- COMMAND`; run stackrec as the same user, with the same \
     STACK_RECORDER_SOCKET_DIR if that is set";
 
 pub struct Process {

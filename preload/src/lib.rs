@@ -1,11 +1,12 @@
 //! The library that `stackrec record -- COMMAND` preloads. It exports only functions of the C and
-//! C++ libraries, each of which passes the call on.
+//! C++ libraries, each of which passes the call on, and one option for AddressSanitizer.
 //!
 //! | Module | Job |
 //! |---|---|
 //! | `modules`, `next` | Find the real function that each of ours passes its call to |
 //! | `own_allocator` | Serves this library's own allocations |
 //! | `session` | Reads what `stackrec` has asked for, and where the traces go |
+//! | `unfit` | Recognizes the programs that must be left alone |
 //! | `session_thread` | The thread that owns the recorder |
 //! | `threads` | Asks the kernel which of the process's threads are left |
 //! | `attach` | Lets `stackrec record --pid` record a new process from its start |
@@ -37,6 +38,7 @@ mod session_thread;
 mod signals;
 mod sleeps;
 mod threads;
+mod unfit;
 
 /// The loader runs this after the other libraries' constructors, and before the program's.
 #[used]

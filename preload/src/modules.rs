@@ -9,6 +9,7 @@ use std::{iter, ptr};
 
 use libc::Elf64_Sym;
 
+const DT_NEEDED: i64 = 1;
 const DT_HASH: i64 = 4;
 const DT_STRTAB: i64 = 5;
 const DT_SYMTAB: i64 = 6;
@@ -93,6 +94,11 @@ impl Module {
             let resolve = std::mem::transmute::<*mut c_void, Resolver>(address);
             Some(resolve(libc::getauxval(libc::AT_HWCAP), ptr::null()))
         }
+    }
+
+    /// Go's position-independent programs ask for the loader, and for no library.
+    pub fn needs_libraries(&self) -> bool {
+        self.table::<u8>(DT_NEEDED).is_some()
     }
 
     /// Whether the module exports a symbol with this name.

@@ -44,10 +44,16 @@ pub struct Session {
 
 static SESSION: OnceLock<Session> = OnceLock::new();
 
-/// Reads the request before the program can change its environment. Returns whether there is one.
+/// Reads the request before the program can change its environment. Returns whether there is one that
+/// this program is fit for.
 pub fn init() -> bool {
     let request = std::env::var_os("STACKREC_RECORD").unwrap_or_default();
-    Session::parse(request.as_bytes()).is_some_and(|session| SESSION.set(session).is_ok())
+    let Some(session) = Session::parse(request.as_bytes()) else { return false };
+    let Some(reason) = crate::unfit::reason() else { return SESSION.set(session).is_ok() };
+    if session.kinds.iter().any(|kind| kind == "heap" || kind == "contention") {
+        session.report_error(&format!("has no heap or contention, because it {reason}"));
+    }
+    false
 }
 
 pub fn get() -> Option<&'static Session> {

@@ -24,6 +24,8 @@ pub struct Generated {
     /// The thread that gets the markers.
     who: Who,
     user: u32,
+    /// When we learned of the code. That stands for the time of what a perf map had by its first reading.
+    found: u64,
     refreshed: u64,
     mappings: HashMap<CodeVersion, MappingId>,
 }
@@ -37,7 +39,7 @@ impl Generated {
         let started = started.unwrap_or_else(|| SystemTime::now() - BRIEF_LIFE);
         let mut code = GeneratedCode::new(task.process, started);
         code.add_perf_map(place(task, Path::new(&format!("/tmp/perf-{own_id}.map")), user));
-        Self { code, who, user, refreshed: 0, mappings: HashMap::default() }
+        Self { code, who, user, found: now(), refreshed: 0, mappings: HashMap::default() }
     }
 
     pub fn add_jitdump(&mut self, task: Task, path: &Path) {
@@ -67,7 +69,8 @@ impl Generated {
     /// Records a marker for each function that has been read since the last call.
     pub fn record_loads(&mut self, output: &mut Output) {
         for load in self.code.take_loads() {
-            output.add_marker(self.who, &format!("JIT: {}", load.name), load.time..load.time);
+            let time = if load.time == 0 { self.found } else { load.time };
+            output.add_marker(self.who, &format!("JIT: {}", load.name), time..time);
         }
     }
 }

@@ -20,7 +20,7 @@ const CALL_PREFIXES: [&str; 7] =
 /// That function is among this many frames at the root of the kernel's stack.
 const ENTRY_FRAMES: usize = 8;
 
-/// The kernel's functions. They are read when first needed, which takes it tens of milliseconds.
+/// The kernel's functions. They are read when first needed, which takes tens of milliseconds.
 #[derive(Default)]
 pub struct KernelSymbols(OnceCell<Table>);
 
@@ -68,6 +68,10 @@ impl Table {
 }
 
 impl KernelSymbols {
+    pub fn read(&self) {
+        self.table();
+    }
+
     fn table(&self) -> &Table {
         let read = || std::fs::read_to_string("/proc/kallsyms").unwrap_or_default();
         self.0.get_or_init(|| Table::parse(read()))

@@ -11,6 +11,8 @@ mod go;
 mod launch;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod manual;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod outside;
 #[cfg(target_os = "linux")]
 mod running;
 #[cfg(unix)]

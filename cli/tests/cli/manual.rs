@@ -7,7 +7,8 @@ use std::process::Command;
 use crate::{Folder, STACKREC};
 
 /// Commands with these words name a process, a server or a program that is not here.
-const ONLY_PARSED: [&str; 4] = ["1234", "--all", "http://", "--symbols"];
+const ONLY_PARSED: [&str; 7] =
+    ["1234", "--all", "--system", "--cgroup", "node", "http://", "--symbols"];
 
 /// Each line of a shell block that calls `stackrec`, without its comment.
 fn commands(page: &Path) -> Vec<String> {

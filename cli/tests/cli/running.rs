@@ -249,7 +249,8 @@ fn a_process_that_is_killed_leaves_its_latest_snapshot() {
 fn errors_say_how_to_fix_them() {
     let folder = folder_or_service();
     let ours = std::process::id();
-    for arguments in [format!("record --pid {ours}"), format!("threads {ours}"), "record -a".into()]
+    for arguments in
+        [format!("record --pid {ours} -k heap"), format!("tasks {ours}"), "record -a".into()]
     {
         assert!(folder.fails(1, &arguments).contains("control::listen"), "{arguments}");
     }

@@ -9,12 +9,14 @@ mod server;
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use stack_recorder::Profile;
 use stack_recorder_profile::internal::symbols::{build_id_of, symbolize_from_fetched_files};
 
+use crate::interrupt::Interrupt;
 use crate::terminal;
 use cache::{Cache, Cached};
 use server::{Answer, Limits};
@@ -94,8 +96,14 @@ impl Client {
         let mut position = 0;
         while let Some(server) = self.servers.get(position) {
             let url = format!("{server}/buildid/{build_id}/debuginfo");
-            let mut file = self.cache.temporary_file()?;
-            let why = match server::fetch(&url, self.limits, &mut file) {
+            let Some((file, answer)) =
+                fetch_until_ctrl_c(&url, self.limits, self.cache.temporary_file()?)
+            else {
+                terminal::note("no more debug files are fetched; another Ctrl-C gives up");
+                (self.servers, self.has_lost_server) = (Vec::new(), true);
+                return None;
+            };
+            let why = match answer {
                 Ok(Answer::Found) if build_id_of(&file).is_ok_and(|it| it == build_id) => {
                     return Some(file);
                 }
@@ -126,6 +134,28 @@ impl Client {
         }
         None
     }
+}
+
+/// Fetches `url` into `file`. `None` at a Ctrl-C, which must not cost the recording that is being named.
+/// The download is then left to end with the program.
+fn fetch_until_ctrl_c(
+    url: &str,
+    limits: Limits,
+    mut file: File,
+) -> Option<(File, Result<Answer, String>)> {
+    let (interrupt, url, (done, outcome)) =
+        (Interrupt::catch().ok(), url.to_owned(), mpsc::channel());
+    std::thread::spawn(move || {
+        let answer = server::fetch(&url, limits, &mut file);
+        let _ = done.send((file, answer));
+    });
+    while !interrupt.as_ref().is_some_and(Interrupt::has_come) {
+        match outcome.recv_timeout(Duration::from_millis(50)) {
+            Err(RecvTimeoutError::Timeout) => {}
+            other => return other.ok(),
+        }
+    }
+    None
 }
 
 /// The URLs in the variable. Between them, words such as `ima:enforcing` say how the files from the

@@ -7,7 +7,7 @@ mod stacks;
 mod trace;
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Seek};
 use std::ops::Range;
 use std::time::SystemTime;
 
@@ -81,8 +81,9 @@ pub struct Output {
     began: (u64, SystemTime),
     /// `None` for a timeline.
     sums: Option<HashMap<Key, [i64; 2]>>,
-    /// It begins with its first sample.
-    trace: Option<Trace>,
+    /// Each begins with its first sample. Markers have the second to themselves, so that a profile has
+    /// their sample types only if there are any.
+    traces: [Option<Trace>; 2],
     flushed: u64,
     warnings: Vec<String>,
     /// All the CPU time that was given, recorded or not.
@@ -92,12 +93,10 @@ pub struct Output {
 impl Output {
     /// With neither `wall` nor `cpu`, it counts threads.
     pub fn new(settings: &Settings) -> Self {
-        let has_markers = settings.timeline || settings.jit_markers || settings.switch_markers;
         let kinds = [
             (Kind::Wall, settings.wall),
             (Kind::Cpu, settings.cpu),
             (Kind::Threads, !settings.wall && !settings.cpu),
-            (Kind::Markers, has_markers),
         ];
         Self {
             stacks: Stacks::default(),
@@ -106,7 +105,7 @@ impl Output {
             processes: Vec::new(),
             began: (now(), SystemTime::now()),
             sums: (!settings.timeline).then(HashMap::default),
-            trace: None,
+            traces: [None, None],
             flushed: 0,
             warnings: Vec::new(),
             cpu_time: 0,
@@ -182,8 +181,16 @@ impl Output {
             && process.command_line.first().is_none_or(|name| name != b"stackrec")
     }
 
+    /// The kinds of the trace that `kind` would be in.
+    fn kinds_beside(&self, kind: Kind) -> &[Kind] {
+        if kind == Kind::Markers { &[Kind::Markers] } else { &self.kinds }
+    }
+
     fn add(&mut self, key: Key, values: [i64; 2], when: When) {
-        if values[0] == 0 || !self.kinds.contains(&key.kind) || self.is_profilers(key.who) {
+        if values[0] == 0
+            || !self.kinds_beside(key.kind).contains(&key.kind)
+            || self.is_profilers(key.who)
+        {
             return;
         }
         let Some(sums) = &mut self.sums else { return self.write(&key, values, when) };
@@ -192,26 +199,28 @@ impl Output {
     }
 
     fn write(&mut self, key: &Key, values: [i64; 2], when: When) {
-        let Some(kind) = self.kinds.iter().position(|&kind| kind == key.kind) else { return };
-        let values = &values[..if key.kind == Kind::Markers { 2 } else { 1 }];
+        let kind = self.kinds_beside(key.kind).iter().take_while(|&&kind| kind != key.kind).count();
+        let which = usize::from(key.kind == Kind::Markers);
+        // A marker has a count before its duration.
+        let values = &values[..=which];
         let event = |duration, cpu| Origin::Event { duration, is_open: false, cpu, payload: &[] };
         let (end, origin) = match when {
             When::Instant(time, cpu) => (time, event(0, cpu)),
             When::Span(end) => (end, event(values[values.len() - 1] as u64, None)),
             When::Before(time) => (time, Origin::Sum),
         };
-        let mut trace = self.trace.take().unwrap_or_else(|| self.begin_trace(key.who.process));
+        let mut trace = self.traces[which].take().unwrap_or_else(|| self.begin_trace(key));
         let process = &self.processes[key.who.process.0 as usize];
         trace.add((kind, key, process), (values, end, origin), &mut self.stacks);
         if self.sums.is_none() && end >= self.flushed.saturating_add(FLUSH_INTERVAL) {
             self.flushed = end;
             trace.flush_tracks(end);
         }
-        self.trace = Some(trace);
+        self.traces[which] = Some(trace);
     }
 
-    fn begin_trace(&self, first: ProcessId) -> Trace {
-        let subscriptions = self.kinds.iter().flat_map(|kind| match kind {
+    fn begin_trace(&self, first: &Key) -> Trace {
+        let subscriptions = self.kinds_beside(first.kind).iter().flat_map(|kind| match kind {
             Kind::Wall => Wall::default().subscriptions(),
             Kind::Cpu => Cpu::default().subscriptions(),
             Kind::Threads => Threads::default().subscriptions(),
@@ -223,14 +232,14 @@ impl Output {
         let header = Header {
             start: self.began.0,
             start_date: self.began.1,
-            process: self.processes[first.0 as usize].clone(),
+            process: self.processes[first.who.process.0 as usize].clone(),
             program: Some(program),
             default_sample_type: kinds[0].name.clone(),
             kinds,
             frame_rules: Vec::new(),
             thread_labels: true,
         };
-        Trace::new(header, first)
+        Trace::new(header, first.who.process)
     }
 
     /// The trace up to the time `end`, with the names that `symbolize` gives. `None` if it would have
@@ -245,6 +254,14 @@ impl Output {
         for (key, values) in sums {
             self.write(&key, values, When::Before(end));
         }
-        self.trace.map(|trace| trace.finish(end, self.warnings, symbolize)).transpose()
+        let [Some(trace), markers] = self.traces else { return Ok(None) };
+        let mut file = trace.finish(end, self.warnings, symbolize)?;
+        if let Some(markers) = markers {
+            let mut markers = markers.finish(end, Vec::new(), |_| {})?;
+            markers.rewind()?;
+            io::copy(&mut markers, &mut file)?;
+        }
+        file.rewind()?;
+        Ok(Some(file))
     }
 }

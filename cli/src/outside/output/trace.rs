@@ -1,7 +1,7 @@
 //! Writes samples to a temporary file, as a trace.
 
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, Write};
 
 use foldhash::HashMap;
 use stack_recorder::Profile;
@@ -83,8 +83,6 @@ impl Trace {
         warnings.extend(addresses.write_symbols(symbolize, self.writer.output_mut()));
         self.writer.checkpoint(time, warnings, true);
         self.write();
-        let mut file = self.file?;
-        file.rewind()?;
-        Ok(file)
+        self.file
     }
 }

@@ -109,6 +109,13 @@ impl Events {
         Self { interval: settings.interval, roles, shrinkage: 1, buffers, others, scratch }
     }
 
+    /// Fails if we may not sample the kernel even on behalf of our own children. Without that, the time in
+    /// system calls would go to the wrong stacks.
+    pub fn check_permission(&self) -> io::Result<()> {
+        let scope = Scope::ChildrenOf(std::process::id());
+        Ok(open(self.attributes(Role::Clock, scope), scope, 0).map(drop)?)
+    }
+
     /// Begins to get the records of `scope` too.
     pub fn open(&mut self, scope: Scope<'_>) -> io::Result<()> {
         let is_first = self.buffers.is_empty();

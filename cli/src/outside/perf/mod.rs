@@ -9,6 +9,7 @@
 //! | `events`, `ring`, `record` | Open the events, and read their records in order |
 //! | `members`, `tasks` | Which threads belong to the target, and what is known of them |
 //! | `thread`, `short_waits` | Divide one thread's time among stacks |
+//! | `wait_reader` | Reads the stack of a wait that has no sample |
 //!
 //! If we fall behind, the kernel drops records. Time whose samples were dropped goes to `[lost]`. If
 //! switches were dropped, each thread's CPU time for the gap comes from its clock in `/proc`.
@@ -20,17 +21,18 @@ mod ring;
 mod short_waits;
 mod tasks;
 mod thread;
+mod wait_reader;
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::time::Duration;
 
 use events::{Events, Origin, Role};
 use foldhash::HashSet;
 use record::{Record, Sample};
 use stack_recorder::expert::now;
-use stack_recorder::internal::time::{Activity, UNREADABLE, state};
 use tasks::Tasks;
 use thread::{State, Wait};
+use wait_reader::read_waits;
 
 use super::output::Place;
 use super::procfs::{self, Task};
@@ -41,12 +43,6 @@ use super::{Sampling, Target};
 /// The rings are read at each interval, within these limits. A process that ends must not be gone for
 /// long before its files are opened.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(10));
-
-/// A wait is read from `/proc` once it is this many nanoseconds old, and so likely to outlast that.
-const OLD_WAIT: u64 = 1_000_000;
-
-/// How many nanoseconds each poll may spend on reading waits.
-const READING_BUDGET: u64 = 1_000_000;
 
 /// No record says that a process has entered or left a cgroup, so its members are listed this often.
 const CGROUP_LISTING_INTERVAL: u64 = 250_000_000;
@@ -67,18 +63,25 @@ struct Reader {
     /// The processors whose samples of the clock are being lost.
     blind_cpus: Vec<u32>,
     is_losing_switches: bool,
+    /// How often a ring was full, and how many records the kernel has said that it dropped. It says so
+    /// only with the next record for that ring.
+    gaps: u64,
     lost_records: u64,
 }
 
 pub fn start(target: &Target, recording: &mut Recording) -> io::Result<Box<dyn Sampling>> {
     let mut events = Events::new(&recording.settings);
+    events.check_permission()?;
+    // Later, that would keep us from the rings, and take a processor from what we measure.
+    recording.kernel.read();
     members::open_events(target, &mut events)?;
     let began = recording.output.begin();
-    let reader = Reader { began, ..Reader::default() };
+    let mut reader = Reader { began, ..Reader::default() };
+    reader.tasks.is_of_command = matches!(target, Target::Command);
     let mut sampling = PerfSampling { events, reader, target: target.clone(), listed: began };
     if !matches!(target, Target::Command) {
         sampling.list_members(began, recording);
-        sampling.reader.read_waits(u64::MAX, recording);
+        read_waits(&mut sampling.reader.tasks, true, recording);
     }
     Ok(Box::new(sampling))
 }
@@ -152,7 +155,7 @@ impl Sampling for PerfSampling {
         {
             self.list_members(until, recording);
         }
-        self.reader.read_waits(READING_BUDGET, recording);
+        read_waits(&mut self.reader.tasks, false, recording);
         recording.settings.interval.clamp(PAUSES.0, PAUSES.1)
     }
 
@@ -164,17 +167,17 @@ impl Sampling for PerfSampling {
 
     fn finish(&mut self, recording: &mut Recording) {
         self.read_records(recording);
-        self.reader.read_waits(u64::MAX, recording);
+        read_waits(&mut self.reader.tasks, true, recording);
         let end = self.read_records(recording);
-        let Reader { tasks, lost_records, .. } = &mut self.reader;
+        let Reader { tasks, gaps, lost_records, .. } = &mut self.reader;
         tasks.threads.values_mut().for_each(|it| it.check_clock(end, &mut recording.output));
         tasks.end_where(end, &mut recording.output, |_| true);
         if let (Target::Command, Some(first)) = (&self.target, tasks.first) {
             recording.add_unseen_cpu_of_commands(first);
         }
-        if *lost_records > 0 {
+        if let lost @ 1.. = *lost_records.max(gaps) {
             recording.output.warn(format!(
-                "the kernel dropped {lost_records} events, because stackrec fell behind. Their time is \
+                "the kernel dropped at least {lost} events, because stackrec fell behind. Their time is \
                  under [lost]: give stackrec more CPU, or a longer --interval"
             ));
         }
@@ -218,6 +221,7 @@ impl Reader {
             }
             Some(Record::Lost(_)) | None => {}
         }
+        self.gaps += u64::from(origin.precedes_gap && role != Role::Waits);
         match role {
             Role::Clock if origin.precedes_gap => self.blind_cpus.push(cpu),
             Role::Changes if origin.precedes_gap && !self.is_losing_switches => {
@@ -299,50 +303,10 @@ impl Reader {
         }
         // The kernel's frames would make the scheduler the leaf of every wait. The state has their gist.
         let stack = recording.stack(&mut entry.process, task, &[], time);
-        let sampled = Some(Place { stack, state: recording.kernel.state_at(sample.kernel) });
+        let place = Place { stack, state: recording.kernel.state_at(sample.kernel) };
+        sample.registers.into_iter().for_each(|leaf| thread.recent_waits.add(place, leaf));
+        let sampled = Some(place);
         thread.next_wait =
             Wait { sampled, read: None, is_settled: recording.walk.end != End::BeyondCopy };
-    }
-
-    /// Reads the stacks of the waits that lack one from their threads, the oldest first, for up to
-    /// `budget` nanoseconds.
-    fn read_waits(&mut self, budget: u64, recording: &mut Recording) {
-        if !recording.settings.wall {
-            return;
-        }
-        let began = now();
-        let is_due = |thread: &&thread::Thread| {
-            matches!(thread.state, State::Blocked(Wait { is_settled: false, .. }))
-                && (budget == u64::MAX || thread.since + OLD_WAIT <= began)
-        };
-        let mut due = Vec::from_iter(
-            self.tasks.threads.values().filter(is_due).map(|it| (it.since, it.task)),
-        );
-        due.sort_unstable_by_key(|&(since, _)| since);
-        for (_, task) in due.into_iter().take_while(|_| now() - began < budget) {
-            let Some((entry, thread)) = self.tasks.known(task) else { continue };
-            let State::Blocked(wait) = &mut thread.state else { continue };
-            let place = match (!entry.is_kernel).then(|| task.activity()) {
-                // It has been woken, and may have to wait for a processor.
-                Some(Ok(Activity::Running)) => continue,
-                Some(Ok(activity)) => {
-                    let place = recording.blocked_place(&mut entry.process, task, activity);
-                    place.filter(|_| wait.sampled.is_none() || recording.walk.end == End::Root)
-                }
-                Some(Err(error))
-                    if error.kind() == ErrorKind::PermissionDenied && wait.sampled.is_none() =>
-                {
-                    let warning =
-                        "some waits lack stacks: run stackrec as root, or give it CAP_SYS_PTRACE";
-                    recording.output.warn(warning.into());
-                    Some(Place {
-                        stack: recording.output.stacks.note(UNREADABLE),
-                        state: state::UNKNOWN,
-                    })
-                }
-                _ => None,
-            };
-            (wait.read, wait.is_settled) = (place.map(|place| (place, now())), true);
-        }
     }
 }

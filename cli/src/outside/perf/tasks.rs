@@ -26,6 +26,8 @@ pub struct Tasks {
     ignored: HashSet<u32>,
     /// The first thread of all.
     pub first: Option<Who>,
+    /// Whether a process that first shows by its `exec` has only just been forked.
+    pub is_of_command: bool,
 }
 
 impl Tasks {
@@ -136,6 +138,8 @@ impl Tasks {
         if self.is_ignored(task, recording) {
             return;
         }
+        let clock =
+            (self.is_of_command && !self.processes.contains_key(&task.process)).then_some(0);
         let kept = self.threads.remove(&task.thread);
         if self
             .processes
@@ -151,7 +155,7 @@ impl Tasks {
             name: recording.output.stacks.add_text(name),
         };
         let mut thread =
-            kept.unwrap_or_else(|| Thread::new(task, who, (State::Running(cpu), time), None));
+            kept.unwrap_or_else(|| Thread::new(task, who, (State::Running(cpu), time), clock));
         thread.flush(time, true, &mut recording.output);
         thread.who = who;
         self.processes.insert(task.process, Entry { process, is_kernel: false, threads: 0 });

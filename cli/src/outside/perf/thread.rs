@@ -7,6 +7,7 @@ use stack_recorder::expert::now;
 use stack_recorder::internal::time::{LOST, NOT_SAMPLED, state};
 
 use super::short_waits::ShortWaits;
+use super::wait_reader::RecentWaits;
 use crate::outside::output::{Output, Place, StackId, When, Who};
 use crate::outside::procfs::Task;
 use crate::outside::running_time::RunningTime;
@@ -48,6 +49,7 @@ pub struct Thread {
     pub since: u64,
     /// The wait that a sample has announced, just before the switch.
     pub next_wait: Wait,
+    pub recent_waits: RecentWaits,
     pub outer_frames: OuterFrames,
     running: RunningTime,
     short_waits: ShortWaits,
@@ -71,6 +73,7 @@ impl Thread {
             state,
             since,
             next_wait: Wait::default(),
+            recent_waits: RecentWaits::default(),
             outer_frames: OuterFrames::default(),
             running: RunningTime::default(),
             short_waits: ShortWaits::default(),

@@ -12,8 +12,8 @@ use framehop::{
     Unwinder, UnwinderNative,
 };
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, NativeEndian, Operation,
-    RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, NativeEndian,
+    Operation, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
 };
 use stack_recorder::internal::unwind::{FrameLayout, FrameRegisters, LoadedSection, ProcessMemory};
 
@@ -53,7 +53,7 @@ pub struct Table {
     /// `.eh_frame_hdr`.
     header: Option<Section>,
     is_debug_frame: bool,
-    /// Each function's start and the offset of its entry, in order.
+    /// Without a header: each function's start and the offset of its entry, in order.
     index: Vec<(u64, usize)>,
     unwinder: UnwinderNative<Rc<[u8]>, MayAllocateDuringUnwind>,
 }
@@ -61,6 +61,7 @@ pub struct Table {
 impl Table {
     /// `code` are the addresses that the table may describe.
     pub fn of_eh_frame(entries: Section, header: Option<Section>, code: Range<u64>) -> Self {
+        let header = header.filter(is_sound_header);
         let span =
             |(address, bytes): &Section| *address..address.saturating_add(bytes.len() as u64);
         let sections = ExplicitModuleSectionInfo {
@@ -90,6 +91,7 @@ impl Table {
         unwinder.add_module(Module::new(String::new(), code.clone(), code.start, sections));
         let mut table = Self { entries, header, is_debug_frame, index: Vec::new(), unwinder };
         table.index = match is_debug_frame {
+            _ if table.header.is_some() => Vec::new(),
             true => index(&table.debug_frame(), &table.bases()),
             false => index(&table.eh_frame(), &table.bases()),
         };
@@ -112,10 +114,21 @@ impl Table {
         section
     }
 
+    /// The offset of the entry for the last function that starts at or before `address`.
+    fn entry_before(&self, address: u64) -> Option<usize> {
+        let Some((header_address, header)) = &self.header else {
+            let before = self.index.partition_point(|&(start, _)| start <= address);
+            return self.index[..before].last().map(|&(_, entry)| entry);
+        };
+        let bases = self.bases().set_eh_frame_hdr(*header_address);
+        let header = EhFrameHdr::new(header, NativeEndian).parse(&bases, 8).ok()?;
+        let entry = header.table()?.lookup(address, &bases).ok()?.direct().ok()?;
+        entry.checked_sub(self.entries.0).map(|offset| offset as usize)
+    }
+
     /// `None` if the table does not cover `address`.
     pub fn rule_at(&self, address: u64) -> Option<Rule> {
-        let before = self.index.partition_point(|&(start, _)| start <= address);
-        let &(_, entry) = self.index[..before].last()?;
+        let entry = self.entry_before(address)?;
         match self.is_debug_frame {
             true => rule_at(&self.debug_frame(), &self.bases(), entry, address),
             false => rule_at(&self.eh_frame(), &self.bases(), entry, address),
@@ -154,6 +167,14 @@ impl Table {
         let header = self.header.as_ref().map(|header| loaded(header, bias));
         FrameLayout::from_tables(entries, header, address, memory)?.find_frame_pointer(sp, memory)
     }
+}
+
+/// Whether a header has a table of entries that fits into it. gimli trusts their number.
+fn is_sound_header((address, bytes): &Section) -> bool {
+    let bases = BaseAddresses::default().set_eh_frame_hdr(*address);
+    let header = EhFrameHdr::new(bytes, NativeEndian).parse(&bases, 8).ok();
+    let rows = header.and_then(|header| header.table()?.iter(&bases).size_hint().1);
+    rows.is_some_and(|rows| rows <= bytes.len())
 }
 
 fn index<'a, S: UnwindSection<Bytes<'a>>>(section: &S, bases: &BaseAddresses) -> Vec<(u64, usize)> {

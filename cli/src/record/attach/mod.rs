@@ -17,12 +17,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGTERM};
 use signal_hook::flag;
 
 use super::options::{Options, is_time};
 use super::results::Results;
 use crate::failure::{Failure, Result};
+use crate::interrupt::Interrupt;
 use crate::outside::Target;
 use crate::remote::{self, POLL_INTERVAL, Process};
 use crate::terminal::{self, Progress};
@@ -41,7 +42,7 @@ const EXEC_TIMEOUT: Duration = Duration::from_secs(1);
 pub fn record(target: Option<Target>, options: &Options, results: &mut Results<'_>) -> Result {
     let mut search = SocketSearch::new(target.clone());
     let mut found = search.new_processes()?;
-    let (stop, trace) = (stop_on_signals()?, results.needs_traces());
+    let ((interrupt, stop), trace) = (stop_on_signals()?, results.needs_traces());
     let sampling = Sampling::start(target.as_ref(), &found, options, trace)?;
     check(target.as_ref(), &found, &options.kinds, sampling.is_on())?;
     sampling.announce();
@@ -52,7 +53,10 @@ pub fn record(target: Option<Target>, options: &Options, results: &mut Results<'
         (NewProcessListeners::default(), Vec::<Arc<NewProcess>>::new());
     let began = Instant::now();
     let (mut searched, mut last_live) = (began, began);
-    while !stop.load(Relaxed) && options.time_limit.is_none_or(|limit| began.elapsed() < limit) {
+    while !interrupt.has_come()
+        && !stop.load(Relaxed)
+        && options.time_limit.is_none_or(|limit| began.elapsed() < limit)
+    {
         for process in found.drain(..) {
             listeners.follow(process.id);
             let new_process = announced.iter().find(|new_process| new_process.id == process.id);
@@ -107,7 +111,7 @@ pub fn record(target: Option<Target>, options: &Options, results: &mut Results<'
         }
     }
     stop.store(true, Relaxed);
-    drop((listeners, announced));
+    drop((interrupt, listeners, announced));
     progress.set("looking up names; another Ctrl-C gives up");
     let sampled = sampling.finish();
     recordings.into_iter().try_for_each(|recording| finished.add(recording))?;
@@ -124,18 +128,16 @@ fn progress_text(processes: usize, elapsed: Duration, limit: Option<Duration>) -
     format!("recording {processes} process{plural}: {seconds}s{of}; Ctrl-C stops and saves")
 }
 
-/// A flag that the first signal sets. A second Ctrl-C ends us at once.
-fn stop_on_signals() -> Result<Arc<AtomicBool>> {
-    let (stop, interrupted) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
-    let register = || {
-        flag::register_conditional_default(SIGINT, interrupted.clone())?;
-        flag::register(SIGINT, interrupted.clone())?;
-        [SIGINT, SIGTERM, SIGHUP]
-            .iter()
-            .try_for_each(|&one| flag::register(one, stop.clone()).map(drop))
-    };
-    register().map_err(|error| Failure::Failed(format!("cannot handle Ctrl-C: {error}")))?;
-    Ok(stop)
+/// Catches the first Ctrl-C, and gives a flag that the other signals which ask us to end set.
+fn stop_on_signals() -> Result<(Interrupt, Arc<AtomicBool>)> {
+    let stop = Arc::<AtomicBool>::default();
+    let register = |one| flag::register(one, stop.clone()).map(drop);
+    let interrupt =
+        [SIGTERM, SIGHUP].into_iter().try_for_each(register).and_then(|()| Interrupt::catch());
+    Ok((
+        interrupt.map_err(|error| Failure::Failed(format!("cannot handle Ctrl-C: {error}")))?,
+        stop,
+    ))
 }
 
 /// Fails if there is no process to record, or none offers one of the `kinds`. `has_sampler` is whether

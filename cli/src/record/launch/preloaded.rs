@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use stack_recorder_profile::internal::symbols::read_maps;
@@ -18,9 +18,8 @@ const LONGEST_VALIDITY: Duration = Duration::from_millis(250);
 /// The answers for processes that have ended are dropped once there are this many.
 const MAX_ANSWERS: usize = 4096;
 
+#[derive(Default)]
 pub struct PreloadedProcesses {
-    /// The session's.
-    folder: PathBuf,
     answers: HashMap<u32, Answer>,
 }
 
@@ -33,10 +32,6 @@ struct Answer {
 }
 
 impl PreloadedProcesses {
-    pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), answers: HashMap::new() }
-    }
-
     /// One that we cannot inspect counts as recorded, since we could not sample it either.
     pub fn contains(&mut self, process: u32) -> bool {
         let path = PathBuf::from(format!("/proc/{process}/exe"));
@@ -50,9 +45,7 @@ impl PreloadedProcesses {
         }
         let first_seen = known.map_or(now, |known| known.first_seen);
         let expires = now + ((now - first_seen) / PART_OF_AGE).min(LONGEST_VALIDITY);
-        let has_declined = self.folder.join(format!("{program}.declined")).exists();
-        let is_recorded =
-            !has_declined && program::preload_problem(&path).is_none() && has_library(process);
+        let is_recorded = program::preload_problem(&path).is_none() && has_library(process);
         if self.answers.len() >= MAX_ANSWERS {
             self.answers.retain(|_, answer| answer.expires > now);
         }

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use nix::NixPath;
 use nix::unistd::{AccessFlags, access, getgid, getuid};
-use object::elf::{ELFMAG, EM_AARCH64, EM_X86_64, FileHeader64};
+use object::elf::{DT_NEEDED, ELFMAG, EM_AARCH64, EM_X86_64, FileHeader64};
 use object::read::ReadCache;
-use object::read::elf::{FileHeader, ProgramHeader};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian, ReadRef};
 
 use crate::failure::{Failure, Result};
@@ -152,6 +152,32 @@ fn linking_problem(program: &Path) -> Option<String> {
         None if !is_loader() => {
             Some(format!("is statically linked, so nothing can be preloaded into it: {ADVICE}"))
         }
-        _ => None,
+        None => None,
+        Some(_) => runtime_problem(file),
     }
+}
+
+/// Explains the problem if the library could be loaded into this dynamic program, but not record it. The
+/// library's `unfit.rs` has the same list.
+fn runtime_problem(file: &ReadCache<File>) -> Option<String> {
+    let header = FileHeader64::<LittleEndian>::parse(file).ok()?;
+    let sections = header.sections(LittleEndian, file).ok()?;
+    let (entries, names) = sections.dynamic(LittleEndian, file).ok()??;
+    let names = sections.section(names).ok()?.data(LittleEndian, file).ok()?;
+    // The names of the libraries are in one table with those of the symbols.
+    let has =
+        |start: &str| names.split(|&byte| byte == 0).any(|it| it.starts_with(start.as_bytes()));
+    let why = match () {
+        () if has("__tsan_init") => {
+            "is built with ThreadSanitizer, which would report races in the profiler"
+        }
+        () if has("libasan.so") || has("libclang_rt.asan") => {
+            "has AddressSanitizer as a shared library: link it with -static-libasan"
+        }
+        () if entries.iter().all(|entry| entry.d_tag(LittleEndian) != DT_NEEDED) => {
+            "does not use the C library"
+        }
+        () => return None,
+    };
+    Some(why.into())
 }

@@ -87,7 +87,7 @@ impl Recorders {
         let (folder, library) = library::extract()?;
         let session = Session::new(&folder, &words, options.interval)?;
         if has_time_inside && options.sampler == SamplerChoice::Auto {
-            let mut preloaded = PreloadedProcesses::new(session.folder());
+            let mut preloaded = PreloadedProcesses::default();
             let is_preloaded: IsRecordedInside = Box::new(move |id| preloaded.contains(id));
             recorders.sampler = start(&[Method::Ptrace], Some(is_preloaded)).ok();
         }
@@ -116,7 +116,6 @@ impl Recorders {
     pub fn finish(self, results: &mut Results<'_>) -> Result<Report> {
         let mut report = Report { warnings: self.warnings, ..Report::default() };
         let method = self.sampler.as_ref().map(Sampler::method);
-        // The sampler goes first, since it looks into the session's folder.
         let has_outside = self.sampler.is_some_and(|sampler| results.add_sampled(sampler.finish()));
         if let Some((_, session)) = self.preload {
             let collected = session.end()?;

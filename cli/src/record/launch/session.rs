@@ -70,10 +70,6 @@ impl Session {
         Ok(Self { folder, recording, request })
     }
 
-    pub fn folder(&self) -> &Path {
-        self.folder.path()
-    }
-
     /// The value of [`VARIABLE`].
     pub fn request(&self) -> &OsString {
         &self.request

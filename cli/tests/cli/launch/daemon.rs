@@ -11,7 +11,7 @@ fn short_lived_children_of_a_daemon_are_recorded_from_their_start() {
     let folder = folder();
     folder.compile("daemon.c", "daemon", &[]);
     for output in ["stackrec.pb.gz", "all.pftrace"] {
-        let mut command = folder.command(&[STACKREC, "record", "--", "./daemon"]);
+        let mut command = folder.command(&[STACKREC, "record", INSIDE, "--", "./daemon"]);
         let mut first = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut orders = first.stdin.take().unwrap();
         let mut answers = BufReader::new(first.stdout.take().unwrap()).lines();

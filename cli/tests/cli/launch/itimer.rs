@@ -47,7 +47,7 @@ fn under_gvisor_the_warning_names_an_option_that_works() {
     folder.compile("itimer.c", "itimer", &[]);
     let record = |option| {
         let sandbox = ["runsc", "--root=runsc", "--network=none", "do", "--force-overlay=false"];
-        let command = [STACKREC, "record", option, "--", "./itimer"];
+        let command = [STACKREC, "record", INSIDE, option, "--", "./itimer"];
         let outcome = folder.outcome(&[&sandbox[..], &command].concat());
         assert!(outcome.status.success(), "{outcome:?}\n{}", folder.read("errors"));
         assert!(!outcome.out.contains(": -1"), "{outcome:?}");

@@ -1,4 +1,4 @@
-//! `stackrec record -- COMMAND`.
+//! `stackrec record -- COMMAND`, with the preload library.
 
 mod daemon;
 mod disk;
@@ -11,7 +11,7 @@ mod peak;
 mod programs;
 mod restarts;
 mod rust_locks;
-mod shell;
+pub mod shell;
 
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
@@ -24,6 +24,9 @@ use stack_recorder::Profile;
 use stack_recorder::profile::{GroupBy, Sample};
 
 use crate::{Folder, SOCKETS, STACKREC, support};
+
+/// Whether or not perf events are allowed.
+const INSIDE: &str = "--sampler=inside";
 
 const MEBIBYTE: i64 = 1 << 20;
 
@@ -66,7 +69,7 @@ impl Folder {
 
     fn record(&self, options: &[&str], command: &[&str]) -> Outcome {
         let _ = fs::remove_file(self.path("stackrec.pb.gz"));
-        self.outcome(&[&[STACKREC, "record"], options, &["--"], command].concat())
+        self.outcome(&[&[STACKREC, "record", INSIDE], options, &["--"], command].concat())
     }
 
     fn profile(&self) -> Profile {

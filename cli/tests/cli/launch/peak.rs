@@ -59,7 +59,7 @@ fn of_several_processes_the_largest_peak_is_printed_and_all_are_saved() {
 #[test]
 fn a_running_process_gets_the_rate_and_has_one_peak_however_often_it_pauses() {
     let folder = compiled();
-    let mut command = folder.command(&[STACKREC, "record", "--", "./peak", "wait"]);
+    let mut command = folder.command(&[STACKREC, "record", INSIDE, "--", "./peak", "wait"]);
     let mut first = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let input = first.stdin.take().unwrap();
     let id = BufReader::new(first.stdout.take().unwrap()).lines().next().unwrap().unwrap();

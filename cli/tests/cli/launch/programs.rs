@@ -147,7 +147,8 @@ fn redis_under_its_benchmark() {
     );
 }
 
-/// Without cgo, Go's threads have none of the C library's thread-local storage.
+/// Without cgo, Go's threads have none of the C library's thread-local storage, so the library must leave
+/// them alone.
 #[test]
 #[ignore = "needs go"]
 fn go_with_and_without_cgo() {
@@ -170,8 +171,9 @@ func main() {
         folder.write("main.go", source.replace("IMPORT", import));
         let build = [cgo, "CC=cc", "go", "build", "-buildmode=pie", "-o", "go-pie", "main.go"];
         support::run(Command::new("env").args(build).current_dir(&folder.0));
-        folder.record_unchanged(&["./go-pie"]);
-        let profile = folder.record_unchanged(&["./go-pie", "busy"]);
-        assert!(label_values(&profile, "process_name").contains("go-pie"), "{cgo}: {profile}");
+        let profile = folder.record_unchanged(&["sh", "-c", "./go-pie && ./go-pie busy"]);
+        let (names, errors) = (label_values(&profile, "process_name"), folder.read("errors"));
+        assert_eq!(names.contains("go-pie"), !import.is_empty(), "{cgo}: {profile}");
+        assert_eq!(errors.contains("does not use the C library"), import.is_empty(), "{errors}");
     }
 }

@@ -10,14 +10,14 @@ use super::*;
 /// Records a script that first prints its process's ID, and gives that.
 fn start(folder: &Folder, options: &[&str], script: &str) -> (Child, String) {
     let script = format!("echo $$; {script}");
-    let words = [&[STACKREC, "record"], options, &["--", "sh", "-c", &script]].concat();
+    let words = [&[STACKREC, "record", INSIDE], options, &["--", "sh", "-c", &script]].concat();
     let mut command = folder.command(&words);
     let mut stackrec = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let id = BufReader::new(stackrec.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
     (stackrec, id)
 }
 
-pub(super) fn wait_until(mut is_done: impl FnMut() -> bool) {
+pub fn wait_until(mut is_done: impl FnMut() -> bool) {
     let pause = || std::thread::sleep(Duration::from_millis(10));
     assert!((0..6000).any(|_| is_done() || (pause(), false).1), "a minute has passed");
 }
@@ -172,8 +172,8 @@ fn a_command_that_cannot_be_recorded_gets_a_message_and_no_profile() {
         fs::set_permissions(folder.path(name), Permissions::from_mode(0o755)).unwrap();
     }
     let mut cases = vec![
-        ("-- ./static", 1, "./static is statically linked"),
-        ("-- ./script", 1, "./script is run by ./static, which is statically linked"),
+        ("--sampler inside -- ./static", 1, "./static is statically linked"),
+        ("--kinds heap -- ./script", 1, "./script is run by ./static, which is statically linked"),
         ("-- ./orphan", 127, "its interpreter is not found"),
         ("-- ./missing", 127, "cannot run ./missing: it is not found"),
         ("-- static", 127, "static is not found in PATH: write ./static"),
@@ -188,7 +188,7 @@ fn a_command_that_cannot_be_recorded_gets_a_message_and_no_profile() {
         cases.push((
             "-- ./setuid",
             1,
-            "./setuid is setuid, so the loader preloads nothing into it: record a copy",
+            "./setuid is setuid, so it cannot be recorded: record a copy",
         ));
     }
     for (arguments, code, expected) in cases {
