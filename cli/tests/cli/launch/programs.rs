@@ -109,7 +109,14 @@ const pack = () => require('zlib').gzip(text, (_, bytes) => {
 });
 pack();";
     let profile = folder().record_unchanged(&["node", "-e", script]);
-    assert_rooted(&profile);
+    // From inside, a stack ends at generated code until the collector has seen that code's memory.
+    let ends_in_javascript = |sample: &Sample<'_>| {
+        let frames: Vec<_> = sample.frames().map(|frame| frame.name()).collect();
+        matches!(&frames[..], [.., last, root] if root == "[truncated]"
+            && (last.starts_with("[jit ") || last.starts_with("Builtins_")))
+    };
+    assert!(sum(&profile, "cpu", ends_in_javascript) < profile.total("cpu").unwrap() / 4);
+    assert_rooted(&profile.filter(|sample| !ends_in_javascript(&sample)));
     assert!(under(&profile, "wall", "node::Start") > 0 && under(&profile, "cpu", "deflate") > 0);
 }
 
