@@ -1,4 +1,4 @@
-//! What `stackrec record -- COMMAND` costs: at the start, and on a program that does little but
+//! What the preload library of `stackrec record` costs: at the start, and on a program that does little but
 //! allocate, beside heaptrack and gperftools. Needs Debian's python3, heaptrack and
 //! libgoogle-perftools4.
 
@@ -58,7 +58,7 @@ print('seconds', time.process_time())";
             ("`true`", &["true"][..], 101),
             ("A script that runs it 100 times", &["sh", "-c", script], 5),
         ] {
-            let recorded = [&[STACKREC, "record", "--"], command].concat();
+            let recorded = [&[STACKREC, "record", "--sampler=inside", "--"], command].concat();
             let [alone, ours] = interleaved(
                 rounds,
                 [&mut || milliseconds(command), &mut || milliseconds(&recorded)],
