@@ -39,6 +39,7 @@ pub fn threads(process: u32) -> Result<Profile, String> {
             recording.output.add_thread(who, place);
         }
     }
+    drop(mapped);
     let trace =
         recording.finish().map_err(|error| format!("cannot keep a trace: {error}; set TMPDIR"))?;
     let profile = Reader::new().read_from("the stacks", trace.ok_or_else(ended)?);

@@ -9,6 +9,8 @@ use stack_recorder::profile::{Line, Mapping, SymbolDetail, SymbolSource, Symbols
 
 const PATH: &str = "[kernel.kallsyms]";
 
+const ADDRESS_DIGITS: usize = 16;
+
 /// The list has no sizes. An address that is further than this from the symbol before it has no name.
 const LARGEST_FUNCTION: u64 = 1 << 20;
 
@@ -39,8 +41,9 @@ impl Table {
     /// A line is `ADDRESS TYPE NAME`, and may end in a tab and a module's name.
     fn parse(text: String) -> Self {
         let function = |line: &str| {
-            let (address, rest) = line.split_once(' ')?;
-            let name = rest.strip_prefix(['t', 'T', 'w', 'W'])?.split_ascii_whitespace().next()?;
+            let (address, rest) = line.split_at_checked(ADDRESS_DIGITS)?;
+            let [b' ', b't' | b'T' | b'w' | b'W', b' ', ..] = rest.as_bytes() else { return None };
+            let name = &rest[3..];
             let start = (name.as_ptr().addr() - text.as_ptr().addr()) as u32;
             // The addresses are zero for a reader who may not know them.
             let address = u64::from_str_radix(address, 16).ok().filter(|&it| it != 0)?;
@@ -51,11 +54,11 @@ impl Table {
         Self { text, functions }
     }
 
-    /// The name without a suffix that the compiler has added, such as `.isra.0` or `.cold`.
+    /// The name without its module, or a suffix that the compiler has added, such as `.isra.0` or `.cold`.
     fn name_at(&self, address: u64) -> Option<&str> {
         let before = self.functions.partition_point(|(start, _)| *start <= address);
         let (start, name) = self.functions[..before].last()?;
-        let name = self.text[name.start as usize..name.end as usize].split('.').next();
+        let name = self.text[name.start as usize..name.end as usize].split(['.', '\t']).next();
         name.filter(|_| address - start < LARGEST_FUNCTION)
     }
 

@@ -3,15 +3,20 @@
 //! A thread makes such a file known by mapping it as executable. Its name is `marker-….txt`, and each
 //! line is `START END NAME`, with times in nanoseconds on `CLOCK_MONOTONIC`.
 
-use std::fs::{self, File};
+use std::ffi::OsString;
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
+use nix::fcntl::{AtFlags, OFlag, openat};
+use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
 use stack_recorder_profile::internal::symbols::MapsEntry;
 
+use super::folders::{Folders, owner};
 use super::output::{Output, Who};
-use super::procfs::{self, Task};
+use super::procfs::Task;
 
 const MAX_FILES: usize = 1024;
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -22,7 +27,8 @@ pub struct MarkerFiles(Vec<MarkerFile>);
 
 struct MarkerFile {
     file: File,
-    path: PathBuf,
+    folder: Arc<File>,
+    name: OsString,
     who: Who,
 }
 
@@ -33,23 +39,30 @@ pub fn is_marker_file(path: &Path) -> bool {
 
 impl MarkerFiles {
     /// Adds the file that `task` has mapped, if that is a regular file of its user's.
-    pub fn add(&mut self, task: Task, who: Who, mapped: &MapsEntry) {
-        let user =
-            procfs::status(task.process).map_or(nix::unistd::geteuid().as_raw(), |it| it.user);
-        let is_right = |found: fs::Metadata| {
-            found.is_file() && found.ino() == mapped.inode && found.uid() == user
+    pub fn add(&mut self, task: Task, who: Who, mapped: &MapsEntry, folders: &mut Folders) {
+        let mut open = || {
+            let (user, folder) = (owner(task)?, folders.of(task, &mapped.path)?);
+            let is_right = |found: FileStat| {
+                let is_regular = found.st_mode & libc::S_IFMT == libc::S_IFREG;
+                is_regular && found.st_ino == mapped.inode && found.st_uid == user
+            };
+            let name = mapped.path.file_name()?;
+            // Opening a device may have effects, so this is checked before as well as after.
+            let is_new = self.0.iter().all(|known| !fstat(&known.file).is_ok_and(is_right));
+            fstatat(&folder, name, AtFlags::AT_SYMLINK_NOFOLLOW)
+                .ok()
+                .filter(|&it| is_new && is_right(it))?;
+            let flags = OFlag::O_CLOEXEC | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
+            let file = File::from(openat(&folder, name, flags, Mode::empty()).ok()?);
+            fstat(&file).is_ok_and(is_right).then(|| MarkerFile {
+                file,
+                folder,
+                name: name.into(),
+                who,
+            })
         };
-        let open = |path: PathBuf| {
-            path.symlink_metadata().is_ok_and(is_right).then_some(())?;
-            let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-            let file = File::options().read(true).custom_flags(flags).open(&path).ok()?;
-            file.metadata().is_ok_and(is_right).then_some(MarkerFile { file, path, who })
-        };
-        let is_known = |known: &MarkerFile| known.file.metadata().is_ok_and(is_right);
-        if self.0.len() < MAX_FILES && !self.0.iter().any(is_known) {
-            let in_root = procfs::in_root_of(task.thread, &mapped.path);
-            self.0.extend(open(mapped.path.clone()).or_else(|| open(in_root)));
-        }
+        let file = if self.0.len() < MAX_FILES { open() } else { None };
+        self.0.extend(file);
     }
 
     /// Records the markers that had begun by the time `end`.
@@ -67,10 +80,11 @@ impl MarkerFiles {
 
     /// Deletes the files, unless others have taken their places.
     pub fn remove(&self) {
-        let identity = |found: fs::Metadata| (found.dev(), found.ino());
-        for MarkerFile { file, path, .. } in &self.0 {
-            if path.symlink_metadata().map(identity).ok() == file.metadata().map(identity).ok() {
-                let _ = fs::remove_file(path);
+        let identity = |found: FileStat| (found.st_dev, found.st_ino);
+        for MarkerFile { file, folder, name, .. } in &self.0 {
+            let at_path = fstatat(folder, &**name, AtFlags::AT_SYMLINK_NOFOLLOW);
+            if at_path.map(identity) == fstat(file).map(identity) {
+                let _ = unlinkat(folder, &**name, UnlinkatFlags::NoRemoveDir);
             }
         }
     }

@@ -13,10 +13,12 @@
 //! | `recording` | Turns a process's registers and memory into a stack |
 //! | `unwind` | Walks a stack through a process's mappings, files and tables |
 //! | `generated`, `marker_files`, `kernel` | Name JIT frames, read markers, and name the kernel's frames |
+//! | `folders` | Opens the folders of those files, in whichever container |
 //! | `running_time` | Holds the time that a thread has run since its last sample |
 //! | `output` | Interns stacks, and writes the trace |
 
 mod dump;
+mod folders;
 mod generated;
 mod kernel;
 mod marker_files;
@@ -43,7 +45,7 @@ pub use dump::threads;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use procfs::cgroup_members;
 use recording::Recording;
-pub use request::{IsRecordedInside, Method, Request, Settings, Target};
+pub use request::{COMMAND_VARIABLE, IsRecordedInside, Method, Request, Settings, Target};
 
 use crate::failure::{Failure, Result};
 
@@ -153,8 +155,7 @@ fn run(
 ) {
     loop {
         let pause = sampling.poll(recording);
-        recording.record_jit_markers();
-        recording.close_unused_files();
+        recording.tidy();
         process_count.store(sampling.process_count(), Relaxed);
         match commands.recv_timeout(pause) {
             Ok(command) => sampling.follow(command),

@@ -1,9 +1,11 @@
 //! What both methods of sampling share: the processes' mappings, the way from registers to a stack with
 //! names, and the output.
 
+use std::cell::{RefCell, RefMut};
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
@@ -15,6 +17,7 @@ use stack_recorder_profile::internal::generated::GeneratedCode;
 use stack_recorder_profile::internal::path_to_text;
 use stack_recorder_profile::internal::symbols::{MapsEntry, read_maps, symbolize_from_open_files};
 
+use super::folders::Folders;
 use super::generated::Generated;
 use super::kernel::{self, KernelSymbols};
 use super::marker_files::{MarkerFiles, is_marker_file};
@@ -33,8 +36,7 @@ const FILE_IDLE_TIME: u64 = 5_000_000_000;
 pub struct Process {
     pub id: ProcessId,
     pub space: AddressSpace,
-    /// An index into [`Recording::generated`], once the process has such code.
-    generated: Option<usize>,
+    generated: Option<Rc<RefCell<Generated>>>,
 }
 
 pub struct Recording {
@@ -46,7 +48,12 @@ pub struct Recording {
     pub is_recorded_inside: Option<IsRecordedInside>,
     files: Files,
     files_checked: u64,
-    generated: Vec<Generated>,
+    /// That of each live process, and of each other that is still needed.
+    generated: Vec<Rc<RefCell<Generated>>>,
+    ended_generated: Vec<Generated>,
+    folders: Folders,
+    /// What the children of this process had used before the recording. It outlasts an `exec`.
+    earlier_commands_cpu: u64,
     marker_files: MarkerFiles,
     frames: Vec<Frame>,
 }
@@ -64,6 +71,9 @@ impl Recording {
             files: Files::default(),
             files_checked: now(),
             generated: Vec::new(),
+            ended_generated: Vec::new(),
+            folders: Folders::default(),
+            earlier_commands_cpu: commands_cpu(),
             marker_files: MarkerFiles::default(),
             frames: Vec::new(),
         }
@@ -110,11 +120,15 @@ impl Recording {
     /// Adds an executable mapping that `task` has made.
     pub fn map(&mut self, process: &mut Process, task: Task, mapped: &MapsEntry) {
         if is_marker_file(&mapped.path) {
-            let who = self.thread_for_markers(process, task);
-            return self.marker_files.add(task, who, mapped);
+            let who = self.find_thread_or_process(process, task);
+            return self.marker_files.add(task, who, mapped, &mut self.folders);
         }
         if GeneratedCode::is_jitdump(&mapped.path) {
-            return self.generated(process, task).add_jitdump(task, &mapped.path);
+            return self.generated(process, task).add_jitdump(
+                task,
+                &mapped.path,
+                &mut self.folders,
+            );
         }
         if mapped.addresses.is_empty() || mapped.path.as_os_str() == "[vsyscall]" {
             return;
@@ -145,7 +159,8 @@ impl Recording {
         }
     }
 
-    fn thread_for_markers(&mut self, process: &Process, task: Task) -> Who {
+    /// A thread that has ended already gets the name of its process.
+    pub fn find_thread_or_process(&mut self, process: &Process, task: Task) -> Who {
         self.find_thread(process, task).unwrap_or_else(|| {
             let name =
                 String::from_utf8_lossy(&self.output.command_line(process.id)[0]).into_owned();
@@ -157,16 +172,16 @@ impl Recording {
         })
     }
 
-    fn generated(&mut self, process: &mut Process, task: Task) -> &mut Generated {
-        let index = process.generated.unwrap_or_else(|| {
-            let who = self.thread_for_markers(process, Task::main_thread(task.process));
-            let mut generated = Generated::new(task, who);
+    fn generated<'a>(&mut self, process: &'a mut Process, task: Task) -> RefMut<'a, Generated> {
+        let generated = process.generated.take().unwrap_or_else(|| {
+            let who = self.find_thread_or_process(process, Task::main_thread(task.process));
+            let mut generated = Generated::new(task, who, &mut self.folders);
             process.space.files().for_each(|file| generated.code.note_mapped_file(&file.path));
-            self.generated.push(generated);
-            self.generated.len() - 1
+            let generated = Rc::new(RefCell::new(generated));
+            self.generated.push(generated.clone());
+            generated
         });
-        process.generated = Some(index);
-        &mut self.generated[index]
+        process.generated.insert(generated).borrow_mut()
     }
 
     /// Walks the stack of a thread that `/proc` has just shown to be blocked. `None` if it is not.
@@ -202,11 +217,8 @@ impl Recording {
             match process.space.at(address).map(|(_, region)| region.file.is_some()) {
                 Some(true) => frames.push(self.frame_in_file(process, address)),
                 Some(false) => {
-                    self.generated(process, task);
-                    let generated = process.generated.map(|index| &mut self.generated[index]);
-                    frames.extend(
-                        generated.map(|it| it.frame(address, time, &mut self.output.stacks)),
-                    );
+                    let mut generated = self.generated(process, task);
+                    frames.push(generated.frame(address, time, &mut self.output.stacks));
                 }
                 // In the middle of an `exec`, the registers are still those of the old program.
                 None if !kernel.is_empty() => {}
@@ -245,38 +257,44 @@ impl Recording {
     /// Records the CPU time that the kernel has charged to the commands that we have waited for, and that
     /// no thread was seen to use. `who` gets it.
     pub fn add_unseen_cpu_of_commands(&mut self, who: Who) {
-        let Ok(usage) = getrusage(UsageWho::RUSAGE_CHILDREN) else { return };
-        let charged = (usage.user_time() + usage.system_time()).num_nanoseconds() as u64;
-        let (unseen, stack) = (
-            charged.saturating_sub(self.output.cpu_time()),
-            self.output.stacks.note(ENDED_THREADS),
-        );
+        let unseen =
+            commands_cpu().saturating_sub(self.earlier_commands_cpu + self.output.cpu_time());
+        let stack = self.output.stacks.note(ENDED_THREADS);
         self.output.add_cpu(who, stack, unseen, When::Before(now()));
     }
 
-    pub fn close_unused_files(&mut self) {
+    /// Does what is due after each poll.
+    pub fn tidy(&mut self) {
+        // A perf map has no times, so its markers are only as exact as this is frequent.
+        for generated in self.generated.iter().filter(|_| self.settings.jit_markers) {
+            generated.borrow_mut().record_loads(&mut self.output);
+        }
+        let ended = self.generated.extract_if(.., |generated| Rc::strong_count(generated) == 1);
+        let ended = ended.filter_map(Rc::into_inner).map(RefCell::into_inner);
+        self.ended_generated
+            .extend(ended.filter(|it| it.has_frames() || self.settings.unlink_aux_files));
         if now() - self.files_checked >= FILE_IDLE_TIME {
             self.files_checked = now();
             self.files.close_unused();
+            self.folders.close_unused();
         }
     }
 
-    /// Records a marker for each new function of generated code, if those are wanted. A perf map has no
-    /// times, so its markers are only as exact as this is frequent.
-    pub fn record_jit_markers(&mut self) {
-        for generated in self.generated.iter_mut().filter(|_| self.settings.jit_markers) {
-            generated.refresh();
-            generated.record_loads(&mut self.output);
-        }
-    }
-
-    /// The trace, with names. `None` if it would have no sample.
+    /// The trace, with names. `None` if it would have no sample. Every [`Process`] must have been dropped.
     pub fn finish(mut self) -> io::Result<Option<File>> {
         let end = now();
-        self.record_jit_markers();
+        self.tidy();
         self.marker_files.record(end, &mut self.output);
-        let Self { output, mut kernel, files, mut generated, marker_files, settings, .. } = self;
-        generated.retain(|it| it.has_frames() || settings.unlink_aux_files);
+        let Self {
+            output,
+            mut kernel,
+            files,
+            ended_generated: mut generated,
+            marker_files,
+            settings,
+            ..
+        } = self;
+
         generated.iter_mut().for_each(Generated::refresh);
         let trace = output.finish(end, |profile: &mut Profile| {
             symbolize_from_open_files(profile, |mapping| files.file_of(mapping));
@@ -291,4 +309,10 @@ impl Recording {
         }
         trace
     }
+}
+
+/// The CPU time of the children that this process has waited for, and of those that they have.
+fn commands_cpu() -> u64 {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN);
+    usage.map_or(0, |usage| (usage.user_time() + usage.system_time()).num_nanoseconds() as u64)
 }

@@ -3,6 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+/// With ptrace, a command's environment must have this, with our process ID as its value. It shows whose
+/// descendant a daemon is.
+pub const COMMAND_VARIABLE: &str = "STACKREC_PARENT";
+
 /// The processes to sample.
 #[derive(Clone, Debug)]
 pub enum Target {

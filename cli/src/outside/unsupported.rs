@@ -5,7 +5,7 @@ mod request;
 
 use std::fs::File;
 
-pub use request::{IsRecordedInside, Method, Request, Settings, Target};
+pub use request::{COMMAND_VARIABLE, IsRecordedInside, Method, Request, Settings, Target};
 use stack_recorder::Profile;
 
 use crate::failure::Result;

@@ -103,7 +103,9 @@ impl Options {
             _ if self.heap_rate.is_some() && !self.wants(BuiltIn::Heap) => {
                 "--heap-rate is for heap, which is not recorded: add --kinds heap".into()
             }
-            Some(option) if !self.wants_time() => format!("{option} needs --kinds wall or cpu"),
+            Some(option) if self.time_kinds().is_empty() => {
+                format!("{option} needs --kinds wall or cpu")
+            }
             Some(option) if self.methods().is_empty() => format!("{option} needs --sampler perf"),
             _ => return Ok(()),
         };
@@ -114,8 +116,9 @@ impl Options {
         self.kinds.iter().any(|wanted| wanted == kind.name() || wanted == "all")
     }
 
-    pub fn wants_time(&self) -> bool {
-        self.wants(BuiltIn::Wall) || self.wants(BuiltIn::Cpu)
+    pub fn time_kinds(&self) -> Vec<&'static str> {
+        let kinds = [BuiltIn::Wall, BuiltIn::Cpu].into_iter();
+        kinds.filter(|&kind| self.wants(kind)).map(BuiltIn::name).collect()
     }
 
     /// An option that was given and that rules out sampling time from inside.
@@ -133,7 +136,7 @@ impl Options {
     /// The methods by which time may be sampled from outside, the best first.
     pub fn methods(&self) -> &'static [Method] {
         match self.sampler.methods() {
-            _ if !self.wants_time() => &[],
+            _ if self.time_kinds().is_empty() => &[],
             [Method::Perf, ..] if self.cswitch_markers => &[Method::Perf],
             _ if self.cswitch_markers => &[],
             methods => methods,

@@ -262,3 +262,19 @@ fn a_recording_gets_its_names_from_debuginfod() {
         assert!(folder.path(&format!("cache/debuginfod_client/{id}/debuginfo")).exists());
     }
 }
+
+#[test]
+fn ctrl_c_ends_a_download_and_not_the_command() {
+    let ((folder, _), server) = (folder_with_profile(&[ID]), Mock::start(Vec::new(), true));
+    let mut command = Command::new(STACKREC);
+    folder.prepare(command.args(["top", "bare.pb.gz"])).env("XDG_CACHE_HOME", folder.path("cache"));
+    command.env("HOME", folder.0.path()).env("DEBUGINFOD_URLS", &server.url);
+    let stackrec = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    server.requests.recv_timeout(Duration::from_secs(60)).unwrap();
+    // SAFETY: no memory is involved, and the child has not been waited for.
+    assert_eq!(unsafe { libc::kill(stackrec.id() as i32, libc::SIGINT) }, 0);
+    let output = stackrec.wait_with_output().unwrap();
+    let [out, err] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    assert!(output.status.success() && out.contains("samples: 1"), "{out}{err}");
+    assert!(err.contains("no more debug files"), "{err}");
+}

@@ -6,7 +6,7 @@ use std::path::Path;
 use object::{CompressionFormat, ObjectSection};
 
 use super::binary::{Binary, debug_sections};
-use super::compression::unpack;
+use super::compression::unpack_once;
 use super::locate::Files;
 
 /// The unpacked `.debug_frame` of `file`, which is or was at `path`, or of its debug file.
@@ -17,7 +17,7 @@ pub fn debug_frame(path: &Path, file: &File) -> Option<Vec<u8>> {
         let section = debug_sections(&elf, ".debug_frame").next()?.compressed_data().ok()?;
         match section.format {
             CompressionFormat::None => Some(section.data.to_vec()),
-            _ => Some(unpack(section).ok()?.0.to_vec()),
+            _ => Some(unpack_once(section).ok()?.to_vec()),
         }
     })
 }

@@ -17,7 +17,7 @@ use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
 use super::record::{self, Record, SAMPLE_FIELDS};
-use super::ring::Ring;
+use super::ring::{Ring, Taken};
 use crate::outside::Settings;
 use crate::outside::unwind::arch;
 
@@ -39,7 +39,7 @@ const RING_BYTES: usize = 2 << 20;
 
 /// The limits for the ring of the clock's samples, and for any ring where little memory may be locked.
 const LARGEST_RING_BYTES: usize = 16 << 20;
-const SMALLEST_RING_BYTES: usize = 128 << 10;
+const SMALLEST_RING_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Role {
@@ -76,7 +76,6 @@ struct Buffer {
     ring: Ring,
     role: Role,
     cpu: u32,
-    is_full: bool,
 }
 
 pub struct Events {
@@ -156,7 +155,7 @@ impl Events {
                 self.others.push(event);
             } else {
                 let ring = Ring::new(event, self.ring_bytes(role)).map_err(Failure::Map)?;
-                self.buffers.push(Buffer { ring, role, cpu, is_full: false });
+                self.buffers.push(Buffer { ring, role, cpu });
             }
         }
         Ok(())
@@ -165,7 +164,9 @@ impl Events {
     fn ring_bytes(&self, role: Role) -> usize {
         let speedup = Duration::from_millis(10).div_duration_f64(self.interval) as usize;
         let factor = if role == Role::Clock { speedup.next_power_of_two() } else { 1 };
-        (RING_BYTES * factor).min(LARGEST_RING_BYTES) / self.shrinkage
+        let bytes = (RING_BYTES * factor).min(LARGEST_RING_BYTES) / self.shrinkage;
+        // With room for fewer records, it would always seem full.
+        bytes.max((2 * role.largest_record()).next_power_of_two())
     }
 
     fn attributes(&self, role: Role, scope: Scope<'_>) -> perf_event_attr {
@@ -220,17 +221,23 @@ impl Events {
     pub fn read(&mut self, until: u64, mut handle: impl FnMut(Option<Record<'_>>, Origin)) {
         let mut next = BinaryHeap::new();
         for (index, buffer) in self.buffers.iter_mut().enumerate() {
-            buffer.is_full = buffer.ring.refresh() < buffer.role.largest_record();
+            buffer.ring.refresh(buffer.role.largest_record());
             next.extend(buffer.ring.next_time().map(|time| Reverse((time, index))));
         }
         while let Some(Reverse((time, index))) = next.pop().filter(|first| first.0.0 <= until) {
-            let Buffer { ring, role, cpu, is_full } = &mut self.buffers[index];
-            let Some((words, following)) = ring.read(&mut self.scratch) else { continue };
-            let precedes_gap = *is_full && following.is_none();
+            let Buffer { ring, role, cpu } = &mut self.buffers[index];
+            let Some(Taken { words, precedes_gap, next_time }) = ring.read(&mut self.scratch)
+            else {
+                continue;
+            };
             handle(record::parse(words), Origin { role: *role, cpu: *cpu, time, precedes_gap });
-            next.extend(following.map(|time| Reverse((time, index))));
+            next.extend(next_time.map(|time| Reverse((time, index))));
         }
-        self.buffers.iter_mut().for_each(|buffer| buffer.ring.release());
+        for Buffer { ring, role, .. } in &mut self.buffers {
+            // It may have filled up meanwhile.
+            ring.refresh(role.largest_record());
+            ring.release();
+        }
     }
 }
 

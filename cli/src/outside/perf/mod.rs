@@ -44,14 +44,15 @@ use super::{Sampling, Target};
 /// long before its files are opened.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(10));
 
-/// No record says that a process has entered or left a cgroup, so its members are listed this often.
-const CGROUP_LISTING_INTERVAL: u64 = 250_000_000;
+/// No record says that a process has entered or left a cgroup, so the members are checked this often.
+const MEMBERS_CHECK_INTERVAL: u64 = 250_000_000;
 
 struct PerfSampling {
     events: Events,
     reader: Reader,
     target: Target,
-    listed: u64,
+    /// When the members were last checked.
+    checked: u64,
 }
 
 /// Handles the records.
@@ -78,7 +79,7 @@ pub fn start(target: &Target, recording: &mut Recording) -> io::Result<Box<dyn S
     let began = recording.output.begin();
     let mut reader = Reader { began, ..Reader::default() };
     reader.tasks.is_of_command = matches!(target, Target::Command);
-    let mut sampling = PerfSampling { events, reader, target: target.clone(), listed: began };
+    let mut sampling = PerfSampling { events, reader, target: target.clone(), checked: began };
     if !matches!(target, Target::Command) {
         sampling.list_members(began, recording);
         read_waits(&mut sampling.reader.tasks, true, recording);
@@ -122,7 +123,6 @@ impl PerfSampling {
                 && (thread.state == State::Unknown || thread.task.usage().is_ok())
         };
         tasks.end_where(time, &mut recording.output, has_left);
-        self.listed = time;
     }
 
     /// Learns from `/proc` what the lost records would have told.
@@ -140,7 +140,7 @@ impl PerfSampling {
             thread.lose_samples(time, &mut recording.output);
         }
         self.list_members(time, recording);
-        self.reader.tasks.read_mappings(recording);
+        self.reader.tasks.doubt_mappings();
     }
 }
 
@@ -150,10 +150,12 @@ impl Sampling for PerfSampling {
         for thread in self.reader.tasks.threads.values_mut().filter(|it| it.is_check_due()) {
             thread.check_clock(until, &mut recording.output);
         }
-        if matches!(self.target, Target::Cgroup(_))
-            && until - self.listed >= CGROUP_LISTING_INTERVAL
-        {
-            self.list_members(until, recording);
+        if until.saturating_sub(self.checked) >= MEMBERS_CHECK_INTERVAL {
+            self.checked = until;
+            self.reader.tasks.end_missing(until, &mut recording.output);
+            if let Target::Cgroup(_) = self.target {
+                self.list_members(until, recording);
+            }
         }
         read_waits(&mut self.reader.tasks, false, recording);
         recording.settings.interval.clamp(PAUSES.0, PAUSES.1)
@@ -198,7 +200,7 @@ impl Reader {
                 {
                     thread.lose_samples(time, &mut recording.output);
                 }
-                self.tasks.end(task.thread, time, &mut recording.output);
+                self.tasks.exit(task.thread, time, &mut recording.output);
             }
             Some(Record::Rename { task, name, is_exec }) => {
                 let name = String::from_utf8_lossy(name);
@@ -243,7 +245,7 @@ impl Reader {
         (cpu, time): (u32, u64),
         recording: &mut Recording,
     ) {
-        let Some((entry, thread)) = self.tasks.get(task, time, recording) else { return };
+        let Some((_, thread)) = self.tasks.get(task, time, recording) else { return };
         let output = &mut recording.output;
         let next = match is_preempted {
             None => State::Running(cpu),
@@ -254,9 +256,7 @@ impl Reader {
             thread.lose_samples(time, output);
         }
         let (before, since) = (thread.state, thread.since);
-        if entry.is_kernel && is_preempted.is_none() && matches!(before, State::Blocked(_)) {
-            thread.since = time;
-        }
+
         if thread.switch(next, cpu, time, output) && recording.settings.switch_markers {
             match (before, next) {
                 (State::Blocked(_), State::Running(_)) => {
@@ -281,13 +281,16 @@ impl Reader {
         let Some((entry, thread)) = self.tasks.get(task, time.max(self.began), recording) else {
             return;
         };
-        if time < self.began || (entry.is_kernel && role == Role::Waits) {
+        if time < self.began || (thread.is_kernel && role == Role::Waits) {
             return;
+        }
+        if std::mem::take(&mut entry.has_stale_mappings) {
+            recording.read_mappings(&mut entry.process, task);
         }
         let (space, walk) = (&entry.process.space, &mut recording.walk);
         let copy = Stack::Copy(sample.registers.map_or(0, |leaf| leaf.sp), sample.stack);
         let memory = &mut Memory::new(task.thread, space, copy);
-        walk.begin(sample.registers.filter(|_| !entry.is_kernel), memory);
+        walk.begin(sample.registers.filter(|_| !thread.is_kernel), memory);
         walk.complete_go(sample.user, memory);
         let is_cut = walk.end == End::BeyondCopy;
         if is_cut {

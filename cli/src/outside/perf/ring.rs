@@ -26,6 +26,17 @@ pub struct Ring {
     /// The unread records as of the last [`refresh`](Self::refresh), counted in words.
     tail: u64,
     head: u64,
+    /// What the kernel knows as `data_tail`.
+    released: u64,
+    /// Where the ring was last found full, so that records may be missing from there on.
+    gap: u64,
+}
+
+/// A record, and what follows it.
+pub struct Taken<'a> {
+    pub words: &'a [u64],
+    pub precedes_gap: bool,
+    pub next_time: Option<u64>,
 }
 
 impl Ring {
@@ -33,7 +44,7 @@ impl Ring {
     pub fn new(event: OwnedFd, bytes: usize) -> io::Result<Self> {
         let page = sysconf(SysconfVar::PAGE_SIZE)?.ok_or(io::ErrorKind::Unsupported)? as usize;
         let map = MmapOptions::new().len(page + bytes).map_raw(&event)?;
-        Ok(Self { event, map, capacity: bytes / 8, tail: 0, head: 0 })
+        Ok(Self { event, map, capacity: bytes / 8, tail: 0, head: 0, released: 0, gap: 0 })
     }
 
     pub fn event(&self) -> BorrowedFd<'_> {
@@ -46,14 +57,18 @@ impl Ring {
         unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset).cast()) }
     }
 
-    /// Sees the records that have been written so far. Returns how many bytes are still free.
-    pub fn refresh(&mut self) -> usize {
+    /// Sees the records that have been written so far, and notes a gap after them if fewer bytes than
+    /// `largest_record` are free.
+    pub fn refresh(&mut self, largest_record: usize) {
         self.head = self.counter(offset_of!(perf_event_mmap_page, data_head)).load(Acquire) / 8;
-        self.capacity.saturating_sub((self.head - self.tail) as usize) * 8
+        if self.capacity.saturating_sub((self.head - self.released) as usize) * 8 < largest_record {
+            self.gap = self.head;
+        }
     }
 
     /// Lets the kernel overwrite the records that have been read.
     pub fn release(&mut self) {
+        self.released = self.tail;
         self.counter(offset_of!(perf_event_mmap_page, data_tail)).store(self.tail * 8, Release);
     }
 
@@ -80,18 +95,19 @@ impl Ring {
         first.get(at).or_else(|| second.get(at - first.len())).copied()
     }
 
-    /// Takes the next record, and gives the time of the one after it too. A record that wraps around
-    /// the end is put together in `scratch`.
-    pub fn read<'a>(&'a mut self, scratch: &'a mut Vec<u64>) -> Option<(&'a [u64], Option<u64>)> {
+    /// Takes the next record. One that wraps around the end is put together in `scratch`.
+    pub fn read<'a>(&'a mut self, scratch: &'a mut Vec<u64>) -> Option<Taken<'a>> {
         let length = Header::of(*self.words(self.tail, self.head).0.first()?).words.max(1);
         let (tail, head) = (self.tail, self.head);
         self.tail = head.min(tail + length as u64);
         let (first, second) = self.words(tail, self.tail);
-        if second.is_empty() {
-            return Some((first, self.next_time()));
-        }
-        scratch.clear();
-        scratch.extend(first.iter().chain(second));
-        Some((scratch, self.next_time()))
+        let words = if second.is_empty() {
+            first
+        } else {
+            scratch.clear();
+            scratch.extend(first.iter().chain(second));
+            scratch
+        };
+        Some(Taken { words, precedes_gap: self.tail == self.gap, next_time: self.next_time() })
     }
 }

@@ -1,6 +1,11 @@
 //! The processes and threads that are being sampled, as the records and `/proc` show them.
 
+use std::collections::hash_map;
+
 use foldhash::{HashMap, HashSet};
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use stack_recorder::internal::time::Activity;
 
 use super::thread::{State, Thread, Wait};
@@ -11,11 +16,20 @@ use crate::outside::recording::{Process, Recording};
 /// The processor of a thread that `/proc` shows running, until its first record.
 const ANY_CPU: u32 = u32::MAX;
 
+/// The parent of the kernel's threads.
+const KTHREADD: u32 = 2;
+
 pub struct Entry {
     pub process: Process,
-    /// A thread of the kernel sleeps in no code of the user's, so its waits are left out.
-    pub is_kernel: bool,
+    /// Whether records of its mappings may have been lost.
+    pub has_stale_mappings: bool,
     threads: usize,
+}
+
+impl Entry {
+    fn new(process: Process) -> Self {
+        Self { process, has_stale_mappings: false, threads: 0 }
+    }
 }
 
 #[derive(Default)]
@@ -24,6 +38,9 @@ pub struct Tasks {
     pub threads: HashMap<u32, Thread>,
     /// The processes whose records are ignored: this one, and those that record themselves.
     ignored: HashSet<u32>,
+    /// The threads whose end has been reported, and that may still exist. Events that belong to a
+    /// processor go on reporting them for a moment.
+    exiting: HashSet<u32>,
     /// The first thread of all.
     pub first: Option<Who>,
     /// Whether a process that first shows by its `exec` has only just been forked.
@@ -75,40 +92,40 @@ impl Tasks {
         clock: Option<u64>,
         recording: &mut Recording,
     ) -> Option<()> {
-        if self.is_ignored(task, recording) {
+        if self.is_ignored(task, recording) || self.exiting.contains(&task.thread) {
             return None;
         }
-        let status =
-            procfs::status(task.thread).filter(|it| it.process == task.process && !it.is_dead)?;
-        if !self.processes.contains_key(&task.process) {
-            let is_kernel = !status.has_memory;
-            // A process that is exiting has given up its memory too.
-            if is_kernel && status.parent > 2 {
-                return None;
-            }
-            let process = recording.find_process(task)?;
-            self.processes.insert(task.process, Entry { process, is_kernel, threads: 0 });
+        let status = procfs::status(task.thread);
+        let status = status.filter(|it| it.process == task.process && !it.is_dead)?;
+        // A thread that is exiting has no memory either.
+        let is_kernel = !status.has_memory;
+        if is_kernel && task.process != KTHREADD && status.parent != KTHREADD {
+            return None;
         }
-        let process = &self.processes[&task.process].process;
-        let unnamed = Who {
-            process: process.id,
-            thread: task.thread,
-            name: recording.output.stacks.add_text(""),
+        let entry = match self.processes.entry(task.process) {
+            hash_map::Entry::Occupied(known) => known.into_mut(),
+            hash_map::Entry::Vacant(place) => {
+                place.insert(Entry::new(recording.find_process(task)?))
+            }
         };
-        let who = recording.find_thread(process, task).unwrap_or(unnamed);
-        self.add(Thread::new(task, who, (present_state(task), time), clock));
+        let who = recording.find_thread_or_process(&entry.process, task);
+        let mut thread = Thread::new(task, who, (present_state(task), time), clock);
+        thread.is_kernel = is_kernel;
+        self.add(thread);
         Some(())
     }
 
     fn add(&mut self, thread: Thread) {
         self.first.get_or_insert(thread.who);
         self.processes.entry(thread.task.process).and_modify(|entry| entry.threads += 1);
+        self.exiting.remove(&thread.task.thread);
         self.threads.insert(thread.task.thread, thread);
     }
 
     pub fn fork(&mut self, task: Task, parent: Task, time: u64, recording: &mut Recording) {
         // The thread may have been found in `/proc` already, or its ID be that of one whose end was lost.
         self.end(task.thread, time, &mut recording.output);
+        self.exiting.remove(&task.thread);
         if self.is_ignored(task, recording) {
             return;
         }
@@ -116,15 +133,19 @@ impl Tasks {
             self.find(task, time, Some(0), recording);
             return;
         };
-        let mut who = Who { thread: task.thread, ..thread.who };
+        let (mut who, is_kernel) = (Who { thread: task.thread, ..thread.who }, thread.is_kernel);
         if task.process != parent.process {
-            let (process, is_kernel) =
-                (recording.fork(&entry.process, task.process), entry.is_kernel);
-            who.process = process.id;
-            self.end_process(task.process, time, &mut recording.output);
-            self.processes.insert(task.process, Entry { process, is_kernel, threads: 0 });
+            let process = recording.fork(&entry.process, task.process);
+            let entry = Entry { process, threads: 0, ..*entry };
+            who.process = entry.process.id;
+            if self.processes.contains_key(&task.process) {
+                self.end_process(task.process, time, &mut recording.output);
+            }
+            self.processes.insert(task.process, entry);
         }
-        self.add(Thread::new(task, who, (State::Runnable, time), Some(0)));
+        let mut thread = Thread::new(task, who, (State::Runnable, time), Some(0));
+        thread.is_kernel = is_kernel;
+        self.add(thread);
     }
 
     /// The process of `task` runs another program from now on, and has no other thread.
@@ -157,26 +178,42 @@ impl Tasks {
         let mut thread =
             kept.unwrap_or_else(|| Thread::new(task, who, (State::Running(cpu), time), clock));
         thread.flush(time, true, &mut recording.output);
-        thread.who = who;
-        self.processes.insert(task.process, Entry { process, is_kernel: false, threads: 0 });
+        (thread.who, thread.is_kernel) = (who, false);
+        self.processes.insert(task.process, Entry::new(process));
         self.add(thread);
     }
 
-    pub fn end(&mut self, id: u32, time: u64, output: &mut Output) {
+    /// Takes the record of a thread's end.
+    pub fn exit(&mut self, id: u32, time: u64, output: &mut Output) {
+        self.exiting.insert(id);
+        self.end(id, time, output);
+    }
+
+    fn end(&mut self, id: u32, time: u64, output: &mut Output) {
         let Some(mut thread) = self.threads.remove(&id) else { return };
-        let entry = self.processes.get_mut(&thread.task.process);
-        if entry.as_ref().is_some_and(|entry| entry.is_kernel)
-            && matches!(thread.state, State::Blocked(_))
-        {
-            thread.since = time;
-        }
         thread.flush(time, false, output);
-        if let Some(entry) = entry {
+        if let Some(entry) = self.processes.get_mut(&thread.task.process) {
             entry.threads -= 1;
             if entry.threads == 0 {
                 self.processes.remove(&thread.task.process);
             }
         }
+    }
+
+    /// Ends the threads that were gone at the last call already, and whose end no record has told since:
+    /// they had left the cgroup, or were not ours to sample.
+    pub fn end_missing(&mut self, time: u64, output: &mut Output) {
+        let exists = |id: u32| kill(Pid::from_raw(id as i32), None) != Err(Errno::ESRCH);
+        self.exiting.retain(|&id| exists(id));
+        let mut ended = Vec::new();
+        for (&id, thread) in self.threads.iter_mut().filter(|(id, _)| !exists(**id)) {
+            match (thread.missed_at.replace(time), thread.state) {
+                (Some(missed_at), State::Blocked(_)) => ended.push((id, missed_at)),
+                (Some(_), _) => ended.push((id, thread.since)),
+                (None, _) => {}
+            }
+        }
+        ended.into_iter().for_each(|(id, time)| self.end(id, time, output));
     }
 
     /// Ends the threads for which `has_ended` holds.
@@ -205,13 +242,8 @@ impl Tasks {
         }
     }
 
-    pub fn read_mappings(&mut self, recording: &mut Recording) {
-        let mut done = HashSet::default();
-        for Thread { task, .. } in self.threads.values().filter(|it| done.insert(it.task.process)) {
-            if let Some(entry) = self.processes.get_mut(&task.process) {
-                recording.read_mappings(&mut entry.process, *task);
-            }
-        }
+    pub fn doubt_mappings(&mut self) {
+        self.processes.values_mut().for_each(|entry| entry.has_stale_mappings = true);
     }
 }
 

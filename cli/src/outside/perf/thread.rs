@@ -51,6 +51,10 @@ pub struct Thread {
     pub next_wait: Wait,
     pub recent_waits: RecentWaits,
     pub outer_frames: OuterFrames,
+    /// A thread of the kernel sleeps in no code of the user's, so its waits are left out.
+    pub is_kernel: bool,
+    /// When it was first found to be gone without a record of its end.
+    pub missed_at: Option<u64>,
     running: RunningTime,
     short_waits: ShortWaits,
     /// What the kernel's clock for the thread should read by our count, and what that was at the last
@@ -75,6 +79,8 @@ impl Thread {
             next_wait: Wait::default(),
             recent_waits: RecentWaits::default(),
             outer_frames: OuterFrames::default(),
+            is_kernel: false,
+            missed_at: None,
             running: RunningTime::default(),
             short_waits: ShortWaits::default(),
             clock: clock.unwrap_or(0),
@@ -94,6 +100,7 @@ impl Thread {
                 self.add_cpu(length as i64);
             }
             State::Runnable => self.running.wall += length,
+            State::Blocked(_) | State::Unknown if self.is_kernel => {}
             State::Blocked(wait) => {
                 let read = wait.read.filter(|&(_, read_at)| read_at <= time);
                 match read.map(|(place, _)| place).or(wait.sampled) {

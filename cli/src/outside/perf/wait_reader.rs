@@ -63,7 +63,7 @@ pub fn read_waits(tasks: &mut Tasks, reads_all: bool, recording: &mut Recording)
     for (_, task) in due.into_iter().take_while(|_| reads_all || now() - began < BUDGET) {
         let Some((entry, thread)) = tasks.known(task) else { continue };
         let State::Blocked(wait) = &mut thread.state else { continue };
-        let activity = if entry.is_kernel { Ok(Activity::Absent) } else { task.activity() };
+        let activity = if thread.is_kernel { Ok(Activity::Absent) } else { task.activity() };
         let place = match activity {
             Ok(Activity::Running) => thread.recent_waits.find(&mut entry.process, task, recording),
             Ok(activity) => {

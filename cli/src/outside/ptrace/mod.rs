@@ -5,24 +5,28 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `new_tasks` | Finds the threads and processes that have started |
+//! | `new_tasks`, `member` | Find the threads and processes that have started, and which are ours |
 //! | `process`, `thread` | Divide their time among stacks |
-//! | `stop` | Stops a thread, and copies its registers and its stack |
+//! | `stop`, `suspension` | Stop a thread to copy its stack, and see to it that it runs on |
 
+mod member;
 mod new_tasks;
 mod process;
 mod stop;
+mod suspension;
 mod thread;
 
 use std::io;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use member::{Member, is_orphan_of_command};
 use new_tasks::NewTasks;
 pub use process::Mapped;
 use process::Polled;
 use stack_recorder::expert::now;
 pub use stop::Workers;
+use suspension::DeferredSuspension;
 pub use thread::unwind;
 
 use super::output::Who;
@@ -33,21 +37,6 @@ use super::{Sampling, Target};
 /// How long the last stops get to finish.
 const LAST_STOP_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// `KCMP_VM`, with which `kcmp` compares address spaces.
-const SAME_MEMORY: libc::c_int = 1;
-
-/// A process that belongs to the target.
-#[derive(Default)]
-struct Member {
-    /// `None` while it records itself.
-    polled: Option<Polled>,
-    /// Whether it has started since the last round.
-    is_new: bool,
-    /// A process that shares its parent's memory is either about to call `exec`, or is the one with which
-    /// LeakSanitizer traces that parent. That fails if we are attached.
-    shares_memory_with: Option<u32>,
-}
-
 struct PtraceSampling {
     is_command: bool,
     members: HashMap<u32, Member>,
@@ -55,6 +44,8 @@ struct PtraceSampling {
     workers: Workers,
     last_round: u64,
     first_thread: Option<Who>,
+    /// `None` for a command, which Ctrl-Z suspends together with us.
+    suspension: Option<DeferredSuspension>,
 }
 
 /// Fails unless we may trace the process with this ID.
@@ -79,6 +70,7 @@ pub fn start(target: &Target, recording: &mut Recording) -> io::Result<Box<dyn S
         workers: Workers::default(),
         last_round: 0,
         first_thread: None,
+        suspension: root.map(|_| DeferredSuspension::new()).transpose()?,
     };
     if let Some(root) = root {
         sampling
@@ -88,12 +80,6 @@ pub fn start(target: &Target, recording: &mut Recording) -> io::Result<Box<dyn S
     sampling.last_round = recording.output.begin();
     sampling.round(true, recording);
     Ok(Box::new(sampling))
-}
-
-#[expect(unsafe_code, reason = "nix has no kcmp")]
-fn share_memory(a: u32, b: u32) -> bool {
-    // SAFETY: with this type, the call takes no pointer.
-    unsafe { libc::syscall(libc::SYS_kcmp, a, b, SAME_MEMORY, 0_usize, 0_usize) == 0 }
 }
 
 impl PtraceSampling {
@@ -111,14 +97,18 @@ impl PtraceSampling {
                 if let Some(polled) = member.polled.as_mut().filter(|_| !status.is_dead) {
                     polled.add_thread(id, self.last_round, true, recording);
                 }
-            } else if self.members.contains_key(&status.parent) {
-                let shares_memory_with = Some(status.parent);
-                self.members.insert(
-                    status.process,
-                    Member { polled: None, is_new: true, shares_memory_with },
-                );
+            } else if status.process != std::process::id()
+                && (self.members.contains_key(&status.parent)
+                    || self.is_command && is_orphan_of_command(status.process, status.parent))
+            {
+                self.members
+                    .insert(status.process, Member::child_of(status.parent, self.last_round));
             }
         }
+    }
+
+    fn is_stopping_any(&self) -> bool {
+        self.members.values().filter_map(|it| it.polled.as_ref()).any(Polled::is_stopping_any)
     }
 
     fn take_outcomes(&mut self, limit: Duration, recording: &mut Recording) -> bool {
@@ -134,12 +124,9 @@ impl PtraceSampling {
         let time = now();
         while self.take_outcomes(Duration::ZERO, recording) {}
         self.add_new_tasks(recording);
-        let mut untouchable = Vec::new();
-        for (&id, member) in &mut self.members {
-            member.shares_memory_with.take_if(|parent| !share_memory(id, *parent));
-            untouchable
-                .extend(member.shares_memory_with.into_iter().flat_map(|parent| [id, parent]));
-        }
+        let untouchable =
+            self.members.iter_mut().flat_map(|(&id, member)| member.untouchable(id, time));
+        let untouchable = Vec::from_iter(untouchable);
 
         self.members.retain(|&id, member| {
             let is_inside =
@@ -167,8 +154,15 @@ impl PtraceSampling {
 
 impl Sampling for PtraceSampling {
     fn poll(&mut self, recording: &mut Recording) -> Duration {
+        let suspension = self.suspension.take_if(|it| it.is_asked_for());
         if !self.members.is_empty() {
-            self.round(true, recording);
+            self.round(suspension.is_none(), recording);
+        }
+        if let Some(suspension) = suspension {
+            if !self.is_stopping_any() {
+                suspension.suspend();
+            }
+            self.suspension = Some(suspension);
         }
         // The pauses vary, so that a periodic program cannot fall into step with them.
         recording.settings.interval.mul_f64(0.5 + fastrand::f64())
@@ -178,7 +172,7 @@ impl Sampling for PtraceSampling {
         if self.members.is_empty() {
             self.last_round = now();
         }
-        self.members.insert(process, Member { is_new: true, ..Member::default() });
+        self.members.insert(process, Member::command());
         self.new_tasks = NewTasks::after(process);
     }
 
@@ -188,9 +182,7 @@ impl Sampling for PtraceSampling {
 
     fn finish(&mut self, recording: &mut Recording) {
         self.round(false, recording);
-        while self.members.values().filter_map(|it| it.polled.as_ref()).any(Polled::is_stopping_any)
-            && self.take_outcomes(LAST_STOP_TIMEOUT, recording)
-        {}
+        while self.is_stopping_any() && self.take_outcomes(LAST_STOP_TIMEOUT, recording) {}
         for polled in self.members.drain().filter_map(|(_, member)| member.polled) {
             polled.finish(self.last_round, recording);
         }

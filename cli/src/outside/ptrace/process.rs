@@ -69,7 +69,7 @@ fn cpu_time(clock: ClockId) -> Option<u64> {
 }
 
 /// The device and inode of the program that `thread` runs.
-fn program_of(thread: u32) -> Option<(u64, u64)> {
+pub fn program_of(thread: u32) -> Option<(u64, u64)> {
     std::fs::metadata(format!("/proc/{thread}/exe")).ok().map(|file| (file.dev(), file.ino()))
 }
 

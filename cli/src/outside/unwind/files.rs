@@ -24,8 +24,8 @@ use crate::outside::procfs;
 
 const VDSO: &str = "[vdso]";
 
-/// A file's device and inode. Nothing else gets them while we hold the file open.
-type Identity = ((u32, u32), u64);
+/// A file's device, inode and path. The subvolumes of btrfs share their device and repeat inodes.
+type Identity = ((u32, u32), u64, PathBuf);
 
 pub struct CodeFile {
     /// As its processes know it.
@@ -84,7 +84,7 @@ impl Files {
         if mapped.inode == 0 && !is_vdso {
             return None;
         }
-        let identity = (mapped.device, mapped.inode);
+        let identity = (mapped.device, mapped.inode, mapped.path.clone());
         if let Some(known) = self.by_identity.get(&identity).filter(|it| it.intact_file().is_some())
         {
             return Some(known.clone());

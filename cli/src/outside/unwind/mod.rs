@@ -179,7 +179,10 @@ fn take_step(
         }
         Step::NoTable | Step::GoSwitch => {
             let caller = step_from_plt(frame, memory).or_else(|| step_without_table(frame, memory));
-            Some(caller?.registers)
+            // Where only the least stack pointer is known, a table could not go on from it.
+            let caller = caller?;
+            let is_usable = caller.is_sp_known || !memory.has_table(address_of(&caller.registers));
+            is_usable.then_some(caller.registers)
         }
         Step::EhFrame(_) | Step::DebugFrame(_) | Step::Root | Step::Foreign => None,
     }

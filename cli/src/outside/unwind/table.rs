@@ -87,8 +87,11 @@ impl Table {
         code: Range<u64>,
     ) -> Self {
         let (is_debug_frame, mut unwinder) = (sections.eh_frame.is_none(), UnwinderNative::new());
-        sections.base_svma = code.start;
-        unwinder.add_module(Module::new(String::new(), code.clone(), code.start, sections));
+        // framehop counts from this in 32 bits. It drops the whole table for one entry that is lower, and
+        // a linker leaves those of discarded functions at zero.
+        let base = if u32::try_from(code.end).is_ok() { 0 } else { code.start };
+        sections.base_svma = base;
+        unwinder.add_module(Module::new(String::new(), base..code.end, base, sections));
         let mut table = Self { entries, header, is_debug_frame, index: Vec::new(), unwinder };
         table.index = match is_debug_frame {
             _ if table.header.is_some() => Vec::new(),
@@ -148,8 +151,20 @@ impl Table {
             false => FrameAddress::from_return_address(pc)?,
         };
         let mut registers = arch::to_framehop(frame);
-        let mut read = |at| memory.stack_word(at as usize).map(|word| word as u64).ok_or(());
-        let pc = self.unwinder.unwind_frame(address, &mut registers, cache, &mut read).ok()??;
+        let mut has_failed = false;
+        let mut read = |at| {
+            let word = memory.stack_word(at as usize);
+            // In an epilogue, a register may be said to be below the stack pointer.
+            has_failed |= word.is_none() && at as usize >= frame.sp;
+            word.map(|word| word as u64).ok_or(())
+        };
+        let outcome = self.unwinder.unwind_frame(address, &mut registers, cache, &mut read);
+        if has_failed {
+            // framehop may have fallen back on the frame pointer, and would from now on.
+            *cache = Cache::default();
+            return None;
+        }
+        let pc = outcome.ok()??;
         let (sp, fp) = (registers.sp() as usize, Some(arch::fp_of(&registers) as usize));
         Some(FrameRegisters { pc: pc as usize, sp, fp, link: None, is_leaf: false })
     }
@@ -217,7 +232,11 @@ fn rule_at<'a, S: UnwindSection<Bytes<'a>>>(
     }
     let saved_fp = match row.register(arch::FP) {
         Some(RegisterRule::Offset(offset)) => SavedFp::At(offset),
-        Some(RegisterRule::Expression(_)) => SavedFp::AtFp,
+        Some(RegisterRule::Expression(expression)) => match *operations(&expression)? {
+            [Operation::RegisterOffset { register: arch::FP, offset: 0, .. }] => SavedFp::AtFp,
+            _ => return Some(Rule::Unusable),
+        },
+        Some(RegisterRule::ValExpression(_)) => return Some(Rule::Unusable),
         _ => SavedFp::Unchanged,
     };
     let plain = |uses_fp| Rule::Plain { uses_fp, saves_fp: saved_fp != SavedFp::Unchanged };
@@ -252,6 +271,8 @@ fn is_arithmetic(operation: &Operation<Bytes<'_>>) -> bool {
             register == arch::SP || register == arch::RETURN_ADDRESS
         }
         Operation::Deref { .. } | Operation::Register { .. } => false,
+        // A jump could loop for ever.
+        Operation::Skip { .. } | Operation::Bra { .. } => false,
         _ => true,
     }
 }

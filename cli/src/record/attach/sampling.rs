@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::failure::{Failure, Result};
 use crate::outside::{IsRecordedInside, Method, Request, Sampler, Target};
-use crate::record::options::{Options, SamplerChoice, describe, is_time};
+use crate::record::options::{Options, SamplerChoice, describe};
 use crate::remote::{self, Process};
 use crate::terminal;
 
@@ -19,10 +19,16 @@ pub struct Sampling {
     inside: Option<Arc<Mutex<BTreeSet<u32>>>>,
     /// Whether processes may still come when there are none.
     is_open_ended: bool,
+    /// The kinds of time that are wanted.
+    kinds: Vec<&'static str>,
 }
 
 fn lock(ids: &Mutex<BTreeSet<u32>>) -> MutexGuard<'_, BTreeSet<u32>> {
     ids.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn offers_all(process: &Process, kinds: &[&str]) -> bool {
+    kinds.iter().all(|kind| process.kind_names().contains(kind))
 }
 
 impl Sampling {
@@ -36,11 +42,11 @@ impl Sampling {
         let is_open_ended = matches!(target, Some(Target::Cgroup(_) | Target::Machine));
         let is_forced_inside = options.sampler == SamplerChoice::Inside;
         let may_be_inside = is_forced_inside || !is_open_ended && options.needs_outside().is_none();
-        let mut sampling =
-            Self { sampler: None, inside: may_be_inside.then(Arc::default), is_open_ended };
-        let reachable = Vec::from_iter(
-            reachable.iter().filter(|it| sampling.leave_to_inside(it)).map(|it| it.id),
-        );
+        let kinds = options.time_kinds();
+        let able = reachable.iter().filter(|process| offers_all(process, &kinds));
+        let inside = may_be_inside.then(|| Arc::new(Mutex::new(able.map(|it| it.id).collect())));
+        let mut sampling = Self { sampler: None, inside, is_open_ended, kinds };
+        let reachable = Vec::from_iter(reachable.iter().filter(|_| may_be_inside).map(|it| it.id));
         let (Some(target), methods @ [first, ..]) = (target, options.methods()) else {
             return Ok(sampling);
         };
@@ -87,8 +93,8 @@ impl Sampling {
 
     /// Whether `process` is to sample its own time. If so, it is no longer sampled from outside.
     pub fn leave_to_inside(&self, process: &Process) -> bool {
-        let ids = self.inside.as_ref().filter(|_| process.kind_names().into_iter().any(is_time));
-        ids.map(|ids| lock(ids).insert(process.id)).is_some()
+        let is_able = !self.is_on() || offers_all(process, &self.kinds);
+        self.inside.as_ref().filter(|_| is_able).map(|ids| lock(ids).insert(process.id)).is_some()
     }
 
     /// Samples from outside again all but the processes that are `recording` themselves.

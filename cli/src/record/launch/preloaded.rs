@@ -2,18 +2,23 @@
 //! from outside.
 
 use std::collections::HashMap;
-use std::fs;
+
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use stack_recorder_profile::internal::symbols::read_maps;
 
-use super::{library, program, session};
+use super::{library, program};
 
 /// The answer for a process holds for this part of the time that it has run its program, at most.
 const PART_OF_AGE: u32 = 16;
-const LONGEST_VALIDITY: Duration = Duration::from_millis(250);
+const LONGEST_VALIDITY: Duration = Duration::from_secs(2);
+
+/// How long the loader gets to map the library.
+const LOADING_TIME: Duration = Duration::from_millis(50);
+
+const SANITIZERS: [&str; 3] = ["libasan.so", "libtsan.so", "libclang_rt.asan"];
 
 /// The answers for processes that have ended are dropped once there are this many.
 const MAX_ANSWERS: usize = 4096;
@@ -45,7 +50,8 @@ impl PreloadedProcesses {
         }
         let first_seen = known.map_or(now, |known| known.first_seen);
         let expires = now + ((now - first_seen) / PART_OF_AGE).min(LONGEST_VALIDITY);
-        let is_recorded = program::preload_problem(&path).is_none() && has_library(process);
+        let is_recorded = program::preload_problem(&path).is_none()
+            && (now - first_seen < LOADING_TIME || has_active_library(process));
         if self.answers.len() >= MAX_ANSWERS {
             self.answers.retain(|_, answer| answer.expires > now);
         }
@@ -54,22 +60,14 @@ impl PreloadedProcesses {
     }
 }
 
-/// Whether the process has loaded the library, or is about to.
-fn has_library(process: u32) -> bool {
-    let read = |name| fs::read(format!("/proc/{process}/{name}")).unwrap_or_default();
-    // The command line is empty in the middle of an `exec`, and so is the environment.
-    let is_about_to = read("cmdline").is_empty() || {
-        let environment = read("environ");
-        let mut variables = environment.split(|&byte| byte == 0);
-        variables.any(|variable| variable.starts_with(session::VARIABLE.as_bytes()))
-    };
-    // A server may overwrite its environment, to change its title.
-    is_about_to
-        || read_maps(Some(process)).into_iter().flatten().any(|mapped| {
-            mapped
-                .path
-                .file_name()
-                .and_then(|it| it.to_str())
-                .is_some_and(library::has_library_name)
-        })
+/// Whether the process has loaded the library, and no sanitizer that makes the library stay idle.
+fn has_active_library(process: u32) -> bool {
+    let Ok(mapped) = read_maps(Some(process)) else { return true };
+    let names =
+        Vec::from_iter(mapped.filter_map(|it| Some(it.path.file_name()?.to_str()?.to_owned())));
+    let is_sanitizer = |name: &String| SANITIZERS.iter().any(|start| name.starts_with(start));
+    // A process that is exiting has no mappings.
+    names.is_empty()
+        || names.iter().any(|name| library::has_library_name(name))
+            && !names.iter().any(is_sanitizer)
 }

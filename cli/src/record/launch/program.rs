@@ -144,7 +144,9 @@ fn linking_problem(program: &Path) -> Option<String> {
     };
     let mut segments = header.program_headers(LittleEndian, file).ok()?.iter();
     let loader = segments.find_map(|segment| segment.interpreter(LittleEndian, file).ok()?);
-    let is_loader = || program.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-"));
+    let name =
+        fs::canonicalize(program).ok().and_then(|path| path.file_name().map(OsStr::to_owned));
+    let is_loader = || name.is_some_and(|name| name.as_bytes().starts_with(b"ld-"));
     match loader.map(String::from_utf8_lossy) {
         Some(loader) if loader.contains("ld-musl") => {
             Some(format!("is linked with musl, and the preload library with glibc: {ADVICE}"))

@@ -16,7 +16,7 @@ use super::preloaded::PreloadedProcesses;
 use super::session::{self, Session};
 use super::{library, program};
 use crate::failure::{Failure, Result};
-use crate::outside::{IsRecordedInside, Method, Request, Sampler, Target};
+use crate::outside::{COMMAND_VARIABLE, IsRecordedInside, Method, Request, Sampler, Target};
 use crate::record::options::{Options, SamplerChoice, describe, is_time};
 use crate::record::results::Results;
 
@@ -97,6 +97,9 @@ impl Recorders {
 
     /// Sets up the environment of `command`, which would otherwise preload `others`.
     pub fn prepare(&self, command: &mut Command, others: Option<OsString>) {
+        if self.sampler.as_ref().is_some_and(|sampler| sampler.method() == Method::Ptrace) {
+            command.env(COMMAND_VARIABLE, std::process::id().to_string());
+        }
         let Some((library, session)) = &self.preload else { return };
         // Our library goes first, so that its `malloc` wraps that of an allocator which is
         // preloaded too.

@@ -97,8 +97,43 @@ fn threads_shows_a_hung_process_and_leaves_a_stopped_one_stopped() {
 #[test]
 fn a_table_that_is_only_among_the_debug_information_is_used() {
     let site = Site::new();
-    site.compile("target", &["-fno-asynchronous-unwind-tables", "-fomit-frame-pointer", "-gz"]);
+    site.compile(
+        "target",
+        &[
+            "-fno-asynchronous-unwind-tables",
+            "-fomit-frame-pointer",
+            "-gz",
+            "-ffunction-sections",
+            "-Wl,--gc-sections",
+        ],
+    );
     let (profile, _) = site.record(&["--sampler=ptrace"], &["./target", "kernel"]);
     let through_signal = ["hot_loop", "in_handler", "raise_signal", "main", "_start"];
     assert_near(seconds(&profile, "cpu", &through_signal), 0.2, 0.25, &profile);
+}
+
+#[test]
+fn ctrl_z_suspends_stackrec_only_between_samples() {
+    let site = Site::new();
+    let target = site.compile("target", &[]).start(&["./target", "waiters"]);
+    let stackrec = site.attach(&["--pid", &target.id, "--sampler=ptrace", "-i", "100us"], HOW);
+    for _ in 0..100 {
+        stackrec.signal(libc::SIGTSTP);
+        crate::launch::shell::wait_until(|| stackrec.state().0 == "T");
+        assert_eq!(target.state(), ("R".into(), "0".into()));
+        stackrec.signal(libc::SIGCONT);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+#[test]
+fn a_daemon_of_the_command_is_followed_and_no_earlier_child_is_counted() {
+    let site = Site::new();
+    let command = "sh -c '(setsid -f ./target burn) | cat'";
+    let script = format!("./target burn; exec {STACKREC} record --sampler ptrace -- {command}");
+    let (code, printed) = site.compile("target", &[]).run(&["sh", "-c", &script]);
+    assert_eq!(code, Some(0), "{printed}");
+    let profile = site.profile();
+    assert_near(seconds(&profile, "cpu", &["hot_loop"]), 0.4, 0.25, &profile);
+    assert!(seconds(&profile, "cpu", &["[ended threads]"]) < 0.1, "{profile}");
 }

@@ -177,3 +177,23 @@ fn postgresql() {
     );
     check(&site, "dwarf", &["sh", "-c", &script], "PortalRun");
 }
+
+#[test]
+#[ignore = "needs perf events, perf and the .NET 8 SDK"]
+fn dotnet() {
+    let site = Site::new();
+    site.folder.write("app.cs", "using System.Runtime.CompilerServices;
+        class App {
+            [MethodImpl(MethodImplOptions.NoInlining)]
+            static int Hot(int n) { int sum = 0; for (int i = 0; i < n; i++) sum = (sum * 31 + i) % 1000003; return sum; }
+            static void Main() { for (int i = 0; i < 200; i++) Hot(1000000); }
+        }");
+    site.folder.write("app.runtimeconfig.json", r#"{"runtimeOptions": {"framework": {"name": "Microsoft.NETCore.App", "version": "8.0.0"}}}"#);
+    // The compiler alone, since `dotnet build` would ask a registry for packages.
+    let compile = r#"home=$(dirname "$(realpath "$(command -v dotnet)")")
+        dotnet "$home"/sdk/8.*/Roslyn/bincore/csc.dll -optimize app.cs -out:app.dll \
+            -r:"$(echo "$home"/shared/Microsoft.NETCore.App/8.*/System.Private.CoreLib.dll)""#;
+    let (code, printed) = site.run(&["sh", "-c", compile]);
+    assert_eq!(code, Some(0), "{printed}");
+    check(&site, "fp", &["env", "DOTNET_PerfMapEnabled=1", "dotnet", "app.dll"], "App::Hot");
+}

@@ -52,6 +52,9 @@ static void start(void *(*body)(void *), const char *name) {
 
 FRAME void hot_loop(long time) { burn(time); }
 
+// For the linker to discard.
+void never_called(void) { burn(1); }
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 FRAME void *wait_for_lock(void *unused) {

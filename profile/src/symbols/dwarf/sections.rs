@@ -14,9 +14,10 @@ use typed_arena::Arena;
 
 use super::Result;
 use super::reader::{Contents, Reader, Section};
+use crate::host::host;
 use crate::symbols::binary::{Binary, debug_sections};
 use crate::symbols::buffer::Buffer;
-use crate::symbols::compression::{Restarts, unpack};
+use crate::symbols::compression::{Restarts, unpack, unpack_once};
 use crate::symbols::stamp::{Stamp, TriedPaths};
 
 /// For each compressed section that has been unpacked, by its file's stamp and a hash of that file's
@@ -100,6 +101,9 @@ impl<'data> Storage<'data> {
         if let Some(restarts) = key.and_then(|key| known.get(&key)).cloned() {
             let pieces = vec![OnceCell::new(); restarts.piece_count()];
             return Ok(Contents::Packed { stored, restarts, pieces, has_failed: &self.has_failed });
+        }
+        if host().name_cache().is_none() {
+            return Ok(Contents::Unpacked(unpack_once(stored)?));
         }
         let (bytes, restarts) = unpack(stored)?;
         known.extend(key.zip(Some(Arc::new(restarts))));
