@@ -7,8 +7,7 @@ use std::process::Command;
 use crate::{Folder, STACKREC};
 
 /// Commands with these words name a process, a server or a program that is not here.
-const ONLY_PARSED: [&str; 7] =
-    ["1234", "--all", "--system", "--cgroup", "node", "http://", "--symbols"];
+const ONLY_PARSED: [&str; 6] = ["1234", "--all", "--system", "--cgroup", "http://", "--symbols"];
 
 /// Each line of a shell block that calls `stackrec`, without its comment.
 fn commands(page: &Path) -> Vec<String> {
@@ -29,7 +28,7 @@ fn furnished(root: &Path) -> Folder {
         let trace = root.join("tests/trace/released/0.1.0.pftrace");
         std::fs::copy(trace, folder.path(&format!("{name}.pftrace"))).unwrap();
     }
-    for name in ["app", "make", "xz", "browser"] {
+    for name in ["app", "make", "node", "xz", "browser"] {
         folder.write(name, "#!/bin/sh\nsleep 0.1\n");
         std::fs::set_permissions(folder.path(name), PermissionsExt::from_mode(0o755)).unwrap();
     }

@@ -7,6 +7,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `events`, `ring`, `record` | Open the events, and read their records in order |
+//! | `reader` | Applies each record to its thread |
 //! | `members`, `tasks` | Which threads belong to the target, and what is known of them |
 //! | `thread`, `short_waits` | Divide one thread's time among stacks |
 //! | `wait_reader` | Reads the stack of a wait that has no sample |
@@ -16,6 +17,7 @@
 
 mod events;
 mod members;
+mod reader;
 mod record;
 mod ring;
 mod short_waits;
@@ -26,19 +28,15 @@ mod wait_reader;
 use std::io;
 use std::time::Duration;
 
-use events::{Events, Origin, Role};
+use events::Events;
 use foldhash::HashSet;
-use record::{Record, Sample};
+use reader::Reader;
 use stack_recorder::expert::now;
-use tasks::Tasks;
-use thread::{State, Wait};
+use thread::State;
 use wait_reader::read_waits;
 
-use super::output::Place;
-use super::procfs::{self, Task};
 use super::recording::Recording;
-use super::unwind::{End, Memory, Stack};
-use super::{Sampling, Target};
+use super::{Sampling, Target, procfs};
 
 /// The rings are read at each interval, within these limits. A process that ends must not be gone for
 /// long before its files are opened.
@@ -53,21 +51,6 @@ struct PerfSampling {
     target: Target,
     /// When the members were last checked.
     checked: u64,
-}
-
-/// Handles the records.
-#[derive(Default)]
-struct Reader {
-    tasks: Tasks,
-    /// Records from before this time are of threads that we had not finished attaching to.
-    began: u64,
-    /// The processors whose samples of the clock are being lost.
-    blind_cpus: Vec<u32>,
-    is_losing_switches: bool,
-    /// How often a ring was full, and how many records the kernel has said that it dropped. It says so
-    /// only with the next record for that ring.
-    gaps: u64,
-    lost_records: u64,
 }
 
 pub fn start(target: &Target, recording: &mut Recording) -> io::Result<Box<dyn Sampling>> {
@@ -183,133 +166,5 @@ impl Sampling for PerfSampling {
                  under [lost]: give stackrec more CPU, or a longer --interval"
             ));
         }
-    }
-}
-
-impl Reader {
-    fn handle(&mut self, record: Option<Record<'_>>, origin: Origin, recording: &mut Recording) {
-        let Origin { role, cpu, .. } = origin;
-        let time = origin.time.max(self.began);
-        match record {
-            // Waits that have no sample are common, and cost no time its place.
-            Some(Record::Lost(count)) if role != Role::Waits => self.lost_records += count,
-            Some(Record::Fork { task, parent }) => self.tasks.fork(task, parent, time, recording),
-            Some(Record::Exit(task)) => {
-                if let Some((_, thread)) =
-                    self.tasks.known(task).filter(|_| self.blind_cpus.contains(&cpu))
-                {
-                    thread.lose_samples(time, &mut recording.output);
-                }
-                self.tasks.exit(task.thread, time, &mut recording.output);
-            }
-            Some(Record::Rename { task, name, is_exec }) => {
-                let name = String::from_utf8_lossy(name);
-                if is_exec {
-                    self.tasks.exec(task, &name, (cpu, time), recording);
-                } else if let Some((_, thread)) = self.tasks.known(task) {
-                    thread.who.name = recording.output.stacks.add_text(&name);
-                }
-            }
-            Some(Record::Map(task, mapped)) => {
-                if let Some((entry, _)) = self.tasks.get(task, time, recording) {
-                    recording.map(&mut entry.process, task, &mapped);
-                }
-            }
-            _ if self.is_losing_switches => {}
-            Some(Record::Sample(task, sample)) => self.sample(task, &sample, origin, recording),
-            Some(Record::SwitchIn(task)) => self.switch(task, None, (cpu, time), recording),
-            Some(Record::SwitchOut { task, is_preempted }) => {
-                self.switch(task, Some(is_preempted), (cpu, time), recording);
-            }
-            Some(Record::Lost(_)) | None => {}
-        }
-        self.gaps += u64::from(origin.precedes_gap && role != Role::Waits);
-        match role {
-            Role::Clock if origin.precedes_gap => self.blind_cpus.push(cpu),
-            Role::Changes if origin.precedes_gap && !self.is_losing_switches => {
-                self.is_losing_switches = true;
-                self.tasks
-                    .threads
-                    .values_mut()
-                    .for_each(|it| it.lose_switches(time, &mut recording.output));
-            }
-            _ => {}
-        }
-    }
-
-    /// `is_preempted` is `None` if the thread gets the processor.
-    fn switch(
-        &mut self,
-        task: Task,
-        is_preempted: Option<bool>,
-        (cpu, time): (u32, u64),
-        recording: &mut Recording,
-    ) {
-        let Some((_, thread)) = self.tasks.get(task, time, recording) else { return };
-        let output = &mut recording.output;
-        let next = match is_preempted {
-            None => State::Running(cpu),
-            Some(true) => State::Runnable,
-            Some(false) => State::Blocked(thread.next_wait),
-        };
-        if is_preempted.is_some() && self.blind_cpus.contains(&cpu) {
-            thread.lose_samples(time, output);
-        }
-        let (before, since) = (thread.state, thread.since);
-
-        if thread.switch(next, cpu, time, output) && recording.settings.switch_markers {
-            match (before, next) {
-                (State::Blocked(_), State::Running(_)) => {
-                    output.add_marker(thread.who, "blocked", since..time)
-                }
-                (State::Runnable, State::Running(_)) => {
-                    output.add_marker(thread.who, "preempted", since..time)
-                }
-                _ => {}
-            }
-        }
-    }
-
-    fn sample(
-        &mut self,
-        task: Task,
-        sample: &Sample<'_>,
-        origin: Origin,
-        recording: &mut Recording,
-    ) {
-        let Origin { role, cpu, time, .. } = origin;
-        let Some((entry, thread)) = self.tasks.get(task, time.max(self.began), recording) else {
-            return;
-        };
-        if time < self.began || (thread.is_kernel && role == Role::Waits) {
-            return;
-        }
-        if std::mem::take(&mut entry.has_stale_mappings) {
-            recording.read_mappings(&mut entry.process, task);
-        }
-        let (space, walk) = (&entry.process.space, &mut recording.walk);
-        let copy = Stack::Copy(sample.registers.map_or(0, |leaf| leaf.sp), sample.stack);
-        let memory = &mut Memory::new(task.thread, space, copy);
-        walk.begin(sample.registers.filter(|_| !thread.is_kernel), memory);
-        walk.complete_go(sample.user, memory);
-        let is_cut = walk.end == End::BeyondCopy;
-        if is_cut {
-            thread.outer_frames.complete(
-                walk,
-                time,
-                &mut Memory::new(task.thread, space, Stack::Live),
-            );
-        }
-        if role == Role::Clock {
-            let stack = recording.stack(&mut entry.process, task, sample.kernel, time);
-            return thread.sample(stack, cpu, time, &mut recording.output);
-        }
-        // The kernel's frames would make the scheduler the leaf of every wait. The state has their gist.
-        let stack = recording.stack(&mut entry.process, task, &[], time);
-        let place = Place { stack, state: recording.kernel.state_at(sample.kernel) };
-        sample.registers.into_iter().for_each(|leaf| thread.recent_waits.add(place, leaf));
-        let sampled = Some(place);
-        thread.next_wait =
-            Wait { sampled, read: None, is_settled: recording.walk.end != End::BeyondCopy };
     }
 }

@@ -12,10 +12,11 @@ const EXEC_DELAY: u64 = 100_000_000;
 
 #[derive(Default)]
 pub struct Member {
-    /// `None` while it records itself.
+    /// `None` while it records itself, and for a round in which it showed no thread.
     pub polled: Option<Polled>,
     /// Whether it has started since the last round.
     pub is_new: bool,
+    pub is_recorded_inside: bool,
     /// Its parent and when it was forked, for as long as that matters.
     forked: Option<(u32, u64)>,
 }
@@ -27,12 +28,12 @@ fn share_memory(a: u32, b: u32) -> bool {
 }
 
 impl Member {
-    pub fn command() -> Self {
+    pub fn just_started() -> Self {
         Self { is_new: true, ..Self::default() }
     }
 
     pub fn child_of(parent: u32, time: u64) -> Self {
-        Self { polled: None, is_new: true, forked: Some((parent, time)) }
+        Self { forked: Some((parent, time)), ..Self::just_started() }
     }
 
     /// The processes that must not be stopped at `time` because of this one, which has the ID `id`.

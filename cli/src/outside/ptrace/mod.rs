@@ -131,6 +131,7 @@ impl PtraceSampling {
         self.members.retain(|&id, member| {
             let is_inside =
                 recording.is_recorded_inside.as_mut().is_some_and(|is_inside| is_inside(id));
+            member.is_recorded_inside = is_inside;
             let is_new = std::mem::take(&mut member.is_new);
             if let Some(polled) = member.polled.take_if(|it| is_inside || it.has_new_program()) {
                 polled.finish(self.last_round, recording);
@@ -172,12 +173,12 @@ impl Sampling for PtraceSampling {
         if self.members.is_empty() {
             self.last_round = now();
         }
-        self.members.insert(process, Member::command());
+        self.members.insert(process, Member::just_started());
         self.new_tasks = NewTasks::after(process);
     }
 
     fn process_count(&self) -> usize {
-        self.members.values().filter(|member| member.polled.is_some()).count()
+        self.members.values().filter(|member| !member.is_recorded_inside).count()
     }
 
     fn finish(&mut self, recording: &mut Recording) {
