@@ -29,7 +29,7 @@ mod linux {
     use crate::measure::{heading, median};
 
     const STACKREC: &str = env!("CARGO_BIN_EXE_stackrec");
-    const ROUNDS: usize = 7;
+    const ROUNDS: usize = 5;
 
     /// Parses the standard library this many times.
     const PARSE: &str = "

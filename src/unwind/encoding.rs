@@ -25,9 +25,9 @@ use std::slice;
 use super::{Frame, ModuleId};
 use crate::profile::Mapping;
 
-/// The leaf of values whose stack is not known. [`decode`] gives it for an empty run.
+/// The leaf of values whose stack is not known. `decode` gives it for an empty run.
 pub const LOST: &str = "[lost]";
-/// The name of [`Frame::TRUNCATED`].
+/// The root of a stack that was cut short.
 pub const TRUNCATED: &str = "[truncated]";
 
 /// The most bytes of a name that are kept.

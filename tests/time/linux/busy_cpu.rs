@@ -57,7 +57,7 @@ fn check_shares(name: &str, step: impl Fn() + Send + 'static, error: Range<f64>)
 #[inline(never)]
 fn nap() {
     thread::sleep(ms(1));
-    black_box(());
+    black_box(line!());
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn waiting_for_a_core_after_a_short_lock_wait_goes_to_that_wait() {
     #[inline(never)]
     fn take_lock() {
         drop(LOCK.lock());
-        black_box(());
+        black_box(line!());
     }
     isolated(|| {
         spawn("holder", || {
@@ -94,7 +94,7 @@ fn a_wait_too_short_ever_to_be_seen_gets_the_time_after_it() {
             libc::prctl(libc::PR_SET_TIMERSLACK, 1);
             libc::nanosleep(&time, std::ptr::null_mut());
         }
-        black_box(());
+        black_box(line!());
     }
     // The thread has only a few CPU samples, and each takes a lump of the time that it seemed to run.
     isolated(|| check_behind_busy_threads("::blink", blink, -0.15..0.15));
@@ -105,7 +105,7 @@ fn being_preempted_goes_to_the_code_that_was_running() {
     #[inline(never)]
     fn compute() {
         burn(ms(15));
-        black_box(());
+        black_box(line!());
     }
     isolated(|| check_behind_busy_threads("::compute", compute, -0.1..0.1));
 }
@@ -115,7 +115,7 @@ fn a_sampler_that_shares_the_processor_does_not_wait_for_the_thread_to_block() {
     #[inline(never)]
     fn compute() {
         burn(ms(1));
-        black_box(());
+        black_box(line!());
     }
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     if status.contains("Seccomp:\t2") {

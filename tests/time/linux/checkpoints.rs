@@ -10,7 +10,7 @@ use crate::{inside, seconds};
 #[inline(never)]
 fn in_user_code() {
     burn(ms(10));
-    black_box(());
+    black_box(line!());
 }
 
 /// One system call that keeps the processor for many ticks. A signal must wait until it returns.
@@ -39,30 +39,34 @@ fn check_long_calls(builder: Builder, observe: impl Fn(&StackRecorder) -> Option
     unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0) };
     let recorder = builder.register(Cpu::default()).symbolize(false).start().unwrap();
     let (worker, _) = spawn("worker", || {
-        let (mut kernel, mut all) = ([0.0; 2], [0.0; 2]);
+        let (mut kernel, mut all, mut calls) = ([0.0; 2], [0.0; 2], 0.0);
         while kernel[0] < 1.5 {
             let (first, second) = (timed(in_user_code), timed(|| in_kernel(160 << 20)));
+            calls += 1.0;
             kernel = [0, 1].map(|at| kernel[at] + second[at]);
             all = [0, 1].map(|at| all[at] + first[at] + second[at]);
         }
         // Nobody knows when a thread ended, so its wall time stops at its last poll. The long call holds
         // the process's memory map, which can hold the sampler up too, so it must not come last.
         let last = timed(|| (0..10).for_each(|_| in_user_code()));
-        (kernel, [0, 1].map(|at| all[at] + last[at]))
+        (kernel, [0, 1].map(|at| all[at] + last[at]), calls)
     });
     let mut profiles = Vec::new();
     while !worker.is_finished() {
         profiles.extend(observe(&recorder));
         thread::sleep(ms(7));
     }
-    let (kernel, all) = worker.join().unwrap();
+    let (kernel, all, calls) = worker.join().unwrap();
     let mut profile = recorder.stop().unwrap();
     profiles.iter().for_each(|taken| profile.merge(taken).unwrap());
     let mut profile = profile.filter_by_thread("worker");
     profile.symbolize();
     for (at, sample_type) in ["cpu", "wall"].into_iter().enumerate() {
         let found = seconds(&inside(&profile, "::in_kernel"), sample_type);
-        assert_near(sample_type, found, kernel[at], 0.1 * kernel[at]);
+        // The sample that ends a call also gets the wall time from the sample before up to the call. That is
+        // half an interval, which counts for more where the calls are quick.
+        let tolerance = 0.1 * kernel[at] + if sample_type == "wall" { 0.005 * calls } else { 0.0 };
+        assert_near(sample_type, found, kernel[at], tolerance);
         assert_near(
             &format!("all {sample_type}"),
             seconds(&profile, sample_type),
@@ -124,7 +128,7 @@ fn checkpoints_in_step_with_a_threads_work_move_none_of_its_time() {
     #[inline(never)]
     fn after_looking() {
         burn(ms(7));
-        black_box(());
+        black_box(line!());
     }
     isolated(|| {
         let (recorder, other) = (other_recorder(), other_recorder());

@@ -49,12 +49,12 @@ fn the_same_work_gets_the_same_share_on_one_thread_or_on_many() {
     #[inline(never)]
     fn serial() {
         burn(ms(400));
-        black_box(());
+        black_box(line!());
     }
     #[inline(never)]
     fn parallel() {
         burn(ms(100));
-        black_box(());
+        black_box(line!());
     }
     isolated(|| {
         let profile = checked_against_rusage(Cpu::default().interval(ms(4)), || {

@@ -232,7 +232,7 @@ fn a_forked_child_and_its_parent_each_profile_only_themselves() {
     #[inline(never)]
     fn in_parent() {
         burn(ms(100));
-        black_box(());
+        black_box(line!());
     }
     #[inline(never)]
     fn in_child() {

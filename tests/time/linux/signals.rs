@@ -171,7 +171,7 @@ fn sampling_goes_on_after_the_signal_is_reset_and_restored_between_two_rounds() 
     #[inline(never)]
     fn afterwards() {
         burn(ms(200));
-        black_box(());
+        black_box(line!());
     }
     isolated(|| {
         let (recorder, signal) = start_and_find_signal(fast_cpu());
@@ -261,7 +261,7 @@ fn our_own_handler_does_not_make_a_thread_seem_to_block_the_signal() {
     #[inline(never)]
     fn afterwards() {
         burn(ms(150));
-        black_box(());
+        black_box(line!());
     }
     isolated(|| {
         // The mask is read as a thread is found, again soon after, and when its timer is overdue.

@@ -12,7 +12,7 @@ use crate::{inside, seconds};
 #[inline(never)]
 fn first_wait(time: Duration) {
     thread::sleep(time);
-    black_box(());
+    black_box(line!());
 }
 
 #[inline(never)]

@@ -84,17 +84,17 @@ fn a_known_timetable_is_split_within_five_points() {
     #[inline(never)]
     fn nap() {
         sleep(ms(30));
-        black_box(());
+        black_box(line!());
     }
     #[inline(never)]
     fn doze() {
         sleep(ms(70));
-        black_box(());
+        black_box(line!());
     }
     #[inline(never)]
     fn compute() {
         spin(ms(50));
-        black_box(());
+        black_box(line!());
     }
     isolated(|| {
         let recorder = recorder_of(Wall::default().interval(ms(4))).start().unwrap();
