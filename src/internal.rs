@@ -24,6 +24,7 @@ pub mod time {
     pub use crate::source::sampler::platform::placeholder::{
         ENDED_THREADS, NOT_SAMPLED, UNREADABLE,
     };
+    pub use crate::source::sampler::platform::scheduling::request_prompt_wakeups;
     pub use crate::source::sampler::platform::state;
     pub use crate::unwind::encoding::{LOST, TRUNCATED};
 

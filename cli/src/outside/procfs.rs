@@ -20,6 +20,8 @@ pub struct Task {
 pub struct Usage {
     /// Its CPU clock, in nanoseconds. While it runs, this is up to a tick behind.
     pub cpu: u64,
+    /// The nanoseconds for which it has waited for a processor, up to when it last got one.
+    pub delay: u64,
     /// How often it has been given a processor.
     pub turns: u64,
 }
@@ -35,6 +37,7 @@ pub struct Status {
     /// The thread has ended, and is waiting to be reaped.
     pub is_dead: bool,
     pub has_memory: bool,
+    pub has_seccomp_filter: bool,
 }
 
 impl Task {
@@ -58,7 +61,8 @@ impl Task {
     pub fn usage(self) -> io::Result<Usage> {
         self.parse("schedstat", |line| {
             let mut numbers = str::from_utf8(line).ok()?.split_ascii_whitespace().map(str::parse);
-            Some(Usage { cpu: numbers.next()?.ok()?, turns: numbers.nth(1)?.ok()? })
+            let mut next = || numbers.next()?.ok();
+            Some(Usage { cpu: next()?, delay: next()?, turns: next()? })
         })
     }
 
@@ -79,6 +83,7 @@ pub fn status(thread: u32) -> Option<Status> {
         user: last("Uid:")?,
         is_dead: status_field(&text, "State:")?.starts_with(['Z', 'X']),
         has_memory: status_field(&text, "VmSize:").is_some(),
+        has_seccomp_filter: last("Seccomp:").is_some_and(|mode: u32| mode != 0),
     })
 }
 

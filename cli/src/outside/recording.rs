@@ -81,7 +81,8 @@ impl Recording {
 
     /// A process that has just begun to run the program with this name.
     pub fn new_process(&mut self, id: u32, name: &str) -> Process {
-        let mut command_line = vec![name.into()];
+        // A trace would take `ksoftirqd/1` for a path, and show only its last part.
+        let mut command_line = vec![name.replace('/', "-").into()];
         if self.settings.include_args {
             command_line.extend(procfs::arguments(id));
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use stack_recorder::Wall;
+use stack_recorder::{LabelValue, Wall};
 
 use super::*;
 use crate::support::isolated;
@@ -21,15 +21,28 @@ fn pin_to_first_cpu() {
     }
 }
 
+/// What the step is.
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Work,
+    /// The thread then has only a few CPU samples, and each takes a lump of the time for which it was
+    /// preempted. So that time may be anywhere.
+    Wait,
+}
+
 /// As [`check_shares`], while the thread waits behind busy ones whenever it wakes.
-fn check_behind_busy_threads(name: &str, step: impl Fn() + Send + 'static, error: Range<f64>) {
+fn check_behind_busy_threads(
+    name: &str,
+    step: (Step, impl Fn() + Send + 'static),
+    error: Range<f64>,
+) {
     let _busy = [(); 2].map(|()| Hot::after("busy", pin_to_first_cpu));
     check_shares(name, step, error);
 }
 
 /// Runs [`nap`] and the step in turn, and checks the time of each. `error` is how far the step's time
 /// may be from the truth, as a part of the whole.
-fn check_shares(name: &str, step: impl Fn() + Send + 'static, error: Range<f64>) {
+fn check_shares(name: &str, (sort, step): (Step, impl Fn() + Send + 'static), error: Range<f64>) {
     let recorder = recorder_of(Wall::default().interval(ms(4))).start().unwrap();
     let (worker, _) = spawn("worker", move || {
         pin_to_first_cpu();
@@ -46,10 +59,20 @@ fn check_shares(name: &str, step: impl Fn() + Send + 'static, error: Range<f64>)
     });
     let (stepping, whole) = worker.join().unwrap();
     let profile = recorder.stop().unwrap().filter_by_thread("worker");
+    let running = Some(LabelValue::Text("running"));
+    let profile = profile.filter(|sample| sort == Step::Work || sample.label("state") != running);
+    let anywhere = (whole - seconds(&profile, "wall")).max(0.0);
+    // If its time after each wake-up counted as running, that would be nine tenths.
+    assert!(anywhere < 0.5 * whole, "{anywhere:.3} s of {whole:.3} are not in a wait");
     let wall = |frame| seconds(&inside(&profile, frame), "wall");
-    for (what, found) in [(name, wall(name)), ("all but the nap", whole - wall("::nap"))] {
-        let is_near = error.contains(&((found - stepping) / whole));
-        assert!(is_near, "{what}: {found:.3} s of {whole:.3}, but measured {stepping:.3}");
+    for (what, least) in [(name, wall(name)), ("all but the nap", whole - anywhere - wall("::nap"))]
+    {
+        let is_near = least - stepping < error.end * whole
+            && least + anywhere - stepping > error.start * whole;
+        assert!(
+            is_near,
+            "{what}: {least:.3} s and up to {anywhere:.3} more of {whole:.3}, but measured {stepping:.3}"
+        );
     }
     assert_near("[not sampled]", wall("[not sampled]"), 0.0, -error.start * whole);
 }
@@ -79,7 +102,7 @@ fn waiting_for_a_core_after_a_short_lock_wait_goes_to_that_wait() {
         });
         // This wait begins as soon as the thread has the processor. When other programs keep every
         // processor busy too, it is overstated, as "Accuracy" in docs/time.md says.
-        check_behind_busy_threads("::take_lock", take_lock, -0.1..0.2);
+        check_behind_busy_threads("::take_lock", (Step::Wait, take_lock), -0.1..0.2);
     });
 }
 
@@ -96,8 +119,7 @@ fn a_wait_too_short_ever_to_be_seen_gets_the_time_after_it() {
         }
         black_box(line!());
     }
-    // The thread has only a few CPU samples, and each takes a lump of the time that it seemed to run.
-    isolated(|| check_behind_busy_threads("::blink", blink, -0.15..0.15));
+    isolated(|| check_behind_busy_threads("::blink", (Step::Wait, blink), -0.15..0.15));
 }
 
 #[test]
@@ -107,7 +129,7 @@ fn being_preempted_goes_to_the_code_that_was_running() {
         burn(ms(15));
         black_box(line!());
     }
-    isolated(|| check_behind_busy_threads("::compute", compute, -0.1..0.1));
+    isolated(|| check_behind_busy_threads("::compute", (Step::Work, compute), -0.1..0.1));
 }
 
 #[test]
@@ -126,7 +148,7 @@ fn a_sampler_that_shares_the_processor_does_not_wait_for_the_thread_to_block() {
     isolated(|| {
         // The sampler's thread inherits this.
         pin_to_first_cpu();
-        check_shares("::compute", compute, -0.15..0.15);
+        check_shares("::compute", (Step::Work, compute), -0.15..0.15);
     });
 }
 

@@ -25,6 +25,7 @@ use new_tasks::NewTasks;
 pub use process::Mapped;
 use process::Polled;
 use stack_recorder::expert::now;
+use stack_recorder::internal::time::request_prompt_wakeups;
 pub use stop::Workers;
 use suspension::DeferredSuspension;
 pub use thread::unwind;
@@ -63,6 +64,9 @@ pub fn start(target: &Target, recording: &mut Recording) -> io::Result<Box<dyn S
         Target::Cgroup(_) | Target::Machine => return Err(io::ErrorKind::Unsupported.into()),
     };
     check_permission(root.unwrap_or(std::process::id()))?;
+    // The workers inherit this. Every thread of ours is under a filter, or none.
+    let own = procfs::status(std::process::id());
+    request_prompt_wakeups(own.is_none_or(|status| status.has_seccomp_filter));
     let mut sampling = PtraceSampling {
         is_command: root.is_none(),
         members: HashMap::default(),

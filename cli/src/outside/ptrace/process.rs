@@ -11,7 +11,7 @@ use stack_recorder::internal::time::ENDED_THREADS;
 use super::stop::{Outcome, Workers};
 use super::thread::Thread;
 use crate::outside::output::{When, Who};
-use crate::outside::procfs::{self, Task};
+use crate::outside::procfs::{self, Task, Usage};
 use crate::outside::recording::{Process, Recording};
 use crate::outside::unwind::End;
 
@@ -110,8 +110,10 @@ impl Polled {
             && let Some(who) = recording.find_thread(&self.mapped.process, task)
             && let Ok(usage) = task.usage()
         {
-            self.threads
-                .insert(thread, Thread::new(task, who, since, if is_new { 0 } else { usage.cpu }));
+            self.threads.insert(
+                thread,
+                Thread::new(task, who, since, if is_new { Usage::default() } else { usage }),
+            );
         }
     }
 

@@ -1,5 +1,8 @@
-//! One thread that is being polled. Each round gives the time since the last to where it finds the
-//! thread, and the thread's own clock gives its CPU time.
+//! One thread that is being polled.
+//!
+//! The thread's own clock gives its CPU time, which goes to its next sample. The rest of each round's
+//! time goes to the waits in which it is found, apart from what it has spent preempted. Where it is found
+//! must not decide how much it has run: on a busy machine we tend to get a processor just as it blocks.
 
 use std::io::ErrorKind;
 use std::mem::take;
@@ -34,23 +37,26 @@ pub struct Thread {
     wait: Option<(Place, u64)>,
     recent_waits: Vec<StackId>,
     running: RunningTime,
-    /// While a worker is stopping it: the time that has counted as running since it was last blocked or
-    /// sampled.
+    /// Time off the processor that no wait has got yet. The CPU clock of a running thread lags, so this
+    /// may be negative.
+    asleep: i64,
+    /// While a worker is stopping it: the time that has counted as preempted since that began.
     stopping: Option<u64>,
     stack_bytes: usize,
 }
 
 impl Thread {
-    /// Its time counts from `since`, when its CPU clock read `cpu`.
-    pub fn new(task: Task, who: Who, since: u64, cpu: u64) -> Self {
+    /// Its time counts from `since`, when it had this `usage`.
+    pub fn new(task: Task, who: Who, since: u64, usage: Usage) -> Self {
         Self {
             task,
             who,
-            usage: Usage { cpu, turns: 0 },
+            usage,
             polled: since,
             wait: None,
             recent_waits: Vec::new(),
             running: RunningTime::default(),
+            asleep: 0,
             stopping: None,
             stack_bytes: STACK_BYTES,
         }
@@ -91,33 +97,38 @@ impl Thread {
         if let Some(who) = recording.find_thread(&mapped.process, self.task) {
             self.who = who;
         }
+        let previous = self.polled;
         self.polled += elapsed;
         self.running.cpu += used as i64;
+        self.running.wall += used;
+        self.asleep += elapsed as i64 - used as i64;
 
-        // If this round is very late, the thread stayed where it was for most of the delay.
-        let interval = recording.settings.interval.as_nanos() as u64;
-        let recent = elapsed.min(used.max(2 * interval));
-        let recent = if before.turns == 0 { elapsed } else { recent };
-        match self.wait.take() {
-            Some((old, since)) if Some(old) == place => self.wait = Some((old, since)),
-            Some((old, since)) => {
-                let end = self.polled - recent;
-                recording.output.add_wall(self.who, old, end - since, When::Span(end));
-            }
-            None => self.running.wall += elapsed - recent,
+        if let Some((old, since)) = self.wait.take() {
+            // If this round is very late, the thread stayed where it was for most of the delay.
+            let for_new = place.map_or(0, |_| 2 * recording.settings.interval.as_nanos() as u64);
+            let end = previous + self.take_asleep(elapsed.saturating_sub(used + for_new));
+            recording.output.add_wall(self.who, old, end - since, When::Span(end));
         }
-        match place {
-            Some(place) => self.enter_wait(place, self.polled - recent),
-            None => {
-                self.running.wall += recent;
-                if let Some(time) = &mut self.stopping {
-                    *time += recent;
-                } else if workers.is_some_and(|it| it.stop(self.task, self.stack_bytes).is_ok()) {
-                    self.stopping = Some(recent);
-                }
-            }
+        if let Some(place) = place {
+            let since = self.polled - self.take_asleep(self.polled);
+            self.enter_wait(place, since);
+            return Some(used);
+        }
+        let preempted = self.take_asleep(usage.delay.saturating_sub(before.delay));
+        self.running.wall += preempted;
+        if let Some(time) = &mut self.stopping {
+            *time += preempted;
+        } else if workers.is_some_and(|it| it.stop(self.task, self.stack_bytes).is_ok()) {
+            self.stopping = Some(preempted);
         }
         Some(used)
+    }
+
+    /// Takes up to `most` of the time that no wait has got yet.
+    fn take_asleep(&mut self, most: u64) -> u64 {
+        let taken = most.min(self.asleep.max(0) as u64);
+        self.asleep -= taken as i64;
+        taken
     }
 
     /// Where the thread is blocked, or `Some(None)` if it is running. `None` if it has ended.
@@ -145,7 +156,7 @@ impl Thread {
     }
 
     fn enter_wait(&mut self, place: Place, since: u64) {
-        self.wait.get_or_insert((place, since));
+        self.wait = Some((place, since));
         if !self.recent_waits.contains(&place.stack) {
             self.recent_waits.truncate(RECENT_WAITS - 1);
             self.recent_waits.insert(0, place.stack);
@@ -176,11 +187,11 @@ impl Thread {
         }
     }
 
-    /// `wall` is the running time that this snapshot was taken for.
+    /// `preempted` is the time that has counted as that, because the thread seemed to be running.
     fn sample(
         &mut self,
         snapshot: &Snapshot,
-        wall: u64,
+        preempted: u64,
         mapped: &mut Mapped,
         recording: &mut Recording,
     ) {
@@ -195,8 +206,9 @@ impl Thread {
             snapshot.was_off_cpu && (snapshot.was_waiting || self.recent_waits.contains(&stack));
         match snapshot.call.filter(|_| is_waiting) {
             Some(call) => {
-                let wall = wall.min(self.running.wall);
-                self.running.wall -= wall;
+                let preempted = preempted.min(self.running.wall);
+                self.running.wall -= preempted;
+                let wall = preempted + self.take_asleep(u64::MAX);
                 let place = Place { stack, state: state::blocked_in(call) };
                 output.add_wall(self.who, place, wall, When::Span(self.polled));
             }
@@ -211,6 +223,7 @@ impl Thread {
         if let Some((place, since)) = take(&mut self.wait) {
             output.add_wall(self.who, place, self.polled - since, When::Span(self.polled));
         }
+        self.running.wall = self.running.wall.saturating_add_signed(take(&mut self.asleep));
         self.running.finish(self.who, self.polled, output);
     }
 }

@@ -137,3 +137,29 @@ fn a_daemon_of_the_command_is_followed_and_no_earlier_child_is_counted() {
     assert_near(seconds(&profile, "cpu", &["hot_loop"]), 0.4, 0.25, &profile);
     assert!(seconds(&profile, "cpu", &["[ended threads]"]) < 0.1, "{profile}");
 }
+
+#[test]
+fn short_bursts_keep_their_time_when_we_share_their_processor() {
+    let site = Site::new();
+    let mut command = site.compile("target", &[]).command(&[
+        "stackrec",
+        "record",
+        "--sampler=ptrace",
+        "./target",
+        "bursts",
+    ]);
+    let pin = || {
+        // SAFETY: all zeros are an empty set, which the calls are given with its size.
+        unsafe {
+            let mut here: libc::cpu_set_t = std::mem::zeroed();
+            libc::CPU_SET(libc::sched_getcpu() as usize, &mut here);
+            libc::sched_setaffinity(0, size_of_val(&here), &here);
+        }
+        Ok(())
+    };
+    // SAFETY: `pin` makes only system calls.
+    let printed = support::run(unsafe { command.pre_exec(pin) });
+    let (cpu, profile) = (measured(&printed)[0], site.profile());
+    let running = profile.filter_by_label(Label::text("state", "running"));
+    assert!(seconds(&running, "wall", &[]) > 0.9 * cpu, "{cpu:.3} s\n{profile}");
+}

@@ -129,6 +129,14 @@ static void deep(void) {
   for (int turn = 0; turn < 500; turn++) rand() % 2 ? kernel_caller() : loop_caller();
 }
 
+FRAME void burst(void) { hot_loop(300000); KEEP_FRAME(); }
+
+// Works and sleeps in turn, on the one processor that it is given. Prints its CPU time.
+static void bursts(void) {
+  for (long end = now() + 1500 * MS; now() < end;) burst(), usleep(200);
+  printf("%ld\n", clock_time(CLOCK_PROCESS_CPUTIME_ID));
+}
+
 static volatile sig_atomic_t signals;
 static void count_signal(int signal) { signals += signal > 0; }
 
@@ -219,6 +227,7 @@ int main(int count, char **words) {
   if (!strcmp(name, "two-waits")) two_waits();
   if (!strcmp(name, "kernel")) in_kernel(300 * MS), raise_signal();
   if (!strcmp(name, "deep")) deep();
+  if (!strcmp(name, "bursts")) bursts();
   if (!strcmp(name, "sensitive")) sensitive();
   if (!strcmp(name, "family")) family();
   if (!strcmp(name, "ping-pong")) ping_pong();

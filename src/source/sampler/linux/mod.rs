@@ -48,7 +48,7 @@ mod recent;
 mod residual_cpu;
 mod round;
 mod sampler;
-mod scheduling;
+pub(crate) mod scheduling;
 mod signal;
 mod signal_mask;
 mod signal_set;

@@ -126,7 +126,8 @@ impl Sampler {
             timer.set_interval(interval);
         }
         if before.polled.is_none() && plan.polled.is_some() {
-            scheduling::request_prompt_wakeups(&mut self.procfs);
+            let status = self.procfs.status(os::thread_id());
+            scheduling::request_prompt_wakeups(status.is_none_or(|it| it.has_seccomp_filter));
         }
         if before.round_interval().is_none() {
             (self.last_round, self.last_full_round) = (now, now);

@@ -5,9 +5,6 @@
 //! blocked, and so finds that thread blocked too often. Also, a timer with slack tends to fire
 //! together with one of the program's timers, just as that thread wakes.
 
-use super::procfs::Procfs;
-use crate::os;
-
 /// The shortest time slice that the kernel grants. Since Linux 6.12, a thread with a shorter slice
 /// than the running one's preempts it. It gets no larger share of the processor.
 const SLICE_NANOS: u64 = 100_000;
@@ -28,11 +25,11 @@ struct SchedulingAttributes {
 
 /// Removes the calling thread's timer slack, and shortens its time slice. If the kernel refuses,
 /// the only cost is some accuracy.
-pub(super) fn request_prompt_wakeups(procfs: &mut Procfs) {
+pub fn request_prompt_wakeups(may_have_seccomp_filter: bool) {
     _ = nix::sys::prctl::set_timerslack(1);
     // Hardened services often have a seccomp filter that kills the process for `sched_getattr` or
     // `sched_setattr`.
-    if procfs.status(os::thread_id()).is_none_or(|status| status.has_seccomp_filter) {
+    if may_have_seccomp_filter {
         return;
     }
     let (mut attributes, size) =
