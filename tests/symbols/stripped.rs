@@ -136,3 +136,30 @@ fn a_held_file_is_not_missed_for_addresses_outside_any_function() {
         assert_warns(&profile, &["libone.so", "is stripped"]);
     });
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs objdump and GNU ld"]
+fn a_stub_is_named_after_the_function_that_it_calls() {
+    let (folder, source) =
+        (tempdir().unwrap(), "int far(void); int near(void) { return far() + 1; }");
+    let (input, library) = (folder.path().join("a.c"), folder.path().join("a.so"));
+    fs::write(&input, source).unwrap();
+    for flag in ["-Wl,-z,lazy", "-Wl,-z,ibtplt"] {
+        run(Command::new("cc")
+            .args(["-shared", "-fPIC", "-fuse-ld=bfd", "-Wl,--build-id=none,-s", flag, "-o"])
+            .args([&library, &input]));
+        let listing = run(Command::new("objdump").arg("-d").arg(&library));
+        let stubs = Vec::from_iter(
+            listing.lines().filter_map(|line| line.strip_suffix("@plt>:")?.split_once(" <")),
+        );
+        assert!(stubs.iter().any(|stub| stub.1 == "far"), "{listing}");
+        let size = fs::metadata(&library).unwrap().len();
+        let mapping = Mapping::new(library.to_str().unwrap(), 1 << 30..(1 << 30) + size, 0, "");
+        for (address, name) in stubs {
+            let profile =
+                symbolized(samples_at(&mapping, &[u64::from_str_radix(address, 16).unwrap() + 5]));
+            assert_eq!(rows(&profile, GroupBy::Function), [format!("{name}@plt 1")], "{flag}");
+        }
+    }
+}

@@ -15,6 +15,7 @@ use super::layout::Placement;
 use super::locate::{self, Files};
 use super::module::{ADVICE, Module};
 use super::names::{EMPTY, Names};
+use super::plt::Stubs;
 use super::source::{ReadFrom, SymbolDetail, Symbols};
 use super::stamp::{Stamp, TriedPaths};
 use super::table::{SymbolOrder, SymbolTable};
@@ -115,8 +116,14 @@ impl Learned {
         let order = self.symbol_order.get_or_insert_with(|| SymbolOrder::of(elves));
         let table = SymbolTable::new(elves, order);
         let ranges = LazyCell::new(|| FunctionRanges::find(files.binary.bytes()));
+        let stubs = Stubs::of(&binary);
         let insert = |names: &mut Names, address, calls: &[Call]| {
             let mut lines = combine(names, calls, table.symbol_at(address));
+            if lines.is_empty() {
+                lines.extend(
+                    stubs.name_at(address).map(|name| names.intern_line(&Line::new(&name))),
+                );
+            }
             if lines.is_empty()
                 && let Some(function) = ranges.as_ref().and_then(|it| it.function_at(address))
             {

@@ -2,8 +2,8 @@
 //!
 //! `batch` puts one question for each file to a [`SymbolSource`]. The sources in `lookup`, `held`, `saved`
 //! and `fetched` read ELF files: `locate` finds a module's files and checks their build IDs, `layout` turns
-//! addresses in the process into the file's own, and `go`, `dwarf` and `table` name those. What has no
-//! name is grouped by `function_ranges`. One module is parsed at a time, and nothing parsed is kept. While
+//! addresses in the process into the file's own, and `go`, `dwarf`, `table` and `plt` name those. What has
+//! no name is grouped by `function_ranges`. One module is parsed at a time, and nothing parsed is kept. While
 //! a recorder runs, `cache` keeps what was `learned`: finished `names` and small indexes, for as long as
 //! each file has the same `stamp`.
 //!
@@ -40,6 +40,7 @@ pub(crate) mod module;
 mod names;
 pub(crate) mod own_code;
 pub mod own_frames;
+mod plt;
 pub(crate) mod process;
 pub(crate) mod saved;
 pub mod sleeps;
