@@ -155,6 +155,11 @@ fn a_sampler_that_shares_the_processor_does_not_wait_for_the_thread_to_block() {
 #[test]
 fn an_old_sample_in_the_caller_does_not_take_the_time_of_later_waits() {
     #[inline(never)]
+    fn nap(length: Duration) {
+        thread::sleep(length);
+        black_box(line!());
+    }
+    #[inline(never)]
     fn work_and_then_nap() -> f64 {
         // This makes no call, even unoptimized, so that the last CPU sample has its leaf here.
         let mut left = 20_000_000u64;
@@ -163,9 +168,11 @@ fn an_old_sample_in_the_caller_does_not_take_the_time_of_later_waits() {
             unsafe { std::arch::asm!("") };
             left -= 1;
         }
-        let began = Instant::now();
-        while began.elapsed() < ms(300) {
-            nap();
+        // The sample is outdated once the thread has been seen blocked. With short naps alone, how
+        // soon that happens depends on the machine's load, so the first nap lasts four intervals.
+        let (began, mut length) = (Instant::now(), ms(80));
+        while began.elapsed() < ms(380) {
+            nap(std::mem::replace(&mut length, ms(1)));
         }
         began.elapsed().as_secs_f64()
     }
@@ -183,6 +190,6 @@ fn an_old_sample_in_the_caller_does_not_take_the_time_of_later_waits() {
         let profile = recorder.stop().unwrap().filter_by_thread("worker");
         let queued = inside(&profile, "[waiting for a core]");
         let misplaced = seconds(&queued, "wall") - seconds(&inside(&queued, "::nap"), "wall");
-        assert_near("outside the nap", misplaced, 0.0, 0.08 * napping);
+        assert_near("outside the nap", misplaced, 0.0, 0.04 * napping);
     });
 }
