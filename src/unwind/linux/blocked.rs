@@ -88,7 +88,12 @@ impl StackMemory for BlockedStack {
     fn unsaved_fp(&mut self, frame: Frame, sp: usize) -> Option<usize> {
         let address = frame.address() as usize;
         let memory = &mut OwnMemory::new(self);
-        FrameLayout::new(&unwind_info(address)?, address, memory)?.find_frame_pointer(sp, memory)
+        let layout = FrameLayout::new(&unwind_info(address)?, address, memory)?;
+        // The search would pass over a caller in generated code that is not listed yet, and take a
+        // function further out for the caller.
+        memory.ask_about_returns(layout.near_return_slots(sp));
+        executable::refresh_if_asked();
+        layout.find_frame_pointer(sp, memory)
     }
 
     fn allow_step_without_table(&mut self) -> bool {

@@ -70,6 +70,12 @@ impl FrameLayout {
         })
     }
 
+    /// Where the return address of the frame at `sp` may be, unless `alloca` has enlarged that frame.
+    pub(super) fn near_return_slots(&self, sp: usize) -> impl Iterator<Item = usize> + use<> {
+        let first = sp.wrapping_add(self.least_size).wrapping_sub(self.return_depth);
+        (0..=NEAR).step_by(WORD).map(move |extra| first.wrapping_add(extra))
+    }
+
     /// The frame pointer of the frame whose stack pointer is `sp`.
     ///
     /// More than `NEAR` bytes beyond the least size, stale return addresses are common, so there only

@@ -4,12 +4,12 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::arch::no_frame;
+use super::arch::{self, no_frame};
 use super::inspect::unwind_info;
 use super::no_table::{self, Caller, FrameRegisters};
 use super::process_memory::{Code, ProcessMemory, call_returning_to, instruction_reader};
 use super::rule::Base;
-use super::step::{StackMemory, look_up_slow};
+use super::step::{StackMemory, look_up_slow, may_be_code};
 use super::{PAGE, WORD, executable, memory, modules};
 use crate::unwind::Frame;
 
@@ -47,6 +47,20 @@ impl<'a, S: StackMemory> OwnMemory<'a, S> {
             caller.registers.sp = self.true_sp(&caller.registers)?;
         }
         Some(caller)
+    }
+
+    /// Has the list of executable memory read, if one of `slots` may return to code that it lacks. The
+    /// search ends at the first that returns to known code.
+    pub fn ask_about_returns(&mut self, slots: impl Iterator<Item = usize>) {
+        for slot in slots {
+            let Some(word) = self.stack.word(slot).map(arch::strip) else { return };
+            if may_be_code(word) {
+                if self.code_at(word - 1).is_some() {
+                    return;
+                }
+                self.ask_about_missed();
+            }
+        }
     }
 
     /// Has the list of executable memory read, if the step may have failed for lack of it.
