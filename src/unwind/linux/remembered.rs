@@ -11,7 +11,7 @@ use super::blocked::{self, BlockedStack};
 use super::inspect::{call_returning_to, unwind_info};
 use super::instruction::Call;
 use super::step::StackMemory;
-use super::{WORD, arch, modules, scratch};
+use super::{WORD, arch, modules, scratch, unloadable};
 use crate::unwind::Frame;
 
 /// The largest frame, in bytes, that [`RememberedStack::outer_frames`] can step through.
@@ -53,6 +53,13 @@ impl RememberedStack {
 
     pub fn frames(&self) -> &[Frame] {
         &self.frames
+    }
+
+    /// Whether the libraries of all these frames are still loaded. Another library at the same address
+    /// may have the same return addresses, so the stack's memory cannot tell.
+    pub fn are_loaded(frames: &[Frame]) -> bool {
+        // SAFETY: `live` is false, for which `find_unloaded` requires nothing.
+        unsafe { unloadable::find_unloaded(frames.iter().map(|it| it.module()), false) }.is_none()
     }
 
     /// Whether `running`, a stack of the thread while it ran, has its leaf in one of the outer

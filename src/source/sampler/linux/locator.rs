@@ -188,6 +188,8 @@ impl Locator {
         let last_sample =
             last_sample.filter(|&it| !is_surely_woken || self.outdated_sample.as_ref() != Some(it));
         let last_sample = last_sample.and_then(|stack| stack.site()).map(|site| site.frames());
+        let last_sample = last_sample.filter(|frames| RememberedStack::are_loaded(frames));
+        self.waits.retain(|(wait, _)| RememberedStack::are_loaded(wait.frames()));
         let waiting_for_core_in = |outer: &[Frame]| {
             Position::Blocked(
                 unwound_stack(self.thread, outer, Some(WAITING_FOR_A_CORE)),

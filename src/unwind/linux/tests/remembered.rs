@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::process::Command;
 
-use super::{Return, frame_of, modules};
+use super::{RememberedStack, Return, frame_of, modules};
 
 #[path = "../../../../tests/support/mod.rs"]
 mod support;
@@ -18,6 +18,7 @@ fn a_frame_is_of_the_library_that_is_loaded_and_not_of_the_newest_at_its_address
             let arguments = ["-shared", "-fPIC", "plugin.c", "-o", name];
             support::run(Command::new("cc").current_dir(&folder).args(arguments));
         }
+        let mut earlier = None;
         for name in ["a", "b", "a"] {
             let path = CString::new(folder.path().join(name).to_str().unwrap()).unwrap();
             // SAFETY: the names are C strings, and the library runs no code of its own.
@@ -30,6 +31,10 @@ fn a_frame_is_of_the_library_that_is_loaded_and_not_of_the_newest_at_its_address
             let module = modules::known(frame.module().unwrap()).unwrap();
             assert!(module.path().ends_with(name), "{name} was taken for {:?}", module.path());
             assert!(module.has_frames());
+            assert!(RememberedStack::are_loaded(&[frame]));
+            if let Some(earlier) = earlier.replace(frame) {
+                assert!(!RememberedStack::are_loaded(&[frame, earlier]));
+            }
             // SAFETY: nothing of the library is in use.
             unsafe { libc::dlclose(library) };
         }
