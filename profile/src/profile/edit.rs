@@ -40,13 +40,37 @@ impl Profile {
             })
             .collect();
         drop(old_stacks);
-        self.renumber(|row| Some(SampleRow { stack: new_ids[row.stack as usize], ..row }));
+        self.renumber(|row| SampleRow { stack: new_ids[row.stack as usize], ..row });
     }
 
-    /// Removes the samples whose stacks `keep` refuses.
-    pub(crate) fn retain_stacks(&mut self, keep: impl Fn(&Self, &[u32]) -> bool) {
-        let kept = Vec::from_iter((0..self.stacks.len()).map(|id| keep(self, self.stacks.get(id))));
-        self.renumber(|row| Some(row).filter(|row| kept[row.stack as usize]));
+    /// Removes the values of the chosen kinds at the stacks that `is_dropped` accepts. Other kinds keep
+    /// their values there: a CPU sample can land at the very address at which a hook takes its stack.
+    pub(crate) fn drop_values(
+        &mut self,
+        is_chosen_kind: impl Fn(&str) -> bool,
+        is_dropped: impl Fn(&Self, &[u32]) -> bool,
+    ) {
+        let stacks = 0..self.stacks.len();
+        let dropped = Vec::from_iter(stacks.map(|id| is_dropped(self, self.stacks.get(id))));
+        let chosen = Vec::from_iter(self.sample_types().iter().map(|of| is_chosen_kind(&of.kind)));
+        let chosen_raw = Vec::from_iter(self.raw_samples().map(|raw| is_chosen_kind(raw.kind())));
+        let mut chosen_raw = chosen_raw.into_iter();
+        self.raw
+            .rows
+            .retain(|raw| !(chosen_raw.next() == Some(true) && dropped[raw.stack as usize]));
+
+        let (samples, mut values) =
+            (std::mem::take(&mut self.samples), std::mem::take(&mut self.values));
+        for (row, values) in samples.all().iter().zip(values.chunks_mut(chosen.len().max(1))) {
+            if dropped[row.stack as usize] {
+                values.iter_mut().zip(&chosen).filter(|(_, is)| **is).for_each(|(it, _)| *it = 0);
+                if values.iter().all(|&value| value == 0) {
+                    continue;
+                }
+            }
+            self.sums_mut(row.stack, row.labels).copy_from_slice(values);
+        }
+        self.drop_indexes();
     }
 
     /// Lets `rewrite` change the value of each label. Samples that become equal are summed.
@@ -57,20 +81,20 @@ impl Profile {
             rows.iter_mut().for_each(&rewrite);
             self.label_sets.intern(&rows)
         }));
-        self.renumber(|row| Some(SampleRow { labels: new_ids[row.labels as usize], ..row }));
+        self.renumber(|row| SampleRow { labels: new_ids[row.labels as usize], ..row });
     }
 
-    /// Moves each sum and each raw sample to the stack and labels that `new` gives, or removes it.
-    fn renumber(&mut self, new: impl Fn(SampleRow) -> Option<SampleRow>) {
-        self.raw.rows.retain_mut(|raw| {
+    /// Moves each sum and each raw sample to the stack and labels that `new` gives.
+    fn renumber(&mut self, new: impl Fn(SampleRow) -> SampleRow) {
+        for raw in &mut self.raw.rows {
             let row = new(SampleRow { stack: raw.stack, labels: raw.labels });
-            row.inspect(|row| (raw.stack, raw.labels) = (row.stack, row.labels)).is_some()
-        });
+            (raw.stack, raw.labels) = (row.stack, row.labels);
+        }
         let (samples, values) =
             (std::mem::take(&mut self.samples), std::mem::take(&mut self.values));
         let width = self.sample_types().len().max(1);
         for (row, values) in samples.all().iter().zip(values.chunks(width)) {
-            let Some(row) = new(*row) else { continue };
+            let row = new(*row);
             let sums = self.sums_mut(row.stack, row.labels);
             sums.iter_mut().zip(values).for_each(|(sum, value)| *sum = sum.saturating_add(*value));
         }

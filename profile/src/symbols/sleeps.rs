@@ -168,10 +168,10 @@ pub(super) fn confirm(profile: &mut Profile) {
         Some((sleeper, deciding))
     };
 
-    profile.retain_stacks(|profile, stack| {
-        judge(profile, stack)
-            .is_none_or(|(_, role)| !matches!(role, Some(Role::NotLock | Role::Other)))
-    });
+    let is_no_lock = |profile: &Profile, stack: &[u32]| {
+        matches!(judge(profile, stack), Some((_, Some(Role::NotLock | Role::Other))))
+    };
+    profile.drop_values(|_| true, is_no_lock);
     profile.rewrite_stacks(|profile, stack, new| match judge(profile, stack) {
         Some((sleeper, Some(_))) => {
             new.extend([&stack[1..sleeper.start], &stack[sleeper.end..]].concat())

@@ -71,11 +71,12 @@ pub(super) fn drop_drivers(profile: &mut Profile) {
         Vec::from_iter(profile.locations().map(|at| at.lines().any(|line| is(line.function))))
     };
     let (is_hook, is_driver) = (has(|function| function.contains(HOOK)), has(is_driver));
-    profile.retain_stacks(|_, stack| {
-        // A driver runs none of the program's code, so it cannot be further up a sender's stack.
-        !(stack.first().is_some_and(|&leaf| is_hook[leaf as usize])
-            && stack.iter().any(|&at| is_driver[at as usize]))
-    });
+    // A driver runs none of the program's code, so it cannot be further up a sender's stack.
+    let is_of_driver = |_: &Profile, stack: &[u32]| {
+        stack.first().is_some_and(|&leaf| is_hook[leaf as usize])
+            && stack.iter().any(|&at| is_driver[at as usize])
+    };
+    profile.drop_values(|kind| kind == KIND, is_of_driver);
 }
 
 /// Call it after the profiler's frames are trimmed.
@@ -96,4 +97,29 @@ pub(super) fn trim(profile: &mut Profile) {
             profile.functions_in(leaf.locations).position(is_caller).unwrap_or(0)
         },
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::{Line, RawDetail};
+
+    #[test]
+    fn a_cpu_sample_in_the_hook_stays_when_a_drivers_wake_is_dropped() {
+        let mut builder = Profile::builder();
+        let [hook, driver, sender] = [(1, HOOK), (2, "tokio::runtime::time::wake"), (3, "send")]
+            .map(|(address, name)| builder.add_location(None, address, &[Line::new(name)]));
+        for name in ["cpu", KIND] {
+            let kind = builder.add_kind(name, [(name, "nanoseconds")]).unwrap();
+            for (value, stack) in [(1, [hook, driver]), (10, [hook, sender])] {
+                builder.add_sample(kind, &[value], &stack, &[]).unwrap();
+                builder.add_raw_sample(kind, &[value], &stack, &[], &RawDetail::default()).unwrap();
+            }
+        }
+        let mut profile = builder.build();
+        drop_drivers(&mut profile);
+        assert_eq!(profile.totals(), [11, 10]);
+        let raw = Vec::from_iter(profile.raw_samples().map(|raw| (raw.kind(), raw.values()[0])));
+        assert_eq!(raw, [("cpu", 1), ("cpu", 10), (KIND, 10)]);
+    }
 }
