@@ -16,6 +16,27 @@ pub use crate::profile::parts::to_hex;
 pub use crate::profile::path::to_text as path_to_text;
 pub use crate::profile::saturate;
 
+/// The default view, in which a runtime's frames count towards the user's function.
+pub mod view {
+    pub use crate::profile::top::{Charge, NO_STACK, function_name, line_name};
+    use crate::{Frame, Profile, SampleType};
+
+    /// Where each of the profile's samples goes, in their order.
+    pub fn charges(profile: &Profile) -> Vec<Charge> {
+        profile.charges()
+    }
+
+    /// Whether a frame is the user's code, and not a runtime's or the system's.
+    pub fn is_users(frame: Frame<'_>) -> bool {
+        frame.is_users()
+    }
+
+    /// Why a sample type may have no samples.
+    pub fn why_empty(sample_type: &SampleType) -> &'static str {
+        sample_type.why_empty()
+    }
+}
+
 /// The names of the code that a process generates, from its perf map and its jitdump files.
 #[cfg(target_os = "linux")]
 pub mod generated {

@@ -23,6 +23,7 @@ wall: 2.00 s
      500 ms   25.0%  tokio::runtime::park
 
 rows: 0 rows
+  nothing of this kind happened while recording, or too little to be sampled
 
 warning: one\ntwo";
     assert_eq!(builder.build().to_string(), expected);

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::fmt;
 
-use super::runtime::{Owner, owner};
 use super::{human_value, printable};
 use crate::host::OwnWork;
 use crate::profile::table::Strings;
-use crate::profile::{Location, Profile, SampleType, saturate};
+use crate::profile::top::{NO_STACK, function_name};
+use crate::profile::{Charge, Profile, SampleType, saturate};
 
 /// The functions shown for each sample type. They are few, so that several sample types fit on a
 /// screen.
@@ -16,8 +16,8 @@ const ROWS: usize = 5;
 /// The top functions of each sample type, then the warnings.
 ///
 /// A sample whose leaf is in the kernel, the standard library, the C library, a lock, an executor or
-/// Go's runtime is charged to its nearest caller outside them. The layout is for people and
-/// may change.
+/// Go's runtime is charged to its nearest caller outside them. Threads that wait for work make one
+/// row. The layout is for people and may change.
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let _own_work = OwnWork::begin();
@@ -43,25 +43,17 @@ impl fmt::Display for Profile {
     }
 }
 
-/// For each sample, the name of the frame that it is charged to.
+/// For each sample, the name of the row that it is charged to.
 fn charged_functions(profile: &Profile) -> (Strings, Vec<u32>) {
     let mut names = Strings::default();
-    let no_stack = names.intern("[no stack]");
-    // Of frames with the same owner, `min_by_key` gives the first, which is the nearest to the
-    // leaf.
-    let best_frame = |location: Location<'_>| {
-        let frames = location.frames().map(|frame| (owner(&frame), frame));
-        let best = frames.min_by_key(|&(owner, _)| owner);
-        best.map_or((Owner::System, no_stack), |(owner, frame)| {
-            (owner, names.intern(&frame.name()))
-        })
-    };
-    let by_location: Vec<(Owner, u32)> = profile.locations().map(best_frame).collect();
-    let charged = profile.samples().map(|sample| {
-        let frames = sample.locations().map(|location| by_location[location.id().index()]);
-        frames.min_by_key(|&(owner, _)| owner).map_or(no_stack, |(_, name)| name)
+    let charged = profile.samples().zip(profile.charges()).map(|(sample, charge)| match charge {
+        Charge::Idle => names.intern(Charge::IDLE_NAME),
+        Charge::Frame { cut } => {
+            names.intern(&sample.frames().nth(cut).map_or(NO_STACK.into(), function_name))
+        }
     });
-    (names, charged.collect())
+    let charged = charged.collect();
+    (names, charged)
 }
 
 fn write_table<'a>(
@@ -77,16 +69,21 @@ fn write_table<'a>(
     if total.ends_with(|c: char| c.is_ascii_digit()) && !is_count {
         write!(f, " {}", printable(sample_type.unit()))?;
     }
+    if rows.is_empty() {
+        return write!(f, "\n  {}", sample_type.why_empty());
+    }
 
     // Shares are of the sum of absolute values, so that they make sense for a difference of
     // profiles too.
     let whole = rows.iter().map(|row| row.1.abs()).sum::<i128>() as f64;
     rows.sort_unstable_by_key(|&(name, sum)| (Reverse(sum.abs()), name));
+    let idle = rows.iter().position(|row| row.0 == Charge::IDLE_NAME).map(|at| rows.remove(at));
     let others = format!("({} others)", rows.len().saturating_sub(ROWS));
     if rows.len() > ROWS + 1 {
         let rest = rows.drain(ROWS..).map(|row| row.1).sum();
         rows.push((&others, rest));
     }
+    rows.extend(idle);
     let width = rows.iter().map(|row| value(row.1).chars().count()).fold(9, usize::max);
     rows.iter().try_for_each(|&(name, sum)| {
         let share = 100.0 * sum as f64 / whole;

@@ -20,7 +20,7 @@ mod select;
 pub(crate) mod stand_in;
 pub(crate) mod table;
 mod timeline;
-mod top;
+pub(crate) mod top;
 mod trim;
 mod unseen;
 mod view;
@@ -39,7 +39,7 @@ pub use parts::{Label, Line, Mapping, Period, SampleType};
 pub use raw::{RawDetail, RawSample};
 use table::{Lists, Rows, Strings};
 pub use timeline::Timeline;
-pub(crate) use top::Groups;
+pub(crate) use top::{Charge, Groups};
 pub use top::{GroupBy, TopRow};
 pub use view::{Frame, Location, Sample};
 

@@ -32,6 +32,26 @@ pub struct TopRow {
     pub cumulative: i64,
 }
 
+/// Where the default view puts a sample. `Profile::charges` decides that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Charge {
+    /// At one of its frames, which then counts as its leaf.
+    Frame {
+        /// How many of [`Sample::frames`] come before that one. They are left out.
+        cut: usize,
+    },
+    /// In the one row [`Charge::IDLE_NAME`], and in no function: its thread was waiting for work.
+    Idle,
+}
+
+impl Charge {
+    /// What the row of the idle threads is called.
+    pub const IDLE_NAME: &str = "[idle threads]";
+}
+
+/// The name for a sample that has no frames.
+pub const NO_STACK: &str = "[no stack]";
+
 #[derive(Clone, Copy, Default)]
 struct Sums {
     flat: i128,
@@ -112,7 +132,7 @@ impl Groups {
     }
 
     pub(crate) fn of_frames(profile: &Profile, name: fn(Frame<'_>) -> Cow<'_, str>) -> Self {
-        let mut groups = Self::new(false, "[no stack]");
+        let mut groups = Self::new(false, NO_STACK);
         profile.locations().for_each(|location| groups.add(location.frames().map(name)));
         groups
     }
@@ -148,7 +168,8 @@ impl Groups {
     }
 }
 
-fn function_name(frame: Frame<'_>) -> Cow<'_, str> {
+/// The name of the frame's row under [`GroupBy::Function`].
+pub fn function_name(frame: Frame<'_>) -> Cow<'_, str> {
     match (frame.name(), frame.location().mapping().filter(|it| !it.file_name().is_empty())) {
         (Cow::Borrowed(name), _) => name.into(),
         (_, None) => "[unknown]".into(),
@@ -156,7 +177,8 @@ fn function_name(frame: Frame<'_>) -> Cow<'_, str> {
     }
 }
 
-fn line_name(frame: Frame<'_>) -> Cow<'_, str> {
+/// The name of the frame's row under [`GroupBy::Line`].
+pub fn line_name(frame: Frame<'_>) -> Cow<'_, str> {
     match (frame.source().file, frame.source().line) {
         _ if frame.location().stand_in().is_some() => frame.location().address_name(),
         ("", 0) => frame.name(),

@@ -1,5 +1,12 @@
 //! Classifies a frame as the user's code, a runtime's or the system's. A summary names the user's
 //! functions, and graphs colour the three differently.
+//!
+//! `charge` builds the default view on that: `Profile::charges` says which frame each sample counts
+//! towards, or that it is `idle`. `empty` has `SampleType::why_empty`, for a view with nothing to show.
+
+mod charge;
+mod empty;
+mod idle;
 
 use crate::profile::Frame;
 
@@ -31,6 +38,9 @@ const RUNTIME_CRATES: &[&str] = &[
     "futures_executor",
     "crossbeam_channel",
     "crossbeam_utils",
+    "crossbeam_deque",
+    "crossbeam_epoch",
+    "rayon",
     "rayon_core",
 ];
 /// Prefixes of the file names of system libraries.
@@ -44,6 +54,9 @@ const SYSTEM_LIBRARIES: &[&str] = &[
     "libc++",
     "libstd-",
     "libsystem_",
+    "libjemalloc",
+    "libtcmalloc",
+    "libmimalloc",
     "ld-linux",
     "ld-musl",
     "linux-vdso",
@@ -54,6 +67,8 @@ const SYSTEM_LIBRARIES: &[&str] = &[
 const GO_RUNTIME: &[&str] = &["runtime.", "runtime/", "sync.", "sync/", "internal/sync."];
 /// Prefixes of the names in the packages through which Go makes its system calls.
 const GO_SYSTEM: &[&str] = &["internal/", "syscall.", "os.", "net.", "time."];
+/// The prefix of the names in libuv, the event loop of Node.js and others.
+const LIBUV: &str = "uv_";
 /// In a statically linked program the C library has no file of its own, so its functions are
 /// recognized by these prefixes and by `SYSTEM_FUNCTIONS`.
 const SYSTEM_PREFIXES: &[&str] = &["__", "_int_", "pthread_", "epoll_", "clock_", "futex_"];
@@ -146,7 +161,7 @@ fn bare_owner(name: &str, file: &str) -> Owner {
     if file.starts_with("/rustc/") || file.starts_with("/rust/deps/") || file.contains("/rustlib/")
     {
         Owner::System
-    } else if file.split('/').any(is_runtime_crate) {
+    } else if file.split('/').any(is_runtime_crate) || name.starts_with(LIBUV) {
         Owner::Runtime
     } else if !file.ends_with(".rs")
         && (SYSTEM_FUNCTIONS.contains(&name) || SYSTEM_PREFIXES.iter().any(|p| name.starts_with(p)))
