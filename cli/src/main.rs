@@ -29,6 +29,7 @@ mod record;
 mod remote;
 mod selection;
 mod slow;
+mod sources;
 mod terminal;
 mod top;
 mod trace_options;

@@ -64,6 +64,28 @@ impl Selection {
             && !(self.fold_recursion || self.fold_recursive_prefix)
     }
 
+    /// The options that leave out or reshape samples, each as it would be typed in a shell. The choice
+    /// of sample types is not among them, since it changes no number.
+    pub fn description(&self) -> Vec<String> {
+        let patterns = [("focus", &self.focus), ("ignore", &self.ignore), ("hide", &self.hide)];
+        let patterns =
+            patterns.into_iter().filter_map(|(name, it)| Some((name, it.as_ref()?.to_string())));
+        let with_values = patterns
+            .chain(self.labels.iter().map(|(key, value)| ("label", format!("{key}={value}"))))
+            .chain(self.slower_than.map(|limit| ("slower-than", limit_text(limit))))
+            .chain(self.thread.clone().map(|thread| ("thread", thread)));
+        let switches = [
+            (self.fold_recursion, "--fold-recursion"),
+            (self.fold_recursive_prefix, "--fold-recursive-prefix"),
+        ];
+        let switches =
+            switches.into_iter().filter(|&(is_on, _)| is_on).map(|(_, name)| name.into());
+        with_values
+            .map(|(name, value)| format!("--{name} {}", quoted(&value)))
+            .chain(switches)
+            .collect()
+    }
+
     /// Whether an option selects by thread, so that samples need their thread labels.
     pub fn needs_thread_labels(&self) -> bool {
         let is_thread_key = |key: &str| ["thread_name", "thread_id"].contains(&key);
@@ -141,6 +163,24 @@ impl Selection {
         if self.fold_recursive_prefix {
             *profile = profile.fold_recursive_prefix();
         }
+    }
+}
+
+fn limit_text(limit: SlowerThan) -> String {
+    match limit {
+        SlowerThan::Percentile(percent) => format!("p{percent}"),
+        SlowerThan::Time(time) => humantime::format_duration(time).to_string().replace(' ', ""),
+        other => format!("{other:?}"),
+    }
+}
+
+/// The text as one word of a shell's.
+pub fn quoted(text: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "_-+=:,./@%".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
     }
 }
 
