@@ -14,11 +14,14 @@ use crate::failure::{Failure, Result};
 use crate::terminal::Progress;
 use crate::trace_options::{TraceOptions, is_from_trace};
 
+/// Where `stackrec record` writes unless it is told otherwise.
+const DEFAULT_FILE: &str = "stackrec.pb.gz";
+
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub struct Inputs {
-    /// pprof, folded stacks or a trace, gzipped or not; - is standard input; may be a URL. Several are merged
-    #[arg(required = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    /// pprof, folded stacks or a trace, gzipped or not; - is standard input; may be a URL. Several are merged [default: stackrec.pb.gz]
+    #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
     files: Vec<PathBuf>,
 
     /// Show the change since this profile. Repeat it to merge several
@@ -58,9 +61,28 @@ pub struct LoadedInputs {
     pub base: Option<Profile>,
     /// What messages call the inputs.
     pub name: String,
+    /// What messages call the `--base` files.
+    pub base_name: Option<String>,
 }
 
 impl Inputs {
+    /// The files that were named, or else the default one.
+    fn files(&self) -> Result<Vec<PathBuf>> {
+        match Path::new(DEFAULT_FILE) {
+            _ if !self.files.is_empty() => Ok(self.files.clone()),
+            default if default.exists() => Ok(vec![default.into()]),
+            _ => Err(Failure::Usage(format!(
+                "there is no {DEFAULT_FILE} here: name a FILE, or - for standard input, \
+                 or make one with `stackrec record -- COMMAND`"
+            ))),
+        }
+    }
+
+    /// The options in force that keep only a part of the inputs, as a user would type them.
+    pub fn description(&self) -> Vec<String> {
+        self.trace.description()
+    }
+
     fn check_standard_input(&self) -> Result {
         match self.files.iter().chain(&self.base).filter(|path| is_standard_input(path)).count() {
             2.. => return Err(Failure::Usage("standard input can be read only once".into())),
@@ -80,11 +102,11 @@ impl Inputs {
 
     pub fn load(&self, purpose: Purpose) -> Result<LoadedInputs> {
         self.check_standard_input()?;
+        let files = self.files()?;
         let reader = Reader::new().size_limit(self.size_limit.as_u64());
-        let reader =
-            self.trace.configure(reader, self.files.len() > 1, purpose == Purpose::Display);
+        let reader = self.trace.configure(reader, files.len() > 1, purpose == Purpose::Display);
         let progress = Progress::new("reading");
-        let mut profile = self.merged(&self.files, &reader, &progress)?.unwrap_or_default();
+        let mut profile = self.merged(&files, &reader, &progress)?.unwrap_or_default();
         let mut base = self.merged(&self.base, &reader, &progress)?;
         self.trace.warn_of_earlier_peak(&profile);
 
@@ -103,11 +125,8 @@ impl Inputs {
             }
         }
 
-        let name = match &self.files[..] {
-            [only] => name(only),
-            all => format!("{} and {} more", name(&all[0]), all.len() - 1),
-        };
-        Ok(LoadedInputs { profile, base, name })
+        let (name, base_name) = (name_of_all(&files).unwrap_or_default(), name_of_all(&self.base));
+        Ok(LoadedInputs { profile, base, name, base_name })
     }
 
     /// Whether an option asks for less than the inputs hold, or for their change.
@@ -124,7 +143,7 @@ impl Inputs {
         // tried, `Ok` once any trace has matched it, and otherwise the latest error.
         let mut outcomes: Vec<Option<std::result::Result<(), Error>>> =
             self.symbols.iter().map(|_| None).collect();
-        for path in &self.files {
+        for path in &self.files()? {
             let progress = Progress::new(&format!("copying {}", name(path)));
             let input: Box<dyn Read> = match download::url(path) {
                 Some(url) => Box::new(download::open(url, &self.credentials()?)?),
@@ -248,4 +267,11 @@ fn name(path: &Path) -> String {
         None if is_standard_input(path) => "standard input".into(),
         None => path.display().to_string(),
     }
+}
+
+fn name_of_all(paths: &[PathBuf]) -> Option<String> {
+    Some(match paths.split_first()? {
+        (only, []) => name(only),
+        (first, others) => format!("{} and {} more", name(first), others.len()),
+    })
 }

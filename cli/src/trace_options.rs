@@ -52,6 +52,22 @@ impl TraceOptions {
         }
     }
 
+    /// The options that keep only a part, as a user would type them.
+    pub fn description(&self) -> Vec<String> {
+        let edge = |edge: Bound<Duration>| match edge {
+            Bound::Included(time) | Bound::Excluded(time) if !time.is_zero() => {
+                format!("{time:?}").replace('µ', "u")
+            }
+            _ => String::new(),
+        };
+        let range =
+            self.time_range.map(|(from, to)| format!("--time-range {}..{}", edge(from), edge(to)));
+        range
+            .into_iter()
+            .chain(self.main_thread_only.then(|| "--main-thread-only".into()))
+            .collect()
+    }
+
     /// Warns if the profile has a peak that may be from before the time range.
     pub fn warn_of_earlier_peak(&self, profile: &Profile) {
         let starts_late =

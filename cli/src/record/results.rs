@@ -155,7 +155,12 @@ impl<'a> Results<'a> {
             }
             Merged::Profile(profile, output) => {
                 let totals = totals(&profile, self.format);
-                output.write(LoadedInputs { profile: *profile, base: None, name: name.clone() })?;
+                output.write(LoadedInputs {
+                    profile: *profile,
+                    base: None,
+                    name: name.clone(),
+                    base_name: None,
+                })?;
                 totals
             }
         };
