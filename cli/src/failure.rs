@@ -12,6 +12,11 @@ pub enum Failure {
     Usage(String),
     /// Any other error. The exit code is 1.
     Failed(String),
+    /// An error, and the names to choose from, which get a line each. The exit code is 1.
+    Choose(String, Vec<String>),
+    /// `check` has printed which limit was passed. The exit code is 3, so that a script can tell a
+    /// regression from a check that could not be made.
+    OverLimit,
     /// A command to be recorded could not be run, and a shell would have given this code.
     #[cfg(target_os = "linux")]
     NotRun(String, u8),
@@ -25,6 +30,12 @@ impl Failure {
         let (message, code) = match self {
             Self::Usage(message) => (message, 2),
             Self::Failed(message) => (message, 1),
+            Self::Choose(message, names) => {
+                terminal::error(&message);
+                names.iter().for_each(|name| terminal::list_item(name));
+                return ExitCode::FAILURE;
+            }
+            Self::OverLimit => return ExitCode::from(3),
             #[cfg(target_os = "linux")]
             Self::NotRun(message, code) => (message, code),
             Self::ClosedPipe => return ExitCode::SUCCESS,

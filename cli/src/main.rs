@@ -2,10 +2,13 @@
 //!
 //! Each subcommand has a module. They get their profiles from `input`, narrow them with
 //! `selection`, write their results through `output`, and print messages through `terminal`.
-//! `remote` is the client of the control socket, and `outside` samples processes that have none. None of this program's code runs in a signal
-//! handler.
+//! Those that print tables share `report`. `remote` is the client of the control socket, and `outside`
+//! samples processes that have none. None of this program's code runs in a signal handler.
 #![deny(unsafe_code)]
 
+mod annotate;
+mod calls;
+mod check;
 mod completions;
 mod convert;
 mod download;
@@ -14,6 +17,7 @@ mod dump;
 mod failure;
 mod input;
 mod interrupt;
+mod label_filter;
 mod output;
 #[cfg(target_os = "linux")]
 #[cfg_attr(
@@ -23,16 +27,19 @@ mod output;
 mod outside;
 #[cfg(target_os = "linux")]
 mod ps;
+mod quantity;
 #[cfg(target_os = "linux")]
 mod record;
 #[cfg(target_os = "linux")]
 mod remote;
+mod report;
 mod selection;
 mod slow;
 mod sources;
 mod terminal;
 mod top;
 mod trace_options;
+mod tree;
 mod view;
 
 use std::process::ExitCode;
@@ -45,6 +52,9 @@ Examples:
   stackrec record --pid 1234 --time-limit 30s -o app.pb.gz
   stackrec top app.pb.gz
   stackrec top after.pb.gz --base before.pb.gz -t cpu
+  stackrec calls parse_header app.pb.gz
+  stackrec source parse_header app.pb.gz -t cpu
+  stackrec check after.pb.gz --base before.pb.gz -t alloc_space --max-growth 10%
   stackrec slow app.pb.gz
   stackrec view app.pb.gz --slower-than p99
   stackrec convert hour-*.pb.gz -o day.pb.gz
@@ -54,8 +64,16 @@ Examples:
 #[derive(Parser)]
 #[command(name = "stackrec", version, after_help = EXAMPLES)]
 enum Command {
-    /// Print flat and cumulative values by function, line or label
+    /// Print flat and cumulative values by function, line, library or label
     Top(top::Top),
+    /// Print who calls a function, and what it calls
+    Calls(calls::Calls),
+    /// Print the call tree, or the inverted one
+    Tree(tree::Tree),
+    /// Print a function's source with the values of each line
+    Source(annotate::Annotate),
+    /// Fail if a total or a function is over a limit, or has grown since a base
+    Check(check::Check),
     /// Print each operation's percentiles, and what the slow ones spent more on
     Slow(slow::Slow),
     /// Open a flame graph in the browser
@@ -84,6 +102,10 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Top(command) => command.run(),
+        Command::Calls(command) => command.run(),
+        Command::Tree(command) => command.run(),
+        Command::Source(command) => command.run(),
+        Command::Check(command) => command.run(),
         Command::Slow(command) => command.run(),
         Command::View(command) => command.run(),
         Command::Convert(command) => command.run(),

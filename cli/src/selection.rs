@@ -2,11 +2,12 @@
 
 use clap::Args;
 use regex::Regex;
-use stack_recorder::profile::{Frame, Label, SlowerThan};
-use stack_recorder::{Contention, Error, Heap, LabelValue, Profile, Source};
+use stack_recorder::profile::{Frame, SlowerThan};
+use stack_recorder::{Contention, Error, Heap, Profile, Source};
 
 use crate::failure::Result;
 use crate::input::{LoadedInputs, Purpose};
+use crate::label_filter::{LabelFilter, LabelMatcher};
 use crate::terminal::{self, Progress};
 
 #[derive(Args)]
@@ -32,9 +33,10 @@ pub struct Selection {
     #[arg(long, value_name = "REGEX")]
     hide: Option<Regex>,
 
-    /// Keep samples with this label. Repeat it to require several
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = key_and_value)]
-    labels: Vec<(String, String)>,
+    /// Keep samples with a label that matches: text, patterns with commas between them, or a range such
+    /// as 4kb:1mb. Repeat it to require several
+    #[arg(long = "label", value_name = "KEY=VALUE")]
+    labels: Vec<LabelFilter>,
 
     /// Keep samples of the operations that took this long, such as 40ms, or are above a percentile, such
     /// as p99
@@ -54,6 +56,13 @@ pub struct Selection {
     fold_recursive_prefix: bool,
 }
 
+impl LoadedInputs {
+    /// The profile, and then its base if there is one.
+    pub fn profiles(&self) -> impl Iterator<Item = &Profile> {
+        [&self.profile].into_iter().chain(&self.base)
+    }
+}
+
 impl Selection {
     /// Whether no option was given.
     pub fn is_empty(&self) -> bool {
@@ -71,7 +80,7 @@ impl Selection {
         let patterns =
             patterns.into_iter().filter_map(|(name, it)| Some((name, it.as_ref()?.to_string())));
         let with_values = patterns
-            .chain(self.labels.iter().map(|(key, value)| ("label", format!("{key}={value}"))))
+            .chain(self.labels.iter().map(|label| ("label", label.to_string())))
             .chain(self.slower_than.map(|limit| ("slower-than", limit_text(limit))))
             .chain(self.thread.clone().map(|thread| ("thread", thread)));
         let switches = [
@@ -89,7 +98,7 @@ impl Selection {
     /// Whether an option selects by thread, so that samples need their thread labels.
     pub fn needs_thread_labels(&self) -> bool {
         let is_thread_key = |key: &str| ["thread_name", "thread_id"].contains(&key);
-        self.thread.is_some() || self.labels.iter().any(|(key, _)| is_thread_key(key))
+        self.thread.is_some() || self.labels.iter().any(|label| is_thread_key(&label.key))
     }
 
     /// Applies the options to the profile and its base, except for `--sample-type`, whose names it
@@ -97,6 +106,7 @@ impl Selection {
     pub fn narrow(&self, loaded: &mut LoadedInputs, purpose: Purpose) -> Result {
         let progress = Progress::new("selecting");
         let had_samples = loaded.profile.samples().len() > 0;
+        let labels = self.label_matchers(loaded);
         // This comes first, since a percentile needs the counts of operations.
         if let Some(limit) = self.slower_than {
             let slow =
@@ -116,9 +126,10 @@ impl Selection {
             if purpose == Purpose::Display {
                 warnings.extend(apply_drop_frames(profile).err());
             }
-            self.filter(profile);
+            self.filter(profile, &labels);
         }
         drop(progress);
+        labels.iter().filter_map(|label| label.remark.as_deref()).for_each(terminal::note);
         warnings.iter().for_each(|warning| terminal::warning(warning));
         if had_samples && loaded.profile.samples().len() == 0 {
             terminal::warning(&format!("no sample in {} matches the selection", loaded.name));
@@ -135,15 +146,22 @@ impl Selection {
         Ok(())
     }
 
-    /// Applies `--label` and `--thread` alone.
-    pub fn by_labels(&self, mut profile: Profile) -> Profile {
-        for (key, value) in &self.labels {
-            profile = profile.filter(|sample| sample.labels().any(|own| is_label(own, key, value)));
-        }
+    /// Applies `--label` and `--thread` alone, to a part of the inputs.
+    pub fn by_labels(&self, part: Profile, loaded: &LoadedInputs) -> Profile {
+        self.filter_labels(part, &self.label_matchers(loaded))
+    }
+
+    /// The profile and its base get the same matchers, so that a value means the same in both.
+    fn label_matchers(&self, loaded: &LoadedInputs) -> Vec<LabelMatcher<'_>> {
+        self.labels.iter().map(|label| label.matcher(loaded.profiles())).collect()
+    }
+
+    fn filter_labels(&self, profile: Profile, labels: &[LabelMatcher<'_>]) -> Profile {
+        let profile = labels.iter().fold(profile, |profile, label| label.apply(&profile));
         self.thread.iter().fold(profile, |profile, thread| profile.filter_by_thread(thread))
     }
 
-    fn filter(&self, profile: &mut Profile) {
+    fn filter(&self, profile: &mut Profile, labels: &[LabelMatcher<'_>]) {
         if let Some(pattern) = &self.focus {
             *profile = profile.filter_by_frame(|frame| matches(pattern, frame));
         }
@@ -153,7 +171,7 @@ impl Selection {
             *profile =
                 profile.filter(|sample| !sample.locations().any(|at| ignored[at.id().index()]));
         }
-        *profile = self.by_labels(std::mem::take(profile));
+        *profile = self.filter_labels(std::mem::take(profile), labels);
         if let Some(pattern) = &self.hide {
             *profile = profile.hide_frames(|frame| matches(pattern, frame));
         }
@@ -175,7 +193,7 @@ fn limit_text(limit: SlowerThan) -> String {
 }
 
 /// The text as one word of a shell's.
-pub fn quoted(text: &str) -> String {
+fn quoted(text: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "_-+=:,./@%".contains(c);
     if !text.is_empty() && text.chars().all(is_plain) {
         text.to_owned()
@@ -214,21 +232,6 @@ fn matches(pattern: &Regex, frame: Frame<'_>) -> bool {
     let name = frame.name();
     let texts = [&*name, frame.source().file, library];
     texts.iter().any(|text| !text.is_empty() && pattern.is_match(text))
-}
-
-/// A number matches with or without its unit.
-fn is_label(label: Label<'_>, key: &str, wanted: &str) -> bool {
-    label.key == key
-        && match label.value {
-            LabelValue::Text(text) => text == wanted,
-            LabelValue::Number(number) if wanted.parse() == Ok(number) => true,
-            _ => label.value_with_unit() == wanted,
-        }
-}
-
-fn key_and_value(text: &str) -> std::result::Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE, such as tenant=acme")?;
-    Ok((key.to_owned(), value.to_owned()))
 }
 
 /// Applies the profile's `drop_frames` and `keep_frames` patterns, with which heap profilers such

@@ -36,7 +36,8 @@ impl Slow {
         // The operations' own samples have no frames, and must outlast any selection by those or by type.
         let mut operations = ["operations", "latency", "slowest"].to_vec();
         operations.retain(|name| loaded.profile.total(name).is_some());
-        let counts = self.selection.by_labels(loaded.profile.keep_sample_types(&operations)?);
+        let counts =
+            self.selection.by_labels(loaded.profile.keep_sample_types(&operations)?, &loaded);
         self.selection.apply(&mut loaded, Purpose::Display)?;
         let others = loaded.profile.sample_types().iter().map(|of| of.name());
         let others = Vec::from_iter(others.filter(|name| !operations.contains(name)));

@@ -19,6 +19,11 @@ pub fn note(message: &str) {
     print_message("note", AnsiColor::Cyan, message);
 }
 
+/// A line of a list that follows a message.
+pub fn list_item(text: &str) {
+    let _ = writeln!(anstream::stderr(), "  {}", printable(text));
+}
+
 fn print_message(level: &str, color: AnsiColor, message: &str) {
     let style = color.on_default().bold();
     // There is nowhere to report that standard error is closed.

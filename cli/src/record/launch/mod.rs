@@ -191,8 +191,7 @@ pub(super) fn hide_preload_frames(profile: &Profile) -> Profile {
 
 /// The top functions, as text. The warnings are left out, because saving prints them.
 fn summary(profile: &Profile) -> Option<String> {
-    let recorded =
-        SUMMARY_SAMPLE_TYPES.iter().filter(|name| profile.total(name).is_some_and(|sum| sum != 0));
+    let recorded = SUMMARY_SAMPLE_TYPES.iter().filter(|name| profile.total(name).is_some());
     let tables = |profile: &Profile| {
         let text = profile.to_string();
         text.split("\n\nwarning: ").next().map(str::to_owned)
