@@ -161,7 +161,7 @@ impl Check {
 
     fn subject(&self, sample_type: &str, function: Option<&str>) -> String {
         let function = function.map(|name| format!(" in {name}")).unwrap_or_default();
-        match &self.options.selection.description()[..] {
+        match &self.options.description()[..] {
             [] => format!("{sample_type}{function}"),
             filters => format!("{sample_type}{function} ({})", filters.join(" ")),
         }

@@ -57,6 +57,11 @@ impl ReportOptions {
         self.inputs.load(Purpose::Display)
     }
 
+    /// All the options that leave out samples, as they would be typed.
+    pub fn description(&self) -> Vec<String> {
+        [self.inputs.description(), self.selection.description()].concat()
+    }
+
     /// Applies the selection, and subtracts the base.
     pub fn report(&self, mut loaded: LoadedInputs) -> Result<Report> {
         let is_change = loaded.base.is_some();

@@ -62,9 +62,11 @@ pub fn charges(profile: &Profile, is_raw: bool, subject: Option<&str>) -> Vec<Ch
 /// Says that the view is not the raw one, if that makes a difference.
 pub fn note_view(charges: &[Charge]) {
     if charges.iter().any(|&charge| charge != Charge::Frame { cut: 0 }) {
-        terminal::note(
-            "std, libc, lock and executor frames count towards their caller: --raw shows them",
-        );
+        let idle =
+            if charges.contains(&Charge::Idle) { ", and idle threads towards none" } else { "" };
+        terminal::note(&format!(
+            "std, libc, lock and executor frames count towards their caller{idle}: --raw shows them"
+        ));
     }
 }
 

@@ -49,8 +49,12 @@ impl FrameGroup {
 }
 
 fn library_name(frame: Frame<'_>) -> Cow<'_, str> {
-    let name = frame.location().mapping().map(|mapping| mapping.file_name());
-    name.filter(|name| !name.is_empty()).unwrap_or("[unknown]").into()
+    match frame.location().mapping().map_or("", |mapping| mapping.file_name()) {
+        // A frame such as `[not sampled]` says why there is no library.
+        "" if frame.name().starts_with('[') => frame.name(),
+        "" => "[unknown]".into(),
+        name => name.into(),
+    }
 }
 
 pub struct Row {

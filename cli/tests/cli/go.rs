@@ -1,4 +1,4 @@
-//! `top` beside `go tool pprof -top`.
+//! The commands beside `go tool pprof`.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -85,4 +85,63 @@ fn top_prunes_the_frames_that_the_producer_names() {
     folder.write("heap.pb", bytes);
     assert_eq!(folder.rows("heap.pb"), ["load 5 5", "x 2 2", "new_main 0 7", "new_kept 0 2"]);
     compare(&folder, &folder.path("heap.pb"), &[]);
+}
+
+mod corpus {
+    use super::*;
+
+    /// Every node and edge of the first sample type. In these files it is a count, which is printed in full.
+    const COUNTS: [&str; 4] =
+        ["-symbolize=none", "-nodefraction=0", "-edgefraction=0", "-sample_index=0"];
+
+    #[test]
+    #[ignore = "needs go and ../shared/corpus"]
+    fn labels_select_what_tagfocus_selects() {
+        let folder = Folder::new();
+        for (file, label) in [
+            ("go-heap.pb", "bytes=1kb:"),
+            ("go-heap.pb", "bytes=64b"),
+            ("go-heap.pb", "bytes=1kb:1mb"),
+            ("go-goroutine-labels.pb.gz", "function=fa,^slow$"),
+            ("go-goroutine-labels.pb.gz", "foo=ba"),
+        ] {
+            let (file, focus) = (corpus().join(file), format!("-tagfocus={label}"));
+            let text = go_pprof(&[&COUNTS[..], &["-top", "-nodecount=0", &focus]].concat(), &file);
+            let lines = text.lines().skip_while(|line| !line.contains("flat%")).skip(1);
+            let theirs = BTreeSet::from_iter(lines.map(go_row));
+            let ours =
+                BTreeSet::from_iter(folder.rows(&format!("{} --label {label}", file.display())));
+            assert!(!ours.is_empty() && ours == theirs, "{label}: {ours:?} {theirs:?}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs go and ../shared/corpus"]
+    fn calls_agree_with_peek() {
+        let folder = Folder::new();
+        for (file, sample_type, function) in [
+            ("go-heap.pb", "alloc_objects", "runtime.main"),
+            ("go-fgprof-wall.pb.gz", "samples", "runtime.selectgo"),
+            ("node-wall.pb", "sample", "unevalObjectLike"),
+        ] {
+            let (file, peek) = (corpus().join(file), format!("-peek=^{function}$"));
+            let text = go_pprof(&[&COUNTS[..], &[&peek]].concat(), &file);
+            // A caller's or a callee's line is `12 50.00% |   name`.
+            let calls = text.lines().filter_map(|line| line.split_once("% |   "));
+            let theirs = BTreeSet::from_iter(calls.map(|(values, name)| {
+                let value = values.split_whitespace().next().unwrap();
+                format!("{value} {}", name.trim_end_matches(" (inline)"))
+            }));
+            let lines = folder
+                .lines(&format!("calls {function} {} -t {sample_type} --raw -n 0", file.display()));
+            let calls = lines[3..].iter().filter(|line| !line.starts_with("cum"));
+            let ours = BTreeSet::from_iter(calls.map(|line| {
+                let [value, _, name] = Vec::from_iter(line.splitn(3, ' '))[..] else {
+                    panic!("{line}")
+                };
+                format!("{} {name}", value.replace(',', ""))
+            }));
+            assert!(ours.len() > 1 && ours == theirs, "{function}: {ours:#?} {theirs:#?}");
+        }
+    }
 }

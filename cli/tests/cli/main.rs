@@ -3,10 +3,13 @@
 #[path = "../../../tests/support/mod.rs"]
 mod support;
 
+mod calls;
+mod check;
 mod convert;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod debuginfod;
 mod go;
+mod label;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod launch;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -18,11 +21,13 @@ mod running;
 #[cfg(unix)]
 mod shell;
 mod slow;
+mod source;
 #[cfg(target_os = "linux")]
 mod symbols;
 mod top;
 #[cfg(target_os = "linux")]
 mod trace;
+mod tree;
 mod url;
 
 use std::path::PathBuf;
@@ -108,6 +113,12 @@ impl Folder {
         let ending = (run.code, &*run.out, run.err.lines().count());
         assert_eq!(ending, (Some(code), "", 1), "{arguments}: {}", run.err);
         run.err
+    }
+
+    /// The lines that a command prints, with each run of spaces as one.
+    fn lines(&self, arguments: &str) -> Vec<String> {
+        let words = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ");
+        self.ok(arguments).lines().map(words).collect()
     }
 
     /// The first table of `top`, as `name flat cumulative` for each row.

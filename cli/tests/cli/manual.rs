@@ -21,7 +21,7 @@ fn commands(page: &Path) -> Vec<String> {
 fn furnished(root: &Path) -> Folder {
     let folder = Folder::new();
     crate::slow::write_requests(&folder, "requests.pb.gz");
-    for name in ["before.pb.gz", "after.pb.gz", "hour-1.pb.gz", "hour-2.pb.gz"] {
+    for name in ["before.pb.gz", "after.pb.gz", "hour-1.pb.gz", "hour-2.pb.gz", "server.pb.gz"] {
         std::fs::copy(folder.path("app.pb.gz"), folder.path(name)).unwrap();
     }
     for name in ["app", "killed", "parent", "child"] {

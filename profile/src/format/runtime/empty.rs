@@ -23,6 +23,7 @@ impl SampleType {
             "await" | "await_branches" | "await_delay" | "tasks" | "task_branches" => {
                 "no task waited, or none is wrapped in `Await::track`"
             }
+            "blocking_polls" | "blocking" => "no poll of a tracked task took long enough to count",
             _ => "nothing of this kind happened while recording, or too little to be sampled",
         }
     }

@@ -30,7 +30,8 @@ const POOL_WAITS: &[&str] = &[
     "ThreadPoolExecutor.getTask",
     "ForkJoinPool.awaitWork",
     "CompileQueue::get",
-    "WorkerTaskDispatcher::worker_run_task",
+    "Monitor::wait_without_safepoint_check",
+    "PosixSemaphore::wait",
     "JVM_WaitForReferencePendingList",
     "os::signal_wait",
 ];
