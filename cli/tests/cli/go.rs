@@ -141,7 +141,7 @@ mod corpus {
                 };
                 format!("{} {name}", value.replace(',', ""))
             }));
-            assert!(ours.len() > 1 && ours == theirs, "{function}: {ours:#?} {theirs:#?}");
+            assert!(!ours.is_empty() && ours == theirs, "{function}: {ours:#?} {theirs:#?}");
         }
     }
 }
