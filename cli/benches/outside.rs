@@ -1,5 +1,5 @@
 //! What sampling from outside costs, beside `perf record --call-graph dwarf` and `perf report` at the same
-//! rate. Needs perf events, perf, make, a C compiler and Debian's python3.
+//! rate, and what reading perf.data costs. Needs perf events, perf, make, a C compiler and Debian's python3.
 
 #[cfg(target_os = "linux")]
 #[path = "../../benches/measure/mod.rs"]
@@ -14,6 +14,9 @@ fn main() {
     std::env::set_current_dir(&folder).unwrap();
     if measure::is_wanted("cost") {
         linux::cost();
+    }
+    if measure::is_wanted("perf-data") {
+        linux::perf_data();
     }
     if measure::is_wanted("memory") {
         linux::memory();
@@ -121,6 +124,48 @@ for path in int(sys.argv[1]) * sorted(glob.glob(os.path.dirname(ast.__file__) + 
                 let (cpu, size) = (middle(|_, with| with[2]), middle(|_, with| with[3] / 1024.0));
                 println!(
                     "| {name} | {profiler} | {time:.2} | {all_cpu:.2} | {cpu:.2} | {size:.0} |"
+                );
+            }
+        }
+    }
+
+    /// Both tools name every frame, with inlined calls, as they do by default.
+    pub fn perf_data() {
+        write_project();
+        heading(&[
+            "Command",
+            "Call graph",
+            "File, MiB",
+            "`perf report`, s",
+            "`stackrec convert`, s",
+            "Ratio",
+            "Ratio of CPU time",
+        ]);
+        for (name, command) in [
+            ("Python parses its library", &["/usr/bin/python3", "-c", PARSE, "5"][..]),
+            ("`make -j2`, 30 C files", &["make", "-sBj2"]),
+        ] {
+            for call_graph in ["fp", "dwarf"] {
+                // perf's cache of binaries goes into the temporary folder.
+                let home = format!("HOME={}", std::env::current_dir().unwrap().display());
+                let run = |words: &[&str]| run(&[&["env", &home], words].concat());
+                let record =
+                    ["perf", "record", "-e", "cpu-clock", "--call-graph", call_graph, "--"];
+                run(&[&record, command].concat());
+                let round = |_| {
+                    let theirs = run(&["perf", "report", "--stdio"]);
+                    (theirs, run(&[STACKREC, "convert", "perf.data", "-o", "perf.pb.gz"]))
+                };
+                let rounds = Vec::from_iter((0..ROUNDS).map(round));
+                let middle = |of: fn([f64; 2], [f64; 2]) -> f64| {
+                    median(rounds.iter().map(|&(theirs, ours)| of(theirs, ours)).collect())
+                };
+                let (theirs, ours) = (middle(|theirs, _| theirs[0]), middle(|_, ours| ours[0]));
+                let ratio = middle(|theirs, ours| ours[0] / theirs[0]);
+                let of_cpu = middle(|theirs, ours| ours[1] / theirs[1]);
+                let size = fs::metadata("perf.data").unwrap().len() as f64 / f64::from(1 << 20);
+                println!(
+                    "| {name} | {call_graph} | {size:.1} | {theirs:.3} | {ours:.3} | {ratio:.2} | {of_cpu:.2} |"
                 );
             }
         }

@@ -8,6 +8,7 @@ mod building;
 mod corpus;
 mod expansion;
 mod folded;
+mod other_tools;
 mod pprof;
 mod properties;
 mod summary;

@@ -7,7 +7,9 @@ use stack_recorder::Error;
 use stack_recorder::internal::time::state;
 use stack_recorder::profile::{Line, Mapping, SymbolDetail, SymbolSource, Symbols};
 
-const PATH: &str = "[kernel.kallsyms]";
+pub const PATH: &str = "[kernel.kallsyms]";
+
+pub const KALLSYMS: &str = "/proc/kallsyms";
 
 const ADDRESS_DIGITS: usize = 16;
 
@@ -26,7 +28,8 @@ const ENTRY_FRAMES: usize = 8;
 #[derive(Default)]
 pub struct KernelSymbols(OnceCell<Table>);
 
-struct Table {
+/// A list of the kernel's functions.
+pub struct Table {
     text: String,
     /// Each function's address and the place of its name in `text`, in the order of the addresses.
     functions: Vec<(u64, Range<u32>)>,
@@ -39,7 +42,7 @@ pub fn mapping() -> Mapping {
 
 impl Table {
     /// A line is `ADDRESS TYPE NAME`, and may end in a tab and a module's name.
-    fn parse(text: String) -> Self {
+    pub fn parse(text: String) -> Self {
         let function = |line: &str| {
             let (address, rest) = line.split_at_checked(ADDRESS_DIGITS)?;
             let [b' ', b't' | b'T' | b'w' | b'W', b' ', ..] = rest.as_bytes() else { return None };
@@ -54,12 +57,34 @@ impl Table {
         Self { text, functions }
     }
 
-    /// The name without its module, or a suffix that the compiler has added, such as `.isra.0` or `.cold`.
-    fn name_at(&self, address: u64) -> Option<&str> {
+    pub fn is_empty(&self) -> bool {
+        self.functions.is_empty()
+    }
+
+    fn text_of(&self, name: &Range<u32>) -> &str {
+        &self.text[name.start as usize..name.end as usize]
+    }
+
+    pub fn has_symbol(&self, name: &str, address: u64) -> bool {
+        let from = &self.functions[self.functions.partition_point(|(start, _)| *start < address)..];
+        from.iter().take_while(|(start, _)| *start == address).any(|it| self.text_of(&it.1) == name)
+    }
+
+    /// The rest of the line of the function that holds `address`.
+    fn function_at(&self, address: u64) -> Option<&str> {
         let before = self.functions.partition_point(|(start, _)| *start <= address);
         let (start, name) = self.functions[..before].last()?;
-        let name = self.text[name.start as usize..name.end as usize].split(['.', '\t']).next();
-        name.filter(|_| address - start < LARGEST_FUNCTION)
+        (address - start < LARGEST_FUNCTION).then(|| self.text_of(name))
+    }
+
+    /// The name without its module, or a suffix that the compiler has added, such as `.isra.0` or `.cold`.
+    pub fn name_at(&self, address: u64) -> Option<&str> {
+        self.function_at(address)?.split(['.', '\t']).next()
+    }
+
+    /// `None` in the kernel itself.
+    pub fn module_at(&self, address: u64) -> Option<&str> {
+        self.function_at(address)?.split_once("\t[")?.1.strip_suffix(']')
     }
 
     fn state_at(&self, stack: &[u64]) -> Option<&'static str> {
@@ -76,7 +101,7 @@ impl KernelSymbols {
     }
 
     fn table(&self) -> &Table {
-        let read = || std::fs::read_to_string("/proc/kallsyms").unwrap_or_default();
+        let read = || std::fs::read_to_string(KALLSYMS).unwrap_or_default();
         self.0.get_or_init(|| Table::parse(read()))
     }
 
@@ -102,7 +127,7 @@ impl SymbolSource for KernelSymbols {
                 symbols.insert(address, &[Line::new(name)]);
             }
         }
-        if table.functions.is_empty() {
+        if table.is_empty() {
             symbols.set_warning(
                 "/proc/kallsyms hides its addresses: run as root, or give stackrec CAP_SYSLOG",
             );
@@ -129,6 +154,8 @@ mod tests {
         let names = [0x8100_0190, 0xc000_0010, 0xa000_0000, 0x8000_0000]
             .map(|low| table.name_at(0xffff_ffff_0000_0000 + low));
         assert_eq!(names, [Some("ksys_read"), Some("nf_hook"), None, None]);
+        let modules = [0xffff_ffff_c000_0010, 0xffff_ffff_8100_0190].map(|it| table.module_at(it));
+        assert_eq!(modules, [Some("nf_tables"), None]);
         let [entry, read, fault] = [0x10, 0x110, 0x210].map(|low| 0xffff_ffff_8100_0000 + low);
         assert_eq!(table.state_at(&[fault, read, entry]), Some("blocked in read"));
         assert_eq!(table.state_at(&[fault, entry]), None);

@@ -16,6 +16,7 @@
 //! | `folders` | Opens the folders of those files, in whichever container |
 //! | `running_time` | Holds the time that a thread has run since its last sample |
 //! | `output` | Interns stacks, and writes the trace |
+//! | `perf_data` | Samples nothing, but reads the file of `perf record` with the same unwinder |
 
 mod dump;
 mod folders;
@@ -24,6 +25,7 @@ mod kernel;
 mod marker_files;
 mod output;
 mod perf;
+mod perf_data;
 mod procfs;
 mod ptrace;
 mod recording;
@@ -43,6 +45,7 @@ use std::time::Duration;
 
 pub use dump::threads;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+pub use perf_data::read_perf_data;
 pub use procfs::cgroup_members;
 use recording::Recording;
 pub use request::{COMMAND_VARIABLE, IsRecordedInside, Method, Request, Settings, Target};
@@ -76,10 +79,7 @@ impl Sampler {
     /// Starts the first of the request's methods that the kernel allows. The error says why none is
     /// allowed, and names each cure.
     pub fn start(request: Request) -> std::result::Result<Self, String> {
-        // Each thread has several events on each processor, and each library is held open.
-        if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-            let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
-        }
+        allow_many_open_files();
         let ((commands, received), (report, reported)) = (mpsc::channel(), mpsc::channel());
         let process_count = Arc::<AtomicUsize>::default();
         let count = process_count.clone();
@@ -125,6 +125,13 @@ impl Sampler {
         drop(self.commands);
         let trace = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         trace.map_err(|error| Failure::Failed(format!("cannot keep a trace: {error}; set TMPDIR")))
+    }
+}
+
+/// Each thread has several events on each processor, and each library is held open.
+fn allow_many_open_files() {
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
 }
 

@@ -4,9 +4,12 @@
 mod request;
 
 use std::fs::File;
+use std::io::{self, Read};
 
 pub use request::{COMMAND_VARIABLE, IsRecordedInside, Method, Request, Settings, Target};
-use stack_recorder::Profile;
+use stack_recorder::format::Reader;
+use stack_recorder::{Error, Profile};
+use stack_recorder_profile::format::internal::cannot_read;
 
 use crate::failure::Result;
 
@@ -36,6 +39,15 @@ impl Sampler {
 
 pub fn threads(_: u32) -> std::result::Result<Profile, String> {
     Err(WHY.into())
+}
+
+pub fn read_perf_data(
+    (name, _): (&str, &Reader),
+    _: (&[u8], &mut dyn Read, Option<&File>),
+    _: bool,
+) -> std::result::Result<Profile, Error> {
+    let why = "it is perf.data, which is read on x86-64 and aarch64; convert it with `perf script`";
+    Err(cannot_read(name, io::Error::new(io::ErrorKind::Unsupported, why)))
 }
 
 pub fn cgroup_members(_: &std::path::Path) -> Vec<u32> {

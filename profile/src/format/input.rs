@@ -1,5 +1,6 @@
 //! Reads a profile in any of the formats. The format is recognized by the content, not by the name.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read, Seek};
 use std::path::Path;
@@ -8,31 +9,23 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 use super::error::{cannot_read, invalid_data, too_large};
+use super::gperftools::{cpu, heap};
 use super::limits::{self, DEFAULT_SIZE_LIMIT, Input};
-use super::{folded, human_value, perfetto, pprof};
+use super::{folded, human_value, perf, perfetto, pprof, refused};
 use crate::{Error, Profile};
 
-const GZIP: &[u8] = b"\x1f\x8b";
+pub(super) const GZIP: &[u8] = b"\x1f\x8b";
 /// Deflate cannot expand its input by more than this.
 const MAX_GZIP_RATIO: u64 = 1032;
 /// How much of the content decides its format.
 const HEAD_BYTES: u64 = 4096;
+/// How much of a text decides its format. The comments of `perf script --header` come first.
+const TEXT_HEAD_BYTES: u64 = 256 << 10;
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// Files that get mistaken for profiles, by their first bytes.
-const OTHER_FORMATS: &[(&[u8], &str)] = &[
-    (GZIP, "it was gzipped twice; run gunzip on it once"),
-    (b"\x7fELF", "it is a program or library, not a profile"),
-    (b"PK\x03\x04", "it is a zip archive; unpack it first"),
-    (b"\x28\xb5\x2f\xfd", "it is compressed with zstd; decompress it first"),
-    (b"\xfd7zXZ\0", "it is compressed with xz; decompress it first"),
-    (b"PERFILE2", "it is perf's own format; convert it to folded stacks or pprof first"),
-    (b"FLR\0", "it is a Java Flight Recorder file; convert it to folded stacks or pprof first"),
-];
-
 impl Profile {
-    /// Reads a file of pprof, folded stacks or a trace, gzipped or not. [`Reader`] has the settings,
-    /// and reads from other places.
+    /// Reads a file of pprof, folded stacks, a trace, the text of `perf script`, or a profile of
+    /// gperftools or jemalloc, gzipped or not. [`Reader`] has the settings, and reads from other places.
     ///
     /// ```no_run
     /// let profile = stack_recorder_profile::Profile::read("app.pb.gz")?;
@@ -161,7 +154,38 @@ impl Reader {
         if is_trace(&head) {
             return self.decode_packets(content, source);
         }
-        let profile = decode_sums(&head, content, source)?;
+        let profile = if head.is_empty() {
+            return Err(invalid_data("it is empty"));
+        } else if is_text(&head) {
+            return self.decode_text(content, source);
+        } else if let Some(words) = cpu::Words::of(&head) {
+            cpu::read(content, words, source)?
+        } else {
+            let refuse = |error| refused::binary(&head).map_or(error, invalid_data);
+            pprof::read(content, source).map_err(refuse)?
+        };
+        self.check_sums(profile, source)
+    }
+
+    /// A text is reported as HTML, JSON or the like only if it is not folded stacks, since a function
+    /// may well be called `<html>`.
+    fn decode_text(&self, mut text: impl BufRead, source: &Input) -> io::Result<Profile> {
+        let mut bytes = Vec::new();
+        (&mut text).take(TEXT_HEAD_BYTES).read_to_end(&mut bytes)?;
+        let (head, text) = (String::from_utf8_lossy(&bytes), bytes.chain(text));
+        let profile = if heap::is_start(&head) {
+            heap::read(text, source)?
+        } else if perf::script::is_start(&head) {
+            return perf::script::read(text, self, source.size().bytes);
+        } else {
+            let refuse = |error| refused::text(&head).map_or(error, invalid_data);
+            folded::read(text, source).map_err(refuse)?
+        };
+        self.check_sums(profile, source)
+    }
+
+    /// For the profile of a format that has no times.
+    fn check_sums(&self, profile: Profile, source: &Input) -> io::Result<Profile> {
         self.trace.check_without_trace()?;
         limits::check_profile(profile, source.size())
     }
@@ -171,7 +195,7 @@ impl Reader {
         limits::check_profile(profile, source.size())
     }
 
-    fn check_size(&self, size: u64) -> io::Result<()> {
+    pub(super) fn check_size(&self, size: u64) -> io::Result<()> {
         if size <= self.size_limit {
             return Ok(());
         }
@@ -182,10 +206,10 @@ impl Reader {
 }
 
 /// A gzip decoder whose errors blame the compression, and not the content.
-struct Gunzip<R>(MultiGzDecoder<R>);
+pub(super) struct Gunzip<R>(MultiGzDecoder<R>);
 
 impl<R: Read> Gunzip<R> {
-    fn new(input: R) -> Self {
+    pub fn new(input: R) -> Self {
         Self(MultiGzDecoder::new(input))
     }
 }
@@ -209,11 +233,19 @@ fn head(input: &mut dyn Read) -> io::Result<Vec<u8>> {
 /// Whether the input begins with our trace's signature, gzipped or not. Such a trace is read as a
 /// stream, so the size limit does not apply to its length.
 fn is_our_trace(head: &[u8]) -> bool {
+    perfetto::is_ours(&content_of_head(head))
+}
+
+/// The start of the content of an input that starts with `head`, gzipped or not.
+pub(super) fn content_of_head(head: &[u8]) -> Cow<'_, [u8]> {
+    if !head.starts_with(GZIP) {
+        return head.into();
+    }
     let mut content = Vec::new();
     // The error is ignored: `head` ends in mid-stream, which the decoder reports only after it has
     // given all the content that it could.
     let _ = MultiGzDecoder::new(head).take(HEAD_BYTES).read_to_end(&mut content);
-    perfetto::is_ours(if head.starts_with(GZIP) { &content } else { head })
+    content.into()
 }
 
 fn is_trace(head: &[u8]) -> bool {
@@ -234,18 +266,6 @@ pub(super) fn open_trace<'a>(mut input: impl Read + 'a) -> io::Result<impl BufRe
     Ok(BufReader::with_capacity(BUFFER_BYTES, Cursor::new(head).chain(content)))
 }
 
-fn decode_sums(head: &[u8], content: impl BufRead, source: &Input) -> io::Result<Profile> {
-    if head.is_empty() {
-        Err(invalid_data("it is empty"))
-    } else if is_text(head) {
-        decode_text(head, content, source)
-    } else if let Some((_, what)) = OTHER_FORMATS.iter().find(|other| head.starts_with(other.0)) {
-        Err(invalid_data(*what))
-    } else {
-        pprof::read(content, source)
-    }
-}
-
 /// Tells text from pprof, which is full of small numbers that would be control characters. A name
 /// in folded stacks may have a control character too, but then the first line still ends in a
 /// value.
@@ -256,25 +276,4 @@ fn is_text(head: &[u8]) -> bool {
     let has_value =
         words.next().is_some_and(|last| last.iter().all(|c| b"0123456789.e+-".contains(c)));
     !head.iter().any(is_binary) || (!head.contains(&0) && has_value && str::from_utf8(line).is_ok())
-}
-
-/// Reads folded stacks. Only if that fails is the text reported as HTML, XML or JSON, since a
-/// function may well be called `<html>`.
-fn decode_text(head: &[u8], text: impl BufRead, source: &Input) -> io::Result<Profile> {
-    folded::read(text, source).map_err(|error| {
-        let head = head.trim_ascii_start();
-        let starts = |prefixes: &[&str]| {
-            let start = |prefix: &str| head.get(..prefix.len()).unwrap_or_default();
-            prefixes.iter().any(|prefix| start(prefix).eq_ignore_ascii_case(prefix.as_bytes()))
-        };
-        if starts(&["<!doctype", "<html", "<head", "<body", "<title", "<h1", "<!--", "<a href"]) {
-            invalid_data("it is an HTML page, not a profile; open it to see what it says")
-        } else if starts(&["<?xml", "<svg"]) {
-            invalid_data("it is XML or SVG, not pprof or folded stacks")
-        } else if starts(&["{\"", "{\n", "{\r", "{ ", "[{"]) {
-            invalid_data("it is JSON, not pprof or folded stacks")
-        } else {
-            error
-        }
-    })
 }

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::io::{self, Read};
 use std::rc::Rc;
 
-use super::error::too_large;
+use super::error::{invalid_data, too_large};
 use super::human_value;
 use crate::profile::table::Rows;
 use crate::profile::{InputSize, Profile};
@@ -45,6 +45,16 @@ pub(super) const TIMELINE: Limit = Limit::bytes("as a timeline", 128 << 20, 4096
 /// The call tree and the names are processed once for each sample type. Their limits allow for this
 /// many sample types, and shrink in proportion for more.
 const USUAL_SAMPLE_TYPES: u64 = 16;
+
+/// The files that have code, in a profile of perf or gperftools. Adding one compares it with all before.
+const MAX_MAPPINGS: usize = 1 << 15;
+
+pub(super) fn check_mappings(count: usize) -> io::Result<()> {
+    if count <= MAX_MAPPINGS {
+        return Ok(());
+    }
+    Err(invalid_data(format!("it has code in over {MAX_MAPPINGS} files; record a shorter time")))
+}
 
 impl Limit {
     const fn bytes(what: &'static str, base: u64, per_byte: u64) -> Self {

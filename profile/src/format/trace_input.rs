@@ -32,7 +32,7 @@ impl Reader {
     /// that crosses an edge keeps the share of its time that is inside, and its other values count
     /// where it began. Held values are as they were at the end of the range.
     ///
-    /// Input that is not a trace is then refused.
+    /// It applies to the text of `perf script` too. Any other input is then refused.
     #[must_use]
     pub fn time_range(mut self, range: impl RangeBounds<Duration>) -> Self {
         let after = |time: &Duration| time.saturating_add(Duration::from_nanos(1));
@@ -49,7 +49,8 @@ impl Reader {
         self
     }
 
-    /// Whether to keep only each process's main thread. Input that is not a trace is then refused.
+    /// Whether to keep only each process's main thread, in a trace or in the text of `perf script`.
+    /// Any other input is then refused.
     #[must_use]
     pub const fn main_thread_only(mut self, only: bool) -> Self {
         self.trace.main_thread_only = only;

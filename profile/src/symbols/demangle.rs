@@ -8,7 +8,7 @@ pub(super) fn is_mangled(symbol: &str) -> bool {
 }
 
 /// The function's path, without a hash, parameters, or the suffix of a compiler's copy of it.
-pub(super) fn demangle(symbol: &str) -> String {
+pub(crate) fn demangle(symbol: &str) -> String {
     let symbol = without_suffix(symbol);
     if !is_mangled(symbol) {
         return symbol.to_owned();

@@ -22,7 +22,7 @@ pub(crate) mod cache;
 mod compression;
 mod copy;
 pub(crate) mod debug_frame;
-mod demangle;
+pub(crate) mod demangle;
 mod dwarf;
 pub(crate) mod fetched;
 pub(crate) mod function_ranges;
@@ -49,6 +49,7 @@ mod stamp;
 pub(crate) mod static_locks;
 mod table;
 pub mod timeouts;
+pub(crate) mod unidentified;
 mod wakers;
 
 use std::path::Path;
@@ -67,7 +68,8 @@ impl Profile {
     ///
     /// A recorder does this itself unless told not to. A file is used only if it has the build ID
     /// that the profile recorded. What cannot be named keeps its address, and
-    /// [`warnings`](Self::warnings) says why. Mappings that already have names are left alone.
+    /// [`warnings`](Self::warnings) says why. Mappings that already have names are left alone. The
+    /// profiles of gperftools and jemalloc record no build IDs, so any file at the path is used.
     ///
     /// ```
     /// # let mut profile = stack_recorder_profile::Profile::builder().build();
@@ -78,6 +80,7 @@ impl Profile {
     /// ```
     pub fn symbolize(&mut self) {
         let _own_work = OwnWork::begin();
+        unidentified::adopt_build_ids(self);
         self.symbolize_with_files(&mut InstalledFiles::new());
     }
 

@@ -22,7 +22,7 @@ use super::rebuild;
 use crate::outside::output::{MappingId, Stacks};
 use crate::outside::procfs;
 
-const VDSO: &str = "[vdso]";
+pub const VDSO: &str = "[vdso]";
 
 /// A file's device, inode and path. The subvolumes of btrfs share their device and repeat inodes.
 type Identity = ((u32, u32), u64, PathBuf);
@@ -57,7 +57,7 @@ fn version(file: &File) -> Option<(u64, i64, i64)> {
 }
 
 impl CodeFile {
-    fn new(path: &Path, file: Option<File>) -> Rc<Self> {
+    pub fn new(path: &Path, file: Option<File>) -> Rc<Self> {
         let bytes = path.as_os_str().as_bytes();
         let path = OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)).into();
         let (image, is_in_use, mappings) = Default::default();
@@ -176,7 +176,7 @@ fn find(thread: u32, mapped: &MapsEntry) -> Option<PathBuf> {
 }
 
 /// Whether this is a name that the kernel makes up for memory, into which a JIT may write.
-fn is_shared_memory(path: &Path) -> bool {
+pub fn is_shared_memory(path: &Path) -> bool {
     let prefixes = ["/memfd:", "/dev/zero", "/SYSV", "/anon_hugepage"];
     prefixes.iter().any(|prefix| path.as_os_str().as_bytes().starts_with(prefix.as_bytes()))
 }

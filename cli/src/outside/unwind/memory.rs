@@ -35,7 +35,8 @@ pub struct Memory<'a> {
     pub space: &'a AddressSpace,
     /// Set when a word of the stack could not be read.
     pub has_run_out: bool,
-    thread: u32,
+    /// `None` if the process is not there to be read.
+    thread: Option<u32>,
     stack: Stack<'a>,
     /// The last read of a live stack, and its address.
     live: (usize, Vec<u8>),
@@ -47,7 +48,12 @@ fn word_at(address: usize, start: usize, bytes: &[u8]) -> Option<usize> {
 
 impl<'a> Memory<'a> {
     pub fn new(thread: u32, space: &'a AddressSpace, stack: Stack<'a>) -> Self {
-        Self { space, has_run_out: false, thread, stack, live: Default::default() }
+        Self { space, has_run_out: false, thread: Some(thread), stack, live: Default::default() }
+    }
+
+    /// For a copy of a stack from `sp` on, in a recording. Its thread's ID may be another's by now.
+    pub fn recorded(space: &'a AddressSpace, sp: usize, copy: &'a [u8]) -> Self {
+        Self { thread: None, ..Self::new(0, space, Stack::Copy(sp, copy)) }
     }
 
     /// How to get on from `address`, and what the process adds to its file's addresses there.
@@ -71,7 +77,7 @@ impl ProcessMemory for Memory<'_> {
             Stack::Live => word_at(address, *start, bytes).or_else(|| {
                 *start = address & !(PAGE - 1);
                 bytes.resize(LIVE_BYTES, 0);
-                let length = read_process(self.thread, *start, bytes);
+                let length = read_process(self.thread?, *start, bytes);
                 bytes.truncate(length);
                 word_at(address, *start, bytes)
             }),
@@ -83,7 +89,7 @@ impl ProcessMemory for Memory<'_> {
     fn read_code(&mut self, address: usize, buffer: &mut [u8]) -> usize {
         let Some((_, region)) = self.space.at(address as u64) else { return 0 };
         let Some(image) = region.file.as_ref().and_then(|file| file.image()) else {
-            return read_process(self.thread, address, buffer);
+            return self.thread.map_or(0, |thread| read_process(thread, address, buffer));
         };
         let bytes = image.bytes_from((address as u64).wrapping_sub(region.file_start));
         let length = bytes.len().min(buffer.len());

@@ -22,10 +22,11 @@ mod rebuild;
 mod space;
 mod table;
 
-pub use files::Files;
+pub use files::{CodeFile, Files, VDSO, is_shared_memory};
 use image::Step;
 pub use memory::{Memory, Stack, read_process};
 pub use outer::OuterFrames;
+pub use rebuild::vdso as own_vdso;
 pub use space::AddressSpace;
 use stack_recorder::internal::unwind::{
     FrameRegisters, ProcessMemory, step_from_plt, step_over_signal, step_without_table,

@@ -44,6 +44,10 @@ impl AddressSpace {
         (address < region.end).then_some((start, region))
     }
 
+    pub fn region_count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn files(&self) -> impl Iterator<Item = &Rc<CodeFile>> {
         self.0.values().filter_map(|region| region.file.as_ref())
     }

@@ -2,6 +2,7 @@
 //! commands that cannot be preloaded. Only processes that the tests start are sampled.
 
 mod commands;
+mod other_tools;
 mod perf;
 mod ptrace;
 mod runtimes;

@@ -17,6 +17,13 @@ fn trim(text: &str) -> &str {
     text.trim_matches(is_blank)
 }
 
+/// Whether a line could be in a file of folded stacks.
+pub(super) fn is_line(line: &str) -> bool {
+    split_number(line.trim_end_matches(is_blank)).is_some()
+        || is_comment(trim(line))
+        || trim(line).is_empty()
+}
+
 fn is_comment(line: &str) -> bool {
     line.strip_prefix('#').is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace))
 }

@@ -4,20 +4,16 @@
 //! and whether a number before each value is a differential file's first count or part of a name.
 //! So the lines are first summed as they stand, and the profile is made from those sums.
 
-use std::borrow::Cow;
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 
 use super::{Decimal, is_blank, is_comment, split_number, trim};
-use crate::format::error::{invalid_data, too_large};
+use crate::format::error::invalid_data;
 use crate::format::limits::{Input, MEMORY};
+use crate::format::lines::{EXCERPT_CHARS, for_each_line};
 use crate::format::printable;
 use crate::profile::scale::count_unit;
 use crate::profile::table::{Lists, Strings};
 use crate::profile::{Profile, saturate};
-
-const MAX_LINE_BYTES: u64 = 16 << 20;
-/// How much of a bad line an error shows.
-const EXCERPT_CHARS: usize = 60;
 
 /// Only a differential file has `samples_before`, which is the first of the two counts on a line.
 const SAMPLE_TYPES: [&str; 2] = ["samples", "samples_before"];
@@ -26,34 +22,18 @@ const DIFFERENTIAL: &str = "every line ends in two numbers, so it was read as a 
                             `stack before after`; if the first is part of a name, put `;` after it";
 
 /// Reads text into a profile with the sample type `samples`.
-pub(in crate::format) fn read(mut text: impl BufRead, input: &Input) -> io::Result<Profile> {
-    let (mut lines, mut bytes, mut number) = (Lines::default(), Vec::new(), 0u64);
-    let mut first_not_utf8 = None;
-    while (&mut text).take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut bytes)? > 0 {
-        if bytes.len() as u64 > MAX_LINE_BYTES {
-            let message = format!("line {} is longer than the limit of 16 MiB", number + 1);
-            return Err(too_large(message));
-        }
-        let text = String::from_utf8_lossy(&bytes);
-        if let Cow::Owned(_) = text {
-            first_not_utf8.get_or_insert(number + 1);
-        }
-        for line in text.trim_end_matches(['\r', '\n']).split('\r') {
-            number += 1;
-            lines.add(line).ok_or_else(|| bad_line(number, line))?;
-            MEMORY.check(lines.bytes, input.size())?;
-        }
-        bytes.clear();
-    }
+pub(in crate::format) fn read(text: impl BufRead, input: &Input) -> io::Result<Profile> {
+    let mut lines = Lines::default();
+    let warning = for_each_line(text, |number, line| {
+        lines.add(line).ok_or_else(|| bad_line(number, line))?;
+        MEMORY.check(lines.bytes, input.size())
+    })?;
     if lines.sums.is_empty() {
         return Err(invalid_data("it is text without a single stack"));
     }
     let mut profile = lines.into_profile().map_err(invalid_data)?;
-    if let Some(line) = first_not_utf8 {
-        profile.add_warning(format!(
-            "line {line} is not UTF-8, so some names have U+FFFD in place of a character; \
-             save the file as UTF-8"
-        ));
+    if let Some(warning) = warning {
+        profile.add_warning(warning);
     }
     Ok(profile)
 }

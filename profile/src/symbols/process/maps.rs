@@ -8,6 +8,8 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use super::maps_line::MapsLine;
+
 /// One line of the list.
 #[derive(Debug, PartialEq)]
 pub struct MapsEntry {
@@ -39,33 +41,11 @@ pub fn read_maps(process: Option<u32>) -> io::Result<impl Iterator<Item = MapsEn
     Ok(lines.map_while(Result::ok).filter_map(|line| parse(&line)))
 }
 
-/// A line is `START-END PERMISSIONS OFFSET DEVICE INODE PATH`.
 fn parse(line: &[u8]) -> Option<MapsEntry> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut next_text = || str::from_utf8(fields.next()?).ok();
-    let number = |text| u64::from_str_radix(text, 16).ok();
-    let (start, end) = next_text()?.split_once('-')?;
-    let is_executable = next_text()?.contains('x');
-    let file_offset = number(next_text()?)?;
-    let (major, minor) = next_text()?.split_once(':')?;
-    let device = (number(major)? as u32, number(minor)? as u32);
-    let inode = next_text()?.parse().ok()?;
-    let path = unescape(fields.next().unwrap_or_default().trim_ascii_start());
-    let path = OsStr::from_bytes(&path).into();
-    let addresses = number(start)?..number(end)?;
+    let MapsLine { addresses, is_executable, file_offset, device_and_inode, path } =
+        MapsLine::parse(line)?;
+    let ((device, inode), path) = (device_and_inode, OsStr::from_bytes(&path).into());
     Some(MapsEntry { addresses, is_executable, file_offset, device, inode, path })
-}
-
-/// The kernel escapes a line feed in a path, and nothing else.
-fn unescape(mut listed: &[u8]) -> Vec<u8> {
-    let mut path = Vec::new();
-    while let [first, rest @ ..] = listed {
-        let (byte, rest) =
-            listed.strip_prefix(br"\012").map_or((*first, rest), |rest| (b'\n', rest));
-        path.push(byte);
-        listed = rest;
-    }
-    path
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 #[cfg(target_os = "linux")]
 pub(crate) mod maps;
+pub(crate) mod maps_line;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod platform;

@@ -1,11 +1,14 @@
 //! The one place that opens inputs: it reads, merges and symbolizes them.
 
+mod open;
+
 use std::fs::File;
 use std::io::{ErrorKind, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use clap::{Args, ValueHint};
+use open::{Opened, Opener};
 use stack_recorder::format::Reader;
 use stack_recorder::{Error, Profile};
 
@@ -20,7 +23,7 @@ const DEFAULT_FILE: &str = "stackrec.pb.gz";
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub struct Inputs {
-    /// pprof, folded stacks or a trace, gzipped or not; - is standard input; may be a URL. Several are merged [default: stackrec.pb.gz]
+    /// pprof, folded stacks, a trace, perf.data, perf script's text, or a gperftools or jemalloc profile, gzipped or not; - is standard input; may be a URL. Several are merged [default: stackrec.pb.gz]
     #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
     files: Vec<PathBuf>,
 
@@ -51,7 +54,7 @@ pub enum Purpose {
     /// missing ones.
     Display,
     /// It is written as pprof for other tools. That keeps addresses, so it changes only as the
-    /// arguments say.
+    /// arguments say, unless its own format never has names.
     Export,
 }
 
@@ -105,9 +108,13 @@ impl Inputs {
         let files = self.files()?;
         let reader = Reader::new().size_limit(self.size_limit.as_u64());
         let reader = self.trace.configure(reader, files.len() > 1, purpose == Purpose::Display);
+        let (credentials, has_local_symbols) = (self.credentials()?, !self.no_local_symbols);
+        let opener = Opener { reader, credentials, has_local_symbols };
         let progress = Progress::new("reading");
-        let mut profile = self.merged(&files, &reader, &progress)?.unwrap_or_default();
-        let mut base = self.merged(&self.base, &reader, &progress)?;
+        let inputs = self.merged(&files, &opener, &progress)?;
+        let is_never_named = inputs.as_ref().is_some_and(|it| it.is_never_named);
+        let mut profile = inputs.map(|it| it.profile).unwrap_or_default();
+        let mut base = self.merged(&self.base, &opener, &progress)?.map(|it| it.profile);
         self.trace.warn_of_earlier_peak(&profile);
 
         progress.set("looking up names");
@@ -116,7 +123,7 @@ impl Inputs {
             let helps_base = base.as_mut().is_some_and(|base| base.symbolize_from(path).is_ok());
             profile.symbolize_from(path).or_else(|error| helps_base.then_some(()).ok_or(error))?;
         }
-        let wants_names = purpose == Purpose::Display || is_from_trace(&profile);
+        let wants_names = purpose == Purpose::Display || is_never_named || is_from_trace(&profile);
         if !self.no_local_symbols && (wants_names || !self.symbols.is_empty()) {
             let profiles = [&mut profile].into_iter().chain(&mut base);
             for profile in profiles.filter(|profile| lacks_names(profile)) {
@@ -181,16 +188,18 @@ impl Inputs {
     fn merged(
         &self,
         paths: &[PathBuf],
-        reader: &Reader,
+        opener: &Opener,
         progress: &Progress,
-    ) -> Result<Option<Profile>> {
-        let mut merged: Option<Profile> = None;
+    ) -> Result<Option<Opened>> {
+        let (mut merged, mut is_never_named) = (None::<Profile>, false);
         for (number, path) in (1..).zip(paths) {
             progress.set(&match paths.len() {
                 1 => format!("reading {}", name(path)),
                 count => format!("reading {number} of {count}: {}", name(path)),
             });
-            let profile = self.open(path, reader)?;
+            let opened = opener.open(path)?;
+            is_never_named |= opened.is_never_named;
+            let profile = opened.profile;
             match &mut merged {
                 None => merged = Some(profile),
                 // A timeline would silently leave out the inputs that have only sums.
@@ -203,25 +212,7 @@ impl Inputs {
                 })?,
             }
         }
-        Ok(merged)
-    }
-
-    fn open(&self, path: &Path, reader: &Reader) -> Result<Profile> {
-        let credentials = self.credentials()?;
-        let profile = if let Some(url) = download::url(path) {
-            reader.read_from(&name(path), download::open(url, &credentials)?)
-        } else if is_standard_input(path) {
-            reader.read_from(&name(path), std::io::stdin().lock())
-        } else {
-            reader.read(path)
-        };
-        profile.map_err(|error| match Failure::from(error) {
-            // The message may quote a line of what the server sent.
-            Failure::Failed(message) if download::url(path).is_some() => {
-                Failure::Failed(credentials.redact(&message))
-            }
-            failure => failure,
-        })
+        Ok(merged.map(|profile| Opened { profile, is_never_named }))
     }
 }
 

@@ -1,0 +1,143 @@
+//! Names the kernel's frames, from perf's copy of `/proc/kallsyms` or from the list itself.
+//!
+//! A list is used only if it is of the recorded build, and has the kernel at the recorded address. Most
+//! kernels move at every boot, and modules whenever they are loaded.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+
+use foldhash::HashMap;
+use stack_recorder::Error;
+use stack_recorder::profile::{Line, LocationId, Mapping, SymbolDetail, SymbolSource, Symbols};
+use stack_recorder_profile::format::internal::Samples;
+use stack_recorder_profile::internal::to_hex;
+
+use super::header::Header;
+use super::modules::{Identity, Mapped};
+use super::{in_perf_cache, number_at, until_zero};
+use crate::outside::kernel::{KALLSYMS, PATH, Table, mapping};
+
+/// By their first addresses, the ends and the names of some ranges.
+type Ranges = BTreeMap<u64, (u64, String)>;
+
+pub struct Kernel<'a> {
+    header: &'a Header,
+    build_id: Option<String>,
+    /// A symbol at the start of the kernel, such as `_text`, and its address.
+    anchor: Option<(String, u64)>,
+    modules: Ranges,
+    /// BPF programs and trampolines.
+    generated: Ranges,
+    locations: HashMap<u64, LocationId>,
+}
+
+/// The start and the name of the range that holds `address`.
+fn range_at(ranges: &Ranges, address: u64) -> Option<(u64, &str)> {
+    let (&start, (end, name)) = ranges.range(..=address).next_back()?;
+    (address < *end).then_some((start, name))
+}
+
+impl<'a> Kernel<'a> {
+    pub fn new(header: &'a Header) -> Self {
+        let build_id = header.build_ids.get(PATH.as_bytes()).cloned();
+        let (anchor, modules, generated, locations) = Default::default();
+        Self { header, build_id, anchor, modules, generated, locations }
+    }
+
+    /// The kernel's own mapping is named `[kernel.kallsyms]_text`, and has that symbol's address for its
+    /// offset. A module's is named `[nf_tables]` or `…/nf-tables.ko.xz`.
+    pub fn map(&mut self, mapped: &Mapped<'_>) {
+        let path = String::from_utf8_lossy(&mapped.path);
+        if let Some(symbol) = path.strip_prefix(PATH) {
+            self.anchor = Some((symbol.into(), mapped.file_offset));
+            if let Identity::BuildId(id) = &mapped.identity {
+                self.build_id = Some(id.clone());
+            }
+        } else {
+            let file = path.rsplit('/').next().unwrap_or_default();
+            let name = file.trim_start_matches('[').split(['.', ']']).next().unwrap_or_default();
+            self.modules
+                .insert(mapped.addresses.start, (mapped.addresses.end, name.replace('-', "_")));
+        }
+    }
+
+    /// Takes a record of an address, a length of four bytes, four bytes of flags, and a name.
+    pub fn add_generated(&mut self, body: &[u8]) {
+        if let (Some(start), Some(length), Some(name)) =
+            (number_at::<8>(body, 0), number_at::<4>(body, 8), body.get(16..))
+        {
+            let name = String::from_utf8_lossy(until_zero(name)).into();
+            self.generated.insert(start, (start.saturating_add(length), name));
+        }
+    }
+
+    pub fn location(&mut self, address: u64, samples: &mut Samples) -> io::Result<LocationId> {
+        // Generated code comes and goes, so it is named at the time of the sample.
+        let generated = range_at(&self.generated, address).map(|(_, name)| Line::new(name));
+        if let (None, Some(&location)) = (generated, self.locations.get(&address)) {
+            return Ok(location);
+        }
+        let mapping = samples.add_mapping(mapping())?;
+        let location = samples.add_location(Some(mapping), address, generated.as_slice())?;
+        self.locations.extend(generated.is_none().then_some((address, location)));
+        Ok(location)
+    }
+
+    /// The list of symbols that fits the recording, or why there is none.
+    fn table(&self) -> Result<Table, &'static str> {
+        let (symbol, address) = self.anchor.as_ref().filter(|anchor| anchor.1 != 0).ok_or(
+            "perf was not allowed to see the kernel's addresses. Record as root, or with CAP_SYSLOG",
+        )?;
+        let read = |path: PathBuf| Table::parse(std::fs::read_to_string(path).unwrap_or_default());
+        let fits = |table: &Table| table.has_symbol(symbol, *address);
+        let cached = self.build_id.as_ref().and_then(|id| in_perf_cache(id, "kallsyms"));
+        if let Some(table) = cached.map(read).filter(fits) {
+            return Ok(table);
+        }
+        let is_running = match (&self.build_id, std::fs::read("/sys/kernel/notes")) {
+            (Some(id), Ok(notes)) if !id.is_empty() => to_hex(&notes).contains(id),
+            _ => self.header.is_from_here,
+        };
+        match is_running.then(|| read(KALLSYMS.into())) {
+            Some(table) if fits(&table) => Ok(table),
+            Some(table) if table.is_empty() => {
+                Err("/proc/kallsyms hides its addresses. Run as root, or give stackrec CAP_SYSLOG")
+            }
+            _ => Err("it is another kernel than this one, or has moved at a restart. \
+                      Convert the file where it was recorded, or give the output of `perf script`"),
+        }
+    }
+}
+
+impl SymbolSource for Kernel<'_> {
+    fn look_up(
+        &mut self,
+        mapping: Option<&Mapping>,
+        addresses: &[u64],
+    ) -> Result<Option<Symbols>, Error> {
+        if mapping.is_none_or(|mapping| mapping.path != PATH) {
+            return Ok(None);
+        }
+        let mut symbols = Symbols::new(SymbolDetail::Functions);
+        match self.table() {
+            Err(why) => drop(symbols.set_warning(why)),
+            Ok(table) => {
+                let name_at = |address| {
+                    // The list's module must be the recorded one, and begin where that did.
+                    let listed = table.module_at(address);
+                    let recorded = range_at(&self.modules, address);
+                    let is_same = listed == recorded.map(|(_, name)| name)
+                        && recorded.is_none_or(|(start, _)| {
+                            table.module_at(start.saturating_sub(1)) != listed
+                        });
+                    table.name_at(address).filter(|_| is_same)
+                };
+                for (address, name) in addresses.iter().filter_map(|&it| Some((it, name_at(it)?))) {
+                    symbols.insert(address, &[Line::new(name)]);
+                }
+            }
+        }
+        Ok(Some(symbols))
+    }
+}
