@@ -7,10 +7,12 @@ use stack_recorder_profile::internal::Format;
 
 use crate::failure::{Failure, Result};
 use crate::input::Inputs;
-use crate::output::{Output, format_parser};
+use crate::output::{Output, Page, format_parser};
 use crate::selection::Selection;
+use crate::sources::Sources;
 
 #[derive(Args)]
+#[command(mut_arg("folders", |folders| folders.requires("source")))]
 pub struct Convert {
     /// Where to write: a .pb.gz, .folded, .svg, .html, .json.gz (Firefox) or .pftrace file, or - for standard output
     #[arg(short, long, value_name = "OUT", value_hint = ValueHint::FilePath)]
@@ -23,6 +25,13 @@ pub struct Convert {
     /// A flame graph's heading, or a Firefox profile's name [default: the program's name]
     #[arg(long, visible_alias = "profile-name")]
     title: Option<String>,
+
+    /// Put the source around the sampled lines into a flame graph's page, for whoever gets the file
+    #[arg(long)]
+    source: bool,
+
+    #[command(flatten)]
+    sources: Sources,
 
     /// In a Firefox profile, merge threads of one name whose lives do not overlap
     #[arg(long)]
@@ -48,6 +57,15 @@ impl Convert {
             let message =
                 "--reuse-threads and --per-cpu-threads shape a timeline: write a .json.gz";
             return Err(Failure::Usage(message.into()));
+        }
+        let sources = self.source.then_some(&self.sources);
+        if matches!(output.format, Format::Html | Format::Svg) {
+            let loaded;
+            (output.page, loaded) = Page::load(self.inputs, &self.selection, sources)?;
+            return output.write(loaded);
+        }
+        if sources.is_some() {
+            return Err(Failure::Usage("only a page can hold source: write a .html".into()));
         }
         if output.format == Format::Trace {
             if self.inputs.selects_or_compares() || !self.selection.is_empty() {

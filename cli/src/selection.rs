@@ -81,7 +81,7 @@ impl Selection {
             patterns.into_iter().filter_map(|(name, it)| Some((name, it.as_ref()?.to_string())));
         let with_values = patterns
             .chain(self.labels.iter().map(|label| ("label", label.to_string())))
-            .chain(self.slower_than.map(|limit| ("slower-than", limit_text(limit))))
+            .chain(self.slower_than.map(|limit| ("slower-than", limit.to_string())))
             .chain(self.thread.clone().map(|thread| ("thread", thread)));
         let switches = [
             (self.fold_recursion, "--fold-recursion"),
@@ -181,14 +181,6 @@ impl Selection {
         if self.fold_recursive_prefix {
             *profile = profile.fold_recursive_prefix();
         }
-    }
-}
-
-fn limit_text(limit: SlowerThan) -> String {
-    match limit {
-        SlowerThan::Percentile(percent) => format!("p{percent}"),
-        SlowerThan::Time(time) => humantime::format_duration(time).to_string().replace(' ', ""),
-        other => format!("{other:?}"),
     }
 }
 

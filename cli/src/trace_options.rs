@@ -31,6 +31,10 @@ pub struct TraceOptions {
     /// Set when the output is a timeline, which needs each sample by itself.
     #[arg(skip)]
     pub raw_samples: bool,
+
+    /// Set when the output is a page, which has a time strip.
+    #[arg(skip)]
+    pub time_strip: bool,
 }
 
 type TimeRange = (Bound<Duration>, Bound<Duration>);
@@ -44,6 +48,7 @@ impl TraceOptions {
             .time_range(self.time_range.unwrap_or((Bound::Unbounded, Bound::Unbounded)))
             .main_thread_only(self.main_thread_only)
             .raw_samples(self.raw_samples)
+            .time_strip(self.time_strip)
             .thread_labels(self.thread_labels || for_display);
         match self.include_args {
             Some(count) => reader.process_labels(count.unwrap_or(usize::MAX)),

@@ -1,4 +1,4 @@
-//! `stackrec view`: writes a flame graph to a temporary file, and opens it in a browser.
+//! `stackrec view`: writes the flame graph's page, with source, to a temporary file, and opens it in a browser.
 
 use std::env;
 use std::ffi::OsString;
@@ -9,13 +9,17 @@ use std::process::{Command, Stdio};
 use clap::Args;
 
 use crate::failure::{Failure, Result};
-use crate::input::{Inputs, Purpose};
-use crate::output;
+use crate::input::Inputs;
+use crate::output::{self, Page};
 use crate::selection::Selection;
+use crate::sources::Sources;
 use crate::terminal::{self, Progress};
 
 #[derive(Args)]
 pub struct View {
+    #[command(flatten)]
+    sources: Sources,
+
     #[command(flatten)]
     inputs: Inputs,
 
@@ -25,12 +29,11 @@ pub struct View {
 
 impl View {
     pub fn run(self) -> Result {
-        let mut loaded = self.inputs.load(Purpose::Display)?;
-        self.selection.apply(&mut loaded, Purpose::Display)?;
+        let (page, loaded) = Page::load(self.inputs, &self.selection, Some(&self.sources))?;
 
         // The graph is drawn before the file is made, so that Ctrl-C leaves no file behind.
         let progress = Progress::new("drawing");
-        let html = output::flame_graph(&loaded)?.to_html();
+        let html = page.graph(&loaded)?.to_html();
         drop(progress);
         loaded.profile.warnings().iter().for_each(|warning| terminal::warning(warning));
 

@@ -3,7 +3,7 @@
 use stack_recorder::Profile;
 use stack_recorder::format::FlameGraph;
 
-use crate::{HOSTILE, MS, huge, profile, shop};
+use crate::{HOSTILE, MS, profile, shop};
 
 /// The tooltip, left edge and width of each frame of the picture, as shares of the whole.
 fn frames(graph: FlameGraph<'_>) -> Vec<(String, f64, f64)> {
@@ -73,15 +73,16 @@ fn an_empty_profile_says_so_and_an_empty_default_type_gives_way() {
         assert!(FlameGraph::new(&empty).to_svg().contains(">No samples</text>"));
     }
     let no_cpu = profile([("main", [0, 7]), ("", [0, 7])]);
-    assert_has(&frames(FlameGraph::new(&no_cpu)), "main (7 B, 50.0%)", 0.0, 0.5);
+    assert_has(&frames(FlameGraph::new(&no_cpu)), "main (7 B, 50.0%)", 0.5, 0.5);
 }
 
 #[test]
 fn names_cannot_become_markup() {
     let profile = profile([(HOSTILE, [1, 1])]);
-    let graph = FlameGraph::new(&profile).title(HOSTILE);
-    for (text, cdata_ends) in [(graph.to_html(), 0), (graph.to_svg(), 2)] {
-        assert_eq!(text.matches("</script").count(), 1);
+    let graph =
+        FlameGraph::new(&profile).title(HOSTILE).subtitle(HOSTILE).part_of(&profile, HOSTILE);
+    for (text, cdata_ends) in [(graph.to_html(), 0), (graph.to_svg(), 3)] {
+        assert_eq!(text.matches("</script").count(), 2);
         assert_eq!(text.matches("]]>").count(), cdata_ends);
         assert!(!text.contains("<b ") && !text.contains("<!--"));
         assert!(!text.contains(['\0', '\u{1b}', '\u{2028}', '\u{ffff}']));
@@ -89,13 +90,27 @@ fn names_cannot_become_markup() {
 }
 
 #[test]
-fn files_stay_small_for_many_stacks_deep_stacks_and_long_names() {
+fn the_picture_stays_small_for_many_frames_deep_stacks_and_long_names() {
+    let many = profile((0..2000).map(|n| (format!("{n}|a|b|c|d"), [1, 1])));
     let deep = profile([("f|".repeat(200_000), [1, 1])]);
-    let long = profile((0..3000).map(|n| (format!("{n}{}", "é".repeat(2000)), [1 + n, 1])));
-    for (profile, limit) in [(huge(), 2 << 20), (deep, 1 << 20), (long, 4 << 20)] {
-        let size = FlameGraph::new(&profile).to_svg().len();
-        assert!(size < limit, "{size} bytes, over {limit}");
+    let long = profile([("é".repeat(3 << 20), [1, 1])]);
+    for (profile, shapes) in [(many, 3000), (deep, 256), (long, 2)] {
+        let svg = FlameGraph::new(&profile).to_svg();
+        assert_eq!(svg.matches("<svg x=").count(), shapes);
+        let mut elements = svg.split("<script").map(str::len);
+        assert!(elements.next().unwrap() < 1 << 20);
+        // libxml2 refuses a longer text.
+        assert!(elements.all(|bytes| bytes < 10_000_000));
     }
+}
+
+#[test]
+fn a_part_names_its_filter_and_has_shares_of_the_whole() {
+    let whole = shop();
+    let part = whole.filter_by_frame(|frame| frame.name() == "shop::save");
+    let graph = FlameGraph::new(&part).title("shop").part_of(&whole, "only saves");
+    assert!(graph.to_svg().contains(">shop (only saves)</text>"));
+    assert_has(&frames(graph), "shop::save (250 ms, 25.0%)", 0.0, 1.0);
 }
 
 #[test]

@@ -139,39 +139,29 @@ impl Browser {
         text.as_str().map(str::to_owned)
     }
 
-    pub fn hover(&mut self, x: f64, y: f64) {
-        self.call("Input.dispatchMouseEvent", json!({"type": "mouseMoved", "x": x, "y": y}));
-    }
-
-    pub fn click(&mut self, x: f64, y: f64) {
-        for action in ["mousePressed", "mouseReleased"] {
-            let event = json!({"type": action, "x": x, "y": y, "button": "left", "clickCount": 1});
-            self.call("Input.dispatchMouseEvent", event);
-        }
-    }
-
-    /// Presses a key that has this name in the DOM: `/`, `Escape`, `Enter`, `ArrowUp` or `ArrowDown`.
+    /// Presses the key that has this name in the DOM.
     pub fn press(&mut self, key: &str) {
-        let codes = [("Enter", 13), ("Escape", 27), ("ArrowUp", 38), ("ArrowDown", 40)];
-        let code = codes.iter().find(|(name, _)| *name == key).map_or(0, |(_, code)| *code);
+        let (code, text) = match key {
+            "Tab" => (9, ""),
+            "Enter" => (13, "\r"),
+            "Escape" => (27, ""),
+            " " => (32, " "),
+            "ArrowLeft" => (37, ""),
+            "ArrowUp" => (38, ""),
+            "ArrowRight" => (39, ""),
+            "ArrowDown" => (40, ""),
+            _ => (0, key),
+        };
         for action in ["keyDown", "keyUp"] {
-            let event = json!({"type": action, "key": key, "windowsVirtualKeyCode": code});
+            let event =
+                json!({"type": action, "key": key, "text": text, "windowsVirtualKeyCode": code});
             self.call("Input.dispatchKeyEvent", event);
         }
     }
 
-    /// Enters text where the focus is.
-    pub fn type_text(&mut self, text: &str) {
-        self.call("Input.insertText", json!({"text": text}));
-    }
-
     /// Saves the tab's picture as NAME.png in `target/tmp/screenshots`.
     pub fn screenshot(&mut self, name: &str) {
-        let shot = self.call("Page.captureScreenshot", json!({}));
-        let png = base64::prelude::BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots");
-        std::fs::create_dir_all(&folder).unwrap();
-        std::fs::write(folder.join(format!("{name}.png")), png).unwrap();
+        save_screenshot(name, &self.call("Page.captureScreenshot", json!({}))["data"]);
     }
 
     /// The exceptions, console errors and warnings since the last `open`.
@@ -196,6 +186,13 @@ impl Browser {
         let named = self.events.iter().filter(move |event| event["method"] == method);
         named.map(|event| &event["params"])
     }
+}
+
+pub fn save_screenshot(name: &str, base64: &Value) {
+    let png = base64::prelude::BASE64_STANDARD.decode(base64.as_str().unwrap()).unwrap();
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots");
+    std::fs::create_dir_all(&folder).unwrap();
+    std::fs::write(folder.join(format!("{name}.png")), png).unwrap();
 }
 
 impl Drop for Browser {

@@ -29,8 +29,8 @@ pub(super) const MEMORY: Limit = Limit::bytes("of memory", 32 << 20, 256);
 /// The size of one message. A message that is full of empty messages takes 40 times its size once
 /// decoded.
 pub(super) const MESSAGE: Limit = Limit::bytes("in one message", 1 << 20, 64);
-/// The frames in the call tree. A flame graph needs about 100 bytes for each, before it drops the
-/// narrow ones.
+/// The frames in the call tree. A flame graph's page has them all, and a browser needs about 30 bytes
+/// for each.
 const CALL_TREE: Limit = Limit::count("frames in its call tree", 1 << 20, 16);
 /// The frames in all samples. Making a table walks each sample's stack, at some nanoseconds a
 /// frame.

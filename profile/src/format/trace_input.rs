@@ -82,6 +82,15 @@ impl Reader {
         self
     }
 
+    /// Whether to keep what a [`FlameGraph`](super::FlameGraph) needs for its time strip. Unlike
+    /// [`raw_samples`](Self::raw_samples) this never makes a trace too large to read: one of over two
+    /// million samples is only summed, with a warning.
+    #[must_use]
+    pub const fn time_strip(mut self, keep: bool) -> Self {
+        self.trace.time_strip = keep;
+        self
+    }
+
     /// Copies a trace up to its last whole packet, and adds the names that it lacks, so that
     /// Perfetto can show a process that was killed. Copies written one after another are one trace
     /// of all their processes. Nothing is left out, whatever this reader is set to keep.

@@ -1,6 +1,7 @@
 //! The labels of operations, the buckets of their latency, and the choice of the slow ones.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -159,6 +160,18 @@ impl SlowerThan {
             Self::Percentile(percent) => histogram
                 .and_then(|it| it.at_rank((it.count() * percent / 100.0).floor() + 1.0))
                 .map_or(u64::MAX, |(bucket, _)| bucket),
+        }
+    }
+}
+
+/// Gives the text that it is parsed from.
+impl fmt::Display for SlowerThan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Time(it) => {
+                f.write_str(&humantime::format_duration(it).to_string().replace(' ', ""))
+            }
+            Self::Percentile(percent) => write!(f, "p{percent}"),
         }
     }
 }

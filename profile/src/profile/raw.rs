@@ -24,6 +24,8 @@ pub struct RawDetail<'a> {
     pub cpu: Option<u32>,
     /// The application's own bytes.
     pub payload: &'a [u8],
+    /// Whether the values are a change in what is held.
+    pub(crate) is_level_change: bool,
 }
 
 /// A stored raw sample. Its text, stack, labels, values and payload are numbers in other tables.
@@ -39,6 +41,7 @@ pub(super) struct RawRow {
     pub(super) labels: u32,
     pub(super) values: u32,
     pub(super) payload: u32,
+    pub(super) is_level_change: bool,
 }
 
 #[derive(Clone, Default)]
@@ -124,9 +127,13 @@ impl<'a> RawSample<'a> {
     }
 
     /// The number of its labels in `Profile::label_sets`.
-    #[cfg(feature = "firefox")]
     pub(crate) fn label_set(&self) -> u32 {
         self.row.labels
+    }
+
+    /// Whether the values are a change in what is held, which lasts from then on. Only a trace has those.
+    pub(crate) fn is_level_change(&self) -> bool {
+        self.row.is_level_change
     }
 
     /// This event as a [`Sample`]. `values` must have one value for every sample type of the profile.

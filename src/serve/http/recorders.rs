@@ -15,6 +15,7 @@ use super::route::{Format, ProfileRequest};
 use crate::background::channel::{Receiver, RecvTimeoutError};
 use crate::expert::BuiltIn;
 use crate::profile::SampleType;
+use crate::profile::SlowerThan;
 use crate::serve::sources::{Coverage, NamedSource, Sources};
 use crate::source::Findable;
 use crate::{Error, ErrorKind, Profile, StackRecorder};
@@ -123,19 +124,27 @@ impl Recorders {
             // Parca takes a profile with a duration for a delta, so totals must have none.
             None => (self.current_profiles(endpoint)?, Duration::ZERO),
         };
-        let select = |profile: Option<Profile>, are_totals: bool| {
-            let Some(profile) = profile else { return Ok(None) };
-            let limit = request.slower_than.filter(|_| !endpoint.is_slow_report());
-            let slow = limit.map(|limit| profile.slower_than(limit)).transpose()?;
-            let names = endpoint.sample_types(|entry| has_totals(entry) == are_totals);
-            keep(&slow.unwrap_or(profile), names).map(Some)
+        let select = |limit: Option<SlowerThan>| {
+            let part = |profile: &Option<Profile>, are_totals: bool| {
+                let Some(profile) = profile else { return Ok(None) };
+                let slow = limit.map(|limit| profile.slower_than(limit)).transpose()?;
+                let names = endpoint.sample_types(|entry| has_totals(entry) == are_totals);
+                keep(slow.as_ref().unwrap_or(profile), names).map(Some)
+            };
+            merge(part(&on_demand, false)?, part(&totals, true)?)
         };
-        let mut profile = merge(select(on_demand, false)?, select(totals, true)?)?;
+        let limit = request.slower_than.filter(|_| !endpoint.is_slow_report());
+        let mut profile = select(limit)?;
+        // A page says what share of all the samples the slow ones are.
+        let whole = (limit.is_some() && request.format == Format::Flame).then(|| select(None));
+        drop((on_demand, totals));
         profile.symbolize();
-        match endpoint.is_slow_report() {
-            true => render::slow_report(&profile, request),
-            false => render::profile(&endpoint.to_go_profile(profile, began, duration)?, request),
+        if endpoint.is_slow_report() {
+            return render::slow_report(&profile, request);
         }
+        let as_go = |profile| endpoint.to_go_profile(profile, began, duration);
+        let whole = whole.map(|whole| as_go(whole?)).transpose()?;
+        render::profile(&as_go(profile)?, whole.as_ref(), request)
     }
 
     /// Records for `time`. Returns the change over that interval in the on-demand sources and in the

@@ -60,14 +60,23 @@ pub(super) fn slow_report(profile: &Profile, request: &ProfileRequest) -> Result
     Ok(content(TEXT, warnings.chain([report.to_string()]).collect::<String>()))
 }
 
-pub(super) fn profile(profile: &Profile, request: &ProfileRequest) -> Result<Response, Error> {
+/// `whole` is the profile without the request's `slower_than`, which only a flame graph needs.
+pub(super) fn profile(
+    profile: &Profile,
+    whole: Option<&Profile>,
+    request: &ProfileRequest,
+) -> Result<Response, Error> {
     let encoding_error = |cause: std::io::Error| {
         Error::new(format!("cannot encode the profile: {cause}")).with_kind(ErrorKind::Io)
     };
     let mut body = Vec::new();
     match request.format {
         Format::Flame => {
-            Ok(content(HTML, FlameGraph::new(profile).title(request.endpoint.name).to_html()))
+            let mut graph = FlameGraph::new(profile).title(request.endpoint.name);
+            if let Some((whole, limit)) = whole.zip(request.slower_than) {
+                graph = graph.part_of(whole, format!("slower_than={limit}"));
+            }
+            Ok(content(HTML, graph.to_html()))
         }
         Format::Text => {
             if let Some(shown) = profile.default_sample_type_index() {

@@ -1,6 +1,5 @@
-//! A frame's colour and label.
+//! A frame's colour.
 
-use super::tree::Function;
 use crate::format::runtime::Owner;
 
 /// Four rows of flame colours for the user's code, then a quieter row each for runtime and system
@@ -15,9 +14,9 @@ pub(super) const PALETTE: [[&str; 4]; 6] = [
 ];
 
 /// A position in the flattened [`PALETTE`]. A function keeps its colour from one graph to the next.
-pub(super) fn colour(function: &Function<'_>) -> usize {
-    let hash = hash(&label(&function.name));
-    match function.owner {
+pub(super) fn colour(short_name: &str, owner: Owner) -> usize {
+    let hash = hash(short_name);
+    match owner {
         Owner::User => hash % 16,
         Owner::Runtime => 16 + hash % 4,
         Owner::System => 20 + hash % 4,
@@ -38,59 +37,4 @@ fn hash(text: &str) -> usize {
     let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
     let hash = text.bytes().fold(0x811c_9dc5, step);
     (hash ^ hash >> 16) as usize
-}
-
-/// What is written on a frame: a Rust or C++ path without its generic arguments, and with
-/// `<Type as Trait>::method` as `Type::method`. Any other name stays whole.
-pub(super) fn label(name: &str) -> String {
-    if !name.contains("::") || name.contains("operator") {
-        return name.to_owned();
-    }
-    let mut label = String::new();
-    // For each `<` that is open, whether the text inside it is being left out.
-    let mut open = Vec::new();
-    let mut previous = ' ';
-    for (at, c) in name.char_indices() {
-        let hidden = open.last() == Some(&true);
-        match c {
-            '<' => {
-                let is_self_type = !hidden && label.trim_start_matches('&').is_empty();
-                open.push(!is_self_type);
-                if !hidden && label.ends_with("::") {
-                    label.truncate(label.len() - 2);
-                }
-            }
-            '>' if previous != '-' && open.is_empty() => return name.to_owned(),
-            '>' if previous != '-' => open.truncate(open.len() - 1),
-            ' ' if name[at..].starts_with(" as ") && !open.is_empty() => {
-                open.pop();
-                open.push(true);
-            }
-            _ if !hidden => label.push(c),
-            _ => {}
-        }
-        previous = c;
-    }
-    if label.is_empty() { name.to_owned() } else { label }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::label;
-
-    #[test]
-    fn labels_lose_generic_arguments_and_nothing_else() {
-        for (name, expected) in [
-            ("app::parse::<u32, fn() -> u8>::{closure#0}", "app::parse::{closure#0}"),
-            ("<app::Pool<T> as core::ops::Drop>::drop", "app::Pool::drop"),
-            ("<<app::A as app::B>::C as app::D<u8>>::run", "app::A::C::run"),
-            ("core::str::<impl str>::find", "core::str::find"),
-            ("std::vector<int>::push_back", "std::vector::push_back"),
-            ("shop::Cart::operator<<", "shop::Cart::operator<<"),
-            ("SELECT a::int WHERE a > 1", "SELECT a::int WHERE a > 1"),
-            ("<module>", "<module>"),
-        ] {
-            assert_eq!(label(name), expected);
-        }
-    }
 }

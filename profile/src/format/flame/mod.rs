@@ -1,13 +1,19 @@
-//! The interactive flame graph, as one HTML or SVG file that loads nothing else.
+//! The interactive page with the flame graph, as one HTML or SVG file that loads nothing else.
 //!
-//! `tree` merges the stacks and bounds the number of frames. Both kinds of file hold that tree as
-//! JSON, with `viewer.js` to draw it. The SVG also holds static shapes from `picture`, which show
-//! where scripts do not run.
+//! `data` encodes every stack, label and value as JSON, and the modules in `viewer/` work out from that
+//! whatever the user asks to see. `viewer/main.js` is where they start. The SVG also holds static shapes
+//! from `picture`, which show where scripts do not run.
 
 mod appearance;
+mod data;
 mod json;
+mod labels;
+mod names;
 mod picture;
-mod tree;
+mod script;
+mod slices;
+mod source;
+mod stacks;
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -15,17 +21,18 @@ use std::path::Path;
 use super::file::write_atomically;
 use super::{escape_html, printable};
 use crate::host::OwnWork;
+use crate::profile::SampleType;
 use crate::profile::scale::CommonScale;
 use crate::{Error, ErrorKind, Profile};
-use tree::Tree;
 
-const SCRIPT: &str = include_str!("viewer.js");
-const STYLE: &str = include_str!("viewer.css");
+const STYLE: &str = include_str!("viewer/style.css");
 
-/// A flame graph of a profile, with search, zoom and a choice among the sample types.
+/// A page that shows a profile: a flame graph and a table of functions, each function's callers, callees
+/// and lines, and filters by label and latency. A profile with [raw samples](Profile::raw_samples) can
+/// also be filtered by time.
 ///
-/// It opens on the profile's default sample type. However large the profile, the file stays small:
-/// beyond the 40,000 widest frames, the rest are merged into frames named `[narrow frames]`.
+/// It opens on the profile's default sample type. The file holds every stack and label of the profile,
+/// and no source unless you [add it](Self::source).
 ///
 /// ```no_run
 /// use stack_recorder_profile::format::FlameGraph;
@@ -41,6 +48,11 @@ pub struct FlameGraph<'a> {
     profile: Cow<'a, Profile>,
     base: Option<Cow<'a, Profile>>,
     title: String,
+    subtitle: Option<String>,
+    /// What made the profile a part of a larger one, and that one's sums without their signs.
+    filter: String,
+    wholes: Vec<(SampleType, f64)>,
+    excerpts: Vec<source::Excerpt>,
     sample_type: Option<usize>,
 }
 
@@ -51,7 +63,16 @@ impl<'a> FlameGraph<'a> {
         let program = profile.mappings().first().map(|mapping| mapping.file_name());
         let is_file = |name: &&str| !name.is_empty() && !name.starts_with('[');
         let title = program.filter(is_file).unwrap_or("Flame graph").to_owned();
-        Self { profile: Cow::Borrowed(profile), base: None, title, sample_type: None }
+        Self {
+            profile: Cow::Borrowed(profile),
+            base: None,
+            title,
+            subtitle: None,
+            filter: String::new(),
+            wholes: Vec::new(),
+            excerpts: Vec::new(),
+            sample_type: None,
+        }
     }
 
     /// Shows the change since `base`: red where a frame grew and blue where it shrank. Each stack is
@@ -67,7 +88,7 @@ impl<'a> FlameGraph<'a> {
             self.profile = Cow::Owned(rescaled);
         }
         let base = scale.applied_to(base);
-        if self.profile.sample_types().iter().all(|own| tree::column_in(&base, own).is_none()) {
+        if self.profile.sample_types().iter().all(|own| column_in(&base, own).is_none()) {
             let list = |profile: &Profile| {
                 let types = profile.sample_types().iter();
                 let types: Vec<_> = types.map(|t| format!("{}/{}", t.name(), t.unit())).collect();
@@ -96,6 +117,27 @@ impl<'a> FlameGraph<'a> {
         Self { title: title.into(), ..self }
     }
 
+    /// Sets the words beside the heading, such as the names of the profile's file and its base's.
+    pub fn subtitle(self, subtitle: impl Into<String>) -> Self {
+        Self { subtitle: Some(subtitle.into()), ..self }
+    }
+
+    /// Says that the profile is what `filter`, which may be any words, has left of `whole`. The page shows
+    /// those words, and its percentages are of `whole`. With a [`base`](Self::base) they are of the base,
+    /// so give the whole of that.
+    pub fn part_of(self, whole: &Profile, filter: impl Into<String>) -> Self {
+        let types = whole.sample_types().iter().enumerate();
+        let wholes = types.map(|(column, of)| (of.clone(), absolute_sum(whole, column))).collect();
+        Self { filter: filter.into(), wholes, ..self }
+    }
+
+    /// Puts the source around each sampled line into the page, for whoever gets the file to read. `read`
+    /// is called with each path that the profile names, and gives that file's text if it may be shown.
+    pub fn source(self, read: impl FnMut(&str) -> Option<String>) -> Self {
+        let _own_work = OwnWork::begin();
+        Self { excerpts: source::excerpts(&self.profile, read), ..self }
+    }
+
     /// Writes HTML or SVG, as the extension of `path` says. The file is replaced atomically.
     ///
     /// # Errors
@@ -120,7 +162,7 @@ impl<'a> FlameGraph<'a> {
     /// The graph as a web page.
     pub fn to_html(&self) -> String {
         let _own_work = OwnWork::begin();
-        let (_, _, script) = self.render();
+        let script = script::elements(&data::encode(self), ("", ""));
         format!(
             r#"<!DOCTYPE html>
 <html lang="en">
@@ -134,7 +176,7 @@ impl<'a> FlameGraph<'a> {
 </head>
 <body>
 <noscript>This flame graph needs JavaScript. One written as SVG does not.</noscript>
-<script>{script}</script>
+{script}
 </body>
 </html>
 "#,
@@ -146,8 +188,8 @@ impl<'a> FlameGraph<'a> {
     /// `<img>` it is a picture of one sample type.
     pub fn to_svg(&self) -> String {
         let _own_work = OwnWork::begin();
-        let (tree, first, script) = self.render();
-        let (picture, height) = picture::draw(&tree, first, &self.title);
+        let (picture, height) = picture::draw(self);
+        let script = script::elements(&data::encode(self), ("<![CDATA[", "]]>"));
         format!(
             r#"<?xml version="1.0" encoding="UTF-8"?>
 <svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">
@@ -155,7 +197,7 @@ impl<'a> FlameGraph<'a> {
 <link xmlns="http://www.w3.org/1999/xhtml" rel="icon" href="data:,"/>
 <style><![CDATA[{STYLE}]]></style>
 {picture}
-<script><![CDATA[{script}]]></script>
+{script}
 </svg>
 "#,
             width = picture::WIDTH,
@@ -163,20 +205,43 @@ impl<'a> FlameGraph<'a> {
         )
     }
 
-    /// Returns the tree, the index of the sample type to show first, and the script with its data.
-    fn render(&self) -> (Tree<'_>, usize, String) {
-        let tree = Tree::new(&self.profile, self.base.as_deref());
-        let default = self.profile.default_sample_type_index().unwrap_or(0);
-        // Unless the caller chose, prefer a sample type that has a base and is not empty to the
-        // default.
-        let first = self.sample_type.unwrap_or_else(|| {
-            let best = (0..tree.columns.len()).rev().max_by_key(|&index| {
-                let column = &tree.columns[index];
-                (column.base.is_some(), !column.is_empty(), index == default)
-            });
-            best.unwrap_or(0)
-        });
-        let data = json::encode(&tree, first, &self.title, self.profile.warnings());
-        (tree, first, format!("{SCRIPT}\nshowFlameGraph({data});\n"))
+    /// The sample type to show first. Unless the caller chose, one that has a base and is not empty is
+    /// preferred to the default.
+    fn first_sample_type(&self) -> usize {
+        let has_values =
+            |profile: &Profile, at: usize| profile.samples().any(|sample| sample.values()[at] != 0);
+        let rank = |&(at, of): &(usize, &SampleType)| {
+            let base = self.base.as_deref();
+            let in_base = base.and_then(|base| Some(has_values(base, column_in(base, of)?)));
+            let is_default = self.profile.default_sample_type_index() == Some(at);
+            (in_base.is_some(), in_base == Some(true) || has_values(&self.profile, at), is_default)
+        };
+        let best = || self.profile.sample_types().iter().enumerate().rev().max_by_key(rank);
+        self.sample_type.or_else(|| Some(best()?.0)).unwrap_or(0)
     }
+
+    /// The value of a sample type that counts as 100%.
+    fn whole(&self, column: usize) -> f64 {
+        let of = &self.profile.sample_types()[column];
+        let base = self.base.as_deref().and_then(|base| Some((base, column_in(base, of)?)));
+        match self.wholes.iter().find(|(whole, _)| whole.name() == of.name()) {
+            // A common scale with the base may have changed the power of ten in the unit.
+            Some((whole, sum)) => sum * 10_f64.powi(whole.exponent() - of.exponent()),
+            None => {
+                let (profile, column) = base.unwrap_or((&self.profile, column));
+                absolute_sum(profile, column)
+            }
+        }
+    }
+}
+
+/// The index of the profile's sample type with the same name and unit as `wanted`.
+fn column_in(profile: &Profile, wanted: &SampleType) -> Option<usize> {
+    let mut types = profile.sample_types().iter();
+    types.position(|other| other.name() == wanted.name() && other.unit() == wanted.unit())
+}
+
+fn absolute_sum(profile: &Profile, column: usize) -> f64 {
+    let values = profile.samples().map(|sample| u128::from(sample.values()[column].unsigned_abs()));
+    values.sum::<u128>() as f64
 }

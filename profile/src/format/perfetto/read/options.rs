@@ -14,6 +14,8 @@ pub(in crate::format) struct Options {
     /// number is how many arguments go into the process's name.
     pub process_labels: Option<usize>,
     pub raw_samples: bool,
+    /// Whether to keep raw samples for a page's time strip: without payloads, and only if they are few.
+    pub time_strip: bool,
 }
 
 impl Options {
@@ -24,6 +26,7 @@ impl Options {
         thread_labels: false,
         process_labels: None,
         raw_samples: false,
+        time_strip: false,
     };
 
     pub(super) fn has_range(&self) -> bool {

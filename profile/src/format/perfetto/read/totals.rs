@@ -12,6 +12,11 @@ use crate::format::{MAX_SAMPLE_TYPES, PROCESS_ID, PROCESS_NAME, THREAD_ID, THREA
 use crate::profile::table::{Lists, Rows, Strings};
 use crate::profile::{KindId, Label, LocationId, ProfileBuilder, RawDetail, Timeline, saturate};
 
+/// The most raw samples that are kept for a time strip. At the peak each takes about 200 bytes.
+const MAX_IN_TIME_STRIP: usize = 2_000_000;
+const NO_TIME_STRIP: &str =
+    "the trace has too many samples for a time strip; choose a shorter time range to get one";
+
 /// A label's value, owned.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Value {
@@ -59,6 +64,7 @@ struct Raw {
     cpu: Option<u32>,
     start: i64,
     duration: u64,
+    is_level_change: bool,
 }
 
 /// The sums of the samples that have been read, and the raw samples if they are wanted.
@@ -78,6 +84,7 @@ pub(super) struct Totals {
     raw: Vec<Raw>,
     raw_values: Lists<i64>,
     payloads: Lists<u8>,
+    is_time_strip_lost: bool,
     /// About how much memory the reader takes, and the profile will take.
     pub bytes: u64,
     /// Some values inside the range were written as sums, so their times are not known.
@@ -106,6 +113,7 @@ impl Totals {
             raw: Vec::new(),
             raw_values: Lists::default(),
             payloads: Lists::default(),
+            is_time_strip_lost: false,
             bytes: 0,
             has_summed: false,
             first_process: None,
@@ -200,14 +208,26 @@ impl Totals {
         }
         let sums = &mut self.sums[self.offsets[sum as usize]..];
         sums.iter_mut().zip(&*values).for_each(|(sum, &value)| *sum += i128::from(value));
-        if self.options.raw_samples {
+        let payload = if self.options.raw_samples {
             self.bytes += (size_of::<Raw>() + size_of_val(values) + event.payload.len()) as u64;
-            let (values, payload) =
-                (self.raw_values.push(values), self.payloads.push(event.payload));
-            let Event { thread, cpu, .. } = *event;
-            let duration = end.abs_diff(start);
-            self.raw.push(Raw { sum, values, payload, thread, cpu, start, duration });
+            self.payloads.push(event.payload)
+        } else if self.has_room_in_time_strip() {
+            0
+        } else {
+            return;
+        };
+        let (values, duration) = (self.raw_values.push(values), end.abs_diff(start));
+        let (&Event { thread, cpu, .. }, is_level_change) = (event, event.flags & LEVEL != 0);
+        self.raw.push(Raw { sum, values, payload, thread, cpu, start, duration, is_level_change });
+    }
+
+    /// Gives up the time strip if it is full.
+    fn has_room_in_time_strip(&mut self) -> bool {
+        if self.raw.len() == MAX_IN_TIME_STRIP {
+            (self.raw, self.raw_values) = Default::default();
+            self.is_time_strip_lost = true;
         }
+        self.options.time_strip && !self.is_time_strip_lost
     }
 
     /// Cuts the values down to the time range, in such a way that adjoining ranges add up to the
@@ -288,10 +308,14 @@ impl Totals {
                 thread_name: self.names.get(raw.thread.name),
                 cpu: raw.cpu,
                 payload: self.payloads.get(raw.payload),
+                is_level_change: raw.is_level_change,
             };
             let (kind, stack, labels) = parts(self.keys.get(raw.sum));
             let values = self.raw_values.get(raw.values);
             builder.add_raw_sample(kind, values, &stack, &labels, &detail)?;
+        }
+        if self.is_time_strip_lost {
+            builder.add_warning(NO_TIME_STRIP);
         }
         builder.apply_payload_labels();
         Ok(builder)

@@ -1,5 +1,7 @@
 //! The one place that writes results, to a file or to standard output.
 
+mod page;
+
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 
@@ -7,6 +9,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use stack_recorder::format::{FirefoxProfile, FlameGraph};
 use stack_recorder_profile::internal::{Format, write_atomically};
 
+pub use self::page::Page;
 use crate::failure::{Failure, Result, size_limit_hint};
 use crate::input::{Inputs, LoadedInputs, Purpose};
 use crate::terminal::{self, Progress};
@@ -17,6 +20,7 @@ pub struct Output<'a> {
     file: Option<&'a Path>,
     pub format: Format,
     pub title: Option<&'a str>,
+    pub page: Page<'a>,
     pub reuse_threads: bool,
     pub per_cpu_threads: bool,
     /// Tells the user how to get another sample type than the one that folded stacks hold.
@@ -47,6 +51,7 @@ impl<'a> Output<'a> {
             file,
             format,
             title: None,
+            page: Page::default(),
             reuse_threads: false,
             per_cpu_threads: false,
             sample_type_hint: "-t chooses",
@@ -112,7 +117,7 @@ impl<'a> Output<'a> {
         loaded: &'p LoadedInputs,
         draw: fn(&FlameGraph<'p>) -> String,
     ) -> Result {
-        let mut graph = flame_graph(loaded)?;
+        let mut graph = self.page.graph(loaded)?;
         if let Some(title) = self.title {
             graph = graph.title(title);
         }
@@ -123,15 +128,6 @@ impl<'a> Output<'a> {
         let Some(file) = self.file else { return print(write) };
         let _progress = Progress::new(&format!("writing {}", file.display()));
         Ok(write_atomically(file, write)?)
-    }
-}
-
-/// The profile's flame graph, which is a differential one if there is a base.
-pub fn flame_graph(loaded: &LoadedInputs) -> Result<FlameGraph<'_>> {
-    let graph = FlameGraph::new(&loaded.profile);
-    match &loaded.base {
-        Some(base) => graph.base(base).map_err(|error| loaded.input_error(error)),
-        None => Ok(graph),
     }
 }
 
