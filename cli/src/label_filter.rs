@@ -2,7 +2,8 @@
 //!
 //! The value is a list of alternatives with commas between them. Each is a number, a range of numbers,
 //! or a regular expression that may match any part of a text. Unlike in pprof, a value that the label
-//! really has is never read as a list or a pattern, so that any value can be pasted.
+//! really has is never read as a list or a pattern, so that any value can be pasted. It matches itself and
+//! itself followed by more words: `blocked` takes `blocked in futex`, and `worker-1` leaves `worker-10`.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
@@ -51,7 +52,7 @@ impl LabelFilter {
         let mut remark = None;
         let alternative = |part| match Range::parse(part) {
             Some(range) => Alternative::Numbers(part, range),
-            None if texts.contains(part) => Alternative::Text(part),
+            None if texts.contains(part) => Alternative::Value(part),
             None => Regex::new(part).map(Alternative::Pattern).unwrap_or_else(|_| {
                 remark = Some(format!("{part:?} is not a valid pattern, so it is taken as text"));
                 Alternative::Text(part)
@@ -112,6 +113,9 @@ impl LabelMatcher<'_> {
 enum Alternative<'a> {
     /// As typed, and as parsed.
     Numbers(&'a str, Range),
+    /// One that the label really has.
+    Value(&'a str),
+    /// An invalid pattern.
     Text(&'a str),
     Pattern(Regex),
 }
@@ -121,6 +125,9 @@ impl Alternative<'_> {
         match self {
             // Some producers store numbers as text, where 1 must not match 10.
             Self::Numbers(typed, _) => text == *typed,
+            Self::Value(value) => text
+                .strip_prefix(value)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(' ')),
             Self::Text(part) => text.contains(part),
             Self::Pattern(pattern) => pattern.is_match(text),
         }
@@ -131,7 +138,9 @@ impl Alternative<'_> {
             (Self::Numbers(_, range), LabelValue::Number(number)) => range.contains(number, label),
             // A number in a unit that is not known, as tables show it: `12 rows`.
             (Self::Pattern(pattern), _) => pattern.as_str() == label.value_with_unit(),
-            (Self::Text(typed) | Self::Numbers(typed, _), _) => *typed == label.value_with_unit(),
+            (Self::Value(typed) | Self::Text(typed) | Self::Numbers(typed, _), _) => {
+                *typed == label.value_with_unit()
+            }
         }
     }
 }

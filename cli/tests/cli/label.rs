@@ -10,8 +10,20 @@ fn a_label_matches_as_in_pprof_and_a_real_value_is_never_a_pattern() {
     let folder = Folder::new();
     let mut builder = Profile::builder();
     let kind = builder.add_kind("k", [("samples", "count")]).unwrap();
-    let texts =
-        ["blocked", "blocked in futex", "running", "a+b", "aab", "[x]", "a,b", "1", "10", "f("];
+    let texts = [
+        "blocked",
+        "blocked in futex",
+        "running",
+        "a+b",
+        "aab",
+        "[x]",
+        "a,b",
+        "1",
+        "10",
+        "f(",
+        "w-1",
+        "w-10",
+    ];
     let numbers = [(512, "bytes"), (4096, "bytes"), (2_000_000, "nanoseconds"), (7, "rows")];
     let labels = texts.map(|text| Label::text("k", text)).into_iter();
     for label in labels.chain(numbers.map(|(number, unit)| Label::number("k", number, unit))) {
@@ -30,6 +42,8 @@ fn a_label_matches_as_in_pprof_and_a_real_value_is_never_a_pattern() {
         ("[x],a+b", &["[x]", "a+b"]),
         ("(", &["f("]),
         ("1", &["1"]),
+        ("w-1", &["w-1"]),
+        ("w-", &["w-1", "w-10"]),
         ("512", &["512 bytes"]),
         ("512 bytes", &["512 bytes"]),
         ("7 rows", &["7 rows"]),
