@@ -2,16 +2,14 @@
 //!
 //! Each figure is a whole process's CPU time and peak resident memory, as the kernel reports them.
 
+mod generated;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use stack_recorder::Profile;
-use stack_recorder::profile::{Label, Line, Mapping};
+use generated::generate;
 
 const STACKREC: &str = env!("CARGO_BIN_EXE_stackrec");
-const FUNCTIONS: u64 = 2000;
-/// Call sites in a function.
-const CALLS: u64 = 3;
 const SAMPLES_IN_A_MERGED_FILE: usize = 2000;
 
 #[derive(Clone, Copy)]
@@ -61,35 +59,6 @@ fn main() {
     let hundred = merge(100);
     row("merge 100 files of 2,000 samples", hundred, None, "");
     row("merge 1,000 such files", merge(1000), Some(hundred), "about 10, and 1");
-}
-
-/// Distinct stacks of 16 to 48 frames, which are random walks down one call graph.
-fn generate(samples: usize) -> Profile {
-    let mut rng = fastrand::Rng::with_seed(1);
-    let mut builder = Profile::builder();
-    let kind = builder.add_kind("cpu", [("samples", "count"), ("cpu", "nanoseconds")]).unwrap();
-    let mapping = builder.add_mapping(Mapping::new("/bin/app", 0x1000..0x100_0000, 0, "c0de"));
-    let sites: Vec<_> = (0..FUNCTIONS * CALLS)
-        .map(|site| {
-            let name = format!("app::module{}::function{}", site / 100, site / CALLS);
-            let line = Line::new(&name).at("src/main.rs", site as i64);
-            (builder.add_location(Some(mapping), 0x1000 + site * 16, &[line]), rng.u64(..FUNCTIONS))
-        })
-        .collect();
-    let mut stack = Vec::new();
-    for _ in 0..samples {
-        let mut function = 0;
-        stack.clear();
-        for _ in 0..rng.usize(16..=48) {
-            let (location, callee) = sites[(function * CALLS + rng.u64(..CALLS)) as usize];
-            stack.push(location);
-            function = callee;
-        }
-        stack.reverse();
-        let (count, thread) = (rng.i64(1..20), Label::number("thread_id", rng.i64(1..9), ""));
-        builder.add_sample(kind, &[count, count * 10_000_000], &stack, &[thread]).unwrap();
-    }
-    builder.build()
 }
 
 /// The tool itself, so that neither compiling it nor the `go` command is measured.

@@ -37,6 +37,7 @@ impl Browser {
             "--headless",
             "--remote-debugging-pipe",
             "--disable-gpu",
+            "--enable-unsafe-swiftshader",
             "--disable-quic",
             "--no-first-run",
             "--disable-background-networking",

@@ -9,6 +9,7 @@ use crate::profiles::{MS, profile, requests, shop};
 use crate::tab::Tab;
 
 pub const ALL: &[fn(&mut Tab)] = &[
+    an_error_in_a_page_would_be_noticed,
     the_graph_zooms_and_turns_over_as_html_and_as_svg,
     the_table_sorts_and_is_linked_with_the_panel,
     search_takes_text_as_text_and_keeps_the_zoom,
@@ -28,6 +29,12 @@ pub const ALL: &[fn(&mut Tab)] = &[
 fn show_shop(tab: &mut Tab) {
     tab.save("shop.pb.gz", &shop());
     tab.show("shop.pb.gz");
+}
+
+fn an_error_in_a_page_would_be_noticed(tab: &mut Tab) {
+    std::fs::write(tab.path("broken.html"), "<!DOCTYPE html><script>planted()</script>").unwrap();
+    tab.driver.open(&format!("file://{}", tab.path("broken.html").display()));
+    assert!(tab.driver.complaints().concat().contains("planted"));
 }
 
 fn the_graph_zooms_and_turns_over_as_html_and_as_svg(tab: &mut Tab) {

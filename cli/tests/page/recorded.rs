@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::thread::sleep;
 use std::time::Duration;
 
+use stack_recorder::format::Reader;
 use stack_recorder::{Kind, StackRecorder, Unit};
 
 use crate::tab::Tab;
@@ -14,13 +15,13 @@ static HELD: Kind<1> = Kind::new("held", [("held", Unit::Bytes)]);
 #[inline(never)]
 fn early() {
     let _step = STEPS.time();
-    sleep(Duration::from_millis(130));
+    sleep(Duration::from_millis(300));
 }
 
 #[inline(never)]
 fn late() {
     let _step = STEPS.time();
-    sleep(Duration::from_millis(10));
+    sleep(Duration::from_millis(20));
 }
 
 pub fn a_range_of_time_has_the_values_that_top_gives_it(tab: &mut Tab) {
@@ -35,8 +36,27 @@ pub fn a_range_of_time_has_the_values_that_top_gives_it(tab: &mut Tab) {
 
     tab.show("app.pftrace");
     tab.drag("#time", 0.3, 0.8);
-    let view = tab.eval("new URLSearchParams(location.hash.slice(1)).get('time')");
-    let range = view.as_str().unwrap().replace("..", "ns..") + "ns";
+    assert!(tab.text(".chip").starts_with("time from "));
+
+    // From inside the long wait into the second short one, whatever the machine's load.
+    let trace = Reader::new().raw_samples(true).read(tab.path("app.pftrace")).unwrap();
+    let steps = trace.raw_samples().filter(|raw| raw.kind() == "steps" && raw.values()[0] == 1);
+    let starts = Vec::from_iter(steps.map(|raw| raw.time().as_nanos()));
+    tab.open(&format!(
+        "page.html#type=waited&time={}..{}",
+        starts[0] + 40_000_000,
+        starts[2] + 10_000_000
+    ));
+    tab.click("#time-compare", "");
+    assert!(tab.text("#shown").ends_with("scaled to the same time"));
+    let rows = tab.functions();
+    let change = |name| rows.iter().find(|row| row.ends_with(name)).unwrap().chars().next();
+    assert_eq!([change("early"), change("late")], [Some('+'), Some('-')], "{rows:#?}");
+    tab.driver.screenshot("time");
+
+    tab.click("#time-compare", "");
+    let rounded = tab.eval("new URLSearchParams(location.hash.slice(1)).get('time')");
+    let range = rounded.as_str().unwrap().replace("..", "ns..") + "ns";
     for sample_type in ["steps", "held", "waited"] {
         tab.choose("#type", sample_type);
         // The page's shares are of the whole trace, and `top` knows only the range.
@@ -50,12 +70,4 @@ pub fn a_range_of_time_has_the_values_that_top_gives_it(tab: &mut Tab) {
         assert!(!printed.is_empty());
         assert_eq!(values(tab.functions()), values(printed), "{sample_type} in {range}");
     }
-    tab.driver.screenshot("time");
-
-    // This range is inside the long wait, whatever the machine's load.
-    tab.open("page.html#type=waited&time=0..100000000");
-    tab.click("#time-compare", "");
-    let rows = tab.functions();
-    let change = |name| rows.iter().find(|row| row.ends_with(name)).unwrap().chars().next();
-    assert_eq!([change("early"), change("late")], [Some('+'), Some('-')], "{rows:#?}");
 }

@@ -50,7 +50,6 @@ pub(super) fn encode(graph: &FlameGraph<'_>) -> String {
         ("warnings", strings(warnings(graph))),
         ("palette", strings(PALETTE.as_flattened())),
         ("excerpts", excerpts),
-        ("stacks", stack_list(&stacks, &order)),
         ("idleStack", positions[stacks.idle as usize].to_string()),
         ("rows", rows),
         ("slice", slices.length.to_string()),
@@ -59,6 +58,7 @@ pub(super) fn encode(graph: &FlameGraph<'_>) -> String {
         ("firstType", graph.first_sample_type().to_string()),
         ("countType", count_type.to_string()),
     ];
+    fields.extend(stack_fields(&stacks, &order));
     fields.extend(function_fields(&stacks));
     fields.extend(label_fields(&labels));
     object(&fields)
@@ -85,15 +85,40 @@ fn warnings(graph: &FlameGraph<'_>) -> impl Iterator<Item = String> {
     own.iter().cloned().chain(of_base.map(|warning| format!("in the base: {warning}")))
 }
 
-fn stack_list(stacks: &Stacks, order: &[u32]) -> String {
+/// The stacks are most of a page. Each is written as what it adds to the one before, and each frame as its
+/// place among the few that ever follow its caller, which nearly always takes one letter.
+fn stack_fields(stacks: &Stacks, order: &[u32]) -> [(&'static str, String); 3] {
+    let mut callees = vec![Vec::new(); stacks.frames.len() as usize + 1];
+    let (mut places, mut text, mut nodes) = (foldhash::HashMap::default(), String::from('"'), 1);
     let mut previous: &[u32] = &[];
-    array(order.iter().flat_map(|&list| {
-        let frames = stacks.lists.get(list);
+    for frames in order.iter().map(|&list| stacks.lists.get(list)) {
         let shared = frames.iter().zip(previous).take_while(|(a, b)| a == b).count();
-        previous = frames;
-        let added = &frames[shared..];
-        [shared as u32, added.len() as u32].into_iter().chain(added.iter().copied())
-    }))
+        push_letters(&mut text, shared);
+        push_letters(&mut text, frames.len() - shared);
+        for (depth, &frame) in frames.iter().enumerate().skip(shared) {
+            let caller = depth.checked_sub(1).map_or(0, |above| frames[above] + 1);
+            let place = *places.entry((caller, frame)).or_insert_with(|| {
+                callees[caller as usize].push(frame);
+                callees[caller as usize].len() - 1
+            });
+            push_letters(&mut text, place);
+        }
+        (previous, nodes) = (frames, nodes + frames.len() - shared);
+    }
+    [
+        ("stacks", text + "\""),
+        ("callees", array(callees.iter().map(array))),
+        ("nodes", nodes.to_string()),
+    ]
+}
+
+/// Writes a number in base 26, the lowest digit first. All letters but its last are capitals.
+fn push_letters(text: &mut String, mut number: usize) {
+    while number >= 26 {
+        text.push(char::from(b'A' + (number % 26) as u8));
+        number /= 26;
+    }
+    text.push(char::from(b'a' + number as u8));
 }
 
 fn function_fields(stacks: &Stacks) -> [(&'static str, String); 7] {

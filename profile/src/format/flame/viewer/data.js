@@ -27,8 +27,10 @@
  * @property {string[]} files
  * @property {[number, number, string[]][]} excerpts A file, a line's number, and the source from there.
  * @property {Record<"function" | "file" | "line" | "firstLine", number[]>} frames
- * @property {number[]} stacks For each stack, in sorted order: how many frames it shares with the
- *   previous one, how many it adds, and those frames. The root comes first.
+ * @property {string} stacks Numbers, written as letters. For each stack, in sorted order: how many frames it
+ *   shares with the previous one, how many it adds, and the place of each of those in `callees`.
+ * @property {number[][]} callees The frames that begin a stack, and then those that follow each frame.
+ * @property {number} nodes In the call tree.
  * @property {number} idleStack The stack under which the table counts idle threads.
  * @property {Record<"stack" | "cut" | "labels", number[]>} rows A row is a stack with a set of labels.
  *   `cut` is how many frames at its leaf count towards their caller, or -1 for an idle thread.
@@ -73,22 +75,30 @@ export function readData() {
   const stored = JSON.parse(pieces.map((piece) => piece.textContent).join(""));
   for (const piece of pieces) piece.remove();
   const slices = Math.max(Math.ceil(stored.duration / stored.slice), 1);
-  return { ...stored, stacks: [], tree: buildCallTree(stored), slices };
+  return { ...stored, stacks: "", tree: buildCallTree(stored), slices };
 }
 
 /** @type {(stored: Stored) => CallTree} */
-function buildCallTree({ stacks, frames, rows, idleStack }) {
-  let count = 1;
-  for (let at = 0; at < stacks.length; at += 2 + stacks[at + 1]) count += stacks[at + 1];
+function buildCallTree({ stacks, callees, nodes: count, frames, rows, idleStack }) {
+  const letters = new TextEncoder().encode(stacks);
+  let at = 0;
+  /** @type {() => number} The inverse of `push_letters` in data.rs. */
+  function readNumber() {
+    let number = 0;
+    let unit = 1;
+    for (; letters[at] < 0x61; unit *= 26) number += (letters[at++] - 0x41) * unit;
+    return number + (letters[at++] - 0x61) * unit;
+  }
+
   const [frame, functions, parent, end] = [-1, -1, 0, count].map((value) => new Int32Array(count).fill(value));
   /** @type {number[]} */
   const leaves = [];
-  for (let at = 0, next = 1, node = 0, depth = 0; at < stacks.length; leaves.push(node)) {
-    for (const shared = stacks[at++]; depth > shared; depth--, node = parent[node]) end[node] = next;
-    for (let added = stacks[at++]; added > 0; added--, depth++) {
+  for (let next = 1, node = 0, depth = 0; at < letters.length; leaves.push(node)) {
+    for (const shared = readNumber(); depth > shared; depth--, node = parent[node]) end[node] = next;
+    for (let added = readNumber(); added > 0; added--, depth++) {
       parent[next] = node;
+      frame[next] = callees[frame[node] + 1][readNumber()];
       node = next++;
-      frame[node] = stacks[at++];
       functions[node] = frames.function[frame[node]];
     }
   }

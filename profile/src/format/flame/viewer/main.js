@@ -43,6 +43,7 @@ function main() {
   /** @type {() => void} */
   function update() {
     keepingFocus(() => parts.forEach((part) => part()));
+    model.prepare();
   }
 
   window.onpopstate = window.onpageshow = () => {

@@ -30,6 +30,7 @@ export function watcher() {
 export class Model {
   /** @type {Map<string, {isNew: (...inputs: unknown[]) => boolean, value: any}>} */
   kept = new Map();
+  preparing = 0;
 
   /**
    * @param {Data} data
@@ -65,6 +66,16 @@ export class Model {
     const rows = this.keep(`rows ${type}`, [filters], () => selectRows(data, data.types[type] ?? NO_TYPE, view));
     const stops = isRaw ? data.tree.leafStop : data.tree.chargedStop;
     return this.keep(`weights ${type} ${isRaw}`, [rows], () => new Weights(data.tree, stops, rows));
+  }
+
+  /** @type {(type?: number) => void} Works out, between events, what the panel will need of each type. */
+  prepare(type = 0) {
+    clearTimeout(this.preparing);
+    this.preparing = setTimeout(() => {
+      if (type >= this.data.types.length) return;
+      for (const isRaw of [true, false]) this.weights(isRaw, type);
+      this.prepare(type + 1);
+    }, 50);
   }
 
   /** @returns {Sum} */

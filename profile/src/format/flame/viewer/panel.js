@@ -74,12 +74,12 @@ function addCalls(parent, model, go, graph, rows) {
 /** @type {(parent: Element, model: Model, go: Go) => () => void} Gives the function that updates it. */
 export function addPanel(parent, model, go) {
   const panel = add(parent, "section", { id: "panel", ariaLabel: "The chosen function", tabIndex: -1 });
-  const [isNew, isNewFunction] = [watcher(), watcher()];
-  return () => {
-    const { data, view, zoomed } = model;
-    if (!isNew(view.chosen, view.isRaw, zoomed, model.weights(true))) return;
+  const frame = add(panel, "p", { id: "frame" });
+
+  /** @type {() => void} */
+  function draw() {
+    const { data, view } = model;
     panel.replaceChildren();
-    if (isNewFunction(view.chosen)) panel.scrollTop = 0;
     if (view.chosen < 0) return void add(panel, "p", { className: "faint", textContent: HELP });
 
     const nodes = nodesOf(data.tree, view.chosen);
@@ -91,9 +91,7 @@ export function addPanel(parent, model, go) {
       return data.files[file] + (line ? `:${line}` : "");
     };
     if (files.length) add(panel, "p", { id: "place", className: "faint", textContent: place(files[0]) });
-    if (zoomed.function === view.chosen && zoomed.parent) {
-      add(panel, "p", { id: "frame", textContent: `This frame: ${describeBox(model, zoomed).replace("\n", " · ")}` });
-    }
+    panel.append(frame);
     for (const file of files.filter(({ lines }) => lines.size)) {
       if (file !== files[0]) add(panel, "p", { className: "faint", textContent: place(file) });
       addLines(panel, model, file);
@@ -106,5 +104,14 @@ export function addPanel(parent, model, go) {
     addCalls(panel, model, go, "callees", sumCallees(model.weights(isRaw), nodes, isShown));
     add(panel, "h3", { textContent: model.weights(true).hasBase ? "Change in all sample types" : "All sample types" });
     addAllTypes(panel, model, go, nodes);
+  }
+
+  const [isNew, isNewFunction] = [watcher(), watcher()];
+  return () => {
+    const { view, zoomed } = model;
+    if (isNew(view.chosen, view.isRaw, model.weights(true))) draw();
+    if (isNewFunction(view.chosen)) panel.scrollTop = 0;
+    frame.hidden = zoomed.function !== view.chosen || !zoomed.parent;
+    if (!frame.hidden) frame.textContent = `This frame: ${describeBox(model, zoomed).replace("\n", " · ")}`;
   };
 }

@@ -69,13 +69,20 @@ function splitByTime(data, { events, levels }, range) {
   return { inside, rest };
 }
 
+/** @type {(values: Float64Array, setOfRow: number[], passing: Int32Array) => Float64Array} */
+function keepRows(values, setOfRow, passing) {
+  const kept = new Float64Array(values.length);
+  for (let row = 0; row < values.length; row++) if (passing[setOfRow[row]]) kept[row] = values[row];
+  return kept;
+}
+
 /** @type {(data: Data, type: SampleType, filters: Filters) => RowValues} Leaves the rest's latency unscaled. */
 function filterRows(data, type, filters) {
   const split = filters.time && splitByTime(data, type, filters.time);
   const all = split?.inside ?? expand(data, type.values);
   const passing = passingSets(data, filters);
   /** @type {(values: Float64Array, sets: Int32Array) => Float64Array} */
-  const keep = (values, sets) => values.map((value, row) => (sets[data.rows.labels[row]] ? value : 0));
+  const keep = (values, sets) => (sets.includes(0) ? keepRows(values, data.rows.labels, sets) : values);
   const value = keep(all, passing);
   if (filters.compare === "latency") return { value, base: keep(all, passingSets(data, filters, true)) };
   if (filters.compare === "time" && split) return { value, base: keep(split.rest, passing) };
@@ -95,6 +102,7 @@ export function selectRows(data, type, filters) {
 /** @type {(data: Data, type: SampleType, filters: Filters) => Float64Array} The values by label set. */
 export function sumLabelSets(data, type, filters) {
   const sums = new Float64Array(data.labelSets.length);
-  filterRows(data, type, { ...filters, compare: "" }).value.forEach((value, row) => (sums[data.rows.labels[row]] += value));
+  const { value } = filterRows(data, type, { ...filters, compare: "" });
+  for (let row = 0; row < value.length; row++) sums[data.rows.labels[row]] += value[row];
   return sums;
 }

@@ -9,52 +9,66 @@ import { emptySum } from "./weights.js";
  * @property {Sum} self
  * @property {Sum} total
  * @property {number} last The last node that was added to `total`.
- * @property {number} end The end of that node, or 0.
  */
 
-/** @type {(weights: Weights, row: Row, node: number) => void} Nodes must come in preorder. */
-function addNode(weights, row, node) {
-  const { firstStop, end } = weights.tree;
-  if (firstStop[node] < firstStop[node + 1]) weights.addSelf(row.self, node);
-  if (node < row.end) return;
-  weights.addTotal(row.total, node);
-  row.last = node;
-  row.end = end[node];
-}
-
-/** @type {(id: number) => Row} */
-function emptyRow(id) {
-  return { id, self: emptySum(), total: emptySum(), last: 0, end: 0 };
-}
-
-/** @type {(weights: Weights, functions: number) => Row[]} A row for each function that has a value. */
+/**
+ * A row for each function that has a value. This visits millions of nodes, so it adds up one field of the
+ * sums at a time, in flat arrays.
+ * @type {(weights: Weights, functions: number) => Row[]}
+ */
 export function sumFunctions(weights, functions) {
-  const rows = Array.from({ length: functions }, (_, id) => emptyRow(id));
-  const { function: functionOf, end } = weights.tree;
-  for (let node = 1; node < end.length; ) {
-    if (weights.isEmpty(node)) node = end[node];
-    else addNode(weights, rows[functionOf[node]], node++);
-  }
-  return rows.filter((row) => row.end > 0);
+  const width = sumByFunction(weights.tree, weights.width, functions);
+  const value = weights.showsChange ? sumByFunction(weights.tree, weights.value, functions) : width;
+  const base = weights.hasBase ? sumByFunction(weights.tree, weights.base, functions) : null;
+  return [...width.last.keys()].filter((id) => width.last[id]).map((id) => ({
+    id,
+    self: { value: value.self[id], base: base?.self[id] ?? 0, width: width.self[id] },
+    total: { value: value.total[id], base: base?.total[id] ?? 0, width: width.total[id] },
+    last: width.last[id],
+  }));
 }
 
-/** @type {(weights: Weights, nodes: number[], idOf: (node: number) => number) => Row[]} */
+/**
+ * @param {import("./data.js").CallTree} tree
+ * @param {Float64Array} running Sums over the stops.
+ * @param {number} functions
+ */
+function sumByFunction({ function: functionOf, end, firstStop, stopNode }, running, functions) {
+  const [self, total] = [new Float64Array(functions), new Float64Array(functions)];
+  const [last, lastEnd] = [new Int32Array(functions), new Int32Array(functions)];
+  for (let stop = 0; stop < stopNode.length; stop++) self[functionOf[stopNode[stop]]] += running[stop + 1] - running[stop];
+  for (let node = 1; node < end.length; node++) {
+    const id = functionOf[node];
+    if (node < lastEnd[id]) continue;
+    lastEnd[id] = end[node];
+    const sum = running[firstStop[end[node]]] - running[firstStop[node]];
+    total[id] += sum;
+    if (sum) last[id] = node;
+  }
+  return { self, total, last };
+}
+
+/** @type {(weights: Weights, nodes: ArrayLike<number>, idOf: (node: number) => number) => Row[]} In preorder. */
 export function sumNodes(weights, nodes, idOf) {
   /** @type {Map<number, Row>} */
   const rows = new Map();
-  for (const node of nodes) {
+  for (let at = 0; at < nodes.length; at++) {
+    const node = nodes[at];
     if (weights.isEmpty(node)) continue;
     const id = idOf(node);
-    const row = rows.get(id) ?? emptyRow(id);
-    if (row.end === 0) rows.set(id, row);
-    addNode(weights, row, node);
+    let row = rows.get(id);
+    if (!row) rows.set(id, (row = { id, self: emptySum(), total: emptySum(), last: 0 }));
+    weights.addSelf(row.self, node);
+    if (row.last && node < weights.tree.end[row.last]) continue;
+    weights.addTotal(row.total, node);
+    row.last = node;
   }
   return [...rows.values()];
 }
 
 /** @type {(weights: Weights, nodes: number[]) => Row} The nodes must be those of one function. */
 export function sumFunction(weights, nodes) {
-  return sumNodes(weights, nodes, () => 0)[0] ?? emptyRow(0);
+  return sumNodes(weights, nodes, () => 0)[0] ?? { id: 0, self: emptySum(), total: emptySum(), last: 0 };
 }
 
 /**
@@ -81,7 +95,7 @@ export function sumCallees(weights, nodes, isShown) {
       if (isShown(functionOf[below]) && functionOf[below] !== functionOf[node]) callees.push(below);
     }
   }
-  return sumNodes(weights, [...new Int32Array(callees).sort()], (node) => functionOf[node]);
+  return sumNodes(weights, new Int32Array(callees).sort(), (node) => functionOf[node]);
 }
 
 /** @type {(weights: Weights, functions: Uint8Array) => Sum} The stacks that have any of these functions. */

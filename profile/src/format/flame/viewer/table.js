@@ -9,8 +9,8 @@ import { humanChange, humanValue, percent } from "./units.js";
 
 /** @typedef {{sort: View["sort"], heading: string, of: (row: Row) => number}} Column */
 
-/** The rows that are shown at first, and that each request for more adds. */
-const PAGE_OF_ROWS = 100;
+/** The rows that are shown at first. Each request for more makes them four times as many. */
+const FIRST_ROWS = 50;
 
 /** @type {Column[]} */
 const VALUES = [
@@ -53,7 +53,7 @@ export function addFunctionTable(parent, model, go) {
   let columns = [];
   /** @type {Map<number, HTMLElement>} */
   const lines = new Map();
-  let limit = PAGE_OF_ROWS;
+  let limit = FIRST_ROWS;
 
   /** @type {(row: Row) => void} */
   function addLine(row) {
@@ -90,7 +90,7 @@ export function addFunctionTable(parent, model, go) {
     rows.slice(0, limit).forEach(addLine);
     if (rows.length > limit) {
       addButton(more, "more functions", `${rows.length - limit} more`, () => {
-        limit += PAGE_OF_ROWS;
+        limit *= 4;
         keepingFocus(drawLines);
       });
     }
@@ -135,7 +135,7 @@ export function addFunctionTable(parent, model, go) {
       const sort = view.sort === "name" || columns.some(({ sort }) => sort === view.sort) ? view.sort : columns[0].sort;
       rows = sortRows(all.filter((row) => !search.functions || search.functions[row.id]), sort);
       if (view.isReversed) rows.reverse();
-      [limit, section.scrollTop] = [PAGE_OF_ROWS, 0];
+      [limit, section.scrollTop] = [FIRST_ROWS, 0];
       drawHead(sort);
       drawLines();
     }

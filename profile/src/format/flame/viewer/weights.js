@@ -16,12 +16,33 @@ export function emptySum() {
   return { value: 0, base: 0, width: 0 };
 }
 
+/** @type {(tree: CallTree, stops: Int32Array, values: Float64Array | null) => Float64Array} After a zero. */
+function sumStops(tree, stops, values) {
+  const sums = new Float64Array(tree.stopNode.length + 1);
+  for (let row = 0; values && row < stops.length; row++) sums[stops[row] + 1] += values[row];
+  return sums;
+}
+
+/** @type {(values: Float64Array) => boolean} `some` takes several times as long. */
+function hasNegative(values) {
+  for (let at = 0; at < values.length; at++) if (values[at] < 0) return true;
+  return false;
+}
+
+/** @type {(values: Float64Array) => void} */
+function accumulate(values) {
+  for (let at = 1; at < values.length; at++) values[at] += values[at - 1];
+}
+
 /**
- * Stacks that differ only in their lines, as those of two builds do, are one stack in the graph. So together
- * they are to be as wide as the larger of their two sums.
- * @type {(tree: CallTree, value: Float64Array, base: Float64Array, width: Float64Array) => void}
+ * Each stop's width, after a zero. Stacks that differ only in their lines, as those of two builds do, are one
+ * stack in the graph. So together they are as wide as the larger of their two sums.
+ * @type {(tree: CallTree, value: Float64Array, base: Float64Array) => Float64Array}
  */
-function shareWidths(tree, value, base, width) {
+function widthsOfChange(tree, value, base) {
+  const all = new Float64Array(value.length + 1);
+  const width = all.subarray(1);
+  for (let stop = 0; stop < width.length; stop++) width[stop] = Math.max(Math.abs(value[stop]), Math.abs(base[stop]));
   const paths = (tree.stopPath ??= numberPaths(tree));
   const [values, bases, widths] = [value, base, width].map((own) => {
     const sums = new Float64Array(paths.length);
@@ -33,6 +54,7 @@ function shareWidths(tree, value, base, width) {
     const larger = Math.max(Math.abs(values[path]), Math.abs(bases[path]), widths[path] / 1000);
     if (width[stop]) width[stop] *= larger / widths[path];
   });
+  return all;
 }
 
 /**
@@ -58,18 +80,11 @@ export class Weights {
    * @param {RowValues} rows
    */
   constructor(tree, stops, rows) {
-    const [value, base, width] = [0, 1, 2].map(() => new Float64Array(tree.stopNode.length + 1));
-    for (let row = 0; row < stops.length; row++) {
-      value[stops[row] + 1] += rows.value[row];
-      if (rows.base) base[stops[row] + 1] += rows.base[row];
-    }
-    for (let stop = 1; stop < width.length; stop++) width[stop] = Math.max(Math.abs(value[stop]), Math.abs(base[stop]));
+    const [value, base] = [rows.value, rows.base].map((values) => sumStops(tree, stops, values));
     /** Whether colours show change. Negative values mean that the profile is itself a difference. */
-    this.showsChange = rows.base !== null || value.some((sum) => sum < 0);
-    if (this.showsChange) shareWidths(tree, value.subarray(1), base.subarray(1), width.subarray(1));
-    for (const sums of [value, base, width]) {
-      for (let stop = 1; stop < sums.length; stop++) sums[stop] += sums[stop - 1];
-    }
+    this.showsChange = rows.base !== null || hasNegative(value);
+    const width = this.showsChange ? widthsOfChange(tree, value.subarray(1), base.subarray(1)) : value;
+    for (const sums of this.showsChange ? [value, base, width] : [value]) accumulate(sums);
     this.tree = tree;
     this.value = value;
     this.base = base;
