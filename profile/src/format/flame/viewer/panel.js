@@ -33,7 +33,9 @@ function addName(parent, name) {
 
 /** @type {(parent: Element, model: Model, go: Go, nodes: number[]) => void} */
 function addAllTypes(parent, model, go, nodes) {
-  const body = addTable(parent, "all-types", ["Self", "+ runtime", "Total", "", "Sample type"]);
+  const body = addTable(parent, "all-types", ["Self", "With runtime", "Total", "", "Sample type"]);
+  /** @type {HTMLElement[]} The types in which the function has nothing, which go last. */
+  const empty = [];
   model.data.types.forEach(({ name, unit, whole, events }, type) => {
     const weights = model.weights(true, type);
     const [raw, charged] = [sumFunction(weights, nodes), sumFunction(model.weights(false, type), nodes)];
@@ -44,7 +46,9 @@ function addAllTypes(parent, model, go, nodes) {
     }
     addNumber(line, isKnown ? percent(raw.total.value - raw.total.base, whole) : "").classList.add("share");
     addButton(add(line, "td"), `type ${type}`, name, () => go({ type })).className = "name";
+    if (!raw.total.width) empty.push(Object.assign(line, { className: "share" }));
   });
+  body.append(...empty);
 }
 
 /** @type {(parent: Element, model: Model, go: Go, graph: "callers" | "callees", rows: Row[]) => void} */
