@@ -26,8 +26,8 @@ impl<'a> Page<'a> {
         inputs.trace.time_strip = true;
         let mut loaded = inputs.load(Purpose::Display)?;
         let options = [inputs.description(), selection.description()].concat();
-        let whole = loaded.base.as_ref().unwrap_or(&loaded.profile);
-        let part_of = (!options.is_empty()).then(|| (options.join(" "), whole.clone()));
+        let whole = (!options.is_empty()).then(|| whole_of(&loaded)).transpose()?;
+        let part_of = whole.map(|whole| (options.join(" "), whole));
         selection.apply(&mut loaded, Purpose::Display)?;
         Ok((Self { part_of, sources }, loaded))
     }
@@ -47,4 +47,13 @@ impl<'a> Page<'a> {
         }
         Ok(graph)
     }
+}
+
+/// What percentages are of: the base, or the profile itself in the sample types that no base has.
+fn whole_of(LoadedInputs { profile, base, .. }: &LoadedInputs) -> Result<Profile> {
+    let Some(mut whole) = base.clone() else { return Ok(profile.clone()) };
+    let names = profile.sample_types().iter().map(|of| of.name());
+    let lacking = Vec::from_iter(names.filter(|name| whole.total(name).is_none()));
+    whole.merge(&profile.keep_sample_types(&lacking)?)?;
+    Ok(whole)
 }

@@ -90,8 +90,9 @@ fn the_table_sorts_and_is_linked_with_the_panel(tab: &mut Tab) {
     assert_eq!(tab.text("#functions [aria-current] .name"), "shop::save");
     assert_eq!(
         tab.rows("#all-types"),
-        ["0 250 ms 250 ms 25.0% cpu", "0 3.00 MiB 3.00 MiB 100.0% written"]
+        ["250 ms 250 ms 25.0% cpu", "3.00 MiB 3.00 MiB 100.0% written"]
     );
+    assert_eq!(tab.rows(".lines"), ["250 ms 250 ms 12"]);
     tab.click("#panel button", "Copy");
     assert_eq!(tab.eval("getSelection().toString()"), "shop::save");
 
@@ -119,10 +120,16 @@ fn search_takes_text_as_text_and_keeps_the_zoom(tab: &mut Tab) {
     tab.click("#pattern", "");
     assert!(tab.text("#matched").starts_with("Invalid pattern: "));
     assert_eq!(tab.search("^(a|b)$"), "Matched 900 ms (90.0%) in 2 functions");
-    // The table counts this one towards its caller, and still leads to it.
+    // The table counts this one towards its caller, and still lists it.
     assert_eq!(tab.search("malloc"), "Matched 400 ms (40.0%) in 1 function");
-    tab.click("#functions footer button", "Show 1 more");
     assert_eq!(tab.functions(), ["400 ms 40.0% 400 ms 40.0% malloc"]);
+
+    let idle = [("main;epoll_wait #state=blocked in epoll_wait", [3 * MS, 0]), ("main", [MS, 0])];
+    tab.save("idle.pb.gz", &profile(idle));
+    tab.show("idle.pb.gz");
+    assert_eq!(tab.search("[idle threads]"), "Matched 3.00 ms (75.0%) in 1 function");
+    tab.click("#functions .name", "[idle");
+    assert_eq!(tab.rows("#all-types")[0], "3.00 ms 3.00 ms 75.0% cpu");
 
     show_shop(tab);
     tab.zoom(0.4, 2);
@@ -237,6 +244,14 @@ fn a_change_shows_both_sides_and_names_both_files(tab: &mut Tab) {
         ["-850 ms -850 ms 0 0 shop::zip", "+400 ms +400 ms 400 ms 400 ms shop::token"]
     );
     tab.driver.screenshot("change");
+
+    // The other way round, every thread is one that only the base has.
+    tab.show("before.pb.gz --base after.pb.gz");
+    assert_eq!(tab.rows("#labels")[1], "-500 ms -50.0% batch");
+    tab.save("cpu.pb.gz", &shop().keep_sample_types(&["cpu"]).unwrap());
+    tab.show("after.pb.gz --base cpu.pb.gz --label tenant=acme");
+    tab.choose("#type", "written");
+    assert_eq!(tab.texts("#shown, #caveat"), ["0 (0.0%) of 3.00 MiB", "The base has no written."]);
 }
 
 fn slow_operations_are_compared_with_the_rest(tab: &mut Tab) {
@@ -305,7 +320,7 @@ fn a_finger_reaches_everything_on_a_dark_phone(tab: &mut Tab) {
     tab.pointer = Pointer::Finger;
     show_shop(tab);
     tab.zoom(0.4, 2);
-    assert!(tab.text("#frame").starts_with("This frame: Total 500 ms (50.0%)"));
+    assert!(tab.text("#frame").starts_with("This frame: 500 ms (50.0%)"));
     tab.driver.screenshot("phone");
     tab.click("#labels .name", "web");
     tab.click("#functions .name", "shop::token");

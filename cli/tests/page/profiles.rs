@@ -43,7 +43,7 @@ pub fn shop() -> Profile {
             [250 * MS, 0],
         ),
         (
-            "shop::main@4;shop::save;std::fs::write #thread_name=batch #tenant=zeta",
+            "shop::main@4;shop::save@12;std::fs::write #thread_name=batch #tenant=zeta",
             [250 * MS, 3 << 20],
         ),
     ])

@@ -70,4 +70,9 @@ pub fn a_range_of_time_has_the_values_that_top_gives_it(tab: &mut Tab) {
         assert!(!printed.is_empty());
         assert_eq!(values(tab.functions()), values(printed), "{sample_type} in {range}");
     }
+
+    // What was held before a page's own range began has not grown in it.
+    tab.show(&format!("app.pftrace --time-range {range}"));
+    tab.open("page.html#type=held&time=0..100000000&compare=time");
+    assert!(tab.text("#shown").starts_with("1.00 KiB → 1.00 KiB"), "{}", tab.text("#shown"));
 }

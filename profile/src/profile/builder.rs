@@ -178,7 +178,7 @@ impl ProfileBuilder {
             labels: self.profile.intern_labels(labels.iter().copied()),
             values: self.profile.raw.values.push(values),
             payload: self.profile.raw.payloads.push(detail.payload),
-            is_level_change: detail.is_level_change,
+            timing: detail.timing,
         };
         self.profile.raw.rows.push(row);
         Ok(())

@@ -36,6 +36,7 @@ pub(crate) use frame_rules::{FrameRules, first_release};
 pub use latency::SlowerThan;
 pub(crate) use parts::to_hex;
 pub use parts::{Label, Line, Mapping, Period, SampleType};
+pub(crate) use raw::Timing;
 pub use raw::{RawDetail, RawSample};
 use table::{Lists, Rows, Strings};
 pub use timeline::Timeline;

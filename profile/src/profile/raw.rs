@@ -24,8 +24,18 @@ pub struct RawDetail<'a> {
     pub cpu: Option<u32>,
     /// The application's own bytes.
     pub payload: &'a [u8],
-    /// Whether the values are a change in what is held.
-    pub(crate) is_level_change: bool,
+    pub(crate) timing: Timing,
+}
+
+/// What a raw sample's time means. Only those that were read from a trace have any but the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Timing {
+    #[default]
+    Event,
+    /// The values are a sum of earlier events, and the time is when that was written.
+    Sum,
+    /// The values are a change in what is held, which lasts from then on.
+    LevelChange,
 }
 
 /// A stored raw sample. Its text, stack, labels, values and payload are numbers in other tables.
@@ -41,7 +51,7 @@ pub(super) struct RawRow {
     pub(super) labels: u32,
     pub(super) values: u32,
     pub(super) payload: u32,
-    pub(super) is_level_change: bool,
+    pub(super) timing: Timing,
 }
 
 #[derive(Clone, Default)]
@@ -131,9 +141,8 @@ impl<'a> RawSample<'a> {
         self.row.labels
     }
 
-    /// Whether the values are a change in what is held, which lasts from then on. Only a trace has those.
-    pub(crate) fn is_level_change(&self) -> bool {
-        self.row.is_level_change
+    pub(crate) fn timing(&self) -> Timing {
+        self.row.timing
     }
 
     /// This event as a [`Sample`]. `values` must have one value for every sample type of the profile.

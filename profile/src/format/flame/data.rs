@@ -179,6 +179,7 @@ fn sample_type(graph: &FlameGraph<'_>, profile: &Profile, slices: &Slices, at: u
         ("values", pairs(profile, at, 0)),
         ("base", or_null(base)),
         ("events", or_null(times.map(|times| groups(&times.events)))),
+        ("hasSums", times.is_some_and(|times| times.has_sums).to_string()),
         ("levels", groups(times.into_iter().flat_map(|times| &times.levels))),
     ])
 }

@@ -5,7 +5,7 @@
 
 use foldhash::HashMap;
 
-use crate::profile::{Profile, RawSample, SampleRow};
+use crate::profile::{Profile, RawSample, SampleRow, Timing};
 
 /// A slice is then a few pixels wide on a phone.
 const MAX_SLICES: u64 = 120;
@@ -23,8 +23,11 @@ pub(super) struct Column {
     /// By sample, first slice and number of slices, the value that is spread evenly over those. A long
     /// wait thus takes three entries, and not one for each slice.
     pub events: HashMap<[u32; 3], i128>,
-    /// By sample and slice, the change in what is held.
+    /// By sample and slice, the change in what is held. Here slices count from 1, and 0 is what was held
+    /// when the profile began.
     pub levels: HashMap<[u32; 2], i128>,
+    /// Whether some values had lost their times before they were written.
+    pub has_sums: bool,
 }
 
 impl Slices {
@@ -41,8 +44,8 @@ impl Slices {
             profile.samples.intern(SampleRow { stack, labels })
         }));
 
-        let ends = profile.raw_samples().map(|raw| span(raw).1);
-        let duration = ends.fold(profile.header.duration_nanos.max(1) as u64, u64::max);
+        // The profile's own duration would not do, since a merge adds those up.
+        let duration = profile.raw_samples().map(|raw| span(raw).1).fold(1, u64::max);
         let round = (0..19).flat_map(|power| [1, 2, 5].map(|step| step * 10_u64.pow(power)));
         let length = round.clone().find(|&it| duration.div_ceil(it) <= MAX_SLICES);
         let length = length.unwrap_or(u64::MAX);
@@ -60,8 +63,10 @@ impl Slices {
             let values = of_kinds.get(raw.kind()).into_iter().flatten().zip(raw.values());
             for (&at, &value) in values.filter(|(_, value)| **value != 0) {
                 let (column, value) = (&mut columns[at], i128::from(value));
-                if raw.is_level_change() {
-                    *column.levels.entry([sample, first]).or_default() += value;
+                column.has_sums |= raw.timing() == Timing::Sum;
+                if raw.timing() == Timing::LevelChange {
+                    let slice = if start == 0 { 0 } else { first + 1 };
+                    *column.levels.entry([sample, slice]).or_default() += value;
                 } else if types[at].unit() == "nanoseconds" && start < end {
                     column.spread(sample, (start, end), value, length);
                 } else {

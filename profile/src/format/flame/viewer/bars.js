@@ -46,7 +46,7 @@ export function timeBars({ data, type: { events, levels, name, unit }, view }) {
     values[first + count] -= each;
   }
   for (let at = 0; at < levels.length; at += 3) {
-    if (passing[data.rows.labels[levels[at]]]) values[levels[at + 1]] += levels[at + 2];
+    if (passing[data.rows.labels[levels[at]]]) values[Math.max(levels[at + 1] - 1, 0)] += levels[at + 2];
   }
   for (let at = 1; at < values.length; at++) values[at] += values[at - 1];
   return { values: values.subarray(0, -1).map(Math.round), name, unit };

@@ -12,6 +12,8 @@
  * @property {number[] | null} events Null if the values have no times. Else groups of four: a row,
  *   a time slice, a number of slices, and the value that is spread evenly over them.
  * @property {number[]} levels The changes of what is held, as groups of three: row, slice and change.
+ *   Here slices count from 1, and 0 is what was held at the start.
+ * @property {boolean} hasSums Whether some values have only the time at which they were written out.
  *
  * @typedef {object} Stored
  * @property {string} title
@@ -63,6 +65,7 @@
  * @property {Int32Array} stopNode
  * @property {Int32Array} leafStop For each row, the stop at the leaf of its stack.
  * @property {Int32Array} chargedStop For each row, the stop that it is charged to, as in `stackrec top`.
+ * @property {number} idleFunction
  * @property {Int32Array} [stopPath] Kept by weights.js, once it has needed it.
  *
  * @typedef {Stored & {tree: CallTree, slices: number}} Data
@@ -118,7 +121,7 @@ function buildCallTree({ stacks, callees, nodes: count, frames, rows, idleStack 
       return firstStop[node];
     }),
   );
-  return { frame, function: functions, parent, end, firstStop, stopNode, leafStop, chargedStop };
+  return { frame, function: functions, parent, end, firstStop, stopNode, leafStop, chargedStop, idleFunction: functions[leaves[idleStack]] };
 }
 
 /** @type {(tree: CallTree, id: number) => number[]} The function's nodes, in preorder. */

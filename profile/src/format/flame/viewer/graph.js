@@ -16,7 +16,7 @@ import { pathStep } from "./view.js";
 const BATCH_TIME = 6;
 
 /** @type {(model: Model, box: Box) => string} */
-export function describeBox({ boxes, type }, box) {
+function describeBox({ boxes, type }, box) {
   const total = `Total ${describeSum(box, type, boxes.weights.hasBase)}`;
   return boxes.leadsToCallees ? `${total}\nSelf ${describeSum(boxes.selfOf(box), type, boxes.weights.hasBase)}` : total;
 }
@@ -109,15 +109,21 @@ export function addGraph(parent, model, go) {
   /** @type {() => void} */
   function zoomToPointed() {
     if (!pointed) return;
-    const { box } = pointed.placed;
+    const { placed } = pointed;
+    const box = (placed.isRun && placed.box.parent) || placed.box;
     go({ zoom: pathTo(box).slice(1).map((step) => pathStep(model.data.names[step.function])), chosen: box.function });
   }
 
   /** @type {(key: string) => void} */
   function move(key) {
-    const from = pointed?.placed ?? layout.row(layout.zoomedDepth)[0];
-    if (!from) return;
-    const depth = (pointed?.depth ?? layout.zoomedDepth) + Number(key === "ArrowDown") - Number(key === "ArrowUp");
+    if (!pointed) {
+      // The first key points at the widest frame of the first row that is in sight and not zoomed past.
+      const depth = Math.max(layout.zoomedDepth, Math.ceil(scroller.scrollTop / ROW_HEIGHT));
+      point(layout.row(depth).toSorted((a, b) => b.width - a.width)[0], depth);
+    }
+    if (!pointed) return;
+    const from = pointed.placed;
+    const depth = pointed.depth + Number(key === "ArrowDown") - Number(key === "ArrowUp");
     const row = layout.row(depth);
     const callees = row.filter(({ box }) => box.parent === from.box).sort((a, b) => b.width - a.width);
     const next = {

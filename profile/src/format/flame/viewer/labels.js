@@ -3,7 +3,7 @@
 import { add, addButton, addNumber, keepingFocus } from "./dom.js";
 import { watcher } from "./model.js";
 import { NO_KEY, refusingKeys, sumLabelSets } from "./selection.js";
-import { humanValue, percent } from "./units.js";
+import { humanChange, humanValue, percent } from "./units.js";
 /** @import { Model } from "./model.js" */
 /** @import { Go } from "./view.js" */
 
@@ -15,15 +15,15 @@ const LATENCY_KEYS = ["latency", "outer_latency"];
 /**
  * Each label's value under all filters but that of its own key, so that a choice leaves the other values
  * of its key to choose from.
- * @type {(model: Model) => Float64Array}
+ * @type {(model: Model, side: "value" | "base") => Float64Array}
  */
-function sumLabels({ data, type, view }) {
+function sumLabels({ data, type, view }, side) {
   const keyOf = data.labels.key;
   const sums = new Float64Array(keyOf.length);
   const refusing = refusingKeys(data, view.labels);
   let passing = 0;
   // A key's number is also that of the label for having none. It gets what the key's other labels leave.
-  sumLabelSets(data, type, { ...view, labels: [] }).forEach((sum, set) => {
+  sumLabelSets(data, type, { ...view, labels: [] }, side).forEach((sum, set) => {
     if (refusing[set] === NO_KEY) passing += sum;
     else if (refusing[set] >= 0) sums[refusing[set]] += sum;
     let previousKey = -1;
@@ -55,14 +55,14 @@ export function addLabels(parent, model, go) {
   const byKey = keys.map(() => []);
   labels.key.forEach((key, label) => byKey[key].push(label));
 
-  /** @type {(key: number, sums: Float64Array) => void} */
-  function addKey(key, sums) {
+  /** @type {(key: number, values: Float64Array, sums: Float64Array) => void} `sums` are changes if there is a base. */
+  function addKey(key, values, sums) {
     const { type, view } = model;
     const wanted = find.value.trim().toLowerCase();
     /** @type {(label: number) => number} */
     const isOn = (label) => Number(view.labels.includes(label));
     const shown = byKey[key].filter(
-      (label) => isOn(label) || (sums[label] && (!wanted || `${keys[key]}=${labels.text[label]}`.toLowerCase().includes(wanted))),
+      (label) => isOn(label) || ((values[label] || sums[label]) && (!wanted || `${keys[key]}=${labels.text[label]}`.toLowerCase().includes(wanted))),
     );
     if (shown.every((label) => label === key && !isOn(label))) return;
     shown.sort((a, b) => Math.abs(sums[b]) - Math.abs(sums[a]));
@@ -71,7 +71,7 @@ export function addLabels(parent, model, go) {
     for (const label of shown.filter((label, at) => at < limits[key] || isOn(label))) {
       const line = add(body, "tr", { ariaCurrent: isOn(label) ? "true" : null });
       line.onclick = () => go({ labels: isOn(label) ? view.labels.filter((on) => on !== label) : [...view.labels, label] });
-      addNumber(line, humanValue(sums[label], type.unit), sums[label] / type.whole);
+      addNumber(line, (type.base ? humanChange : humanValue)(sums[label], type.unit), sums[label] / type.whole);
       addNumber(line, percent(sums[label], type.whole)).classList.add("share");
       const button = addButton(add(line, "td"), `label ${label}`, "", () => {});
       Object.assign(button, { className: "name", title: labels.text[label], ariaPressed: String(Boolean(isOn(label))) });
@@ -86,9 +86,12 @@ export function addLabels(parent, model, go) {
 
   /** @type {() => void} */
   function draw() {
-    const sums = model.keep("labels", [model.type, model.filters], () => sumLabels(model));
+    const [values, sums] = model.keep("labels", [model.type, model.filters], () => {
+      const [values, base] = [sumLabels(model, "value"), model.type.base && sumLabels(model, "base")];
+      return [values, base ? values.map((value, label) => value - base[label]) : values];
+    });
     list.replaceChildren();
-    for (const key of listed) addKey(key, sums);
+    for (const key of listed) addKey(key, values, sums);
   }
 
   find.oninput = draw;

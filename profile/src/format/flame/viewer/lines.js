@@ -19,7 +19,7 @@ export function sumLines(model, nodes) {
   const { frames, tree } = model.data;
   /** @type {Map<number, FileLines>} */
   const files = new Map();
-  const rows = sumNodes(model.weights(true), nodes, (node) => tree.frame[node]);
+  const rows = sumNodes(model.weights(model.isRawFor(model.view.chosen)), nodes, (node) => tree.frame[node]);
   for (const row of rows.sort((a, b) => b.total.width - a.total.width).slice(0, MAX_LINES)) {
     const file = frames.file[row.id];
     const entry = files.get(file) ?? { file, firstLine: frames.firstLine[row.id], width: 0, lines: new Map() };

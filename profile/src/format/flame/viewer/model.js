@@ -14,7 +14,7 @@ import { Weights, emptySum } from "./weights.js";
 /** @import { Sum } from "./weights.js" */
 
 /** @type {SampleType} Stands in if the profile has no sample type at all. */
-const NO_TYPE = { name: "", unit: "", whole: 0, whyEmpty: "the profile has no sample type", values: [], base: null, events: null, levels: [] };
+const NO_TYPE = { name: "", unit: "", whole: 0, whyEmpty: "the profile has no sample type", values: [], base: null, events: null, levels: [], hasSums: false };
 
 /** @type {() => (...inputs: unknown[]) => boolean} Makes a test of whether its inputs differ from the last. */
 export function watcher() {
@@ -78,6 +78,15 @@ export class Model {
     }, 50);
   }
 
+  /**
+   * Whether a function's values are those of whole stacks. A runtime's function has few others, and the row
+   * of the idle threads is in no stack.
+   * @type {(id: number) => boolean}
+   */
+  isRawFor(id) {
+    return id !== this.data.tree.idleFunction && (this.view.isRaw || !this.data.isUsers[id]);
+  }
+
   /** @returns {Sum} */
   get total() {
     return this.weights(true).addTotal(emptySum(), 0);
@@ -94,7 +103,7 @@ export class Model {
   /** @returns {Boxes} The inverted graph starts from the table's self values. The others have whole stacks. */
   get boxes() {
     const { graph, root, isRaw } = this.view;
-    const weights = this.weights(isRaw || graph !== "inverted");
+    const weights = this.weights(graph === "inverted" ? isRaw : root !== this.data.tree.idleFunction);
     return this.keep("boxes", [weights, graph, root], () => new Boxes(weights, graph, root));
   }
 
@@ -118,12 +127,14 @@ export class Model {
     return this.keep("search", [search, isPattern], () => findFunctions(this.data, search, isPattern));
   }
 
-  /** @returns {{sum: Sum, rows: Row[]} | null} What the search matches in whole stacks, and its functions. */
+  /** @returns {{sum: Sum, rows: Row[]} | null} What the search matches in whole stacks, or else in the table. */
   get matched() {
-    const [{ functions }, weights] = [this.search, this.weights(true)];
-    return this.keep("matched", [functions, weights], () => functions && {
-      sum: sumMatches(weights, functions),
-      rows: this.functions(true).filter((row) => functions[row.id]),
+    const [{ functions }, { isRaw }] = [this.search, this.view];
+    return this.keep("matched", [functions, this.weights(true), isRaw], () => {
+      if (!functions) return null;
+      const isInStacks = this.functions(true).some((row) => functions[row.id]);
+      const rows = this.functions(isInStacks || isRaw).filter((row) => functions[row.id]);
+      return { sum: sumMatches(this.weights(isInStacks || isRaw), functions), rows };
     });
   }
 }

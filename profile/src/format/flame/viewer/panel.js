@@ -3,11 +3,10 @@
 
 import { nodesOf } from "./data.js";
 import { add, addButton, addFunction, addNumber, addTable, keepingFocus } from "./dom.js";
-import { describeBox } from "./graph.js";
 import { addLines, sumLines } from "./lines.js";
 import { watcher } from "./model.js";
 import { sumCallees, sumCallers, sumFunction } from "./sums.js";
-import { humanChange, humanValue, percent } from "./units.js";
+import { describeSum, humanChange, humanValue, percent } from "./units.js";
 /** @import { Model } from "./model.js" */
 /** @import { Row } from "./sums.js" */
 /** @import { Go } from "./view.js" */
@@ -15,6 +14,7 @@ import { humanChange, humanValue, percent } from "./units.js";
 /** The callers or callees that are shown at first, and that each request for more adds. */
 const PAGE_OF_CALLS = 8;
 
+const IDLE = "These threads waited for work. The graph has their stacks, and so has the table without its tick.";
 const HELP = `Choose a frame or a function to see its lines, callers and callees.
 
 / searches.
@@ -33,20 +33,20 @@ function addName(parent, name) {
 
 /** @type {(parent: Element, model: Model, go: Go, nodes: number[]) => void} */
 function addAllTypes(parent, model, go, nodes) {
-  const body = addTable(parent, "all-types", ["Self", "With runtime", "Total", "", "Sample type"]);
+  const body = addTable(parent, "all-types", ["Self", "Total", "", "Sample type"]);
   /** @type {HTMLElement[]} The types in which the function has nothing, which go last. */
   const empty = [];
   model.data.types.forEach(({ name, unit, whole, events }, type) => {
-    const weights = model.weights(true, type);
-    const [raw, charged] = [sumFunction(weights, nodes), sumFunction(model.weights(false, type), nodes)];
+    const weights = model.weights(model.isRawFor(model.view.chosen), type);
+    const { self, total } = sumFunction(weights, nodes);
     const line = add(body, "tr", { ariaCurrent: type === model.view.type ? "true" : null });
     const isKnown = !model.view.time || events;
-    for (const { value, base } of [raw.self, charged.self, raw.total]) {
+    for (const { value, base } of [self, total]) {
       addNumber(line, isKnown ? (weights.hasBase ? humanChange : humanValue)(value - base, unit) : "?", (value - base) / whole);
     }
-    addNumber(line, isKnown ? percent(raw.total.value - raw.total.base, whole) : "").classList.add("share");
+    addNumber(line, isKnown ? percent(total.value - total.base, whole) : "").classList.add("share");
     addButton(add(line, "td"), `type ${type}`, name, () => go({ type })).className = "name";
-    if (!raw.total.width) empty.push(Object.assign(line, { className: "share" }));
+    if (!total.width) empty.push(Object.assign(line, { className: "share" }));
   });
   body.append(...empty);
 }
@@ -95,13 +95,14 @@ export function addPanel(parent, model, go) {
       return data.files[file] + (line ? `:${line}` : "");
     };
     if (files.length) add(panel, "p", { id: "place", className: "faint", textContent: place(files[0]) });
+    if (view.chosen === data.tree.idleFunction) add(panel, "p", { className: "faint", textContent: IDLE });
     panel.append(frame);
     for (const file of files.filter(({ lines }) => lines.size)) {
       if (file !== files[0]) add(panel, "p", { className: "faint", textContent: place(file) });
       addLines(panel, model, file);
     }
     // As in `stackrec calls`, a function follows the one that called it through an iterator or an executor.
-    const isRaw = view.isRaw || !data.isUsers[view.chosen];
+    const isRaw = model.isRawFor(view.chosen);
     /** @type {(id: number) => boolean} */
     const isShown = (id) => isRaw || data.isUsers[id] > 0;
     addCalls(panel, model, go, "callers", sumCallers(model.weights(isRaw), nodes, isShown));
@@ -116,6 +117,6 @@ export function addPanel(parent, model, go) {
     if (isNew(view.chosen, view.isRaw, model.weights(true))) draw();
     if (isNewFunction(view.chosen)) panel.scrollTop = 0;
     frame.hidden = zoomed.function !== view.chosen || !zoomed.parent;
-    if (!frame.hidden) frame.textContent = `This frame: ${describeBox(model, zoomed).replace("\n", " · ")}`;
+    if (!frame.hidden) frame.textContent = `This frame: ${describeSum(zoomed, model.type, model.weights(true).hasBase)}`;
   };
 }

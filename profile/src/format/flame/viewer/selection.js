@@ -63,8 +63,8 @@ function splitByTime(data, { events, levels }, range) {
     rest[row] += (value - part) * scale;
   }
   for (let at = 0; at < levels.length; at += 3) {
-    if (levels[at + 1] < to) inside[levels[at]] += levels[at + 2];
-    if (levels[at + 1] < from) rest[levels[at]] += levels[at + 2];
+    if (levels[at + 1] <= to) inside[levels[at]] += levels[at + 2];
+    if (levels[at + 1] <= from) rest[levels[at]] += levels[at + 2];
   }
   return { inside, rest };
 }
@@ -99,10 +99,10 @@ export function selectRows(data, type, filters) {
   return { value: rows.value, base: rows.base.map((value) => (rest ? (value * inside) / rest : 0)) };
 }
 
-/** @type {(data: Data, type: SampleType, filters: Filters) => Float64Array} The values by label set. */
-export function sumLabelSets(data, type, filters) {
+/** @type {(data: Data, type: SampleType, filters: Filters, side?: keyof RowValues) => Float64Array} */
+export function sumLabelSets(data, type, filters, side = "value") {
   const sums = new Float64Array(data.labelSets.length);
-  const { value } = filterRows(data, type, { ...filters, compare: "" });
-  for (let row = 0; row < value.length; row++) sums[data.rows.labels[row]] += value[row];
+  const values = filterRows(data, type, { ...filters, compare: "" })[side];
+  for (let row = 0; values && row < values.length; row++) sums[data.rows.labels[row]] += values[row];
   return sums;
 }

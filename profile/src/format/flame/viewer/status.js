@@ -15,6 +15,15 @@ function describeBase({ data, view, type }) {
   return `against the other operations, scaled to the same ${data.countType < 0 ? "total" : "number"}`;
 }
 
+/** @type {(model: Model) => string} What the numbers do not mean, or empty. */
+function caveat({ data, view, type }) {
+  if (!type.base && data.types.some(({ base }) => base)) return `The base has no ${type.name}.`;
+  if (type.name.startsWith("peak_") && (view.time || data.filter.includes("--time-range"))) {
+    return "This is the highest since recording began, and not only in the range.";
+  }
+  return view.time && type.hasSums ? "Some values had lost their times, and count when they were written out." : "";
+}
+
 /** @type {(parent: Element, model: Model, go: Go) => () => void} Gives the function that updates it. */
 export function addStatus(parent, model, go) {
   const status = add(parent, "div", { id: "status", tabIndex: -1 });
@@ -41,6 +50,7 @@ export function addStatus(parent, model, go) {
       const whole = weights.hasBase ? describeBase(model) : `of ${humanValue(type.whole, type.unit)}`;
       add(status, "output", { id: "shown", textContent: `${describeSum(total, type, weights.hasBase)} ${whole}` });
     }
+    if (caveat(model)) add(status, "span", { id: "caveat", className: "faint", textContent: caveat(model) });
     if (weights.showsChange) {
       const legend = add(status, "span", { id: "legend", textContent: "less same more" });
       legend.style.background = `linear-gradient(to right, ${[-1, 0, 1].map(colourOfChange)})`;

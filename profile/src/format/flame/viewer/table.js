@@ -94,8 +94,6 @@ export function addFunctionTable(parent, model, go) {
         keepingFocus(drawLines);
       });
     }
-    const missing = (model.matched?.rows.length ?? 0) - rows.length;
-    if (missing > 0) addButton(more, "raw", `Show ${missing} more among the runtime frames`, () => go({ isRaw: true }));
     mark();
   }
 
@@ -133,7 +131,10 @@ export function addFunctionTable(parent, model, go) {
       const { hasBase } = model.weights(view.isRaw);
       columns = hasBase ? [...CHANGES, ...VALUES] : VALUES;
       const sort = view.sort === "name" || columns.some(({ sort }) => sort === view.sort) ? view.sort : columns[0].sort;
-      rows = sortRows(all.filter((row) => !search.functions || search.functions[row.id]), sort);
+      const listed = all.filter((row) => !search.functions || search.functions[row.id]);
+      // A match that the table counts towards its callers is listed too, with its own values.
+      const ids = new Set(listed.map((row) => row.id));
+      rows = sortRows([...listed, ...(model.matched?.rows.filter((row) => !ids.has(row.id)) ?? [])], sort);
       if (view.isReversed) rows.reverse();
       [limit, section.scrollTop] = [FIRST_ROWS, 0];
       drawHead(sort);

@@ -67,11 +67,11 @@ export function fromAddress(data, address) {
   const oneOf = (key, choices) => choices.find((choice) => choice === fields.get(key)) ?? choices[0];
   /** @type {(key: string) => number} */
   const functionOf = (key) => (fields.has(key) ? data.names.indexOf(fields.get(key) ?? "") : -1);
-  /** @type {(key: string, step: number) => Range | null} */
-  const range = (key, step) => {
+  /** @type {(key: string, step: number, limit: number) => Range | null} */
+  const range = (key, step, limit) => {
     const [, from, to] = /^(\d+)\.\.(\d*)$/.exec(fields.get(key) ?? "") ?? [];
     const ends = /** @type {Range} */ ([from, to || Infinity].map((end) => Math.round(Number(end) / step) * step));
-    return ends[0] < ends[1] ? ends : null;
+    return ends[0] < Math.min(ends[1], limit) ? ends : null;
   };
 
   const type = data.types.findIndex(({ name }) => name === fields.get("type"));
@@ -79,8 +79,8 @@ export function fromAddress(data, address) {
   const needsRoot = graph === "callers" || graph === "callees";
   const root = needsRoot ? functionOf("of") : -1;
   const wanted = new Set(fields.getAll("label"));
-  const latency = data.latencies.some((of) => of.length) ? range("latency", 1) : null;
-  const time = data.types.some(({ events }) => events) ? range("time", data.slice) : null;
+  const latency = data.latencies.some((of) => of.length) ? range("latency", 1, Infinity) : null;
+  const time = data.types.some(({ events }) => events) ? range("time", data.slice, data.duration) : null;
   const compare = oneOf("compare", ["", "latency", "time"]);
   return {
     type: type < 0 ? data.firstType : type,

@@ -10,7 +10,9 @@ use crate::format::perfetto::message::Kind;
 use crate::format::perfetto::{LEVEL, SUMMED};
 use crate::format::{MAX_SAMPLE_TYPES, PROCESS_ID, PROCESS_NAME, THREAD_ID, THREAD_NAME};
 use crate::profile::table::{Lists, Rows, Strings};
-use crate::profile::{KindId, Label, LocationId, ProfileBuilder, RawDetail, Timeline, saturate};
+use crate::profile::{
+    KindId, Label, LocationId, ProfileBuilder, RawDetail, Timeline, Timing, saturate,
+};
 
 /// The most raw samples that are kept for a time strip. At the peak each takes about 200 bytes.
 const MAX_IN_TIME_STRIP: usize = 2_000_000;
@@ -64,7 +66,7 @@ struct Raw {
     cpu: Option<u32>,
     start: i64,
     duration: u64,
-    is_level_change: bool,
+    timing: Timing,
 }
 
 /// The sums of the samples that have been read, and the raw samples if they are wanted.
@@ -217,8 +219,13 @@ impl Totals {
             return;
         };
         let (values, duration) = (self.raw_values.push(values), end.abs_diff(start));
-        let (&Event { thread, cpu, .. }, is_level_change) = (event, event.flags & LEVEL != 0);
-        self.raw.push(Raw { sum, values, payload, thread, cpu, start, duration, is_level_change });
+        let Event { thread, cpu, flags, .. } = *event;
+        let timing = match flags {
+            _ if flags & LEVEL != 0 => Timing::LevelChange,
+            _ if flags & SUMMED != 0 => Timing::Sum,
+            _ => Timing::Event,
+        };
+        self.raw.push(Raw { sum, values, payload, thread, cpu, start, duration, timing });
     }
 
     /// Gives up the time strip if it is full.
@@ -308,7 +315,7 @@ impl Totals {
                 thread_name: self.names.get(raw.thread.name),
                 cpu: raw.cpu,
                 payload: self.payloads.get(raw.payload),
-                is_level_change: raw.is_level_change,
+                timing: raw.timing,
             };
             let (kind, stack, labels) = parts(self.keys.get(raw.sum));
             let values = self.raw_values.get(raw.values);
