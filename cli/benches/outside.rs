@@ -129,7 +129,8 @@ for path in int(sys.argv[1]) * sorted(glob.glob(os.path.dirname(ast.__file__) + 
         }
     }
 
-    /// Both tools name every frame, with inlined calls, as they do by default.
+    /// `perf report` runs with `--no-inline`, which is far faster than its default. `stackrec` still finds
+    /// inlined calls, files and lines.
     pub fn perf_data() {
         write_project();
         heading(&[
@@ -153,7 +154,7 @@ for path in int(sys.argv[1]) * sorted(glob.glob(os.path.dirname(ast.__file__) + 
                     ["perf", "record", "-e", "cpu-clock", "--call-graph", call_graph, "--"];
                 run(&[&record, command].concat());
                 let round = |_| {
-                    let theirs = run(&["perf", "report", "--stdio"]);
+                    let theirs = run(&["perf", "report", "--stdio", "--no-inline"]);
                     (theirs, run(&[STACKREC, "convert", "perf.data", "-o", "perf.pb.gz"]))
                 };
                 let rounds = Vec::from_iter((0..ROUNDS).map(round));

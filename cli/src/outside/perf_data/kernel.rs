@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
+use std::thread::{self, JoinHandle};
 
 use foldhash::HashMap;
 use stack_recorder::Error;
@@ -15,17 +16,27 @@ use stack_recorder_profile::internal::to_hex;
 
 use super::header::Header;
 use super::modules::{Identity, Mapped};
-use super::{in_perf_cache, number_at, until_zero};
+use super::{in_perf_cache, name_from, number_at};
 use crate::outside::kernel::{KALLSYMS, PATH, Table, mapping};
 
 /// By their first addresses, the ends and the names of some ranges.
 type Ranges = BTreeMap<u64, (u64, String)>;
 
-pub struct Kernel<'a> {
-    header: &'a Header,
+/// Which kernel was recorded, and where it was.
+#[derive(Clone)]
+struct Recorded {
     build_id: Option<String>,
     /// A symbol at the start of the kernel, such as `_text`, and its address.
     anchor: Option<(String, u64)>,
+    is_from_here: bool,
+}
+
+pub struct Kernel {
+    recorded: Recorded,
+    /// The list has megabytes, so a thread reads it while the samples are added up.
+    reading: Option<JoinHandle<Result<Table, &'static str>>>,
+    /// Whether that thread is to be started at the first frame.
+    should_read: bool,
     modules: Ranges,
     /// BPF programs and trampolines.
     generated: Ranges,
@@ -38,11 +49,12 @@ fn range_at(ranges: &Ranges, address: u64) -> Option<(u64, &str)> {
     (address < *end).then_some((start, name))
 }
 
-impl<'a> Kernel<'a> {
-    pub fn new(header: &'a Header) -> Self {
+impl Kernel {
+    pub fn new(header: &Header, wants_names: bool) -> Self {
         let build_id = header.build_ids.get(PATH.as_bytes()).cloned();
-        let (anchor, modules, generated, locations) = Default::default();
-        Self { header, build_id, anchor, modules, generated, locations }
+        let recorded = Recorded { build_id, anchor: None, is_from_here: header.is_from_here };
+        let (modules, generated, locations) = Default::default();
+        Self { recorded, reading: None, should_read: wants_names, modules, generated, locations }
     }
 
     /// The kernel's own mapping is named `[kernel.kallsyms]_text`, and has that symbol's address for its
@@ -50,9 +62,9 @@ impl<'a> Kernel<'a> {
     pub fn map(&mut self, mapped: &Mapped<'_>) {
         let path = String::from_utf8_lossy(&mapped.path);
         if let Some(symbol) = path.strip_prefix(PATH) {
-            self.anchor = Some((symbol.into(), mapped.file_offset));
+            self.recorded.anchor = Some((symbol.into(), mapped.file_offset));
             if let Identity::BuildId(id) = &mapped.identity {
-                self.build_id = Some(id.clone());
+                self.recorded.build_id = Some(id.clone());
             }
         } else {
             let file = path.rsplit('/').next().unwrap_or_default();
@@ -67,7 +79,7 @@ impl<'a> Kernel<'a> {
         if let (Some(start), Some(length), Some(name)) =
             (number_at::<8>(body, 0), number_at::<4>(body, 8), body.get(16..))
         {
-            let name = String::from_utf8_lossy(until_zero(name)).into();
+            let name = name_from(name);
             self.generated.insert(start, (start.saturating_add(length), name));
         }
     }
@@ -78,12 +90,18 @@ impl<'a> Kernel<'a> {
         if let (None, Some(&location)) = (generated, self.locations.get(&address)) {
             return Ok(location);
         }
+        if std::mem::take(&mut self.should_read) {
+            let recorded = self.recorded.clone();
+            self.reading = thread::Builder::new().spawn(move || recorded.table()).ok();
+        }
         let mapping = samples.add_mapping(mapping())?;
         let location = samples.add_location(Some(mapping), address, generated.as_slice())?;
         self.locations.extend(generated.is_none().then_some((address, location)));
         Ok(location)
     }
+}
 
+impl Recorded {
     /// The list of symbols that fits the recording, or why there is none.
     fn table(&self) -> Result<Table, &'static str> {
         let (symbol, address) = self.anchor.as_ref().filter(|anchor| anchor.1 != 0).ok_or(
@@ -97,7 +115,7 @@ impl<'a> Kernel<'a> {
         }
         let is_running = match (&self.build_id, std::fs::read("/sys/kernel/notes")) {
             (Some(id), Ok(notes)) if !id.is_empty() => to_hex(&notes).contains(id),
-            _ => self.header.is_from_here,
+            _ => self.is_from_here,
         };
         match is_running.then(|| read(KALLSYMS.into())) {
             Some(table) if fits(&table) => Ok(table),
@@ -110,7 +128,7 @@ impl<'a> Kernel<'a> {
     }
 }
 
-impl SymbolSource for Kernel<'_> {
+impl SymbolSource for Kernel {
     fn look_up(
         &mut self,
         mapping: Option<&Mapping>,
@@ -120,7 +138,8 @@ impl SymbolSource for Kernel<'_> {
             return Ok(None);
         }
         let mut symbols = Symbols::new(SymbolDetail::Functions);
-        match self.table() {
+        let read = self.reading.take().and_then(|thread| thread.join().ok());
+        match read.unwrap_or_else(|| self.recorded.table()) {
             Err(why) => drop(symbols.set_warning(why)),
             Ok(table) => {
                 let name_at = |address| {

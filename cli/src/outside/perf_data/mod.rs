@@ -57,9 +57,9 @@ pub fn read_perf_data(
         let unpacked = compressed::unpack(&header, &content, reader)?;
         let mut samples = Samples::new(reader, stored_bytes);
         let records = records::in_order(&mut header, &content, unpacked.as_deref(), &mut samples)?;
-        let mut replay = Replay::new(&header, samples)?;
+        let mut replay = Replay::new(&header, samples, wants_names)?;
         records.into_iter().try_for_each(|record| replay.take(record))?;
-        replay.finish(wants_names)
+        replay.finish()
     };
     super::allow_many_open_files();
     read().map_err(|cause| cannot_read(name, cause))
@@ -97,6 +97,12 @@ fn number_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<u64> {
 /// The text before the first zero byte.
 fn until_zero(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
+/// A thread's or a kernel function's name. It is copied for each sample, so it is cut at the kernel's limit.
+fn name_from(bytes: &[u8]) -> String {
+    const MAX_NAME_BYTES: usize = 512;
+    String::from_utf8_lossy(until_zero(&bytes[..bytes.len().min(MAX_NAME_BYTES)])).into()
 }
 
 /// Where `perf record` has kept its copy of the file with this build ID, in one of its roles.

@@ -18,7 +18,7 @@ use super::header::Header;
 use super::modules::Mapped;
 use super::records::{EventRecord, Record};
 use super::stacks::{Process, Stacks};
-use super::{damaged, number_at, sample};
+use super::{damaged, name_from, number_at, sample};
 
 /// In a record of lost samples: a filter has dropped them on purpose.
 const DROPPED_BY_FILTER: u16 = 1 << 15;
@@ -27,6 +27,7 @@ pub struct Replay<'a> {
     header: &'a Header,
     samples: Samples,
     stacks: Stacks<'a>,
+    wants_names: bool,
     /// For each of the header's events, its number in `samples`. One that takes no samples has none.
     events: Vec<Option<usize>>,
     /// They stay after they exit, since the kernel may still be sampled as it cleans up after them.
@@ -44,7 +45,7 @@ fn bad_record() -> io::Error {
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(header: &'a Header, mut samples: Samples) -> io::Result<Self> {
+    pub fn new(header: &'a Header, mut samples: Samples, wants_names: bool) -> io::Result<Self> {
         let mut events = Vec::new();
         for event in &header.events {
             let is_dummy =
@@ -60,7 +61,8 @@ impl<'a> Replay<'a> {
         Ok(Self {
             header,
             samples,
-            stacks: Stacks::new(header),
+            stacks: Stacks::new(header, wants_names),
+            wants_names,
             events,
             processes: HashMap::default(),
             thread_names: HashMap::from_iter([(0, "swapper".into())]),
@@ -130,7 +132,7 @@ impl<'a> Replay<'a> {
     }
 
     fn rename(&mut self, comm: &CommOrExecRecord<'_>) {
-        let name = String::from_utf8_lossy(&comm.name.as_slice()).into_owned();
+        let name = name_from(&comm.name.as_slice());
         let process = self.processes.entry(comm.pid).or_default();
         if comm.is_execve {
             *process = Process::default();
@@ -182,10 +184,10 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self, wants_names: bool) -> io::Result<Profile> {
+    pub fn finish(mut self) -> io::Result<Profile> {
         self.samples.note_lost(self.lost[0].max(self.lost[1]));
         let mut profile = self.samples.finish()?;
-        if wants_names {
+        if self.wants_names {
             self.stacks.add_names(&mut profile);
         }
         Ok(profile)

@@ -50,7 +50,7 @@ impl Process {
 
 pub struct Stacks<'a> {
     header: &'a Header,
-    pub kernel: Kernel<'a>,
+    pub kernel: Kernel,
     modules: Modules<'a>,
     /// By the ID of its process, as its files are named.
     generated: HashMap<i32, GeneratedCode>,
@@ -61,9 +61,9 @@ pub struct Stacks<'a> {
 }
 
 impl<'a> Stacks<'a> {
-    pub fn new(header: &'a Header) -> Self {
+    pub fn new(header: &'a Header, wants_names: bool) -> Self {
         let (generated, walk, frames, stack) = Default::default();
-        let (kernel, modules) = (Kernel::new(header), Modules::new(header));
+        let (kernel, modules) = (Kernel::new(header, wants_names), Modules::new(header));
         Self { header, kernel, modules, generated, walk, frames, stack }
     }
 
@@ -75,7 +75,7 @@ impl<'a> Stacks<'a> {
             return code.refresh(u64::MAX);
         }
         process.space.map(mapped.addresses.clone(), mapped.file_offset, self.modules.open(mapped));
-        process.locations.clear();
+        process.forget_locations();
     }
 
     /// The stack of the last [`find`](Self::find), leaf first.
@@ -206,8 +206,7 @@ impl<'a> Stacks<'a> {
 
     pub fn add_names(mut self, profile: &mut Profile) {
         self.modules.add_names(profile);
-        profile.symbolize_with(&mut self.kernel);
-        profile.symbolize_with(&mut AllGenerated(self.generated));
+        profile.symbolize_with(&mut self);
     }
 }
 
@@ -231,16 +230,17 @@ fn place_of(path: &Path) -> FilePlace {
     FilePlace::new(path, path.symlink_metadata().map_or(0, |found| found.uid()))
 }
 
-struct AllGenerated(HashMap<i32, GeneratedCode>);
-
-impl SymbolSource for AllGenerated {
+/// Names the kernel's frames and those of generated code.
+impl SymbolSource for Stacks<'_> {
     fn look_up(
         &mut self,
         mapping: Option<&Mapping>,
         addresses: &[u64],
     ) -> Result<Option<Symbols>, Error> {
         let process = mapping.and_then(GeneratedCode::process_of);
-        let code = process.and_then(|(id, _)| self.0.get_mut(&(id as i32)));
-        code.map_or(Ok(None), |code| code.look_up(mapping, addresses))
+        match process.and_then(|(id, _)| self.generated.get_mut(&(id as i32))) {
+            Some(code) => code.look_up(mapping, addresses),
+            None => self.kernel.look_up(mapping, addresses),
+        }
     }
 }

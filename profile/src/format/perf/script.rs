@@ -19,6 +19,9 @@ const UNKNOWN: &str = "[unknown]";
 /// How the lines that `--show-task-events` and its like add name their records.
 const RECORD: &str = "PERF_RECORD_";
 
+/// The kernel keeps 15 bytes of a thread's name, so a far longer one is some other text.
+const MAX_NAME_BYTES: usize = 256;
+
 /// As in pprof, a location has at most this many inlined calls.
 const MAX_INLINED: usize = 4096;
 
@@ -138,7 +141,7 @@ impl Script {
             return self.end_sample();
         }
         let fields = (header.has_ids, header.time.is_some());
-        if *self.fields.get_or_insert(fields) != fields {
+        if *self.fields.get_or_insert(fields) != fields || header.name.len() > MAX_NAME_BYTES {
             return Err(damaged());
         }
         self.begin_sample(&header)?;
