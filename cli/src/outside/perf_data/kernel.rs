@@ -140,7 +140,7 @@ impl SymbolSource for Kernel {
         let mut symbols = Symbols::new(SymbolDetail::Functions);
         let read = self.reading.take().and_then(|thread| thread.join().ok());
         match read.unwrap_or_else(|| self.recorded.table()) {
-            Err(why) => drop(symbols.set_warning(why)),
+            Err(why) => symbols.set_warning(why),
             Ok(table) => {
                 let name_at = |address| {
                     // The list's module must be the recorded one, and begin where that did.

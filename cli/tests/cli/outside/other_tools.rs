@@ -143,8 +143,9 @@ fn perf_data_and_its_script_agree_however_they_arrive() {
 #[ignore = "needs perf, and root for the kernel's names"]
 fn perf_data_never_gets_the_names_of_another_build() {
     let site = Site::with_programs();
-    site.perf("-e cpu-clock ./first exec");
-    site.perf("-e cpu-clock -o - ./first exec >piped");
+    // At this rate, starting the program gives dozens of samples in the kernel.
+    site.perf("-e cpu-clock -c 50000 ./first exec");
+    site.perf("-e cpu-clock -c 50000 -o - ./first exec >piped");
     site.build("first", "-DSPIN=other");
     let cached = site.converted("perf.data");
     assert!(total_at(&cached, "cpu", &["spin"]) > 10_000_000, "{cached}");
