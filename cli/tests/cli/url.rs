@@ -23,7 +23,12 @@ fn top_view_and_convert_take_a_url() {
 
     assert!(folder.rows(&url)[0].ends_with("top_view_and_convert_take_a_url 12 12"));
     let page = std::fs::read_to_string(folder.ok(&format!("view {url}")).trim()).unwrap();
-    assert!(page.contains("take_a_url") && !page.contains("sesame"));
+    // The page has this test's source too, but not with the password before the server's address.
+    assert!(
+        page.contains(&format!(r#""facts":["{}""#, at("", "visits")))
+            && page.contains("take_a_url")
+    );
+    assert!(!page.contains(&format!("sesame@{}", server.address())));
     let mut convert = Command::new(STACKREC);
     convert.args(["convert", &at("", "visits"), "-o", "b.pb.gz"]).env("STACKREC_TOKEN", "sesame");
     assert_eq!(folder.output(&mut convert).err, "");

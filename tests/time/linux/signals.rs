@@ -166,6 +166,33 @@ fn resetting_every_signal_kills_nothing_and_sampling_goes_on() {
     });
 }
 
+/// A timer stops for good if it expires while the signal is reset, and so may the one that replaces it.
+#[test]
+fn sampling_goes_on_after_a_timer_and_its_replacement_have_stopped() {
+    #[inline(never)]
+    fn afterwards() {
+        burn(ms(200));
+        black_box(line!());
+    }
+    isolated(|| {
+        let recorder = recorder_of(Cpu::default()).start().unwrap();
+        for _ in 0..6000 {
+            burn(Duration::from_micros(100));
+            for timer in 0..32 {
+                // SAFETY: zeros are the times that stop a timer, and the old ones are not asked for.
+                unsafe {
+                    let stopped: libc::itimerspec = std::mem::zeroed();
+                    libc::syscall(libc::SYS_timer_settime, timer, 0, &stopped, 0_usize);
+                }
+            }
+        }
+        burn(ms(500));
+        afterwards();
+        let profile = recorder.stop().unwrap();
+        assert_near("cpu", seconds(&inside(&profile, "afterwards"), "cpu"), 0.2, 0.05);
+    });
+}
+
 #[test]
 fn sampling_goes_on_after_the_signal_is_reset_and_restored_between_two_rounds() {
     #[inline(never)]

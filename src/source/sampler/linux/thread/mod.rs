@@ -65,7 +65,7 @@ pub(super) struct SampledThread {
     cpu_backlog: Backlog,
     wall_backlog: Backlog,
     timer: Option<CpuTimer>,
-    /// A timer that stopped firing and was replaced, and the CPU time at which it was replaced.
+    /// A timer that stopped firing and was replaced, and the CPU time at its latest replacement.
     stalled_timer: Option<(CpuTimer, u64)>,
     mask: SignalMask,
     /// Whether the thread was found as it started, so that it may still be about to block the

@@ -120,15 +120,21 @@ impl SampledThread {
         if overdue.is_some() && self.blocks(signal, round) {
             self.mask = SignalMask::Blocked;
         } else if let Some(Schedule { next, interval, .. }) = overdue
-            && self.stalled_timer.is_none()
+            && self
+                .stalled_timer
+                .as_ref()
+                .is_none_or(|&(_, since)| self.clock > since + interval + TIMER_TOLERANCE)
             && let Some(clock) = self.read_clock()
         {
             // A timer that expires while the program has briefly reset the signal's action never
             // fires again, so start another. The old one is kept until a sample comes, because its
-            // signal may only be delayed by a long system call.
+            // signal may only be delayed by a long system call. The replacement can stop in the same
+            // way, and is then replaced in turn.
             let first = interval - (clock - next) % interval;
             if let Some(replacement) = self.start_timer(signal, (first, interval), round) {
-                self.stalled_timer = self.timer.replace(replacement).map(|timer| (timer, clock));
+                let replaced = self.timer.replace(replacement);
+                let oldest = self.stalled_timer.take().map(|(timer, _)| timer).or(replaced);
+                self.stalled_timer = oldest.map(|timer| (timer, clock));
             }
         } else if self.is_mask_unconfirmed {
             self.is_mask_unconfirmed = !self.mask.update(self.id, signal, round);
