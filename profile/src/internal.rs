@@ -57,6 +57,15 @@ pub mod task_dump {
     pub use crate::format::task_dump::{BRANCH_SET, STATE, WAITED, task_dump};
 }
 
+/// What `stackrec` needs to read perf.data, and to name the frames of other tools' files.
+pub mod other_tools {
+    pub use crate::format::perf::data::{
+        cannot_read, check_size, is_gzipped, is_perf_data, unpack,
+    };
+    pub use crate::format::perf::samples::{Sample, Samples, Task, TaskId};
+    pub use crate::symbols::unidentified::lacks_build_ids;
+}
+
 /// Tables that give each distinct entry a number.
 pub mod table {
     pub use crate::profile::table::{Lists, Rows, Strings};

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use stack_recorder::format::Reader;
 use stack_recorder::{Error, Profile};
-use stack_recorder_profile::format::internal::{cannot_read, is_perf_data, lacks_build_ids};
+use stack_recorder_profile::internal::other_tools::{cannot_read, is_perf_data, lacks_build_ids};
 
 use super::{is_standard_input, name};
 use crate::download::{self, Credentials};

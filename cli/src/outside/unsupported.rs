@@ -9,7 +9,7 @@ use std::io::{self, Read};
 pub use request::{COMMAND_VARIABLE, IsRecordedInside, Method, Request, Settings, Target};
 use stack_recorder::format::Reader;
 use stack_recorder::{Error, Profile};
-use stack_recorder_profile::format::internal::cannot_read;
+use stack_recorder_profile::internal::other_tools::cannot_read;
 
 use crate::failure::Result;
 

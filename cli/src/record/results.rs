@@ -29,7 +29,7 @@ pub struct Results<'a> {
 }
 
 enum Merged<'a> {
-    Profile(Box<Profile>, Output<'a>),
+    Profile(Box<Profile>, Box<Output<'a>>),
     /// The traces so far, one after another in a temporary file.
     Trace(File),
 }
@@ -45,7 +45,7 @@ impl<'a> Results<'a> {
         } else {
             let mut output = Output::new(path, Some(format))?;
             output.sample_type_hint = "a .pb.gz keeps them all";
-            Merged::Profile(Box::default(), output)
+            Merged::Profile(Box::default(), output.into())
         };
         let unwritable = |why: &dyn std::fmt::Display| {
             Failure::Failed(format!("cannot write {}: {why}; choose another -o", path.display()))

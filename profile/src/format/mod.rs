@@ -13,7 +13,7 @@ mod gperftools;
 mod input;
 mod limits;
 mod lines;
-mod perf;
+pub(crate) mod perf;
 pub mod perfetto;
 mod pprof;
 mod protobuf;
@@ -33,15 +33,6 @@ pub use flame::FlameGraph;
 pub use input::Reader;
 pub use slow::SlowReport;
 use text::{escape_html, human_value, printable};
-
-/// What `stackrec` needs to read other tools' files. Like the crate's `internal`, it may change in any
-/// release.
-#[doc(hidden)]
-pub mod internal {
-    pub use super::perf::data::{cannot_read, check_size, is_gzipped, is_perf_data, unpack};
-    pub use super::perf::samples::{Sample, Samples, Task, TaskId};
-    pub use crate::symbols::unidentified::lacks_build_ids;
-}
 
 // The labels that tell a sample's process and thread.
 const PROCESS_ID: &str = "process_id";

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Write};
 use memmap2::Mmap;
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 use stack_recorder::format::Reader;
-use stack_recorder_profile::format::internal::check_size;
+use stack_recorder_profile::internal::other_tools::check_size;
 
 use super::header::Header;
 use super::records::{Records, kind};

@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use foldhash::HashMap;
 use stack_recorder::Error;
 use stack_recorder::profile::{Line, LocationId, Mapping, SymbolDetail, SymbolSource, Symbols};
-use stack_recorder_profile::format::internal::Samples;
+use stack_recorder_profile::internal::other_tools::Samples;
 use stack_recorder_profile::internal::to_hex;
 
 use super::header::Header;

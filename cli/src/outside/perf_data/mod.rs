@@ -30,7 +30,7 @@ use memmap2::Mmap;
 use replay::Replay;
 use stack_recorder::format::Reader;
 use stack_recorder::{Error, Profile};
-use stack_recorder_profile::format::internal::{Samples, cannot_read, is_gzipped, unpack};
+use stack_recorder_profile::internal::other_tools::{Samples, cannot_read, is_gzipped, unpack};
 
 /// Reads an input that starts with `head` and goes on with `rest`. If `file` is that input, and is a
 /// regular file, it is read in place, whatever its size.

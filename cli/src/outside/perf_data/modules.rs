@@ -20,7 +20,7 @@ use foldhash::HashMap;
 use linux_perf_data::linux_perf_event_reader::{CpuMode, Mmap2FileId, Mmap2Record, MmapRecord};
 use stack_recorder::Profile;
 use stack_recorder::profile::{LocationId, Mapping, MappingId};
-use stack_recorder_profile::format::internal::Samples;
+use stack_recorder_profile::internal::other_tools::Samples;
 use stack_recorder_profile::internal::symbols::{build_id_of, open_elf, symbolize_from_open_files};
 use stack_recorder_profile::internal::{path_to_text, to_hex};
 

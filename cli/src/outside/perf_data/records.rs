@@ -4,7 +4,7 @@
 use std::io;
 
 use linux_perf_data::linux_perf_event_reader::{RawData, RawEventRecord, RecordType};
-use stack_recorder_profile::format::internal::Samples;
+use stack_recorder_profile::internal::other_tools::Samples;
 
 use super::header::Header;
 use super::{damaged, number_at};

@@ -12,7 +12,7 @@ use linux_perf_data::linux_perf_event_reader::{
     ForkOrExitRecord, PerfEventType, RecordType, SamplingPolicy, SoftwareCounterType,
 };
 use stack_recorder::Profile;
-use stack_recorder_profile::format::internal::{Sample, Samples, Task};
+use stack_recorder_profile::internal::other_tools::{Sample, Samples, Task};
 
 use super::header::Header;
 use super::modules::Mapped;

@@ -13,8 +13,8 @@ use stack_recorder::internal::time::TRUNCATED;
 use stack_recorder::internal::unwind::FrameRegisters;
 use stack_recorder::profile::{Line, LocationId, Mapping, SymbolSource, Symbols};
 use stack_recorder::{Error, Profile};
-use stack_recorder_profile::format::internal::Samples;
 use stack_recorder_profile::internal::generated::{FilePlace, GeneratedCode};
+use stack_recorder_profile::internal::other_tools::Samples;
 
 use super::header::Header;
 use super::kernel::Kernel;

@@ -252,12 +252,16 @@ impl Samples {
         let [count, periods] = &mut self.sums[sum as usize];
         (*count, *periods) = (*count + 1, periods.saturating_add(period));
 
-        if let (true, Some(time), Some((first, _))) =
-            (self.options.raw_samples, sample.time, self.times)
-        {
+        if let Some(warning) = self.options.end_full_time_strip(self.raw.len()) {
+            self.raw = Vec::new();
+            self.add_warning(warning.to_owned());
+        }
+        let keeps_times = self.options.raw_samples || self.options.time_strip;
+        if let (true, Some(time), Some((first, _))) = (keeps_times, sample.time, self.times) {
             let time = Duration::from_nanos(time.saturating_sub(first)) - self.options.from;
             self.raw.push(Raw { sum, period, time, cpu: sample.cpu });
-            self.charge(128)?;
+            // A time strip has a limit of its own.
+            self.charge(if self.options.raw_samples { 128 } else { 0 })?;
         }
         Ok(())
     }

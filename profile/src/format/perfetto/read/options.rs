@@ -29,6 +29,19 @@ impl Options {
         time_strip: false,
     };
 
+    /// Gives up the time strip if `kept` raw samples fill it, and then returns the warning for that. The
+    /// caller must drop those samples.
+    pub fn end_full_time_strip(&mut self, kept: usize) -> Option<&'static str> {
+        /// At the peak, each takes about 200 bytes.
+        const MAX_SAMPLES: usize = 2_000_000;
+
+        let is_full = self.time_strip && !self.raw_samples && kept == MAX_SAMPLES;
+        self.time_strip &= !is_full;
+        is_full.then_some(
+            "there are too many samples for a time strip; choose a time range to get one",
+        )
+    }
+
     pub(super) fn has_range(&self) -> bool {
         !self.from.is_zero() || self.to.is_some()
     }

@@ -14,11 +14,6 @@ use crate::profile::{
     KindId, Label, LocationId, ProfileBuilder, RawDetail, Timeline, Timing, saturate,
 };
 
-/// The most raw samples that are kept for a time strip. At the peak each takes about 200 bytes.
-const MAX_IN_TIME_STRIP: usize = 2_000_000;
-const NO_TIME_STRIP: &str =
-    "the trace has too many samples for a time strip; choose a shorter time range to get one";
-
 /// A label's value, owned.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Value {
@@ -86,7 +81,7 @@ pub(super) struct Totals {
     raw: Vec<Raw>,
     raw_values: Lists<i64>,
     payloads: Lists<u8>,
-    is_time_strip_lost: bool,
+    warning: Option<&'static str>,
     /// About how much memory the reader takes, and the profile will take.
     pub bytes: u64,
     /// Some values inside the range were written as sums, so their times are not known.
@@ -115,7 +110,7 @@ impl Totals {
             raw: Vec::new(),
             raw_values: Lists::default(),
             payloads: Lists::default(),
-            is_time_strip_lost: false,
+            warning: None,
             bytes: 0,
             has_summed: false,
             first_process: None,
@@ -210,10 +205,14 @@ impl Totals {
         }
         let sums = &mut self.sums[self.offsets[sum as usize]..];
         sums.iter_mut().zip(&*values).for_each(|(sum, &value)| *sum += i128::from(value));
+        if let Some(warning) = self.options.end_full_time_strip(self.raw.len()) {
+            (self.raw, self.raw_values) = Default::default();
+            self.warning = Some(warning);
+        }
         let payload = if self.options.raw_samples {
             self.bytes += (size_of::<Raw>() + size_of_val(values) + event.payload.len()) as u64;
             self.payloads.push(event.payload)
-        } else if self.has_room_in_time_strip() {
+        } else if self.options.time_strip {
             0
         } else {
             return;
@@ -226,15 +225,6 @@ impl Totals {
             _ => Timing::Event,
         };
         self.raw.push(Raw { sum, values, payload, thread, cpu, start, duration, timing });
-    }
-
-    /// Gives up the time strip if it is full.
-    fn has_room_in_time_strip(&mut self) -> bool {
-        if self.raw.len() == MAX_IN_TIME_STRIP {
-            (self.raw, self.raw_values) = Default::default();
-            self.is_time_strip_lost = true;
-        }
-        self.options.time_strip && !self.is_time_strip_lost
     }
 
     /// Cuts the values down to the time range, in such a way that adjoining ranges add up to the
@@ -321,8 +311,8 @@ impl Totals {
             let values = self.raw_values.get(raw.values);
             builder.add_raw_sample(kind, values, &stack, &labels, &detail)?;
         }
-        if self.is_time_strip_lost {
-            builder.add_warning(NO_TIME_STRIP);
+        if let Some(warning) = self.warning {
+            builder.add_warning(warning);
         }
         builder.apply_payload_labels();
         Ok(builder)
