@@ -216,6 +216,13 @@ static void markers(void) {
   printf("%ld %d\n", ended - began, getpid());
 }
 
+// LeakSanitizer takes a block for reachable if its address is still in a signal's frame, as one may be.
+static void leak_a_few(void) {
+  static void *volatile last;
+  for (int count = 0; count < 8; count++) last = malloc(16);
+  (void)last;
+}
+
 int main(int count, char **words) {
   // Where Yama allows only ancestors to trace.
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
@@ -233,7 +240,7 @@ int main(int count, char **words) {
   if (!strcmp(name, "ping-pong")) ping_pong();
   if (!strcmp(name, "library")) library(words[2]);
   if (!strcmp(name, "markers")) markers();
-  if (!strcmp(name, "burn")) hot_loop(400 * MS), puts(malloc(8 << 20) ? "burnt" : "");
+  if (!strcmp(name, "burn")) leak_a_few(), hot_loop(400 * MS), puts(malloc(8 << 20) ? "burnt" : "");
   return !strcmp(name, "burn") * 3;
 }
 #endif
