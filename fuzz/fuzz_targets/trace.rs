@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use stack_recorder_profile::format::{FirefoxProfile, Reader};
+use stack_recorder_profile::format::{FirefoxProfile, FlameGraph, Reader};
 
 /// Most inputs get this in front, since few would find their way to it.
 const SIGNATURE: &[u8] = b"\x0a\x13\xc2\x7f\x10\x62\x0estack-recorder";
@@ -30,6 +30,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(part) = detailed.read_from("input", &trace[..]) {
         assert_eq!(part.sample_types(), whole.sample_types());
         assert!(part.raw_samples().all(|raw| raw.time() <= part.duration()));
+        assert!(FlameGraph::new(&part).to_html().ends_with("</html>\n"));
         let timeline = FirefoxProfile::new(&part).reuse_threads(true).per_cpu_threads(true);
         if let Err(error) = timeline.write_to(std::io::sink()) {
             assert_eq!(error.kind(), std::io::ErrorKind::FileTooLarge);

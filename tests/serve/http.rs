@@ -191,6 +191,10 @@ fn slow_operations_stuck_tasks_and_the_flight_recorder_are_served() {
             let profile = get(address, &format!("orders{query}")).profile();
             assert_eq!((profile.total("orders"), profile.sample_types().len()), (Some(orders), 2));
         }
+        let page = get(address, "orders?slower_than=400ms&flame=1").text();
+        assert!(
+            page.contains(r#""filter":"slower_than=400ms""#) && page.contains(r#""whole":1099,"#)
+        );
         assert_eq!(get(address, "latency").profile().total("operations"), Some(100));
         let refused = get(address, "heap?slower_than=soon");
         assert!(
