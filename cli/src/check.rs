@@ -3,14 +3,14 @@
 use clap::{ArgGroup, Args};
 use stack_recorder::Profile;
 use stack_recorder_profile::internal::view::why_empty;
-use stack_recorder_profile::internal::{human_value, printable};
+use stack_recorder_profile::internal::{absolute_sum, human_value, printable};
 
 use crate::failure::{Failure, Result};
 use crate::input::{LoadedInputs, Purpose};
 use crate::output;
 use crate::quantity::{Dimension, Quantity};
 use crate::report::stacks::Stacks;
-use crate::report::{ReportOptions, absolute_sum, function};
+use crate::report::{ReportOptions, function};
 use crate::terminal;
 
 /// A value that equals its limit is within it, also if their last binary digits differ.

@@ -9,12 +9,13 @@ pub const CRATE_ROOT: (&str, &str) = crate::CRATE_ROOT;
 
 pub use crate::format::extension::Format;
 pub use crate::format::file::write_atomically;
-pub use crate::format::text::{escape_html, human_value, printable};
+pub use crate::format::text::{escape_html, human_total, human_value, printable};
 pub use crate::format::thread_dump::thread_dump;
 pub use crate::host::{Host, install_host};
 pub use crate::profile::parts::to_hex;
 pub use crate::profile::path::to_text as path_to_text;
 pub use crate::profile::saturate;
+pub use crate::profile::wholes::{Wholes, absolute_sum};
 
 /// The default view, in which a runtime's frames count towards the user's function.
 pub mod view {

@@ -13,6 +13,7 @@ use std::collections::BTreeSet;
 use clap::Args;
 use stack_recorder::Profile;
 use stack_recorder::profile::SampleType;
+use stack_recorder_profile::internal::Wholes;
 
 use crate::failure::Result;
 use crate::input::{Inputs, LoadedInputs, Purpose};
@@ -65,10 +66,7 @@ impl ReportOptions {
     /// Applies the selection, and subtracts the base.
     pub fn report(&self, mut loaded: LoadedInputs) -> Result<Report> {
         let is_change = loaded.base.is_some();
-        let unselected = loaded.base.as_ref().unwrap_or(&loaded.profile);
-        let wholes = unselected.sample_types().iter().enumerate();
-        let wholes: Vec<(SampleType, f64)> =
-            wholes.map(|(index, of)| (of.clone(), absolute_sum(unselected, index))).collect();
+        let wholes = Wholes::of(loaded.base.as_ref().unwrap_or(&loaded.profile));
         self.selection.narrow(&mut loaded, Purpose::Display)?;
         let progress = Progress::new("comparing");
         loaded.subtract_base()?;
@@ -82,11 +80,7 @@ impl ReportOptions {
             if !seen.insert(name) {
                 repeated.insert(name);
             } else if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-                // Subtracting may have changed the power of ten in the unit.
-                let whole = wholes.iter().find(|(before, _)| before.name() == name);
-                let whole = whole.map_or(0.0, |(before, sum)| {
-                    sum * 10f64.powi((before.exponent() - of.exponent()).min(f64::MAX_10_EXP))
-                });
+                let whole = wholes.get(of).unwrap_or(0.0);
                 columns.push(Column { index, sample_type: of.clone(), total, whole, is_change });
             }
         }
@@ -108,9 +102,4 @@ impl Report {
     pub fn print_warnings(&self) {
         self.profile.warnings().iter().for_each(|warning| terminal::warning(warning));
     }
-}
-
-/// The sum of a sample type's values without their signs.
-pub fn absolute_sum(profile: &Profile, index: usize) -> f64 {
-    profile.samples().map(|sample| (sample.values()[index] as f64).abs()).sum()
 }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anstyle::Style;
 use stack_recorder_profile::internal::view::why_empty;
-use stack_recorder_profile::internal::{human_value, printable, saturate};
+use stack_recorder_profile::internal::{human_total, human_value, printable, saturate};
 
 use super::Column;
 
@@ -18,11 +18,7 @@ impl Column {
     /// A line with the name and the total, and with what the percentages refer to if that is not the total.
     pub fn heading(&self) -> String {
         let unit = self.sample_type.unit();
-        let mut total = self.amount(self.total);
-        let is_count = matches!(unit, "" | "count") || self.sample_type.exponent() != 0;
-        if total.ends_with(|c: char| c.is_ascii_digit()) && !is_count {
-            total = format!("{total} {}", printable(unit));
-        }
+        let total = self.sign(self.total).to_owned() + &human_total(self.total, &self.sample_type);
         let whole = human_value(self.whole.round() as i64, unit);
         let context = match self.is_change {
             true => format!(" since a base of {whole}"),

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::fmt;
 
+use super::text::human_total;
 use super::{human_value, printable};
 use crate::host::OwnWork;
 use crate::profile::table::Strings;
@@ -63,12 +64,8 @@ fn write_table<'a>(
 ) -> fmt::Result {
     let mut rows: Vec<(&str, i128)> = rows.collect();
     let value = |sum: i128| human_value(saturate(sum), sample_type.unit());
-    let total = value(rows.iter().map(|row| row.1).sum());
+    let total = human_total(saturate(rows.iter().map(|row| row.1).sum()), sample_type);
     write!(f, "\n\n{}: {total}", printable(sample_type.name()))?;
-    let is_count = matches!(sample_type.unit(), "" | "count") || sample_type.exponent() != 0;
-    if total.ends_with(|c: char| c.is_ascii_digit()) && !is_count {
-        write!(f, " {}", printable(sample_type.unit()))?;
-    }
     if rows.is_empty() {
         return write!(f, "\n  {}", sample_type.why_empty());
     }

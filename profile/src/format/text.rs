@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::profile::SampleType;
 use crate::profile::scale::count_exponent;
 
 /// Makes text from a profile safe to show on one line of a terminal: control characters and those
@@ -78,6 +79,16 @@ pub fn human_value(value: i64, unit: &str) -> String {
         ..99.95 => format!("{scaled:.1} {name}"),
         _ => format!("{} {name}", grouped(scaled.round() as i64)),
     }
+}
+
+/// A total for a heading: its [`human_value`], followed by the unit if that has left out any but a count.
+pub fn human_total(total: i64, of: &SampleType) -> String {
+    let text = human_value(total, of.unit());
+    let is_count = matches!(of.unit(), "" | "count") || of.exponent() != 0;
+    if text.ends_with(|c: char| c.is_ascii_digit()) && !is_count {
+        return format!("{text} {}", printable(of.unit()));
+    }
+    text
 }
 
 /// Formats `value` times ten to the power of `exponent`, with three decimal places or four

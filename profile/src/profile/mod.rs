@@ -24,6 +24,7 @@ pub(crate) mod top;
 mod trim;
 mod unseen;
 mod view;
+pub(crate) mod wholes;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -23,6 +23,7 @@ use super::{escape_html, printable};
 use crate::host::OwnWork;
 use crate::profile::SampleType;
 use crate::profile::scale::CommonScale;
+use crate::profile::wholes::{Wholes, absolute_sum};
 use crate::{Error, ErrorKind, Profile};
 
 const STYLE: &str = include_str!("viewer/style.css");
@@ -51,7 +52,7 @@ pub struct FlameGraph<'a> {
     subtitle: Option<String>,
     /// What made the profile a part of a larger one, and that one's sums without their signs.
     filter: String,
-    wholes: Vec<(SampleType, f64)>,
+    wholes: Wholes,
     excerpts: Vec<source::Excerpt>,
     sample_type: Option<usize>,
 }
@@ -69,7 +70,7 @@ impl<'a> FlameGraph<'a> {
             title,
             subtitle: None,
             filter: String::new(),
-            wholes: Vec::new(),
+            wholes: Wholes::default(),
             excerpts: Vec::new(),
             sample_type: None,
         }
@@ -126,9 +127,7 @@ impl<'a> FlameGraph<'a> {
     /// those words, and its percentages are of `whole`. With a [`base`](Self::base) they are of the base,
     /// so give the whole of that.
     pub fn part_of(self, whole: &Profile, filter: impl Into<String>) -> Self {
-        let types = whole.sample_types().iter().enumerate();
-        let wholes = types.map(|(column, of)| (of.clone(), absolute_sum(whole, column))).collect();
-        Self { filter: filter.into(), wholes, ..self }
+        Self { filter: filter.into(), wholes: Wholes::of(whole), ..self }
     }
 
     /// Puts the source around each sampled line into the page, for whoever gets the file to read. `read`
@@ -224,14 +223,8 @@ impl<'a> FlameGraph<'a> {
     fn whole(&self, column: usize) -> f64 {
         let of = &self.profile.sample_types()[column];
         let base = self.base.as_deref().and_then(|base| Some((base, column_in(base, of)?)));
-        match self.wholes.iter().find(|(whole, _)| whole.name() == of.name()) {
-            // A common scale with the base may have changed the power of ten in the unit.
-            Some((whole, sum)) => sum * 10_f64.powi(whole.exponent() - of.exponent()),
-            None => {
-                let (profile, column) = base.unwrap_or((&self.profile, column));
-                absolute_sum(profile, column)
-            }
-        }
+        let (profile, column) = base.unwrap_or((&self.profile, column));
+        self.wholes.get(of).unwrap_or_else(|| absolute_sum(profile, column))
     }
 }
 
@@ -239,9 +232,4 @@ impl<'a> FlameGraph<'a> {
 fn column_in(profile: &Profile, wanted: &SampleType) -> Option<usize> {
     let mut types = profile.sample_types().iter();
     types.position(|other| other.name() == wanted.name() && other.unit() == wanted.unit())
-}
-
-fn absolute_sum(profile: &Profile, column: usize) -> f64 {
-    let values = profile.samples().map(|sample| u128::from(sample.values()[column].unsigned_abs()));
-    values.sum::<u128>() as f64
 }

@@ -46,8 +46,8 @@ impl Slices {
 
         // The profile's own duration would not do, since a merge adds those up.
         let duration = profile.raw_samples().map(|raw| span(raw).1).fold(1, u64::max);
-        let round = (0..19).flat_map(|power| [1, 2, 5].map(|step| step * 10_u64.pow(power)));
-        let length = round.clone().find(|&it| duration.div_ceil(it) <= MAX_SLICES);
+        let mut round = (0..19).flat_map(|power| [1, 2, 5].map(|step| step * 10_u64.pow(power)));
+        let length = round.find(|&it| duration.div_ceil(it) <= MAX_SLICES);
         let length = length.unwrap_or(u64::MAX);
         let last_slice = (duration - 1) / length;
 

@@ -222,7 +222,7 @@ impl Samples {
             if since < from || to.is_some_and(|to| since >= to) {
                 return Ok(false);
             }
-        } else if !from.is_zero() || to.is_some() {
+        } else if self.options.has_range() {
             return Err(cannot_choose("it has no times to choose by; give `perf script` -F +time"));
         }
         match *self.tasks.get(sample.task.0) {

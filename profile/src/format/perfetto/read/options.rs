@@ -42,7 +42,7 @@ impl Options {
         )
     }
 
-    pub(super) fn has_range(&self) -> bool {
+    pub fn has_range(&self) -> bool {
         !self.from.is_zero() || self.to.is_some()
     }
 
